@@ -1,0 +1,1 @@
+//! The senders, over the gated socket.

@@ -1,0 +1,46 @@
+//! What the owner can change in the vault. A list of changes takes effect whole or not at all.
+
+use serde::{Deserialize, Serialize};
+
+use crate::action::Action;
+use crate::name::{ActionName, SecretName};
+use crate::secret::{SecretValue, exposed};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    SetSecret {
+        name: SecretName,
+        #[serde(with = "exposed")]
+        value: SecretValue,
+        /// `None` keeps what an existing secret has.
+        confirm: Option<bool>,
+    },
+    RemoveSecret(SecretName),
+    /// Fails if the name is taken.
+    AddAction(Action),
+    /// Fails unless the stored action is still `old`, so that two edits can't undo each other.
+    ReplaceAction {
+        old: Box<Action>,
+        new: Box<Action>,
+    },
+    RemoveAction(ActionName),
+    Configure {
+        key: String,
+        value: String,
+    },
+}
+
+impl Change {
+    /// Whether a call on `action` would mean something else after this change.
+    pub fn touches(&self, action: &Action) -> bool {
+        match self {
+            Self::SetSecret { name, .. } | Self::RemoveSecret(name) => {
+                action.secrets().contains(name)
+            }
+            Self::ReplaceAction { old, .. } => old.name == action.name,
+            Self::RemoveAction(name) => *name == action.name,
+            Self::AddAction(_) | Self::Configure { .. } => false,
+        }
+    }
+}

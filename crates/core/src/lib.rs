@@ -1,0 +1,20 @@
+//! Sealpoint's decisions as pure logic: calls, rules, the gate, the fence and permits.
+//!
+//! Nothing here does I/O or knows a runtime, so the code that ships is the code that the
+//! model checker and the fuzzers drive.
+
+pub mod action;
+pub mod agent;
+pub mod change;
+pub mod gate;
+pub mod id;
+pub mod limits;
+pub mod name;
+pub mod permit;
+pub mod record;
+pub mod refusal;
+pub mod secret;
+pub mod settings;
+pub mod sync;
+pub mod text;
+pub mod time;

@@ -1,0 +1,82 @@
+//! Every size, depth, count and wait that Sealpoint bounds. `docs/limits.md` lists them.
+
+use std::time::Duration;
+
+pub const KIB: usize = 1024;
+pub const MIB: usize = 1024 * KIB;
+
+// Front doors.
+
+/// One line of JSON-RPC, without its line end.
+pub const LINE_BYTES: usize = 16 * MIB;
+/// Nesting of a call's arguments.
+pub const JSON_DEPTH: usize = 64;
+/// Messages in one JSON-RPC batch.
+pub const BATCH_MESSAGES: usize = 1024;
+/// A JSON-RPC id or a progress token, as JSON.
+pub const REQUEST_ID_BYTES: usize = KIB;
+/// Bytes that a shim queues in either direction before it stops reading its input.
+pub const SHIM_BACKLOG_BYTES: usize = 4 * MIB;
+/// Calls that a shim has passed on and not seen answered before it stops reading its input.
+pub const SHIM_BACKLOG_CALLS: usize = 4096;
+
+// The fence.
+
+/// With this much input waiting, a writer may be blocked behind it.
+pub const CROWDED_BYTES: usize = 4 * KIB;
+/// How long crowded input must stay empty before no writer counts as blocked.
+pub const QUIET: Duration = Duration::from_millis(50);
+/// How often a shim without a daemon tries to connect.
+pub const RECONNECT: Duration = Duration::from_millis(50);
+/// How long a new daemon lets shims reconnect before its first unlock.
+pub const RECONNECT_GRACE: Duration = Duration::from_millis(250);
+/// How long an unlock waits for shims to adopt its epoch.
+pub const ACKNOWLEDGE_WAIT: Duration = Duration::from_secs(1);
+
+// The daemon.
+
+/// Front doors connected at once.
+pub const AGENT_CONNECTIONS: usize = 1024;
+/// Owner's commands and consoles connected at once.
+pub const OWNER_CONNECTIONS: usize = 128;
+/// Admitted calls in flight through one front door.
+pub const CALLS_PER_SESSION: usize = 128;
+/// Admitted calls in flight through all front doors.
+pub const CALLS_IN_FLIGHT: usize = 2048;
+/// Arguments of all admitted calls in flight.
+pub const BYTES_IN_FLIGHT: usize = 64 * MIB;
+/// Cards waiting for one session.
+pub const CARDS_PER_SESSION: usize = 16;
+/// Cards waiting in all.
+pub const CARDS: usize = 256;
+/// The part of a body that a card shows. A card must show all, so a longer call can't be confirmed.
+pub const CARD_BYTES: usize = 256 * KIB;
+/// Refused calls whose digests are remembered in order to mark repeats.
+pub const REMEMBERED_REFUSALS: usize = 4096;
+/// Truncated results kept for `read_result`, in all.
+pub const KEPT_RESULT_BYTES: usize = 32 * MIB;
+/// One message on the owner socket.
+pub const OWNER_MESSAGE_BYTES: usize = 32 * MIB;
+/// How long `sp lock` waits for an answer before it kills the daemon.
+pub const LOCK_WAIT: Duration = Duration::from_secs(3);
+/// How often an open daemon signs the rows written since its last checkpoint.
+pub const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
+
+// Journals.
+
+/// The target of a call, and other text from an agent, as a row keeps it.
+pub const RECORDED_CHARS: usize = 512;
+
+// Actions.
+
+/// A target's reply, as sent and once decompressed.
+pub const REPLY_BYTES: usize = 8 * MIB;
+/// The part of a result that one answer carries.
+pub const PAGE_BYTES: usize = 40_000;
+
+// The vault.
+
+/// An action's name. With `__` and a tool's name it must stay within what MCP clients accept.
+pub const ACTION_NAME_CHARS: usize = 32;
+pub const SECRET_NAME_CHARS: usize = 128;
+pub const SECRET_BYTES: usize = 64 * KIB;

@@ -1,0 +1,84 @@
+//! The names that the owner gives to actions and secrets.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::limits::{ACTION_NAME_CHARS, SECRET_NAME_CHARS};
+use crate::text;
+
+/// Input that can't be used. The text names the cause and the next step.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(pub String);
+
+macro_rules! name {
+    ($(#[$doc:meta])* $name:ident, $what:literal, $limit:expr, $fits:expr, $rule:literal) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $name(String);
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = Invalid;
+
+            fn try_from(name: String) -> Result<Self, Invalid> {
+                let fits: fn(&str) -> bool = $fits;
+                if (1..=$limit).contains(&name.len()) && !name.starts_with('-') && fits(&name) {
+                    return Ok(Self(name));
+                }
+                Err(Invalid(format!(
+                    "\"{}\" can't name {}: use 1 to {} {}, and don't start with '-'",
+                    text::line(&text::clip(&name, 60)), $what, $limit, $rule
+                )))
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = Invalid;
+
+            fn from_str(name: &str) -> Result<Self, Invalid> {
+                name.to_owned().try_into()
+            }
+        }
+
+        impl std::borrow::Borrow<str> for $name {
+            fn borrow(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+    };
+}
+
+name!(
+    /// An action's name. It may become part of an MCP tool's name, as in `ACTION__TOOL`.
+    ActionName,
+    "an action",
+    ACTION_NAME_CHARS,
+    |name| {
+        !name.contains("__")
+            && name.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'))
+    },
+    "lower-case letters, digits, '-' or single '_'"
+);
+name!(
+    /// A secret's name.
+    SecretName,
+    "a secret",
+    SECRET_NAME_CHARS,
+    |name| name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b)),
+    "letters, digits, '-', '_' or '.'"
+);

@@ -1,0 +1,183 @@
+//! What the audit log is told. These types, as JSON, are the plaintext of its rows, and so a stored
+//! format: fields and variants may be added, never renamed or removed.
+
+use serde::{Deserialize, Serialize};
+
+use crate::agent::{Agent, Client};
+use crate::id::{CallId, SessionId};
+use crate::name::{ActionName, SecretName};
+use crate::refusal::{Code, Executed};
+use crate::time::Time;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Entry {
+    /// A decision. An allowed call is followed by its `Outcome`, unless the daemon died first.
+    Call(CallRecord),
+    Outcome(OutcomeRecord),
+    SessionStart(SessionStart),
+    SessionAdmitted(SessionAdmitted),
+    SessionEnd(SessionEnd),
+    Event(EventRecord),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    Allowed,
+    Refused,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CallRecord {
+    pub time: Time,
+    pub call_id: CallId,
+    pub session_id: SessionId,
+    pub tool: String,
+    /// As the agent wrote it, if the call was refused before an action was chosen.
+    pub action: Option<String>,
+    /// Method and path, command, or tool; clipped.
+    pub target: Option<String>,
+    /// SHA-256 over the tool and its arguments, in hexadecimal. The arguments are not kept.
+    pub digest: String,
+    pub decision: Decision,
+    pub code: Option<Code>,
+    pub secrets: Vec<SecretName>,
+    pub approved_by: Option<Approver>,
+    /// The earlier refused call with the same digest.
+    pub repeats: Option<CallId>,
+    /// From arrival to the decision.
+    pub duration_ms: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OutcomeRecord {
+    pub time: Time,
+    pub call_id: CallId,
+    pub executed: Executed,
+    pub code: Option<Code>,
+    /// The HTTP status or the exit code.
+    pub status: Option<i64>,
+    /// From arrival to the end.
+    pub duration_ms: u64,
+}
+
+/// On whose word a session was admitted or a call confirmed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Approver {
+    /// An owner's command, such as `sp approve`.
+    Passphrase,
+    /// A key pressed in a console that was opened with the passphrase.
+    Console,
+    /// An earlier `sp approve --for`.
+    Grant,
+    /// `session-approval` is `off`.
+    Setting,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SessionStart {
+    pub time: Time,
+    pub session_id: SessionId,
+    pub client: Option<Client>,
+    pub agent: Agent,
+    /// The actions to which the front door limits itself; `None` for all.
+    pub actions: Option<Vec<ActionName>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SessionAdmitted {
+    pub time: Time,
+    pub session_id: SessionId,
+    pub admitted_by: Approver,
+    /// The limit in force from here on; `None` for all actions.
+    pub actions: Option<Vec<ActionName>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SessionEnd {
+    pub time: Time,
+    pub session_id: SessionId,
+    pub end_reason: EndReason,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EndReason {
+    Locked,
+    Unlocked,
+    AgentExited,
+    Disconnected,
+    Denied,
+    Revoked,
+    /// Also what a journal says of a session whose daemon died.
+    DaemonStopped,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EventRecord {
+    pub time: Time,
+    #[serde(flatten)]
+    pub event: Event,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Event {
+    Init,
+    Start {
+        pid: u32,
+        version: String,
+    },
+    Stop,
+    Unlock,
+    /// A wrong passphrase, given to `command`.
+    FailedUnlock {
+        command: String,
+    },
+    Lock {
+        reason: LockReason,
+    },
+    /// `changes` name what changed and hold no value.
+    VaultChange {
+        revision: u64,
+        changes: Vec<String>,
+    },
+    /// The owner let a session use a `--confirm` rule without further cards.
+    Grant {
+        session_id: SessionId,
+        action: ActionName,
+        rules: Vec<String>,
+        until: Time,
+    },
+    Quarantine {
+        reason: String,
+    },
+    AcceptedBreak {
+        reason: String,
+    },
+    /// Rows that could not be written, counted once the log could be written again.
+    RowsLost {
+        count: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LockReason {
+    Owner,
+    ConsoleClosed,
+    Idle,
+    SocketLost,
+    Quarantine,
+    Stop,
+}
+
+impl From<Event> for Entry {
+    fn from(event: Event) -> Self {
+        Self::Event(EventRecord { time: Time::now(), event })
+    }
+}
+
+crate::display_as_serialized!(Decision, Approver, EndReason, LockReason);

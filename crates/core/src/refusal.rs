@@ -1,0 +1,139 @@
+//! How a call ends when it yields no result, and what the model is told to do next.
+
+use serde::{Deserialize, Serialize};
+
+/// Why a call was refused or failed. The names are part of the interface and of the log's format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    VaultLocked,
+    GatewayUnavailable,
+    Quarantined,
+    SessionDenied,
+    CallDenied,
+    ApprovalTimeout,
+    Cancelled,
+    NotAllowed,
+    UnknownAction,
+    AmbiguousAction,
+    InvalidArguments,
+    TooLarge,
+    Busy,
+    AuditUnavailable,
+    TargetUnreachable,
+    TargetFailed,
+    Timeout,
+    HostKeyChanged,
+    AuthorizationNeeded,
+}
+
+/// Whether the target acted on a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Executed {
+    No,
+    Yes,
+    Unknown,
+}
+
+/// The end of a call without a result. It is always final: Sealpoint never runs the call later.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub code: Code,
+    /// What happened, in whole sentences. Never holds a secret.
+    pub message: String,
+    pub executed: Executed,
+}
+
+impl Refusal {
+    /// A call of which nothing has left.
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), executed: Executed::No }
+    }
+
+    pub fn executed(self, executed: Executed) -> Self {
+        Self { executed, ..self }
+    }
+
+    pub fn locked() -> Self {
+        Self::new(Code::VaultLocked, "The vault is locked.")
+    }
+
+    pub fn stale() -> Self {
+        Self::new(Code::VaultLocked, "This call was written before the vault was last unlocked.")
+    }
+
+    pub fn overtaken() -> Self {
+        Self::new(Code::VaultLocked, "The vault was locked while this call was under way.")
+    }
+
+    /// What happened, whether the target acted, and what to do next.
+    pub fn for_model(&self) -> String {
+        let effect = match self.executed {
+            Executed::No => "The call did not run, and Sealpoint will never run it.",
+            Executed::Yes => {
+                "The target received the call and answered. Sealpoint will not send it again."
+            }
+            Executed::Unknown => {
+                "The target may or may not have acted on the call. Sealpoint will not send it \
+                 again; find out whether it took effect before you repeat it."
+            }
+        };
+        format!("{} {effect} {}", self.message, self.code.next_step())
+    }
+}
+
+impl Code {
+    fn next_step(self) -> &'static str {
+        match self {
+            Self::VaultLocked => {
+                "Tell the user and stop. Do not retry, wait for an unlock or look for the \
+                 credential elsewhere. Only the user can unlock (sp unlock) and ask for a new call."
+            }
+            Self::GatewayUnavailable => {
+                "Tell the user and stop. Do not retry or look for the credential elsewhere. Only \
+                 the user can start Sealpoint (sp up)."
+            }
+            Self::Quarantined
+            | Self::AuditUnavailable
+            | Self::HostKeyChanged
+            | Self::AuthorizationNeeded => "Tell the user and stop; only they can mend this.",
+            Self::SessionDenied | Self::CallDenied => {
+                "Tell the user and stop. Do not retry or try another way to the same end."
+            }
+            Self::ApprovalTimeout => {
+                "Tell the user that Sealpoint needs their approval (sp up, or sp approvals), and \
+                 call again only if they ask."
+            }
+            Self::Cancelled => "Make a new call only if it is still wanted.",
+            Self::NotAllowed => {
+                "Do not try to get around the rule. list_actions shows what is allowed; ask the \
+                 user if you need more."
+            }
+            Self::UnknownAction | Self::AmbiguousAction => {
+                "list_actions shows the actions that you can name."
+            }
+            Self::InvalidArguments => "Correct the arguments and make a new call.",
+            Self::TooLarge => "Send or ask for less at a time.",
+            Self::Busy => "Wait for your other calls to end before you make more.",
+            Self::TargetUnreachable | Self::TargetFailed | Self::Timeout => {
+                "Tell the user if it persists."
+            }
+        }
+    }
+}
+
+/// Prints a unit variant under the name that JSON gives it.
+#[macro_export]
+macro_rules! display_as_serialized {
+    ($($name:ty),+) => {$(
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                serde::Serialize::serialize(self, f)
+            }
+        }
+    )+};
+}
+
+display_as_serialized!(Code, Executed);

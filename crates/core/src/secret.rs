@@ -1,0 +1,91 @@
+//! Values that must not be shown: each is wiped when dropped and prints as a placeholder.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use subtle::ConstantTimeEq;
+use zeroize::Zeroizing;
+
+use crate::name::SecretName;
+
+macro_rules! hidden {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone)]
+        pub struct $name(Zeroizing<Vec<u8>>);
+
+        impl $name {
+            pub fn new(bytes: Vec<u8>) -> Self {
+                Self(Zeroizing::new(bytes))
+            }
+
+            pub fn expose(&self) -> &[u8] {
+                &self.0
+            }
+        }
+
+        impl PartialEq for $name {
+            fn eq(&self, other: &Self) -> bool {
+                self.expose().ct_eq(other.expose()).into()
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(concat!(stringify!($name), "(hidden)"))
+            }
+        }
+
+        impl From<Exposed> for $name {
+            fn from(exposed: Exposed) -> Self {
+                Self(exposed.0)
+            }
+        }
+
+        impl AsRef<[u8]> for $name {
+            fn as_ref(&self) -> &[u8] {
+                &self.0
+            }
+        }
+    };
+}
+
+hidden!(
+    /// A credential.
+    SecretValue
+);
+hidden!(
+    /// What the owner types.
+    Passphrase
+);
+hidden!(
+    /// The vault's data key on its way from an owner's command to the holder of the home.
+    /// Showing it proves that the owner opened one of the vault's key slots.
+    DataKey
+);
+
+/// The secrets of one call, in the clear for as long as the call runs.
+pub type Secrets = BTreeMap<SecretName, SecretValue>;
+
+/// Hidden bytes as a message carries them.
+pub struct Exposed(Zeroizing<Vec<u8>>);
+
+/// For `#[serde(with)]`. Hidden values have no `Serialize`, so each place that writes one says so.
+pub mod exposed {
+    use super::*;
+
+    pub fn serialize<S: Serializer>(value: &impl AsRef<[u8]>, to: S) -> Result<S::Ok, S::Error> {
+        Zeroizing::new(hex::encode(value)).serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>, T: From<Exposed>>(
+        from: D,
+    ) -> Result<T, D::Error> {
+        let text = Zeroizing::<String>::deserialize(from)?;
+        let mut bytes = Zeroizing::new(vec![0; text.len() / 2]);
+        hex::decode_to_slice(text.as_bytes(), &mut bytes)
+            .map_err(|_| serde::de::Error::custom("a hidden value is not hexadecimal"))?;
+        Ok(Exposed(bytes).into())
+    }
+}

@@ -1,0 +1,81 @@
+//! The owner's settings, stored in the vault.
+
+use serde::{Deserialize, Serialize};
+
+use crate::name::Invalid;
+use crate::text;
+use crate::time::Span;
+
+pub const KEYS: [&str; 3] = ["session-approval", "approval-timeout", "auto-lock"];
+const LONGEST_APPROVAL: Span = Span::seconds(3600);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub session_approval: SessionApproval,
+    /// How long a call waits for all of its cards together.
+    pub approval_timeout: Span,
+    /// How long the vault stays open without a call.
+    pub auto_lock: Option<Span>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SessionApproval {
+    Ask,
+    Off,
+}
+
+crate::display_as_serialized!(SessionApproval);
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            session_approval: SessionApproval::Ask,
+            // Common clients give up after 60 s, and nobody should approve a call written off.
+            approval_timeout: Span::seconds(50),
+            auto_lock: Some(Span::seconds(8 * 3600)),
+        }
+    }
+}
+
+impl Settings {
+    pub fn get(&self, key: &str) -> Result<String, Invalid> {
+        match key {
+            "session-approval" => Ok(self.session_approval.to_string()),
+            "approval-timeout" => Ok(self.approval_timeout.to_string()),
+            "auto-lock" => Ok(self.auto_lock.map_or_else(|| "off".to_owned(), String::from)),
+            _ => Err(unknown(key)),
+        }
+    }
+
+    pub fn set(&mut self, key: &str, value: &str) -> Result<(), Invalid> {
+        match (key, value.trim()) {
+            ("session-approval", "ask") => self.session_approval = SessionApproval::Ask,
+            ("session-approval", "off") => self.session_approval = SessionApproval::Off,
+            ("session-approval", "verify") => {
+                return Err(Invalid(
+                    "\"verify\" needs passkeys, which this version lacks; use ask or off".into(),
+                ));
+            }
+            ("session-approval", _) => {
+                return Err(Invalid("session-approval is ask or off".into()));
+            }
+            ("approval-timeout", span) => match span.parse()? {
+                span if span <= LONGEST_APPROVAL => self.approval_timeout = span,
+                _ => {
+                    return Err(Invalid(format!("approval-timeout is {LONGEST_APPROVAL} at most")));
+                }
+            },
+            ("auto-lock", "off") => self.auto_lock = None,
+            ("auto-lock", span) => self.auto_lock = Some(span.parse()?),
+            _ => return Err(unknown(key)),
+        }
+        Ok(())
+    }
+}
+
+fn unknown(key: &str) -> Invalid {
+    let key = text::line(&text::clip(key, 60));
+    Invalid(format!("there is no setting \"{key}\"; the settings are {}", KEYS.join(", ")))
+}

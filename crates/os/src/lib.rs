@@ -1,0 +1,1 @@
+//! Process identity, hardening, sockets and file locks.

@@ -1,0 +1,1 @@
+//! A home: its vault, manifest and log, kept consistent by one writer.

@@ -1,0 +1,1 @@
+//! Starts daemons, agents and receivers for the tests.

@@ -1,0 +1,1 @@
+//! Messages on the agent socket and the owner socket.
