@@ -1,1 +1,5 @@
 //! A home: its vault, manifest and log, kept consistent by one writer.
+
+mod home;
+
+pub use home::Home;
