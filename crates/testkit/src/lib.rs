@@ -1,1 +1,39 @@
 //! Starts daemons, agents and receivers for the tests.
+//!
+//! The kit sees Sealpoint only from outside, through the `sp` binary, and shares no code with it.
+//! It waits for events rather than for time, fails by panicking, and ends every process that it
+//! started when the owning value is dropped.
+//!
+//! ```text
+//! let receiver = Receiver::http();
+//! let home = Home::open(&receiver);
+//! let mut agent = home.agent();
+//! agent.http(json!({"path": "/orders", "body": "x"})).ok();
+//! home.lock();
+//! agent.post("/late").refused("vault_locked");
+//! assert_eq!(receiver.paths(), ["/orders"]);
+//! ```
+
+// A panic is how a test fails.
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+mod agent;
+mod home;
+pub mod mcp;
+mod process;
+mod receiver;
+mod reply;
+mod run;
+mod terminal;
+mod tls;
+mod wait;
+
+pub use agent::Agent;
+pub use home::{Home, PASSPHRASE, SECRET};
+pub use mcp::Answer;
+pub use process::Process;
+pub use receiver::{Receiver, Request};
+pub use reply::Reply;
+pub use run::{Output, Run, Running, binary};
+pub use terminal::Terminal;
+pub use wait::{Latch, PATIENCE, eventually, until};

@@ -1,0 +1,5 @@
+//! Sealpoint's behaviour, seen through the `sp` binary. One module for each topic, in one test
+//! binary so that it is linked once.
+
+// A panic is how a test fails, also in the functions that tests share.
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]

@@ -1,0 +1,207 @@
+//! A throwaway Sealpoint home, and the owner's commands on it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::agent::Agent;
+use crate::process::Process;
+use crate::receiver::Receiver;
+use crate::run::{Run, Running};
+use crate::wait::eventually;
+
+pub const PASSPHRASE: &str = "seven tired herons cross the weir";
+/// The value of the secret `token`, which `Home::open` stores.
+pub const SECRET: &str = "sp-test-4f9c1e7ab2d84c03";
+
+/// Dropping a home ends its daemon and removes its files.
+pub struct Home {
+    dir: PathBuf,
+    daemons: Mutex<Vec<Process>>,
+    /// Stops the daemon once the pipe closes, which it also does when the test is killed.
+    sweeper: (Option<std::io::PipeWriter>, Running),
+    root: TempDir,
+}
+
+impl Home {
+    /// No vault, and not even the folder.
+    pub fn empty() -> Self {
+        Self::empty_at("home")
+    }
+
+    /// As `empty`, with the home at a relative path of the test's choosing.
+    pub fn empty_at(name: &str) -> Self {
+        let root = tempfile::Builder::new().prefix("sp-").tempdir().unwrap();
+        std::fs::write(root.path().join("passphrase"), format!("{PASSPHRASE}\n")).unwrap();
+        let dir = root.path().join(name);
+        let (test_ended, test_alive) = std::io::pipe().unwrap();
+        let sweeper = (Run::sp().arg("--home").arg(&dir).arg("stop"))
+            .under_shell(r#"read -r _; exec "$@""#)
+            .spawn_on(test_ended, std::process::Stdio::null());
+        Self { dir, daemons: Mutex::default(), sweeper: (Some(test_alive), sweeper), root }
+    }
+
+    /// A new vault, with the daemon stopped.
+    pub fn initialized() -> Self {
+        let home = Self::empty();
+        home.owner(&["init"]).ok();
+        home
+    }
+
+    /// An open vault that asks for no session card, with the secret `token` and the bearer action
+    /// `api` on `receiver`.
+    pub fn open(receiver: &Receiver) -> Self {
+        let home = Self::initialized();
+        home.configure("session-approval", "off");
+        home.set_secret("token", SECRET);
+        home.add_action("api", receiver, &["--secret", "token"]);
+        home.unlock();
+        home
+    }
+
+    /// As `open`, but each session needs its card, and cards outlast any test.
+    pub fn asking(receiver: &Receiver) -> Self {
+        let home = Self::initialized();
+        home.configure("approval-timeout", "10m");
+        home.set_secret("token", SECRET);
+        home.add_action("api", receiver, &["--secret", "token"]);
+        home.unlock();
+        home
+    }
+
+    /// `$SP_HOME`.
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// A path outside `dir` for the test's own files.
+    pub fn scratch(&self, name: &str) -> PathBuf {
+        self.root.path().join(name)
+    }
+
+    pub fn passphrase_file(&self) -> PathBuf {
+        self.scratch("passphrase")
+    }
+
+    /// `sp --home DIR ARGS`, without the passphrase.
+    pub fn sp(&self, args: &[&str]) -> Run {
+        Run::sp().arg("--home").arg(&self.dir).args(args)
+    }
+
+    /// `sp --home DIR --passphrase-file FILE ARGS`.
+    pub fn owner(&self, args: &[&str]) -> Run {
+        self.sp(&["--passphrase-file"]).arg(self.passphrase_file()).args(args)
+    }
+
+    #[track_caller]
+    pub fn set_secret(&self, name: &str, value: &str) {
+        self.owner(&["secret", "set", name]).stdin(value).ok();
+    }
+
+    /// `sp action add http NAME` on the receiver's URL, trusting its CA if it has one.
+    #[track_caller]
+    pub fn add_action(&self, name: &str, receiver: &Receiver, flags: &[&str]) {
+        let add =
+            self.owner(&["action", "add", "http", name, "--url", &receiver.url()]).args(flags);
+        receiver.ca_file().into_iter().fold(add, |add, ca| add.arg("--ca").arg(ca)).ok();
+    }
+
+    #[track_caller]
+    pub fn configure(&self, key: &str, value: &str) {
+        self.owner(&["config", "set", key, value]).ok();
+    }
+
+    #[track_caller]
+    pub fn unlock(&self) {
+        self.owner(&["unlock"]).ok();
+    }
+
+    #[track_caller]
+    pub fn lock(&self) {
+        self.sp(&["lock"]).ok();
+    }
+
+    #[track_caller]
+    pub fn stop(&self) {
+        self.sp(&["stop"]).ok();
+    }
+
+    #[track_caller]
+    pub fn status(&self) -> Value {
+        self.sp(&["status", "--json"]).output().json()
+    }
+
+    /// `open`, `locked`, `stopped` or `quarantined`.
+    #[track_caller]
+    pub fn state(&self) -> String {
+        self.status()["state"].as_str().expect("a state").to_owned()
+    }
+
+    /// The running daemon. From here on the home kills it on drop, whatever was done to its files.
+    #[track_caller]
+    pub fn daemon(&self) -> Process {
+        let pid = self.status()["pid"].as_u64().expect("a running daemon");
+        let daemon = Process::find(pid.try_into().unwrap()).expect("a running daemon");
+        self.daemons.lock().unwrap().push(daemon.clone());
+        daemon
+    }
+
+    /// An agent that has shaken hands with a new `sp mcp`.
+    #[track_caller]
+    pub fn agent(&self) -> Agent {
+        Agent::on_pipes(self.sp(&["mcp"])).initialized()
+    }
+
+    #[track_caller]
+    pub fn cards(&self) -> Vec<Value> {
+        self.sp(&["approvals", "--json"]).ok().json_lines()
+    }
+
+    /// Waits for a card of `kind` (`session` or `call`), and returns the oldest.
+    #[track_caller]
+    pub fn card(&self, kind: &str) -> Value {
+        let what = format!("a {kind} card");
+        eventually(&what, || self.cards().into_iter().find(|card| card["kind"] == kind))
+    }
+
+    #[track_caller]
+    pub fn approve(&self, card: &Value) {
+        self.owner(&["approve", card["id"].as_str().expect("a card")]).ok();
+    }
+
+    #[track_caller]
+    pub fn deny(&self, card: &Value) {
+        self.sp(&["deny", card["id"].as_str().expect("a card")]).ok();
+    }
+
+    #[track_caller]
+    pub fn sessions(&self) -> Vec<Value> {
+        self.sp(&["session", "list", "--json"]).ok().json_lines()
+    }
+
+    /// The rows of `activity`, `sessions` or `events`.
+    #[track_caller]
+    pub fn journal(&self, name: &str) -> Vec<Value> {
+        self.owner(&["journal", name, "--json"]).ok().json_lines()
+    }
+
+    /// Waits for a row of a journal, since a refusal's row may be written after its answer.
+    #[track_caller]
+    pub fn row(&self, journal: &str, wanted: impl Fn(&Value) -> bool) -> Value {
+        let what = format!("a row in the {journal} journal");
+        eventually(&what, || self.journal(journal).into_iter().find(&wanted))
+    }
+}
+
+impl Drop for Home {
+    fn drop(&mut self) {
+        if let Ok(daemons) = self.daemons.get_mut() {
+            daemons.iter().for_each(Process::kill);
+        }
+        let (test_alive, sweeper) = &mut self.sweeper;
+        drop(test_alive.take());
+        sweeper.wait();
+    }
+}

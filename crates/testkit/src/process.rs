@@ -1,0 +1,87 @@
+//! A process that a test started, directly or through `sp`.
+//!
+//! It is held by a pidfd, so a signal can never reach a stranger that inherited its number.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+
+use crate::wait::until;
+
+#[derive(Clone)]
+pub struct Process {
+    pid: u32,
+    handle: Arc<OwnedFd>,
+}
+
+impl Process {
+    /// `None` if the process is gone.
+    pub fn find(pid: u32) -> Option<Self> {
+        let handle = pidfd_open(Pid::from_raw(pid.try_into().ok()?)?, PidfdFlags::empty()).ok()?;
+        Some(Self { pid, handle: Arc::new(handle) })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    pub fn is_alive(&self) -> bool {
+        let mut exit = [PollFd::new(&*self.handle, PollFlags::IN)];
+        poll(&mut exit, Some(&Timespec::default())) != Ok(1)
+    }
+
+    #[track_caller]
+    pub fn wait_for_exit(&self) {
+        until("the process to exit", || !self.is_alive());
+    }
+
+    /// `kill -9`. Returns once the process is dead.
+    pub fn kill(&self) {
+        self.signal(Signal::KILL);
+        self.wait_for_exit();
+    }
+
+    pub fn terminate(&self) {
+        self.signal(Signal::TERM);
+    }
+
+    /// Returns once every thread has stopped.
+    pub fn freeze(&self) {
+        self.signal(Signal::STOP);
+        until("the process to stop", || {
+            let threads = std::fs::read_dir(format!("/proc/{}/task", self.pid)).unwrap();
+            threads
+                .filter_map(|thread| {
+                    std::fs::read_to_string(thread.ok()?.path().join("status")).ok()
+                })
+                .all(|status| status.contains("State:\tT"))
+        });
+    }
+
+    pub fn thaw(&self) {
+        self.signal(Signal::CONT);
+    }
+
+    /// The most memory that the process has had resident, in bytes.
+    pub fn peak_memory(&self) -> usize {
+        self.status_number("VmHWM:") * 1024
+    }
+
+    pub fn threads(&self) -> usize {
+        self.status_number("Threads:")
+    }
+
+    fn status_number(&self, field: &str) -> usize {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid)).unwrap();
+        let value =
+            status.lines().find_map(|line| line.strip_prefix(field)).expect("a live process");
+        value.split_whitespace().next().unwrap().parse().unwrap()
+    }
+
+    fn signal(&self, signal: Signal) {
+        // A process that has exited needs no signal.
+        let _ = pidfd_send_signal(&*self.handle, signal);
+    }
+}
