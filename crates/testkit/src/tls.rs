@@ -22,6 +22,7 @@ pub fn server() -> (Arc<ServerConfig>, NamedTempFile) {
     let leaf = CertificateParams::new(["localhost".to_owned(), "127.0.0.1".to_owned()]).unwrap();
     let leaf = leaf.signed_by(&key, &Issuer::new(authority, authority_key)).unwrap();
     let key = PrivatePkcs8KeyDer::from(key.serialize_der());
+    #[expect(deprecated, reason = "the workspace builds rustls with ring alone")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let config = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
