@@ -17,3 +17,47 @@ need_rust() {
     need cargo "Install Rust 1.95 or later from https://rustup.rs."
     need cc "Install a C compiler (Debian: apt install build-essential)."
 }
+
+clients=tests/clients
+
+# Installs the Node packages of the SDK clients, unless they are those of the lock file already.
+need_node_packages() {
+    need node "Install Node.js 20.19 or later."
+    need npm "Install npm, which comes with Node.js."
+    node -e 'const [a, b] = process.versions.node.split("."); process.exit(a * 100 + +b < 2019 ? 1 : 0)' ||
+        die "Node.js $(node --version) is too old. Install 20.19 or later."
+    cmp -s $clients/package-lock.json $clients/node_modules/.installed && return
+    (cd $clients && npm ci --include=dev --no-audit --no-fund)
+    cp $clients/package-lock.json $clients/node_modules/.installed
+}
+
+# Installs the requirements file $1 into the SDK clients' virtual environment, unless it is there.
+need_python_packages() {
+    if ! $clients/.venv/bin/python -c 'import pip' 2>/dev/null; then
+        need python3 "Install Python 3.11 or later."
+        python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+            die "$(python3 --version) is too old. Install 3.11 or later."
+        python3 -m venv --clear $clients/.venv ||
+            die "Python can't make a virtual environment (Debian: apt install python3-venv)."
+    fi
+    cmp -s "$clients/$1" "$clients/.venv/$1" && return
+    $clients/.venv/bin/python -m pip install --quiet --disable-pip-version-check -r "$clients/$1"
+    cp "$clients/$1" "$clients/.venv/$1"
+}
+
+# Uses the system's ShellCheck, or unpacks Debian's package under target/.
+need_shellcheck() {
+    tools=$PWD/target/tools
+    PATH=$PATH:$tools/usr/bin
+    command -v shellcheck >/dev/null && return
+    command -v apt-get >/dev/null || die "shellcheck is missing. Install ShellCheck."
+    mkdir -p "$tools/apt/lists/partial"
+    (
+        cd "$tools/apt" || exit
+        set -- -qq -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD"
+        # One unreachable source fails the update; the download shows whether that matters.
+        apt-get "$@" update || true
+        apt-get "$@" download shellcheck && dpkg-deb --extract shellcheck_*.deb "$tools"
+    ) || die "shellcheck is missing, and apt could not fetch it. Install ShellCheck."
+    rm -r "$tools/apt"
+}
