@@ -1,1 +1,10 @@
-//! Process identity, hardening, sockets and file locks.
+//! What Sealpoint asks of the operating system. All `unsafe` and all that is Linux's own is here.
+
+pub mod clock;
+pub mod identity;
+pub mod input;
+pub mod lock;
+pub mod memory;
+pub mod process;
+pub mod socket;
+pub mod terminal;

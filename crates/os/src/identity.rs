@@ -1,0 +1,126 @@
+//! What a process is, as far as the kernel will tell: its program, script, folder and parents.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::SystemTime;
+
+use sha2::{Digest, Sha256};
+
+use crate::process::Process;
+
+const PARENTS: usize = 8;
+const COMMAND_LINE_BYTES: u64 = 64 << 10;
+/// A larger file gets no digest.
+const PROGRAM_BYTES: u64 = 1 << 30;
+const REMEMBERED_DIGESTS: usize = 1024;
+const INTERPRETERS: [&str; 16] = [
+    "bash", "bun", "dash", "deno", "fish", "java", "ksh", "lua", "node", "nodejs", "perl", "php",
+    "python", "ruby", "sh", "zsh",
+];
+
+#[derive(Debug, Default)]
+pub struct Identity {
+    pub exe: Option<Program>,
+    /// An interpreter's first argument that names a file. A process can rewrite its arguments.
+    pub script: Option<Program>,
+    pub started: Option<SystemTime>,
+    pub cwd: Option<PathBuf>,
+    /// Nearest first.
+    pub parents: Vec<(u32, Option<PathBuf>)>,
+}
+
+/// A file held open, so that it can be hashed after its process has gone.
+#[derive(Debug)]
+pub struct Program {
+    pub path: PathBuf,
+    file: Option<File>,
+}
+
+impl Identity {
+    pub fn of(process: &Process) -> Self {
+        let entry = |name| Path::new("/proc").join(process.pid().to_string()).join(name);
+        let exe = exe(process).map(|path| Program { path, file: regular_file(&entry("exe")) });
+        let interprets = exe.as_ref().is_some_and(|exe| is_interpreter(&exe.path));
+        let cwd = fs::read_link(entry("cwd")).ok();
+        let script = cwd.as_deref().filter(|_| interprets).and_then(|cwd| {
+            let path = cwd.join(script_argument(&entry("cmdline"), cwd)?);
+            let file = regular_file(&entry("root").join(path.strip_prefix("/").ok()?));
+            Some(Program { path: path.canonicalize().unwrap_or(path), file })
+        });
+        let parents = std::iter::successors(process.parent(), Process::parent)
+            .take(PARENTS)
+            .map(|parent| (parent.pid(), self::exe(&parent)))
+            .collect();
+        let identity = Self { exe, script, started: process.started(), cwd, parents };
+        // All of the above was read by number, which is this process's only while it lives.
+        if process.has_exited() { Self::default() } else { identity }
+    }
+}
+
+fn exe(process: &Process) -> Option<PathBuf> {
+    fs::read_link(format!("/proc/{}/exe", process.pid())).ok()
+}
+
+pub fn is_interpreter(exe: &Path) -> bool {
+    let name = exe.file_name().unwrap_or_default().to_string_lossy();
+    INTERPRETERS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
+}
+
+fn script_argument(command_line: &Path, cwd: &Path) -> Option<PathBuf> {
+    let mut bytes = Vec::new();
+    File::open(command_line).ok()?.take(COMMAND_LINE_BYTES).read_to_end(&mut bytes).ok()?;
+    bytes
+        .split(|byte| *byte == 0)
+        .skip(1)
+        .take_while(|argument| !matches!(*argument, b"-" | b"-c" | b"-e" | b"-m" | b"--eval"))
+        .filter(|argument| !argument.starts_with(b"-"))
+        .map(|argument| PathBuf::from(OsStr::from_bytes(argument)))
+        .find(|argument| cwd.join(argument).is_file())
+}
+
+fn regular_file(path: &Path) -> Option<File> {
+    let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
+    let file = File::options().read(true).custom_flags(flags).open(path).ok()?;
+    file.metadata().ok()?.is_file().then_some(file)
+}
+
+/// Device, inode, size and the time of the last change, which no user can set back.
+type FileIdentity = (u64, u64, u64, i64, i64);
+
+/// Digests by file identity, since agents are large programs that start many times.
+#[derive(Default)]
+pub struct Digests(Mutex<HashMap<FileIdentity, Arc<OnceLock<Option<String>>>>>);
+
+impl Digests {
+    /// The SHA-256 in hexadecimal. Blocks while the file is read, once for all who ask.
+    pub fn of(&self, program: &Program) -> Option<String> {
+        let file = program.file.as_ref()?;
+        let meta = file.metadata().ok().filter(|meta| meta.len() <= PROGRAM_BYTES)?;
+        let identity = (meta.dev(), meta.ino(), meta.len(), meta.ctime(), meta.ctime_nsec());
+        let digest = {
+            let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            if known.len() >= REMEMBERED_DIGESTS {
+                known.clear();
+            }
+            Arc::clone(known.entry(identity).or_default())
+        };
+        digest.get_or_init(|| sha256(file.take(meta.len()))).clone()
+    }
+}
+
+fn sha256(mut file: impl Read) -> Option<String> {
+    let mut digest = Sha256::new();
+    let mut buffer = vec![0; 64 << 10];
+    loop {
+        match file.read(&mut buffer).ok()? {
+            0 => return Some(hex::encode(digest.finalize())),
+            count => digest.update(buffer.get(..count)?),
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Keeps keys out of swap, core files, children and debuggers.
+
+use std::alloc::{Layout, handle_alloc_error};
+use std::ops::{Deref, DerefMut};
+use std::ptr::{self, NonNull};
+use std::{fmt, io};
+
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::process::{self, DumpableBehavior, Resource, Rlimit};
+use zeroize::Zeroize;
+
+/// Bars other processes of this user from this one's memory, and writes no core file.
+pub fn harden() -> io::Result<()> {
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    let maximum = process::getrlimit(Resource::Core).maximum;
+    Ok(process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum })?)
+}
+
+/// `N` bytes on pages of their own, pinned in memory and wiped when dropped.
+pub struct Locked<const N: usize> {
+    bytes: NonNull<[u8; N]>,
+    pinned: bool,
+}
+
+// SAFETY: the mapping belongs to this value alone, as a `Box`'s contents do.
+unsafe impl<const N: usize> Send for Locked<N> {}
+// SAFETY: a shared reference gives only shared access to plain bytes.
+unsafe impl<const N: usize> Sync for Locked<N> {}
+
+impl<const N: usize> Locked<N> {
+    pub fn zeroed() -> Self {
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: a new anonymous mapping at an address of the kernel's choice aliases nothing.
+        let mapped = unsafe { mm::mmap_anonymous(ptr::null_mut(), N, access, MapFlags::PRIVATE) };
+        let Some(pages) = mapped.ok().and_then(NonNull::new) else {
+            handle_alloc_error(Layout::new::<[u8; N]>())
+        };
+        // SAFETY: the range is the mapping just made, and none of these changes its contents here.
+        let pinned = unsafe {
+            let _ = mm::madvise(pages.as_ptr(), N, Advice::LinuxDontDump);
+            let _ = mm::madvise(pages.as_ptr(), N, Advice::LinuxWipeOnFork);
+            mm::mlock(pages.as_ptr(), N).is_ok()
+        };
+        Self { bytes: pages.cast(), pinned }
+    }
+
+    /// `None` unless `bytes` has the length `N`.
+    pub fn from_slice(bytes: &[u8]) -> Option<Self> {
+        (bytes.len() == N).then(|| {
+            let mut locked = Self::zeroed();
+            locked.copy_from_slice(bytes);
+            locked
+        })
+    }
+
+    /// False where `RLIMIT_MEMLOCK` left no room, so that the bytes may reach swap.
+    pub fn is_pinned(&self) -> bool {
+        self.pinned
+    }
+}
+
+impl<const N: usize> Deref for Locked<N> {
+    type Target = [u8; N];
+
+    fn deref(&self) -> &[u8; N] {
+        // SAFETY: the mapping is initialised and lives as long as `self`.
+        unsafe { self.bytes.as_ref() }
+    }
+}
+
+impl<const N: usize> DerefMut for Locked<N> {
+    fn deref_mut(&mut self) -> &mut [u8; N] {
+        // SAFETY: as for `deref`, and `self` is borrowed exclusively.
+        unsafe { self.bytes.as_mut() }
+    }
+}
+
+impl<const N: usize> Clone for Locked<N> {
+    fn clone(&self) -> Self {
+        let mut copy = Self::zeroed();
+        copy.copy_from_slice(&**self);
+        copy
+    }
+}
+
+impl<const N: usize> fmt::Debug for Locked<N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Locked(hidden)")
+    }
+}
+
+impl<const N: usize> Drop for Locked<N> {
+    fn drop(&mut self) {
+        self.deref_mut().zeroize();
+        // SAFETY: this is the mapping that `zeroed` made, and no reference to it outlives `self`.
+        let _ = unsafe { mm::munmap(self.bytes.as_ptr().cast(), N) };
+    }
+}

@@ -1,0 +1,116 @@
+//! A handle on one process, which a reused pid can't redirect to another.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::{Duration, SystemTime};
+use std::{fs, io};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
+use rustix::process::{self, Pid, PidfdFlags, Resource, Rlimit, Signal};
+
+use crate::clock;
+
+/// Its descriptor becomes readable when the process exits.
+#[derive(Debug)]
+pub struct Process {
+    pid: u32,
+    handle: OwnedFd,
+}
+
+impl Process {
+    pub(crate) fn new(pid: u32, handle: OwnedFd) -> Self {
+        Self { pid, handle }
+    }
+
+    pub fn open(pid: u32) -> Option<Self> {
+        let raw = Pid::from_raw(pid.try_into().ok()?)?;
+        Some(Self::new(pid, process::pidfd_open(raw, PidfdFlags::empty()).ok()?))
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    pub fn parent(&self) -> Option<Self> {
+        let pid = Stat::of(self.pid)?.parent;
+        let parent = Self::open(pid)?;
+        // Had the parent died and its number been reused, this process would have a new parent.
+        (Stat::of(self.pid)?.parent == pid && !self.has_exited()).then_some(parent)
+    }
+
+    /// No later than the true start, and at most a clock tick earlier.
+    pub fn started(&self) -> Option<SystemTime> {
+        let ticks = Stat::of(self.pid)?.start_ticks;
+        let start = Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second());
+        let now = SystemTime::now();
+        now.checked_sub(clock::since_boot().checked_sub(start)?).filter(|_| !self.has_exited())
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.exits_within(Duration::ZERO)
+    }
+
+    pub fn exits_within(&self, wait: Duration) -> bool {
+        let wait = Timespec::try_from(wait).unwrap_or_default();
+        let mut watched = [PollFd::new(&self.handle, PollFlags::IN)];
+        retry_on_intr(|| poll(&mut watched, Some(&wait))).is_ok_and(|ready| ready > 0)
+    }
+
+    pub fn kill(&self) -> io::Result<()> {
+        Ok(process::pidfd_send_signal(&self.handle, Signal::KILL)?)
+    }
+}
+
+impl AsFd for Process {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.handle.as_fd()
+    }
+}
+
+impl AsRawFd for Process {
+    fn as_raw_fd(&self) -> RawFd {
+        self.handle.as_raw_fd()
+    }
+}
+
+struct Stat {
+    parent: u32,
+    start_ticks: u64,
+}
+
+impl Stat {
+    fn of(pid: u32) -> Option<Self> {
+        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        // A process chooses its own name, brackets and spaces included, so count from the name's end.
+        let rest = std::str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
+        let field = |index| rest.split_ascii_whitespace().nth(index);
+        Some(Self { parent: field(1)?.parse().ok()?, start_ticks: field(19)?.parse().ok()? })
+    }
+}
+
+/// Has `command` run in a session of its own, with none of the descriptors that we inherited.
+pub fn detach(command: &mut Command) -> &mut Command {
+    // SAFETY: between fork and exec the closure makes two system calls and allocates nothing.
+    unsafe {
+        command.pre_exec(|| {
+            // A daemon that kept a caller's pipe open would leave that caller waiting for ever.
+            libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC);
+            process::setsid()?;
+            Ok(())
+        })
+    }
+}
+
+/// Takes all the descriptors that this process may have.
+pub fn raise_descriptor_limit() {
+    let maximum = process::getrlimit(Resource::Nofile).maximum;
+    let _ = process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}
+
+/// Makes a write past the limit on file size fail as on a full disk, and not kill the process.
+pub fn survive_file_size_limit() {
+    // SAFETY: ignoring a signal installs no handler.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+}
