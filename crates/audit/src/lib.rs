@@ -1,1 +1,29 @@
-//! The audit log, its checkpoints, verification and journals.
+//! The audit log: rows that are encrypted to a public key, chained by their hashes and signed.
+//!
+//! Writing needs no secret, so a locked daemon records and can't read. Verifying needs no key at
+//! all. `docs/log-format.md` specifies the files.
+
+mod checkpoint;
+mod cipher;
+mod error;
+pub mod journal;
+mod keys;
+mod log;
+mod queue;
+mod reader;
+mod row;
+mod segment;
+mod tail;
+mod verify;
+mod walk;
+mod writer;
+
+pub use checkpoint::Checkpoint;
+pub use error::LogError;
+pub use keys::{AuditKeys, Fingerprint, PublicKeys};
+pub use log::{Durable, Log};
+pub use reader::{Item, Reader};
+pub use row::{Hash, LogId};
+pub use tail::public_keys;
+pub use verify::{AcceptedBreak, Expected, Report, UncleanStop, verify};
+pub use walk::Fault;

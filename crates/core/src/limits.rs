@@ -66,6 +66,26 @@ pub const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
 
 /// The target of a call, and other text from an agent, as a row keeps it.
 pub const RECORDED_CHARS: usize = 512;
+/// One line of the audit log. Part of its format: no reader accepts a longer one.
+pub const ROW_BYTES: usize = 2 * MIB;
+/// The size from which the log goes on in a new segment. A start or an unlock reads about this much.
+pub const SEGMENT_BYTES: usize = 4 * MIB;
+/// A checkpoint, or the log's head file.
+pub const CHECKPOINT_BYTES: usize = 64 * KIB;
+/// Entries that wait for the log's writer.
+pub const LOG_QUEUE_BYTES: usize = 8 * MIB;
+/// Entries that share one write.
+pub const LOG_BATCH_BYTES: usize = 256 * KIB;
+/// How long a row that nobody waits for may stay unsynced.
+pub const LOG_SYNC_DELAY: Duration = Duration::from_millis(50);
+/// How often a log that has lost rows tries to record their number.
+pub const LOG_RETRY: Duration = Duration::from_secs(1);
+/// Unclean stops and accepted breaks that `sp audit verify` lists; it counts all.
+pub const REPORTED_INCIDENTS: usize = 100;
+/// Journal rows held back to keep their order while an earlier call or session is unfinished.
+pub const JOURNAL_WINDOW_ROWS: usize = 16_384;
+/// How often `sp journal --follow` looks for new rows.
+pub const JOURNAL_POLL: Duration = Duration::from_millis(100);
 
 // Actions.
 

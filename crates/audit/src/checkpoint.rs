@@ -1,0 +1,103 @@
+//! Signed checkpoints, and the head file that keeps the newest beside the segments.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use sealpoint_core::limits::CHECKPOINT_BYTES;
+use sealpoint_core::time::Time;
+use serde::{Deserialize, Serialize};
+
+use crate::error::LogError;
+use crate::keys::{AuditKeys, Fingerprint, PublicKeys, Signature};
+use crate::row::{self, FORMAT, Hash, Link, LogId};
+use crate::segment;
+
+pub(crate) const HEAD: &str = "head.json";
+
+/// The owner's word that by `time` the log had `rows` rows, the last with the hash `head`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    format: u32,
+    pub log: LogId,
+    pub key: Fingerprint,
+    pub rows: u64,
+    pub head: Hash,
+    pub time: Time,
+    signature: Signature,
+}
+
+impl Checkpoint {
+    pub(crate) fn sign(keys: &AuditKeys, log: LogId, at: Link) -> Self {
+        let (key, time) = (keys.public().fingerprint(), Time::now());
+        let signature = keys.sign(&statement(log, key, at, time));
+        Self { format: FORMAT, log, key, rows: at.seq, head: at.hash, time, signature }
+    }
+
+    /// The checkpoint in the head file of the log in `dir`, unchecked.
+    pub fn newest(dir: &Path) -> Result<Self, LogError> {
+        Head::read(dir)?.map(|head| head.checkpoint).map_err(LogError::Contradicted)
+    }
+
+    /// A checkpoint that was kept elsewhere, unchecked; `None` if the file holds none.
+    pub fn read(path: &Path) -> Result<Option<Self>, LogError> {
+        let bytes = read_bounded(path).map_err(LogError::io("read", path))?;
+        Ok(serde_json::from_slice(&bytes).ok())
+    }
+
+    pub(crate) fn link(&self) -> Link {
+        Link { seq: self.rows, hash: self.head }
+    }
+
+    /// Checks that `keys` signed this for `log`. The error completes "the checkpoint …".
+    pub(crate) fn check(&self, log: LogId, keys: &PublicKeys) -> Result<(), &'static str> {
+        let statement = statement(self.log, self.key, self.link(), self.time);
+        if self.key != keys.fingerprint() {
+            Err("names another key than the log")
+        } else if self.format != FORMAT || !keys.signed(&statement, &self.signature) {
+            Err("has a false signature")
+        } else if self.log != log {
+            Err("belongs to another log")
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn statement(log: LogId, key: Fingerprint, Link { seq, hash }: Link, time: Time) -> String {
+    format!("sealpoint audit 1 checkpoint {log} {key} {seq} {hash} {time}")
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Head {
+    #[serde(flatten)]
+    pub checkpoint: Checkpoint,
+    /// The last row at the last clean stop. A locked writer can't sign it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stop: Option<Link>,
+}
+
+impl Head {
+    /// The inner error says what is wrong with a file that is missing or damaged.
+    pub fn read(dir: &Path) -> Result<Result<Self, String>, LogError> {
+        let path = dir.join(HEAD);
+        match read_bounded(&path) {
+            Ok(bytes) => Ok(serde_json::from_slice(&bytes)
+                .map_err(|_| format!("the audit log's {HEAD} is damaged"))),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                Ok(Err(format!("the audit log's {HEAD} is missing")))
+            }
+            Err(error) => Err(LogError::io("read", &path)(error)),
+        }
+    }
+
+    pub fn write(&self, dir: &Path) -> Result<(), LogError> {
+        segment::publish(dir, HEAD, (row::json(self) + "\n").as_bytes()).map(drop)
+    }
+}
+
+fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(CHECKPOINT_BYTES as u64).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

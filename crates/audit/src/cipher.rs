@@ -1,0 +1,105 @@
+//! Encrypts entries to the log's public key, with a key of its own for each row.
+//!
+//! One HPKE encapsulation starts a ratchet that steps once per row. A writer therefore can't read
+//! back what it wrote, and one row's key reveals no other row.
+
+use chacha20poly1305::aead::{Aead, KeyInit, Payload};
+use chacha20poly1305::{ChaCha20Poly1305, Nonce};
+use hpke::aead::ExportOnlyAead;
+use hpke::kdf::HkdfSha256;
+use hpke::{Deserializable, OpModeR, OpModeS, Serializable};
+use sealpoint_core::limits::SEGMENT_BYTES;
+use zeroize::Zeroizing;
+
+use crate::keys::{AuditKeys, Kem, PublicKeys, expand};
+use crate::row::LogId;
+
+const EXPORT: &[u8] = b"ratchet";
+/// More rows than a segment can hold, so that a damaged row number can't keep a reader busy.
+const LONGEST_STRIDE: u64 = SEGMENT_BYTES as u64 / 32;
+
+#[derive(Clone)]
+pub(crate) struct Ratchet {
+    log: LogId,
+    /// The row that `secret` belongs to.
+    seq: u64,
+    secret: Zeroizing<[u8; 32]>,
+}
+
+impl Ratchet {
+    /// A fresh ratchet for the rows after `seq`, and the encapsulation that row `seq` must hold.
+    pub fn start(keys: &PublicKeys, log: LogId, seq: u64) -> Option<(Self, Vec<u8>)> {
+        let recipient = Deserializable::from_bytes(&keys.x25519).ok()?;
+        let (encapsulated, context) = hpke::setup_sender::<ExportOnlyAead, HkdfSha256, Kem>(
+            &OpModeS::Base,
+            &recipient,
+            place(log, seq).as_bytes(),
+        )
+        .ok()?;
+        let mut secret = Zeroizing::new([0; 32]);
+        context.export(EXPORT, &mut *secret).ok()?;
+        Some((Self { log, seq, secret }, encapsulated.to_bytes().to_vec()))
+    }
+
+    /// The ratchet that row `seq` started.
+    pub fn recover(keys: &AuditKeys, log: LogId, seq: u64, encapsulated: &[u8]) -> Option<Self> {
+        let context = hpke::setup_receiver::<ExportOnlyAead, HkdfSha256, Kem>(
+            &OpModeR::Base,
+            keys.reading(),
+            &Deserializable::from_bytes(encapsulated).ok()?,
+            place(log, seq).as_bytes(),
+        )
+        .ok()?;
+        let mut secret = Zeroizing::new([0; 32]);
+        context.export(EXPORT, &mut *secret).ok()?;
+        Some(Self { log, seq, secret })
+    }
+
+    pub fn seal(&mut self, seq: u64, msg: &[u8]) -> Option<Vec<u8>> {
+        let aad = place(self.log, seq);
+        self.take(seq)?.encrypt(&Nonce::default(), Payload { msg, aad: aad.as_bytes() }).ok()
+    }
+
+    pub fn open(&mut self, seq: u64, msg: &[u8]) -> Option<Vec<u8>> {
+        let aad = place(self.log, seq);
+        self.take(seq)?.decrypt(&Nonce::default(), Payload { msg, aad: aad.as_bytes() }).ok()
+    }
+
+    /// Yields the key of row `seq` once and steps past it, which makes the fixed nonce safe.
+    fn take(&mut self, seq: u64) -> Option<ChaCha20Poly1305> {
+        let stride = seq.checked_sub(self.seq).filter(|stride| *stride <= LONGEST_STRIDE)?;
+        let next = seq.checked_add(1)?;
+        for _ in 0..stride {
+            self.secret = expand(&self.secret, "next");
+        }
+        let key = expand(&self.secret, "key");
+        (self.seq, self.secret) = (next, expand(&self.secret, "next"));
+        ChaCha20Poly1305::new_from_slice(&*key).ok()
+    }
+}
+
+fn place(log: LogId, seq: u64) -> String {
+    format!("sealpoint audit 1 row {log} {seq}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn row_key_is_yielded_once_and_opens_only_its_own_place() {
+        let (keys, log) = (AuditKeys::derive(&[1; 32]), LogId::fresh());
+        let (mut writer, encapsulated) = Ratchet::start(&keys.public(), log, 3).unwrap();
+        let sealed = writer.seal(5, b"entry").unwrap();
+        assert!(writer.seal(5, b"other").is_none());
+        assert!(writer.open(5, &sealed).is_none());
+
+        let open =
+            |keys, log, seq| Ratchet::recover(keys, log, 3, &encapsulated)?.open(seq, &sealed);
+        assert_eq!(open(&keys, log, 5).unwrap(), b"entry");
+        assert!(open(&keys, log, 6).is_none());
+        assert!(open(&keys, log, u64::MAX).is_none());
+        assert!(open(&keys, LogId::fresh(), 5).is_none());
+        assert!(open(&AuditKeys::derive(&[2; 32]), log, 5).is_none());
+    }
+}

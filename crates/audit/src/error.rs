@@ -1,0 +1,37 @@
+//! Why the log could not be read or written.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use sealpoint_core::limits::ROW_BYTES;
+
+/// Cloneable, because one failed write is the answer to every row that shared it.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum LogError {
+    #[error("can't {verb} {}: {source}; check the path, its permissions and the free space", path.display())]
+    Io { verb: &'static str, path: PathBuf, source: Arc<io::Error> },
+    #[error("{} already holds an audit log; move it away first", .0.display())]
+    Exists(PathBuf),
+    #[error("the audit log has format {0}, which this version can't read; use a newer Sealpoint")]
+    Newer(u32),
+    #[error("{0}; see `sp audit verify`, then restore the log or run `sp audit accept`")]
+    Contradicted(String),
+    #[error("the audit log belongs to another vault; restore the log or run `sp audit accept`")]
+    ForeignKey,
+    #[error("the audit log's public key is unusable; restore the log or run `sp audit accept`")]
+    UnusableKey,
+    #[error("the record is longer than the {ROW_BYTES} bytes of an audit row; do less at a time")]
+    TooLarge,
+    #[error("too many audit rows are waiting for the disk; let it catch up")]
+    Backlog,
+    #[error("the audit log is closed, because Sealpoint is stopping")]
+    Closed,
+}
+
+impl LogError {
+    /// For `map_err`: says what was being done to which file.
+    pub(crate) fn io(verb: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |source| Self::Io { verb, path: path.to_owned(), source: Arc::new(source) }
+    }
+}

@@ -1,0 +1,41 @@
+//! The three journals. Each joins the log's entries into rows, in bounded memory.
+
+mod activity;
+mod events;
+mod sessions;
+mod window;
+
+pub use activity::{Activity, ActivityRow};
+pub use events::{EventRow, Events};
+use sealpoint_core::id::SessionId;
+use sealpoint_core::time::Time;
+use serde::Serialize;
+pub use sessions::{SessionRow, Sessions};
+
+use crate::reader::Item;
+
+pub trait Journal: Default {
+    type Row: JournalRow;
+
+    fn feed(&mut self, item: Item);
+
+    /// The next row that is due.
+    fn pop(&mut self, patience: Patience) -> Option<Self::Row>;
+}
+
+/// How to treat a call or a session whose end has not been read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Patience {
+    /// Hold later rows back for it, up to a limit, so that rows come in the order of their starts.
+    InOrder,
+    /// Let later rows pass it.
+    Live,
+    /// Nothing more will be read: give it as it stands.
+    Done,
+}
+
+/// What filters need of a row.
+pub trait JournalRow: Serialize {
+    fn time(&self) -> Time;
+    fn session(&self) -> Option<&SessionId>;
+}

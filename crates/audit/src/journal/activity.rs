@@ -1,0 +1,70 @@
+//! One row per call: its decision, joined with its outcome.
+
+use sealpoint_core::id::{CallId, SessionId};
+use sealpoint_core::record::{CallRecord, Decision, Entry};
+use sealpoint_core::refusal::Executed;
+use sealpoint_core::time::Time;
+use serde::Serialize;
+
+use super::window::Window;
+use super::{Journal, JournalRow, Patience};
+use crate::reader::Item;
+use crate::row::Hash;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ActivityRow {
+    /// With the code and the duration of the outcome, once there is one.
+    #[serde(flatten)]
+    pub call: CallRecord,
+    /// `Unknown` also for an allowed call whose outcome is not in the log.
+    pub executed: Executed,
+    pub status: Option<i64>,
+    /// The place of the decision.
+    pub seq: u64,
+    pub hash: Hash,
+}
+
+impl JournalRow for ActivityRow {
+    fn time(&self) -> Time {
+        self.call.time
+    }
+
+    fn session(&self) -> Option<&SessionId> {
+        Some(&self.call.session_id)
+    }
+}
+
+#[derive(Default)]
+pub struct Activity(Window<CallId, ActivityRow>);
+
+impl Journal for Activity {
+    type Row = ActivityRow;
+
+    fn feed(&mut self, item: Item) {
+        match item {
+            Item::Entry { seq, hash, entry } => match *entry {
+                Entry::Call(call) => {
+                    let row = ActivityRow { call, executed: Executed::No, status: None, seq, hash };
+                    match row.call.decision {
+                        Decision::Refused => self.0.add(row),
+                        Decision::Allowed => {
+                            let row = ActivityRow { executed: Executed::Unknown, ..row };
+                            self.0.begin(row.call.call_id.clone(), row);
+                        }
+                    }
+                }
+                Entry::Outcome(outcome) => self.0.finish(&outcome.call_id, |row| {
+                    (row.executed, row.status) = (outcome.executed, outcome.status);
+                    (row.call.code, row.call.duration_ms) = (outcome.code, outcome.duration_ms);
+                }),
+                _ => {}
+            },
+            Item::NewWriter => self.0.finish_all(|_| {}),
+            Item::Unreadable => {}
+        }
+    }
+
+    fn pop(&mut self, patience: Patience) -> Option<ActivityRow> {
+        self.0.pop(patience)
+    }
+}

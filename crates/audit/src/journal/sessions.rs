@@ -1,0 +1,87 @@
+//! One row per session: its start, joined with its admission and its end.
+
+use sealpoint_core::agent::{Agent, Client};
+use sealpoint_core::id::SessionId;
+use sealpoint_core::name::ActionName;
+use sealpoint_core::record::{Approver, EndReason, Entry};
+use sealpoint_core::time::Time;
+use serde::Serialize;
+
+use super::window::Window;
+use super::{Journal, JournalRow, Patience};
+use crate::reader::Item;
+use crate::row::Hash;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct SessionRow {
+    pub session_id: SessionId,
+    pub started: Time,
+    /// `None` while it runs, and if its daemon died: nobody saw when.
+    pub ended: Option<Time>,
+    pub end_reason: Option<EndReason>,
+    pub admitted_by: Option<Approver>,
+    pub client: Option<Client>,
+    pub agent: Agent,
+    /// `None` for all.
+    pub actions: Option<Vec<ActionName>>,
+    /// The place of the start.
+    pub seq: u64,
+    pub hash: Hash,
+}
+
+impl JournalRow for SessionRow {
+    fn time(&self) -> Time {
+        self.started
+    }
+
+    fn session(&self) -> Option<&SessionId> {
+        Some(&self.session_id)
+    }
+}
+
+#[derive(Default)]
+pub struct Sessions(Window<SessionId, SessionRow>);
+
+impl Journal for Sessions {
+    type Row = SessionRow;
+
+    fn feed(&mut self, item: Item) {
+        match item {
+            Item::Entry { seq, hash, entry } => match *entry {
+                Entry::SessionStart(start) => {
+                    let row = SessionRow {
+                        session_id: start.session_id.clone(),
+                        started: start.time,
+                        ended: None,
+                        end_reason: None,
+                        admitted_by: None,
+                        client: start.client,
+                        agent: start.agent,
+                        actions: start.actions,
+                        seq,
+                        hash,
+                    };
+                    self.0.begin(start.session_id, row);
+                }
+                Entry::SessionAdmitted(admitted) => {
+                    if let Some(row) = self.0.get(&admitted.session_id) {
+                        row.admitted_by = Some(admitted.admitted_by);
+                        row.actions = admitted.actions;
+                    }
+                }
+                Entry::SessionEnd(end) => self.0.finish(&end.session_id, |row| {
+                    (row.ended, row.end_reason) = (Some(end.time), Some(end.end_reason));
+                }),
+                _ => {}
+            },
+            Item::NewWriter => {
+                self.0.finish_all(|row| row.end_reason = Some(EndReason::DaemonStopped));
+            }
+            Item::Unreadable => {}
+        }
+    }
+
+    fn pop(&mut self, patience: Patience) -> Option<SessionRow> {
+        self.0.pop(patience)
+    }
+}

@@ -1,0 +1,86 @@
+//! Keeps rows in order while some of them still wait for their end.
+
+use std::collections::{BTreeMap, HashMap};
+use std::hash::Hash;
+
+use sealpoint_core::limits::JOURNAL_WINDOW_ROWS;
+
+use super::Patience;
+
+pub(super) struct Window<K, R> {
+    /// Both keyed by arrival: row numbers can repeat in a damaged log.
+    unfinished: BTreeMap<u64, R>,
+    finished: BTreeMap<u64, R>,
+    places: HashMap<K, u64>,
+    arrivals: u64,
+}
+
+impl<K, R> Default for Window<K, R> {
+    fn default() -> Self {
+        let (unfinished, finished) = Default::default();
+        Self { unfinished, finished, places: HashMap::new(), arrivals: 0 }
+    }
+}
+
+impl<K: Eq + Hash, R> Window<K, R> {
+    pub fn add(&mut self, row: R) {
+        self.arrivals += 1;
+        self.finished.insert(self.arrivals, row);
+    }
+
+    pub fn begin(&mut self, key: K, row: R) {
+        self.finish(&key, |_| {});
+        self.arrivals += 1;
+        self.places.insert(key, self.arrivals);
+        self.unfinished.insert(self.arrivals, row);
+    }
+
+    pub fn get(&mut self, key: &K) -> Option<&mut R> {
+        self.unfinished.get_mut(self.places.get(key)?)
+    }
+
+    pub fn finish(&mut self, key: &K, end: impl FnOnce(&mut R)) {
+        if let Some(place) = self.places.remove(key)
+            && let Some(mut row) = self.unfinished.remove(&place)
+        {
+            end(&mut row);
+            self.finished.insert(place, row);
+        }
+    }
+
+    pub fn finish_all(&mut self, end: impl FnMut(&mut R)) {
+        self.places.clear();
+        self.unfinished.values_mut().for_each(end);
+        self.finished.extend(std::mem::take(&mut self.unfinished));
+    }
+
+    pub fn pop(&mut self, patience: Patience) -> Option<R> {
+        if patience == Patience::Done {
+            self.finish_all(|_| {});
+        }
+        let next = self.finished.keys().next()?;
+        let held = patience == Patience::InOrder
+            && self.finished.len() <= JOURNAL_WINDOW_ROWS
+            && self.unfinished.keys().next().is_some_and(|earlier| earlier < next);
+        if held { None } else { self.finished.pop_first().map(|(_, row)| row) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rows_wait_for_an_earlier_one_but_only_up_to_the_limit() {
+        let mut window = Window::default();
+        window.begin("slow", 0);
+        (1..=JOURNAL_WINDOW_ROWS).for_each(|row| window.add(row));
+        assert_eq!(window.pop(Patience::InOrder), None);
+        window.add(usize::MAX);
+        assert_eq!(window.pop(Patience::InOrder), Some(1));
+        assert_eq!(window.pop(Patience::InOrder), None);
+        assert_eq!(window.pop(Patience::Live), Some(2));
+        window.finish(&"slow", |_| {});
+        assert_eq!(window.pop(Patience::InOrder), Some(0));
+    }
+}

@@ -1,0 +1,177 @@
+//! The handle through which the holder of a home writes its log.
+
+use std::path::Path;
+use std::pin::Pin;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, mpsc};
+use std::task::{Context, Poll};
+
+use futures_channel::oneshot;
+use sealpoint_core::limits::{KIB, LOG_QUEUE_BYTES, ROW_BYTES};
+use sealpoint_core::record::{Entry, Event};
+use sealpoint_core::sync::hold;
+
+use crate::checkpoint::Checkpoint;
+use crate::error::LogError;
+use crate::keys::{AuditKeys, PublicKeys};
+use crate::queue::{self, Job, Receipt, Shared};
+use crate::row;
+use crate::writer::Writer;
+
+/// What fits in a row once it is encrypted and in base64.
+const ENTRY_BYTES: usize = (ROW_BYTES - KIB) / 4 * 3;
+
+/// The caller must hold the home's writer lock for as long as any clone lives unclosed.
+///
+/// Methods that return a `Result` block until the disk has answered. All take effect in the order
+/// in which they are called.
+#[derive(Clone)]
+pub struct Log {
+    jobs: mpsc::Sender<Job>,
+    shared: Arc<Shared>,
+}
+
+/// Resolves once a row is on the disk, or never will be. Dropping it doesn't withdraw the row.
+#[must_use = "use `Log::note` for a row that nobody waits for"]
+pub struct Durable(oneshot::Receiver<Result<(), LogError>>);
+
+impl Future for Durable {
+    type Output = Result<(), LogError>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.0).poll(cx).map(|answer| answer.unwrap_or(Err(LogError::Closed)))
+    }
+}
+
+impl Log {
+    /// Starts a signed, empty log in `dir`, whose parent must exist. Never overwrites one.
+    pub fn create(dir: &Path, keys: &AuditKeys) -> Result<Self, LogError> {
+        Self::serve(dir, Writer::create(dir, keys)?)
+    }
+
+    /// Opens the log in `dir`, changing nothing until the first row.
+    ///
+    /// A log that is damaged, missing or at odds with its head still records, in a new segment;
+    /// see [`Self::contradiction`]. `keys` serve only if the log no longer names its own, so a log
+    /// of another vault shows in [`Self::check`].
+    pub fn open(dir: &Path, keys: &PublicKeys) -> Result<Self, LogError> {
+        Self::serve(dir, Writer::open(dir, *keys)?)
+    }
+
+    fn serve(dir: &Path, writer: Writer) -> Result<Self, LogError> {
+        let (jobs, queued) = mpsc::channel();
+        let shared = Arc::new(Shared {
+            queued_bytes: 0.into(),
+            turned_away: 0.into(),
+            synced: Mutex::new(writer.synced().clone()),
+        });
+        let log = Self { jobs, shared: Arc::clone(&shared) };
+        std::thread::Builder::new()
+            .name("audit".into())
+            .spawn(move || queue::serve(writer, &queued, &shared))
+            .map_err(LogError::io("start a thread to write", dir))?;
+        Ok(log)
+    }
+
+    /// Why the log can't be trusted. It outlasts restarts, until [`Self::accept`].
+    pub fn contradiction(&self) -> Option<String> {
+        hold(&self.shared.synced).broken.clone()
+    }
+
+    /// The vault's revision, as last marked.
+    pub fn revision(&self) -> Option<u64> {
+        hold(&self.shared.synced).revision
+    }
+
+    /// Queues a row at once. Rows that fail are counted, and the count is logged when it can be.
+    pub fn append(&self, entry: Entry) -> Durable {
+        let (receipt, durable) = oneshot::channel();
+        self.enqueue(&entry, Some(receipt));
+        Durable(durable)
+    }
+
+    /// Queues a row that nobody waits for. It is synced with the next that somebody does, or soon.
+    pub fn note(&self, entry: Entry) {
+        self.enqueue(&entry, None);
+    }
+
+    /// Makes the queued rows durable. Fails while any row is lost and not yet counted in the log.
+    pub fn flush(&self) -> Result<(), LogError> {
+        self.ask(Writer::flush)
+    }
+
+    /// Records the vault's revision where it can be read without a key.
+    pub fn mark_revision(&self, revision: u64) -> Result<(), LogError> {
+        self.ask(move |writer| writer.mark_revision(revision))
+    }
+
+    /// Says whether the vault's key is at hand for the rows from here on. It starts as absent.
+    pub fn key_present(&self, present: bool) {
+        let _ = self.jobs.send(Job::Task(Box::new(move |writer, _| writer.key_present = present)));
+    }
+
+    /// Signs all rows so far, adding none if all are signed. Refuses a contradicted log.
+    pub fn checkpoint(&self, keys: &AuditKeys) -> Result<Checkpoint, LogError> {
+        let keys = keys.share();
+        self.ask(move |writer| writer.checkpoint(&keys))
+    }
+
+    /// Reads the tail afresh, and compares it with the vault's keys and remembered checkpoint.
+    ///
+    /// The inner error is a contradiction. The outer one only means that the files can't be read.
+    pub fn check(
+        &self,
+        keys: &PublicKeys,
+        remembered: Option<&Checkpoint>,
+    ) -> Result<Result<(), String>, LogError> {
+        let (keys, remembered) = (*keys, remembered.cloned());
+        self.ask(move |writer| writer.check(&keys, remembered.as_ref()))
+    }
+
+    /// Records a break under the owner's signature, with its `AcceptedBreak` event. Reads the whole
+    /// log, to pin it as it is. The vault must then remember a new checkpoint.
+    pub fn accept(&self, keys: &AuditKeys, reason: &str) -> Result<(), LogError> {
+        let (shared, text) = (keys.share(), reason.to_owned());
+        self.ask(move |writer| writer.accept(&shared, &text))?;
+        self.note(Event::AcceptedBreak { reason: reason.to_owned() }.into());
+        self.checkpoint(keys).map(drop)
+    }
+
+    /// Writes what is queued and marks a clean stop. Later rows fail, through any clone.
+    pub fn close(&self) {
+        let (done, closed) = mpsc::channel();
+        let _ = self.jobs.send(Job::Close(done));
+        let _ = closed.recv();
+    }
+
+    fn enqueue(&self, entry: &Entry, receipt: Option<Receipt>) {
+        let entry = row::json(entry);
+        let reserve = |queued| Some(queued + entry.len()).filter(|sum| *sum <= LOG_QUEUE_BYTES);
+        let queued = &self.shared.queued_bytes;
+        let error = if entry.len() > ENTRY_BYTES {
+            LogError::TooLarge
+        } else if queued.fetch_update(Ordering::Relaxed, Ordering::Relaxed, reserve).is_err() {
+            LogError::Backlog
+        } else {
+            // Once the log is closed, the dropped receipt says so.
+            return drop(self.jobs.send(Job::Entry(entry, receipt)));
+        };
+        self.shared.turned_away.fetch_add(1, Ordering::Relaxed);
+        if let Some(receipt) = receipt {
+            let _ = receipt.send(Err(error));
+        }
+    }
+
+    fn ask<T: Send + 'static>(
+        &self,
+        task: impl FnOnce(&mut Writer) -> Result<T, LogError> + Send + 'static,
+    ) -> Result<T, LogError> {
+        let (answer, answered) = mpsc::channel();
+        let _ = self.jobs.send(Job::Task(Box::new(move |writer, shared| {
+            let result = task(writer);
+            shared.update(writer);
+            let _ = answer.send(result);
+        })));
+        answered.recv().unwrap_or(Err(LogError::Closed))
+    }
+}

@@ -1,0 +1,120 @@
+//! Decrypts a log's entries in order, and can go on as the log grows.
+//!
+//! It reads past damage, since the owner of a damaged log wants what is left. Whether the rows can
+//! be trusted is for [`crate::verify`] to say.
+
+use std::path::{Path, PathBuf};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use sealpoint_core::record::Entry;
+
+use crate::cipher::Ratchet;
+use crate::error::LogError;
+use crate::keys::AuditKeys;
+use crate::row::{FORMAT, Hash, Header, Kind, LogId, Row};
+use crate::segment::{Line, Lines, Segment};
+
+#[derive(Debug)]
+pub enum Item {
+    Entry {
+        seq: u64,
+        hash: Hash,
+        entry: Box<Entry>,
+    },
+    /// Another writer took over, so what the one before had left unfinished stays so.
+    NewWriter,
+    /// A row that is damaged, encrypted to another key, or from a later version.
+    Unreadable,
+}
+
+pub struct Reader {
+    dir: PathBuf,
+    current: Option<(Segment, Lines)>,
+    /// The segments after the current one, newest first.
+    ahead: Vec<Segment>,
+    decoder: Decoder,
+}
+
+impl Reader {
+    pub fn new(dir: &Path, keys: AuditKeys) -> Self {
+        let decoder = Decoder { keys, log: None, ratchet: None };
+        Self { dir: dir.to_owned(), current: None, ahead: Vec::new(), decoder }
+    }
+
+    /// The next item, or `None` where the log ends for now.
+    pub fn read(&mut self) -> Result<Option<Item>, LogError> {
+        loop {
+            let line = match &mut self.current {
+                Some((_, lines)) => lines.next()?,
+                None => Line::End,
+            };
+            let too_long = match line {
+                Line::Whole(line) => match self.decoder.decode(line)? {
+                    Some(item) => return Ok(Some(item)),
+                    None => continue,
+                },
+                Line::TooLong => true,
+                Line::End => false,
+            };
+            if let Some(segment) = self.ahead.pop() {
+                self.current = Some((segment, Lines::open(&self.dir, segment)?));
+                if too_long {
+                    return Ok(Some(Item::Unreadable));
+                }
+                continue;
+            }
+            // The current segment is read once more after this: it may have grown before it ended.
+            let current = self.current.as_ref().map(|(segment, _)| *segment);
+            let all = Segment::list(&self.dir)?;
+            self.ahead = all.into_iter().rev().filter(|segment| Some(*segment) > current).collect();
+            if self.ahead.is_empty() {
+                return Ok(None);
+            }
+        }
+    }
+}
+
+struct Decoder {
+    keys: AuditKeys,
+    log: Option<LogId>,
+    ratchet: Option<Ratchet>,
+}
+
+impl Decoder {
+    fn decode(&mut self, line: &[u8]) -> Result<Option<Item>, LogError> {
+        let Some(row) = Row::parse(line) else { return Ok(Some(Item::Unreadable)) };
+        Ok(match row.kind {
+            Some(Kind::Segment) => match row.json::<Header>() {
+                Some(header) if header.format > FORMAT && row.follows(&header.previous) => {
+                    return Err(LogError::Newer(header.format));
+                }
+                Some(header) => {
+                    (self.log, self.ratchet) = (Some(header.log), None);
+                    None
+                }
+                None => Some(Item::Unreadable),
+            },
+            Some(Kind::Start) => Some(Item::NewWriter),
+            Some(Kind::Cipher) => {
+                self.ratchet = self.recover(&row);
+                None
+            }
+            Some(Kind::Entry) => Some(self.open(&row).unwrap_or(Item::Unreadable)),
+            Some(Kind::Revision | Kind::Sign) | None => None,
+        })
+    }
+
+    fn recover(&self, row: &Row) -> Option<Ratchet> {
+        Ratchet::recover(&self.keys, self.log?, row.link.seq, &STANDARD.decode(row.payload).ok()?)
+    }
+
+    fn open(&mut self, row: &Row) -> Option<Item> {
+        // On a copy, so that one false row number doesn't cost the rows after it.
+        let mut ratchet = self.ratchet.clone()?;
+        let json = ratchet.open(row.link.seq, &STANDARD.decode(row.payload).ok()?)?;
+        self.ratchet = Some(ratchet);
+        let entry = serde_json::from_slice(&json).ok()?;
+        Some(Item::Entry { seq: row.link.seq, hash: row.link.hash, entry })
+    }
+}

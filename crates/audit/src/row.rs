@@ -1,0 +1,225 @@
+//! One row of the log: the line `HASH SEQ KIND PAYLOAD`, and the payloads that are public.
+
+use std::fmt;
+
+use sealpoint_core::time::Time;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::keys::{PublicKeys, Signature};
+
+pub(crate) const FORMAT: u32 = 1;
+const HASH_DIGITS: usize = 64;
+
+/// A SHA-256 value, kept as the lower-case digits that are written and chained.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Hash([u8; HASH_DIGITS]);
+
+impl Hash {
+    pub(crate) fn of(hasher: Sha256) -> Self {
+        let digit = |nibble: u8| nibble + if nibble < 10 { b'0' } else { b'a' - 10 };
+        let mut digits = [0; HASH_DIGITS];
+        for (pair, byte) in digits.as_chunks_mut().0.iter_mut().zip(hasher.finalize()) {
+            *pair = [digit(byte >> 4), digit(byte & 15)];
+        }
+        Self(digits)
+    }
+
+    /// The hash of the row that follows this one and reads `rest` after its own hash.
+    fn then(&self, rest: &[u8]) -> Self {
+        Self::of(Sha256::new().chain_update(self.0).chain_update(rest))
+    }
+}
+
+impl TryFrom<String> for Hash {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        <[u8; HASH_DIGITS]>::try_from(text.as_bytes())
+            .ok()
+            .filter(|digits| digits.iter().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f')))
+            .map(Self)
+            .ok_or("a hash is 64 lower-case hexadecimal digits")
+    }
+}
+
+impl From<Hash> for String {
+    fn from(hash: Hash) -> Self {
+        hash.to_string()
+    }
+}
+
+impl fmt::Display for Hash {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&String::from_utf8_lossy(&self.0))
+    }
+}
+
+impl fmt::Debug for Hash {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Tells one log from another under the same keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogId(#[serde(with = "hex")] [u8; 16]);
+
+impl LogId {
+    pub(crate) fn fresh() -> Self {
+        Self(sealpoint_core::id::random())
+    }
+}
+
+impl fmt::Display for LogId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&hex::encode(self.0))
+    }
+}
+
+/// A place in the chain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Link {
+    pub seq: u64,
+    pub hash: Hash,
+}
+
+impl Link {
+    /// The place before a log's first row.
+    pub const ORIGIN: Self = Self { seq: 0, hash: Hash([b'0'; HASH_DIGITS]) };
+
+    /// Adds the next row to `lines`, and moves on to it.
+    pub fn extend(&mut self, lines: &mut Vec<u8>, kind: Kind, payload: &str) {
+        self.seq += 1;
+        let rest = format!(" {} {} {payload}", self.seq, kind.word());
+        self.hash = self.hash.then(rest.as_bytes());
+        lines.extend_from_slice(&self.hash.0);
+        lines.extend_from_slice(rest.as_bytes());
+        lines.push(b'\n');
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Segment,
+    Start,
+    Cipher,
+    Entry,
+    Revision,
+    Sign,
+}
+
+impl Kind {
+    const ALL: [Self; 6] =
+        [Self::Entry, Self::Segment, Self::Start, Self::Cipher, Self::Revision, Self::Sign];
+
+    fn word(self) -> &'static str {
+        match self {
+            Self::Segment => "segment",
+            Self::Start => "start",
+            Self::Cipher => "cipher",
+            Self::Entry => "entry",
+            Self::Revision => "revision",
+            Self::Sign => "sign",
+        }
+    }
+}
+
+/// A line taken apart. Nothing in it has been checked.
+pub(crate) struct Row<'a> {
+    pub link: Link,
+    /// `None` for a kind from a later version, which counts only as part of the chain.
+    pub kind: Option<Kind>,
+    pub payload: &'a [u8],
+    rest: &'a [u8],
+}
+
+impl<'a> Row<'a> {
+    pub fn parse(line: &'a [u8]) -> Option<Self> {
+        let (hash, rest) = line.split_first_chunk()?;
+        let mut fields = rest.strip_prefix(b" ")?.splitn(3, |byte| *byte == b' ');
+        let (seq, word, payload) = (number(fields.next()?)?, fields.next()?, fields.next()?);
+        let kind = Kind::ALL.into_iter().find(|kind| kind.word().as_bytes() == word);
+        Some(Self { link: Link { seq, hash: Hash(*hash) }, kind, payload, rest })
+    }
+
+    pub fn follows(&self, previous: &Hash) -> bool {
+        previous.then(self.rest) == self.link.hash
+    }
+
+    pub fn json<T: DeserializeOwned>(&self) -> Option<T> {
+        serde_json::from_slice(self.payload).ok()
+    }
+}
+
+/// A row number: at most 16 digits, so that no sum with one can overflow.
+pub(crate) fn number(digits: &[u8]) -> Option<u64> {
+    ((1..=16).contains(&digits.len()) && digits.iter().all(u8::is_ascii_digit))
+        .then(|| digits.iter().fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0')))
+}
+
+/// The first row of a segment. It repeats all that a writer must know of the earlier ones.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Header {
+    pub format: u32,
+    pub log: LogId,
+    pub keys: PublicKeys,
+    pub time: Time,
+    pub previous: Hash,
+    pub revision: Option<u64>,
+    /// Why the log before this segment can't be trusted, until the owner accepts that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub broken: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accepts: Option<Acceptance>,
+}
+
+/// The owner's word that the log goes on despite a break.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Acceptance {
+    pub reason: String,
+    /// Pins the earlier segments, damage included, so that accepting one break hides no later one.
+    pub earlier: Hash,
+}
+
+/// A writer's first row, saying how it found the log.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Start {
+    pub time: Time,
+    /// The writer before had closed the log at exactly this place.
+    pub clean: bool,
+    /// What was dropped of a write that never finished.
+    pub torn_bytes: u64,
+    /// Unsigned rows that were there at the last clean stop and are gone.
+    pub missing_rows: u64,
+}
+
+/// A signature, inside the chain, over all rows before it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Sign {
+    pub time: Time,
+    /// The entries since the last such row that the signer wrote itself, with the key present.
+    pub attended: u64,
+    pub signature: Signature,
+}
+
+impl Sign {
+    /// Worded unlike a checkpoint's, or an old row could serve as the head of a shortened log.
+    pub fn statement(
+        log: LogId,
+        keys: &PublicKeys,
+        after: Link,
+        time: Time,
+        attended: u64,
+    ) -> String {
+        let (key, Link { seq, hash }) = (keys.fingerprint(), after);
+        format!("sealpoint audit 1 sign {log} {key} {seq} {hash} {time} {attended}")
+    }
+}
+
+/// The JSON of one of this crate's own types, none of which can fail to serialise.
+pub(crate) fn json(payload: &impl Serialize) -> String {
+    serde_json::to_string(payload).unwrap_or_default()
+}

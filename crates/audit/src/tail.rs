@@ -1,0 +1,163 @@
+//! Finds where a log ends, and whether that end agrees with its signed head.
+//!
+//! Only the last segment is read, and the one that a checkpoint points into. Nothing is written.
+
+use std::path::Path;
+
+use sealpoint_core::time::Time;
+
+use crate::checkpoint::{Checkpoint, HEAD, Head};
+use crate::error::LogError;
+use crate::keys::PublicKeys;
+use crate::row::{Link, LogId, Start};
+use crate::segment::Segment;
+use crate::walk::{Fact, Walk};
+
+/// All that a writer must know to add the next row.
+#[derive(Clone)]
+pub(crate) struct Tail {
+    pub log: LogId,
+    pub keys: PublicKeys,
+    /// `None` if the next row must begin a segment: damaged files are evidence, and stay untouched.
+    pub segment: Option<Segment>,
+    pub offset: u64,
+    pub link: Link,
+    pub revision: Option<u64>,
+    /// The last row is a signature.
+    pub signed: bool,
+    pub broken: Option<String>,
+    /// The row with which this writer has yet to introduce itself.
+    pub start: Option<Start>,
+    /// Entries since the last signature that this writer added with the key present.
+    pub attended: u64,
+}
+
+/// The keys that the log in `dir` names, if its last header is readable. Nothing vouches for them.
+pub fn public_keys(dir: &Path) -> Option<PublicKeys> {
+    let last = *Segment::list(dir).ok()?.last()?;
+    Some(Walk::begin(dir, last).ok()?.ok()?.header.keys)
+}
+
+impl Tail {
+    pub fn empty(keys: PublicKeys) -> Self {
+        Self {
+            log: LogId::fresh(),
+            keys,
+            segment: None,
+            offset: 0,
+            link: Link::ORIGIN,
+            revision: None,
+            signed: false,
+            broken: None,
+            start: None,
+            attended: 0,
+        }
+    }
+
+    /// Reads the end of the log. `fallback` serves where the log no longer says whose it is.
+    pub fn read(dir: &Path, fallback: PublicKeys) -> Result<(Self, Option<Head>), LogError> {
+        let head = Head::read(dir)?;
+        let last = Segment::list(dir)?.last().copied();
+        let mut tail = Self::empty(fallback);
+        let contradiction = match last {
+            Some(last) => tail.walk(dir, last, &head)?.err(),
+            None => Some("the audit log is missing".into()),
+        };
+        let head = head.ok();
+        if let Some(reason) = contradiction {
+            let signed = head.as_ref().map(|head| &head.checkpoint);
+            let signed = signed.filter(|head| head.check(head.log, &tail.keys).is_ok());
+            if let Some(checkpoint) = signed.filter(|_| tail.link == Link::ORIGIN) {
+                tail.log = checkpoint.log;
+            }
+            let taken = last.map_or(0, |last| last.0).max(signed.map_or(0, |signed| signed.rows));
+            tail.break_off(reason, taken);
+        }
+        Ok((tail, head))
+    }
+
+    /// Goes on in a new segment, with row numbers above `taken` so that none is used twice.
+    pub fn break_off(&mut self, reason: String, taken: u64) {
+        self.broken.get_or_insert(reason);
+        self.segment = None;
+        self.link.seq = self.link.seq.max(taken);
+    }
+
+    fn walk(
+        &mut self,
+        dir: &Path,
+        last: Segment,
+        head: &Result<Head, String>,
+    ) -> Result<Result<(), String>, LogError> {
+        let damaged = |fault| Ok(Err(format!("the audit log is damaged: {fault}")));
+        let walk = match Walk::begin(dir, last)? {
+            Ok(walk) => walk,
+            Err(fault) => return damaged(fault),
+        };
+        let header = &walk.header;
+        (self.log, self.keys, self.revision) = (header.log, header.keys, header.revision);
+        self.broken.clone_from(&header.broken);
+
+        let signed = head.as_ref().ok().map(|head| head.checkpoint.link());
+        let stop = head.as_ref().ok().and_then(|head| head.stop);
+        let (mut met_signed, mut met_stop) = (false, false);
+        let walked = walk.run(|link, fact| {
+            met_signed |= Some(link) == signed;
+            met_stop |= Some(link) == stop;
+            self.signed = matches!(fact, Fact::Sign(_));
+            if let Fact::Revision(revision) = fact {
+                self.revision = Some(revision);
+            }
+        })?;
+        (self.segment, self.offset, self.link) = (Some(last), walked.offset, walked.link);
+        if let Some(fault) = walked.fault {
+            return damaged(fault);
+        }
+        let lost = stop.filter(|stop| stop.seq >= last.0 && !met_stop && self.broken.is_none());
+        self.start = Some(Start {
+            time: Time::now(),
+            clean: stop == Some(self.link) && walked.torn_bytes == 0,
+            torn_bytes: walked.torn_bytes,
+            missing_rows: lost.map_or(0, |stop| stop.seq.saturating_sub(self.link.seq).max(1)),
+        });
+
+        let name = format!("the checkpoint in {HEAD}");
+        match head {
+            // The break is on record, and the head is part of the evidence.
+            _ if self.broken.is_some() => Ok(Ok(())),
+            Err(reason) => Ok(Err(reason.clone())),
+            Ok(head) if met_signed => Ok(self.owns(&head.checkpoint, &name)),
+            Ok(head) => self.holds(dir, &head.checkpoint, &name),
+        }
+    }
+
+    fn owns(&self, checkpoint: &Checkpoint, name: &str) -> Result<(), String> {
+        checkpoint.check(self.log, &self.keys).map_err(|what| format!("{name} {what}"))
+    }
+
+    /// Checks that the log still has the row which `checkpoint` signs.
+    pub fn holds(
+        &self,
+        dir: &Path,
+        checkpoint: &Checkpoint,
+        name: &str,
+    ) -> Result<Result<(), String>, LogError> {
+        if let Err(reason) = self.owns(checkpoint, name) {
+            return Ok(Err(reason));
+        }
+        let mut met = checkpoint.link() == self.link;
+        if !met
+            && let Some(segment) = Segment::list(dir)?.into_iter().rfind(|s| s.0 <= checkpoint.rows)
+            && let Ok(walk) = Walk::begin(dir, segment)?
+        {
+            walk.run(|link, _| met |= link == checkpoint.link())?;
+        }
+        Ok(met.then_some(()).ok_or_else(|| {
+            format!(
+                "the audit log was cut short, rolled back or rewritten: it lacks row {} as {name} \
+                 signs it",
+                checkpoint.rows
+            )
+        }))
+    }
+}

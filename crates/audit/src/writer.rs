@@ -1,0 +1,382 @@
+//! Adds rows to the files. One thread owns the `Writer`, and one process owns the files.
+//!
+//! Rows are staged, written, then synced. Any failure goes back to the last synced row, so the
+//! files never hold a gap and nothing builds on a row that may not be on the disk.
+
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use sealpoint_core::limits::{RECORDED_CHARS, SEGMENT_BYTES};
+use sealpoint_core::record::{Entry, Event};
+use sealpoint_core::text;
+use sealpoint_core::time::Time;
+
+use crate::checkpoint::{Checkpoint, Head};
+use crate::cipher::Ratchet;
+use crate::error::LogError;
+use crate::keys::{AuditKeys, PublicKeys};
+use crate::row::{self, Acceptance, FORMAT, Header, Kind, Sign, Start};
+use crate::segment::{self, Segment};
+use crate::tail::Tail;
+
+pub(crate) struct Writer {
+    dir: PathBuf,
+    /// Includes the staged and the unsynced rows.
+    tail: Tail,
+    synced: Tail,
+    head: Option<Head>,
+    file: Option<File>,
+    /// The file may hold bytes past the last good row.
+    ragged: bool,
+    staged: Vec<u8>,
+    ratchet: Option<Ratchet>,
+    /// The entries that a failure would lose, and those that unsynced `RowsLost` rows stand for.
+    at_risk: u64,
+    pub lost: u64,
+    pub key_present: bool,
+}
+
+impl Writer {
+    fn new(dir: &Path, tail: Tail, head: Option<Head>) -> Self {
+        Self {
+            dir: dir.to_owned(),
+            synced: tail.clone(),
+            tail,
+            head,
+            file: None,
+            ragged: false,
+            staged: Vec::new(),
+            ratchet: None,
+            at_risk: 0,
+            lost: 0,
+            key_present: false,
+        }
+    }
+
+    pub fn create(dir: &Path, keys: &AuditKeys) -> Result<Self, LogError> {
+        if !Segment::list(dir)?.is_empty() {
+            return Err(LogError::Exists(dir.to_owned()));
+        }
+        let mut writer = Self::new(dir, Tail::empty(keys.public()), None);
+        writer.begin_segment(writer.tail.clone(), None, Some(keys))?;
+        writer.checkpoint(keys)?;
+        Ok(writer)
+    }
+
+    pub fn open(dir: &Path, fallback: PublicKeys) -> Result<Self, LogError> {
+        let (tail, head) = Tail::read(dir, fallback)?;
+        Ok(Self::new(dir, tail, head))
+    }
+
+    /// The log as far as it is durable.
+    pub fn synced(&self) -> &Tail {
+        &self.synced
+    }
+
+    pub fn unsynced(&self) -> bool {
+        self.tail.link != self.synced.link
+    }
+
+    /// Writes entries, given as JSON, after the count of any that were lost. Doesn't sync.
+    pub fn write_entries(&mut self, entries: &[String]) -> Result<(), LogError> {
+        let ready = self.prepare();
+        let lost = std::mem::take(&mut self.lost);
+        self.at_risk += lost + entries.len() as u64;
+        let count = (lost > 0).then(|| row::json(&Entry::from(Event::RowsLost { count: lost })));
+        ready
+            .and_then(|()| {
+                count.iter().chain(entries).try_for_each(|entry| self.stage_entry(entry))
+            })
+            .and_then(|()| self.write())
+            .inspect_err(|_| self.go_back())
+    }
+
+    pub fn sync(&mut self) -> Result<(), LogError> {
+        if !self.unsynced() {
+            return Ok(());
+        }
+        self.write()
+            .and_then(|()| self.with_file("sync", File::sync_data))
+            .inspect_err(|_| self.go_back())?;
+        let reported = self.synced.start.as_ref().is_some_and(|start| start.missing_rows > 0);
+        (self.synced, self.at_risk) = (self.tail.clone(), 0);
+        if reported && let Some(head) = self.head.clone() {
+            // The loss is in the chain now. Should this fail, the next checkpoint does it.
+            let _ = self.replace_head(Head { stop: None, ..head });
+        }
+        Ok(())
+    }
+
+    /// Makes all that was given so far durable, the count of lost entries included.
+    pub fn flush(&mut self) -> Result<(), LogError> {
+        if self.lost > 0 {
+            self.write_entries(&[])?;
+        }
+        self.sync()
+    }
+
+    pub fn mark_revision(&mut self, revision: u64) -> Result<(), LogError> {
+        self.prepare().inspect_err(|_| self.go_back())?;
+        self.stage(Kind::Revision, &revision.to_string());
+        self.tail.revision = Some(revision);
+        self.sync()
+    }
+
+    pub fn checkpoint(&mut self, keys: &AuditKeys) -> Result<Checkpoint, LogError> {
+        self.flush()?;
+        self.notice_replacement()?;
+        self.may_sign(keys)?;
+        // A killed writer's last signature may never have been synced, so a head can't rest on it.
+        let inherited = self.tail.start.is_some() && self.current_checkpoint().is_none();
+        if !self.tail.signed || inherited {
+            self.prepare().inspect_err(|_| self.go_back())?;
+            self.may_sign(keys).inspect_err(|_| self.go_back())?;
+            sign(&mut self.tail, &mut self.staged, keys);
+            self.sync()?;
+        }
+        if let Some(checkpoint) = self.current_checkpoint() {
+            return Ok(checkpoint.clone());
+        }
+        let checkpoint = Checkpoint::sign(keys, self.tail.log, self.tail.link);
+        self.replace_head(Head { checkpoint: checkpoint.clone(), stop: None })?;
+        Ok(checkpoint)
+    }
+
+    /// Compares the files as they are now with what the vault knows.
+    pub fn check(
+        &mut self,
+        keys: &PublicKeys,
+        remembered: Option<&Checkpoint>,
+    ) -> Result<Result<(), String>, LogError> {
+        self.reread()?;
+        match (&self.tail.broken, remembered) {
+            (Some(reason), _) => Ok(Err(reason.clone())),
+            _ if self.tail.keys != *keys => {
+                Ok(Err("the audit log belongs to another vault".into()))
+            }
+            (None, Some(checkpoint)) => {
+                self.tail.holds(&self.dir, checkpoint, "the vault's checkpoint")
+            }
+            (None, None) => Ok(Ok(())),
+        }
+    }
+
+    pub fn accept(&mut self, keys: &AuditKeys, reason: &str) -> Result<(), LogError> {
+        self.reread()?;
+        let mut tail = self.tail.clone();
+        if tail.keys != keys.public() {
+            tail = Tail { link: tail.link, ..Tail::empty(keys.public()) };
+        }
+        tail.broken = None;
+        let earlier = segment::digest(&self.dir, &Segment::list(&self.dir)?)?;
+        let acceptance = Acceptance { reason: text::clip(reason, RECORDED_CHARS), earlier };
+        self.begin_segment(tail, Some(acceptance), Some(keys))?;
+        self.checkpoint(keys).map(drop)
+    }
+
+    /// Notes in the head file that the log ends here by intent.
+    pub fn close(&mut self) -> Result<(), LogError> {
+        self.flush()?;
+        let wrote = self.tail.start.is_none() && self.tail.broken.is_none();
+        match self.head.clone().filter(|_| wrote && self.in_place()) {
+            Some(head) => self.replace_head(Head { stop: Some(self.tail.link), ..head }),
+            None => Ok(()),
+        }
+    }
+
+    fn current_checkpoint(&self) -> Option<&Checkpoint> {
+        let newest = self.head.as_ref().map(|head| &head.checkpoint);
+        newest.filter(|checkpoint| checkpoint.link() == self.tail.link)
+    }
+
+    /// A signature would vouch for the damage, and a new head would erase the proof of it.
+    fn may_sign(&self, keys: &AuditKeys) -> Result<(), LogError> {
+        match &self.tail.broken {
+            Some(reason) => Err(LogError::Contradicted(reason.clone())),
+            None if self.tail.keys != keys.public() => Err(LogError::ForeignKey),
+            None => Ok(()),
+        }
+    }
+
+    /// Gets a file ready for rows.
+    fn prepare(&mut self) -> Result<(), LogError> {
+        self.trim()?;
+        self.notice_replacement()?;
+        if let (None, Some(segment)) = (&self.file, self.tail.segment) {
+            let path = segment.path(&self.dir);
+            let file = OpenOptions::new().write(true).open(&path);
+            (self.file, self.ragged) = (Some(file.map_err(LogError::io("write", &path))?), true);
+            self.trim()?;
+        }
+        if self.tail.segment.is_none() || self.tail.offset >= SEGMENT_BYTES as u64 {
+            self.sync()?;
+            if self.tail.segment.is_some() {
+                // What a killed writer left in the page cache must not be overtaken on the disk.
+                self.with_file("sync", File::sync_data)?;
+            }
+            self.begin_segment(self.tail.clone(), None, None)?;
+        }
+        if let Some(start) = self.tail.start.take() {
+            self.stage(Kind::Start, &row::json(&Start { time: Time::now(), ..start }));
+        }
+        Ok(())
+    }
+
+    /// Rows in a file that was removed or replaced would be recorded nowhere.
+    fn notice_replacement(&mut self) -> Result<(), LogError> {
+        if self.in_place() { Ok(()) } else { self.reread() }
+    }
+
+    fn in_place(&self) -> bool {
+        let (Some(file), Some(segment)) = (&self.file, self.tail.segment) else { return false };
+        let (Ok(held), Ok(named)) = (file.metadata(), fs::metadata(segment.path(&self.dir))) else {
+            return false;
+        };
+        (held.dev(), held.ino(), self.tail.offset) == (named.dev(), named.ino(), named.len())
+    }
+
+    /// Reads the tail from the disk again. Nobody else may have changed it.
+    fn reread(&mut self) -> Result<(), LogError> {
+        self.sync()?;
+        self.trim()?;
+        let (mut found, head) = Tail::read(&self.dir, self.tail.keys)?;
+        let known = &self.tail;
+        if found.link == known.link {
+            found.attended = known.attended;
+            found.start = found.start.filter(|_| known.start.is_some());
+        } else if found.broken.is_none() || known.segment.is_some() {
+            if found.link == row::Link::ORIGIN || found.keys != known.keys {
+                (found.log, found.keys) = (known.log, known.keys);
+            }
+            let reason = "the audit log was changed or replaced while Sealpoint was writing it";
+            found.break_off(reason.into(), known.link.seq);
+        }
+        if let (Some(reason), None) = (&known.broken, &found.broken) {
+            found.break_off(reason.clone(), known.link.seq);
+        }
+        if found.broken.is_some() || !self.in_place() {
+            (self.file, self.ratchet) = (None, None);
+        }
+        (self.synced, self.tail, self.head) = (found.clone(), found, head);
+        Ok(())
+    }
+
+    /// Continues `tail` in a new file, which appears with its header and signature or not at all.
+    fn begin_segment(
+        &mut self,
+        mut tail: Tail,
+        accepts: Option<Acceptance>,
+        signer: Option<&AuditKeys>,
+    ) -> Result<(), LogError> {
+        let header = Header {
+            format: FORMAT,
+            log: tail.log,
+            keys: tail.keys,
+            time: Time::now(),
+            previous: tail.link.hash,
+            revision: tail.revision,
+            broken: tail.broken.clone(),
+            accepts,
+        };
+        let mut lines = Vec::new();
+        tail.link.extend(&mut lines, Kind::Segment, &row::json(&header));
+        tail.signed = false;
+        let segment = Segment(tail.link.seq);
+        if let Some(keys) = signer {
+            sign(&mut tail, &mut lines, keys);
+        }
+        make_folder(&self.dir).map_err(LogError::io("create", &self.dir))?;
+        let path = segment.path(&self.dir);
+        if path.exists() {
+            return Err(LogError::io("create", &path)(io::ErrorKind::AlreadyExists.into()));
+        }
+        let file = segment::publish(&self.dir, &segment.name(), &lines)
+            .inspect_err(|_| drop(fs::remove_file(&path)))?;
+        (tail.segment, tail.offset) = (Some(segment), lines.len() as u64);
+        (self.file, self.ratchet) = (Some(file), None);
+        (self.synced, self.tail) = (tail.clone(), tail);
+        Ok(())
+    }
+
+    fn stage(&mut self, kind: Kind, payload: &str) {
+        self.tail.link.extend(&mut self.staged, kind, payload);
+        self.tail.signed = false;
+    }
+
+    fn stage_entry(&mut self, entry: &str) -> Result<(), LogError> {
+        if self.ratchet.is_none() {
+            let started = Ratchet::start(&self.tail.keys, self.tail.log, self.tail.link.seq + 1);
+            let (ratchet, encapsulated) = started.ok_or(LogError::UnusableKey)?;
+            self.stage(Kind::Cipher, &STANDARD.encode(encapsulated));
+            self.ratchet = Some(ratchet);
+        }
+        let seq = self.tail.link.seq + 1;
+        let sealed = self.ratchet.as_mut().and_then(|ratchet| ratchet.seal(seq, entry.as_bytes()));
+        self.stage(Kind::Entry, &STANDARD.encode(sealed.ok_or(LogError::UnusableKey)?));
+        self.tail.attended += u64::from(self.key_present);
+        Ok(())
+    }
+
+    fn write(&mut self) -> Result<(), LogError> {
+        self.with_file("write", |file| file.write_all_at(&self.staged, self.tail.offset))?;
+        self.tail.offset += self.staged.len() as u64;
+        self.staged.clear();
+        Ok(())
+    }
+
+    fn go_back(&mut self) {
+        self.lost += std::mem::take(&mut self.at_risk);
+        self.tail = self.synced.clone();
+        self.staged.clear();
+        // The same row numbers will come again, and must not get the same keys.
+        self.ratchet = None;
+        self.ragged = self.file.is_some();
+        // Tried again before the next write.
+        let _ = self.trim();
+    }
+
+    fn trim(&mut self) -> Result<(), LogError> {
+        if self.ragged {
+            self.with_file("write", |file| match file.metadata()?.len() {
+                length if length > self.tail.offset => file.set_len(self.tail.offset),
+                _ => Ok(()),
+            })?;
+            self.ragged = false;
+        }
+        Ok(())
+    }
+
+    fn replace_head(&mut self, head: Head) -> Result<(), LogError> {
+        head.write(&self.dir)?;
+        self.head = Some(head);
+        Ok(())
+    }
+
+    fn with_file(
+        &self,
+        verb: &'static str,
+        act: impl FnOnce(&File) -> io::Result<()>,
+    ) -> Result<(), LogError> {
+        let file = self.file.as_ref().ok_or(LogError::Closed)?;
+        act(file).map_err(LogError::io(verb, &self.dir))
+    }
+}
+
+fn sign(tail: &mut Tail, lines: &mut Vec<u8>, keys: &AuditKeys) {
+    let (time, attended) = (Time::now(), std::mem::take(&mut tail.attended));
+    let signature = keys.sign(&Sign::statement(tail.log, &tail.keys, tail.link, time, attended));
+    tail.link.extend(lines, Kind::Sign, &row::json(&Sign { time, attended, signature }));
+    tail.signed = true;
+}
+
+/// Makes `dir` but not its parents: a home that is gone stays gone.
+fn make_folder(dir: &Path) -> io::Result<()> {
+    match DirBuilder::new().mode(0o700).create(dir) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        made => made.and_then(|()| File::open(dir.join(".."))?.sync_all()),
+    }
+}
