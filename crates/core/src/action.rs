@@ -1,18 +1,139 @@
 //! An action: a target, the secrets that it gets, and the rules for calling it.
+//!
+//! These types, as JSON, are how the vault stores an action. A field or kind that this version
+//! doesn't know is an error, since dropping it could drop a restriction.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use crate::name::{ActionName, SecretName};
+use crate::http::HttpTarget;
+use crate::http::rule::Rule;
+use crate::limits::{ACTION_ITEMS, ACTION_TEXT_BYTES};
+use crate::name::{ActionName, Invalid, SecretName};
+use crate::rules::Rules;
+use crate::secret::Secrets;
+use crate::time::Span;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Action {
     pub name: ActionName,
+    /// What the owner tells agents about it.
+    pub about: Option<String>,
+    /// From the moment the call is recorded to the last byte of its result.
+    pub timeout: Span,
+    pub rules: Rules,
+    pub target: Target,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Target {
+    Http(Box<HttpTarget>),
 }
 
 impl Action {
+    pub fn kind(&self) -> &'static str {
+        match self.target {
+            Target::Http(_) => "http",
+        }
+    }
+
+    /// Every secret that a call on this action uses.
     pub fn secrets(&self) -> BTreeSet<SecretName> {
-        BTreeSet::new()
+        match &self.target {
+            Target::Http(http) => http.secrets(),
+        }
+    }
+
+    /// Where calls go, without paths. These are public: the manifest lists them.
+    pub fn origins(&self) -> Vec<String> {
+        match &self.target {
+            Target::Http(http) => http.origins(),
+        }
+    }
+
+    /// What an agent may know of the action: a row of `list_actions`.
+    pub fn describe(&self) -> Value {
+        let Target::Http(http) = &self.target;
+        json!({
+            "name": self.name,
+            "kind": self.kind(),
+            "target": http.urls.first(),
+            "urls": http.urls,
+            "rules": self.rules,
+            "description": self.about,
+        })
+    }
+
+    /// Whether the action is valid in itself, and each of its secrets fits the place it goes to.
+    pub fn check(&self, secrets: &Secrets) -> Result<(), Invalid> {
+        self.check_definition()?;
+        let fit = match &self.target {
+            Target::Http(http) => http.check_secrets(secrets),
+        };
+        fit.map_err(|why| Invalid(format!("action \"{}\": {why}", self.name)))
+    }
+
+    /// The part of [`Self::check`] that needs no secret.
+    pub fn check_definition(&self) -> Result<(), Invalid> {
+        within_bounds("descriptions", self.about.iter())?;
+        within_bounds("rules", self.rules.all())?;
+        match &self.target {
+            Target::Http(http) => {
+                self.rules.all().try_for_each(|rule| rule.parse::<Rule>().map(drop))?;
+                http.check_definition()
+            }
+        }
+    }
+}
+
+/// Bounds the number and the length of an action's `what`.
+pub(crate) fn within_bounds(
+    what: &str,
+    items: impl Iterator<Item = impl ToString>,
+) -> Result<(), Invalid> {
+    for (index, item) in items.enumerate() {
+        if index >= ACTION_ITEMS {
+            return Err(Invalid(format!("an action has at most {ACTION_ITEMS} {what}; split it")));
+        }
+        if item.to_string().len() > ACTION_TEXT_BYTES {
+            return Err(Invalid(format!(
+                "an action's {what} have at most {ACTION_TEXT_BYTES} bytes each; shorten it"
+            )));
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STORED: &str = r#"{"name":"api","about":null,"timeout":"30s","rules":{"allow":["* /**"],"deny":[],"confirm":[]},"target":{"http":{"urls":["https://example.com/bot{secret:BOT}"],"auth":{"scheme":"query:key","secret":"KEY","params":["token={secret:TOKEN}"]},"headers":["x-app: {secret:APP}"],"ca":null}}}"#;
+
+    #[test]
+    fn the_stored_form_is_frozen() {
+        let action: Action = serde_json::from_str(STORED).unwrap();
+        assert_eq!(serde_json::to_string(&action).unwrap(), STORED);
+        let secrets: Vec<_> = action.secrets().iter().map(ToString::to_string).collect();
+        assert_eq!(secrets, ["APP", "BOT", "KEY", "TOKEN"]);
+        assert_eq!(action.origins(), ["https://example.com"]);
+    }
+
+    #[test]
+    fn what_a_newer_version_stored_is_never_dropped() {
+        for (old, new) in [
+            (r#""about""#, r#""quota":1,"about""#),
+            (r#""deny""#, r#""hours":[],"deny""#),
+            (r#""ca""#, r#""pin":1,"ca""#),
+            (r#""params""#, r#""scope":1,"params""#),
+            (r#""http""#, r#""ftp""#),
+            ("query:key", "kerberos"),
+        ] {
+            assert!(serde_json::from_str::<Action>(&STORED.replace(old, new)).is_err(), "{new}");
+        }
     }
 }

@@ -5,14 +5,20 @@
 
 pub mod action;
 pub mod agent;
+mod arguments;
+pub mod call;
 pub mod change;
 pub mod gate;
+pub mod http;
 pub mod id;
 pub mod limits;
 pub mod name;
+pub mod outcome;
 pub mod permit;
 pub mod record;
+pub mod redact;
 pub mod refusal;
+pub mod rules;
 pub mod secret;
 pub mod settings;
 pub mod sync;

@@ -93,6 +93,39 @@ pub const JOURNAL_POLL: Duration = Duration::from_millis(100);
 pub const REPLY_BYTES: usize = 8 * MIB;
 /// The part of a result that one answer carries.
 pub const PAGE_BYTES: usize = 40_000;
+/// How long a call may take once it is recorded, unless its action says otherwise.
+pub const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// Members of one object or array in `query`, `headers` or `form`.
+pub const ARGUMENT_MEMBERS: usize = 10_000;
+/// The path and query of a request, once encoded.
+pub const URL_BYTES: usize = 32 * KIB;
+/// The headers that an agent gives, and the head of a reply.
+pub const HEADER_BYTES: usize = 64 * KIB;
+/// The number of headers that an agent gives, and of those in a reply.
+pub const HEADERS: usize = 256;
+/// A form, once encoded.
+pub const FORM_BYTES: usize = 16 * MIB;
+/// Layers of percent-encoding in a path.
+pub const PATH_ENCODINGS: usize = 4;
+/// Layers of compression on a reply.
+pub const REPLY_ENCODINGS: usize = 3;
+/// Layers of percent, JSON and HTML escapes under which an echoed secret is found.
+pub const ECHO_ESCAPES: usize = 2;
+/// How long a connection to a target may idle and still be given a call. Common servers hang up
+/// after 5 s, and a call that crosses the hang-up can't be sent again.
+pub const CONNECTION_IDLE: Duration = Duration::from_secs(4);
+/// Idle connections kept for one action.
+pub const IDLE_CONNECTIONS: usize = 64;
+/// How long one of a host's addresses is tried alone before the next is tried beside it.
+pub const CONNECT_STAGGER: Duration = Duration::from_millis(250);
+/// Addresses of one host that are tried.
+pub const HOST_ADDRESSES: usize = 8;
+/// Rules of one action, and likewise its base URLs, headers and auth parameters.
+pub const ACTION_ITEMS: usize = 256;
+/// One rule, base URL, header or description of an action.
+pub const ACTION_TEXT_BYTES: usize = 4 * KIB;
+/// The file given to `--ca`.
+pub const CA_BYTES: usize = MIB;
 
 // The vault.
 

@@ -40,6 +40,11 @@ pub fn clip(text: &str, chars: usize) -> String {
     text.chars().take(chars.saturating_sub(1)).chain(['…']).collect()
 }
 
+/// The start of `text` in quotation marks, for a message about it.
+pub fn quoted(text: &str) -> String {
+    format!("\"{}\"", line(&clip(text, 80)))
+}
+
 /// Controls, bidirectional marks, and characters that take no room or look like a space.
 fn misleads(c: char) -> bool {
     c.is_control()

@@ -1,0 +1,98 @@
+//! HTTP actions as pure logic: what the owner defines, what an agent asks, and whether that fits.
+
+pub mod address;
+pub(crate) mod arguments;
+pub mod base;
+pub mod credential;
+mod form;
+mod graphql;
+mod header;
+mod path;
+mod request;
+pub mod rule;
+pub mod template;
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use self::base::BaseUrl;
+use self::credential::{Auth, Credential, Header};
+pub use self::request::Request;
+use crate::action::within_bounds;
+use crate::limits::CA_BYTES;
+use crate::name::{Invalid, SecretName};
+use crate::secret::Secrets;
+
+/// Where an HTTP action's calls go, and what is added to each.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct HttpTarget {
+    /// A call that gives only a path goes to the first.
+    pub urls: Vec<BaseUrl>,
+    pub auth: Option<Auth>,
+    pub headers: Vec<Header>,
+    /// Certificates in PEM that are trusted instead of the system's roots.
+    pub ca: Option<String>,
+}
+
+impl HttpTarget {
+    pub fn secrets(&self) -> BTreeSet<SecretName> {
+        let in_urls = self.urls.iter().flat_map(|url| url.path().secrets());
+        let in_headers = self.headers.iter().flat_map(|header| header.value.secrets());
+        in_urls.chain(in_headers).chain(self.auth.iter().flat_map(Auth::secrets)).cloned().collect()
+    }
+
+    pub fn origins(&self) -> Vec<String> {
+        let mut seen = BTreeSet::new();
+        self.urls.iter().map(BaseUrl::origin_pattern).filter(|o| seen.insert(o.clone())).collect()
+    }
+
+    pub(crate) fn check_definition(&self) -> Result<(), Invalid> {
+        if self.urls.is_empty() {
+            return Err(Invalid("an HTTP action needs a base URL; give one with --url".into()));
+        }
+        if self.ca.as_ref().is_some_and(|ca| ca.len() > CA_BYTES) {
+            return Err(Invalid(format!("--ca takes at most {CA_BYTES} bytes of certificates")));
+        }
+        within_bounds("base URLs", self.urls.iter())?;
+        within_bounds("headers", self.headers.iter())?;
+        self.auth.iter().try_for_each(Auth::check)?;
+        let mut seen = BTreeSet::new();
+        match self.header_names().find(|name| !seen.insert(name.as_str().to_owned())) {
+            Some(name) => Err(Invalid(format!(
+                "the header {name} is set twice by --auth and --header; keep one of them"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn check_secrets(&self, secrets: &Secrets) -> Result<(), Invalid> {
+        self.urls.iter().try_for_each(|url| Credential::new(self, url.path(), secrets).map(drop))
+    }
+
+    /// The headers that the action sets itself.
+    fn header_names(&self) -> impl Iterator<Item = http::HeaderName> {
+        let fixed = self.headers.iter().map(|header| header.name.clone());
+        fixed.chain(self.auth.as_ref().and_then(Auth::header_name))
+    }
+}
+
+/// Stores a type as the text that the owner types for it.
+macro_rules! stored_as_text {
+    ($($name:ty),+) => {$(
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+                to.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    )+};
+}
+
+stored_as_text!(BaseUrl, Header, credential::Scheme, credential::Param);

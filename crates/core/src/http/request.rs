@@ -1,0 +1,139 @@
+//! A request that lies inside its action: all that will be sent, but for the credential.
+
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, Method};
+
+use super::arguments::Arguments;
+use super::base::Origin;
+use super::credential::Auth;
+use super::template::Template;
+use super::{HttpTarget, form, header};
+use crate::arguments::invalid;
+use crate::call::Shown;
+use crate::limits::{CARD_BYTES, RECORDED_CHARS};
+use crate::refusal::{Code, Refusal};
+use crate::text;
+
+pub struct Request {
+    pub method: Method,
+    pub origin: Origin,
+    /// The owner's part of the path.
+    pub base_path: Template,
+    /// The agent's part: empty, or with a slash at its start.
+    pub path: String,
+    pub query: Option<String>,
+    pub headers: HeaderMap,
+    pub body: Option<Vec<u8>>,
+    /// The path relative to each base that covers it; bases may nest.
+    pub(super) relative_paths: Vec<String>,
+    /// What the target is told the body is. `None` also for a body that is encoded.
+    pub(super) media_type: Option<String>,
+    on_first_origin: bool,
+}
+
+impl Request {
+    pub(crate) fn plan(asked: Arguments, target: &HttpTarget) -> Result<Self, Refusal> {
+        let Arguments { method, origin, path, query, mut headers, body, .. } = asked;
+        let outside =
+            || Refusal::new(Code::NotAllowed, "The URL is outside the action's base URLs.");
+        let first = target.urls.first().ok_or_else(outside)?;
+        let (origin, whole_path) = match (origin, first.origin()) {
+            (Some(origin), _) => (origin, path),
+            (None, Some(origin)) => (origin.clone(), format!("{}{path}", first.path())),
+            (None, None) => {
+                return Err(invalid(format!("Give a whole `url` under {first}, not a `path`.")));
+            }
+        };
+        let covering: Vec<_> = (target.urls.iter())
+            .filter_map(|base| Some((base, base.relative(&origin, &whole_path)?)))
+            .collect();
+        // The longest base, so that a secret in its path is filled in.
+        let (base, path) =
+            covering.iter().min_by_key(|(_, rest)| rest.len()).ok_or_else(outside)?;
+
+        if let Some(body) = &body {
+            headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(body.kind));
+        }
+        let own: Vec<_> = target.header_names().map(|name| header::folded(&name)).collect();
+        let kept = headers.iter().filter(|(name, _)| !own.contains(&header::folded(name)));
+        let headers = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
+        Ok(Self {
+            method,
+            base_path: base.path().clone(),
+            path: (*path).to_owned(),
+            query: query.and_then(|query| without_credential(query, target)),
+            media_type: media_type(&headers, target),
+            headers,
+            body: body.map(|body| body.bytes),
+            relative_paths: covering.iter().map(|(_, rest)| rooted(rest).to_owned()).collect(),
+            on_first_origin: first.origin() == Some(&origin),
+            origin,
+        })
+    }
+
+    /// The method and path, with the origin where the action's name doesn't imply it.
+    pub(crate) fn label(&self) -> String {
+        let origin = if self.on_first_origin { String::new() } else { self.origin.to_string() };
+        format!("{} {origin}{}", self.method, self.whole_path())
+    }
+
+    pub(crate) fn shown(&self) -> Result<Shown, Refusal> {
+        let query = self.query.as_ref().map(|query| format!("?{query}")).unwrap_or_default();
+        let start =
+            text::line(&format!("{} {}{}{query}", self.method, self.origin, self.whole_path()));
+        let summary = text::clip(&start, RECORDED_CHARS);
+        let mut lines = vec![start];
+        lines.extend(self.headers.iter().map(|(k, v)| format!("{k}: {}", inert(v.as_bytes()))));
+        if let Some(body) = &self.body {
+            if body.len() > CARD_BYTES {
+                let message = format!(
+                    "This call needs the user's confirmation, and a card can't show a body of \
+                     more than {CARD_BYTES} bytes."
+                );
+                return Err(Refusal::new(Code::TooLarge, message));
+            }
+            lines.push(format!("body, {} bytes:", body.len()));
+            // The bar keeps a line of the body from posing as a line of the card.
+            lines.extend(body.split(|byte| *byte == b'\n').map(|l| format!("| {}", inert(l))));
+        }
+        Ok(Shown { summary, lines })
+    }
+
+    fn whole_path(&self) -> String {
+        rooted(&format!("{}{}", self.base_path, self.path)).to_owned()
+    }
+}
+
+fn rooted(path: &str) -> &str {
+    if path.is_empty() { "/" } else { path }
+}
+
+/// `query` without the parameters that the action sets itself.
+fn without_credential(query: String, target: &HttpTarget) -> Option<String> {
+    let own = target.auth.as_ref().map(Auth::query).unwrap_or_default();
+    if own.is_empty() {
+        return Some(query);
+    }
+    let is_own = |name: &str| own.iter().any(|param| param.name.eq_ignore_ascii_case(name));
+    let kept =
+        query.split('&').filter(|p| !form::pairs(p.as_bytes()).any(|(name, _)| is_own(&name)));
+    Some(kept.collect::<Vec<_>>().join("&")).filter(|query| !query.is_empty())
+}
+
+fn media_type(headers: &HeaderMap, target: &HttpTarget) -> Option<String> {
+    if headers.contains_key(CONTENT_ENCODING) {
+        return None;
+    }
+    let value = match target.headers.iter().find(|header| header.name == CONTENT_TYPE) {
+        Some(fixed) => fixed.value.to_string(),
+        None => headers.get(CONTENT_TYPE)?.to_str().ok()?.to_owned(),
+    };
+    let value = value.to_ascii_lowercase().replace(' ', "");
+    Some(value.trim_end_matches(";charset=utf-8").to_owned())
+}
+
+/// Any bytes on one line. A stray byte doesn't make the text around it unreadable.
+fn inert(bytes: &[u8]) -> String {
+    let chunks = bytes.utf8_chunks();
+    chunks.map(|c| format!("{}{}", text::line(c.valid()), c.invalid().escape_ascii())).collect()
+}

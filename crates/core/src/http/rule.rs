@@ -1,0 +1,203 @@
+//! HTTP rules: `METHODS PATH [QUALIFIER]`.
+
+use std::cell::LazyCell;
+use std::str::FromStr;
+
+use http::Method;
+
+use super::arguments::{FORM, parse_method};
+use super::graphql::{self, Operation};
+use super::{Request, form, path};
+use crate::name::Invalid;
+use crate::refusal::Refusal;
+use crate::rules::{Reading, Rules};
+use crate::text;
+
+/// The rule that an action gets when it is made without an `--allow`.
+pub const EVERYTHING: &str = "* /**";
+
+pub struct Rule {
+    /// `None` for any.
+    methods: Option<Vec<Method>>,
+    path: String,
+    operation: Option<Operation>,
+}
+
+pub(crate) fn judge(rules: &Rules, request: &Request) -> Result<Vec<String>, Refusal> {
+    let paths = &request.relative_paths;
+    let readings =
+        LazyCell::new(|| paths.iter().flat_map(|p| path::readings(p)).collect::<Vec<_>>());
+    let methods = LazyCell::new(|| methods(request));
+    let operations = LazyCell::new(|| graphql::operations(request));
+    rules.judge(|rule, reading| {
+        let Rule { methods: listed, path, operation } = rule.parse()?;
+        let as_written = || paths.iter().any(|written| glob(&path, written));
+        let as_read = || path::readings(&path).iter().any(|p| readings.iter().any(|r| glob(p, r)));
+        Ok(match reading {
+            Reading::Surely => {
+                listed.is_none_or(|listed| {
+                    methods.as_ref().is_some_and(|all| all.iter().all(|m| listed.contains(m)))
+                }) && as_written()
+                    && operation.is_none_or(|kind| operations.as_deref() == Some(&[kind]))
+            }
+            Reading::Possibly => {
+                listed.is_none_or(|listed| {
+                    methods.as_ref().is_none_or(|all| all.iter().any(|m| listed.contains(m)))
+                }) && (as_written() || as_read())
+                    && operation.is_none_or(|kind| {
+                        operations.as_ref().is_none_or(|all| all.contains(&kind))
+                    })
+            }
+        })
+    })
+}
+
+/// The request's method, and the one that a `_method` parameter makes of it in common web
+/// frameworks. `None` if there are several such parameters.
+fn methods(request: &Request) -> Option<Vec<Method>> {
+    let is_form = request.media_type.as_ref().is_none_or(|kind| kind.starts_with(FORM));
+    let body = request.body.as_deref().filter(|_| is_form);
+    let encoded = request.query.iter().map(String::as_bytes).chain(body);
+    let mut overrides = encoded.flat_map(form::pairs).filter(|(name, _)| name == "_method");
+    let other = overrides.next().and_then(|(_, name)| parse_method(name.trim()));
+    overrides.next().is_none().then(|| [request.method.clone()].into_iter().chain(other).collect())
+}
+
+/// Whether `path` matches `pattern`, in time that is the product of their lengths.
+fn glob(pattern: &str, path: &str) -> bool {
+    let path = path.as_bytes();
+    // Whether the pattern so far can match the first `i` bytes of the path, for each `i`.
+    let mut reach: Vec<_> = (0..=path.len()).map(|i| i == 0).collect();
+    let mut rest = pattern.as_bytes();
+    loop {
+        rest = match rest {
+            [] => return reach.last() == Some(&true),
+            // Any number of whole segments, which may be none.
+            [b'/', b'*', b'*', after @ ..] if matches!(after, [] | [b'/', ..]) => {
+                let none = reach.clone();
+                one(&mut reach, path, |byte| byte == b'/');
+                any(&mut reach, path, |_| true);
+                reach.iter_mut().zip(none).for_each(|(some, none)| *some |= none);
+                after
+            }
+            // An inner segment can't be empty, or a server that merges slashes would skip it.
+            [b'/', b'*', after @ ..] if after.starts_with(b"/") => {
+                one(&mut reach, path, |byte| byte == b'/');
+                one(&mut reach, path, |byte| byte != b'/');
+                any(&mut reach, path, |byte| byte != b'/');
+                after
+            }
+            [b'*', b'*', after @ ..] => {
+                any(&mut reach, path, |_| true);
+                after
+            }
+            [b'*', after @ ..] => {
+                any(&mut reach, path, |byte| byte != b'/');
+                after
+            }
+            [literal, after @ ..] => {
+                one(&mut reach, path, |byte| byte == *literal);
+                after
+            }
+        };
+        if !reach.contains(&true) {
+            return false;
+        }
+    }
+}
+
+/// Extends each match by exactly one byte that `fits`.
+fn one(reach: &mut [bool], path: &[u8], fits: impl Fn(u8) -> bool) {
+    let mut arriving = false;
+    for (index, here) in reach.iter_mut().enumerate() {
+        let leaving = *here && path.get(index).is_some_and(|byte| fits(*byte));
+        *here = std::mem::replace(&mut arriving, leaving);
+    }
+}
+
+/// Extends each match by any number of bytes that `fits`.
+fn any(reach: &mut [bool], path: &[u8], fits: impl Fn(u8) -> bool) {
+    let mut arriving = false;
+    for (index, here) in reach.iter_mut().enumerate() {
+        *here |= arriving;
+        arriving = *here && path.get(index).is_some_and(|byte| fits(*byte));
+    }
+}
+
+impl Rule {
+    fn read(rule: &str) -> Result<Self, String> {
+        let words: Vec<_> = rule.split_whitespace().collect();
+        let (methods, path, qualifier) = match words.as_slice() {
+            [methods, path] => (*methods, *path, None),
+            [methods, path, qualifier] => (*methods, *path, Some(*qualifier)),
+            _ => {
+                return Err("must read METHODS PATH [QUALIFIER], as in 'GET,HEAD /repos/**'".into());
+            }
+        };
+        let methods = (methods != "*").then(|| {
+            let listed = methods.split(',').map(parse_method).collect::<Option<_>>();
+            listed.ok_or("must start with '*' or with methods, as in GET,HEAD")
+        });
+        let methods = methods.transpose()?;
+        if !path.starts_with('/') || path.contains(['?', '#']) {
+            return Err("needs a path that starts with '/' and holds no query, as in /**".into());
+        }
+        let path = path::for_wire(path).map_err(|why| why.to_string())?;
+        let operation = qualifier.map(|qualifier| {
+            let kind = qualifier.strip_prefix("graphql:").map(str::as_bytes);
+            kind.and_then(Operation::named).ok_or(
+                "has an unknown qualifier; there are graphql:query, graphql:mutation and \
+                 graphql:subscription",
+            )
+        });
+        Ok(Self { methods, path, operation: operation.transpose()? })
+    }
+}
+
+impl FromStr for Rule {
+    type Err = Invalid;
+
+    fn from_str(rule: &str) -> Result<Self, Invalid> {
+        Self::read(rule).map_err(|why| Invalid(format!("the rule {} {why}", text::quoted(rule))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_star_stays_in_a_segment_and_two_span_any_number() {
+        for (pattern, matching, other) in [
+            ("/**", "/ /a /a/b/", ""),
+            ("/repos/**", "/repos /repos/ /repos/a/b", "/repository /a/repos /Repos/a"),
+            ("/a/*/c", "/a/b/c /a/b%2Fb/c", "/a/c /a//c /a/b/b/c /a/b/c/"),
+            ("/a/**/c", "/a/c /a/b/b/c", "/ac /a/bc /a/c/d"),
+            ("/admin.*", "/admin. /admin.users.list", "/admin /admin.a/b /adminXa"),
+            ("/**.json", "/a.json /a/b.json", "/a.json/b"),
+        ] {
+            assert!(matching.split_whitespace().all(|path| glob(pattern, path)), "{pattern}");
+            assert!(!other.split_whitespace().any(|path| glob(pattern, path)), "{pattern}");
+        }
+        assert!(!glob(&format!("/{}b", "**a".repeat(30)), &format!("/{}", "a".repeat(5000))));
+    }
+
+    #[test]
+    fn malformed_rules_are_refused() {
+        for rule in [
+            "",
+            "GET",
+            "/a",
+            "GET a",
+            "GET, /a",
+            "GET,* /a",
+            "GET /a?b=1",
+            "GET /a/../b",
+            "POST /a graphql:delete",
+            "POST /a soap:call",
+            "POST /a graphql:query more",
+        ] {
+            assert!(rule.parse::<Rule>().is_err(), "{rule}");
+        }
+    }
+}

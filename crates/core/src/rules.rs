@@ -1,0 +1,60 @@
+//! The order in which an action's rules decide, the same for every kind of action.
+
+use serde::{Deserialize, Serialize};
+
+use crate::name::Invalid;
+use crate::refusal::{Code, Refusal};
+
+/// Rules as the owner wrote them. The action's kind gives them their meaning.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rules {
+    /// When empty, nothing is allowed.
+    pub allow: Vec<String>,
+    pub deny: Vec<String>,
+    pub confirm: Vec<String>,
+}
+
+/// Which way doubt falls when a rule is held against a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reading {
+    /// The call matches as it is written. For rules that grant.
+    Surely,
+    /// Some target could take the call for a match. For rules that restrict.
+    Possibly,
+}
+
+impl Rules {
+    pub fn all(&self) -> impl Iterator<Item = &String> {
+        self.allow.iter().chain(&self.deny).chain(&self.confirm)
+    }
+
+    /// Refuses a call, or names the `confirm` rules that match it.
+    pub fn judge(
+        &self,
+        matches: impl Fn(&str, Reading) -> Result<bool, Invalid>,
+    ) -> Result<Vec<String>, Refusal> {
+        let matching = |rules: &[String], reading| {
+            let mut found = Vec::new();
+            for rule in rules {
+                match matches(rule, reading) {
+                    Ok(true) => found.push(rule.clone()),
+                    Ok(false) => {}
+                    Err(why) => return Err(refuse(format!("The action is unusable: {why}."))),
+                }
+            }
+            Ok(found)
+        };
+        if let Some(rule) = matching(&self.deny, Reading::Possibly)?.first() {
+            return Err(refuse(format!("The action's rule \"{rule}\" denies this call.")));
+        }
+        if matching(&self.allow, Reading::Surely)?.is_empty() {
+            return Err(refuse("None of the action's rules allows this call.".into()));
+        }
+        matching(&self.confirm, Reading::Possibly)
+    }
+}
+
+fn refuse(message: String) -> Refusal {
+    Refusal::new(Code::NotAllowed, message)
+}
