@@ -133,3 +133,15 @@ pub const CA_BYTES: usize = MIB;
 pub const ACTION_NAME_CHARS: usize = 32;
 pub const SECRET_NAME_CHARS: usize = 128;
 pub const SECRET_BYTES: usize = 64 * KIB;
+pub const PASSPHRASE_BYTES: usize = 4 * KIB;
+/// The vault file.
+pub const VAULT_BYTES: usize = 32 * MIB;
+/// The part of the vault file that is parsed before anything vouches for it.
+pub const VAULT_HEADER_BYTES: usize = 64 * KIB;
+/// Ways to unlock one vault.
+pub const KEY_SLOTS: usize = 16;
+/// The Argon2id cost that a key slot may ask for.
+pub const ARGON2_MEMORY_KIB: std::ops::RangeInclusive<u32> = 64 * 1024..=1024 * 1024;
+pub const ARGON2_PASSES: std::ops::RangeInclusive<u32> = 1..=16;
+/// The changes of one revision that its row names; the rest are counted.
+pub const RECORDED_CHANGES: usize = 100;

@@ -1,1 +1,15 @@
-//! Keys and the vault file.
+//! Keys and the vault file. `docs/vault-format.md` specifies what is stored.
+//!
+//! A [`Sealed`] is the file as anyone can read it. A passphrase unwraps its data key, and the data
+//! key opens it into a [`Vault`].
+
+mod changes;
+mod contents;
+mod error;
+mod key;
+mod sealed;
+mod slot;
+
+pub use contents::{SecretFacts, Vault};
+pub use error::VaultError;
+pub use sealed::Sealed;

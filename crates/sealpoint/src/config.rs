@@ -1,0 +1,73 @@
+//! `sp config`: reads and changes the settings, which live in the vault.
+
+use sealpoint_core::change::Change;
+use sealpoint_core::settings::{KEYS, Settings};
+use serde_json::json;
+
+use crate::cli::Context;
+use crate::exit::Done;
+use crate::owner::Owner;
+use crate::{link, output};
+
+#[derive(clap::Subcommand)]
+pub enum ConfigCommand {
+    /// Print one setting, or all of them
+    Get {
+        /// session-approval, approval-timeout or auto-lock
+        key: Option<String>,
+    },
+    /// Change a setting
+    Set {
+        /// session-approval, approval-timeout or auto-lock
+        key: String,
+        /// ask or off for session-approval; otherwise a duration such as 90s or 8h, or off for
+        /// auto-lock
+        #[arg(allow_negative_numbers = true)]
+        value: String,
+    },
+}
+
+impl ConfigCommand {
+    pub fn run(self, cx: &Context) -> Done {
+        match self {
+            Self::Get { key: Some(key) } => get(cx, &key),
+            Self::Get { key: None } => list(cx),
+            Self::Set { key, value } => set(cx, &key, &value),
+        }
+    }
+}
+
+fn get(cx: &Context, key: &str) -> Done {
+    // A slip should not cost a passphrase.
+    Settings::default().get(key)?;
+    let value = Owner::prove(cx, "config get")?.vault.settings().get(key)?;
+    output::done(cx, &value, json!({"key": key, "value": value}));
+    Ok(())
+}
+
+fn list(cx: &Context) -> Done {
+    let vault = Owner::prove(cx, "config get")?.vault;
+    let mut rows = Vec::new();
+    for key in KEYS {
+        let value = vault.settings().get(key)?;
+        if cx.json {
+            output::json(&json!({"key": key, "value": value}));
+        }
+        rows.push(vec![key.to_owned(), value]);
+    }
+    if !cx.json {
+        output::table(&["KEY", "VALUE"], rows);
+    }
+    Ok(())
+}
+
+fn set(cx: &Context, key: &str, value: &str) -> Done {
+    let mut tried = Settings::default();
+    tried.set(key, value)?;
+    let value = tried.get(key)?;
+    let owner = Owner::prove(cx, "config set")?;
+    link::change(cx, &owner.key, vec![Change::Configure { key: key.into(), value: value.clone() }])?;
+    let said = format!("Set {key} to {value}.");
+    output::done(cx, &said, json!({"ok": true, "key": key, "value": value}));
+    Ok(())
+}

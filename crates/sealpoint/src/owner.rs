@@ -1,0 +1,50 @@
+//! The first step of every owner's command: the passphrase opens the vault file, in this process.
+//!
+//! The keys serve that one command. They open no gate, and the daemon never sees the passphrase.
+
+use sealpoint_core::secret::DataKey;
+use sealpoint_store::StoreError;
+use sealpoint_vault::{Sealed, Vault, VaultError};
+
+use crate::cli::Context;
+use crate::exit::{Done, Failure};
+use crate::{link, prompt};
+
+/// Proof that the one who runs this command knows the passphrase.
+pub struct Owner {
+    pub key: DataKey,
+    pub vault: Vault,
+}
+
+impl Owner {
+    /// `command` is what the journal names if the passphrase is wrong.
+    pub fn prove(cx: &Context, command: &str) -> Done<Self> {
+        // Nobody should type a passphrase for a vault that is missing or damaged.
+        let sealed = Sealed::read(&cx.home.vault())?;
+        let key = match sealed.unwrap_key(&prompt::passphrase(cx)?) {
+            Err(wrong @ VaultError::WrongPassphrase) => {
+                link::failed_unlock(cx, command);
+                return Err(Failure::refused(match &cx.passphrase_file {
+                    Some(file) => format!("{wrong}; check what {} holds", file.display()),
+                    None => format!("{wrong}; try again"),
+                }));
+            }
+            unwrapped => unwrapped?,
+        };
+        // The vault may have changed while the prompt waited.
+        let vault = Sealed::read(&cx.home.vault())?.open(&key)?;
+        Ok(Self { key, vault })
+    }
+}
+
+impl From<VaultError> for Failure {
+    fn from(error: VaultError) -> Self {
+        StoreError::from(error).into()
+    }
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
+        if error.is_bad_input() { Self::usage(error) } else { Self::refused(error) }
+    }
+}

@@ -1,0 +1,176 @@
+//! Takes passphrases and secret values from the terminal, a file or standard input.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use sealpoint_core::limits::{KIB, PASSPHRASE_BYTES, SECRET_BYTES};
+use sealpoint_core::name::SecretName;
+use sealpoint_core::secret::{Passphrase, SecretValue};
+use sealpoint_os::terminal;
+use zeroize::Zeroizing;
+
+use crate::cli::Context;
+use crate::exit::{Done, Failure};
+
+const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
+const UTF16_MARKS: [&[u8]; 2] = [b"\xff\xfe", b"\xfe\xff"];
+const PEM_END: &[u8] = b"-----END ";
+/// Room for what is cut off a value of the greatest length: a byte order mark and line ends.
+const TRIMMED_BYTES: usize = 16;
+
+/// The passphrase of the vault that exists.
+pub fn passphrase(cx: &Context) -> Done<Passphrase> {
+    match &cx.passphrase_file {
+        Some(file) => passphrase_in(file),
+        None => typed_passphrase("Passphrase: "),
+    }
+}
+
+/// A passphrase for a new vault. A typed one is asked for twice.
+pub fn new_passphrase(cx: &Context) -> Done<Passphrase> {
+    if let Some(file) = &cx.passphrase_file {
+        return passphrase_in(file);
+    }
+    let first = typed_passphrase("Choose a passphrase for the new vault: ")?;
+    if first != typed_passphrase("Repeat the passphrase: ")? {
+        return Err(Failure::usage("the two passphrases differ; nothing was created, so try again"));
+    }
+    Ok(first)
+}
+
+/// The value for `name`: from a hidden prompt if standard input is a terminal, or else all of it.
+pub fn secret_value(name: &SecretName) -> Done<SecretValue> {
+    let unread = |error| Failure::usage(format!("can't read the value of {name}: {error}"));
+    let input = if io::stdin().is_terminal() {
+        typed_value(name).map_err(unread)?
+    } else {
+        // Past `Stdin`, whose buffer would keep a copy.
+        let stdin = io::stdin().as_fd().try_clone_to_owned().map_err(unread)?;
+        read_bounded(stdin.into(), SECRET_BYTES).map_err(unread)?
+    };
+    match meant_value(&input) {
+        value if value.len() > SECRET_BYTES || is_cut(&input, SECRET_BYTES) => Err(Failure::usage(
+            format!("the value of {name} is over {} KiB; check the input", SECRET_BYTES / KIB),
+        )),
+        [] => Err(Failure::usage(format!(
+            "the value of {name} is empty; type it on a terminal, or pipe it in, as in \
+             `sp secret set {name} < FILE`"
+        ))),
+        value => Ok(SecretValue::new(value.to_vec())),
+    }
+}
+
+/// One line, or a pasted PEM block up to its end, which would otherwise spill into the shell.
+fn typed_value(name: &SecretName) -> io::Result<Zeroizing<Vec<u8>>> {
+    // Keeps the terminal mute between the lines, too.
+    let _mute = terminal::Keys::take()?;
+    let mut line = terminal::ask_hidden(&format!("Value of {name}: "))?;
+    if !line.starts_with(b"-----BEGIN ") {
+        return Ok(line);
+    }
+    let mut block = Zeroizing::new(Vec::with_capacity(3 * SECRET_BYTES));
+    loop {
+        block.extend_from_slice(&line);
+        block.push(b'\n');
+        if line.windows(PEM_END.len()).any(|part| part == PEM_END) || block.len() > SECRET_BYTES {
+            return Ok(block);
+        }
+        line = terminal::ask_hidden("")?;
+    }
+}
+
+fn typed_passphrase(prompt: &str) -> Done<Passphrase> {
+    if !terminal::available() {
+        return Err(Failure::usage(
+            "this command needs the passphrase, and there is no terminal to ask on; run it in \
+             one, or give --passphrase-file FILE",
+        ));
+    }
+    let typed = terminal::ask_hidden(prompt)
+        .map_err(|error| Failure::usage(format!("can't read the passphrase: {error}")))?;
+    checked_passphrase(&typed, "the passphrase")
+}
+
+fn passphrase_in(file: &Path) -> Done<Passphrase> {
+    let source = format!("the passphrase file {}", file.display());
+    let input = File::open(file)
+        .and_then(|file| read_bounded(file, PASSPHRASE_BYTES))
+        .map_err(|error| Failure::usage(format!("can't read {source}: {error}")))?;
+    if is_cut(&input, PASSPHRASE_BYTES) {
+        return checked_passphrase(&input, &source);
+    }
+    if is_utf16(&input) {
+        return Err(Failure::usage(format!("{source} is in UTF-16; save it as UTF-8")));
+    }
+    checked_passphrase(without_line_ends(without_mark(&input)), &source)
+}
+
+fn checked_passphrase(bytes: &[u8], source: &str) -> Done<Passphrase> {
+    let most = PASSPHRASE_BYTES;
+    match bytes.len() {
+        0 => Err(Failure::usage(format!("{source} is empty; a vault needs a passphrase"))),
+        length if length > most => {
+            Err(Failure::usage(format!("{source} is too long; the limit is {most} bytes")))
+        }
+        _ => Ok(Passphrase::new(bytes.to_vec())),
+    }
+}
+
+/// Reads little more than `limit`, into a buffer that never moves and so leaves no copy.
+fn read_bounded(file: File, limit: usize) -> io::Result<Zeroizing<Vec<u8>>> {
+    let most = limit + TRIMMED_BYTES;
+    let mut bytes = Zeroizing::new(Vec::with_capacity(most + 1));
+    file.take(most as u64).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Whether `read_bounded` stopped before the end.
+fn is_cut(input: &[u8], limit: usize) -> bool {
+    input.len() >= limit + TRIMMED_BYTES
+}
+
+/// One line of text loses what `echo` and editors add. Several lines and binary values stay whole.
+fn meant_value(input: &[u8]) -> &[u8] {
+    if str::from_utf8(input).is_err() {
+        return input;
+    }
+    let text = without_mark(input);
+    let line = without_line_ends(text);
+    if line.contains(&b'\n') { text } else { line }
+}
+
+fn is_utf16(input: &[u8]) -> bool {
+    UTF16_MARKS.iter().any(|mark| input.starts_with(mark))
+}
+
+fn without_mark(text: &[u8]) -> &[u8] {
+    text.strip_prefix(UTF8_MARK).unwrap_or(text)
+}
+
+fn without_line_ends(mut text: &[u8]) -> &[u8] {
+    while let [rest @ .., b'\n' | b'\r'] = text {
+        text = rest;
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_loses_its_mark_and_its_end_but_not_its_spaces() {
+        for input in [" a b ", " a b \n", " a b \r\n", " a b \n\n", "\u{feff} a b \r\n"] {
+            assert_eq!(meant_value(input.as_bytes()), b" a b ", "{input:?}");
+        }
+    }
+
+    #[test]
+    fn several_lines_and_binary_values_stay_whole() {
+        for input in [&b"-----BEGIN X-----\r\nYQ==\r\n-----END X-----\r\n"[..], b"\x80\x00\n"] {
+            assert_eq!(meant_value(input), input);
+        }
+    }
+}

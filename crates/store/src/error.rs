@@ -1,0 +1,53 @@
+//! Why a home could not be made, opened or changed.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use sealpoint_audit::LogError;
+use sealpoint_vault::VaultError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error(transparent)]
+    Vault(#[from] VaultError),
+    #[error(transparent)]
+    Log(#[from] LogError),
+    #[error(
+        "the home is quarantined: {0}. Find out why (`sp audit verify`), then put the right files \
+         back or record the break with `sp audit accept`"
+    )]
+    Quarantined(String),
+    #[error("there is a vault at {} already; use it, or choose another --home", .0.display())]
+    Exists(PathBuf),
+    #[error("another Sealpoint process is using {}; let it finish, or run `sp stop`", .0.display())]
+    Busy(PathBuf),
+    #[error("can't make {} a private folder: {cause}; choose another --home", path.display())]
+    Folder { path: PathBuf, cause: io::Error },
+    #[error(
+        "can't write {}: {cause}. Nothing was changed; check the free space and the permissions, \
+         then try again",
+        path.display()
+    )]
+    Unwritten { path: PathBuf, cause: io::Error },
+    #[error(
+        "{} was replaced, but the disk did not confirm it: {cause}. Check the disk, then lock and \
+         unlock to load what it holds",
+        path.display()
+    )]
+    Unsynced { path: PathBuf, cause: io::Error },
+}
+
+impl StoreError {
+    /// Whether the request or a file was unusable, as opposed to the request being refused.
+    pub fn is_bad_input(&self) -> bool {
+        match self {
+            Self::Vault(error) => error.is_bad_input(),
+            Self::Folder { .. } => true,
+            _ => false,
+        }
+    }
+
+    pub(crate) fn unwritten(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        |cause| Self::Unwritten { path: path.to_owned(), cause }
+    }
+}

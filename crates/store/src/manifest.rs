@@ -1,0 +1,63 @@
+//! The public manifest: what a locked or stopped gateway may know about the vault.
+//!
+//! It is derived from the vault and written again whenever it differs. Anyone who can write the
+//! home can edit it in between, so nothing in it may grant a right.
+
+use std::fs::File;
+use std::io::Read;
+
+use sealpoint_audit::{AuditKeys, PublicKeys};
+use sealpoint_core::limits::VAULT_BYTES;
+use sealpoint_core::name::ActionName;
+use sealpoint_vault::Vault;
+use serde::{Deserialize, Serialize};
+
+use crate::replace::replace;
+use crate::{Home, StoreError};
+
+const VERSION: u32 = 1;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Manifest {
+    version: u32,
+    pub audit_keys: PublicKeys,
+    pub actions: Vec<ListedAction>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ListedAction {
+    pub name: ActionName,
+    pub kind: String,
+    pub origins: Vec<String>,
+}
+
+impl Manifest {
+    /// `None` if it is missing, damaged or of another version. The next unlock mends it.
+    pub fn read(home: &Home) -> Option<Self> {
+        serde_json::from_slice(&stored(home)?).ok().filter(|read: &Self| read.version == VERSION)
+    }
+
+    /// Makes the file say what `vault` says.
+    pub(crate) fn mend(home: &Home, vault: &Vault) -> Result<(), StoreError> {
+        let actions = vault.actions().values().map(|action| ListedAction {
+            name: action.name.clone(),
+            kind: action.kind().to_owned(),
+            origins: action.origins(),
+        });
+        let audit_keys = AuditKeys::derive(vault.audit_seed()).public();
+        let manifest = Self { version: VERSION, audit_keys, actions: actions.collect() };
+        let bytes = format!("{:#}\n", serde_json::json!(manifest)).into_bytes();
+        if stored(home).is_some_and(|stored| stored == bytes) {
+            return Ok(());
+        }
+        replace(&home.manifest(), &bytes)
+    }
+}
+
+fn stored(home: &Home) -> Option<Vec<u8>> {
+    // Opening a pipe would wait for ever.
+    let path = Some(home.manifest()).filter(|path| path.is_file())?;
+    let mut bytes = Vec::new();
+    File::open(path).ok()?.take(VAULT_BYTES as u64).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
+}

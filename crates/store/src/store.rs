@@ -1,0 +1,170 @@
+//! The one writer of a home. It orders its writes so that no crash looks like a rollback.
+
+use sealpoint_audit::{AuditKeys, Checkpoint, Log, PublicKeys};
+use sealpoint_core::change::Change;
+use sealpoint_core::record::Event;
+use sealpoint_core::secret::DataKey;
+use sealpoint_os::lock::WriterLock;
+use sealpoint_vault::{Sealed, Vault, VaultError};
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::quarantine::{self, logged_revision};
+use crate::replace::{replace, sync_name};
+use crate::{Home, Manifest, StoreError};
+
+/// A home, held by its lock. It keeps no key, and every method may wait for the disk.
+pub struct Store {
+    home: Home,
+    log: Log,
+    quarantine: Option<String>,
+    _lock: WriterLock,
+}
+
+impl Store {
+    /// Needs a readable vault file. A log that is damaged, missing or contradicted means quarantine.
+    pub fn open(home: &Home, lock: WriterLock) -> Result<Self, StoreError> {
+        let sealed = Sealed::read(&home.vault())?;
+        let keys = PublicKeys::deserialize(sealed.audit_keys())
+            .map_err(|_| VaultError::Damaged("its audit keys can't be read"))?;
+        let log = Log::open(&home.audit(), &keys)?;
+        let mut store = Self { home: home.clone(), log, quarantine: None, _lock: lock };
+        store.set_quarantine(quarantine::without_key(&store.log, sealed.revision()));
+        Ok(store)
+    }
+
+    pub fn log(&self) -> Log {
+        self.log.clone()
+    }
+
+    /// The contradiction that the last check found, if any.
+    pub fn quarantine(&self) -> Option<String> {
+        self.quarantine.clone()
+    }
+
+    /// Opens the vault file, and so shows that `key` is the owner's. Works in quarantine too.
+    pub fn prove(&self, key: &DataKey) -> Result<Vault, StoreError> {
+        Ok(Sealed::read(&self.home.vault())?.open(key)?)
+    }
+
+    /// Opens the vault for use, if it agrees with the log.
+    pub fn unseal(&mut self, key: &DataKey) -> Result<Vault, StoreError> {
+        let vault = self.prove(key)?;
+        self.check(&vault)?;
+        self.settle(&vault);
+        Ok(vault)
+    }
+
+    /// Makes all of `changes` or none, and returns the new revision.
+    pub fn change(&mut self, vault: &Vault, changes: &[Change]) -> Result<Vault, StoreError> {
+        let current = self.current(vault)?;
+        let next = current.changed(changes)?;
+        self.log_revision(&current)?;
+        self.write(&next)?;
+        self.settle(&next);
+        Ok(next)
+    }
+
+    /// Signs all rows so far.
+    pub fn checkpoint(&mut self, vault: &Vault) -> Result<(), StoreError> {
+        self.sign(vault).map(drop)
+    }
+
+    /// Signs all rows so far and has the vault remember it, so that the log can't lose them unseen.
+    pub fn anchor(&mut self, vault: &Vault) -> Result<(), StoreError> {
+        let current = self.current(vault)?;
+        self.log_revision(&current)?;
+        let checkpoint = json!(self.sign(&current)?);
+        if current.checkpoint() == Some(&checkpoint) {
+            return Ok(());
+        }
+        self.write(&current.anchored(checkpoint))
+    }
+
+    /// Tells the log whether the rows from here on are written with the vault open.
+    pub fn key_present(&self, present: bool) {
+        self.log.key_present(present);
+    }
+
+    /// Records the contradiction, if there is one, and goes on from the files as they are.
+    pub fn accept(&mut self, key: &DataKey) -> Result<Option<String>, StoreError> {
+        let vault = self.prove(key)?;
+        self.set_quarantine(quarantine::with_key(&self.log, &vault)?);
+        let Some(reason) = self.quarantine() else { return Ok(None) };
+
+        let keys = AuditKeys::derive(vault.audit_seed());
+        self.log.accept(&keys, &reason)?;
+        // Past both counts, so that neither of the files that disagreed can come back unseen.
+        // A forged count must not use up the numbers, though.
+        let furthest = vault.revision().saturating_add(u32::MAX.into());
+        let last = logged_revision(&self.log).clamp(vault.revision(), furthest);
+        self.log.mark_revision(last)?;
+        let checkpoint = json!(self.log.checkpoint(&keys)?);
+        let vault = vault.succeeding(last, vec!["accept a break".into()]).anchored(checkpoint);
+        self.write(&vault)?;
+        self.check(&vault)?;
+        self.settle(&vault);
+        Ok(Some(reason))
+    }
+
+    /// Marks a clean stop and gives up the home.
+    pub fn close(self) {
+        self.log.close();
+    }
+
+    /// The vault as it is on disk, checked. Writing from memory instead would cover up a file that
+    /// was swapped while the vault was open.
+    fn current(&mut self, vault: &Vault) -> Result<Vault, StoreError> {
+        let current = vault.reopen(&Sealed::read(&self.home.vault())?)?;
+        self.check(&current)?;
+        Ok(current)
+    }
+
+    /// Enters quarantine, or leaves it if the right files are back.
+    fn check(&mut self, vault: &Vault) -> Result<(), StoreError> {
+        self.set_quarantine(quarantine::with_key(&self.log, vault)?);
+        self.refuse_in_quarantine()
+    }
+
+    fn set_quarantine(&mut self, found: Option<String>) {
+        if let (None, Some(reason)) = (&self.quarantine, &found) {
+            self.log.note(Event::Quarantine { reason: reason.clone() }.into());
+        }
+        self.quarantine = found;
+    }
+
+    fn refuse_in_quarantine(&self) -> Result<(), StoreError> {
+        self.quarantine().map_or(Ok(()), |reason| Err(StoreError::Quarantined(reason)))
+    }
+
+    fn sign(&self, vault: &Vault) -> Result<Checkpoint, StoreError> {
+        // A signature would vouch for the very rows that are in doubt.
+        self.refuse_in_quarantine()?;
+        Ok(self.log.checkpoint(&AuditKeys::derive(vault.audit_seed()))?)
+    }
+
+    fn write(&self, vault: &Vault) -> Result<(), StoreError> {
+        replace(&self.home.vault(), &vault.encode()?)
+    }
+
+    /// Brings the log and the manifest up to `vault`, as far as the disk allows. The vault holds
+    /// either way; what is missed here is made up for by the next unseal or change.
+    fn settle(&self, vault: &Vault) {
+        let _ = self.log_revision(vault);
+        let _ = Manifest::mend(&self.home, vault);
+    }
+
+    /// Records and signs what made `vault`'s revision, unless the log has it.
+    fn log_revision(&self, vault: &Vault) -> Result<(), StoreError> {
+        let revision = vault.revision();
+        if logged_revision(&self.log) >= revision {
+            return Ok(());
+        }
+        // If the log outlived the rename in a power cut, the vault would seem rolled back.
+        sync_name(&self.home.vault())?;
+        self.log.note(Event::VaultChange { revision, changes: vault.changes().to_vec() }.into());
+        self.log.flush()?;
+        self.log.mark_revision(revision)?;
+        self.sign(vault).map(drop)
+    }
+}

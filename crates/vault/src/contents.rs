@@ -1,0 +1,276 @@
+//! An opened vault. Its secrets stay sealed, each on its own, until a call needs them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+
+use sealpoint_core::action::Action;
+use sealpoint_core::id::random;
+use sealpoint_core::name::{ActionName, SecretName};
+use sealpoint_core::secret::{DataKey, Passphrase, SecretValue, Secrets};
+use sealpoint_core::settings::Settings;
+use sealpoint_core::time::Time;
+use sealpoint_os::memory::Locked;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use zeroize::Zeroizing;
+
+use crate::key::{Boxed, KEY_BYTES, Keys, VaultId, place};
+use crate::sealed::{self, Header};
+use crate::slot::Slots;
+use crate::{Sealed, VaultError};
+
+const AUDIT_SEED: &str = "audit seed";
+
+/// One state of the vault. Cheap to clone; a change makes a new one.
+#[derive(Clone)]
+pub struct Vault {
+    pub(crate) header: Arc<Header>,
+    pub(crate) body: Arc<Body>,
+    pub(crate) keys: Arc<Keys>,
+    audit_seed: Arc<Locked<KEY_BYTES>>,
+}
+
+/// A field unknown here may restrict something, so it is never ignored.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Body {
+    audit_seed: Boxed,
+    checkpoint: Option<Value>,
+    /// What made this revision, so that the log can be told after a crash.
+    pub changes: Vec<String>,
+    pub settings: Settings,
+    pub actions: BTreeMap<ActionName, Arc<Action>>,
+    pub secrets: BTreeMap<SecretName, StoredSecret>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct StoredSecret {
+    pub value: Boxed,
+    pub confirm: bool,
+    pub created: Time,
+    pub updated: Time,
+}
+
+/// All that may be shown of a secret.
+#[derive(Debug, Serialize)]
+pub struct SecretFacts {
+    pub name: SecretName,
+    pub confirm: bool,
+    /// The actions that use it.
+    pub actions: Vec<ActionName>,
+    pub created: Time,
+    pub updated: Time,
+}
+
+impl Vault {
+    /// An empty vault at revision 1. `audit_keys` turns its audit seed into the log's public keys.
+    pub fn create(
+        passphrase: &Passphrase,
+        audit_keys: impl FnOnce(&[u8; KEY_BYTES]) -> Value,
+    ) -> Result<(Self, DataKey), VaultError> {
+        let id = VaultId(random());
+        let key = DataKey::new(Zeroizing::new(random::<KEY_BYTES>()).to_vec());
+        let keys = Keys::derive(id, key.expose())?;
+        let mut audit_seed = Locked::zeroed();
+        *audit_seed = random();
+        let header = Header {
+            id,
+            revision: 1,
+            audit_keys: audit_keys(&audit_seed),
+            key_check: keys.check,
+            slots: Slots::new(id, &key, passphrase)?,
+        };
+        let body = Body {
+            audit_seed: keys.values.seal(&place(AUDIT_SEED), &audit_seed[..])?,
+            checkpoint: None,
+            changes: Vec::new(),
+            settings: Settings::default(),
+            actions: BTreeMap::new(),
+            secrets: BTreeMap::new(),
+        };
+        let (header, body) = (Arc::new(header), Arc::new(body));
+        Ok((Self { header, body, keys: Arc::new(keys), audit_seed: Arc::new(audit_seed) }, key))
+    }
+
+    pub(crate) fn open(sealed: &Sealed, key: &DataKey) -> Result<Self, VaultError> {
+        Self::open_with(sealed, Arc::new(Keys::derive(sealed.header.id, key.expose())?))
+    }
+
+    /// Opens another state of the same vault, with the keys at hand.
+    pub fn reopen(&self, sealed: &Sealed) -> Result<Self, VaultError> {
+        Self::open_with(sealed, Arc::clone(&self.keys))
+    }
+
+    fn open_with(sealed: &Sealed, keys: Arc<Keys>) -> Result<Self, VaultError> {
+        if keys.check != sealed.header.key_check {
+            return Err(VaultError::WrongKey);
+        }
+        // The body is authentic, so whatever can't be read was written by a later version.
+        let body: Body = serde_json::from_slice(&sealed.open_body(&keys.body)?)
+            .map_err(|_| VaultError::Newer("it holds an entry that this one lacks".into()))?;
+        let audit_seed = keys
+            .values
+            .open(&place(AUDIT_SEED), &body.audit_seed)
+            .and_then(|seed| Locked::from_slice(&seed))
+            .ok_or(VaultError::Damaged("its audit seed does not open"))?;
+        let header = Arc::new(sealed.header.clone());
+        Ok(Self { header, body: Arc::new(body), keys, audit_seed: Arc::new(audit_seed) })
+    }
+
+    /// The bytes of this state's file, sealed afresh.
+    pub fn encode(&self) -> Result<Vec<u8>, VaultError> {
+        let body = Zeroizing::new(serde_json::to_vec(&*self.body).map_err(|_| VaultError::Full)?);
+        sealed::encode(&self.header, &self.keys.body, &body)
+    }
+
+    /// Counts the changes to the vault, from 1.
+    pub fn revision(&self) -> u64 {
+        self.header.revision
+    }
+
+    /// What made this revision, in words that hold no value.
+    pub fn changes(&self) -> &[String] {
+        &self.body.changes
+    }
+
+    pub fn actions(&self) -> &BTreeMap<ActionName, Arc<Action>> {
+        &self.body.actions
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.body.settings
+    }
+
+    pub fn has_secret(&self, name: &SecretName) -> bool {
+        self.body.secrets.contains_key(name)
+    }
+
+    /// Whether every use of this secret needs the owner's word.
+    pub fn confirms(&self, name: &SecretName) -> bool {
+        self.body.secrets.get(name).is_some_and(|secret| secret.confirm)
+    }
+
+    pub fn secrets(&self) -> Vec<SecretFacts> {
+        let mut users = BTreeMap::<SecretName, Vec<ActionName>>::new();
+        for action in self.actions().values() {
+            for secret in action.secrets() {
+                users.entry(secret).or_default().push(action.name.clone());
+            }
+        }
+        let facts = self.body.secrets.iter().map(|(name, secret)| SecretFacts {
+            name: name.clone(),
+            confirm: secret.confirm,
+            actions: users.remove(name).unwrap_or_default(),
+            created: secret.created,
+            updated: secret.updated,
+        });
+        facts.collect()
+    }
+
+    /// Decrypts these secrets and no others.
+    pub fn reveal(&self, names: &BTreeSet<SecretName>) -> Result<Secrets, VaultError> {
+        let reveal = |name: &SecretName| {
+            let stored = self.body.secrets.get(name);
+            let stored = stored.ok_or_else(|| VaultError::MissingSecret(name.clone()))?;
+            let value = self.keys.values.open(&secret_place(name), &stored.value);
+            let value = value.ok_or(VaultError::Damaged("a secret does not open"))?;
+            Ok((name.clone(), SecretValue::new(value.to_vec())))
+        };
+        names.iter().map(reveal).collect()
+    }
+
+    /// The seed of the keys that read and sign the audit log.
+    pub fn audit_seed(&self) -> &[u8; KEY_BYTES] {
+        &self.audit_seed
+    }
+
+    /// The signed checkpoint that the log must still hold, in the log's own format.
+    pub fn checkpoint(&self) -> Option<&Value> {
+        self.body.checkpoint.as_ref()
+    }
+
+    /// The same revision, remembering `checkpoint`.
+    pub fn anchored(mut self, checkpoint: Value) -> Self {
+        Arc::make_mut(&mut self.body).checkpoint = Some(checkpoint);
+        self
+    }
+}
+
+impl fmt::Debug for Vault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Vault").field("revision", &self.revision()).finish_non_exhaustive()
+    }
+}
+
+pub(crate) fn secret_place(name: &SecretName) -> Vec<u8> {
+    place(&format!("secret {name}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed, TestRunner};
+    use sealpoint_core::change::Change;
+    use serde_json::json;
+
+    use super::*;
+
+    fn new_vault() -> Vault {
+        Vault::create(&Passphrase::new("x".into()), |_| Value::Null).unwrap().0
+    }
+
+    fn set(name: &str, value: &[u8]) -> Change {
+        let value = SecretValue::new(value.to_vec());
+        Change::SetSecret { name: name.parse().unwrap(), value, confirm: None }
+    }
+
+    fn stored(vault: &Vault) -> Sealed {
+        Sealed::parse(&vault.encode().unwrap()).unwrap()
+    }
+
+    #[test]
+    fn any_bytes_come_back_from_the_file_unchanged() {
+        let empty = new_vault();
+        let config = Config { cases: 64, rng_seed: RngSeed::Fixed(1), ..Config::default() };
+        let values = prop::collection::vec(any::<u8>(), 1..600);
+        let outcome = TestRunner::new(config).run(&values, |value| {
+            let vault = empty.reopen(&stored(&empty.changed(&[set("s", &value)])?))?;
+            let revealed = vault.reveal(&["s".parse()?].into())?;
+            prop_assert_eq!(revealed["s"].expose(), value);
+            Ok(())
+        });
+        outcome.unwrap();
+    }
+
+    #[test]
+    fn a_value_moved_under_another_name_does_not_open() {
+        let mut vault = new_vault().changed(&[set("a", b"one")]).unwrap();
+        let secrets = &mut Arc::make_mut(&mut vault.body).secrets;
+        secrets.insert("b".parse().unwrap(), secrets["a"].clone());
+        let revealed = vault.reveal(&["b".parse().unwrap()].into());
+        assert!(matches!(revealed, Err(VaultError::Damaged(_))));
+    }
+
+    #[test]
+    fn an_entry_from_a_later_version_is_never_dropped() {
+        let vault = new_vault().changed(&[set("a", b"one")]).unwrap();
+        for parent in ["", "/settings", "/secrets/a"] {
+            let mut body = serde_json::to_value(&*vault.body).unwrap();
+            body.pointer_mut(parent).unwrap()["later"] = json!(true);
+            let file = sealed::encode(&vault.header, &vault.keys.body, body.to_string().as_bytes());
+            let opened = vault.reopen(&Sealed::parse(&file.unwrap()).unwrap());
+            assert!(matches!(opened, Err(VaultError::Newer(_))), "{parent}");
+        }
+    }
+
+    #[test]
+    fn a_slot_of_a_later_kind_outlives_a_change() {
+        let mut vault = new_vault();
+        let slots = json!([{"kind": "abacus", "beads": [1, 2]}]);
+        Arc::make_mut(&mut vault.header).slots = serde_json::from_value(slots.clone()).unwrap();
+        let changed = vault.reopen(&stored(&vault)).unwrap().changed(&[set("a", b"1")]).unwrap();
+        assert_eq!(json!(stored(&changed).header.slots), slots);
+    }
+}

@@ -1,0 +1,38 @@
+//! Why a vault could not be read, opened or changed.
+
+use std::io;
+use std::path::PathBuf;
+
+use sealpoint_core::limits::{MIB, VAULT_BYTES};
+use sealpoint_core::name::{Invalid, SecretName};
+
+#[derive(Debug, thiserror::Error)]
+pub enum VaultError {
+    #[error("there is no vault at {}; create one with `sp init`, or check --home", .0.display())]
+    Missing(PathBuf),
+    #[error("can't read the vault at {}: {cause}", path.display())]
+    Unreadable { path: PathBuf, cause: io::Error },
+    #[error("the vault file is damaged: {0}; it was left as it is, so put back a good copy")]
+    Damaged(&'static str),
+    #[error("the vault was written by a newer version of Sealpoint ({0}); upgrade `sp` to open it")]
+    Newer(String),
+    #[error("wrong passphrase")]
+    WrongPassphrase,
+    #[error("the key is not this vault's; if the vault file was replaced, run the command again")]
+    WrongKey,
+    #[error("deriving the key from the passphrase needs {0} MiB of memory; free some and retry")]
+    NoMemory(u32),
+    #[error("the secret {0} is not in the vault; the owner can add it with `sp secret set {0}`")]
+    MissingSecret(SecretName),
+    #[error("the vault would pass {} MiB; remove unused secrets or actions", VAULT_BYTES / MIB)]
+    Full,
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+}
+
+impl VaultError {
+    /// Whether the request or the file was unusable, as opposed to the request being refused.
+    pub fn is_bad_input(&self) -> bool {
+        !matches!(self, Self::WrongPassphrase | Self::WrongKey | Self::Full)
+    }
+}

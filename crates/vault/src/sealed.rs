@@ -1,0 +1,204 @@
+//! The vault file: four lines, holding the version, a public header, the sealed body and a checksum.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::Path;
+
+use sealpoint_core::limits::{VAULT_BYTES, VAULT_HEADER_BYTES};
+use sealpoint_core::secret::{DataKey, Passphrase};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+use zeroize::Zeroizing;
+
+use crate::key::{Boxed, Key, KeyCheck, VaultId};
+use crate::slot::Slots;
+use crate::{Vault, VaultError};
+
+const MAGIC: &str = "sealpoint-vault ";
+const VERSION: u32 = 1;
+
+/// Readable by anyone, and authentic once the body has opened.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Header {
+    pub id: VaultId,
+    pub revision: u64,
+    pub audit_keys: Value,
+    pub key_check: KeyCheck,
+    pub slots: Slots,
+}
+
+/// A vault file whose checksum holds. Until it is opened, nothing vouches for what it says.
+#[derive(Debug)]
+pub struct Sealed {
+    pub(crate) header: Header,
+    /// The first two lines as stored. They are the body's associated data.
+    front: String,
+    body: Boxed,
+}
+
+impl Sealed {
+    pub fn read(path: &Path) -> Result<Self, VaultError> {
+        let unreadable = |cause: io::Error| match cause.kind() {
+            io::ErrorKind::NotFound => VaultError::Missing(path.to_owned()),
+            _ => VaultError::Unreadable { path: path.to_owned(), cause },
+        };
+        // Opening a pipe would wait for ever.
+        if !fs::metadata(path).map_err(unreadable)?.is_file() {
+            return Err(VaultError::Damaged("it is not a regular file"));
+        }
+        let mut bytes = Vec::new();
+        let file = File::open(path).map_err(unreadable)?;
+        file.take(VAULT_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+        Self::parse(&bytes)
+    }
+
+    pub fn parse(bytes: &[u8]) -> Result<Self, VaultError> {
+        // The version comes first: a later one may lay out all the rest differently.
+        match version(bytes) {
+            Some(VERSION) => {}
+            Some(later) if later > VERSION => {
+                return Err(VaultError::Newer(format!("format {later}; this one reads {VERSION}")));
+            }
+            _ => return Err(VaultError::Damaged("it does not start as a vault does")),
+        }
+        if bytes.len() > VAULT_BYTES {
+            return Err(VaultError::Damaged("it is larger than a vault can be"));
+        }
+        let text = str::from_utf8(bytes).map_err(|_| VaultError::Damaged("it is not text"))?;
+        let lines: Vec<&str> = text.split_inclusive('\n').take(5).collect();
+        let [version, header, body, sum] = lines[..] else {
+            return Err(VaultError::Damaged("it is cut short, or has lines added"));
+        };
+        // Without a checksum, a flipped bit in a slot would pass for a wrong passphrase.
+        if sum != checksum(&[version, header, body]) {
+            return Err(VaultError::Damaged("its checksum does not match"));
+        }
+        if header.len() > VAULT_HEADER_BYTES {
+            return Err(VaultError::Damaged("its header is too long"));
+        }
+        Ok(Self {
+            front: [version, header].concat(),
+            header: serde_json::from_str(header).map_err(|error| {
+                if error.to_string().starts_with("unknown field") {
+                    return VaultError::Newer("its header has a field that this one lacks".into());
+                }
+                VaultError::Damaged("its header can't be read")
+            })?,
+            body: Boxed(body.trim_end_matches('\n').to_owned()),
+        })
+    }
+
+    /// Runs Argon2, and so takes a moment and 64 MiB or more.
+    pub fn unwrap_key(&self, passphrase: &Passphrase) -> Result<DataKey, VaultError> {
+        self.header.slots.unwrap_key(self.header.id, passphrase)
+    }
+
+    pub fn open(&self, key: &DataKey) -> Result<Vault, VaultError> {
+        Vault::open(self, key)
+    }
+
+    pub fn revision(&self) -> u64 {
+        self.header.revision
+    }
+
+    /// The audit log's public keys, in the log's own format.
+    pub fn audit_keys(&self) -> &Value {
+        &self.header.audit_keys
+    }
+
+    pub(crate) fn open_body(&self, key: &Key) -> Result<Zeroizing<Vec<u8>>, VaultError> {
+        key.open(self.front.as_bytes(), &self.body)
+            .ok_or(VaultError::Damaged("it was altered without its key"))
+    }
+}
+
+/// The bytes of a vault file.
+pub(crate) fn encode(header: &Header, key: &Key, body: &[u8]) -> Result<Vec<u8>, VaultError> {
+    let header = serde_json::to_string(header).map_err(|_| VaultError::Full)?;
+    let front = format!("{MAGIC}{VERSION}\n{header}\n");
+    let body = key.seal(front.as_bytes(), body)?.0;
+    let file = [&front, &body, "\n", &checksum(&[&front, &body, "\n"])].concat();
+    if header.len() >= VAULT_HEADER_BYTES || file.len() > VAULT_BYTES {
+        return Err(VaultError::Full);
+    }
+    Ok(file.into_bytes())
+}
+
+fn version(bytes: &[u8]) -> Option<u32> {
+    let digits = bytes.strip_prefix(MAGIC.as_bytes())?.split(|&byte| byte == b'\n').next()?;
+    str::from_utf8(digits).ok()?.trim_end_matches('\r').parse().ok()
+}
+
+/// The last line of a file that has `parts` before it.
+fn checksum(parts: &[&str]) -> String {
+    let hash = parts.iter().fold(Sha256::new(), Digest::chain_update);
+    hex::encode(hash.finalize()) + "\n"
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn new_file() -> (String, DataKey) {
+        let (vault, key) = Vault::create(&Passphrase::new("x".into()), |_| json!("keys")).unwrap();
+        (String::from_utf8(vault.encode().unwrap()).unwrap(), key)
+    }
+
+    /// `file` after a replacement, with the checksum put right.
+    fn edited(file: &str, from: &str, to: &str) -> Result<Sealed, VaultError> {
+        assert!(file.contains(from), "{from}");
+        let file = file.replacen(from, to, 1);
+        let kept: String = file.split_inclusive('\n').take(3).collect();
+        Sealed::parse(format!("{kept}{}", checksum(&[&kept])).as_bytes())
+    }
+
+    #[test]
+    fn every_flipped_bit_and_every_cut_is_noticed_without_a_key() {
+        let file = new_file().0.into_bytes();
+        assert!(Sealed::parse(&file).is_ok());
+        for at in 0..file.len() {
+            assert!(matches!(Sealed::parse(&file[..at]), Err(VaultError::Damaged(_))), "{at}");
+            for bit in 0..8 {
+                let mut flipped = file.clone();
+                flipped[at] ^= 1 << bit;
+                assert!(Sealed::parse(&flipped).is_err(), "byte {at}, bit {bit}");
+            }
+        }
+        assert!(Sealed::parse(&[&file[..], b"\n"].concat()).is_err());
+    }
+
+    #[test]
+    fn a_header_edited_without_the_key_does_not_open() {
+        let (file, key) = new_file();
+        assert!(edited(&file, "keys", "keys").unwrap().open(&key).is_ok());
+        for (from, to) in [
+            (r#""revision":1"#, r#""revision":9"#),
+            (r#":"keys""#, r#":"mine""#),
+            (r#""slots":["#, r#""slots":[{"kind":"abacus"},"#),
+        ] {
+            let opened = edited(&file, from, to).unwrap().open(&key);
+            assert!(matches!(opened, Err(VaultError::Damaged(_))), "{to}");
+        }
+    }
+
+    #[test]
+    fn a_later_version_or_field_is_told_from_damage() {
+        let (file, _) = new_file();
+        assert!(matches!(Sealed::parse(b"sealpoint-vault 2\n\xff"), Err(VaultError::Newer(_))));
+        assert!(matches!(edited(&file, "{", r#"{"new":1,"#), Err(VaultError::Newer(_))));
+        assert!(matches!(edited(&file, "{", &"[".repeat(9999)), Err(VaultError::Damaged(_))));
+    }
+
+    #[test]
+    fn only_the_data_key_opens_the_vault() {
+        let (file, key) = new_file();
+        let sealed = Sealed::parse(file.as_bytes()).unwrap();
+        for wrong in [vec![], vec![0; 32], [key.expose(), &[0]].concat()] {
+            assert!(matches!(sealed.open(&DataKey::new(wrong)), Err(VaultError::WrongKey)));
+        }
+    }
+}

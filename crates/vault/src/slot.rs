@@ -1,0 +1,145 @@
+//! Key slots: the data key, wrapped once for each way to unlock.
+
+use argon2::{Algorithm, Argon2, Block, Params, Version};
+use icu_normalizer::ComposingNormalizerBorrowed;
+use sealpoint_core::id::random;
+use sealpoint_core::limits::{ARGON2_MEMORY_KIB, ARGON2_PASSES, KEY_SLOTS};
+use sealpoint_core::secret::{DataKey, Passphrase};
+use sealpoint_os::memory::Locked;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use zeroize::Zeroizing;
+
+use crate::VaultError;
+use crate::key::{Boxed, Key, VaultId, place};
+
+/// The second recommended setting of RFC 9106.
+const NEW_COST: Cost = Cost { memory_kib: 64 * 1024, passes: 3, lanes: 4 };
+const UNREADABLE: VaultError = VaultError::Damaged("a key slot can't be read");
+
+/// Slots stay JSON, so that those of a later kind outlive this version's changes to the vault.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Slots(Vec<Value>);
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+enum Slot {
+    Passphrase {
+        argon2id: Cost,
+        #[serde(with = "hex")]
+        salt: [u8; 16],
+        key: Boxed,
+    },
+    #[serde(other)]
+    Later,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Cost {
+    memory_kib: u32,
+    passes: u32,
+    lanes: u32,
+}
+
+impl Slots {
+    pub fn new(id: VaultId, key: &DataKey, passphrase: &Passphrase) -> Result<Self, VaultError> {
+        let salt = random();
+        let key = stretch(passphrase, &salt, NEW_COST)?.seal(&slot_place(id), key.expose())?;
+        let slot = Slot::Passphrase { argon2id: NEW_COST, salt, key };
+        Ok(Self(vec![serde_json::to_value(slot).map_err(|_| UNREADABLE)?]))
+    }
+
+    pub fn unwrap_key(&self, id: VaultId, passphrase: &Passphrase) -> Result<DataKey, VaultError> {
+        if !(1..=KEY_SLOTS).contains(&self.0.len()) {
+            return Err(VaultError::Damaged("it has no key slot, or too many"));
+        }
+        let mut failure = VaultError::Newer("none of its key slots takes a passphrase".into());
+        for slot in &self.0 {
+            let slot = Slot::deserialize(slot).map_err(|_| UNREADABLE)?;
+            let Slot::Passphrase { argon2id, salt, key } = slot else { continue };
+            match stretch(passphrase, &salt, argon2id)?.open(&slot_place(id), &key) {
+                Some(key) => return Ok(DataKey::new(key.to_vec())),
+                None => failure = VaultError::WrongPassphrase,
+            }
+        }
+        Err(failure)
+    }
+}
+
+fn slot_place(id: VaultId) -> Vec<u8> {
+    place(&format!("passphrase slot {}", hex::encode(id.0)))
+}
+
+fn stretch(passphrase: &Passphrase, salt: &[u8], cost: Cost) -> Result<Key, VaultError> {
+    // Nothing vouches for the cost until it has been paid.
+    let bounded =
+        ARGON2_MEMORY_KIB.contains(&cost.memory_kib) && ARGON2_PASSES.contains(&cost.passes);
+    let params = (bounded && cost.lanes <= Params::MAX_P_COST)
+        .then(|| Params::new(cost.memory_kib, cost.passes, cost.lanes, None).ok())
+        .flatten()
+        .ok_or(VaultError::Damaged("a key slot's Argon2 cost is out of range"))?;
+    // Argon2 would not wipe memory of its own, and the key follows from the last blocks.
+    let mut memory = Zeroizing::new(Vec::new());
+    memory
+        .try_reserve_exact(params.block_count())
+        .map_err(|_| VaultError::NoMemory(cost.memory_kib / 1024))?;
+    memory.resize(params.block_count(), Block::new());
+    let mut key = Locked::zeroed();
+    Argon2::new(Algorithm::Argon2id, Version::V0x13, params)
+        .hash_password_into_with_memory(&composed(passphrase), salt, &mut key[..], &mut memory[..])
+        .map_err(|_| UNREADABLE)?;
+    Ok(Key(key))
+}
+
+/// Text in NFC, since keyboards and editors spell "é" in two ways. Other bytes stay as they are.
+fn composed(passphrase: &Passphrase) -> Zeroizing<Vec<u8>> {
+    let Ok(text) = str::from_utf8(passphrase.expose()) else {
+        return Zeroizing::new(passphrase.expose().to_vec());
+    };
+    // NFC at most triples UTF-8, so the string never moves and leaves no copy behind.
+    let mut composed = String::with_capacity(3 * text.len());
+    composed.extend(ComposingNormalizerBorrowed::new_nfc().normalize_iter(text.chars()));
+    Zeroizing::new(composed.into_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    const ID: VaultId = VaultId([1; 16]);
+
+    fn typed(text: &str) -> Passphrase {
+        Passphrase::new(text.into())
+    }
+
+    #[test]
+    fn either_spelling_of_an_accent_opens_the_slot_past_one_of_a_later_kind() {
+        let key = DataKey::new(vec![7; 32]);
+        let mut slots = Slots::new(ID, &key, &typed("caf\u{e9}")).unwrap();
+        slots.0.insert(0, json!({"kind": "abacus", "beads": 12}));
+        assert_eq!(slots.unwrap_key(ID, &typed("cafe\u{301}")).unwrap(), key);
+        assert!(matches!(slots.unwrap_key(ID, &typed("cafe")), Err(VaultError::WrongPassphrase)));
+    }
+
+    #[test]
+    fn a_vault_with_only_later_slots_asks_for_an_upgrade() {
+        let slots = Slots(vec![json!({"kind": "abacus"})]);
+        assert!(matches!(slots.unwrap_key(ID, &typed("x")), Err(VaultError::Newer(_))));
+    }
+
+    #[test]
+    fn a_cost_out_of_range_is_refused_before_it_is_paid() {
+        for cost in [
+            Cost { memory_kib: 8 * 1024, ..NEW_COST },
+            Cost { memory_kib: u32::MAX, ..NEW_COST },
+            Cost { passes: ARGON2_PASSES.end() + 1, ..NEW_COST },
+            Cost { lanes: 0, ..NEW_COST },
+            Cost { lanes: u32::MAX, ..NEW_COST },
+        ] {
+            assert!(matches!(stretch(&typed("x"), &[0; 16], cost), Err(VaultError::Damaged(_))));
+        }
+    }
+}
