@@ -16,7 +16,8 @@ use crate::wait::PATIENCE;
 
 /// Dropping an agent kills its shim.
 pub struct Agent {
-    shim: Running,
+    started: Running,
+    shim: Process,
     input: Option<File>,
     output: mpsc::Receiver<Vec<u8>>,
     /// Messages that arrived while the test waited for another.
@@ -29,6 +30,17 @@ impl Agent {
     pub fn on_pipes(shim: Run) -> Self {
         let (read, write) = std::io::pipe().unwrap();
         Self::on_input(shim, read, Some(write.into()))
+    }
+
+    /// As `on_pipes`, but the shim's parent is a process of its own, which a test can kill.
+    #[track_caller]
+    pub fn with_own_process(shim: Run) -> (Self, Process) {
+        let script = r#"exec 3<&0; "$@" <&3 3<&- & echo "{\"shim\": $!}"; wait $!"#;
+        let mut agent = Self::on_pipes(shim.under_shell(script));
+        let pid = agent.message(|message| message["shim"].is_u64())["shim"].as_u64().unwrap();
+        agent.shim = Process::find(pid.try_into().unwrap()).expect("a running shim");
+        let parent = agent.started.process();
+        (agent, parent)
     }
 
     /// Starts `shim` with one socket for input and output, much as Node does.
@@ -44,14 +56,15 @@ impl Agent {
         Self::new(shim.spawn_on(input.into(), theirs), writer, output)
     }
 
-    fn new(shim: Running, input: Option<OwnedFd>, output: impl Read + Send + 'static) -> Self {
+    fn new(started: Running, input: Option<OwnedFd>, output: impl Read + Send + 'static) -> Self {
         let (sender, lines) = mpsc::channel();
         std::thread::spawn(move || {
             let mut lines = BufReader::new(output).split(b'\n').map_while(Result::ok);
             lines.try_for_each(|line| sender.send(line))
         });
         let input = input.map(File::from);
-        Self { shim, input, output: lines, unclaimed: VecDeque::new(), last_id: 1_000_000 }
+        let shim = started.process();
+        Self { started, shim, input, output: lines, unclaimed: VecDeque::new(), last_id: 1_000_000 }
     }
 
     /// Shakes hands. Ids that the agent picks itself start above a million.
@@ -65,7 +78,7 @@ impl Agent {
     }
 
     pub fn shim(&self) -> Process {
-        self.shim.process()
+        self.shim.clone()
     }
 
     /// Calls a tool and waits for its answer.
@@ -122,7 +135,7 @@ impl Agent {
 
     pub fn write(&mut self, bytes: impl AsRef<[u8]>) {
         let written = self.input.as_ref().expect("an open input").write_all(bytes.as_ref());
-        written.unwrap_or_else(|error| panic!("{error}; the shim said: {}", self.shim.stderr()));
+        written.unwrap_or_else(|error| panic!("{error}; the shim said: {}", self.started.stderr()));
     }
 
     /// A second handle on the shim's input, for a thread that may block.
@@ -171,13 +184,13 @@ impl Agent {
             self.unclaimed.push_back(message);
         }
         self.exit().exits(0);
-        self.unclaimed.into()
+        std::mem::take(&mut self.unclaimed).into()
     }
 
     /// Waits for the shim to exit.
     #[track_caller]
     pub fn exit(&mut self) -> Output {
-        self.shim.wait()
+        self.started.wait()
     }
 
     #[track_caller]
@@ -193,6 +206,12 @@ impl Agent {
 
     fn context(&self) -> String {
         let latest: Vec<_> = self.unclaimed.iter().rev().take(5).map(Value::to_string).collect();
-        format!("latest unclaimed {latest:?}, stderr {:?}", self.shim.stderr())
+        format!("latest unclaimed {latest:?}, stderr {:?}", self.started.stderr())
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        self.shim.kill();
     }
 }

@@ -4,11 +4,12 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
-use crate::wait::until;
+use crate::wait::{PATIENCE, until};
 
 #[derive(Clone)]
 pub struct Process {
@@ -28,13 +29,19 @@ impl Process {
     }
 
     pub fn is_alive(&self) -> bool {
-        let mut exit = [PollFd::new(&*self.handle, PollFlags::IN)];
-        poll(&mut exit, Some(&Timespec::default())) != Ok(1)
+        !self.exits_within(Duration::ZERO)
     }
 
     #[track_caller]
     pub fn wait_for_exit(&self) {
-        until("the process to exit", || !self.is_alive());
+        assert!(self.exits_within(PATIENCE), "gave up waiting for process {} to exit", self.pid);
+    }
+
+    /// Wakes at the exit itself, so that a test's next step can race what the process left behind.
+    pub(crate) fn exits_within(&self, wait: Duration) -> bool {
+        let wait = Timespec::try_from(wait).unwrap();
+        let mut exit = [PollFd::new(&*self.handle, PollFlags::IN)];
+        rustix::io::retry_on_intr(|| poll(&mut exit, Some(&wait))) == Ok(1)
     }
 
     /// `kill -9`. Returns once the process is dead.

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::process::Process;
 use crate::terminal::Terminal;
-use crate::wait::eventually;
+use crate::wait::PATIENCE;
 
 /// The `sp` that cargo built beside the running test.
 pub fn binary() -> PathBuf {
@@ -153,8 +153,9 @@ impl Running {
 
     #[track_caller]
     pub fn wait(&mut self) -> Output {
-        let what = format!("{} to exit", self.command);
-        let code = eventually(&what, || self.child.try_wait().unwrap()).code();
+        let exited = self.process.exits_within(PATIENCE);
+        assert!(exited, "gave up waiting for {} to exit\n{}", self.command, self.stderr());
+        let code = self.child.wait().unwrap().code();
         Output { command: self.command.clone(), code, stdout: self.stdout(), stderr: self.stderr() }
     }
 }
