@@ -1,1 +1,13 @@
-//! The senders, over the gated socket.
+//! Sends recorded calls to their targets, each at most once, over the gated socket.
+//!
+//! Nothing here retries, follows a redirect or reads a proxy variable, and nothing here knows of
+//! sessions or cards.
+
+pub mod dial;
+pub mod http;
+pub mod progress;
+mod senders;
+pub mod socket;
+pub mod tls;
+
+pub use senders::Senders;

@@ -107,6 +107,10 @@ pub const HEADERS: usize = 256;
 pub const FORM_BYTES: usize = 16 * MIB;
 /// Layers of percent-encoding in a path.
 pub const PATH_ENCODINGS: usize = 4;
+/// A reply longer than this, or a compressed one, is a large reply.
+pub const SMALL_REPLY_BYTES: usize = 64 * KIB;
+/// Large replies being read at once. Further ones wait for their turn.
+pub const LARGE_REPLIES: usize = 16;
 /// Layers of compression on a reply.
 pub const REPLY_ENCODINGS: usize = 3;
 /// Layers of percent, JSON and HTML escapes under which an echoed secret is found.

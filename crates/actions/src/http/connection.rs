@@ -1,0 +1,94 @@
+//! One HTTP/1.1 connection.
+//!
+//! It has no task of its own and moves only while its call polls it. So when a call is dropped,
+//! nothing is left that could go on writing it.
+
+use std::error::Error;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::task::{Context, Waker};
+
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::client::conn::http1::{Builder, SendRequest};
+use hyper_util::rt::TokioIo;
+use sealpoint_core::limits::{HEADER_BYTES, HEADERS};
+use sealpoint_core::refusal::{Code, Refusal};
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::progress::{Progress, Stage};
+use crate::socket::SocketHandle;
+
+pub struct Connection {
+    requests: SendRequest<Full<Bytes>>,
+    /// Reads and writes the socket; `None` once the connection has ended.
+    driver: Option<Pin<Box<dyn Future<Output = hyper::Result<()>> + Send>>>,
+    socket: SocketHandle,
+}
+
+impl Connection {
+    /// `stream` is `socket` itself, or TLS over it.
+    pub async fn over(
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        socket: SocketHandle,
+    ) -> Result<Self, Refusal> {
+        let handshake = Builder::new()
+            .title_case_headers(true)
+            .max_headers(HEADERS)
+            .max_header_size(HEADER_BYTES)
+            .max_buf_size(2 * HEADER_BYTES)
+            .handshake(TokioIo::new(stream));
+        let (requests, driver) = handshake.await.map_err(|error| unanswered(&error))?;
+        Ok(Self { requests, driver: Some(Box::pin(driver)), socket })
+    }
+
+    /// Sends `request` and waits for the head of the answer.
+    pub async fn send(
+        &mut self,
+        request: Request<Full<Bytes>>,
+        progress: &Progress,
+    ) -> Result<Response<Incoming>, Refusal> {
+        progress.hand_over(&self.socket);
+        let answer = self.requests.send_request(request);
+        let head = self.drive(answer).await.map_err(|error| unanswered(&error))?;
+        progress.reach(Stage::Reading);
+        Ok(head)
+    }
+
+    /// Keeps the bytes moving for as long as `work` takes.
+    pub async fn drive<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
+        poll_fn(|cx| {
+            self.step(cx);
+            work.as_mut().poll(cx)
+        })
+        .await
+    }
+
+    /// Whether the last exchange is over in both directions, and the target still listens.
+    pub fn is_reusable(&mut self) -> bool {
+        self.step(&mut Context::from_waker(Waker::noop()));
+        self.driver.is_some() && self.requests.is_ready() && self.socket.is_quiet()
+    }
+
+    fn step(&mut self, cx: &mut Context<'_>) {
+        // An error also reaches whoever waits for the head or the body, at the latest on this drop.
+        self.driver.take_if(|driver| driver.as_mut().poll(cx).is_ready());
+    }
+}
+
+fn unanswered(error: &hyper::Error) -> Refusal {
+    let message = if error.is_parse() {
+        format!("The target's answer can't be read as HTTP/1.1: {}.", cause(error))
+    } else {
+        format!("The connection ended before the target answered: {}.", cause(error))
+    };
+    Refusal::new(Code::TargetFailed, message)
+}
+
+/// The innermost error, which is the one that says what happened.
+pub fn cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+    error.source().map_or(error, cause)
+}

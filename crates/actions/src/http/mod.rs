@@ -1,0 +1,110 @@
+//! Sends one HTTP/1.1 request and turns the reply into a result.
+
+mod connection;
+mod decode;
+mod pool;
+mod reply;
+mod request;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use http_body_util::Full;
+use sealpoint_core::action::{Action, Target};
+use sealpoint_core::gate::Lease;
+use sealpoint_core::http::base::Origin;
+use sealpoint_core::http::credential::Credential;
+use sealpoint_core::http::{HttpTarget, Request};
+use sealpoint_core::name::ActionName;
+use sealpoint_core::outcome::Outcome;
+use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::secret::Secrets;
+use sealpoint_core::sync::hold;
+
+use self::connection::Connection;
+use self::pool::Pool;
+use self::reply::{LargeReplies, Reply};
+use crate::dial::dial;
+use crate::progress::{Progress, Stage};
+use crate::tls::{self, Trust};
+
+#[derive(Default)]
+pub(crate) struct HttpSender {
+    /// Actions share no connection, since they may trust different certificates.
+    pools: Mutex<HashMap<ActionName, Arc<Pool>>>,
+    trust: Trust,
+    large_replies: LargeReplies,
+}
+
+impl HttpSender {
+    pub fn forget(&self, action: &ActionName) {
+        hold(&self.pools).remove(action);
+    }
+
+    pub async fn send(
+        &self,
+        action: &Arc<Action>,
+        mut request: Request,
+        secrets: Secrets,
+        lease: &Lease,
+        progress: &Progress,
+    ) -> Result<Outcome, Refusal> {
+        let Target::Http(target) = &action.target;
+        let credential = Credential::new(target, &request.base_path, &secrets).map_err(|why| {
+            Refusal::new(Code::AuthorizationNeeded, format!("The action is unusable: {why}."))
+        })?;
+        drop(secrets);
+        let body = request.body.take().map(Bytes::from);
+        let head = request::head(&request, body.as_ref().map(Bytes::len), &credential)?;
+        let outgoing = head.map(|()| Full::new(body.unwrap_or_default()));
+        let Credential { redactor, .. } = credential;
+
+        let (pool, origin) = (self.pool(action), request.origin);
+        let exchange = async {
+            let mut connection = match pool.take(&origin) {
+                Some(idle) => idle,
+                None => self.connect(target, &origin, &pool, lease, progress).await?,
+            };
+            let head = connection.send(outgoing, progress).await?;
+            let reply = connection.drive(Reply::read(head, &self.large_replies)).await?;
+            progress.release();
+            pool.keep(origin, connection);
+            Ok(reply)
+        };
+        // A certificate can echo a secret as well as a reply can.
+        let scrubbed =
+            |failed: Refusal| Refusal { message: redactor.scrub_text(failed.message), ..failed };
+        exchange.await.map_err(scrubbed)?.into_outcome(redactor, &self.large_replies).await
+    }
+
+    fn pool(&self, action: &Arc<Action>) -> Arc<Pool> {
+        let mut pools = hold(&self.pools);
+        match pools.get(&action.name) {
+            Some(pool) if pool.serves(action) => Arc::clone(pool),
+            _ => {
+                let pool = Arc::new(Pool::new(action));
+                pools.insert(action.name.clone(), Arc::clone(&pool));
+                pool
+            }
+        }
+    }
+
+    async fn connect(
+        &self,
+        target: &HttpTarget,
+        origin: &Origin,
+        pool: &Pool,
+        lease: &Lease,
+        progress: &Progress,
+    ) -> Result<Connection, Refusal> {
+        let socket = dial(origin, lease, progress).await?;
+        let handle = socket.handle();
+        if !origin.tls {
+            return Connection::over(socket, handle).await;
+        }
+        progress.reach(Stage::Handshaking);
+        let config = pool.tls.get_or_try_init(|| self.trust.config(target.ca.as_deref())).await?;
+        Connection::over(tls::handshake(Arc::clone(config), origin, socket).await?, handle).await
+    }
+}

@@ -1,0 +1,58 @@
+//! Joins a planned request and its credential into the head that goes on the wire.
+
+use bytes::Bytes;
+use http::header::{ACCEPT, CONTENT_LENGTH, HOST, USER_AGENT};
+use http::uri::PathAndQuery;
+use http::{HeaderValue, Method};
+use sealpoint_core::http::Request;
+use sealpoint_core::http::credential::Credential;
+use sealpoint_core::refusal::{Code, Refusal};
+use zeroize::Zeroizing;
+
+/// Some APIs refuse a request that names no client.
+const CLIENT: &str = concat!("sealpoint/", env!("CARGO_PKG_VERSION"));
+
+/// The head for a body of `length` bytes, or for none.
+pub fn head(
+    request: &Request,
+    length: Option<usize>,
+    credential: &Credential,
+) -> Result<http::Request<()>, Refusal> {
+    let mut head = http::Request::new(());
+    *head.method_mut() = request.method.clone();
+    *head.uri_mut() = path_and_query(request, credential).ok_or_else(unfit)?.into();
+
+    let headers = head.headers_mut();
+    headers.insert(HOST, request.origin.authority().try_into().map_err(|_| unfit())?);
+    headers.insert(USER_AGENT, HeaderValue::from_static(CLIENT));
+    headers.insert(ACCEPT, HeaderValue::from_static("*/*"));
+    headers.extend(request.headers.clone());
+    for (name, secret) in &credential.headers {
+        let value = HeaderValue::from_maybe_shared(Bytes::from_owner(secret.clone()));
+        let mut value = value.map_err(|_| unfit())?;
+        value.set_sensitive(true);
+        headers.insert(name, value);
+    }
+    let expects_body = matches!(request.method, Method::POST | Method::PUT | Method::PATCH);
+    if let Some(length) = length.or(expects_body.then_some(0)) {
+        headers.insert(CONTENT_LENGTH, length.into());
+    }
+    Ok(head)
+}
+
+fn path_and_query(request: &Request, credential: &Credential) -> Option<PathAndQuery> {
+    let mut parts = vec![credential.base_path.expose(), request.path.as_bytes()];
+    if parts.iter().all(|part| part.is_empty()) {
+        parts.push(b"/");
+    }
+    let asked = request.query.iter().map(String::as_bytes);
+    for (index, pairs) in asked.chain(credential.query.iter().map(AsRef::as_ref)).enumerate() {
+        parts.extend([if index == 0 { b"?" } else { b"&" }.as_slice(), pairs]);
+    }
+    PathAndQuery::from_maybe_shared(Bytes::from_owner(Zeroizing::new(parts.concat()))).ok()
+}
+
+fn unfit() -> Refusal {
+    let message = "The URL and headers don't make a valid request once the credential is added.";
+    Refusal::new(Code::InvalidArguments, message)
+}

@@ -1,0 +1,66 @@
+//! How far a call has come, which tells after a failure whether the target may have acted.
+
+use std::sync::Mutex;
+
+use sealpoint_core::refusal::Executed;
+use sealpoint_core::sync::hold;
+
+use crate::socket::SocketHandle;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Stage {
+    #[default]
+    Resolving,
+    Connecting,
+    Handshaking,
+    /// The socket has the call.
+    Sending,
+    /// The target has begun to answer.
+    Reading,
+}
+
+#[derive(Default)]
+pub struct Progress(Mutex<(Stage, Option<SocketHandle>)>);
+
+impl Progress {
+    pub fn stage(&self) -> Stage {
+        hold(&self.0).0
+    }
+
+    pub(crate) fn reach(&self, stage: Stage) {
+        hold(&self.0).0 = stage;
+    }
+
+    /// From here on, every byte that `socket` writes counts as part of the call.
+    pub(crate) fn hand_over(&self, socket: &SocketHandle) {
+        socket.count_afresh();
+        *hold(&self.0) = (Stage::Sending, Some(socket.clone()));
+    }
+
+    /// The whole answer is in, and the socket may serve another call.
+    pub(crate) fn release(&self) {
+        hold(&self.0).1 = None;
+    }
+
+    /// Stops whatever of the call has not left, so that the answer stays true.
+    pub fn abort(&self) -> Executed {
+        let (stage, socket) = &*hold(&self.0);
+        match (socket.as_ref().map_or(0, SocketHandle::abort), stage) {
+            (_, Stage::Reading) => Executed::Yes,
+            (0, _) => Executed::No,
+            _ => Executed::Unknown,
+        }
+    }
+}
+
+impl std::fmt::Display for Stage {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Resolving => "during the DNS lookup",
+            Self::Connecting => "while connecting",
+            Self::Handshaking => "during the TLS handshake",
+            Self::Sending => "while waiting for the target's answer",
+            Self::Reading => "while reading the target's answer",
+        })
+    }
+}

@@ -1,0 +1,284 @@
+//! The gated socket: the last check before a byte leaves, under every protocol.
+//!
+//! Libraries queue bytes and write them later, so each write happens under the mutex that a lock
+//! takes. The kernel queues bytes too, and goes on delivering them after a plain close. So
+//! `SO_LINGER` is 0 from the start: however the socket ends, also by the daemon's death, what has
+//! not left is discarded.
+
+use std::io::{self, ErrorKind, IoSlice};
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, RecvFlags, Shutdown, SocketFlags, SocketType, sockopt};
+use sealpoint_core::gate::{Abort, Lease};
+use sealpoint_core::sync::hold;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+
+/// A TCP connection that belongs to one epoch.
+pub struct GatedSocket {
+    lease: Lease,
+    outlet: Arc<Outlet>,
+}
+
+/// Reaches a socket that a protocol library owns.
+#[derive(Clone)]
+pub struct SocketHandle(Arc<Outlet>);
+
+#[derive(Default)]
+struct Outlet {
+    /// Set once connecting has begun.
+    stream: OnceLock<TcpStream>,
+    flow: Mutex<Flow>,
+}
+
+#[derive(Default)]
+struct Flow {
+    /// Bytes given to the kernel since the last hand-over.
+    written: usize,
+    aborted: bool,
+}
+
+impl GatedSocket {
+    pub async fn connect(address: SocketAddr, lease: &Lease) -> io::Result<Self> {
+        let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+        let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
+        let socket = net::socket_with(family, SocketType::STREAM, flags, None)?;
+        sockopt::set_socket_linger(&socket, Some(Duration::ZERO))?;
+        sockopt::set_tcp_nodelay(&socket, true)?;
+
+        let outlet = Arc::new(Outlet::default());
+        lease.attach(Arc::<Outlet>::downgrade(&outlet)).map_err(|_| aborted())?;
+        let start = || match net::connect(&socket, &address) {
+            Ok(()) | Err(Errno::INPROGRESS) => TcpStream::from_std(socket.into())
+                .map(|stream| outlet.stream.get_or_init(|| stream)),
+            Err(error) => Err(error.into()),
+        };
+        let stream = lease.while_open(start).map_err(|_| aborted())??;
+        stream.writable().await?;
+        match stream.take_error()? {
+            Some(error) => Err(error),
+            None => Ok(Self { lease: lease.clone(), outlet }),
+        }
+    }
+
+    pub fn handle(&self) -> SocketHandle {
+        SocketHandle(Arc::clone(&self.outlet))
+    }
+
+    fn write_with(
+        &self,
+        cx: &mut Context<'_>,
+        write: impl Fn(&TcpStream) -> io::Result<usize>,
+    ) -> Poll<io::Result<usize>> {
+        let stream = self.outlet.stream()?;
+        loop {
+            ready!(stream.poll_write_ready(cx))?;
+            let counted = || {
+                let mut flow = hold(&self.outlet.flow);
+                if flow.aborted {
+                    return Err(aborted());
+                }
+                write(stream).inspect(|bytes| flow.written = flow.written.saturating_add(*bytes))
+            };
+            match self.lease.while_open(counted).map_err(|_| aborted())? {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                done => return Poll::Ready(done),
+            }
+        }
+    }
+}
+
+impl SocketHandle {
+    pub(crate) fn count_afresh(&self) {
+        hold(&self.0.flow).written = 0;
+    }
+
+    /// Resets the connection, and tells how many bytes may have left since the hand-over.
+    pub fn abort(&self) -> usize {
+        self.0.abort();
+        hold(&self.0.flow).written
+    }
+
+    /// Whether the peer has neither hung up nor sent anything. Asks the kernel, since the runtime
+    /// may not have heard yet.
+    pub fn is_quiet(&self) -> bool {
+        let peek = |stream| net::recv(stream, &mut [0; 1], RecvFlags::PEEK | RecvFlags::DONTWAIT);
+        self.0.stream().is_ok_and(|stream| peek(stream) == Err(Errno::AGAIN))
+    }
+}
+
+impl Outlet {
+    fn stream(&self) -> io::Result<&TcpStream> {
+        self.stream.get().filter(|_| !hold(&self.flow).aborted).ok_or_else(aborted)
+    }
+}
+
+impl Abort for Outlet {
+    fn abort(&self) {
+        hold(&self.flow).aborted = true;
+        let Some(stream) = self.stream.get() else { return };
+        // Dissolving the connection resets it at once, whoever still holds the descriptor, and
+        // wakes whoever waits on it. Where a kernel can't, the woken owner's close does the rest.
+        if net::connect_unspec(stream).is_err() {
+            let _ = net::shutdown(stream, Shutdown::Both);
+        }
+    }
+}
+
+fn aborted() -> io::Error {
+    ErrorKind::ConnectionAborted.into()
+}
+
+impl AsyncRead for GatedSocket {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        loop {
+            let stream = self.outlet.stream()?;
+            ready!(stream.poll_read_ready(cx))?;
+            match stream.try_read_buf(buffer) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                // An abort must not pass for the orderly end of a reply.
+                Ok(0) => return Poll::Ready(self.outlet.stream().map(drop)),
+                done => return Poll::Ready(done.map(drop)),
+            }
+        }
+    }
+}
+
+impl AsyncWrite for GatedSocket {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.write_with(cx, |stream| stream.try_write(bytes))
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.write_with(cx, |stream| stream.try_write_vectored(parts))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(net::shutdown(self.outlet.stream()?, Shutdown::Write)?))
+    }
+}
+
+impl Drop for Outlet {
+    /// Lets a peer that has read everything see an orderly end before the reset.
+    fn drop(&mut self) {
+        if let Some(stream) = self.stream.get() {
+            let _ = net::shutdown(stream, Shutdown::Write);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::net::TcpListener;
+
+    use sealpoint_core::gate::Gate;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    async fn connected() -> (Gate<()>, GatedSocket, std::net::TcpStream) {
+        let gate = Gate::locked();
+        let admitted = gate.admit(gate.unlock(|_| ())).unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        let socket = GatedSocket::connect(address, admitted.lease()).await.unwrap();
+        let (peer, _) = listener.accept().unwrap();
+        peer.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
+        (gate, socket, peer)
+    }
+
+    /// Writes until the kernel holds bytes that the peer has no room for.
+    async fn fill(socket: &mut GatedSocket) -> usize {
+        let mut written = 0;
+        let mut cx = Context::from_waker(std::task::Waker::noop());
+        tokio::task::unconstrained(async {
+            while let Poll::Ready(bytes) = Pin::new(&mut *socket).poll_write(&mut cx, &[7; 1 << 16])
+            {
+                written += bytes.unwrap();
+            }
+        })
+        .await;
+        written
+    }
+
+    fn assert_cut_short(mut peer: std::net::TcpStream, written: usize) {
+        let mut arrived = Vec::new();
+        let end = peer.read_to_end(&mut arrived).unwrap_err();
+        assert_eq!(end.kind(), ErrorKind::ConnectionReset);
+        assert!(arrived.len() < written, "all {written} bytes arrived");
+    }
+
+    #[tokio::test]
+    async fn a_lock_discards_what_the_kernel_holds_while_the_socket_is_still_owned() {
+        let (gate, mut socket, peer) = connected().await;
+        let written = fill(&mut socket).await;
+        gate.lock();
+        assert_cut_short(peer, written);
+        assert_eq!(socket.handle().abort(), written);
+    }
+
+    #[tokio::test]
+    async fn a_dropped_socket_leaves_nothing_for_the_kernel_to_deliver() {
+        let (_gate, mut socket, peer) = connected().await;
+        let written = fill(&mut socket).await;
+        drop(socket);
+        assert_cut_short(peer, written);
+    }
+
+    #[tokio::test]
+    async fn a_socket_never_writes_again_after_a_lock_and_an_unlock() {
+        let (gate, mut socket, _peer) = connected().await;
+        socket.write_all(b"handshake").await.unwrap();
+        socket.handle().count_afresh();
+        gate.lock();
+        gate.unlock(|_| ());
+        assert!(socket.write_all(b"call").await.is_err());
+        assert_eq!(socket.handle().abort(), 0);
+    }
+
+    #[tokio::test]
+    async fn an_ended_lease_opens_no_connection() {
+        let (gate, socket, _peer) = connected().await;
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
+        gate.lock();
+        assert!(GatedSocket::connect(listener.local_addr().unwrap(), &socket.lease).await.is_err());
+        assert!(listener.accept().is_err());
+    }
+
+    #[tokio::test]
+    async fn a_lock_wakes_a_waiting_reader_with_an_error() {
+        let (gate, mut socket, _peer) = connected().await;
+        let reader = tokio::spawn(async move { socket.read_u8().await });
+        tokio::task::yield_now().await;
+        gate.lock();
+        let woken = tokio::time::timeout(Duration::from_secs(10), reader).await;
+        assert_ne!(woken.unwrap().unwrap().unwrap_err().kind(), ErrorKind::UnexpectedEof);
+    }
+}

@@ -1,0 +1,220 @@
+//! TLS over the gated socket, trusting the system's roots or else an action's own certificates.
+
+use std::io;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{WebPkiServerVerifier, verify_server_name};
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+};
+use sealpoint_core::http::base::Origin;
+use sealpoint_core::name::Invalid;
+use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::text;
+use tokio::sync::OnceCell;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+
+use crate::socket::GatedSocket;
+
+/// Makes TLS configurations, reading the system's roots once and only if they are needed.
+#[derive(Default)]
+pub struct Trust {
+    system: OnceCell<Arc<dyn ServerCertVerifier>>,
+}
+
+impl Trust {
+    pub async fn config(&self, ca: Option<&str>) -> Result<Arc<ClientConfig>, Refusal> {
+        let unusable = |why: String| {
+            Refusal::new(Code::TargetUnreachable, format!("TLS can't be set up: {why}."))
+        };
+        let verifier: Arc<dyn ServerCertVerifier> = match ca {
+            Some(pem) => Arc::new(OwnRoots::read(pem.as_bytes()).map_err(|why| unusable(why.0))?),
+            None => Arc::clone(self.system.get_or_try_init(system_roots).await.map_err(unusable)?),
+        };
+        let mut config = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .map_err(|why| unusable(why.to_string()))?
+            .dangerous()
+            .with_custom_certificate_verifier(verifier)
+            .with_no_client_auth();
+        config.alpn_protocols = vec![b"http/1.1".to_vec()];
+        // Early data can be replayed by anyone on the path.
+        config.enable_early_data = false;
+        Ok(Arc::new(config))
+    }
+}
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange; docs/http.md says so")]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+async fn system_roots() -> Result<Arc<dyn ServerCertVerifier>, String> {
+    let read = tokio::task::spawn_blocking(|| rustls_platform_verifier::Verifier::new(provider()));
+    match read.await {
+        Ok(Ok(verifier)) => Ok(Arc::new(verifier)),
+        _ => Err("the system has no trusted certificates; the user can install ca-certificates, \
+                  or give the action its own with --ca"
+            .into()),
+    }
+}
+
+pub async fn handshake(
+    config: Arc<ClientConfig>,
+    origin: &Origin,
+    socket: GatedSocket,
+) -> Result<TlsStream<GatedSocket>, Refusal> {
+    let name = match origin.address() {
+        Some(address) => Ok(address.into()),
+        None => ServerName::try_from(origin.host.to_string()).map_err(io::Error::other),
+    };
+    let shaken = async { TlsConnector::from(config).connect(name?, socket).await };
+    shaken.await.map_err(|error| {
+        let message = format!("TLS with {} failed: {}.", origin.authority(), explain(&error));
+        Refusal::new(Code::TargetUnreachable, message)
+    })
+}
+
+fn explain(error: &io::Error) -> String {
+    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(Error::InvalidCertificate(why))
+            if matches!(why, CertificateError::UnknownIssuer | CertificateError::BadSignature)
+                || is_authority(why) =>
+        {
+            "its certificate is not from a trusted issuer. If the target has a private CA, the \
+             user can name it with sp action edit --ca FILE"
+                .into()
+        }
+        Some(Error::InvalidMessage(_)) => "the target doesn't speak TLS on this port".into(),
+        // The target chooses the names that a certificate error quotes.
+        _ => text::line(&text::clip(&error.to_string(), 400)),
+    }
+}
+
+/// Whether a server's certificate, though within its dates, was refused for being marked as a CA.
+fn is_authority(error: &CertificateError) -> bool {
+    matches!(error, CertificateError::Other(other)
+        if matches!(other.0.downcast_ref(), Some(webpki::Error::CaUsedAsEndEntity)))
+}
+
+/// The certificates of a `--ca` file, in PEM. Whatever else it holds, such as a key, is left out.
+pub fn certificates(file: &[u8]) -> Result<String, Invalid> {
+    let mut pem = String::new();
+    for certificate in OwnRoots::read(file)?.certificates {
+        pem.push_str("-----BEGIN CERTIFICATE-----\n");
+        certificate.chunks(48).for_each(|line| pem.extend([&STANDARD.encode(line), "\n"]));
+        pem.push_str("-----END CERTIFICATE-----\n");
+    }
+    Ok(pem)
+}
+
+/// Trusts what an action's `--ca` certificates have signed, and those certificates themselves.
+#[derive(Debug)]
+struct OwnRoots {
+    certificates: Vec<CertificateDer<'static>>,
+    chains: Arc<WebPkiServerVerifier>,
+}
+
+impl OwnRoots {
+    fn read(pem: &[u8]) -> Result<Self, Invalid> {
+        let wrong = |why| Invalid(format!("the CA file {why}; give certificates in PEM"));
+        let certificates = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
+        let certificates = certificates.map_err(|_| wrong("is damaged"))?;
+        let mut roots = RootCertStore::empty();
+        for certificate in &certificates {
+            roots.add(certificate.clone()).map_err(|_| wrong("holds a damaged certificate"))?;
+        }
+        let chains = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build();
+        Ok(Self { certificates, chains: chains.map_err(|_| wrong("holds no certificate"))? })
+    }
+}
+
+impl ServerCertVerifier for OwnRoots {
+    fn verify_server_cert(
+        &self,
+        presented: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        match self.chains.verify_server_cert(presented, intermediates, name, ocsp, now) {
+            // `openssl req -x509` marks a self-signed certificate as a CA, which no chain may end
+            // in. The owner has named this very certificate, so only the name is left to check.
+            Err(Error::InvalidCertificate(why))
+                if is_authority(&why) && self.certificates.contains(presented) =>
+            {
+                verify_server_name(&presented.try_into()?, name)?;
+                Ok(ServerCertVerified::assertion())
+            }
+            verdict => verdict,
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.chains.verify_tls12_signature(message, certificate, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.chains.verify_tls13_signature(message, certificate, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.chains.supported_verify_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair, date_time_ymd};
+
+    use super::*;
+
+    fn self_signed_authority(until: i32) -> (rcgen::Certificate, KeyPair) {
+        let mut params = CertificateParams::new(["localhost".to_owned()]).unwrap();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.not_after = date_time_ymd(until, 1, 1);
+        let key = KeyPair::generate().unwrap();
+        (params.self_signed(&key).unwrap(), key)
+    }
+
+    fn trusts(ca: &rcgen::Certificate, presented: &rcgen::Certificate, name: &str) -> bool {
+        let roots = OwnRoots::read(ca.pem().as_bytes()).unwrap();
+        let name = name.try_into().unwrap();
+        roots.verify_server_cert(presented.der(), &[], &name, &[], UnixTime::now()).is_ok()
+    }
+
+    #[test]
+    fn a_self_signed_certificate_is_trusted_only_as_itself_for_its_name_and_dates() {
+        let [named, other, expired] = [2999, 2999, 2001].map(|y| self_signed_authority(y).0);
+        assert!(trusts(&named, &named, "localhost"));
+        assert!(!trusts(&named, &named, "example.com"));
+        assert!(!trusts(&named, &other, "localhost"));
+        assert!(!trusts(&expired, &expired, "localhost"));
+    }
+
+    #[test]
+    fn a_key_beside_the_certificate_is_not_kept() {
+        let (certificate, key) = self_signed_authority(2999);
+        let file = key.serialize_pem() + &certificate.pem();
+        assert_eq!(certificates(file.as_bytes()).unwrap(), certificate.pem());
+        assert!(certificates(key.serialize_pem().as_bytes()).is_err());
+    }
+}
