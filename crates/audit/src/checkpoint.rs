@@ -12,6 +12,7 @@ use crate::error::LogError;
 use crate::keys::{AuditKeys, Fingerprint, PublicKeys, Signature};
 use crate::row::{self, FORMAT, Hash, Link, LogId};
 use crate::segment;
+use crate::tail::{self, Tail};
 
 pub(crate) const HEAD: &str = "head.json";
 
@@ -34,15 +35,23 @@ impl Checkpoint {
         Self { format: FORMAT, log, key, rows: at.seq, head: at.hash, time, signature }
     }
 
-    /// The checkpoint in the head file of the log in `dir`, unchecked.
+    /// The checkpoint in the head file of the log in `dir`, if the log's tail agrees with it.
     pub fn newest(dir: &Path) -> Result<Self, LogError> {
-        Head::read(dir)?.map(|head| head.checkpoint).map_err(LogError::Contradicted)
+        let damaged = || "the audit log is missing or damaged".to_owned();
+        let keys = tail::public_keys(dir)?.ok_or_else(|| LogError::Contradicted(damaged()))?;
+        match Tail::read(dir, keys)? {
+            (Tail { broken: None, .. }, Some(head)) => Ok(head.checkpoint),
+            (tail, _) => Err(LogError::Contradicted(tail.broken.unwrap_or_else(damaged))),
+        }
     }
 
-    /// A checkpoint that was kept elsewhere, unchecked; `None` if the file holds none.
+    /// A checkpoint that was kept elsewhere, unchecked; `None` if it is JSON with the wrong fields.
     pub fn read(path: &Path) -> Result<Option<Self>, LogError> {
         let bytes = read_bounded(path).map_err(LogError::io("read", path))?;
-        Ok(serde_json::from_slice(&bytes).ok())
+        match serde_json::from_slice::<serde_json::Value>(&bytes) {
+            Ok(json) => Ok(serde_json::from_value(json).ok()),
+            Err(_) => Err(LogError::NotACheckpoint(path.to_owned())),
+        }
     }
 
     pub(crate) fn link(&self) -> Link {

@@ -13,6 +13,8 @@ pub enum LogError {
     Io { verb: &'static str, path: PathBuf, source: Arc<io::Error> },
     #[error("{} already holds an audit log; move it away first", .0.display())]
     Exists(PathBuf),
+    #[error("{} is not a checkpoint; make one with `sp audit checkpoint`", .0.display())]
+    NotACheckpoint(PathBuf),
     #[error("the audit log has format {0}, which this version can't read; use a newer Sealpoint")]
     Newer(u32),
     #[error("{0}; see `sp audit verify`, then restore the log or run `sp audit accept`")]

@@ -14,6 +14,8 @@ mod reader;
 mod row;
 mod segment;
 mod tail;
+#[cfg(test)]
+mod tests;
 mod verify;
 mod walk;
 mod writer;
@@ -24,6 +26,5 @@ pub use keys::{AuditKeys, Fingerprint, PublicKeys};
 pub use log::{Durable, Log};
 pub use reader::{Item, Reader};
 pub use row::{Hash, LogId};
-pub use tail::public_keys;
 pub use verify::{AcceptedBreak, Expected, Report, UncleanStop, verify};
 pub use walk::Fault;

@@ -68,7 +68,7 @@ impl Log {
         let log = Self { jobs, shared: Arc::clone(&shared) };
         std::thread::Builder::new()
             .name("audit".into())
-            .spawn(move || queue::serve(writer, &queued, &shared))
+            .spawn(move || queue::serve(writer, queued, &shared))
             .map_err(LogError::io("start a thread to write", dir))?;
         Ok(log)
     }

@@ -1,8 +1,8 @@
 //! The writer's thread. It takes jobs in order, and lets the entries that wait share one sync.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use futures_channel::oneshot;
@@ -40,7 +40,7 @@ impl Shared {
 }
 
 /// Serves `jobs` until the log is closed or its last handle is dropped.
-pub(crate) fn serve(mut writer: Writer, jobs: &Receiver<Job>, shared: &Arc<Shared>) {
+pub(crate) fn serve(mut writer: Writer, jobs: Receiver<Job>, shared: &Shared) {
     // When to flush if no job does it first.
     let mut due: Option<Instant> = None;
     loop {
@@ -76,6 +76,7 @@ pub(crate) fn serve(mut writer: Writer, jobs: &Receiver<Job>, shared: &Arc<Share
             Some(Job::Close(done)) => {
                 // A log that can't be closed shows as an unclean stop, which is the truth.
                 let _ = writer.close();
+                drop((writer, jobs));
                 return drop(done);
             }
             _ => {}

@@ -33,9 +33,9 @@ pub(crate) struct Tail {
 }
 
 /// The keys that the log in `dir` names, if its last header is readable. Nothing vouches for them.
-pub fn public_keys(dir: &Path) -> Option<PublicKeys> {
-    let last = *Segment::list(dir).ok()?.last()?;
-    Some(Walk::begin(dir, last).ok()?.ok()?.header.keys)
+pub(crate) fn public_keys(dir: &Path) -> Result<Option<PublicKeys>, LogError> {
+    let Some(last) = Segment::list(dir)?.pop() else { return Ok(None) };
+    Ok(Walk::begin(dir, last)?.ok().map(|walk| walk.header.keys))
 }
 
 impl Tail {
@@ -58,7 +58,8 @@ impl Tail {
     pub fn read(dir: &Path, fallback: PublicKeys) -> Result<(Self, Option<Head>), LogError> {
         let head = Head::read(dir)?;
         let last = Segment::list(dir)?.last().copied();
-        let mut tail = Self::empty(fallback);
+        let start = Start { time: Time::now(), clean: false, torn_bytes: 0, missing_rows: 0 };
+        let mut tail = Self { start: Some(start), ..Self::empty(fallback) };
         let contradiction = match last {
             Some(last) => tail.walk(dir, last, &head)?.err(),
             None => Some("the audit log is missing".into()),

@@ -20,7 +20,8 @@ pub struct Fault {
 }
 
 impl Fault {
-    pub(crate) fn general(reason: impl Into<String>) -> Self {
+    /// A fault of the log as a whole.
+    pub fn general(reason: impl Into<String>) -> Self {
         Self { reason: reason.into(), row: None, file: None, line: None }
     }
 

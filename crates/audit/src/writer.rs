@@ -3,6 +3,8 @@
 //! Rows are staged, written, then synced. Any failure goes back to the last synced row, so the
 //! files never hold a gap and nothing builds on a row that may not be on the disk.
 
+mod signing;
+
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
@@ -10,16 +12,15 @@ use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use sealpoint_core::limits::{RECORDED_CHARS, SEGMENT_BYTES};
+use sealpoint_core::limits::SEGMENT_BYTES;
 use sealpoint_core::record::{Entry, Event};
-use sealpoint_core::text;
 use sealpoint_core::time::Time;
 
-use crate::checkpoint::{Checkpoint, Head};
+use crate::checkpoint::Head;
 use crate::cipher::Ratchet;
 use crate::error::LogError;
 use crate::keys::{AuditKeys, PublicKeys};
-use crate::row::{self, Acceptance, FORMAT, Header, Kind, Sign, Start};
+use crate::row::{self, Acceptance, FORMAT, Header, Kind, Start};
 use crate::segment::{self, Segment};
 use crate::tail::Tail;
 
@@ -126,78 +127,12 @@ impl Writer {
         self.sync()
     }
 
-    pub fn checkpoint(&mut self, keys: &AuditKeys) -> Result<Checkpoint, LogError> {
-        self.flush()?;
-        self.notice_replacement()?;
-        self.may_sign(keys)?;
-        // A killed writer's last signature may never have been synced, so a head can't rest on it.
-        let inherited = self.tail.start.is_some() && self.current_checkpoint().is_none();
-        if !self.tail.signed || inherited {
-            self.prepare().inspect_err(|_| self.go_back())?;
-            self.may_sign(keys).inspect_err(|_| self.go_back())?;
-            sign(&mut self.tail, &mut self.staged, keys);
-            self.sync()?;
-        }
-        if let Some(checkpoint) = self.current_checkpoint() {
-            return Ok(checkpoint.clone());
-        }
-        let checkpoint = Checkpoint::sign(keys, self.tail.log, self.tail.link);
-        self.replace_head(Head { checkpoint: checkpoint.clone(), stop: None })?;
-        Ok(checkpoint)
-    }
-
-    /// Compares the files as they are now with what the vault knows.
-    pub fn check(
-        &mut self,
-        keys: &PublicKeys,
-        remembered: Option<&Checkpoint>,
-    ) -> Result<Result<(), String>, LogError> {
-        self.reread()?;
-        match (&self.tail.broken, remembered) {
-            (Some(reason), _) => Ok(Err(reason.clone())),
-            _ if self.tail.keys != *keys => {
-                Ok(Err("the audit log belongs to another vault".into()))
-            }
-            (None, Some(checkpoint)) => {
-                self.tail.holds(&self.dir, checkpoint, "the vault's checkpoint")
-            }
-            (None, None) => Ok(Ok(())),
-        }
-    }
-
-    pub fn accept(&mut self, keys: &AuditKeys, reason: &str) -> Result<(), LogError> {
-        self.reread()?;
-        let mut tail = self.tail.clone();
-        if tail.keys != keys.public() {
-            tail = Tail { link: tail.link, ..Tail::empty(keys.public()) };
-        }
-        tail.broken = None;
-        let earlier = segment::digest(&self.dir, &Segment::list(&self.dir)?)?;
-        let acceptance = Acceptance { reason: text::clip(reason, RECORDED_CHARS), earlier };
-        self.begin_segment(tail, Some(acceptance), Some(keys))?;
-        self.checkpoint(keys).map(drop)
-    }
-
     /// Notes in the head file that the log ends here by intent.
     pub fn close(&mut self) -> Result<(), LogError> {
         self.flush()?;
         let wrote = self.tail.start.is_none() && self.tail.broken.is_none();
         match self.head.clone().filter(|_| wrote && self.in_place()) {
             Some(head) => self.replace_head(Head { stop: Some(self.tail.link), ..head }),
-            None => Ok(()),
-        }
-    }
-
-    fn current_checkpoint(&self) -> Option<&Checkpoint> {
-        let newest = self.head.as_ref().map(|head| &head.checkpoint);
-        newest.filter(|checkpoint| checkpoint.link() == self.tail.link)
-    }
-
-    /// A signature would vouch for the damage, and a new head would erase the proof of it.
-    fn may_sign(&self, keys: &AuditKeys) -> Result<(), LogError> {
-        match &self.tail.broken {
-            Some(reason) => Err(LogError::Contradicted(reason.clone())),
-            None if self.tail.keys != keys.public() => Err(LogError::ForeignKey),
             None => Ok(()),
         }
     }
@@ -245,9 +180,9 @@ impl Writer {
         self.trim()?;
         let (mut found, head) = Tail::read(&self.dir, self.tail.keys)?;
         let known = &self.tail;
+        found.start = found.start.filter(|_| known.start.is_some());
         if found.link == known.link {
             found.attended = known.attended;
-            found.start = found.start.filter(|_| known.start.is_some());
         } else if found.broken.is_none() || known.segment.is_some() {
             if found.link == row::Link::ORIGIN || found.keys != known.keys {
                 (found.log, found.keys) = (known.log, known.keys);
@@ -287,7 +222,7 @@ impl Writer {
         tail.signed = false;
         let segment = Segment(tail.link.seq);
         if let Some(keys) = signer {
-            sign(&mut tail, &mut lines, keys);
+            signing::sign(&mut tail, &mut lines, keys);
         }
         make_folder(&self.dir).map_err(LogError::io("create", &self.dir))?;
         let path = segment.path(&self.dir);
@@ -364,13 +299,6 @@ impl Writer {
         let file = self.file.as_ref().ok_or(LogError::Closed)?;
         act(file).map_err(LogError::io(verb, &self.dir))
     }
-}
-
-fn sign(tail: &mut Tail, lines: &mut Vec<u8>, keys: &AuditKeys) {
-    let (time, attended) = (Time::now(), std::mem::take(&mut tail.attended));
-    let signature = keys.sign(&Sign::statement(tail.log, &tail.keys, tail.link, time, attended));
-    tail.link.extend(lines, Kind::Sign, &row::json(&Sign { time, attended, signature }));
-    tail.signed = true;
 }
 
 /// Makes `dir` but not its parents: a home that is gone stays gone.

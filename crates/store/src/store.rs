@@ -1,6 +1,6 @@
 //! The one writer of a home. It orders its writes so that no crash looks like a rollback.
 
-use sealpoint_audit::{AuditKeys, Checkpoint, Log, PublicKeys};
+use sealpoint_audit::{AuditKeys, Checkpoint, Expected, Log, PublicKeys, verify};
 use sealpoint_core::change::Change;
 use sealpoint_core::record::Event;
 use sealpoint_core::secret::DataKey;
@@ -90,7 +90,14 @@ impl Store {
     pub fn accept(&mut self, key: &DataKey) -> Result<Option<String>, StoreError> {
         let vault = self.prove(key)?;
         self.set_quarantine(quarantine::with_key(&self.log, &vault)?);
-        let Some(reason) = self.quarantine() else { return Ok(None) };
+        let reason = match self.quarantine() {
+            Some(reason) => reason,
+            // Damage before the log's tail causes no quarantine, yet fails every verification.
+            None => match verify(&self.home.audit(), &Expected::default(), |_, _| {})?.fault {
+                Some(fault) => format!("the audit log is damaged: {fault}"),
+                None => return Ok(None),
+            },
+        };
 
         let keys = AuditKeys::derive(vault.audit_seed());
         self.log.accept(&keys, &reason)?;

@@ -1,0 +1,88 @@
+//! What the writer does when the owner's keys are at hand: sign, check, and accept a break.
+
+use sealpoint_core::limits::RECORDED_CHARS;
+use sealpoint_core::text;
+use sealpoint_core::time::Time;
+
+use super::Writer;
+use crate::checkpoint::{Checkpoint, Head};
+use crate::error::LogError;
+use crate::keys::{AuditKeys, PublicKeys};
+use crate::row::{self, Acceptance, Kind, Sign};
+use crate::segment::{self, Segment};
+use crate::tail::Tail;
+
+impl Writer {
+    pub fn checkpoint(&mut self, keys: &AuditKeys) -> Result<Checkpoint, LogError> {
+        self.flush()?;
+        self.notice_replacement()?;
+        self.may_sign(keys)?;
+        // A killed writer's last signature may never have been synced, so a head can't rest on it.
+        let inherited = self.tail.start.is_some() && self.current_checkpoint().is_none();
+        if !self.tail.signed || inherited {
+            self.prepare().inspect_err(|_| self.go_back())?;
+            self.may_sign(keys).inspect_err(|_| self.go_back())?;
+            sign(&mut self.tail, &mut self.staged, keys);
+            self.sync()?;
+        }
+        if let Some(checkpoint) = self.current_checkpoint() {
+            return Ok(checkpoint.clone());
+        }
+        let checkpoint = Checkpoint::sign(keys, self.tail.log, self.tail.link);
+        self.replace_head(Head { checkpoint: checkpoint.clone(), stop: None })?;
+        Ok(checkpoint)
+    }
+
+    /// Compares the files as they are now with what the vault knows.
+    pub fn check(
+        &mut self,
+        keys: &PublicKeys,
+        remembered: Option<&Checkpoint>,
+    ) -> Result<Result<(), String>, LogError> {
+        self.reread()?;
+        match (&self.tail.broken, remembered) {
+            (Some(reason), _) => Ok(Err(reason.clone())),
+            _ if self.tail.keys != *keys => {
+                Ok(Err("the audit log belongs to another vault".into()))
+            }
+            (None, Some(checkpoint)) => {
+                self.tail.holds(&self.dir, checkpoint, "the vault's checkpoint")
+            }
+            (None, None) => Ok(Ok(())),
+        }
+    }
+
+    pub fn accept(&mut self, keys: &AuditKeys, reason: &str) -> Result<(), LogError> {
+        self.reread()?;
+        let mut tail = self.tail.clone();
+        if tail.keys != keys.public() {
+            tail = Tail { link: tail.link, ..Tail::empty(keys.public()) };
+        }
+        tail.broken = None;
+        let earlier = segment::digest(&self.dir, &Segment::list(&self.dir)?)?;
+        let acceptance = Acceptance { reason: text::clip(reason, RECORDED_CHARS), earlier };
+        self.begin_segment(tail, Some(acceptance), Some(keys))?;
+        self.checkpoint(keys).map(drop)
+    }
+
+    fn current_checkpoint(&self) -> Option<&Checkpoint> {
+        let newest = self.head.as_ref().map(|head| &head.checkpoint);
+        newest.filter(|checkpoint| checkpoint.link() == self.tail.link)
+    }
+
+    /// A signature would vouch for the damage, and a new head would erase the proof of it.
+    fn may_sign(&self, keys: &AuditKeys) -> Result<(), LogError> {
+        match &self.tail.broken {
+            Some(reason) => Err(LogError::Contradicted(reason.clone())),
+            None if self.tail.keys != keys.public() => Err(LogError::ForeignKey),
+            None => Ok(()),
+        }
+    }
+}
+
+pub(super) fn sign(tail: &mut Tail, lines: &mut Vec<u8>, keys: &AuditKeys) {
+    let (time, attended) = (Time::now(), std::mem::take(&mut tail.attended));
+    let signature = keys.sign(&Sign::statement(tail.log, &tail.keys, tail.link, time, attended));
+    tail.link.extend(lines, Kind::Sign, &row::json(&Sign { time, attended, signature }));
+    tail.signed = true;
+}
