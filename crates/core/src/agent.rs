@@ -41,3 +41,27 @@ pub struct Client {
     pub name: String,
     pub version: String,
 }
+
+impl Agent {
+    /// The short name by which a person knows the program.
+    pub fn name(&self) -> &str {
+        let path = self.script.as_ref().map(|script| &script.path).or(self.exe.as_ref());
+        path.map_or("an unknown program", |path| file_name(path))
+    }
+
+    /// The parents on one line, nearest first.
+    pub fn lineage(&self) -> String {
+        let named = |parent: &Parent| {
+            format!("{} ({})", parent.exe.as_deref().map_or("?", file_name), parent.pid)
+        };
+        match self.parents.as_deref() {
+            None => "unknown".to_owned(),
+            Some([]) => "none".to_owned(),
+            Some(parents) => parents.iter().map(named).collect::<Vec<_>>().join(" < "),
+        }
+    }
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}

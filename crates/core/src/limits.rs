@@ -19,6 +19,13 @@ pub const REQUEST_ID_BYTES: usize = KIB;
 pub const SHIM_BACKLOG_BYTES: usize = 4 * MIB;
 /// Calls that a shim has passed on and not seen answered before it stops reading its input.
 pub const SHIM_BACKLOG_CALLS: usize = 4096;
+/// What a client or a command may call itself.
+pub const CLIENT_NAME_CHARS: usize = 100;
+/// How long a shim waits for a daemon's welcome before it answers without one.
+pub const WELCOME_WAIT: Duration = Duration::from_secs(2);
+/// The two parts of a frame on the agent socket.
+pub const FRAME_MESSAGE_BYTES: usize = 64 * KIB;
+pub const FRAME_PAYLOAD_BYTES: usize = LINE_BYTES + MIB;
 
 // The fence.
 
@@ -40,11 +47,14 @@ pub const AGENT_CONNECTIONS: usize = 1024;
 /// Owner's commands and consoles connected at once.
 pub const OWNER_CONNECTIONS: usize = 128;
 /// Admitted calls in flight through one front door.
-pub const CALLS_PER_SESSION: usize = 128;
+pub const CALLS_PER_SESSION: usize = 256;
+/// Answers, refusals included, that the daemon owes one front door before it stops reading from it.
+pub const UNANSWERED_CALLS: usize = 512;
 /// Admitted calls in flight through all front doors.
 pub const CALLS_IN_FLIGHT: usize = 2048;
-/// Arguments of all admitted calls in flight.
+/// Arguments of all calls in flight, small ones aside.
 pub const BYTES_IN_FLIGHT: usize = 64 * MIB;
+pub const SMALL_CALL_BYTES: usize = 16 * KIB;
 /// Cards waiting for one session.
 pub const CARDS_PER_SESSION: usize = 16;
 /// Cards waiting in all.
@@ -59,6 +69,18 @@ pub const KEPT_RESULT_BYTES: usize = 32 * MIB;
 pub const OWNER_MESSAGE_BYTES: usize = 32 * MIB;
 /// How long `sp lock` waits for an answer before it kills the daemon.
 pub const LOCK_WAIT: Duration = Duration::from_secs(3);
+/// How long a lock, already in effect, waits for the disk to take its rows.
+pub const LOCK_BOOKKEEPING: Duration = Duration::from_secs(1);
+/// How long an owner's command and the daemon wait for each other.
+pub const OWNER_WAIT: Duration = Duration::from_secs(30);
+/// How often the daemon looks at its sockets and at the idle time.
+pub const WATCH_INTERVAL: Duration = Duration::from_millis(100);
+/// How often a client is told that its call still waits for a card.
+pub const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
+/// How long a console shows a card before a key can answer it.
+pub const CARD_READING_TIME: Duration = Duration::from_millis(500);
+/// Ended calls kept for a console between two of its views.
+pub const FEED_CALLS: usize = 256;
 /// How often an open daemon signs the rows written since its last checkpoint.
 pub const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
 

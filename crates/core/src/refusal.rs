@@ -68,6 +68,14 @@ impl Refusal {
         Self::new(Code::VaultLocked, "The vault was locked while this call was under way.")
     }
 
+    pub fn barred() -> Self {
+        Self::new(Code::SessionDenied, "The user denied or revoked this agent's session.")
+    }
+
+    pub fn unanswered() -> Self {
+        Self::new(Code::ApprovalTimeout, "The user did not answer Sealpoint's question in time.")
+    }
+
     /// What happened, whether the target acted, and what to do next.
     pub fn for_model(&self) -> String {
         let effect = match self.executed {

@@ -1,6 +1,6 @@
 //! A handle on one process, which a reused pid can't redirect to another.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::{Duration, SystemTime};
@@ -63,15 +63,9 @@ impl Process {
     }
 }
 
-impl AsFd for Process {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.handle.as_fd()
-    }
-}
-
-impl AsRawFd for Process {
-    fn as_raw_fd(&self) -> RawFd {
-        self.handle.as_raw_fd()
+impl From<Process> for OwnedFd {
+    fn from(process: Process) -> Self {
+        process.handle
     }
 }
 

@@ -1,1 +1,8 @@
-//! Messages on the agent socket and the owner socket.
+//! The messages on the daemon's two sockets. They are private to Sealpoint and may change with it.
+
+pub mod agent;
+pub mod frame;
+pub mod owner;
+
+/// Both ends state this first. A shim can outlive an upgrade, and must then say so plainly.
+pub const PROTOCOL: u32 = 1;

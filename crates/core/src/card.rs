@@ -1,0 +1,85 @@
+//! A question to the owner, as consoles and `sp approvals` get it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::agent::{Agent, Client};
+use crate::call::Shown;
+use crate::id::{CallId, CardId, SessionId};
+use crate::name::{ActionName, SecretName};
+use crate::text;
+use crate::time::Time;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CardKind {
+    /// May this run of an agent use the vault?
+    Session,
+    /// May this one call go out?
+    Call,
+}
+
+crate::display_as_serialized!(CardKind);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Card {
+    pub id: CardId,
+    pub kind: CardKind,
+    pub session_id: SessionId,
+    pub summary: String,
+    pub expires: Time,
+    pub agent: Agent,
+    pub client: Option<Client>,
+    /// The actions to which the session is limited; `None` for all.
+    pub actions: Option<Vec<ActionName>>,
+    pub action: ActionName,
+    /// On a call's card the whole call; on a session's card the summary of the first that waits.
+    pub call: Shown,
+    /// The `--confirm` rules and secrets that ask.
+    pub rules: Vec<String>,
+    pub secrets: Vec<SecretName>,
+    /// An earlier, refused call with the same arguments.
+    pub repeats: Option<CallId>,
+}
+
+impl Card {
+    /// All that the owner should read before answering, as labelled lines that are safe to print.
+    pub fn facts(&self) -> Vec<(&'static str, String)> {
+        let mut facts = Vec::new();
+        let mut add = |label, fact: &str| facts.push((label, text::line(fact)));
+        let unknown = "unknown: the kernel does not tell (another user, a container)";
+        let agent = &self.agent;
+        let pid = agent.pid.map(|pid| format!(" (pid {pid})")).unwrap_or_default();
+        add("Program", &format!("{}{pid}", agent.exe.as_deref().unwrap_or(unknown)));
+        if self.kind == CardKind::Session {
+            add("SHA-256", agent.sha256.as_deref().unwrap_or("unknown"));
+            if let Some(script) = &agent.script {
+                add("Script", &script.path);
+                add("SHA-256", script.sha256.as_deref().unwrap_or("unknown"));
+            }
+            add("Folder", agent.cwd.as_deref().unwrap_or("unknown"));
+            add("Parents", &agent.lineage());
+            if let Some(Client { name, version }) = &self.client {
+                add("Claims", &format!("to be {name} {version} (its own word, not the kernel's)"));
+            }
+            add("May use", &listed(self.actions.as_deref(), "all actions"));
+            add("First call", &format!("{}: {}", self.action, self.call.summary));
+        } else {
+            let rules = self.rules.iter().map(|rule| format!("rule {rule}"));
+            let secrets = self.secrets.iter().map(|secret| format!("secret {secret}"));
+            add("Action", self.action.as_str());
+            add("Asked by", &rules.chain(secrets).collect::<Vec<_>>().join(", "));
+        }
+        if let Some(earlier) = &self.repeats {
+            add("Repeats", &format!("{earlier}, a call that was refused"));
+        }
+        facts
+    }
+}
+
+/// `names` with commas between them, or `all` for no list.
+pub fn listed(names: Option<&[ActionName]>, all: &str) -> String {
+    names.map_or_else(
+        || all.to_owned(),
+        |names| names.iter().map(ActionName::as_str).collect::<Vec<_>>().join(", "),
+    )
+}

@@ -1,0 +1,344 @@
+//! The desk: which sessions the owner has admitted, and which calls wait for their word.
+//!
+//! It belongs to one epoch and owns the calls that wait, so a lock that drops it leaves nothing to
+//! run. Cards are only a view of those calls: none exists without one.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures_channel::oneshot;
+
+use crate::call::Shown;
+use crate::card::{Card, CardKind};
+use crate::id::{CallId, CardId, SessionId};
+use crate::limits::{CARDS, CARDS_PER_SESSION};
+use crate::name::{ActionName, SecretName};
+use crate::permit::{Admitted, Allowed};
+use crate::record::{Approver, Entry, Event, SessionAdmitted, SessionStart};
+use crate::refusal::{Code, Refusal};
+use crate::text;
+use crate::time::Time;
+
+/// A call that the gate and the rules have passed.
+pub struct Petition<C> {
+    pub permit: Admitted,
+    pub call: C,
+    pub id: CallId,
+    pub session: SessionId,
+    pub action: ActionName,
+    pub shown: Shown,
+    /// The `--confirm` rules that match it, and its `--confirm` secrets.
+    pub rules: Vec<String>,
+    pub secrets: Vec<SecretName>,
+    pub repeats: Option<CallId>,
+    pub expires: Time,
+}
+
+/// The permit for a call, and who confirmed it if it needed that.
+pub struct Cleared<C> {
+    pub permit: Allowed<C>,
+    pub approved_by: Option<Approver>,
+}
+
+/// Where the desk's word on a call arrives. A lock closes it unanswered.
+pub type Verdict<C> = oneshot::Receiver<Result<Cleared<C>, Refusal>>;
+
+/// The owner's yes to a card.
+pub struct Approval {
+    pub by: Approver,
+    /// For a session's card: the only actions that the session may use.
+    pub actions: Option<Vec<ActionName>>,
+    /// For a call's card: how long its rules ask this session no more.
+    pub grant: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum AnswerError {
+    #[error("that card is gone: answered, expired or ended with its call; see sp approvals")]
+    Gone,
+    #[error("--action limits a session, and this is a call's card; answer it without")]
+    NotASession,
+    #[error("--for grants a --confirm rule, and none raised this card; answer it without")]
+    NoRule,
+}
+
+pub struct Desk<C> {
+    seats: BTreeMap<SessionId, Seat>,
+    /// Oldest first.
+    waiting: Vec<Waiting<C>>,
+}
+
+struct Seat {
+    start: SessionStart,
+    admitted_by: Option<Approver>,
+    /// The owner's own command, whose passphrase confirms its one call.
+    owner: bool,
+    grants: BTreeMap<(ActionName, String), Time>,
+}
+
+struct Waiting<C> {
+    petition: Petition<C>,
+    kind: CardKind,
+    /// Shared by all calls that wait for one session's admission.
+    card: CardId,
+    verdict: oneshot::Sender<Result<Cleared<C>, Refusal>>,
+}
+
+impl<C> Default for Desk<C> {
+    fn default() -> Self {
+        Self { seats: BTreeMap::new(), waiting: Vec::new() }
+    }
+}
+
+impl<C> Desk<C> {
+    /// Makes a session known, without rights.
+    pub fn seat(&mut self, start: SessionStart) {
+        let seat = Seat { start, admitted_by: None, owner: false, grants: BTreeMap::new() };
+        self.seats.insert(seat.start.session_id.clone(), seat);
+    }
+
+    /// Admits a session that an owner's command made for a call of its own.
+    pub fn vouch(&mut self, session: &SessionId, record: impl FnMut(Entry)) {
+        self.seats.entry(session.clone()).and_modify(|seat| seat.owner = true);
+        self.admit(session, Approver::Passphrase, None, Time::now(), record);
+    }
+
+    /// Forgets a session and ends the calls that wait for it.
+    pub fn unseat(&mut self, session: &SessionId, refusal: &Refusal) {
+        self.seats.remove(session);
+        self.refuse(|petition| petition.session == *session, refusal);
+    }
+
+    pub fn admitted_by(&self, session: &SessionId) -> Option<Approver> {
+        self.seats.get(session)?.admitted_by
+    }
+
+    /// The actions to which a session is limited.
+    pub fn limit(&self, session: &SessionId) -> Option<&[ActionName]> {
+        self.seats.get(session)?.start.actions.as_deref()
+    }
+
+    pub fn submit(&mut self, petition: Petition<C>, now: Time) -> Verdict<C> {
+        let (verdict, receiver) = oneshot::channel();
+        self.judge(petition, verdict, now);
+        receiver
+    }
+
+    /// Session, then confirmation.
+    fn judge(
+        &mut self,
+        petition: Petition<C>,
+        verdict: oneshot::Sender<Result<Cleared<C>, Refusal>>,
+        now: Time,
+    ) {
+        let next = match self.seats.get(&petition.session) {
+            Some(seat) => seat.consider(&petition, now),
+            None => Err(Refusal::new(Code::SessionDenied, "This call's session has ended.")),
+        };
+        let word = match next {
+            Ok(Next::Clear(approved_by)) => petition.clear(approved_by),
+            Ok(Next::Ask(kind)) => match self.card_for(&petition.session, kind) {
+                Ok(card) => return self.waiting.push(Waiting { petition, kind, card, verdict }),
+                Err(refusal) => Err(refusal),
+            },
+            Err(refusal) => Err(refusal),
+        };
+        let _ = verdict.send(word);
+    }
+
+    fn card_for(&self, session: &SessionId, kind: CardKind) -> Result<CardId, Refusal> {
+        let mut own = self.waiting.iter().filter(|call| call.petition.session == *session);
+        if kind == CardKind::Session
+            && let Some(earlier) = own.next()
+        {
+            return Ok(earlier.card.clone());
+        }
+        if own.count() >= CARDS_PER_SESSION || self.card_ids().len() >= CARDS {
+            return Err(Refusal::new(Code::Busy, "Too many calls already wait for the user."));
+        }
+        Ok(CardId::fresh())
+    }
+
+    /// Ends the waiting calls that `which` picks.
+    pub fn refuse(&mut self, which: impl Fn(&Petition<C>) -> bool, refusal: &Refusal) {
+        for call in self.waiting.extract_if(.., |call| which(&call.petition)) {
+            let _ = call.verdict.send(Err(refusal.clone()));
+        }
+    }
+
+    /// Admits a session, unless it is admitted already, and judges the calls that waited for that.
+    pub fn admit(
+        &mut self,
+        session: &SessionId,
+        by: Approver,
+        only: Option<Vec<ActionName>>,
+        now: Time,
+        mut record: impl FnMut(Entry),
+    ) {
+        let Some(seat) = self.seats.get_mut(session).filter(|seat| seat.admitted_by.is_none())
+        else {
+            return;
+        };
+        seat.admitted_by = Some(by);
+        if let Some(mut only) = only {
+            only.retain(|action| seat.may_use(action));
+            seat.start.actions = Some(only);
+        }
+        record(Entry::SessionAdmitted(SessionAdmitted {
+            time: now,
+            session_id: session.clone(),
+            admitted_by: by,
+            actions: seat.start.actions.clone(),
+        }));
+        let waited = self.waiting.extract_if(.., |call| call.petition.session == *session);
+        for call in waited.collect::<Vec<_>>() {
+            self.judge(call.petition, call.verdict, now);
+        }
+    }
+
+    /// Takes back the admissions that `by` gave.
+    pub fn recall(&mut self, by: Approver, refusal: &Refusal) {
+        let given = self.seats.iter_mut().filter(|(_, seat)| seat.admitted_by == Some(by));
+        let recalled: Vec<_> = given
+            .map(|(session, seat)| {
+                seat.admitted_by = None;
+                session.clone()
+            })
+            .collect();
+        self.refuse(|petition| recalled.contains(&petition.session), refusal);
+    }
+
+    /// Ends the grants on an action, whose rules may now mean something else.
+    pub fn forget_grants(&mut self, action: &ActionName) {
+        for seat in self.seats.values_mut() {
+            seat.grants.retain(|(granted, _), _| granted != action);
+        }
+    }
+
+    /// Rows go to `record` before any call that they allow is released.
+    pub fn approve(
+        &mut self,
+        card: &CardId,
+        approval: Approval,
+        now: Time,
+        mut record: impl FnMut(Entry),
+    ) -> Result<(), AnswerError> {
+        // Timers stand still while a machine sleeps, so they alone can't keep a card from going stale.
+        self.refuse(|petition| petition.expires <= now, &Refusal::unanswered());
+        let (at, call) = self.find(card).ok_or(AnswerError::Gone)?;
+        let session = call.petition.session.clone();
+        let asked_by_rule = call.kind == CardKind::Call && !call.petition.rules.is_empty();
+        if approval.grant.is_some() && !asked_by_rule {
+            return Err(AnswerError::NoRule);
+        }
+        if call.kind == CardKind::Session {
+            self.admit(&session, approval.by, approval.actions, now, record);
+            return Ok(());
+        }
+        if approval.actions.is_some() {
+            return Err(AnswerError::NotASession);
+        }
+        let Waiting { petition, verdict, .. } = self.waiting.remove(at);
+        if let (Some(span), Some(seat)) = (approval.grant, self.seats.get_mut(&session)) {
+            let (action, rules, until) = (&petition.action, &petition.rules, now.plus(span));
+            seat.grants.extend(rules.iter().map(|rule| ((action.clone(), rule.clone()), until)));
+            let (action, rules) = (action.clone(), rules.clone());
+            record(Event::Grant { session_id: session, action, rules, until }.into());
+        }
+        let _ = verdict.send(petition.clear(Some(approval.by)));
+        Ok(())
+    }
+
+    /// Refuses a card's calls. For a session's card, returns the session, which must then end.
+    pub fn deny(&mut self, card: &CardId) -> Result<Option<SessionId>, AnswerError> {
+        let (_, call) = self.find(card).ok_or(AnswerError::Gone)?;
+        let (id, session) = (call.petition.id.clone(), call.petition.session.clone());
+        if call.kind == CardKind::Session {
+            self.unseat(&session, &Refusal::barred());
+            return Ok(Some(session));
+        }
+        let denied = Refusal::new(Code::CallDenied, "The user denied this call.");
+        self.refuse(|petition| petition.id == id, &denied);
+        Ok(None)
+    }
+
+    /// Oldest first.
+    pub fn card_ids(&self) -> Vec<CardId> {
+        let mut seen = std::collections::BTreeSet::new();
+        let cards = self.waiting.iter().map(|call| &call.card);
+        cards.filter(|card| seen.insert(*card)).cloned().collect()
+    }
+
+    pub fn is_waiting(&self, session: &SessionId) -> bool {
+        self.waiting.iter().any(|call| call.petition.session == *session)
+    }
+
+    pub fn card(&self, id: &CardId) -> Option<Card> {
+        let (_, Waiting { petition, kind, .. }) = self.find(id)?;
+        let start = &self.seats.get(&petition.session)?.start;
+        let behind = || self.waiting.iter().filter(|call| call.card == *id);
+        let (who, what) = (text::line(start.agent.name()), &petition.shown.summary);
+        let (summary, lines) = match kind {
+            CardKind::Session => (format!("{who} asks for a session, first for {what}"), vec![]),
+            CardKind::Call => (format!("{who} asks to send {what}"), petition.shown.lines.clone()),
+        };
+        Some(Card {
+            id: id.clone(),
+            kind: *kind,
+            session_id: petition.session.clone(),
+            summary,
+            expires: behind().map(|call| call.petition.expires).max()?,
+            agent: start.agent.clone(),
+            client: start.client.clone(),
+            actions: start.actions.clone(),
+            action: petition.action.clone(),
+            call: Shown { summary: what.clone(), lines },
+            rules: petition.rules.clone(),
+            secrets: petition.secrets.clone(),
+            repeats: behind().find_map(|call| call.petition.repeats.clone()),
+        })
+    }
+
+    fn find(&self, card: &CardId) -> Option<(usize, &Waiting<C>)> {
+        self.waiting.iter().enumerate().find(|(_, call)| call.card == *card)
+    }
+}
+
+enum Next {
+    Clear(Option<Approver>),
+    Ask(CardKind),
+}
+
+impl Seat {
+    fn may_use(&self, action: &ActionName) -> bool {
+        self.start.actions.as_ref().is_none_or(|only| only.contains(action))
+    }
+
+    fn consider<C>(&self, petition: &Petition<C>, now: Time) -> Result<Next, Refusal> {
+        let action = &petition.action;
+        if !self.may_use(action) {
+            let message = format!("This session may not use the action {action}.");
+            return Err(Refusal::new(Code::NotAllowed, message));
+        }
+        let granted = |rule: &String| {
+            self.grants.get(&(action.clone(), rule.clone())).is_some_and(|until| now < *until)
+        };
+        Ok(if self.admitted_by.is_none() {
+            Next::Ask(CardKind::Session)
+        } else if petition.rules.is_empty() && petition.secrets.is_empty() {
+            Next::Clear(None)
+        } else if self.owner {
+            Next::Clear(Some(Approver::Passphrase))
+        } else if petition.secrets.is_empty() && petition.rules.iter().all(granted) {
+            Next::Clear(Some(Approver::Grant))
+        } else {
+            Next::Ask(CardKind::Call)
+        })
+    }
+}
+
+impl<C> Petition<C> {
+    fn clear(self, approved_by: Option<Approver>) -> Result<Cleared<C>, Refusal> {
+        Ok(Cleared { permit: self.permit.allow(self.call)?, approved_by })
+    }
+}

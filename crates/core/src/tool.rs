@@ -1,0 +1,5 @@
+//! The names of Sealpoint's own MCP tools.
+
+pub const HTTP_REQUEST: &str = "http_request";
+pub const LIST_ACTIONS: &str = "list_actions";
+pub const READ_RESULT: &str = "read_result";

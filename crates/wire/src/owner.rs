@@ -1,0 +1,180 @@
+//! The owner socket. Reaching it proves nothing: a request that grants a right carries the data
+//! key, or comes over a connection that was made a console with it.
+
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use sealpoint_core::agent::{Agent, Client};
+use sealpoint_core::card::Card;
+use sealpoint_core::change::Change;
+use sealpoint_core::id::{CardId, Epoch, SessionId};
+use sealpoint_core::name::ActionName;
+use sealpoint_core::record::Approver;
+use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::secret::{DataKey, exposed};
+use sealpoint_core::time::{Span, Time};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::frame;
+
+/// The daemon speaks first, so that no key is written to one that is frozen or dying.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Greeting {
+    pub protocol: u32,
+    pub epoch: Option<Epoch>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Order {
+    pub proof: Option<Proof>,
+    pub request: Request,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Proof(#[serde(with = "exposed")] pub DataKey);
+
+impl Order {
+    pub fn new(key: Option<&DataKey>, request: Request) -> Self {
+        Self { proof: key.cloned().map(Proof), request }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    // These need no proof.
+    Status,
+    Lock,
+    Stop,
+    Cards,
+    Card(CardId),
+    Deny(CardId),
+    Sessions,
+    Revoke(SessionId),
+    FailedUnlock {
+        command: String,
+    },
+
+    // These do.
+    Unlock,
+    Change(Vec<Change>),
+    Approve {
+        card: CardId,
+        actions: Option<Vec<ActionName>>,
+        grant: Option<Span>,
+    },
+    Accept,
+    Checkpoint,
+    /// A call of the owner's own, stamped with the greeting's epoch.
+    Call {
+        stamp: Option<Epoch>,
+        tool: String,
+        arguments: String,
+    },
+    /// Makes this connection a console. When it closes, the vault locks.
+    Console,
+    /// What a console shows, with the calls that ended since its last view.
+    View,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    Done,
+    Failed { message: String, bad_input: bool },
+    Status(Status),
+    Cards(Vec<CardId>),
+    Card(Option<Box<Card>>),
+    Sessions(Vec<Session>),
+    Accepted(Option<String>),
+    Called(Result<Map<String, Value>, Refusal>),
+    View(View),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Open,
+    Locked,
+    Stopped,
+    Quarantined,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    pub state: State,
+    /// Why the gateway is in quarantine.
+    pub reason: Option<String>,
+    pub sessions: usize,
+    pub cards: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Session {
+    pub session_id: SessionId,
+    pub started: Time,
+    pub state: SessionState,
+    pub admitted_by: Option<Approver>,
+    pub client: Option<Client>,
+    pub agent: Agent,
+    pub actions: Option<Vec<ActionName>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SessionState {
+    Admitted,
+    /// Its card waits.
+    Waiting,
+    /// A record without rights.
+    Unadmitted,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct View {
+    pub status: Status,
+    pub cards: Vec<CardId>,
+    pub calls: Vec<Activity>,
+    /// Calls that ended too fast to be kept for this view. The journal has them.
+    pub missed: u64,
+}
+
+/// A call that has ended.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Activity {
+    pub time: Time,
+    pub agent: String,
+    pub tool: String,
+    pub action: Option<String>,
+    pub target: Option<String>,
+    pub ended: Result<Option<i64>, Code>,
+}
+
+sealpoint_core::display_as_serialized!(State, SessionState);
+
+/// A command's or a console's end of the socket.
+pub struct Connection {
+    stream: UnixStream,
+    pub greeting: Greeting,
+}
+
+impl Connection {
+    /// Waits up to `patience` for the greeting, and as long for each reply.
+    pub fn greeted(stream: UnixStream, patience: Duration) -> io::Result<Self> {
+        stream.set_nonblocking(false)?;
+        stream.set_read_timeout(Some(patience))?;
+        stream.set_write_timeout(Some(patience))?;
+        Ok(Self { greeting: frame::receive(&stream)?, stream })
+    }
+
+    pub fn set_patience(&self, patience: Option<Duration>) -> io::Result<()> {
+        self.stream.set_read_timeout(patience)
+    }
+
+    pub fn ask(&mut self, order: &Order) -> io::Result<Reply> {
+        frame::send(&self.stream, order)?;
+        frame::receive(&self.stream)
+    }
+}
