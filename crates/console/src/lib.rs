@@ -1,1 +1,4 @@
-//! The terminal console.
+//! What the owner looks at while agents work.
+
+pub mod card;
+pub mod terminal;

@@ -1,1 +1,18 @@
-//! The pipeline, sessions, cards and listeners.
+//! The daemon: the one process that holds an open vault. [`pipeline`] is the way of a call.
+
+mod door;
+mod feed;
+mod gateway;
+mod identify;
+mod orders;
+mod owner;
+mod pipeline;
+mod results;
+mod room;
+mod roster;
+mod serve;
+mod sockets;
+mod trail;
+
+pub use owner::stand_in;
+pub use serve::{ServeError, run};

@@ -66,7 +66,11 @@ fn set(cx: &Context, key: &str, value: &str) -> Done {
     tried.set(key, value)?;
     let value = tried.get(key)?;
     let owner = Owner::prove(cx, "config set")?;
-    link::change(cx, &owner.key, vec![Change::Configure { key: key.into(), value: value.clone() }])?;
+    link::change(
+        cx,
+        &owner.key,
+        vec![Change::Configure { key: key.into(), value: value.clone() }],
+    )?;
     let said = format!("Set {key} to {value}.");
     output::done(cx, &said, json!({"ok": true, "key": key, "value": value}));
     Ok(())

@@ -1,1 +1,26 @@
-fn main() {}
+//! `sp`, the command line.
+
+mod approvals;
+mod cli;
+mod config;
+mod exit;
+mod init;
+mod lifecycle;
+mod link;
+mod output;
+mod owner;
+mod prompt;
+mod secret;
+mod session;
+mod up;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    match cli::Cli::parse().run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => failure.report(),
+    }
+}

@@ -35,7 +35,9 @@ pub fn new_passphrase(cx: &Context) -> Done<Passphrase> {
     }
     let first = typed_passphrase("Choose a passphrase for the new vault: ")?;
     if first != typed_passphrase("Repeat the passphrase: ")? {
-        return Err(Failure::usage("the two passphrases differ; nothing was created, so try again"));
+        return Err(Failure::usage(
+            "the two passphrases differ; nothing was created, so try again",
+        ));
     }
     Ok(first)
 }

@@ -1,1 +1,4 @@
-//! The MCP front door on standard input and output.
+//! The front doors. They run beside the agent, hold no secret and keep no call.
+
+mod link;
+pub mod mcp;

@@ -1,0 +1,232 @@
+//! One connection on the agent socket.
+
+use std::io;
+use std::sync::Arc;
+use std::task::Poll;
+
+use sealpoint_core::agent::{Agent, Client};
+use sealpoint_core::id::{RunId, Ticket};
+use sealpoint_core::limits::{AGENT_CONNECTIONS, CLIENT_NAME_CHARS, UNANSWERED_CALLS};
+use sealpoint_core::record::EndReason;
+use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::sync::hold;
+use sealpoint_core::text;
+use sealpoint_os::process::Process;
+use sealpoint_os::socket::Peer;
+use sealpoint_wire::agent::{Submission, ToDaemon, ToDoor};
+use sealpoint_wire::frame::{self, PREFIX_BYTES, Sizes};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf, pipe};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
+use tokio::time::Instant;
+
+use crate::gateway::Gateway;
+use crate::pipeline::{self, Asked};
+use crate::room::Share;
+
+/// Answers that go out in one write, at most.
+const WRITE_BATCH: usize = 32;
+
+/// The way to a front door.
+#[derive(Clone)]
+pub struct Outbox(mpsc::UnboundedSender<Outgoing>);
+
+/// The queue needs no bound of its own, since each answer holds its call's room until it is written.
+struct Outgoing {
+    message: ToDoor,
+    payload: Vec<u8>,
+    _room: Option<Box<dyn Send>>,
+}
+
+impl Outbox {
+    pub fn tell(&self, message: ToDoor) {
+        let _ = self.0.send(Outgoing { message, payload: Vec::new(), _room: None });
+    }
+}
+
+pub fn turn_away(stream: &UnixStream) {
+    let message = format!("{AGENT_CONNECTIONS} agents are connected to Sealpoint already.");
+    let mut bytes = Vec::new();
+    frame::encode(&mut bytes, &ToDoor::TurnedAway(Refusal::new(Code::Busy, message)), &[]);
+    let _ = rustix::io::write(stream, &bytes);
+}
+
+pub async fn serve(gateway: Arc<Gateway>, stream: UnixStream) {
+    let Ok(peer) = Peer::of(&stream) else { return };
+    let (input, output) = stream.into_split();
+    let (outbox, outgoing) = mpsc::unbounded_channel();
+    let outbox = Outbox(outbox);
+    let run = hold(&gateway.roster).join(Some(outbox.clone()));
+    let (known, agent) = watch::channel(None);
+    let mut door = Door {
+        gateway: &gateway,
+        run: &run,
+        input: BufReader::new(input),
+        outbox,
+        agent,
+        unanswered: Arc::new(Semaphore::new(UNANSWERED_CALLS)),
+        share: Share::default(),
+        last_ticket: None,
+    };
+    // Calls that have been sent are tasks of their own, and outlive this.
+    tokio::select! {
+        biased;
+        _ = door.read() => {}
+        () = write(output, outgoing) => {}
+        () = follow_agent(&gateway, &run, &peer, known) => {}
+    }
+    hold(&gateway.roster).leave(&run, &gateway.gate);
+    gateway.acknowledged.notify_all();
+}
+
+async fn write(mut output: OwnedWriteHalf, mut outgoing: mpsc::UnboundedReceiver<Outgoing>) {
+    let mut batch = Vec::new();
+    while outgoing.recv_many(&mut batch, WRITE_BATCH).await > 0 {
+        let mut bytes = Vec::new();
+        for Outgoing { message, payload, .. } in &mut batch {
+            frame::encode(&mut bytes, message, &std::mem::take(payload));
+        }
+        // After a failure, go on emptying the queue: what the door wrote must still be recorded.
+        let _ = output.write_all(&bytes).await;
+        batch.clear();
+    }
+}
+
+/// The agent is the front door's parent. When it exits its session ends, and whoever writes to the
+/// door after that is a stranger.
+async fn follow_agent(
+    gateway: &Gateway,
+    run: &RunId,
+    peer: &Peer,
+    known: watch::Sender<Option<Arc<Agent>>>,
+) {
+    loop {
+        let process = peer.process.as_ref().and_then(Process::parent);
+        known.send_replace(Some(gateway.identifier.identify(process.as_ref(), peer.uid).await));
+        // A process's handle turns readable as a pipe does, and is never read.
+        match process.map(|process| pipe::Receiver::from_owned_fd_unchecked(process.into())) {
+            Some(Ok(process)) => drop(process.readable().await),
+            _ => std::future::pending().await,
+        }
+        known.send_replace(None);
+        hold(&gateway.roster).end(run, EndReason::AgentExited, &gateway.gate);
+    }
+}
+
+struct Door<'a> {
+    gateway: &'a Arc<Gateway>,
+    run: &'a RunId,
+    input: BufReader<OwnedReadHalf>,
+    outbox: Outbox,
+    agent: watch::Receiver<Option<Arc<Agent>>>,
+    /// Reading stops while too many answers are owed, which is how a flood slows its sender.
+    unanswered: Arc<Semaphore>,
+    share: Share,
+    last_ticket: Option<Ticket>,
+}
+
+impl Door<'_> {
+    async fn read(&mut self) -> io::Result<()> {
+        let (gateway, run) = (self.gateway, self.run);
+        loop {
+            let mut prefix = [0; PREFIX_BYTES];
+            self.input.read_exact(&mut prefix).await?;
+            let sizes = Sizes::parse(prefix)?;
+            match serde_json::from_slice(&self.bytes(sizes.message).await?)? {
+                ToDaemon::Call(submission) => self.call(submission, sizes.payload).await?,
+                _ if sizes.payload > 0 => return Err(io::ErrorKind::InvalidData.into()),
+                ToDaemon::Hello { actions, barred } => hold(&gateway.roster).update(run, |run| {
+                    run.actions = run.actions.take().or(actions);
+                    run.barred |= barred;
+                }),
+                ToDaemon::Client(Client { name, version }) => {
+                    let clip = |said: String| text::clip(&said, CLIENT_NAME_CHARS);
+                    let client = Client { name: clip(name), version: clip(version) };
+                    hold(&gateway.roster).update(run, |run| run.client = Some(client));
+                }
+                ToDaemon::Adopted(epoch) => {
+                    hold(&gateway.roster).update(run, |run| run.adopted = Some(epoch));
+                    gateway.acknowledged.notify_all();
+                }
+                ToDaemon::Cancel(ticket) => {
+                    let refusal = Refusal::new(Code::Cancelled, "The client cancelled this call.");
+                    gateway.withdraw(&run.call(ticket), &refusal);
+                }
+                ToDaemon::InputEnded => {
+                    let message = "The client's input ended while this call waited for the user.";
+                    let refusal = Refusal::new(Code::Cancelled, message);
+                    let session = hold(&gateway.roster).session_of(run);
+                    gateway.gate.if_open(|grants| {
+                        grants
+                            .desk
+                            .refuse(|call| Some(&call.session) == session.as_ref(), &refusal);
+                    });
+                }
+            }
+        }
+    }
+
+    async fn bytes(&mut self, count: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; count];
+        self.input.read_exact(&mut bytes).await?;
+        Ok(bytes)
+    }
+
+    /// The arguments with their room, or why there is none.
+    async fn arguments(
+        &mut self,
+        size: usize,
+    ) -> io::Result<(String, Result<Option<OwnedSemaphorePermit>, Refusal>)> {
+        let room = self.gateway.room.bytes(size);
+        if room.is_err() {
+            tokio::io::copy(&mut (&mut self.input).take(size as u64), &mut tokio::io::sink())
+                .await?;
+            return Ok((String::new(), room));
+        }
+        Ok((String::from_utf8(self.bytes(size).await?).map_err(io::Error::other)?, room))
+    }
+
+    async fn call(&mut self, submission: Submission, size: usize) -> io::Result<()> {
+        let Submission { ticket, stamp, tool, flaw } = submission;
+        // A call's id comes from its ticket, and no two calls may share one.
+        if self.last_ticket.replace(ticket) >= Some(ticket) {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        let arrived = Instant::now();
+        let owed = Arc::clone(&self.unanswered).acquire_owned().await.map_err(io::Error::other)?;
+        let (arguments, bytes) = self.arguments(size).await?;
+        let agent = self.agent.wait_for(Option::is_some).await.map_err(io::Error::other)?.clone();
+        // A call that the gate will refuse takes no room from those that can run.
+        let fresh = stamp.is_some() && stamp == self.gateway.gate.epoch();
+        let place = fresh.then(|| self.gateway.room.place(&self.share)).transpose();
+        let crowded = bytes.as_ref().err().or(place.as_ref().err()).cloned();
+        let asked = Asked {
+            id: self.run.call(ticket),
+            run: self.run.clone(),
+            agent: agent.unwrap_or_default(),
+            arrived,
+            stamp,
+            tool,
+            arguments,
+            flaw: flaw.or(crowded),
+        };
+
+        let (gateway, outbox) = (Arc::clone(self.gateway), self.outbox.clone());
+        let mut task = Box::pin(async move {
+            let waiting = || outbox.tell(ToDoor::Waiting(ticket));
+            let (message, payload) = match pipeline::call(&gateway, asked, waiting).await {
+                Ok(answer) => (ToDoor::Result(ticket), answer.into_result()),
+                Err(refusal) => (ToDoor::Refused(ticket, refusal), Vec::new()),
+            };
+            drop(bytes);
+            let _ =
+                outbox.0.send(Outgoing { message, payload, _room: Some(Box::new((owed, place))) });
+        });
+        // Begun here and not in its task, so that calls and cancellations keep their order.
+        if std::future::poll_fn(|cx| Poll::Ready(task.as_mut().poll(cx))).await.is_pending() {
+            tokio::spawn(task);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,246 @@
+//! The gate, what an unlock grants, and the changes between the two states.
+//!
+//! Mutexes are taken in the order store, roster, gate. Only the store's is ever held across a wait,
+//! and a lock does without it.
+
+use std::sync::{Arc, Condvar, Mutex, mpsc};
+use std::time::Duration;
+
+use sealpoint_actions::Senders;
+use sealpoint_audit::Log;
+use sealpoint_core::call::Call;
+use sealpoint_core::change::Change;
+use sealpoint_core::desk::{Desk, Petition};
+use sealpoint_core::fence::Opening;
+use sealpoint_core::gate::Gate;
+use sealpoint_core::id::Epoch;
+use sealpoint_core::limits::{ACKNOWLEDGE_WAIT, LOCK_BOOKKEEPING};
+use sealpoint_core::permit::Admitted;
+use sealpoint_core::record::{Approver, EndReason, Event, LockReason};
+use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::settings::SessionApproval;
+use sealpoint_core::sync::hold;
+use sealpoint_core::time::Time;
+use sealpoint_os::clock;
+use sealpoint_store::{Store, StoreError};
+use sealpoint_vault::Vault;
+use sealpoint_wire::owner::{State, Status};
+
+use crate::feed::Feed;
+use crate::identify::Identifier;
+use crate::results::Results;
+use crate::room::Room;
+use crate::roster::Roster;
+use crate::trail::Repeats;
+
+pub struct Gateway {
+    pub gate: Gate<Grants>,
+    pub roster: Mutex<Roster>,
+    /// Signalled when a front door adopts an epoch or leaves.
+    pub acknowledged: Condvar,
+    pub log: Log,
+    pub room: Room,
+    pub repeats: Mutex<Repeats>,
+    pub feed: Mutex<Feed>,
+    pub identifier: Arc<Identifier>,
+    store: Mutex<Store>,
+    /// The store's, readable while the store waits for the disk.
+    quarantine: Mutex<Option<String>>,
+    /// The vault of an epoch that has ended, until it has signed that epoch's rows.
+    closing: Mutex<Option<Arc<Vault>>>,
+    /// The latest time that the clock has shown.
+    latest: Mutex<Time>,
+}
+
+/// Everything that an unlock grants. A lock drops it.
+pub struct Grants {
+    pub vault: Arc<Vault>,
+    pub desk: Desk<Call>,
+    pub senders: Arc<Senders>,
+    pub results: Results,
+    /// As time since boot, which counts sleep too.
+    pub last_call: Duration,
+}
+
+impl Gateway {
+    pub fn locked(store: Store) -> Arc<Self> {
+        let log = store.log();
+        Arc::new(Self {
+            gate: Gate::locked(),
+            roster: Mutex::new(Roster::new(log.clone())),
+            acknowledged: Condvar::new(),
+            log,
+            room: Room::default(),
+            repeats: Mutex::default(),
+            feed: Mutex::default(),
+            identifier: Arc::default(),
+            quarantine: Mutex::new(store.quarantine()),
+            store: Mutex::new(store),
+            closing: Mutex::new(None),
+            latest: Mutex::new(Time::now()),
+        })
+    }
+
+    pub fn admit(&self, stamp: Option<Epoch>) -> Result<Admitted, Refusal> {
+        self.gate.admit(stamp).map_err(|locked| match *hold(&self.quarantine) {
+            None => locked,
+            Some(_) => Refusal::new(
+                Code::Quarantined,
+                "Sealpoint is in quarantine: its vault and its audit log contradict each other.",
+            ),
+        })
+    }
+
+    pub fn status(&self) -> Status {
+        let cards = self.gate.if_open(|grants| grants.desk.card_ids().len());
+        let reason = hold(&self.quarantine).clone();
+        let state = match (cards, &reason) {
+            (Some(_), _) => State::Open,
+            (None, Some(_)) => State::Quarantined,
+            (None, None) => State::Locked,
+        };
+        let sessions = hold(&self.roster).running();
+        Status { state, reason, sessions, cards: cards.unwrap_or(0) }
+    }
+
+    /// Runs `work` with the store, after any bookkeeping that a lock has left.
+    pub fn with_store<T>(&self, work: impl FnOnce(&mut Store) -> T) -> T {
+        let mut store = hold(&self.store);
+        self.close_books(&mut store);
+        let done = work(&mut store);
+        let found = store.quarantine();
+        hold(&self.quarantine).clone_from(&found);
+        if found.is_some() && self.close_gate(LockReason::Quarantine) {
+            self.close_books(&mut store);
+        }
+        done
+    }
+
+    fn close_books(&self, store: &mut Store) {
+        let Some(vault) = hold(&self.closing).take() else { return };
+        if let Err(error) = store.anchor(&vault) {
+            crate::serve::say(format_args!("the lock holds, but its rows are not signed: {error}"));
+        }
+        store.key_present(self.gate.epoch().is_some());
+    }
+
+    /// Opens the gate under a fresh epoch, unless it is open. Runs nothing and raises no card.
+    pub fn open_gate(&self, store: &mut Store, vault: Vault) -> Result<(), StoreError> {
+        if self.gate.epoch().is_some() {
+            return Ok(());
+        }
+        store.key_present(true);
+        // The vault does not open without a record of it.
+        self.log.note(Event::Unlock.into());
+        store.checkpoint(&vault).inspect_err(|_| store.key_present(false))?;
+
+        let mut roster = hold(&self.roster);
+        let opened = self.gate.unlock(|_| Grants {
+            vault: Arc::new(vault),
+            desk: Desk::default(),
+            senders: Arc::new(Senders::new()),
+            results: Results::default(),
+            last_call: clock::since_boot(),
+        });
+        if let Some(epoch) = opened {
+            roster.turn(Some(Opening { epoch, since: self.watch_clock() }), EndReason::Unlocked);
+        }
+        Ok(())
+    }
+
+    /// Returns once a call written next will count as fresh, or a front door has had its second.
+    pub fn await_doors(&self) {
+        let unlocked = std::time::SystemTime::now();
+        let behind = |roster: &mut Roster| !roster.all_adopted();
+        drop(self.acknowledged.wait_timeout_while(hold(&self.roster), ACKNOWLEDGE_WAIT, behind));
+        // Pipes and processes are dated to a clock tick. One made next must date after the unlock.
+        clock::wait_until_dated_after(unlocked);
+    }
+
+    /// Reads the clock, and returns the latest time that it has shown.
+    pub fn watch_clock(&self) -> Time {
+        let mut latest = hold(&self.latest);
+        *latest = Time::now().max(*latest);
+        *latest
+    }
+
+    /// Closes the gate before anything is written. The receiver tells when the books are closed too.
+    pub fn lock(self: &Arc<Self>, reason: LockReason) -> mpsc::Receiver<()> {
+        let (done, closed) = mpsc::channel();
+        if self.close_gate(reason) {
+            let gateway = Arc::clone(self);
+            let books = move || {
+                gateway.with_store(|_| ());
+                done.send(())
+            };
+            if std::thread::Builder::new().spawn(books).is_err() {
+                hold(&self.closing).take();
+            }
+        }
+        closed
+    }
+
+    /// Locks, and gives the disk a moment for the lock's rows.
+    pub fn lock_and_sign(self: &Arc<Self>, reason: LockReason) {
+        let _ = self.lock(reason).recv_timeout(LOCK_BOOKKEEPING);
+    }
+
+    fn close_gate(&self, reason: LockReason) -> bool {
+        let mut roster = hold(&self.roster);
+        let Some(grants) = self.gate.lock() else { return false };
+        self.log.note(Event::Lock { reason }.into());
+        roster.turn(None, EndReason::Locked);
+        *hold(&self.closing) = Some(grants.vault);
+        true
+    }
+
+    /// Stores `changes`, and ends the calls that wait on what they touch.
+    pub fn change(&self, vault: &Vault, changes: &[Change]) -> Result<(), StoreError> {
+        self.with_store(|store| {
+            let next = store.change(vault, changes)?;
+            self.gate.if_open(|grants| grants.revise(next, changes));
+            Ok(())
+        })
+    }
+
+    /// Signs the rows so far, if the vault is open.
+    pub fn sign(&self) {
+        self.with_store(|store| {
+            if let Some(vault) = self.gate.if_open(|grants| Arc::clone(&grants.vault)) {
+                // A failure leaves the rows to the next checkpoint.
+                let _ = store.checkpoint(&vault);
+            }
+        });
+    }
+}
+
+impl Grants {
+    pub fn is_idle(&self) -> bool {
+        let idle = clock::since_boot().saturating_sub(self.last_call);
+        self.vault.settings().auto_lock.is_some_and(|after| idle >= after.0)
+    }
+
+    fn revise(&mut self, next: Vault, changes: &[Change]) {
+        let before = std::mem::replace(&mut self.vault, Arc::new(next));
+        for (name, action) in before.actions() {
+            if changes.iter().any(|change| change.touches(action)) {
+                let on_it = |petition: &Petition<Call>| petition.action == *name;
+                self.desk.refuse(on_it, &changed());
+                self.desk.forget_grants(name);
+                self.senders.forget(name);
+            }
+        }
+        if self.vault.settings().session_approval != SessionApproval::Off {
+            self.desk.recall(Approver::Setting, &changed());
+        }
+        // The owner is at work, and a shorter `auto-lock` counts from now.
+        self.last_call = clock::since_boot();
+    }
+}
+
+pub fn changed() -> Refusal {
+    Refusal::new(
+        Code::NotAllowed,
+        "The user changed or removed this call's action, secret or settings while it waited.",
+    )
+}

@@ -1,0 +1,226 @@
+//! What the owner can ask, and the proof that each request needs.
+
+use std::fmt::Display;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use sealpoint_core::desk::{AnswerError, Approval};
+use sealpoint_core::id::{CardId, Epoch, Ticket};
+use sealpoint_core::limits::{CLIENT_NAME_CHARS, RECONNECT_GRACE};
+use sealpoint_core::record::{Approver, EndReason, Event, LockReason};
+use sealpoint_core::secret::DataKey;
+use sealpoint_core::sync::hold;
+use sealpoint_core::text;
+use sealpoint_core::time::Time;
+use sealpoint_os::socket::{self, Peer};
+use sealpoint_store::StoreError;
+use sealpoint_vault::Vault;
+use sealpoint_wire::owner::{Order, Proof, Reply, Request, View};
+
+use crate::gateway::Gateway;
+use crate::pipeline::{self, Asked};
+use crate::serve::Controls;
+
+pub struct Caller<'a> {
+    gateway: &'a Arc<Gateway>,
+    /// `None` for a command that stands in for a stopped daemon.
+    line: Option<Line<'a>>,
+    /// A console's place in the feed. Only a connection that has shown the key has one.
+    console: Option<u64>,
+}
+
+pub struct Line<'a> {
+    pub stream: &'a UnixStream,
+    pub peer: Peer,
+    pub controls: &'a Controls,
+}
+
+pub struct Declined {
+    message: String,
+    bad_input: bool,
+}
+
+impl<'a> Caller<'a> {
+    pub fn new(gateway: &'a Arc<Gateway>, line: Option<Line<'a>>) -> Self {
+        Self { gateway, line, console: None }
+    }
+
+    pub fn is_console(&self) -> bool {
+        self.console.is_some()
+    }
+
+    pub fn obey(&mut self, order: Order) -> Reply {
+        let key = order.proof.map(|Proof(key)| key);
+        self.dispatch(key.as_ref(), order.request).unwrap_or_else(Reply::from)
+    }
+
+    fn dispatch(&mut self, key: Option<&DataKey>, request: Request) -> Result<Reply, Declined> {
+        let gateway = self.gateway;
+        let gate = &gateway.gate;
+        match request {
+            // These grant nothing.
+            Request::Status => return Ok(Reply::Status(gateway.status())),
+            Request::Lock => {
+                gateway.lock_and_sign(LockReason::Owner);
+                return Ok(Reply::Status(gateway.status()));
+            }
+            Request::Stop => self.line()?.controls.stop(gateway),
+            Request::Cards => return Ok(Reply::Cards(self.cards())),
+            Request::Card(id) => {
+                let card = gate.if_open(|grants| grants.desk.card(&id)).flatten();
+                return Ok(Reply::Card(card.map(Box::new)));
+            }
+            Request::Deny(card) => self.deny(&card)?,
+            Request::Sessions => return Ok(Reply::Sessions(hold(&gateway.roster).sessions(gate))),
+            Request::Revoke(session) => {
+                if !hold(&gateway.roster).bar(&session, EndReason::Revoked, gate) {
+                    return Err(Declined::refused("no such session runs; see sp session list"));
+                }
+            }
+            Request::FailedUnlock { command } => {
+                let command = text::clip(&command, CLIENT_NAME_CHARS);
+                gateway.log.note(Event::FailedUnlock { command }.into());
+                gateway.log.flush().map_err(Declined::refused)?;
+            }
+
+            // These need the key itself.
+            Request::Unlock => self.unlock(key.ok_or_else(Declined::unproved)?)?,
+            Request::Accept => {
+                let key = key.ok_or_else(Declined::unproved)?;
+                return Ok(Reply::Accepted(gateway.with_store(|store| store.accept(key))?));
+            }
+
+            // For these, a console will do while the vault is open.
+            Request::Change(changes) => gateway.change(&self.authority(key)?.0, &changes)?,
+            Request::Checkpoint => {
+                let (vault, _) = self.authority(key)?;
+                gateway.with_store(|store| store.checkpoint(&vault))?;
+            }
+            Request::Approve { card, actions, grant } => {
+                let (vault, by) = self.authority(key)?;
+                let mut named = actions.iter().flatten();
+                if let Some(name) = named.find(|name| !vault.actions().contains_key(*name)) {
+                    return Err(Declined::bad_input(format!("there is no action {name}")));
+                }
+                let approval = Approval { by, actions, grant: grant.map(|span| span.0) };
+                let record = |entry| gateway.log.note(entry);
+                gate.if_open(|grants| grants.desk.approve(&card, approval, Time::now(), record))
+                    .unwrap_or(Err(AnswerError::Gone))?;
+            }
+            Request::Call { stamp, tool, arguments } => {
+                self.authority(key)?;
+                return self.call(stamp, tool, arguments);
+            }
+            Request::Console => {
+                self.authority(key)?;
+                self.console.get_or_insert_with(|| hold(&gateway.feed).watch());
+            }
+            Request::View => {
+                let place = self.console.as_mut().ok_or_else(Declined::unproved)?;
+                let (calls, missed) = hold(&gateway.feed).since(place);
+                let (status, cards) = (gateway.status(), self.cards());
+                return Ok(Reply::View(View { status, cards, calls, missed }));
+            }
+        }
+        Ok(Reply::Done)
+    }
+
+    /// The vault, for a caller that has proved to be its owner.
+    fn authority(&self, key: Option<&DataKey>) -> Result<(Arc<Vault>, Approver), Declined> {
+        match (key, self.console) {
+            (Some(key), _) => {
+                let vault = self.gateway.with_store(|store| store.prove(key))?;
+                Ok((Arc::new(vault), Approver::Passphrase))
+            }
+            (None, Some(_)) => {
+                let vault = self.gateway.gate.if_open(|grants| Arc::clone(&grants.vault));
+                let vault = vault.ok_or_else(|| Declined::refused("the vault is locked"))?;
+                Ok((vault, Approver::Console))
+            }
+            (None, None) => Err(Declined::unproved()),
+        }
+    }
+
+    fn line(&self) -> Result<&Line<'a>, Declined> {
+        self.line.as_ref().ok_or_else(|| Declined::refused("the daemon is stopped; run sp up"))
+    }
+
+    fn cards(&self) -> Vec<CardId> {
+        self.gateway.gate.if_open(|grants| grants.desk.card_ids()).unwrap_or_default()
+    }
+
+    fn unlock(&self, key: &DataKey) -> Result<(), Declined> {
+        let (gateway, line) = (self.gateway, self.line()?);
+        // Shims that outlived the last daemon must be back in time to be waited for.
+        std::thread::sleep(RECONNECT_GRACE.saturating_sub(line.controls.listening.elapsed()));
+        gateway.with_store(|store| {
+            let vault = store.unseal(key)?;
+            // A command that has given up has told its owner that the vault stayed locked.
+            if socket::hung_up(line.stream) { Ok(()) } else { gateway.open_gate(store, vault) }
+        })?;
+        gateway.await_doors();
+        Ok(())
+    }
+
+    fn deny(&self, card: &CardId) -> Result<(), Declined> {
+        let gate = &self.gateway.gate;
+        // Held throughout, so that no call of the run slips in between.
+        let mut roster = hold(&self.gateway.roster);
+        let denied = gate.if_open(|grants| grants.desk.deny(card));
+        if let Some(session) = denied.unwrap_or(Err(AnswerError::Gone))? {
+            roster.bar(&session, EndReason::Denied, gate);
+        }
+        Ok(())
+    }
+
+    fn call(
+        &self,
+        stamp: Option<Epoch>,
+        tool: String,
+        arguments: String,
+    ) -> Result<Reply, Declined> {
+        let (gateway, Line { peer, controls, .. }) = (self.gateway, self.line()?);
+        let run = hold(&gateway.roster).join(None);
+        let ended = controls.runtime.block_on(async {
+            let agent = gateway.identifier.identify(peer.process.as_ref(), peer.uid).await;
+            let (id, arrived) = (run.call(Ticket(1)), tokio::time::Instant::now());
+            let run = run.clone();
+            let asked = Asked { id, run, agent, arrived, stamp, tool, arguments, flaw: None };
+            pipeline::call(gateway, asked, || ()).await
+        });
+        hold(&gateway.roster).leave(&run, &gateway.gate);
+        Ok(Reply::Called(ended.map(|answer| answer.structured)))
+    }
+}
+
+impl Declined {
+    fn refused(message: impl Display) -> Self {
+        Self { message: message.to_string(), bad_input: false }
+    }
+
+    pub fn bad_input(message: impl Display) -> Self {
+        Self { message: message.to_string(), bad_input: true }
+    }
+
+    fn unproved() -> Self {
+        Self::refused("this needs the owner's passphrase")
+    }
+}
+
+impl From<StoreError> for Declined {
+    fn from(error: StoreError) -> Self {
+        Self { message: error.to_string(), bad_input: error.is_bad_input() }
+    }
+}
+
+impl From<AnswerError> for Declined {
+    fn from(error: AnswerError) -> Self {
+        Self { message: error.to_string(), bad_input: error != AnswerError::Gone }
+    }
+}
+
+impl From<Declined> for Reply {
+    fn from(Declined { message, bad_input }: Declined) -> Self {
+        Self::Failed { message, bad_input }
+    }
+}

@@ -1,0 +1,217 @@
+//! The way of every call, from every front door: gate, rules, session, confirmation, record, send.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sealpoint_core::agent::Agent;
+use sealpoint_core::call::{Call, Shown};
+use sealpoint_core::desk::{Cleared, Petition, Verdict};
+use sealpoint_core::id::{CallId, Epoch, RunId};
+use sealpoint_core::limits::PROGRESS_INTERVAL;
+use sealpoint_core::permit::{Admitted, Recorded};
+use sealpoint_core::record::Approver;
+use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::settings::SessionApproval;
+use sealpoint_core::text;
+use sealpoint_core::time::Time;
+use sealpoint_core::tool::{LIST_ACTIONS, READ_RESULT};
+use sealpoint_os::clock;
+use sealpoint_vault::Vault;
+use tokio::time::{Instant, timeout_at};
+
+use crate::gateway::{self, Gateway, Grants};
+use crate::results::Answer;
+use crate::trail::Trail;
+
+/// A call as a front door hands it over.
+pub struct Asked {
+    pub id: CallId,
+    pub run: RunId,
+    pub agent: Arc<Agent>,
+    pub arrived: Instant,
+    pub stamp: Option<Epoch>,
+    pub tool: String,
+    pub arguments: String,
+    /// Why it can't run, as far as the front door could already tell.
+    pub flaw: Option<Refusal>,
+}
+
+/// Takes a call to its end and journals it. `waiting` is told now and then that a card holds it up.
+///
+/// The first poll takes the call as far as the desk, so that a cancellation that follows finds it.
+pub async fn call(gateway: &Gateway, asked: Asked, waiting: impl Fn()) -> Result<Answer, Refusal> {
+    let mut trail = Trail::begin(gateway, &asked);
+    let ended = attempt(gateway, asked, &mut trail, waiting).await;
+    trail.end(&ended).await;
+    ended
+}
+
+async fn attempt(
+    gateway: &Gateway,
+    asked: Asked,
+    trail: &mut Trail<'_>,
+    waiting: impl Fn(),
+) -> Result<Answer, Refusal> {
+    let Asked { stamp, tool, arguments, flaw, .. } = asked;
+
+    // The gate.
+    let admitted = gateway.admit(stamp)?;
+    let lease = admitted.lease().clone();
+    flaw.map_or(Ok(()), Err)?;
+    if matches!(tool.as_str(), LIST_ACTIONS | READ_RESULT) {
+        return look_up(gateway, admitted, &tool, &arguments, trail).await;
+    }
+
+    // The rules.
+    let (petition, deadline) = judge(gateway, admitted, &tool, arguments, trail)?;
+
+    // The session, then the confirmation.
+    trail.unbarred()?;
+    let verdict = gateway.gate.enter(&lease, |grants| submit(gateway, grants, petition))??;
+    let cleared = await_owner(gateway, verdict, deadline, trail, waiting).await?;
+
+    // The record.
+    let recorded = cleared.permit.record(trail.allow(cleared.approved_by)).await?;
+
+    // The send. Only now is a secret touched.
+    let (senders, secrets) = gateway.gate.enter(&lease, |grants| {
+        grants.last_call = clock::since_boot();
+        Ok::<_, Refusal>((Arc::clone(&grants.senders), reveal(&grants.vault, &recorded)?))
+    })??;
+    let outcome = senders.send(recorded, secrets).await?;
+
+    let answer = Answer::page(trail.id(), &outcome, 0)?;
+    if answer.truncated {
+        let _ = gateway.gate.enter(&lease, |grants| {
+            grants.results.keep(trail.session(), trail.id(), outcome);
+        });
+    }
+    Ok(answer)
+}
+
+/// Plans the call and applies its action's rules, outside the gate's mutex: arguments can be large.
+fn judge(
+    gateway: &Gateway,
+    permit: Admitted,
+    tool: &str,
+    arguments: String,
+    trail: &mut Trail<'_>,
+) -> Result<(Petition<Call>, Instant), Refusal> {
+    let (vault, limit) = gateway.gate.enter(permit.lease(), |grants| {
+        (Arc::clone(&grants.vault), grants.desk.limit(trail.session()).map(<[_]>::to_vec))
+    })?;
+    let call = Call::plan(tool, &arguments, vault.actions(), limit.as_deref())?;
+    trail.planned(&call);
+    let rules = call.ruling()?;
+    let secrets: Vec<_> = call.action.secrets().into_iter().filter(|s| vault.confirms(s)).collect();
+    let shown = if rules.is_empty() && secrets.is_empty() {
+        Shown { summary: text::line(&call.target()), lines: Vec::new() }
+    } else {
+        call.shown()?
+    };
+    let deadline = trail.arrived() + vault.settings().approval_timeout.0;
+    let petition = Petition {
+        permit,
+        id: trail.id().clone(),
+        session: trail.session().clone(),
+        action: call.action.name.clone(),
+        call,
+        shown,
+        rules,
+        secrets,
+        repeats: trail.repeats(),
+        expires: Time::now().plus(deadline.saturating_duration_since(Instant::now())),
+    };
+    Ok((petition, deadline))
+}
+
+fn submit(
+    gateway: &Gateway,
+    grants: &mut Grants,
+    petition: Petition<Call>,
+) -> Result<Verdict<Call>, Refusal> {
+    let (vault, now) = (&grants.vault, Time::now());
+    unchanged(vault, &petition.call)?;
+    let secrets = petition.call.action.secrets();
+    if !secrets.iter().filter(|secret| vault.confirms(secret)).eq(&petition.secrets) {
+        return Err(gateway::changed());
+    }
+    if vault.settings().session_approval == SessionApproval::Off {
+        let record = |entry| gateway.log.note(entry);
+        grants.desk.admit(&petition.session, Approver::Setting, None, now, record);
+    }
+    Ok(grants.desk.submit(petition, now))
+}
+
+/// The call itself lies at the desk meanwhile. This holds nothing that could be run.
+async fn await_owner(
+    gateway: &Gateway,
+    mut verdict: Verdict<Call>,
+    deadline: Instant,
+    trail: &Trail<'_>,
+    waiting: impl Fn(),
+) -> Result<Cleared<Call>, Refusal> {
+    let mut pause = Duration::ZERO;
+    loop {
+        if let Some(word) = verdict.try_recv().map_err(|_| Refusal::overtaken())? {
+            return word;
+        }
+        if let Ok(word) = timeout_at(deadline.min(Instant::now() + pause), &mut verdict).await {
+            return word.map_err(|_| Refusal::overtaken())?;
+        }
+        if Instant::now() < deadline {
+            waiting();
+            pause = PROGRESS_INTERVAL;
+        } else {
+            gateway.withdraw(trail.id(), &Refusal::unanswered());
+        }
+    }
+}
+
+fn unchanged(vault: &Vault, call: &Call) -> Result<(), Refusal> {
+    match vault.actions().get(&call.action.name) {
+        Some(action) if *action == call.action => Ok(()),
+        _ => Err(gateway::changed()),
+    }
+}
+
+fn reveal(
+    vault: &Vault,
+    recorded: &Recorded<Call>,
+) -> Result<sealpoint_core::secret::Secrets, Refusal> {
+    unchanged(vault, recorded.call())?;
+    vault.reveal(&recorded.call().action.secrets()).map_err(|error| {
+        Refusal::new(Code::AuthorizationNeeded, format!("The secret can't be used: {error}."))
+    })
+}
+
+/// The tools that send nothing and use no secret, and so need no card.
+async fn look_up(
+    gateway: &Gateway,
+    admitted: Admitted,
+    tool: &str,
+    arguments: &str,
+    trail: &mut Trail<'_>,
+) -> Result<Answer, Refusal> {
+    trail.unbarred()?;
+    let (lease, session) = (admitted.lease(), trail.session());
+    let answer = if tool == LIST_ACTIONS {
+        let (vault, limit) = gateway.gate.enter(lease, |grants| {
+            (Arc::clone(&grants.vault), grants.desk.limit(session).map(<[_]>::to_vec))
+        })?;
+        Answer::actions(trail.id(), &vault, limit.as_deref())
+    } else {
+        let (id, offset) = crate::results::wanted(arguments)?;
+        let outcome = gateway.gate.enter(lease, |grants| grants.results.find(session, &id))??;
+        Answer::page(&id, &outcome, offset)?.again()
+    };
+    trail.allow(None).await?;
+    lease.check().map(|()| answer)
+}
+
+impl Gateway {
+    /// Ends a call if it still waits for a card. One that has been sent runs on.
+    pub fn withdraw(&self, call: &CallId, refusal: &Refusal) {
+        self.gate.if_open(|grants| grants.desk.refuse(|petition| petition.id == *call, refusal));
+    }
+}

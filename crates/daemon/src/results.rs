@@ -1,0 +1,113 @@
+//! What an agent gets back, and the long results that are kept for `read_result`.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use sealpoint_core::id::{CallId, SessionId};
+use sealpoint_core::limits::KEPT_RESULT_BYTES;
+use sealpoint_core::name::ActionName;
+use sealpoint_core::outcome::Outcome;
+use sealpoint_core::refusal::{Code, Executed, Refusal};
+use sealpoint_vault::Vault;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
+
+pub struct Answer {
+    pub structured: Map<String, Value>,
+    text: String,
+    pub truncated: bool,
+    /// For the journal.
+    pub status: Option<i64>,
+    pub executed: Executed,
+}
+
+impl Answer {
+    pub fn page(id: &CallId, outcome: &Outcome, offset: usize) -> Result<Self, Refusal> {
+        let page = outcome.page(offset)?;
+        let mut structured = Map::from_iter([("call_id".to_owned(), json!(id))]);
+        structured.extend(page.structured);
+        Ok(Self {
+            structured,
+            text: format!("call_id: {id}\n{}", page.text),
+            truncated: page.truncated,
+            status: outcome.status(),
+            executed: Executed::Yes,
+        })
+    }
+
+    /// The same page, as the answer to a call that sent nothing.
+    pub fn again(self) -> Self {
+        Self { status: None, executed: Executed::No, ..self }
+    }
+
+    pub fn actions(id: &CallId, vault: &Vault, limit: Option<&[ActionName]>) -> Self {
+        let permitted = |name: &ActionName| limit.is_none_or(|limit| limit.contains(name));
+        let actions = vault.actions().values().filter(|action| permitted(&action.name));
+        let actions: Vec<Value> = actions.map(|action| action.describe()).collect();
+        let structured =
+            Map::from_iter([("call_id".into(), json!(id)), ("actions".into(), actions.into())]);
+        let text = json!(structured).to_string();
+        Self { structured, text, truncated: false, status: None, executed: Executed::No }
+    }
+
+    /// As an MCP tool result.
+    pub fn into_result(self) -> Vec<u8> {
+        let content = json!([{"type": "text", "text": self.text}]);
+        let result = Map::from_iter([
+            ("content".to_owned(), content),
+            ("structuredContent".to_owned(), self.structured.into()),
+            ("isError".to_owned(), false.into()),
+        ]);
+        serde_json::to_vec(&result).unwrap_or_default()
+    }
+}
+
+/// The call and the offset that `read_result` asks for.
+pub fn wanted(arguments: &str) -> Result<(CallId, usize), Refusal> {
+    #[derive(Deserialize)]
+    struct Arguments<'a> {
+        call_id: CallId,
+        #[serde(borrow)]
+        offset: Option<&'a RawValue>,
+    }
+    let wrong = || {
+        let message = "read_result takes `call_id`, a string, and `offset`, a count of bytes.";
+        Refusal::new(Code::InvalidArguments, message)
+    };
+    let Arguments { call_id, offset } = serde_json::from_str(arguments).map_err(|_| wrong())?;
+    // Models also write numbers as strings, and some clients write them as floats.
+    let digits = offset.map_or("0", |offset| offset.get().trim_matches('"').trim_end_matches(".0"));
+    Ok((call_id, digits.parse().map_err(|_| wrong())?))
+}
+
+/// Oldest first.
+#[derive(Default)]
+pub struct Results(VecDeque<(SessionId, CallId, Arc<Outcome>)>);
+
+impl Results {
+    pub fn keep(&mut self, session: &SessionId, id: &CallId, outcome: Outcome) {
+        self.0.push_back((session.clone(), id.clone(), Arc::new(outcome)));
+        let mut bytes: usize = self.0.iter().map(|(.., outcome)| outcome.bytes()).sum();
+        while bytes > KEPT_RESULT_BYTES
+            && let Some((.., oldest)) = self.0.pop_front()
+        {
+            bytes -= oldest.bytes();
+        }
+    }
+
+    pub fn find(&self, session: &SessionId, id: &CallId) -> Result<Arc<Outcome>, Refusal> {
+        let kept = self.0.iter().find(|(owner, call, _)| owner == session && call == id);
+        kept.map(|(.., outcome)| Arc::clone(outcome)).ok_or_else(|| {
+            Refusal::new(
+                Code::InvalidArguments,
+                "No result with that call_id is kept for this session. Only truncated results are \
+                 kept, until the vault is locked or newer ones need the room.",
+            )
+        })
+    }
+
+    pub fn forget(&mut self, session: &SessionId) {
+        self.0.retain(|(owner, ..)| owner != session);
+    }
+}

@@ -1,0 +1,64 @@
+//! How much may be in flight. A call that finds no room is refused; none waits for it.
+
+use std::sync::Arc;
+
+use sealpoint_core::limits::{
+    BYTES_IN_FLIGHT, CALLS_IN_FLIGHT, CALLS_PER_SESSION, SMALL_CALL_BYTES,
+};
+use sealpoint_core::refusal::{Code, Refusal};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+pub struct Room {
+    calls: Arc<Semaphore>,
+    bytes: Arc<Semaphore>,
+}
+
+/// One front door's part of the room.
+pub struct Share(Arc<Semaphore>);
+
+/// Held until a call's answer has been written, so that unread answers count too.
+pub struct Place {
+    _own: OwnedSemaphorePermit,
+    _call: OwnedSemaphorePermit,
+}
+
+impl Default for Room {
+    fn default() -> Self {
+        let room = |size| Arc::new(Semaphore::new(size));
+        Self { calls: room(CALLS_IN_FLIGHT), bytes: room(BYTES_IN_FLIGHT) }
+    }
+}
+
+impl Default for Share {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(CALLS_PER_SESSION)))
+    }
+}
+
+impl Room {
+    pub fn is_empty(&self) -> bool {
+        self.calls.available_permits() == CALLS_IN_FLIGHT
+    }
+
+    pub fn place(&self, share: &Share) -> Result<Place, Refusal> {
+        let take = |from: &Arc<Semaphore>, limit, whose| {
+            Arc::clone(from).try_acquire_owned().map_err(|_| {
+                Refusal::new(Code::Busy, format!("{whose} already has {limit} calls in flight."))
+            })
+        };
+        Ok(Place {
+            _own: take(&share.0, CALLS_PER_SESSION, "This session")?,
+            _call: take(&self.calls, CALLS_IN_FLIGHT, "Sealpoint")?,
+        })
+    }
+
+    /// Room for a call's arguments, before they are read. Small ones always fit, so that one agent's
+    /// uploads can't shut the others out.
+    pub fn bytes(&self, count: usize) -> Result<Option<OwnedSemaphorePermit>, Refusal> {
+        if count <= SMALL_CALL_BYTES {
+            return Ok(None);
+        }
+        let taken = Arc::clone(&self.bytes).try_acquire_many_owned(count as u32);
+        taken.map(Some).map_err(|_| Refusal::new(Code::Busy, "Too many large calls are in flight."))
+    }
+}

@@ -1,0 +1,202 @@
+//! The daemon's threads, from its start to its stop.
+//!
+//! One thread runs all calls. The main thread accepts the owner and keeps watch, and so never waits
+//! for the disk or for an agent. A third signs the log.
+
+use std::io::{self, Write};
+use std::os::unix::net::UnixListener;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use sealpoint_core::limits::{
+    AGENT_CONNECTIONS, CHECKPOINT_INTERVAL, LOCK_BOOKKEEPING, OWNER_CONNECTIONS, WATCH_INTERVAL,
+};
+use sealpoint_core::record::{EndReason, Event, LockReason};
+use sealpoint_core::sync::hold;
+use sealpoint_os::lock::WriterLock;
+use sealpoint_store::{Home, Store, StoreError};
+use tokio::runtime::{self, Handle};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Semaphore;
+use tokio::task::AbortHandle;
+
+use crate::gateway::Gateway;
+use crate::sockets::{Known, Sockets};
+use crate::{door, owner};
+
+/// Threads for name resolution and for hashing programs.
+const BLOCKING_THREADS: usize = 32;
+const BREATH: Duration = Duration::from_millis(5);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ServeError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("the daemon can't serve its home: {0}; check the home's permissions and free space")]
+    Io(#[from] io::Error),
+    #[error("the home was moved or removed, so the daemon locked and stopped")]
+    HomeGone,
+}
+
+/// What an owner's connection may do to the daemon as a whole.
+pub struct Controls {
+    pub runtime: Handle,
+    pub listening: Instant,
+    stopping: AtomicBool,
+}
+
+impl Controls {
+    pub fn stop(&self, gateway: &Arc<Gateway>) {
+        gateway.lock(LockReason::Stop);
+        self.stopping.store(true, Ordering::SeqCst);
+    }
+}
+
+pub fn say(news: fmt::Arguments<'_>) {
+    let _ = writeln!(io::stderr(), "sp: {news}");
+}
+
+/// Serves `home`, locked at first, until it is told to stop.
+pub fn run(home: &Home, lock: WriterLock) -> Result<(), ServeError> {
+    sealpoint_os::process::raise_descriptor_limit();
+    let folder = Known::at(home.dir())?;
+    let gateway = Gateway::locked(Store::open(home, lock)?);
+    let version = env!("CARGO_PKG_VERSION").to_owned();
+    gateway.log.note(Event::Start { pid: std::process::id(), version }.into());
+
+    let mut builder = runtime::Builder::new_current_thread();
+    let runtime = builder.enable_all().max_blocking_threads(BLOCKING_THREADS).build()?;
+    let handle = runtime.handle().clone();
+    let _entered = handle.enter();
+    thread::Builder::new().name("calls".into()).spawn(move || {
+        runtime.block_on(std::future::pending::<()>());
+    })?;
+    let signer = Arc::clone(&gateway);
+    thread::Builder::new().name("signer".into()).spawn(move || {
+        loop {
+            thread::sleep(CHECKPOINT_INTERVAL);
+            signer.sign();
+        }
+    })?;
+
+    let (sockets, agents) = Sockets::bind(home)?;
+    let (runtime, listening) = (handle.clone(), Instant::now());
+    let controls = Arc::new(Controls { runtime, listening, stopping: AtomicBool::new(false) });
+    for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()] {
+        let (mut signal, gateway, controls) = (signal(kind)?, gateway.clone(), controls.clone());
+        tokio::spawn(async move { signal.recv().await.map(|()| controls.stop(&gateway)) });
+    }
+    let places = Arc::new(Semaphore::new(AGENT_CONNECTIONS));
+    let agents = accept_agents(&gateway, &places, agents)?;
+    say(format_args!("serving {}, locked; sp unlock opens the vault", home.dir().display()));
+
+    let mut daemon = Daemon { home, folder, gateway, controls, sockets, places, agents };
+    let ended = daemon.keep_watch();
+    daemon.stop();
+    ended
+}
+
+struct Daemon<'a> {
+    home: &'a Home,
+    folder: Known,
+    gateway: Arc<Gateway>,
+    controls: Arc<Controls>,
+    sockets: Sockets,
+    places: Arc<Semaphore>,
+    agents: AbortHandle,
+}
+
+impl Daemon<'_> {
+    fn keep_watch(&mut self) -> Result<(), ServeError> {
+        let interval = Timespec::try_from(WATCH_INTERVAL).unwrap_or_default();
+        let owners = Arc::new(Semaphore::new(OWNER_CONNECTIONS));
+        while !self.controls.stopping.load(Ordering::SeqCst) {
+            let mut listener = [PollFd::new(&self.sockets.owner, PollFlags::IN)];
+            if poll(&mut listener, Some(&interval)).is_ok_and(|ready| ready > 0) {
+                self.accept_owner(&owners);
+            }
+            self.gateway.watch_clock();
+            if self.gateway.gate.if_open(|grants| grants.is_idle()) == Some(true) {
+                self.gateway.lock(LockReason::Idle);
+            }
+            if !self.sockets.are_in_place() {
+                self.gateway.lock(LockReason::SocketLost);
+                self.bind_again()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn accept_owner(&self, places: &Arc<Semaphore>) {
+        let Ok((stream, _)) = self.sockets.owner.accept() else { return thread::sleep(BREATH) };
+        // With no place left the caller gets no greeting, and an `sp lock` then kills us.
+        let Ok(place) = Arc::clone(places).try_acquire_owned() else { return };
+        let (gateway, controls) = (Arc::clone(&self.gateway), Arc::clone(&self.controls));
+        let _ = thread::Builder::new().name("owner".into()).spawn(move || {
+            owner::serve(&gateway, &controls, &stream);
+            drop(place);
+        });
+    }
+
+    fn bind_again(&mut self) -> Result<(), ServeError> {
+        // The home may be on its way out, and new files in it would only obstruct that.
+        thread::sleep(WATCH_INTERVAL);
+        if !self.folder.is_in_place() || !self.home.has_vault() {
+            return Err(ServeError::HomeGone);
+        }
+        say(format_args!("a socket or the pid file was removed or replaced; the vault is locked"));
+        let (sockets, agents) = Sockets::bind(self.home)?;
+        self.sockets = sockets;
+        self.agents.abort();
+        self.agents = accept_agents(&self.gateway, &self.places, agents)?;
+        Ok(())
+    }
+
+    fn stop(&self) {
+        let gateway = &self.gateway;
+        self.agents.abort();
+        self.sockets.remove();
+        gateway.lock(LockReason::Stop);
+        // Calls that the lock overtook still owe a row and an answer.
+        let began = Instant::now();
+        while !gateway.room.is_empty() && began.elapsed() < LOCK_BOOKKEEPING {
+            thread::sleep(BREATH);
+        }
+        gateway.with_store(|_| {
+            hold(&gateway.roster).turn(None, EndReason::DaemonStopped);
+            gateway.log.note(Event::Stop.into());
+            gateway.log.close();
+        });
+    }
+}
+
+fn accept_agents(
+    gateway: &Arc<Gateway>,
+    places: &Arc<Semaphore>,
+    listener: UnixListener,
+) -> io::Result<AbortHandle> {
+    let listener = tokio::net::UnixListener::from_std(listener)?;
+    let (gateway, places) = (Arc::clone(gateway), Arc::clone(places));
+    let accepting = tokio::spawn(async move {
+        loop {
+            let Ok((stream, _)) = listener.accept().await else {
+                // Out of descriptors, most likely, until some connection ends.
+                tokio::time::sleep(WATCH_INTERVAL).await;
+                continue;
+            };
+            let Ok(place) = Arc::clone(&places).try_acquire_owned() else {
+                door::turn_away(&stream);
+                continue;
+            };
+            let gateway = Arc::clone(&gateway);
+            tokio::spawn(async move {
+                door::serve(gateway, stream).await;
+                drop(place);
+            });
+        }
+    });
+    Ok(accepting.abort_handle())
+}

@@ -1,0 +1,145 @@
+//! What one call leaves in the audit log: its decision and, if it was allowed, its outcome.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use sealpoint_core::agent::Agent;
+use sealpoint_core::call::{self, Call};
+use sealpoint_core::id::{CallId, SessionId};
+use sealpoint_core::limits::{RECORDED_CHARS, REMEMBERED_REFUSALS};
+use sealpoint_core::record::{Approver, CallRecord, Decision, Entry, OutcomeRecord};
+use sealpoint_core::refusal::{Code, Executed, Refusal};
+use sealpoint_core::sync::hold;
+use sealpoint_core::text;
+use sealpoint_core::time::Time;
+use sealpoint_wire::owner::Activity;
+use tokio::time::Instant;
+
+use crate::gateway::Gateway;
+use crate::pipeline::Asked;
+use crate::results::Answer;
+
+pub struct Trail<'a> {
+    gateway: &'a Gateway,
+    agent: Arc<Agent>,
+    arrived: Instant,
+    barred: bool,
+    /// `Allowed` only once a row that says so is durable.
+    row: CallRecord,
+}
+
+impl<'a> Trail<'a> {
+    pub fn begin(gateway: &'a Gateway, asked: &Asked) -> Self {
+        let (session_id, barred) =
+            hold(&gateway.roster).session(&asked.run, &asked.agent, &gateway.gate);
+        let sketch = call::sketch(&asked.tool, &asked.arguments);
+        let row = CallRecord {
+            time: Time::now(),
+            call_id: asked.id.clone(),
+            session_id,
+            tool: text::clip(&asked.tool, RECORDED_CHARS),
+            action: sketch.action,
+            target: sketch.target,
+            repeats: hold(&gateway.repeats).by_digest.get(&sketch.digest).cloned(),
+            digest: sketch.digest,
+            decision: Decision::Refused,
+            code: None,
+            secrets: Vec::new(),
+            approved_by: None,
+            duration_ms: 0,
+        };
+        Self { gateway, agent: Arc::clone(&asked.agent), arrived: asked.arrived, barred, row }
+    }
+
+    pub fn id(&self) -> &CallId {
+        &self.row.call_id
+    }
+
+    pub fn session(&self) -> &SessionId {
+        &self.row.session_id
+    }
+
+    pub fn arrived(&self) -> Instant {
+        self.arrived
+    }
+
+    pub fn repeats(&self) -> Option<CallId> {
+        self.row.repeats.clone()
+    }
+
+    pub fn unbarred(&self) -> Result<(), Refusal> {
+        if self.barred { Err(Refusal::barred()) } else { Ok(()) }
+    }
+
+    pub fn planned(&mut self, call: &Call) {
+        self.row.action = Some(call.action.name.to_string());
+        self.row.target = Some(call.target());
+        self.row.secrets = call.action.secrets().into_iter().collect();
+    }
+
+    /// Writes the row that must be durable before the call's first byte leaves.
+    pub async fn allow(&mut self, approved_by: Option<Approver>) -> Result<(), Refusal> {
+        let (decision, duration_ms) = (Decision::Allowed, self.elapsed_ms());
+        let row = CallRecord { decision, approved_by, duration_ms, ..self.row.clone() };
+        self.gateway.log.append(Entry::Call(row)).await.map_err(|error| {
+            let message = format!("The call could not be recorded, so it was not sent: {error}.");
+            Refusal::new(Code::AuditUnavailable, message)
+        })?;
+        self.row.decision = decision;
+        Ok(())
+    }
+
+    pub async fn end(self, ended: &Result<Answer, Refusal>) {
+        let duration_ms = self.elapsed_ms();
+        let Self { gateway, agent, row, .. } = self;
+        let (executed, code, status) = match ended {
+            Ok(answer) => (answer.executed, None, answer.status),
+            Err(refusal) => (refusal.executed, Some(refusal.code), None),
+        };
+        hold(&gateway.feed).push(|| Activity {
+            time: Time::now(),
+            agent: agent.name().to_owned(),
+            tool: row.tool.clone(),
+            action: row.action.clone(),
+            target: row.target.clone(),
+            ended: code.map_or(Ok(status), Err),
+        });
+        let refused = row.decision == Decision::Refused;
+        if refused || (code, executed) == (Some(Code::VaultLocked), Executed::No) {
+            hold(&gateway.repeats).remember(&row);
+        }
+        if refused {
+            let row = CallRecord { code, secrets: Vec::new(), duration_ms, ..row };
+            // Waiting here is what slows a flood. A row that fails is counted by the log.
+            let _ = gateway.log.append(Entry::Call(row)).await;
+        } else {
+            let (time, call_id) = (Time::now(), row.call_id);
+            let outcome = OutcomeRecord { time, call_id, executed, code, status, duration_ms };
+            gateway.log.note(Entry::Outcome(outcome));
+        }
+    }
+
+    fn elapsed_ms(&self) -> u64 {
+        self.arrived.elapsed().as_millis().try_into().unwrap_or(u64::MAX)
+    }
+}
+
+/// The digests of the latest refused calls. A digest can mark a repeat, and can't be run.
+#[derive(Default)]
+pub struct Repeats {
+    by_digest: HashMap<String, CallId>,
+    order: VecDeque<String>,
+}
+
+impl Repeats {
+    fn remember(&mut self, row: &CallRecord) {
+        if self.by_digest.insert(row.digest.clone(), row.call_id.clone()).is_none() {
+            self.order.push_back(row.digest.clone());
+        }
+        if self.order.len() > REMEMBERED_REFUSALS
+            && let Some(oldest) = self.order.pop_front()
+        {
+            self.by_digest.remove(&oldest);
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! `sp approvals`, `approve` and `deny`: cards, without a console.
+
+use clap::Args;
+use sealpoint_core::card::Card;
+use sealpoint_core::desk::AnswerError;
+use sealpoint_core::id::CardId;
+use sealpoint_core::name::ActionName;
+use sealpoint_core::time::Span;
+use sealpoint_wire::owner::{Reply, Request};
+use serde_json::json;
+
+use crate::cli::Context;
+use crate::exit::{Done, Failure};
+use crate::link::{self, Daemon};
+use crate::output;
+use crate::owner::Owner;
+
+#[derive(Args)]
+pub struct Approve {
+    /// The card, from `sp approvals`
+    id: String,
+    /// Also allow this session whatever the same --confirm rule matches, for this long
+    #[arg(long = "for", value_name = "DURATION")]
+    grant: Option<Span>,
+    /// Limit the session to this action (repeatable)
+    #[arg(long = "action", value_name = "NAME")]
+    actions: Vec<ActionName>,
+}
+
+#[derive(Args)]
+pub struct Deny {
+    /// The card, from `sp approvals`
+    id: String,
+}
+
+pub fn list(cx: &Context) -> Done {
+    let mut none = true;
+    if let Some(mut daemon) = link::daemon(&cx.home)? {
+        let Reply::Cards(ids) = daemon.ask(None, Request::Cards)? else {
+            return Err(link::unexpected());
+        };
+        for id in ids {
+            match card(&mut daemon, id)? {
+                None => continue,
+                Some(card) if cx.json => output::json(&card),
+                Some(card) => {
+                    sealpoint_console::card::lines(&card).into_iter().for_each(output::line);
+                    output::line(format!("  sp approve {0}   or   sp deny {0}", card.id));
+                    output::line("");
+                }
+            }
+            none = false;
+        }
+    }
+    if none && !cx.json {
+        output::line("No card is waiting.");
+    }
+    Ok(())
+}
+
+fn card(daemon: &mut Daemon, id: CardId) -> Done<Option<Box<Card>>> {
+    match daemon.ask(None, Request::Card(id))? {
+        Reply::Card(card) => Ok(card),
+        _ => Err(link::unexpected()),
+    }
+}
+
+fn daemon(cx: &Context) -> Done<Daemon> {
+    link::daemon(&cx.home)?.ok_or_else(|| Failure::refused(AnswerError::Gone))
+}
+
+impl Approve {
+    pub fn run(self, cx: &Context) -> Done {
+        let id = CardId::from(self.id.as_str());
+        let shown = card(&mut daemon(cx)?, id.clone())?;
+        let shown = shown.ok_or_else(|| Failure::refused(AnswerError::Gone))?;
+        if cx.passphrase_file.is_none() && !cx.json {
+            // An agent may have suggested this very command, so show what the passphrase is for.
+            sealpoint_console::card::lines(&shown).into_iter().for_each(output::line);
+        }
+        let owner = Owner::prove(cx, "approve")?;
+        let actions = (!self.actions.is_empty()).then_some(self.actions);
+        let request = Request::Approve { card: id.clone(), actions, grant: self.grant };
+        daemon(cx)?.ask(Some(&owner.key), request)?;
+        output::done(cx, &format!("Approved: {}", shown.summary), json!({"approved": id}));
+        Ok(())
+    }
+}
+
+impl Deny {
+    pub fn run(self, cx: &Context) -> Done {
+        daemon(cx)?.ask(None, Request::Deny(self.id.as_str().into()))?;
+        output::done(cx, &format!("Denied {}.", self.id), json!({"denied": self.id}));
+        Ok(())
+    }
+}

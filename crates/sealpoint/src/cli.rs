@@ -1,0 +1,102 @@
+//! The commands, and the flags that all of them take.
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+use sealpoint_store::Home;
+
+use crate::exit::{Done, Failure};
+use crate::{approvals, config, init, lifecycle, secret, session, up};
+
+/// A credential vault and action gateway for AI agents.
+///
+/// A locked vault ends a call; it never postpones it. Start with `sp up`.
+#[derive(Parser)]
+#[command(name = "sp", version, max_term_width = 100)]
+pub struct Cli {
+    /// The data folder [default: $XDG_DATA_HOME/sealpoint]
+    #[arg(long, global = true, env = "SP_HOME", value_name = "DIR", help_heading = GLOBAL)]
+    home: Option<PathBuf>,
+    /// Print one JSON object, or JSON Lines for a list
+    #[arg(long, global = true, help_heading = GLOBAL)]
+    json: bool,
+    /// Read the passphrase from a file and not from the terminal
+    #[arg(long, global = true, value_name = "FILE", help_heading = GLOBAL)]
+    passphrase_file: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+const GLOBAL: &str = "Options of every command";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Create the vault if need be, open it, and stay to show calls and answer cards
+    Up,
+    /// Create the vault
+    Init(init::InitCommand),
+    /// Open the vault, starting the daemon if needed
+    Unlock,
+    /// Lock the vault. Calls end; none is kept for later
+    Lock,
+    /// Lock the vault and stop the daemon
+    Stop,
+    /// Say whether the vault is open, locked, stopped or quarantined
+    Status,
+    /// Run the daemon in the foreground, locked
+    Daemon,
+    /// Store, list or remove secrets
+    #[command(subcommand)]
+    Secret(secret::SecretCommand),
+    /// Read or change a setting
+    #[command(subcommand)]
+    Config(config::ConfigCommand),
+    /// List the cards that wait for your answer
+    Approvals,
+    /// Say yes to one card
+    Approve(approvals::Approve),
+    /// Say no to one card
+    Deny(approvals::Deny),
+    /// List or revoke running sessions
+    #[command(subcommand)]
+    Session(session::SessionCommand),
+    /// Serve MCP on standard input and output; an agent's client starts this
+    Mcp(session::Mcp),
+}
+
+pub struct Context {
+    pub home: Home,
+    pub json: bool,
+    pub passphrase_file: Option<PathBuf>,
+}
+
+impl Cli {
+    pub fn run(self) -> Done {
+        let Self { home, json, passphrase_file, command } = self;
+        // A front door holds no secret, and with --socket it needs no home.
+        if let Command::Mcp(mcp) = command {
+            return mcp.run(home);
+        }
+        sealpoint_os::memory::harden().map_err(|error| {
+            Failure::usage(format!("this process's memory could not be protected: {error}"))
+        })?;
+        sealpoint_os::process::survive_file_size_limit();
+        let cx = &Context { home: Home::resolve(home)?, json, passphrase_file };
+        match command {
+            Command::Up => up::run(cx),
+            Command::Init(command) => command.run(cx),
+            Command::Unlock => lifecycle::unlock(cx),
+            Command::Lock => lifecycle::lock(cx),
+            Command::Stop => lifecycle::stop(cx),
+            Command::Status => lifecycle::status(cx),
+            Command::Daemon => lifecycle::daemon(cx),
+            Command::Secret(command) => command.run(cx),
+            Command::Config(command) => command.run(cx),
+            Command::Approvals => approvals::list(cx),
+            Command::Approve(command) => command.run(cx),
+            Command::Deny(command) => command.run(cx),
+            Command::Session(command) => command.run(cx),
+            Command::Mcp(_) => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! How a command ends: 0 done, 1 refused or a check fails, 2 wrong usage or a check could not run.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::process::ExitCode;
+
+use sealpoint_core::name::Invalid;
+use sealpoint_core::text;
+
+pub type Done<T = ()> = Result<T, Failure>;
+
+#[derive(Debug)]
+pub struct Failure {
+    code: u8,
+    message: Option<String>,
+}
+
+impl Failure {
+    pub fn refused(message: impl Display) -> Self {
+        Self { code: 1, message: Some(message.to_string()) }
+    }
+
+    pub fn usage(message: impl Display) -> Self {
+        Self { code: 2, message: Some(message.to_string()) }
+    }
+
+    /// For a command that has already said all there is to say.
+    pub fn silent(code: u8) -> Self {
+        Self { code, message: None }
+    }
+
+    pub fn report(self) -> ExitCode {
+        if let Some(message) = self.message {
+            let _ = writeln!(std::io::stderr(), "sp: {}", text::line(&message));
+        }
+        ExitCode::from(self.code)
+    }
+}
+
+impl From<Invalid> for Failure {
+    fn from(invalid: Invalid) -> Self {
+        Self::usage(invalid)
+    }
+}

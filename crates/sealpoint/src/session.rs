@@ -1,0 +1,89 @@
+//! `sp mcp`, which makes sessions, and `sp session`, which lists and ends them.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+use sealpoint_core::card::listed;
+use sealpoint_core::name::ActionName;
+use sealpoint_store::Home;
+use sealpoint_wire::owner::{Reply, Request, Session};
+use serde_json::json;
+
+use crate::cli::Context;
+use crate::exit::{Done, Failure};
+use crate::{link, output};
+
+#[derive(Args)]
+pub struct Mcp {
+    /// The daemon's agent socket, where it is not this home's (in a container, say)
+    #[arg(long, value_name = "PATH")]
+    socket: Option<PathBuf>,
+    /// Limit the session to this action (repeatable)
+    #[arg(long = "action", value_name = "NAME")]
+    actions: Vec<ActionName>,
+}
+
+impl Mcp {
+    pub fn run(self, home: Option<PathBuf>) -> Done {
+        let socket = match self.socket {
+            Some(socket) => socket,
+            None => Home::resolve(home)?.agent_socket(),
+        };
+        let actions = (!self.actions.is_empty()).then_some(self.actions);
+        sealpoint_shim::mcp::serve(socket, actions)
+            .map_err(|error| Failure::usage(format!("sp mcp lost its input or output: {error}")))
+    }
+}
+
+#[derive(Subcommand)]
+pub enum SessionCommand {
+    /// List running sessions
+    List,
+    /// End a session. That run of the agent is not asked about again
+    Revoke {
+        /// The session, from `sp session list`
+        id: String,
+    },
+}
+
+impl SessionCommand {
+    pub fn run(self, cx: &Context) -> Done {
+        let daemon = link::daemon(&cx.home)?;
+        match (self, daemon) {
+            (Self::List, None) => print(cx, &[]),
+            (Self::List, Some(mut daemon)) => match daemon.ask(None, Request::Sessions)? {
+                Reply::Sessions(sessions) => print(cx, &sessions),
+                _ => return Err(link::unexpected()),
+            },
+            (Self::Revoke { .. }, None) => {
+                return Err(Failure::refused("Sealpoint is stopped, so no session is running"));
+            }
+            (Self::Revoke { id }, Some(mut daemon)) => {
+                daemon.ask(None, Request::Revoke(id.as_str().into()))?;
+                output::done(cx, &format!("Revoked {id}."), json!({"revoked": id}));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn print(cx: &Context, sessions: &[Session]) {
+    if cx.json {
+        return sessions.iter().for_each(output::json);
+    }
+    if sessions.is_empty() {
+        return output::line("No session is running.");
+    }
+    let row = |session: &Session| {
+        vec![
+            session.session_id.to_string(),
+            format!("{:.0}", session.started.0),
+            session.state.to_string(),
+            session.agent.name().to_owned(),
+            session.agent.pid.map_or_else(|| "-".to_owned(), |pid| pid.to_string()),
+            listed(session.actions.as_deref(), "all"),
+        ]
+    };
+    let headings = ["session", "started", "state", "agent", "pid", "actions"];
+    output::table(&headings, sessions.iter().map(row).collect());
+}

@@ -1,0 +1,186 @@
+//! `sp mcp`: an MCP server on standard input and output, behind the fence.
+//!
+//! One thread and one `poll`, so that the order of news, looks and reads is plain to see.
+
+pub mod lines;
+pub mod message;
+mod output;
+mod replies;
+mod revision;
+mod server;
+mod skeleton;
+mod tools;
+
+use std::io;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::stdio::{stdin, stdout};
+use sealpoint_core::fence::Fence;
+use sealpoint_core::id::Epoch;
+use sealpoint_core::limits::{KIB, SHIM_BACKLOG_BYTES, SHIM_BACKLOG_CALLS};
+use sealpoint_core::name::ActionName;
+use sealpoint_core::time::Time;
+use sealpoint_wire::agent::ToDaemon;
+
+use self::lines::Lines;
+use self::server::Server;
+use crate::link::{Link, News};
+
+/// Serves until the input has ended and every call in it is answered.
+pub fn serve(socket: PathBuf, actions: Option<Vec<ActionName>>) -> io::Result<()> {
+    let born = sealpoint_os::input::born(stdin()).and_then(|born| born.try_into().ok());
+    let mut shim = Shim {
+        server: Server::new(Link::new(socket, actions)),
+        fence: Fence::new(born.map(Time)),
+        lines: Lines::default(),
+        input_open: true,
+        scratch: vec![0; 64 * KIB],
+        began: Instant::now(),
+    };
+    while !shim.is_done() {
+        shim.turn()?;
+    }
+    Ok(())
+}
+
+struct Shim {
+    server: Server,
+    fence: Fence,
+    lines: Lines,
+    input_open: bool,
+    scratch: Vec<u8>,
+    began: Instant,
+}
+
+#[derive(Default)]
+struct Ready {
+    /// `None` if the input was not looked at.
+    input: Option<bool>,
+    output: bool,
+    daemon: bool,
+}
+
+impl Shim {
+    fn is_done(&self) -> bool {
+        let Server { link, replies } = &self.server;
+        if replies.output.is_broken() {
+            // Nobody is left to answer. What was read still goes to the daemon, to be recorded.
+            return link.backlog() == 0;
+        }
+        !self.input_open && replies.in_flight() == 0 && replies.output.backlog() == 0
+    }
+
+    fn turn(&mut self) -> io::Result<()> {
+        self.server.link.connect(false);
+        // Read before the look, so that a freeze in between can't pass for a quiet input.
+        let looked = self.began.elapsed();
+        let ready = self.wait(looked)?;
+        // The input first: this look says nothing about news that came in beside it.
+        match ready.input {
+            Some(true) => self.read()?,
+            Some(false) => {
+                let adopted = self.fence.empty(looked);
+                self.acknowledge(adopted);
+            }
+            None => {}
+        }
+        if ready.daemon {
+            for news in self.server.link.receive(&mut self.scratch) {
+                self.hear(news);
+            }
+        }
+        self.server.link.flush();
+        if ready.output && !self.holds_replies() {
+            self.server.replies.output.write();
+        }
+        Ok(())
+    }
+
+    fn holds_replies(&self) -> bool {
+        self.fence.draining() && self.server.replies.output.backlog() < SHIM_BACKLOG_BYTES
+    }
+
+    fn wait(&self, now: Duration) -> io::Result<Ready> {
+        let Server { link, replies } = &self.server;
+        let has_room = replies.output.backlog() < SHIM_BACKLOG_BYTES;
+        let reading = self.input_open
+            && !replies.output.is_broken()
+            && link.settling().is_none()
+            && has_room
+            && link.backlog() < SHIM_BACKLOG_BYTES
+            && replies.in_flight() < SHIM_BACKLOG_CALLS;
+        let writing = replies.output.backlog() > 0 && !self.holds_replies();
+
+        let mut watched = Vec::with_capacity(3);
+        let mut watch = |interest: Option<_>| {
+            watched.push(interest?);
+            Some(watched.len() - 1)
+        };
+        let input = watch(reading.then(|| PollFd::from_borrowed_fd(stdin(), PollFlags::IN)));
+        let output = watch(writing.then(|| PollFd::from_borrowed_fd(stdout(), PollFlags::OUT)));
+        let daemon = watch(link.interest(has_room));
+        let patience = [link.patience(), self.fence.patience(now).filter(|_| reading)];
+        let timeout = patience.into_iter().flatten().min().and_then(|t| Timespec::try_from(t).ok());
+        retry_on_intr(|| poll(&mut watched, timeout.as_ref()))?;
+
+        let ready = |at: usize| watched.get(at).is_some_and(|fd| !fd.revents().is_empty());
+        Ok(Ready {
+            input: input.map(ready),
+            output: output.is_some_and(ready),
+            daemon: daemon.is_some_and(ready),
+        })
+    }
+
+    fn read(&mut self) -> io::Result<()> {
+        // A daemon that has just come up should answer this input, if it can.
+        self.server.link.connect(true);
+        if self.server.link.settling().is_some() {
+            return Ok(());
+        }
+        let count = match rustix::io::read(stdin(), self.scratch.as_mut_slice()) {
+            Err(Errno::AGAIN | Errno::INTR) => return Ok(()),
+            Err(Errno::CONNRESET | Errno::IO) => 0,
+            read => read?,
+        };
+        if count == 0 {
+            self.end_input();
+            return Ok(());
+        }
+        self.fence.read(count, self.began.elapsed());
+        let bytes = self.scratch.get(..count).unwrap_or_default();
+        self.lines.push(bytes, self.fence.stamp(), |line| self.server.take(line));
+        Ok(())
+    }
+
+    fn end_input(&mut self) {
+        self.input_open = false;
+        self.lines.finish(|line| self.server.take(line));
+        self.server.link.send(&ToDaemon::InputEnded);
+        // No call can follow, so there is nothing to drain and no reason to hold up an unlock.
+        let adopted = self.fence.empty(Duration::MAX);
+        self.acknowledge(adopted);
+    }
+
+    fn hear(&mut self, news: News) {
+        match news {
+            News::Opened(opening) if !self.input_open => self.acknowledge(Some(opening.epoch)),
+            News::Opened(opening) => {
+                let adopted = self.fence.opened(opening);
+                self.acknowledge(adopted);
+            }
+            News::Closed => self.fence.closed(),
+            News::Waiting(ticket) => self.server.replies.progress(ticket),
+            News::Ended(ticket, ended) => self.server.replies.end(ticket, ended),
+            News::Lost { written } => self.server.replies.abandon(written),
+        }
+    }
+
+    fn acknowledge(&mut self, adopted: Option<Epoch>) {
+        if let Some(epoch) = adopted {
+            self.server.link.send(&ToDaemon::Adopted(epoch));
+        }
+    }
+}

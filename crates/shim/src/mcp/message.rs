@@ -1,0 +1,157 @@
+//! JSON-RPC messages, read no deeper than the shim needs. Arguments pass through as written.
+
+use std::fmt;
+
+use sealpoint_core::agent::Client;
+use sealpoint_core::limits::{BATCH_MESSAGES, REQUEST_ID_BYTES};
+use serde::de::{self, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+#[derive(Debug, Serialize)]
+pub struct RpcError {
+    pub code: i32,
+    pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub data: Option<Value>,
+}
+
+impl RpcError {
+    pub fn new(code: i32, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), data: None }
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(-32600, message)
+    }
+}
+
+pub enum Parsed<'a> {
+    One(&'a RawValue),
+    Batch(Vec<&'a RawValue>),
+}
+
+pub fn parse(line: &str) -> Result<Parsed<'_>, RpcError> {
+    let whole: &RawValue = serde_json::from_str(line)
+        .map_err(|error| RpcError::new(-32700, format!("The line is not JSON: {error}.")))?;
+    if !whole.get().starts_with('[') {
+        return Ok(Parsed::One(whole));
+    }
+    match whole.deserialize_seq(Batch) {
+        Ok(messages) if !messages.is_empty() => Ok(Parsed::Batch(messages)),
+        _ => Err(RpcError::invalid(format!("A batch holds 1 to {BATCH_MESSAGES} messages."))),
+    }
+}
+
+struct Batch;
+
+impl<'de> Visitor<'de> for Batch {
+    type Value = Vec<&'de RawValue>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a batch")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
+        let mut messages = Vec::new();
+        while let Some(message) = items.next_element()? {
+            if messages.len() == BATCH_MESSAGES {
+                return Err(de::Error::custom("too many messages"));
+            }
+            messages.push(message);
+        }
+        Ok(messages)
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Message<'a> {
+    #[serde(borrow)]
+    pub jsonrpc: Option<&'a RawValue>,
+    /// `Some` also for a null.
+    #[serde(borrow, default, deserialize_with = "present")]
+    pub id: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub method: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub params: Option<&'a RawValue>,
+    #[serde(borrow, default, deserialize_with = "present")]
+    pub result: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub error: Option<&'a RawValue>,
+}
+
+fn present<'de, D: Deserializer<'de>>(from: D) -> Result<Option<&'de RawValue>, D::Error> {
+    Deserialize::deserialize(from).map(Some)
+}
+
+/// The parameters of every method that the shim knows.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Params<'a> {
+    #[serde(borrow)]
+    pub name: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub arguments: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub protocol_version: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub client_info: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub request_id: Option<&'a RawValue>,
+    #[serde(borrow, rename = "_meta")]
+    pub meta: Option<&'a RawValue>,
+}
+
+#[derive(Default, Deserialize)]
+pub struct Meta<'a> {
+    #[serde(borrow, rename = "progressToken")]
+    pub progress_token: Option<&'a RawValue>,
+    #[serde(borrow, rename = "io.modelcontextprotocol/protocolVersion")]
+    pub protocol_version: Option<&'a RawValue>,
+    #[serde(borrow, rename = "io.modelcontextprotocol/clientInfo")]
+    pub client_info: Option<&'a RawValue>,
+}
+
+/// `None` unless `raw` is an object that names no field of `T` twice.
+pub fn object<'a, T: Deserialize<'a>>(raw: Option<&'a RawValue>) -> Option<T> {
+    T::deserialize(raw.filter(|raw| raw.get().starts_with('{'))?).ok()
+}
+
+/// `None` unless `raw` is a short string.
+pub fn word(raw: Option<&RawValue>) -> Option<String> {
+    String::deserialize(raw.filter(|raw| raw.get().len() <= REQUEST_ID_BYTES)?).ok()
+}
+
+pub fn client(raw: Option<&RawValue>) -> Option<Client> {
+    #[derive(Deserialize)]
+    struct Claimed<'a> {
+        #[serde(borrow)]
+        name: Option<&'a RawValue>,
+        #[serde(borrow)]
+        version: Option<&'a RawValue>,
+    }
+    let Claimed { name, version } = object(raw)?;
+    Some(Client { name: word(name)?, version: word(version).unwrap_or_default() })
+}
+
+/// A request's id or a progress token as JSON, with one spelling for each string.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Id(String);
+
+impl Id {
+    pub fn of(raw: Option<&RawValue>) -> Option<Self> {
+        let json = raw?.get();
+        match json.bytes().next()? {
+            b'"' => Some(Self(Value::String(word(raw)?).to_string())),
+            // Digits stay as written, since an id may be wider than any of our numbers.
+            b'-' | b'0'..=b'9' if json.len() <= REQUEST_ID_BYTES => Some(Self(json.to_owned())),
+            _ => None,
+        }
+    }
+
+    pub fn json(&self) -> &str {
+        &self.0
+    }
+}

@@ -1,0 +1,65 @@
+//! The revisions of MCP that the shim speaks, and what it says of itself in each.
+
+use serde_json::{Value, json};
+
+use super::message::RpcError;
+use super::tools::INSTRUCTIONS;
+
+/// Each request names it, and there is no handshake.
+const STATELESS: &str = "2026-07-28";
+const LATEST_HANDSHAKE: &str = "2025-11-25";
+const REVISIONS: [&str; 5] =
+    [STATELESS, LATEST_HANDSHAKE, "2025-06-18", "2025-03-26", "2024-11-05"];
+
+/// The shape that results take.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Era {
+    Handshake,
+    Stateless,
+}
+
+impl Era {
+    /// From the revision that a request names in its `_meta`.
+    pub fn of(named: Option<String>) -> Result<Self, RpcError> {
+        match named.as_deref() {
+            Some(STATELESS) => Ok(Self::Stateless),
+            Some(other) if !REVISIONS.contains(&other) => Err(RpcError {
+                data: Some(json!({"requested": other, "supported": REVISIONS})),
+                ..RpcError::new(-32022, "Unsupported protocol version")
+            }),
+            _ => Ok(Self::Handshake),
+        }
+    }
+
+    /// A result that never changes while the shim runs.
+    pub fn cacheable(self, mut result: Value) -> Value {
+        if let (Self::Stateless, Some(fields)) = (self, result.as_object_mut()) {
+            fields
+                .extend([("ttlMs".into(), 60_000.into()), ("cacheScope".into(), "private".into())]);
+        }
+        result
+    }
+}
+
+fn server_info() -> Value {
+    json!({"name": "sealpoint", "title": "Sealpoint", "version": env!("CARGO_PKG_VERSION")})
+}
+
+pub fn initialize(wanted: Option<&str>) -> Value {
+    let agreed = wanted.filter(|wanted| *wanted != STATELESS && REVISIONS.contains(wanted));
+    json!({
+        "protocolVersion": agreed.unwrap_or(LATEST_HANDSHAKE),
+        "capabilities": {"tools": {}},
+        "serverInfo": server_info(),
+        "instructions": INSTRUCTIONS,
+    })
+}
+
+pub fn discover() -> Value {
+    Era::Stateless.cacheable(json!({
+        "supportedVersions": REVISIONS,
+        "capabilities": {"tools": {}},
+        "instructions": INSTRUCTIONS,
+        "_meta": {"io.modelcontextprotocol/serverInfo": server_info()},
+    }))
+}

@@ -1,0 +1,148 @@
+//! Answers each message, or passes it to the daemon if it is a call.
+
+use sealpoint_core::id::Epoch;
+use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::text;
+use sealpoint_core::tool::{LIST_ACTIONS, READ_RESULT};
+use sealpoint_wire::agent::ToDaemon;
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use super::lines::Line;
+use super::message::{self, Id, Message, Meta, Params, Parsed, RpcError, object, word};
+use super::replies::{Asker, BatchId, Replies};
+use super::revision::{self, Era};
+use super::tools;
+use crate::link::Link;
+
+pub struct Server {
+    pub link: Link,
+    pub replies: Replies,
+}
+
+impl Server {
+    pub fn new(link: Link) -> Self {
+        Self { link, replies: Replies::default() }
+    }
+
+    pub fn take(&mut self, line: Line<'_>) {
+        match message::parse(line.text) {
+            Ok(Parsed::One(message)) => self.message(message, &line, None),
+            Ok(Parsed::Batch(messages)) => {
+                let batch = Some(self.replies.begin_batch());
+                messages.into_iter().for_each(|message| self.message(message, &line, batch));
+                self.replies.release(batch);
+            }
+            Err(error) => {
+                self.replies.error(None, None, &line.flaw.as_ref().map_or(error, unreadable))
+            }
+        }
+    }
+
+    fn message(&mut self, raw: &RawValue, line: &Line<'_>, batch: Option<BatchId>) {
+        let Some(message) = object::<Message<'_>>(Some(raw)) else {
+            let error = RpcError::invalid("A message is an object that names each field once.");
+            return self.replies.error(None, batch, &error);
+        };
+        // The shim asks nothing, so a response needs nothing done.
+        if message.method.is_none() && message.result.or(message.error).is_some() {
+            return;
+        }
+        let id = Id::of(message.id);
+        if let Err(error) = self.request(&message, id.clone(), line, batch) {
+            self.replies.error(id.as_ref(), batch, &error);
+        }
+    }
+
+    fn request(
+        &mut self,
+        message: &Message<'_>,
+        id: Option<Id>,
+        line: &Line<'_>,
+        batch: Option<BatchId>,
+    ) -> Result<(), RpcError> {
+        let method = word(message.method)
+            .filter(|_| word(message.jsonrpc).as_deref() == Some("2.0"))
+            .ok_or_else(|| RpcError::invalid("A request has \"jsonrpc\": \"2.0\" and a method."))?;
+        let params: Params<'_> = object(message.params).unwrap_or_default();
+        let meta: Meta<'_> = object(params.meta).unwrap_or_default();
+        if let Some(client) = message::client(params.client_info.or(meta.client_info)) {
+            self.link.introduce(client);
+        }
+
+        let Some(id) = id else {
+            match (method.as_str(), Id::of(params.request_id)) {
+                ("tools/call", _) => self.call(None, &params, None, line.stamp, line.flaw.clone()),
+                ("notifications/cancelled", Some(id)) => self.cancel(&id),
+                _ => {}
+            }
+            return match message.id {
+                Some(_) => Err(RpcError::invalid("An id is a number or a short string.")),
+                None => Ok(()),
+            };
+        };
+        let mut asker = Asker { id, era: Era::of(word(meta.protocol_version))?, batch };
+        let result = match (method.as_str(), &line.flaw) {
+            ("tools/call", flaw) => {
+                let token = Id::of(meta.progress_token);
+                self.call(Some(asker), &params, token, line.stamp, flaw.clone());
+                return Ok(());
+            }
+            (_, Some(flaw)) => return Err(unreadable(flaw)),
+            ("initialize", _) => revision::initialize(word(params.protocol_version).as_deref()),
+            ("server/discover", _) => {
+                asker.era = Era::Stateless;
+                revision::discover()
+            }
+            ("tools/list", _) => asker.era.cacheable(tools::list()),
+            ("ping", _) => json!({}),
+            (other, _) => {
+                let message = format!("There is no method {}.", text::quoted(other));
+                return Err(RpcError::new(-32601, message));
+            }
+        };
+        self.replies.result(&asker, result.to_string().as_bytes());
+        Ok(())
+    }
+
+    /// Even a call that can't run goes to the daemon, which records it and, if the vault is locked,
+    /// says that first.
+    fn call(
+        &mut self,
+        asker: Option<Asker>,
+        params: &Params<'_>,
+        token: Option<Id>,
+        stamp: Option<Epoch>,
+        flaw: Option<Refusal>,
+    ) {
+        let tool = word(params.name);
+        let wrong = match (&asker, &tool) {
+            (None, _) => Some("A tools/call without an id never runs."),
+            (Some(asker), _) if self.replies.is_in_flight(&asker.id) => {
+                Some("Another call with this id is still in flight.")
+            }
+            (_, None) => Some("A tools/call needs `params` with the tool's `name`."),
+            _ => None,
+        };
+        let flaw = flaw.or(wrong.map(|message| Refusal::new(Code::InvalidArguments, message)));
+        let tool = tool.unwrap_or_default();
+        let acts = !matches!(tool.as_str(), LIST_ACTIONS | READ_RESULT);
+        let could_run = acts && stamp.is_some() && flaw.is_none();
+        let arguments = params.arguments.map_or("{}", RawValue::get);
+        match (self.link.call(stamp, tool, arguments, flaw), asker) {
+            (Ok(sent), asker) => self.replies.expect(sent, asker, token, could_run),
+            (Err(refusal), Some(asker)) => self.replies.refuse(&asker, &refusal),
+            (Err(_), None) => {}
+        }
+    }
+
+    fn cancel(&mut self, id: &Id) {
+        if let Some(ticket) = self.replies.cancel(id) {
+            self.link.send(&ToDaemon::Cancel(ticket));
+        }
+    }
+}
+
+fn unreadable(flaw: &Refusal) -> RpcError {
+    RpcError::new(if flaw.code == Code::TooLarge { -32600 } else { -32700 }, &flaw.message)
+}

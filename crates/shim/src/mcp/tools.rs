@@ -1,0 +1,98 @@
+//! The tools, described for a model. The list is the same whatever state the vault is in.
+
+use sealpoint_core::id::CallId;
+use sealpoint_core::refusal::Refusal;
+use sealpoint_core::tool::{HTTP_REQUEST, LIST_ACTIONS, READ_RESULT};
+use serde_json::{Value, json};
+
+pub const INSTRUCTIONS: &str = "Sealpoint makes authenticated calls for you. It adds the user's \
+    credential itself, so you never need, see or look for one. Start with list_actions. A call may \
+    wait while the user approves it. A refusal is final: Sealpoint never runs that call later. \
+    After vault_locked, tell the user and stop; do not retry or wait.";
+
+pub fn list() -> Value {
+    json!({"tools": [http_request(), list_actions(), read_result()]})
+}
+
+fn string(description: &str) -> Value {
+    json!({"type": "string", "description": description})
+}
+
+fn object(description: &str) -> Value {
+    json!({"type": "object", "description": description, "additionalProperties": true})
+}
+
+// No tool that acts is marked read-only or idempotent: some clients send such calls again.
+fn http_request() -> Value {
+    json!({
+        "name": HTTP_REQUEST,
+        "title": "HTTP request with the user's credential",
+        "description": "Send one HTTP request to an API that the user has set up as an action \
+            (see list_actions). Sealpoint adds the credential; do not supply or look for one. Any \
+            HTTP status is a result, and redirects are returned, not followed. The request is sent \
+            at most once. If the error is vault_locked, tell the user and stop: the call is over \
+            and will not run after an unlock. If `executed` is unknown, check whether it took \
+            effect before you repeat it.",
+        "inputSchema": {
+            "type": "object",
+            "properties": {
+                "action": string("The action's name. May be left out where only one fits."),
+                "method": string("GET without a body and POST with one, unless given."),
+                "path": string("The path under the action's base URL, such as /user/repos."),
+                "url": string("A whole URL within one of the action's base URLs, in place of path."),
+                "query": object("Query parameters by name. A list repeats its name."),
+                "headers": object("Further request headers by name."),
+                "body": {
+                    "type": ["object", "array", "string"],
+                    "items": {},
+                    "description": "An object or array is sent as JSON, a string as it is.",
+                },
+                "form": object("A URL-encoded body, in place of body. Nesting becomes brackets."),
+                "body_base64": string("A binary body in base64, in place of body."),
+            },
+        },
+        "annotations": {"readOnlyHint": false, "idempotentHint": false, "openWorldHint": true},
+    })
+}
+
+fn list_actions() -> Value {
+    json!({
+        "name": LIST_ACTIONS,
+        "title": "List the actions",
+        "description": "List the actions that you may use: each one's name, kind, target, rules \
+            and description. It shows no credential.",
+        "inputSchema": {"type": "object", "properties": {}},
+        "annotations": {"readOnlyHint": true, "openWorldHint": false},
+    })
+}
+
+fn read_result() -> Value {
+    json!({
+        "name": READ_RESULT,
+        "title": "Read more of a result",
+        "description": "Read the next part of a result that came back with `truncated: true`, \
+            without running the call again.",
+        "inputSchema": {
+            "type": "object",
+            "properties": {
+                "call_id": string("The call_id of the truncated result."),
+                "offset": {"type": "integer", "description": "The last part's next_offset."},
+            },
+            "required": ["call_id", "offset"],
+        },
+        "annotations": {"readOnlyHint": true, "openWorldHint": false},
+    })
+}
+
+/// A refusal as a tool result. It is never a protocol error or an elicitation, which clients retry.
+pub fn refused(call: &CallId, refusal: &Refusal) -> Vec<u8> {
+    let (Refusal { code, executed, .. }, message) = (refusal, refusal.for_model());
+    let text = format!("{code}: {message} (final: true, executed: {executed}, call_id: {call})");
+    let error = json!({"code": code, "message": message, "final": true, "executed": executed});
+    let result = json!({
+        "content": [{"type": "text", "text": text}],
+        "structuredContent": {"call_id": call, "error": error},
+        "isError": true,
+    });
+    result.to_string().into_bytes()
+}
