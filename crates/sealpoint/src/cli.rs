@@ -6,7 +6,7 @@ use clap::{Parser, Subcommand};
 use sealpoint_store::Home;
 
 use crate::exit::{Done, Failure};
-use crate::{approvals, config, init, lifecycle, secret, session, up};
+use crate::{action, approvals, config, init, lifecycle, secret, session, up};
 
 /// A credential vault and action gateway for AI agents.
 ///
@@ -48,6 +48,9 @@ enum Command {
     /// Store, list or remove secrets
     #[command(subcommand)]
     Secret(secret::SecretCommand),
+    /// Add, list, show, edit, remove or test actions
+    #[command(subcommand)]
+    Action(action::ActionCommand),
     /// Read or change a setting
     #[command(subcommand)]
     Config(config::ConfigCommand),
@@ -91,6 +94,7 @@ impl Cli {
             Command::Status => lifecycle::status(cx),
             Command::Daemon => lifecycle::daemon(cx),
             Command::Secret(command) => command.run(cx),
+            Command::Action(command) => command.run(cx),
             Command::Config(command) => command.run(cx),
             Command::Approvals => approvals::list(cx),
             Command::Approve(command) => command.run(cx),

@@ -1,5 +1,6 @@
 //! `sp`, the command line.
 
+mod action;
 mod approvals;
 mod cli;
 mod config;

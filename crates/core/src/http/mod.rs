@@ -25,7 +25,7 @@ use crate::name::{Invalid, SecretName};
 use crate::secret::Secrets;
 
 /// Where an HTTP action's calls go, and what is added to each.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct HttpTarget {
     /// A call that gives only a path goes to the first.

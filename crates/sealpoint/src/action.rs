@@ -1,0 +1,230 @@
+//! `sp action`: adds, lists, shows, edits and removes actions.
+
+mod http;
+mod policy;
+mod trial;
+
+use std::io::{self, IsTerminal};
+
+use sealpoint_core::action::{Action, Target};
+use sealpoint_core::change::Change;
+use sealpoint_core::http::rule::EVERYTHING;
+use sealpoint_core::limits::CALL_TIMEOUT;
+use sealpoint_core::name::{ActionName, SecretName};
+use sealpoint_core::rules::Rules;
+use sealpoint_core::time::Span;
+use serde_json::{Value, json};
+
+use self::http::{HttpFlags, HttpRemovals};
+use self::policy::{PolicyFlags, RuleRemovals};
+use self::trial::Trial;
+use crate::cli::Context;
+use crate::exit::{Done, Failure};
+use crate::owner::Owner;
+use crate::{link, output, prompt};
+
+#[derive(clap::Subcommand)]
+pub enum ActionCommand {
+    /// Add an action, asking for any secret that it names and the vault lacks
+    #[command(subcommand)]
+    Add(Box<Add>),
+    /// List the actions
+    List,
+    /// Show one action in full
+    Show { name: ActionName },
+    /// Change an action; what you don't name stays
+    Edit(Box<Edit>),
+    /// Remove an action; its secrets stay
+    Rm { name: ActionName },
+    /// Make one real call on an action; the vault must be open
+    Test(Trial),
+}
+
+#[derive(clap::Subcommand)]
+pub enum Add {
+    /// An HTTP API
+    #[command(mut_arg("urls", |url| url.required(true)))]
+    Http {
+        name: ActionName,
+        #[command(flatten)]
+        http: HttpFlags,
+        #[command(flatten)]
+        policy: PolicyFlags,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Edit {
+    name: ActionName,
+    #[command(flatten)]
+    http: HttpFlags,
+    #[command(flatten)]
+    http_removals: HttpRemovals,
+    #[command(flatten)]
+    policy: PolicyFlags,
+    #[command(flatten)]
+    rule_removals: RuleRemovals,
+}
+
+impl ActionCommand {
+    pub fn run(self, cx: &Context) -> Done {
+        match self {
+            Self::Add(command) => add(cx, *command),
+            Self::List => list(cx),
+            Self::Show { name } => show(cx, &name),
+            Self::Edit(command) => edit(cx, *command),
+            Self::Rm { name } => remove(cx, &name),
+            Self::Test(trial) => trial.run(cx),
+        }
+    }
+}
+
+fn add(cx: &Context, Add::Http { name, http, policy }: Add) -> Done {
+    let mut action = Action {
+        name: name.clone(),
+        about: None,
+        timeout: Span(CALL_TIMEOUT),
+        rules: Rules { allow: vec![EVERYTHING.into()], ..Rules::default() },
+        target: Target::Http(Box::default()),
+    };
+    let Target::Http(target) = &mut action.target;
+    http.apply(target)?;
+    policy.apply(&mut action, EVERYTHING);
+    action.check_definition()?;
+
+    let owner = Owner::prove(cx, "action add")?;
+    if owner.vault.actions().contains_key(&name) {
+        return Err(Failure::refused(format!(
+            "there is already an action {name}; change it with `sp action edit {name}`"
+        )));
+    }
+    let mut changes = missing_secrets(&owner, action.secrets())?;
+    changes.push(Change::AddAction(action));
+    link::change(cx, &owner.key, changes)?;
+    let said = format!("Added the action {name}. Try it with `sp action test {name} PATH`.");
+    output::done(cx, &said, json!({"ok": true, "name": name}));
+    Ok(())
+}
+
+fn edit(cx: &Context, command: Edit) -> Done {
+    let Edit { name, http, http_removals, policy, rule_removals } = command;
+    let owner = Owner::prove(cx, "action edit")?;
+    let old = Box::new(stored(&owner, &name)?.clone());
+    let mut new = old.clone();
+    let Target::Http(target) = &mut new.target;
+    http_removals.apply(target)?;
+    http.apply(target)?;
+    rule_removals.apply(&mut new.rules)?;
+    policy.apply(&mut new, EVERYTHING);
+    new.check_definition()?;
+
+    let changed = new != old;
+    let said = match (changed, new.rules.allow.is_empty()) {
+        (false, _) => format!("Nothing in the action {name} changed; see `sp action edit --help`."),
+        (true, true) => {
+            format!("Changed the action {name}. It has no --allow, so it allows nothing.")
+        }
+        (true, false) => format!("Changed the action {name}."),
+    };
+    if changed {
+        let mut changes = missing_secrets(&owner, new.secrets())?;
+        changes.push(Change::ReplaceAction { old, new });
+        link::change(cx, &owner.key, changes)?;
+    }
+    output::done(cx, &said, json!({"ok": true, "name": name, "changed": changed}));
+    Ok(())
+}
+
+/// Asks for each of `needed` that the vault lacks.
+fn missing_secrets(
+    owner: &Owner,
+    needed: impl IntoIterator<Item = SecretName>,
+) -> Done<Vec<Change>> {
+    let missing: Vec<_> = needed.into_iter().filter(|name| !owner.vault.has_secret(name)).collect();
+    if missing.len() > 1 && !io::stdin().is_terminal() {
+        return Err(Failure::usage(format!(
+            "the secrets {} don't exist, and standard input can give only one; store them with \
+             `sp secret set` first",
+            listed(&missing)
+        )));
+    }
+    let ask = |name| {
+        let value = prompt::secret_value(&name)?;
+        Ok(Change::SetSecret { name, value, confirm: None })
+    };
+    missing.into_iter().map(ask).collect()
+}
+
+fn remove(cx: &Context, name: &ActionName) -> Done {
+    let owner = Owner::prove(cx, "action rm")?;
+    stored(&owner, name)?;
+    link::change(cx, &owner.key, vec![Change::RemoveAction(name.clone())])?;
+    output::done(cx, &format!("Removed the action {name}."), json!({"ok": true, "name": name}));
+    Ok(())
+}
+
+fn list(cx: &Context) -> Done {
+    let owner = Owner::prove(cx, "action list")?;
+    let actions = owner.vault.actions().values();
+    if cx.json {
+        actions.for_each(|action| output::json(&in_full(action)));
+    } else if actions.len() == 0 {
+        output::line("No actions yet. Add one with `sp action add http NAME --url BASE`.");
+    } else {
+        let rows = actions.map(|action| {
+            let Target::Http(target) = &action.target;
+            vec![
+                action.name.to_string(),
+                action.kind().to_owned(),
+                listed(&target.urls),
+                listed(action.secrets()),
+                action.about.clone().unwrap_or_default(),
+            ]
+        });
+        output::table(&["NAME", "KIND", "TARGET", "SECRETS", "ABOUT"], rows.collect());
+    }
+    Ok(())
+}
+
+fn show(cx: &Context, name: &ActionName) -> Done {
+    let owner = Owner::prove(cx, "action show")?;
+    let action = stored(&owner, name)?;
+    if cx.json {
+        output::json(&in_full(action));
+        return Ok(());
+    }
+    let Target::Http(target) = &action.target;
+    let identity = [("name", name.to_string()), ("kind", action.kind().to_owned())];
+    for (flag, value) in
+        identity.into_iter().chain(http::lines(target)).chain(policy::lines(action))
+    {
+        output::line(format!("{flag:<12}{value}"));
+    }
+    Ok(())
+}
+
+/// What an agent may see of the action, and the rest.
+fn in_full(action: &Action) -> Value {
+    let Target::Http(target) = &action.target;
+    let rest = [
+        ("secrets", json!(action.secrets())),
+        ("timeout", json!(action.timeout)),
+        ("auth", json!(target.auth)),
+        ("headers", json!(target.headers)),
+        ("ca", json!(target.ca)),
+    ];
+    let mut described = action.describe();
+    if let Some(fields) = described.as_object_mut() {
+        fields.extend(rest.map(|(field, value)| (field.to_owned(), value)));
+    }
+    described
+}
+
+fn stored<'a>(owner: &'a Owner, name: &ActionName) -> Done<&'a Action> {
+    let missing = || Failure::refused(format!("there is no action {name}; see `sp action list`"));
+    owner.vault.actions().get(name).map(AsRef::as_ref).ok_or_else(missing)
+}
+
+fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,141 @@
+//! The flags that define an HTTP action.
+//!
+//! Those that might hold a pasted credential are parsed here and not by clap, whose errors repeat
+//! the value.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use sealpoint_actions::tls;
+use sealpoint_core::http::HttpTarget;
+use sealpoint_core::http::credential::{Auth, Header, Scheme};
+use sealpoint_core::limits::{CA_BYTES, KIB};
+use sealpoint_core::name::{Invalid, SecretName};
+use sealpoint_core::text;
+
+use crate::exit::{Done, Failure};
+
+#[derive(clap::Args)]
+pub struct HttpFlags {
+    /// A base URL that calls must stay under; repeat for more. Its host may start with '*.', and
+    /// its path may hold {secret:NAME}
+    #[arg(long = "url", value_name = "BASE")]
+    urls: Vec<String>,
+    /// The name of the secret that --auth sends
+    #[arg(long, value_name = "NAME")]
+    secret: Option<SecretName>,
+    /// bearer (the default), basic:USER, header:NAME or query:NAME
+    #[arg(long, value_name = "SCHEME")]
+    auth: Option<String>,
+    /// With --auth query:NAME, a further parameter; its value may hold {secret:NAME}
+    #[arg(long, value_name = "K=V")]
+    auth_param: Vec<String>,
+    /// A header for every request; its value may hold {secret:NAME}
+    #[arg(long, value_name = "'Name: value'")]
+    header: Vec<String>,
+    /// Trust the certificates in this PEM file instead of the system's
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct HttpRemovals {
+    /// Stop sending a --header
+    #[arg(long, value_name = "NAME")]
+    remove_header: Vec<String>,
+    /// Drop --auth, with its --secret and parameters
+    #[arg(long)]
+    remove_auth: bool,
+    /// Trust the system's certificates again
+    #[arg(long)]
+    remove_ca: bool,
+}
+
+impl HttpFlags {
+    /// Replaces each part of `target` that a flag names.
+    pub fn apply(self, target: &mut HttpTarget) -> Done {
+        if !self.urls.is_empty() {
+            target.urls = parsed(&self.urls)?;
+        }
+        let headers: Vec<Header> = parsed(&self.header)?;
+        target.headers.retain(|old| headers.iter().all(|new| new.name != old.name));
+        target.headers.extend(headers);
+        if let Some(file) = &self.ca {
+            target.ca = Some(certificates_in(file)?);
+        }
+
+        let scheme = self.auth.as_deref().map(Scheme::from_str).transpose()?;
+        // A --secret that a template already places is not also meant as a bearer token.
+        let unplaced = self.secret.as_ref().is_some_and(|name| !target.secrets().contains(name));
+        if unplaced || scheme.is_some() || !self.auth_param.is_empty() {
+            let bearer = Auth { scheme: Scheme::Bearer, secret: None, params: Vec::new() };
+            target.auth.get_or_insert(bearer);
+        }
+        if let Some(auth) = &mut target.auth {
+            auth.secret = self.secret.or(auth.secret.take());
+            if let Some(scheme) = scheme {
+                auth.params.retain(|_| matches!(scheme, Scheme::Query(_)));
+                auth.scheme = scheme;
+            }
+            if !self.auth_param.is_empty() {
+                auth.params = parsed(&self.auth_param)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl HttpRemovals {
+    pub fn apply(self, target: &mut HttpTarget) -> Done {
+        for name in &self.remove_header {
+            let named = |header: &Header| header.name.as_str().eq_ignore_ascii_case(name);
+            if !target.headers.iter().any(named) {
+                return Err(Failure::usage(format!(
+                    "the action has no header {}; see `sp action show`",
+                    text::quoted(name)
+                )));
+            }
+            target.headers.retain(|header| !named(header));
+        }
+        target.auth.take_if(|_| self.remove_auth);
+        target.ca.take_if(|_| self.remove_ca);
+        Ok(())
+    }
+}
+
+/// What `show` prints: each flag with its value.
+pub fn lines(target: &HttpTarget) -> Vec<(&'static str, String)> {
+    let mut lines: Vec<_> = target.urls.iter().map(|url| ("url", url.to_string())).collect();
+    if let Some(Auth { scheme, secret, params }) = &target.auth {
+        lines.push(("auth", scheme.to_string()));
+        lines.extend(secret.iter().map(|secret| ("secret", secret.to_string())));
+        lines.extend(params.iter().map(|param| ("auth-param", param.to_string())));
+    }
+    lines.extend(target.headers.iter().map(|header| ("header", header.to_string())));
+    let count = |pem: &String| pem.matches("-----BEGIN ").count();
+    lines.extend(target.ca.iter().map(|pem| ("ca", format!("{} stored in the vault", count(pem)))));
+    lines
+}
+
+fn parsed<T: FromStr<Err = Invalid>>(values: &[String]) -> Result<Vec<T>, Invalid> {
+    values.iter().map(|value| value.parse()).collect()
+}
+
+/// The vault keeps the certificates themselves, since an agent might rewrite the file.
+fn certificates_in(file: &Path) -> Done<String> {
+    let mut pem = Vec::new();
+    File::open(file)
+        .and_then(|open| open.take(CA_BYTES as u64 + 1).read_to_end(&mut pem))
+        .map_err(|error| {
+            Failure::usage(format!("can't read the CA file {}: {error}", file.display()))
+        })?;
+    if pem.len() > CA_BYTES {
+        return Err(Failure::usage(format!(
+            "the CA file is over {} KiB; give only the certificates that the target needs",
+            CA_BYTES / KIB
+        )));
+    }
+    Ok(tls::certificates(&pem)?)
+}

@@ -1,0 +1,99 @@
+//! The flags that every kind of action takes: rules, timeout and description.
+
+use sealpoint_core::action::Action;
+use sealpoint_core::rules::Rules;
+use sealpoint_core::text;
+use sealpoint_core::time::Span;
+
+use crate::exit::{Done, Failure};
+
+#[derive(clap::Args)]
+pub struct PolicyFlags {
+    /// Allow calls that match, as in 'GET,HEAD /repos/**'. Until the first, all are allowed
+    #[arg(long, value_name = "RULE")]
+    allow: Vec<String>,
+    /// Refuse calls that match, whatever allows them
+    #[arg(long, value_name = "RULE")]
+    deny: Vec<String>,
+    /// Ask you about each call that matches
+    #[arg(long, value_name = "RULE")]
+    confirm: Vec<String>,
+    /// How long a call may take (30s for a new action)
+    #[arg(long, value_name = "DURATION")]
+    timeout: Option<Span>,
+    /// What agents are told about the action
+    #[arg(long, value_name = "TEXT")]
+    about: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct RuleRemovals {
+    /// Remove an --allow rule. With none left, nothing is allowed
+    #[arg(long, value_name = "RULE")]
+    remove_allow: Vec<String>,
+    /// Remove a --deny rule
+    #[arg(long, value_name = "RULE")]
+    remove_deny: Vec<String>,
+    /// Remove a --confirm rule
+    #[arg(long, value_name = "RULE")]
+    remove_confirm: Vec<String>,
+}
+
+impl PolicyFlags {
+    /// Adds the rules. An `--allow` takes the place of `everything`, beside which it would be idle.
+    pub fn apply(self, action: &mut Action, everything: &str) {
+        let Rules { allow, deny, confirm } = &mut action.rules;
+        if !self.allow.is_empty() {
+            allow.retain(|rule| rule != everything);
+        }
+        for (rules, given) in [(allow, self.allow), (deny, self.deny), (confirm, self.confirm)] {
+            for rule in given.iter().map(|rule| evenly_spaced(rule)) {
+                if !rules.contains(&rule) {
+                    rules.push(rule);
+                }
+            }
+        }
+        action.timeout = self.timeout.unwrap_or(action.timeout);
+        action.about = self.about.or(action.about.take()).filter(|about| !about.is_empty());
+    }
+}
+
+impl RuleRemovals {
+    pub fn apply(self, rules: &mut Rules) -> Done {
+        for (kind, rules, unwanted) in [
+            ("allow", &mut rules.allow, self.remove_allow),
+            ("deny", &mut rules.deny, self.remove_deny),
+            ("confirm", &mut rules.confirm, self.remove_confirm),
+        ] {
+            for rule in unwanted.iter().map(|rule| evenly_spaced(rule)) {
+                if !rules.contains(&rule) {
+                    return Err(Failure::usage(format!(
+                        "the action has no --{kind} rule {}; see `sp action show`",
+                        text::quoted(&rule)
+                    )));
+                }
+                rules.retain(|kept| *kept != rule);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What `show` prints: each flag with its value.
+pub fn lines(action: &Action) -> Vec<(&'static str, String)> {
+    let Rules { allow, deny, confirm } = &action.rules;
+    let mut lines = Vec::new();
+    if allow.is_empty() {
+        lines.push(("allow", "nothing".to_owned()));
+    }
+    for (flag, rules) in [("allow", allow), ("deny", deny), ("confirm", confirm)] {
+        lines.extend(rules.iter().map(|rule| (flag, rule.clone())));
+    }
+    lines.push(("timeout", action.timeout.to_string()));
+    lines.extend(action.about.iter().map(|about| ("about", about.clone())));
+    lines
+}
+
+fn evenly_spaced(rule: &str) -> String {
+    rule.split_whitespace().collect::<Vec<_>>().join(" ")
+}
