@@ -6,7 +6,7 @@ use clap::{Parser, Subcommand};
 use sealpoint_store::Home;
 
 use crate::exit::{Done, Failure};
-use crate::{action, approvals, config, init, lifecycle, secret, session, up};
+use crate::{action, approvals, audit, config, init, journal, lifecycle, secret, session, up};
 
 /// A credential vault and action gateway for AI agents.
 ///
@@ -63,6 +63,11 @@ enum Command {
     /// List or revoke running sessions
     #[command(subcommand)]
     Session(session::SessionCommand),
+    /// Read the record of calls, sessions or events
+    Journal(journal::JournalCommand),
+    /// Verify the audit log, print its checkpoint, or accept a break
+    #[command(subcommand)]
+    Audit(audit::AuditCommand),
     /// Serve MCP on standard input and output; an agent's client starts this
     Mcp(session::Mcp),
 }
@@ -100,6 +105,8 @@ impl Cli {
             Command::Approve(command) => command.run(cx),
             Command::Deny(command) => command.run(cx),
             Command::Session(command) => command.run(cx),
+            Command::Journal(command) => command.run(cx),
+            Command::Audit(command) => command.run(cx),
             Command::Mcp(_) => Ok(()),
         }
     }

@@ -2,10 +2,12 @@
 
 mod action;
 mod approvals;
+mod audit;
 mod cli;
 mod config;
 mod exit;
 mod init;
+mod journal;
 mod lifecycle;
 mod link;
 mod output;

@@ -3,3 +3,7 @@
 
 // A panic is how a test fails, also in the functions that tests share.
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+mod audit;
+mod audit_load;
+mod journal;

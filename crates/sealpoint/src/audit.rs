@@ -1,0 +1,137 @@
+//! `sp audit`: verifies a log, prints its checkpoint, and accepts a break.
+
+use std::io::{IsTerminal, Write};
+use std::path::{Path, PathBuf};
+
+use clap::Subcommand;
+use sealpoint_audit::{Checkpoint, Expected, Fault, Fingerprint, LogError, Report};
+use serde_json::json;
+
+use crate::cli::Context;
+use crate::exit::{Done, Failure};
+use crate::owner::Owner;
+use crate::{link, output};
+
+#[derive(Subcommand)]
+pub enum AuditCommand {
+    /// Check every row and signature. Needs no passphrase and no daemon
+    Verify {
+        /// A copy of the audit folder [default: the home's own]
+        dir: Option<PathBuf>,
+        /// Require that the log still holds this checkpoint
+        #[arg(long, value_name = "FILE")]
+        checkpoint: Option<PathBuf>,
+        /// Require that the log is signed by this key
+        #[arg(long, value_name = "FINGERPRINT")]
+        key: Option<Fingerprint>,
+    },
+    /// Print the newest signed checkpoint, to keep elsewhere
+    Checkpoint {
+        /// Ask for the passphrase and sign all rows first; implied by --passphrase-file
+        #[arg(long)]
+        sign: bool,
+    },
+    /// Record a known break in the log, and leave quarantine
+    Accept,
+}
+
+impl AuditCommand {
+    pub fn run(self, cx: &Context) -> Done {
+        match self {
+            Self::Verify { dir, checkpoint, key } => {
+                verify(cx, &dir.unwrap_or_else(|| cx.home.audit()), checkpoint.as_deref(), key)
+            }
+            Self::Checkpoint { sign } => checkpoint(cx, sign || cx.passphrase_file.is_some()),
+            Self::Accept => accept(cx),
+        }
+    }
+}
+
+impl From<LogError> for Failure {
+    fn from(error: LogError) -> Self {
+        match error {
+            LogError::Contradicted(_) | LogError::ForeignKey => Self::refused(error),
+            _ => Self::usage(error),
+        }
+    }
+}
+
+fn verify(cx: &Context, dir: &Path, checkpoint: Option<&Path>, key: Option<Fingerprint>) -> Done {
+    let given = checkpoint.map(Checkpoint::read).transpose()?;
+    let expected = Expected { key, checkpoint: given.clone().flatten() };
+    let mut report = sealpoint_audit::verify(dir, &expected, show_progress)?;
+    if report.ok && given == Some(None) {
+        report.ok = false;
+        report.fault = Some(Fault::general("the given checkpoint is malformed"));
+    }
+    if cx.json {
+        output::json(&report);
+    } else {
+        describe(&report, key.is_some() || checkpoint.is_some());
+    }
+    if report.ok { Ok(()) } else { Err(Failure::silent(1)) }
+}
+
+/// Leaves the cursor at the start of the line, for the report to overwrite.
+fn show_progress(done: u64, total: u64) {
+    let mut screen = std::io::stderr();
+    if screen.is_terminal() {
+        let percent = (done < total).then(|| format!("{:3}%", done * 100 / total));
+        let _ = write!(screen, "{:4}\r", percent.unwrap_or_default());
+    }
+}
+
+fn describe(report: &Report, pinned: bool) {
+    let field = |name: &str, value: String| output::line(format!("  {name:<17}{value}"));
+    if let Some(fault) = &report.fault {
+        output::line(format!("FAILED: {fault}."));
+        output::line(
+            "Restore the log from a good copy, or record the break with `sp audit accept`.",
+        );
+        return;
+    }
+    output::line(format!("OK: {} rows, {} of them signed.", report.rows, report.signed_rows));
+    report.key.iter().for_each(|key| field("key", key.to_string()));
+    report.log.iter().for_each(|log| field("log", log.to_string()));
+    report.signed_at.iter().for_each(|time| field("last signed", time.to_string()));
+    let (keyless, entries) = (report.keyless_rows, report.entries);
+    field("without a key", format!("{keyless} of {entries} entries were signed only later"));
+    if report.torn_bytes > 0 {
+        field("torn end", format!("{} bytes of an unfinished row", report.torn_bytes));
+    }
+    field("unclean stops", report.unclean_stop_count.to_string());
+    for stop in &report.unclean_stops {
+        output::line(format!(
+            "    before row {}, noticed {}: {} torn bytes, {} unsigned rows missing",
+            stop.row, stop.noticed, stop.torn_bytes, stop.missing_rows
+        ));
+    }
+    field("accepted breaks", report.accepted_break_count.to_string());
+    for accepted in &report.accepted_breaks {
+        output::line(format!("    row {}, {}: {}", accepted.row, accepted.time, accepted.reason));
+    }
+    if !pinned {
+        output::line("Anyone can make a log that agrees with itself: pass --key or --checkpoint.");
+    }
+}
+
+fn checkpoint(cx: &Context, sign: bool) -> Done {
+    if !cx.home.has_vault() {
+        return Err(link::no_vault(&cx.home));
+    }
+    if sign {
+        link::checkpoint(cx, &Owner::prove(cx, "audit checkpoint")?.key)?;
+    }
+    output::json(&Checkpoint::newest(&cx.home.audit())?);
+    Ok(())
+}
+
+fn accept(cx: &Context) -> Done {
+    let reason = link::accept(cx, &Owner::prove(cx, "audit accept")?.key)?;
+    let sentence = match &reason {
+        Some(reason) => format!("Accepted, and recorded for good: {reason}."),
+        None => "The vault and the log agree; there is nothing to accept.".to_owned(),
+    };
+    output::done(cx, &sentence, json!({"accepted": reason.is_some(), "reason": reason}));
+    Ok(())
+}

@@ -1,0 +1,65 @@
+//! Which rows of a journal the owner asked for.
+
+use clap::Args;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+use sealpoint_audit::journal::JournalRow;
+use sealpoint_core::name::Invalid;
+use sealpoint_core::time::{Span, Time};
+use serde_json::Value;
+
+/// Short search terms would match these by chance.
+const UNSEARCHED: [&str; 4] = ["hash", "digest", "seq", "duration_ms"];
+
+#[derive(Args)]
+pub struct Filter {
+    /// Only rows with this text in a value, in any letter case
+    #[arg(long, value_name = "TEXT", value_parser = folded, allow_hyphen_values = true)]
+    grep: Option<String>,
+    /// Only rows from this time on: RFC 3339, a date in UTC, or an age such as 2h
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    since: Option<Time>,
+    /// Only rows up to this time
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    until: Option<Time>,
+    /// Only rows of this session
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
+}
+
+impl Filter {
+    pub fn covers(&self, row: &impl JournalRow) -> bool {
+        let session = row.session().map(|session| session.as_str());
+        self.since.is_none_or(|since| since <= row.time())
+            && self.until.is_none_or(|until| row.time() <= until)
+            && self.session.as_deref().is_none_or(|wanted| Some(wanted) == session)
+    }
+
+    pub fn finds(&self, row: &Value) -> bool {
+        self.grep.as_ref().is_none_or(|text| holds(row, text))
+    }
+}
+
+fn holds(value: &Value, text: &str) -> bool {
+    match value {
+        Value::Null => false,
+        Value::String(string) => string.to_lowercase().contains(text),
+        Value::Bool(_) | Value::Number(_) => value.to_string().contains(text),
+        Value::Array(items) => items.iter().any(|item| holds(item, text)),
+        Value::Object(fields) => fields
+            .iter()
+            .any(|(name, value)| !UNSEARCHED.contains(&name.as_str()) && holds(value, text)),
+    }
+}
+
+fn folded(text: &str) -> Result<String, Invalid> {
+    Ok(text.to_lowercase())
+}
+
+fn moment(text: &str) -> Result<Time, Invalid> {
+    let civil = || TimeZone::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
+    let age = || Time::now().0.checked_sub(text.parse::<Span>().ok()?.0).ok();
+    text.parse().ok().or_else(civil).or_else(age).map(Time).ok_or_else(|| {
+        Invalid("write a time like 2026-03-01T09:30:00Z or 2026-03-01, or an age like 2h".into())
+    })
+}

@@ -1,0 +1,133 @@
+//! A journal's rows as text, CSV or JSON. Rows are printed as they come, so widths are fixed.
+
+use sealpoint_core::text;
+use serde_json::Value;
+
+use crate::output;
+
+#[derive(Clone, Copy)]
+pub enum Format {
+    Text,
+    Csv,
+    Json,
+}
+
+/// Columns are named by their field, with a dot for nesting.
+pub struct Layout {
+    text: &'static [(&'static str, usize)],
+    csv: &'static [&'static str],
+}
+
+/// The column for the fields that only some kinds of event have.
+const DETAILS: &str = "details";
+const COMMON: [&str; 4] = ["time", "kind", "seq", "hash"];
+const TIME: usize = "2026-03-01T09:30:00.000000Z".len();
+const SESSION: usize = "s-0123456789abcdef".len();
+
+#[rustfmt::skip]
+pub const ACTIVITY: Layout = Layout {
+    text: &[
+        ("time", TIME), ("session_id", SESSION), ("decision", 8), ("code", 18), ("executed", 8),
+        ("status", 6), ("action", 12), ("target", 0),
+    ],
+    csv: &[
+        "call_id", "time", "session_id", "tool", "action", "target", "decision", "code", "executed",
+        "status", "duration_ms", "secrets", "approved_by", "repeats", "digest", "seq", "hash",
+    ],
+};
+
+#[rustfmt::skip]
+pub const SESSIONS: Layout = Layout {
+    text: &[
+        ("started", TIME), ("session_id", SESSION), ("admitted_by", 11), ("end_reason", 14),
+        ("client.name", 16), ("agent.pid", 9), ("agent.exe", 0),
+    ],
+    csv: &[
+        "session_id", "started", "ended", "end_reason", "admitted_by", "client.name",
+        "client.version", "agent.pid", "agent.uid", "agent.exe", "agent.sha256", "agent.started",
+        "agent.script.path", "agent.script.sha256", "agent.cwd", "agent.parents", "actions", "seq",
+        "hash",
+    ],
+};
+
+pub const EVENTS: Layout = Layout {
+    text: &[("time", TIME), ("kind", 14), (DETAILS, 0)],
+    csv: &["time", "kind", DETAILS, "seq", "hash"],
+};
+
+impl Layout {
+    pub fn print_headings(&self, format: Format) {
+        match format {
+            Format::Text => self.print_aligned(str::to_uppercase),
+            Format::Csv => output::line(self.csv.join(",")),
+            Format::Json => {}
+        }
+    }
+
+    pub fn print_row(&self, row: &Value, format: Format) {
+        match format {
+            Format::Text => self.print_aligned(|column| cell(row, column)),
+            Format::Csv => {
+                let cells: Vec<_> = self.csv.iter().map(|column| csv(&cell(row, column))).collect();
+                output::line(cells.join(","));
+            }
+            Format::Json => output::json(row),
+        }
+    }
+
+    fn print_aligned(&self, cell: impl Fn(&str) -> String) {
+        let pad = |(column, width): &(&str, usize)| match cell(column) {
+            cell if cell.is_empty() && *width > 0 => format!("{:width$}", "-"),
+            cell => format!("{cell:width$}"),
+        };
+        output::line(self.text.iter().map(pad).collect::<Vec<_>>().join("  ").trim_end());
+    }
+}
+
+/// The column's value, on one line and inert.
+fn cell(row: &Value, column: &str) -> String {
+    text::line(&if column == DETAILS {
+        let fields = row.as_object().into_iter().flatten();
+        named(fields.filter(|(name, _)| !COMMON.contains(&name.as_str())))
+    } else {
+        column.split('.').try_fold(row, Value::get).map(plain).unwrap_or_default()
+    })
+}
+
+fn plain(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(string) => string.clone(),
+        Value::Array(items) => items.iter().map(plain).collect::<Vec<_>>().join(", "),
+        Value::Object(fields) => named(fields.iter()),
+        Value::Bool(_) | Value::Number(_) => value.to_string(),
+    }
+}
+
+fn named<'a>(fields: impl Iterator<Item = (&'a String, &'a Value)>) -> String {
+    fields.map(|(name, value)| format!("{name}={}", plain(value))).collect::<Vec<_>>().join(" ")
+}
+
+/// Quotes a cell that has no line break. Agents write these, so whatever a spreadsheet could take
+/// for a formula gets an apostrophe: also after a semicolon, at which some locales split.
+fn csv(cell: &str) -> String {
+    let defuse = |part: &str| {
+        let formula = part.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@']);
+        if formula { format!("'{part}") } else { part.to_owned() }
+    };
+    let cell = cell.split(';').map(defuse).collect::<Vec<_>>().join(";");
+    if cell.contains([',', '"', ';']) { format!("\"{}\"", cell.replace('"', "\"\"")) } else { cell }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn csv_cells_are_quoted_and_never_formulas() {
+        assert_eq!(csv("GET /a"), "GET /a");
+        assert_eq!(csv("a,\"b\""), "\"a,\"\"b\"\"\"");
+        assert_eq!(csv(" =1+1"), "' =1+1");
+        assert_eq!(csv("GET /a;@SUM(A1)"), "\"GET /a;'@SUM(A1)\"");
+    }
+}
