@@ -18,6 +18,8 @@ pub struct Store {
     home: Home,
     log: Log,
     quarantine: Option<String>,
+    /// Whether the log has been compared with the opened vault, and not just with its header.
+    checked: bool,
     _lock: WriterLock,
 }
 
@@ -28,7 +30,8 @@ impl Store {
         let keys = PublicKeys::deserialize(sealed.audit_keys())
             .map_err(|_| VaultError::Damaged("its audit keys can't be read"))?;
         let log = Log::open(&home.audit(), &keys)?;
-        let mut store = Self { home: home.clone(), log, quarantine: None, _lock: lock };
+        let mut store =
+            Self { home: home.clone(), log, quarantine: None, checked: false, _lock: lock };
         store.set_quarantine(quarantine::without_key(&store.log, sealed.revision()));
         Ok(store)
     }
@@ -67,6 +70,9 @@ impl Store {
 
     /// Signs all rows so far.
     pub fn checkpoint(&mut self, vault: &Vault) -> Result<(), StoreError> {
+        if !self.checked {
+            self.check(vault)?;
+        }
         self.sign(vault).map(drop)
     }
 
@@ -130,6 +136,7 @@ impl Store {
     /// Enters quarantine, or leaves it if the right files are back.
     fn check(&mut self, vault: &Vault) -> Result<(), StoreError> {
         self.set_quarantine(quarantine::with_key(&self.log, vault)?);
+        self.checked = true;
         self.refuse_in_quarantine()
     }
 
