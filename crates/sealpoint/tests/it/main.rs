@@ -6,4 +6,8 @@
 
 mod audit;
 mod audit_load;
+mod frozen_home;
 mod journal;
+mod quarantine;
+mod vault;
+mod vault_files;

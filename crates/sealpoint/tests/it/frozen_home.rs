@@ -1,0 +1,62 @@
+//! Stored formats are for ever: a home that format 1 wrote must open in every version.
+//!
+//! Never write the sample again. A new format gets a new sample beside it.
+
+use std::path::Path;
+
+use sealpoint_testkit::{Home, Receiver};
+use serde_json::{Value, json};
+
+use crate::quarantine::copy;
+use crate::vault::secrets;
+
+fn thawed() -> Home {
+    let home = Home::empty();
+    copy(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/frozen/home-1"), home.dir());
+    home
+}
+
+fn column(rows: &[Value], field: &str) -> Value {
+    rows.iter().map(|row| row[field].clone()).collect()
+}
+
+#[test]
+fn the_frozen_vault_still_holds_its_secrets_actions_and_settings() {
+    let home = thawed();
+    let secrets = secrets(&home);
+    assert_eq!(column(&secrets, "name"), json!(["deploy.KEY", "token"]));
+    assert_eq!(column(&secrets, "confirm"), json!([true, false]));
+    assert_eq!(column(&secrets, "actions"), json!([["header"], ["basic", "bearer", "query"]]));
+    let settings = home.owner(&["config", "get", "--json"]).ok().json_lines();
+    for (key, value) in
+        [("session-approval", "off"), ("approval-timeout", "40s"), ("auto-lock", "off")]
+    {
+        assert!(settings.contains(&json!({"key": key, "value": value})), "{settings:?}");
+    }
+    let shown = home.owner(&["action", "show", "header", "--json"]).ok();
+    ["https://*.example.com/v2", "x-api-key", "GET,POST /repos/**", "* /admin/**", "POST /**"]
+        .into_iter()
+        .fold(shown, |shown, part| shown.says(part));
+}
+
+#[test]
+fn the_frozen_log_still_verifies_and_reads() {
+    let home = thawed();
+    home.sp(&["audit", "verify"]).ok();
+    let calls = home.journal("activity");
+    assert_eq!(column(&calls, "decision"), json!(["allowed", "refused"]));
+    assert_eq!(column(&calls, "code"), json!([null, "vault_locked"]));
+    assert_eq!(home.journal("sessions").len(), 2);
+    assert_eq!(home.journal("events")[0]["kind"], "init");
+}
+
+#[test]
+fn the_frozen_home_unlocks_and_goes_on() {
+    let (home, receiver) = (thawed(), Receiver::http());
+    home.unlock();
+    home.add_action("today", &receiver, &["--secret", "token"]);
+    home.agent().http(json!({"action": "today", "path": "/"})).ok();
+    assert_eq!(receiver.only().header("authorization"), Some("Bearer frozen-sample-token"));
+    home.stop();
+    home.sp(&["audit", "verify"]).ok();
+}
