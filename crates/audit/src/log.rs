@@ -175,3 +175,28 @@ impl Log {
         answered.recv().unwrap_or(Err(LogError::Closed))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use sealpoint_core::limits::MIB;
+
+    use super::*;
+
+    #[test]
+    fn stalled_disk_turns_rows_away_at_the_limit_and_counts_them() {
+        let folder = tempfile::tempdir().unwrap();
+        let log = Log::create(&folder.path().join("audit"), &AuditKeys::derive(&[1; 32])).unwrap();
+        let (resume, stalled) = mpsc::channel::<()>();
+        log.jobs.send(Job::Task(Box::new(move |_, _| stalled.recv().unwrap()))).unwrap();
+
+        let entry = Entry::from(Event::FailedUnlock { command: "x".repeat(MIB - KIB) });
+        (0..LOG_QUEUE_BYTES / MIB).for_each(|_| log.note(entry.clone()));
+        let answer = log.append(entry).0.try_recv().unwrap();
+        assert!(matches!(answer, Some(Err(LogError::Backlog))));
+        assert_eq!(log.shared.turned_away.load(Ordering::Relaxed), 1);
+
+        resume.send(()).unwrap();
+        log.flush().unwrap();
+        assert_eq!(log.shared.queued_bytes.load(Ordering::Relaxed), 0);
+    }
+}

@@ -89,6 +89,7 @@ pub fn verify(
         last: None,
         unsigned_entries: 0,
         intact: true,
+        strict: false,
     };
     let (mut done, total) = (0, segments.iter().map(|segment| segment.size(dir)).sum());
     let mut fault = None;
@@ -99,7 +100,7 @@ pub fn verify(
         if fault.is_none() {
             fault = audit.segment(*segment, segments.last() == Some(segment))?.err();
         }
-        if fault.is_some() && current.first().is_some_and(|first| first <= segment) {
+        if fault.is_some() && audit.strict {
             break;
         }
         // The owner has accepted this one. Past it, a row's hash proves nothing of earlier rows.
@@ -144,7 +145,10 @@ struct Audit<'a> {
     /// The header and the last good row of the segment before.
     last: Option<(Header, Link)>,
     unsigned_entries: u64,
+    /// No fault so far, or none since the last accepted break.
     intact: bool,
+    /// The last accepted break is behind us, or there is none.
+    strict: bool,
 }
 
 impl Audit<'_> {
@@ -154,7 +158,7 @@ impl Audit<'_> {
         segment: Segment,
         earlier: &[Segment],
     ) -> Result<Result<(), Fault>, LogError> {
-        self.intact = true;
+        (self.intact, self.strict) = (true, true);
         if let Ok(walk) = Walk::begin(self.dir, segment)?
             && let Some(acceptance) = walk.header.accepts
             && acceptance.earlier != segment::digest(self.dir, earlier)?
@@ -177,7 +181,10 @@ impl Audit<'_> {
             keep_latest(&mut self.report.accepted_breaks, accepted);
             self.report.accepted_break_count += 1;
         } else if let Err(fault) = self.joins(segment, &header) {
-            return Ok(Err(fault));
+            if self.strict {
+                return Ok(Err(fault));
+            }
+            self.intact = false;
         }
         (self.report.log, self.report.key) = (Some(header.log), Some(header.keys.fingerprint()));
 

@@ -27,7 +27,7 @@ fn sample_verifies_and_can_be_continued() {
     let folder = sample();
     let report = folder.sound();
     assert_eq!(report.key, Some(keys().public().fingerprint()));
-    assert_eq!((report.unclean_stop_count, report.accepted_break_count), (1, 1));
+    assert_eq!((report.unclean_stop_count, report.accepted_break_count), (2, 1));
     let log = folder.open();
     assert_eq!((log.contradiction(), log.revision()), (None, Some(1)));
     log.checkpoint(&keys()).unwrap();

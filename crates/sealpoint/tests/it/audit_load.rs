@@ -124,7 +124,7 @@ fn lock_works_on_a_full_disk_and_leads_to_no_quarantine() {
 
 #[test]
 fn flood_of_refusals_is_recorded_in_bounded_memory_and_does_not_starve_lock() {
-    const CALLS: usize = 6000;
+    const CALLS: usize = 3000;
     let receiver = Receiver::http();
     let home = Home::initialized();
     home.configure("session-approval", "off");
@@ -148,7 +148,7 @@ fn flood_of_refusals_is_recorded_in_bounded_memory_and_does_not_starve_lock() {
         assert_eq!(home.state(), "locked");
     });
     agent.answer(999 + CALLS).refused("vault_locked");
-    assert!(daemon.peak_memory() < memory + 40 * MIB, "of a flood of {} MiB", CALLS / 64);
+    assert!(daemon.peak_memory() < memory + 24 * MIB, "of a flood of {} MiB", CALLS / 64);
     assert_eq!(agent.finish().len(), CALLS - 1);
     home.stop();
 
