@@ -4,10 +4,19 @@
 // A panic is how a test fails, also in the functions that tests share.
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
+mod approvals;
 mod audit;
 mod audit_load;
+mod fence;
+mod fence_overtaken;
 mod frozen_home;
 mod journal;
+mod lifecycle;
+mod limits;
+mod mcp;
 mod quarantine;
+mod sdk;
+mod sessions;
+mod up;
 mod vault;
 mod vault_files;
