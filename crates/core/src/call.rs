@@ -12,7 +12,7 @@ use crate::limits::RECORDED_CHARS;
 use crate::name::ActionName;
 use crate::refusal::{Code, Refusal};
 use crate::text;
-pub use crate::tool::HTTP_REQUEST;
+use crate::tool::HTTP_REQUEST;
 
 /// What the log keeps of a call that was refused before it was planned. Nothing in it can be run.
 #[derive(Clone, Debug, PartialEq, Eq)]

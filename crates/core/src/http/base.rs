@@ -112,17 +112,20 @@ impl BaseUrl {
         &self.path
     }
 
-    /// The rest of `path`, if it lies under this base. A secret in the base's path is matched as
-    /// the text `{secret:NAME}`, so that the answer tells nothing about its value.
-    pub fn relative<'a>(&self, origin: &Origin, path: &'a str) -> Option<&'a str> {
+    pub fn is_on(&self, origin: &Origin) -> bool {
         let host_fits = match (&origin.host, &self.origin.host) {
             (Host::Domain(name), Host::Domain(parent)) if self.wildcard => {
                 name.strip_suffix(parent.as_str()).is_some_and(|labels| labels.ends_with('.'))
             }
             (host, own) => host == own && !self.wildcard,
         };
-        let fits = host_fits && (origin.tls, origin.port) == (self.origin.tls, self.origin.port);
-        let rest = path.strip_prefix(&self.path.to_string()).filter(|_| fits)?;
+        host_fits && (origin.tls, origin.port) == (self.origin.tls, self.origin.port)
+    }
+
+    /// The rest of `path`, if it lies under this base. A secret in the base's path is matched as
+    /// the text `{secret:NAME}`, so that the answer tells nothing about its value.
+    pub fn relative<'a>(&self, origin: &Origin, path: &'a str) -> Option<&'a str> {
+        let rest = path.strip_prefix(&self.path.to_string()).filter(|_| self.is_on(origin))?;
         (rest.is_empty() || rest.starts_with('/')).then_some(rest)
     }
 

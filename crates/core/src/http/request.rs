@@ -7,7 +7,7 @@ use super::arguments::Arguments;
 use super::base::Origin;
 use super::credential::Auth;
 use super::template::Template;
-use super::{HttpTarget, form, header};
+use super::{HttpTarget, form, header, path};
 use crate::arguments::invalid;
 use crate::call::Shown;
 use crate::limits::{CARD_BYTES, RECORDED_CHARS};
@@ -26,6 +26,8 @@ pub struct Request {
     pub body: Option<Vec<u8>>,
     /// The path relative to each base that covers it; bases may nest.
     pub(super) relative_paths: Vec<String>,
+    /// The paths of all bases on the request's origin.
+    base_paths: Vec<String>,
     /// What the target is told the body is. `None` also for a body that is encoded.
     pub(super) media_type: Option<String>,
     on_first_origin: bool,
@@ -57,6 +59,7 @@ impl Request {
         let own: Vec<_> = target.header_names().map(|name| header::folded(&name)).collect();
         let kept = headers.iter().filter(|(name, _)| !own.contains(&header::folded(name)));
         let headers = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
+        let on_origin = target.urls.iter().filter(|base| base.is_on(&origin));
         Ok(Self {
             method,
             base_path: base.path().clone(),
@@ -66,6 +69,7 @@ impl Request {
             headers,
             body: body.map(|body| body.bytes),
             relative_paths: covering.iter().map(|(_, rest)| rooted(rest).to_owned()).collect(),
+            base_paths: on_origin.map(|base| base.path().to_string()).collect(),
             on_first_origin: first.origin() == Some(&origin),
             origin,
         })
@@ -97,6 +101,22 @@ impl Request {
             lines.extend(body.split(|byte| *byte == b'\n').map(|l| format!("| {}", inert(l))));
         }
         Ok(Shown { summary, lines })
+    }
+
+    /// What servers might make of the path, relative to each base that they might find it under.
+    pub(super) fn readings(&self) -> Vec<String> {
+        let mut readings: Vec<_> =
+            self.relative_paths.iter().flat_map(|path| path::readings(path)).collect();
+        if self.base_paths.len() > 1 {
+            let wholes = path::readings(&self.whole_path());
+            for base in self.base_paths.iter().flat_map(|base| path::readings(base)) {
+                let rests = wholes.iter().filter_map(|whole| whole.strip_prefix(&base));
+                readings.extend(rests.map(rooted).filter(|r| r.starts_with('/')).map(Into::into));
+            }
+        }
+        readings.sort_unstable();
+        readings.dedup();
+        readings
     }
 
     fn whole_path(&self) -> String {

@@ -25,8 +25,7 @@ pub struct Rule {
 
 pub(crate) fn judge(rules: &Rules, request: &Request) -> Result<Vec<String>, Refusal> {
     let paths = &request.relative_paths;
-    let readings =
-        LazyCell::new(|| paths.iter().flat_map(|p| path::readings(p)).collect::<Vec<_>>());
+    let readings = LazyCell::new(|| request.readings());
     let methods = LazyCell::new(|| methods(request));
     let operations = LazyCell::new(|| graphql::operations(request));
     rules.judge(|rule, reading| {

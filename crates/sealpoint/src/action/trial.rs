@@ -1,9 +1,9 @@
 //! `sp action test`: one real call by the owner, under the same rules and journal as an agent's.
 
-use sealpoint_core::call::HTTP_REQUEST;
 use sealpoint_core::name::ActionName;
 use sealpoint_core::refusal::{Code, Executed, Refusal};
 use sealpoint_core::text;
+use sealpoint_core::tool::HTTP_REQUEST;
 use serde_json::{Map, Value, json};
 
 use crate::cli::Context;

@@ -10,6 +10,7 @@ mod audit_load;
 mod fence;
 mod fence_overtaken;
 mod frozen_home;
+mod http;
 mod journal;
 mod lifecycle;
 mod limits;
