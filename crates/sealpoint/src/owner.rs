@@ -21,10 +21,13 @@ impl Owner {
     pub fn prove(cx: &Context, command: &str) -> Done<Self> {
         // Nobody should type a passphrase for a vault that is missing or damaged.
         let sealed = Sealed::read(&cx.home.vault())?;
-        let key = match sealed.unwrap_key(&prompt::passphrase(cx)?) {
+        let passphrase = prompt::passphrase(cx)?;
+        let padded = passphrase.expose().trim_ascii().len() != passphrase.expose().len();
+        let key = match sealed.unwrap_key(&passphrase) {
             Err(wrong @ VaultError::WrongPassphrase) => {
                 link::failed_unlock(cx, command);
                 return Err(Failure::refused(match &cx.passphrase_file {
+                    _ if padded => format!("{wrong}; it starts or ends with a space, which counts"),
                     Some(file) => format!("{wrong}; check what {} holds", file.display()),
                     None => format!("{wrong}; try again"),
                 }));

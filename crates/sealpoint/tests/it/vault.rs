@@ -124,6 +124,8 @@ fn a_passphrase_file_works_as_editors_and_pipes_give_it() {
         with_passphrase(&home, saved.replace("{}", PASSPHRASE).as_bytes(), &["secret", "list"])
             .ok();
     }
+    let padded = format!("{PASSPHRASE} \n");
+    with_passphrase(&home, padded.as_bytes(), &["secret", "list"]).exits(1).says("with a space");
     let piped = home.sp(&["secret", "list", "--passphrase-file", "/dev/stdin"]);
     piped.stdin(PASSPHRASE).under_shell(r#"cat | "$@""#).ok();
 }
