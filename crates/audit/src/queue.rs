@@ -65,6 +65,8 @@ pub(crate) fn serve(mut writer: Writer, jobs: Receiver<Job>, shared: &Shared) {
             let written = writer.write_entries(&entries);
             let result =
                 if receipts.is_empty() { written } else { written.and_then(|()| writer.sync()) };
+            // First, so that whoever is told of a row can learn whether the log was still whole.
+            shared.update(&mut writer);
             for receipt in receipts {
                 let _ = receipt.send(result.clone());
             }

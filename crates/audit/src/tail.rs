@@ -38,6 +38,22 @@ pub(crate) fn public_keys(dir: &Path) -> Result<Option<PublicKeys>, LogError> {
     Ok(Walk::begin(dir, last)?.ok().map(|walk| walk.header.keys))
 }
 
+/// The highest revision in the segment that holds `link`. Anyone can add a row or a segment, so what
+/// follows a signed row must not be able to lower the revision and hide a rollback.
+fn revision_around(dir: &Path, link: Link) -> Result<Option<u64>, LogError> {
+    let segment = Segment::list(dir)?.into_iter().rfind(|segment| segment.0 <= link.seq);
+    let Some(Ok(walk)) = segment.map(|segment| Walk::begin(dir, segment)).transpose()? else {
+        return Ok(None);
+    };
+    let mut highest = walk.header.revision;
+    walk.run(|_, fact| {
+        if let Fact::Revision(revision) = fact {
+            highest = highest.max(Some(revision));
+        }
+    })?;
+    Ok(highest)
+}
+
 impl Tail {
     pub fn empty(keys: PublicKeys) -> Self {
         Self {
@@ -107,9 +123,12 @@ impl Tail {
             met_stop |= Some(link) == stop;
             self.signed = matches!(fact, Fact::Sign(_));
             if let Fact::Revision(revision) = fact {
-                self.revision = Some(revision);
+                self.revision = self.revision.max(Some(revision));
             }
         })?;
+        if let Some(signed) = signed.filter(|_| !met_signed) {
+            self.revision = self.revision.max(revision_around(dir, signed)?);
+        }
         (self.segment, self.offset, self.link) = (Some(last), walked.offset, walked.link);
         if let Some(fault) = walked.fault {
             return damaged(fault);

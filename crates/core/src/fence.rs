@@ -70,6 +70,12 @@ impl Fence {
         self.last_read = now;
     }
 
+    /// The last read held a call, or part of a line. Input can be full with a few bytes in it (a small
+    /// pipe, or one filled by `splice`), so another call may be blocked behind any call.
+    pub fn crowd(&mut self) {
+        self.run = CROWDED_BYTES;
+    }
+
     /// A look at the input, begun at `now` and after all news so far, found it empty. Returns the
     /// epoch that this adopts, to be acknowledged.
     pub fn empty(&mut self, now: Duration) -> Option<Epoch> {

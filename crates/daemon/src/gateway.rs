@@ -84,10 +84,7 @@ impl Gateway {
     pub fn admit(&self, stamp: Option<Epoch>) -> Result<Admitted, Refusal> {
         self.gate.admit(stamp).map_err(|locked| match *hold(&self.quarantine) {
             None => locked,
-            Some(_) => Refusal::new(
-                Code::Quarantined,
-                "Sealpoint is in quarantine: its vault and its audit log contradict each other.",
-            ),
+            Some(_) => quarantined(),
         })
     }
 
@@ -125,9 +122,18 @@ impl Gateway {
     }
 
     /// Opens the gate under a fresh epoch, unless it is open. Runs nothing and raises no card.
-    pub fn open_gate(&self, store: &mut Store, vault: Vault) -> Result<(), StoreError> {
-        if self.gate.epoch().is_some() {
-            return Ok(());
+    ///
+    /// `locks` is the roster's count as of the request. A lock that has come since then wins, and the
+    /// answer is false.
+    pub fn open_gate(
+        &self,
+        store: &mut Store,
+        vault: Vault,
+        locks: u64,
+    ) -> Result<bool, StoreError> {
+        let open = self.gate.epoch().is_some();
+        if open || hold(&self.roster).locks != locks {
+            return Ok(open);
         }
         store.key_present(true);
         // The vault does not open without a record of it.
@@ -135,6 +141,11 @@ impl Gateway {
         store.checkpoint(&vault).inspect_err(|_| store.key_present(false))?;
 
         let mut roster = hold(&self.roster);
+        if roster.locks != locks {
+            self.log.note(Event::Lock { reason: LockReason::Owner }.into());
+            store.key_present(false);
+            return Ok(false);
+        }
         let opened = self.gate.unlock(|_| Grants {
             vault: Arc::new(vault),
             desk: Desk::default(),
@@ -145,7 +156,7 @@ impl Gateway {
         if let Some(epoch) = opened {
             roster.turn(Some(Opening { epoch, since: self.watch_clock() }), EndReason::Unlocked);
         }
-        Ok(())
+        Ok(true)
     }
 
     /// Returns once a call written next will count as fresh, or a front door has had its second.
@@ -187,6 +198,7 @@ impl Gateway {
 
     fn close_gate(&self, reason: LockReason) -> bool {
         let mut roster = hold(&self.roster);
+        roster.locks += 1;
         let Some(grants) = self.gate.lock() else { return false };
         self.log.note(Event::Lock { reason }.into());
         roster.turn(None, EndReason::Locked);
@@ -243,4 +255,9 @@ pub fn changed() -> Refusal {
         Code::NotAllowed,
         "The user changed or removed this call's action, secret or settings while it waited.",
     )
+}
+
+pub fn quarantined() -> Refusal {
+    let message = "Sealpoint is in quarantine: its vault and its audit log contradict each other.";
+    Refusal::new(Code::Quarantined, message)
 }

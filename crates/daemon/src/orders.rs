@@ -151,13 +151,21 @@ impl<'a> Caller<'a> {
 
     fn unlock(&self, key: &DataKey) -> Result<(), Declined> {
         let (gateway, line) = (self.gateway, self.line()?);
+        let locks = hold(&gateway.roster).locks;
         // Shims that outlived the last daemon must be back in time to be waited for.
         std::thread::sleep(RECONNECT_GRACE.saturating_sub(line.controls.listening.elapsed()));
-        gateway.with_store(|store| {
+        let opened = gateway.with_store(|store| {
             let vault = store.unseal(key)?;
             // A command that has given up has told its owner that the vault stayed locked.
-            if socket::hung_up(line.stream) { Ok(()) } else { gateway.open_gate(store, vault) }
+            if socket::hung_up(line.stream) {
+                Ok(false)
+            } else {
+                gateway.open_gate(store, vault, locks)
+            }
         })?;
+        if !opened {
+            return Err(Declined::refused("a lock came meanwhile, so the vault stays locked"));
+        }
         gateway.await_doors();
         Ok(())
     }

@@ -21,6 +21,8 @@ use crate::door::Outbox;
 use crate::gateway::Grants;
 
 pub struct Roster {
+    /// How often a lock was asked for, also of a gate that was closed.
+    pub locks: u64,
     log: Log,
     opening: Option<Opening>,
     runs: HashMap<RunId, Run>,
@@ -62,7 +64,7 @@ impl Run {
 
 impl Roster {
     pub fn new(log: Log) -> Self {
-        Self { log, opening: None, runs: HashMap::new() }
+        Self { locks: 0, log, opening: None, runs: HashMap::new() }
     }
 
     pub fn join(&mut self, outbox: Option<Outbox>) -> RunId {

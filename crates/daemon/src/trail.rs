@@ -15,7 +15,7 @@ use sealpoint_core::time::Time;
 use sealpoint_wire::owner::Activity;
 use tokio::time::Instant;
 
-use crate::gateway::Gateway;
+use crate::gateway::{self, Gateway};
 use crate::pipeline::Asked;
 use crate::results::Answer;
 
@@ -86,7 +86,8 @@ impl<'a> Trail<'a> {
             Refusal::new(Code::AuditUnavailable, message)
         })?;
         self.row.decision = decision;
-        Ok(())
+        // The next checkpoint will find this too and lock. Until then, no call may rely on that log.
+        self.gateway.log.contradiction().map_or(Ok(()), |_| Err(gateway::quarantined()))
     }
 
     pub async fn end(self, ended: &Result<Answer, Refusal>) {

@@ -71,12 +71,19 @@ fn spawn(home: &Home) -> io::Result<Child> {
 
 pub fn lock(cx: &Context) -> Done {
     let (state, sentence) = match link::holder(&cx.home)? {
+        // A mistyped home must not read as the real one being locked.
+        Holder::Us(_) | Holder::Nobody if !cx.home.has_vault() => {
+            return Err(link::no_vault(&cx.home));
+        }
         Holder::Us(_) | Holder::Nobody => {
             (State::Stopped, "Sealpoint is stopped; nothing can run.")
         }
         Holder::Silent(process) => killed(Some(&process))?,
         Holder::Daemon(Daemon { mut connection, process }) => {
             match connection.ask(&Order::new(None, Request::Lock)) {
+                Ok(Reply::Status(Status { state: State::Open, .. })) => {
+                    return Err(Failure::refused("a later unlock has opened the vault again"));
+                }
                 Ok(Reply::Status(status)) => (status.state, "The vault is locked."),
                 _ => killed(process.as_ref())?,
             }

@@ -29,6 +29,9 @@ use self::lines::Lines;
 use self::server::Server;
 use crate::link::{Link, News};
 
+/// What a line counts for at least, towards a crowded input.
+const LINE_WEIGHT: usize = KIB;
+
 /// Serves until the input has ended and every call in it is answered.
 pub fn serve(socket: PathBuf, actions: Option<Vec<ActionName>>) -> io::Result<()> {
     let born = sealpoint_os::input::born(stdin()).and_then(|born| born.try_into().ok());
@@ -65,7 +68,7 @@ struct Ready {
 
 impl Shim {
     fn is_done(&self) -> bool {
-        let Server { link, replies } = &self.server;
+        let Server { link, replies, .. } = &self.server;
         if replies.output.is_broken() {
             // Nobody is left to answer. What was read still goes to the daemon, to be recorded.
             return link.backlog() == 0;
@@ -104,7 +107,7 @@ impl Shim {
     }
 
     fn wait(&self, now: Duration) -> io::Result<Ready> {
-        let Server { link, replies } = &self.server;
+        let Server { link, replies, .. } = &self.server;
         let has_room = replies.output.backlog() < SHIM_BACKLOG_BYTES;
         let reading = self.input_open
             && !replies.output.is_broken()
@@ -149,9 +152,17 @@ impl Shim {
             self.end_input();
             return Ok(());
         }
-        self.fence.read(count, self.began.elapsed());
-        let bytes = self.scratch.get(..count).unwrap_or_default();
-        self.lines.push(bytes, self.fence.stamp(), |line| self.server.take(line));
+        let (bytes, calls) = (self.scratch.get(..count).unwrap_or_default(), self.server.calls);
+        let mut lines = 0;
+        self.lines.push(bytes, self.fence.stamp(), |line| {
+            lines += 1;
+            self.server.take(line);
+        });
+        // A short write can take up a whole slot of a pipe. Only a handshake is short enough to pass.
+        self.fence.read(count.max(lines * LINE_WEIGHT), self.began.elapsed());
+        if self.server.calls != calls || !bytes.ends_with(b"\n") {
+            self.fence.crowd();
+        }
         Ok(())
     }
 

@@ -73,7 +73,11 @@ impl Store {
         if !self.checked {
             self.check(vault)?;
         }
-        self.sign(vault).map(drop)
+        let signed = self.sign(vault).map(drop);
+        if let Some(reason) = self.log.contradiction().filter(|_| signed.is_err()) {
+            self.set_quarantine(Some(reason));
+        }
+        signed
     }
 
     /// Signs all rows so far and has the vault remember it, so that the log can't lose them unseen.

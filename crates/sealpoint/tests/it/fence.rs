@@ -262,6 +262,32 @@ fn calls_of_a_writer_blocked_on_a_full_pipe_never_run() {
 }
 
 #[test]
+fn call_blocked_behind_a_single_short_one_never_runs() {
+    let scene = Scene::locked();
+    let mut agent = scene.home.agent();
+    rustix::pipe::fcntl_setpipe_size(agent.writer(), 4096).unwrap();
+    for id in [1, 3, 5, 7] {
+        agent.ping();
+        agent.shim().freeze();
+        // Two of these don't fit the pipe's one page, and one is well under 4 KiB.
+        let call = |id| mcp::line(&mcp::post(id, &format!("/stale/{}", "x".repeat(1100))));
+        let padded =
+            |id| [vec![b' '; 2200_usize.saturating_sub(call(id).len())], call(id)].concat();
+        agent.write(padded(id));
+        let (mut pipe, second) = (agent.writer(), padded(id + 1));
+        let writer = std::thread::spawn(move || pipe.write_all(&second));
+        scene.home.unlock();
+        assert!(!writer.is_finished());
+        agent.shim().thaw();
+        agent.answer(id).refused("vault_locked");
+        agent.answer(id + 1).refused("vault_locked");
+        scene.home.lock();
+    }
+    scene.home.unlock();
+    scene.only_a_fresh_call_arrives(&mut agent);
+}
+
+#[test]
 fn pipe_filled_before_the_shim_started_runs_nothing() {
     let scene = Scene::locked();
     let (read, mut write) = std::io::pipe().unwrap();

@@ -262,3 +262,8 @@ fn wrong_usage_exits_with_2() {
         home.sp(args).exits(2);
     }
 }
+
+#[test]
+fn lock_of_a_home_without_a_vault_claims_no_success() {
+    Home::empty().sp(&["lock"]).exits(2).says("no vault");
+}

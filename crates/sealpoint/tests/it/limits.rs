@@ -229,3 +229,16 @@ fn too_many_connections_are_turned_away_while_sessions_and_the_lock_go_on() {
     until("room for the late shim", || late.post("/room-again").code().is_none());
     assert_eq!(receiver.paths(), ["/earlier-session", "/room-again"]);
 }
+
+#[test]
+fn replies_held_in_unfinished_batches_are_bounded() {
+    let receiver = Receiver::http();
+    let home = Home::asking(&receiver);
+    let mut agent = home.agent();
+    for batch in 0..3 {
+        let lists = (1..1000).map(|id| mcp::request(batch * 1000 + id, "tools/list", json!({})));
+        agent.send(&lists.chain([mcp::post(batch * 1000, "/waits")]).collect());
+    }
+    let refusal = agent.reply(serde_json::Value::Null);
+    assert!(refusal["error"]["message"].as_str().unwrap().contains("Earlier batches"), "{refusal}");
+}

@@ -231,3 +231,17 @@ fn accepting_a_sound_home_records_no_break() {
     home.owner(&["audit", "accept"]).ok();
     assert!(home.journal("events").iter().all(|event| event["kind"] != "accepted_break"));
 }
+
+#[test]
+fn a_log_rolled_back_under_an_open_vault_stops_calls_and_then_locks() {
+    let receiver = Receiver::http();
+    let home = Home::open(&receiver);
+    let mut agent = home.agent();
+    keep(&home, "audit", "old");
+    agent.post("/before").ok();
+    home.owner(&["audit", "checkpoint"]).ok();
+    put_back(&home, "audit", "old");
+    agent.post("/after").refused("quarantined");
+    until("the quarantine", || home.state() == "quarantined");
+    assert_eq!(receiver.paths(), ["/before"]);
+}

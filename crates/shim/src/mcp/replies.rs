@@ -56,6 +56,11 @@ impl Replies {
         self.by_id.contains_key(id)
     }
 
+    /// The bytes of replies that wait for the rest of their batch.
+    pub fn held_in_batches(&self) -> usize {
+        self.batches.values().map(|batch| batch.line.len()).sum()
+    }
+
     pub fn begin_batch(&mut self) -> BatchId {
         self.batches_begun += 1;
         self.batches.insert(BatchId(self.batches_begun), Batch { line: Vec::new(), open: 1 });

@@ -1,6 +1,7 @@
 //! Answers each message, or passes it to the daemon if it is a call.
 
 use sealpoint_core::id::Epoch;
+use sealpoint_core::limits::SHIM_BACKLOG_BYTES;
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::text;
 use sealpoint_core::tool::{LIST_ACTIONS, READ_RESULT};
@@ -18,16 +19,22 @@ use crate::link::Link;
 pub struct Server {
     pub link: Link,
     pub replies: Replies,
+    /// How many calls have been read.
+    pub calls: u64,
 }
 
 impl Server {
     pub fn new(link: Link) -> Self {
-        Self { link, replies: Replies::default() }
+        Self { link, replies: Replies::default(), calls: 0 }
     }
 
     pub fn take(&mut self, line: Line<'_>) {
         match message::parse(line.text) {
             Ok(Parsed::One(message)) => self.message(message, &line, None),
+            Ok(Parsed::Batch(_)) if self.replies.held_in_batches() >= SHIM_BACKLOG_BYTES => {
+                let message = "Earlier batches hold too many replies; let them end first.";
+                self.replies.error(None, None, &RpcError::invalid(message));
+            }
             Ok(Parsed::Batch(messages)) => {
                 let batch = Some(self.replies.begin_batch());
                 messages.into_iter().for_each(|message| self.message(message, &line, batch));
@@ -115,6 +122,7 @@ impl Server {
         stamp: Option<Epoch>,
         flaw: Option<Refusal>,
     ) {
+        self.calls += 1;
         let tool = word(params.name);
         let wrong = match (&asker, &tool) {
             (None, _) => Some("A tools/call without an id never runs."),
