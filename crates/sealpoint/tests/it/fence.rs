@@ -47,6 +47,14 @@ impl Scene {
     }
 }
 
+/// Writes a call behind so much blank input that a thawed shim hears of the unlock first.
+fn begin_far_back(agent: &mut Agent) -> u64 {
+    // Fails on a socket, which has the room already.
+    let _ = rustix::pipe::fcntl_setpipe_size(agent.writer(), 256 * 1024);
+    agent.write(" ".repeat(140 * 1024) + "\n");
+    agent.begin_post("/far-back")
+}
+
 /// For a call that may have met either a daemon or its absence.
 #[track_caller]
 fn assert_refused_either_way(answer: &Answer) {
@@ -147,9 +155,11 @@ fn shim_frozen_across_the_unlock_refuses_what_waited_for_it() {
         let mut agent = start(scene.home.sp(&["mcp"])).initialized();
         agent.shim().freeze();
         let stale = agent.begin_post("/stale");
+        let far_back = begin_far_back(&mut agent);
         scene.home.unlock();
         agent.shim().thaw();
         agent.answer(stale).refused("vault_locked");
+        agent.answer(far_back).refused("vault_locked");
         scene.journals_refusal("/stale");
         scene.only_a_fresh_call_arrives(&mut agent);
     }
@@ -177,9 +187,11 @@ fn shim_frozen_across_a_daemon_restart_refuses_what_waited_for_it() {
     agent.shim().freeze();
     scene.home.stop();
     let stale = agent.begin_post("/stale");
+    let far_back = begin_far_back(&mut agent);
     scene.home.unlock();
     agent.shim().thaw();
     assert_refused_either_way(&agent.answer(stale));
+    assert_refused_either_way(&agent.answer(far_back));
     until("the shim to reconnect", || agent.call("list_actions", json!({})).code().is_none());
     scene.only_a_fresh_call_arrives(&mut agent);
 }
