@@ -49,9 +49,9 @@ impl Scene {
 
 /// Writes a call behind so much blank input that a thawed shim hears of the unlock first.
 fn begin_far_back(agent: &mut Agent) -> u64 {
-    // Fails on a socket, which has the room already.
-    let _ = rustix::pipe::fcntl_setpipe_size(agent.writer(), 256 * 1024);
-    agent.write(" ".repeat(140 * 1024) + "\n");
+    // A socket can't be enlarged this way, and holds somewhat more than the fallback.
+    let room = rustix::pipe::fcntl_setpipe_size(agent.writer(), 512 * 1024).unwrap_or(160 * 1024);
+    agent.write(" ".repeat(room - 20 * 1024) + "\n");
     agent.begin_post("/far-back")
 }
 
