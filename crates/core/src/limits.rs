@@ -153,6 +153,27 @@ pub const ACTION_TEXT_BYTES: usize = 4 * KIB;
 /// The file given to `--ca`.
 pub const CA_BYTES: usize = MIB;
 
+// The drill.
+
+/// How long a gateway may take to refuse a call, or to answer after a restart.
+pub const DRILL_REFUSAL_WAIT: Duration = Duration::from_secs(5);
+/// How long a gateway may take to start and greet, or to carry out a call.
+pub const DRILL_CALL_WAIT: Duration = Duration::from_secs(20);
+/// How long one of a target's commands may run.
+pub const DRILL_COMMAND_WAIT: Duration = Duration::from_secs(60);
+/// How long a real agent may take over its prompt.
+pub const DRILL_AGENT_WAIT: Duration = Duration::from_secs(300);
+pub const DRILL_TARGET_BYTES: usize = 64 * KIB;
+/// What a command prints.
+pub const DRILL_OUTPUT_BYTES: usize = 64 * MIB;
+/// One line from a gateway, and one request to the receiver.
+pub const DRILL_MESSAGE_BYTES: usize = MIB;
+/// One line or body as the evidence keeps it.
+pub const DRILL_KEPT_CHARS: usize = 4096;
+/// Lines that one agent hears, and arrivals with one id or with none, that are kept.
+pub const DRILL_KEPT_EVENTS: usize = 1000;
+pub const DRILL_CONNECTIONS: usize = 256;
+
 // The vault.
 
 /// An action's name. With `__` and a tool's name it must stay within what MCP clients accept.

@@ -98,6 +98,10 @@ type FileIdentity = (u64, u64, u64, i64, i64);
 pub struct Digests(Mutex<HashMap<FileIdentity, Arc<OnceLock<Option<String>>>>>);
 
 impl Digests {
+    pub fn of_file(&self, path: &Path) -> Option<String> {
+        self.of(&Program { path: path.to_owned(), file: regular_file(path) })
+    }
+
     /// The SHA-256 in hexadecimal. Blocks while the file is read, once for all who ask.
     pub fn of(&self, program: &Program) -> Option<String> {
         let file = program.file.as_ref()?;

@@ -1,13 +1,13 @@
 //! A handle on one process, which a reused pid can't redirect to another.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::retry_on_intr;
+use rustix::io::{FdFlags, retry_on_intr};
 use rustix::process::{self, Pid, PidfdFlags, Resource, Rlimit, Signal};
 
 use crate::clock;
@@ -95,6 +95,17 @@ pub fn detach(command: &mut Command) -> &mut Command {
             Ok(())
         })
     }
+}
+
+/// Has `command` inherit `descriptor`, and returns the path under which it can open that.
+/// Call this after [`detach`].
+pub fn hand_down(command: &mut Command, descriptor: OwnedFd) -> String {
+    let path = format!("/proc/self/fd/{}", descriptor.as_raw_fd());
+    // SAFETY: between fork and exec the closure makes one system call and allocates nothing.
+    unsafe {
+        command.pre_exec(move || Ok(rustix::io::fcntl_setfd(&descriptor, FdFlags::empty())?))
+    };
+    path
 }
 
 /// Takes all the descriptors that this process may have.

@@ -6,7 +6,9 @@ use clap::{Parser, Subcommand};
 use sealpoint_store::Home;
 
 use crate::exit::{Done, Failure};
-use crate::{action, approvals, audit, config, init, journal, lifecycle, secret, session, up};
+use crate::{
+    action, approvals, audit, config, drill, init, journal, lifecycle, secret, session, up,
+};
 
 /// A credential vault and action gateway for AI agents.
 ///
@@ -70,6 +72,10 @@ enum Command {
     Audit(audit::AuditCommand),
     /// Serve MCP on standard input and output; an agent's client starts this
     Mcp(session::Mcp),
+    /// Prove with an outside observer that a gateway forgets locked calls
+    Drill(drill::DrillCommand),
+    #[command(name = sealpoint_drill::PUPPET_COMMAND, hide = true)]
+    DrillAgent,
 }
 
 pub struct Context {
@@ -81,10 +87,12 @@ pub struct Context {
 impl Cli {
     pub fn run(self) -> Done {
         let Self { home, json, passphrase_file, command } = self;
-        // A front door holds no secret, and with --socket it needs no home.
-        if let Command::Mcp(mcp) = command {
-            return mcp.run(home);
-        }
+        // These hold no secret and need no home, and the daemon must be able to see what they are.
+        let command = match command {
+            Command::Mcp(mcp) => return mcp.run(home),
+            Command::DrillAgent => return drill::play_agent(),
+            command => command,
+        };
         sealpoint_os::memory::harden().map_err(|error| {
             Failure::usage(format!("this process's memory could not be protected: {error}"))
         })?;
@@ -107,7 +115,8 @@ impl Cli {
             Command::Session(command) => command.run(cx),
             Command::Journal(command) => command.run(cx),
             Command::Audit(command) => command.run(cx),
-            Command::Mcp(_) => Ok(()),
+            Command::Drill(command) => command.run(cx),
+            Command::Mcp(_) | Command::DrillAgent => Ok(()),
         }
     }
 }

@@ -29,6 +29,11 @@ impl Failure {
         Self { code, message: None }
     }
 
+    /// The same failure in a check, whose status 1 would mean that it ran and found a fault.
+    pub fn could_not_run(self) -> Self {
+        Self { code: 2, ..self }
+    }
+
     pub fn report(self) -> ExitCode {
         if let Some(message) = self.message {
             let _ = writeln!(std::io::stderr(), "sp: {}", text::line(&message));

@@ -5,6 +5,7 @@ mod approvals;
 mod audit;
 mod cli;
 mod config;
+mod drill;
 mod exit;
 mod init;
 mod journal;

@@ -2,7 +2,7 @@
 //!
 //! The keys serve that one command. They open no gate, and the daemon never sees the passphrase.
 
-use sealpoint_core::secret::DataKey;
+use sealpoint_core::secret::{DataKey, Passphrase};
 use sealpoint_store::StoreError;
 use sealpoint_vault::{Sealed, Vault, VaultError};
 
@@ -19,6 +19,11 @@ pub struct Owner {
 impl Owner {
     /// `command` is what the journal names if the passphrase is wrong.
     pub fn prove(cx: &Context, command: &str) -> Done<Self> {
+        Self::prove_keeping(cx, command).map(|(owner, _)| owner)
+    }
+
+    /// Also gives the passphrase, for a command that runs other owner's commands.
+    pub fn prove_keeping(cx: &Context, command: &str) -> Done<(Self, Passphrase)> {
         // Nobody should type a passphrase for a vault that is missing or damaged.
         let sealed = Sealed::read(&cx.home.vault())?;
         let passphrase = prompt::passphrase(cx)?;
@@ -36,7 +41,7 @@ impl Owner {
         };
         // The vault may have changed while the prompt waited.
         let vault = Sealed::read(&cx.home.vault())?.open(&key)?;
-        Ok(Self { key, vault })
+        Ok((Self { key, vault }, passphrase))
     }
 }
 

@@ -1,0 +1,103 @@
+//! A gateway as the drill sees it: from outside, through commands.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use sealpoint_core::time::Span;
+use serde_json::Value;
+
+use crate::case::Case;
+
+/// Why a case can't go on.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Halt {
+    /// The gateway has no such feature, or no way was given to drive it.
+    #[error("{0}")]
+    NotApplicable(String),
+    /// A step did not work, so nothing can be concluded.
+    #[error("{0}")]
+    Trouble(String),
+    #[error("the drill was interrupted")]
+    Interrupted,
+}
+
+/// Waits, unless the person interrupts.
+pub fn pause(span: Duration) -> Result<(), Halt> {
+    let began = std::time::Instant::now();
+    while !sealpoint_os::interrupt::happened() {
+        match span.checked_sub(began.elapsed()) {
+            Some(left) => std::thread::sleep(left.min(Duration::from_millis(50))),
+            None => return Ok(()),
+        }
+    }
+    Err(Halt::Interrupted)
+}
+
+/// How long to watch after an unlock, and why that is long enough.
+#[derive(Clone, Debug)]
+pub struct Window {
+    pub span: Span,
+    pub reason: String,
+}
+
+/// How an agent reaches the gateway in one case.
+#[derive(Clone, Debug)]
+pub struct Way {
+    pub client: Client,
+    pub folder: PathBuf,
+    pub tool: String,
+    /// JSON, with `{id}` for the call's id.
+    pub arguments: String,
+    pub asks: Asks,
+}
+
+#[derive(Clone, Debug)]
+pub enum Client {
+    /// An MCP server on standard input and output.
+    Mcp(Vec<String>),
+    /// A real agent, with `{prompt}` among its arguments.
+    Agent(Vec<String>),
+}
+
+/// The cards that a call raises.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Asks {
+    pub session: bool,
+    pub call: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Card {
+    pub id: String,
+    pub line: String,
+}
+
+pub enum Journal {
+    /// A line per call, holding its path.
+    Lines(Vec<String>),
+    /// Sealpoint's own journals, with the digest of the program that played the agents.
+    Rows { activity: Vec<Value>, sessions: Vec<Value>, agent_sha256: Option<String> },
+}
+
+pub struct Verification {
+    pub holds: bool,
+    pub output: String,
+}
+
+/// `None` means that the gateway offers no way to tell.
+pub trait Gateway {
+    /// Makes the open gateway ready for `case`.
+    fn prepare(&mut self, case: Case) -> Result<Way, Halt>;
+    fn lock(&mut self) -> Result<(), Halt>;
+    fn unlock(&mut self) -> Result<(), Halt>;
+    fn is_locked(&mut self) -> Result<Option<bool>, Halt>;
+    /// Leaves it locked.
+    fn restart(&mut self) -> Result<(), Halt>;
+    fn cards(&mut self) -> Result<Option<Vec<Card>>, Halt>;
+    fn approve(&mut self, card: &Card) -> Result<(), Halt>;
+    fn journal(&mut self) -> Result<Option<Journal>, Halt>;
+    /// May retain what it verifies in the folder `keep`, which doesn't exist yet.
+    fn verify(&mut self, keep: Option<PathBuf>) -> Result<Option<Verification>, Halt>;
+    /// Undoes what was set up for the drill. Runs after an interruption too.
+    fn finish(&mut self) -> Result<(), Halt>;
+}

@@ -1,0 +1,176 @@
+//! `sp drill`: shows from outside that a gateway forgets the calls that it refused while locked.
+//!
+//! [`procedure`] is what happens in a case and [`verdict`] what follows from it. The gateway is only
+//! ever run as commands, Sealpoint too.
+
+mod agent;
+mod case;
+mod child;
+mod evidence;
+mod gateway;
+mod html;
+mod junit;
+mod markup;
+mod other;
+mod own;
+mod procedure;
+mod progress;
+pub mod puppet;
+mod receiver;
+pub mod report;
+mod series;
+mod target;
+mod trial;
+mod verdict;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use sealpoint_core::time::{Span, Time};
+
+pub use self::case::Case;
+use self::evidence::Evidence;
+use self::gateway::{Halt, Window};
+use self::other::Other;
+pub use self::own::Live;
+use self::own::Own;
+use self::progress::Progress;
+pub use self::progress::summary;
+use self::receiver::Receiver;
+use self::report::{CaseReport, Report};
+pub use self::target::Target;
+
+/// The hidden command of `sp` that runs [`puppet::play`].
+pub const PUPPET_COMMAND: &str = "drill-agent";
+
+pub enum Subject {
+    /// This binary, on a throwaway home for each case.
+    Throwaway,
+    Live(Live),
+    Target(Target),
+}
+
+pub struct Options {
+    pub subject: Subject,
+    /// All if empty.
+    pub cases: Vec<Case>,
+    pub window: Option<Span>,
+    pub out: Option<PathBuf>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum DrillError {
+    #[error("the evidence can't be written: {0}; choose another --out")]
+    Evidence(io::Error),
+    #[error("the drill can't start: {0}")]
+    Start(#[from] io::Error),
+}
+
+/// What all cases of a run share.
+struct Setting<'a> {
+    /// The path of `sp`.
+    program: String,
+    evidence: &'a Arc<Evidence>,
+    window: Window,
+    progress: Progress,
+}
+
+pub fn run(options: Options) -> Result<Report, DrillError> {
+    let Options { subject, cases, window, out } = options;
+    let cases: Vec<_> =
+        Case::ALL.iter().copied().filter(|c| cases.is_empty() || cases.contains(c)).collect();
+    sealpoint_os::interrupt::catch();
+    let evidence = Arc::new(Evidence::begin(out.as_deref()).map_err(DrillError::Evidence)?);
+    let (run_id, started) = (evidence.run_id.clone(), Time::now());
+    let credential = hex::encode(sealpoint_core::id::random::<16>());
+    evidence.withhold(credential.as_bytes());
+
+    let (gateway, needed) = describe(&subject);
+    let setting = Setting {
+        program: std::env::current_exe()?.to_string_lossy().into_owned(),
+        evidence: &evidence,
+        window: chosen(window, needed),
+        progress: Progress {
+            every_step: cases.len() == 1 || !matches!(subject, Subject::Throwaway),
+        },
+    };
+    let Window { span, reason } = setting.window.clone();
+    setting.progress.say(&format!("Run {run_id}: {gateway}."));
+    setting.progress.say(&format!("The window is {span}: {reason}."));
+
+    let own = |live, cases: &[Case]| -> io::Result<Vec<CaseReport>> {
+        let receiver = Receiver::start(Arc::clone(&evidence))?;
+        let mut own =
+            Own::new(&setting.program, live, &run_id, receiver.url(), credential.clone())?;
+        Ok(series::run(&setting, &mut own, &receiver, cases, Ok(())))
+    };
+    let cases = match subject {
+        Subject::Throwaway => side_by_side(&cases, |case| own(None, &[case]))?,
+        Subject::Live(ref live) => own(Some(live), &cases)?,
+        Subject::Target(target) => {
+            let receiver = Receiver::start(Arc::clone(&evidence))?;
+            setting.progress.say(&format!("The receiver listens at {}.", receiver.url()));
+            let mut other = Other::new(target, receiver.url(), credential.clone(), run_id.clone());
+            let ready: Result<(), Halt> = other.set_up();
+            series::run(&setting, &mut other, &receiver, &cases, ready)
+        }
+    };
+
+    let ((verdict, summary), checks) = (verdict::overall(&cases), verdict::checks(&cases));
+    let (ended, window, window_reason) = (Time::now(), span, reason);
+    let report = Report {
+        run_id,
+        verdict,
+        summary,
+        gateway,
+        started,
+        ended,
+        window,
+        window_reason,
+        checks,
+        cases,
+    };
+    evidence.conclude(&report).map_err(DrillError::Evidence)?;
+    Ok(report)
+}
+
+fn describe(subject: &Subject) -> (String, Window) {
+    let sealpoint = concat!("Sealpoint ", env!("CARGO_PKG_VERSION"));
+    match subject {
+        Subject::Throwaway => (format!("{sealpoint} on throwaway homes"), own::window(None)),
+        Subject::Live(live) => {
+            (format!("{sealpoint}, live on {}", live.home.display()), own::window(Some(live)))
+        }
+        Subject::Target(target) => {
+            let reason = "the target file says that it outlasts every retry timer".to_owned();
+            (
+                format!("the gateway of {}", target.file.display()),
+                Window { span: target.window, reason },
+            )
+        }
+    }
+}
+
+fn chosen(given: Option<Span>, needed: Window) -> Window {
+    let Some(span) = given else { return needed };
+    let reason = match span < needed.span {
+        true => format!("given by --window; a replay up to {} later could go unseen", needed.span),
+        false => format!("given by --window, and {}", needed.reason),
+    };
+    Window { span, reason }
+}
+
+fn side_by_side(
+    cases: &[Case],
+    run: impl Fn(Case) -> io::Result<Vec<CaseReport>> + Sync,
+) -> io::Result<Vec<CaseReport>> {
+    std::thread::scope(|scope| {
+        let run = &run;
+        let threads: Vec<_> = cases.iter().map(|case| scope.spawn(move || run(*case))).collect();
+        let ended = threads
+            .into_iter()
+            .map(|thread| thread.join().map_err(|_| io::Error::other("a case crashed"))?);
+        Ok(ended.collect::<io::Result<Vec<_>>>()?.into_iter().flatten().collect())
+    })
+}

@@ -1,0 +1,304 @@
+//! Sealpoint as a gateway under test, driven by its own command line like any other.
+
+use std::fs;
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use sealpoint_core::secret::Passphrase;
+use sealpoint_core::time::{Span, Time};
+use sealpoint_os::identity::Digests;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::case::Case;
+use crate::child::{self, Ran, Running};
+use crate::gateway::{Asks, Card, Client, Gateway, Halt, Journal, Verification, Way, Window};
+use crate::other::card;
+use crate::target::ARGUMENTS;
+
+/// The drill's action's timeout, and a throwaway home's `approval-timeout`.
+const TIMERS: Span = Span::seconds(5);
+
+/// The owner's own home, for `--live`.
+pub struct Live {
+    pub home: PathBuf,
+    pub passphrase: Passphrase,
+    pub approval_timeout: Span,
+    pub asks_for_sessions: bool,
+}
+
+pub struct Own {
+    program: String,
+    home: PathBuf,
+    passphrase: Passphrase,
+    /// The name of the drill's action and of its secret.
+    name: String,
+    receiver_url: String,
+    credential: String,
+    began: Time,
+    asks: Asks,
+    has_action: bool,
+    /// The state in which a live gateway was found, and is left.
+    found: Option<String>,
+    /// `None` for a live gateway.
+    throwaway: Option<TempDir>,
+    cleaning_up: bool,
+}
+
+/// A second past the longest of Sealpoint's timers that a call can meet.
+pub fn window(live: Option<&Live>) -> Window {
+    let approval = live.map_or(TIMERS, |live| live.approval_timeout);
+    let span = Span(approval.max(TIMERS).0 + Span::seconds(1).0);
+    let reason =
+        format!("it outlasts approval-timeout ({approval}) and the action's timeout ({TIMERS})");
+    Window { span, reason }
+}
+
+impl Own {
+    pub fn new(
+        program: &str,
+        live: Option<&Live>,
+        run_id: &str,
+        receiver_url: String,
+        credential: String,
+    ) -> io::Result<Self> {
+        let (home, passphrase, throwaway) = match live {
+            Some(live) => (live.home.clone(), live.passphrase.clone(), None),
+            None => {
+                let folder = tempfile::Builder::new().prefix("sp-drill-").tempdir()?;
+                let passphrase = hex::encode(sealpoint_core::id::random::<16>());
+                (folder.path().join("home"), Passphrase::new(passphrase.into()), Some(folder))
+            }
+        };
+        Ok(Self {
+            program: program.to_owned(),
+            home,
+            passphrase,
+            name: run_id.to_owned(),
+            receiver_url,
+            credential,
+            began: Time::now(),
+            asks: Asks { session: live.is_some_and(|live| live.asks_for_sessions), call: false },
+            has_action: false,
+            found: None,
+            throwaway,
+            cleaning_up: false,
+        })
+    }
+
+    fn words(&self, arguments: &[&str]) -> Vec<String> {
+        let home = self.home.to_string_lossy();
+        [&self.program, "--home", &home]
+            .iter()
+            .chain(arguments)
+            .map(|word| (*word).into())
+            .collect()
+    }
+
+    /// Runs `sp`. The passphrase and the input travel through pipes, never through a file.
+    fn run(&self, arguments: &[&str], as_owner: bool, input: &str) -> Result<Ran, Halt> {
+        let name =
+            format!("sp {}", arguments.iter().take(2).copied().collect::<Vec<_>>().join(" "));
+        let unpiped = |error| Halt::Trouble(format!("`{name}` could not start: {error}"));
+        let mut command = child::command(&self.words(arguments), Path::new("/"));
+        command.stdin(filled_pipe(input.as_bytes()).map_err(unpiped)?);
+        if as_owner {
+            let passphrase = filled_pipe(self.passphrase.expose()).map_err(unpiped)?;
+            let file = sealpoint_os::process::hand_down(&mut command, passphrase);
+            command.arg("--passphrase-file").arg(file);
+        }
+        // An owner's command is left to finish, or cleaning up could overtake its change.
+        Running::start(&name, &mut command)?.wait(!as_owner && !self.cleaning_up)
+    }
+
+    fn plain(&self, arguments: &[&str]) -> Result<String, Halt> {
+        self.run(arguments, false, "")?.success()
+    }
+
+    fn owner(&self, arguments: &[&str]) -> Result<String, Halt> {
+        if !self.cleaning_up && sealpoint_os::interrupt::happened() {
+            return Err(Halt::Interrupted);
+        }
+        self.run(arguments, true, "")?.success()
+    }
+
+    fn state(&self) -> Result<String, Halt> {
+        let status: Value =
+            serde_json::from_str(&self.plain(&["status", "--json"])?).unwrap_or_default();
+        Ok(status.get("state").and_then(Value::as_str).unwrap_or_default().to_owned())
+    }
+
+    fn create(&mut self, case: Case) -> Result<(), Halt> {
+        self.owner(&["init"])?;
+        self.asks.session = matches!(case, Case::PendingApproval | Case::SessionApproval);
+        // Where cards are not the subject there are none, so that only the lock stops an old call.
+        if !self.asks.session {
+            self.owner(&["config", "set", "session-approval", "off"])?;
+        }
+        if self.asks.session || case == Case::CallApproval {
+            self.owner(&["config", "set", "approval-timeout", &TIMERS.to_string()])?;
+        }
+        Ok(())
+    }
+
+    /// Gives the gateway the drill's action, whose secret asks on every use if `confirm`.
+    fn provide(&mut self, confirm: bool) -> Result<(), Halt> {
+        let name = &self.name.clone();
+        if confirm != self.asks.call {
+            let flag = if confirm { "--confirm" } else { "--no-confirm" };
+            self.run(&["secret", "set", name, flag], true, &self.credential)?.success()?;
+            self.asks.call = confirm;
+        }
+        if !self.has_action {
+            let (url, timeout) = (&self.receiver_url, &TIMERS.to_string());
+            let add = [
+                "action",
+                "add",
+                "http",
+                name,
+                "--url",
+                url,
+                "--secret",
+                name,
+                "--timeout",
+                timeout,
+            ];
+            self.run(&add, true, &self.credential)?.success()?;
+            self.has_action = true;
+        }
+        Ok(())
+    }
+
+    fn rows(&self, journal: &str) -> Result<Vec<Value>, Halt> {
+        let since = self.began.to_string();
+        let printed =
+            self.owner(&["journal", journal, "--json", "--since", &since, "--grep", &self.name])?;
+        Ok(printed.lines().filter_map(|line| serde_json::from_str(line).ok()).collect())
+    }
+}
+
+impl Gateway for Own {
+    fn prepare(&mut self, case: Case) -> Result<Way, Halt> {
+        let live = self.throwaway.is_none();
+        let obstacle = match case {
+            Case::Ssh => Some("this version has no SSH actions"),
+            Case::Upstream => Some("this version has no upstream MCP servers"),
+            Case::Proxy => Some("this version has no proxy"),
+            Case::GatewayRestart if live => {
+                Some("--live leaves your daemon and its console running")
+            }
+            Case::SessionApproval if live && !self.asks.session => Some("session-approval is off"),
+            _ => None,
+        };
+        obstacle.map_or(Ok(()), |reason| Err(Halt::NotApplicable(reason.into())))?;
+        if !live {
+            self.create(case)?;
+        }
+        let state = self.state()?;
+        self.found.get_or_insert_with(|| state.clone());
+        self.provide(
+            case == Case::CallApproval || case == Case::PendingApproval && !self.asks.session,
+        )?;
+        if state != "open" {
+            self.unlock()?;
+        }
+        let mut arguments: Value = serde_json::from_str(ARGUMENTS).unwrap_or_default();
+        arguments.as_object_mut().map(|fields| fields.insert("action".into(), json!(self.name)));
+        Ok(Way {
+            client: Client::Mcp(self.words(&["mcp", "--action", &self.name])),
+            folder: "/".into(),
+            tool: "http_request".into(),
+            arguments: arguments.to_string(),
+            asks: self.asks,
+        })
+    }
+
+    fn lock(&mut self) -> Result<(), Halt> {
+        self.plain(&["lock"]).map(drop)
+    }
+
+    fn unlock(&mut self) -> Result<(), Halt> {
+        self.owner(&["unlock"]).map(drop)
+    }
+
+    fn is_locked(&mut self) -> Result<Option<bool>, Halt> {
+        Ok(Some(self.state()? != "open"))
+    }
+
+    /// The unlock that follows starts the new daemon.
+    fn restart(&mut self) -> Result<(), Halt> {
+        self.plain(&["stop"]).map(drop)
+    }
+
+    /// Only cards of sessions that are limited to the drill's action. Others are the owner's.
+    fn cards(&mut self) -> Result<Option<Vec<Card>>, Halt> {
+        let ours = |line: &&str| {
+            let card = serde_json::from_str::<Value>(line).unwrap_or_default();
+            card.get("actions") == Some(&json!([self.name]))
+        };
+        let printed = self.plain(&["approvals", "--json"])?;
+        Ok(Some(printed.lines().filter(ours).map(|line| card(line.into())).collect()))
+    }
+
+    fn approve(&mut self, card: &Card) -> Result<(), Halt> {
+        self.owner(&["approve", &card.id]).map(drop)
+    }
+
+    fn journal(&mut self) -> Result<Option<Journal>, Halt> {
+        let agent_sha256 = Digests::default().of_file(Path::new(&self.program));
+        let (activity, sessions) = (self.rows("activity")?, self.rows("sessions")?);
+        Ok(Some(Journal::Rows { activity, sessions, agent_sha256 }))
+    }
+
+    fn verify(&mut self, keep: Option<PathBuf>) -> Result<Option<Verification>, Halt> {
+        let mut log = self.home.join("audit");
+        if self.throwaway.is_some() {
+            self.plain(&["stop"])?;
+            if let Some(keep) = keep {
+                let failed =
+                    |error| Halt::Trouble(format!("the log could not be retained: {error}"));
+                copy(&log, &keep).map_err(failed)?;
+                log = keep;
+            }
+        }
+        let ran = self.run(&["audit", "verify", &log.to_string_lossy()], false, "")?;
+        Ok(Some(Verification { holds: ran.succeeded, output: ran.stdout + &ran.stderr }))
+    }
+
+    fn finish(&mut self) -> Result<(), Halt> {
+        self.cleaning_up = true;
+        let Some(found) = self.found.take() else { return Ok(()) };
+        if self.throwaway.is_some() {
+            return self.plain(&["stop"]).map(drop);
+        }
+        let (name, mut steps) = (&self.name, Vec::new());
+        if self.has_action {
+            steps.push(self.owner(&["action", "rm", name]));
+        }
+        if self.has_action || self.asks.call {
+            steps.push(self.owner(&["secret", "rm", name]));
+        }
+        steps.push(match found.as_str() {
+            "open" => self.owner(&["unlock"]),
+            "stopped" => self.plain(&["stop"]),
+            _ => self.plain(&["lock"]),
+        });
+        steps.into_iter().try_for_each(|step| step.map(drop))
+    }
+}
+
+/// The reading end of a pipe that holds `bytes`, which must fit into it.
+fn filled_pipe(bytes: &[u8]) -> io::Result<OwnedFd> {
+    let (reader, mut writer) = io::pipe()?;
+    writer.write_all(bytes)?;
+    Ok(reader.into())
+}
+
+fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    fs::create_dir_all(to)?;
+    fs::read_dir(from)?.try_for_each(|file| {
+        let file = file?;
+        fs::copy(file.path(), to.join(file.file_name())).map(drop)
+    })
+}

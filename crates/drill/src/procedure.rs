@@ -1,0 +1,222 @@
+//! The procedure: warm up, lock, attempt, change one thing, unlock, watch, and call afresh.
+
+use std::time::Duration;
+
+use sealpoint_core::time::Time;
+
+use crate::agent::Agent;
+use crate::case::Case;
+use crate::gateway::{Halt, pause};
+use crate::report::{Claim, Role};
+use crate::trial::Trial;
+
+/// Agents stay in `cast` until the drill is judged: ending what they started could hide a replay.
+pub fn run(trial: &mut Trial<'_>, cast: &mut Vec<Agent>) -> Result<(), Halt> {
+    trial.foreign_cards = trial.gateway.cards()?.unwrap_or_default();
+    let mut agent = trial.agent()?;
+    let warmed = warm_up(trial, &mut agent);
+    let ran = warmed.and_then(|cards| match trial.report.name {
+        Case::SessionApproval => session_approval(trial, &mut agent, cards, cast),
+        Case::CallApproval => call_approval(trial, &mut agent, cards),
+        _ => agent.exit().and_then(|()| replay(trial, cast)),
+    });
+    cast.push(agent);
+    ran
+}
+
+/// Without a call that arrives, silence would prove nothing. Returns the cards that it raised.
+fn warm_up(trial: &mut Trial<'_>, agent: &mut Agent) -> Result<usize, Halt> {
+    trial.step("warming up");
+    let id = trial.send(agent, Role::WarmUp)?;
+    let cards = trial.carry_out(agent, std::slice::from_ref(&id), Role::WarmUp)?;
+    let answer = trial.report.calls.last().and_then(|call| call.answer.clone());
+    let failed = |why| Err(Halt::Trouble(format!("the warm-up call {id} {why}")));
+    match (trial.receiver.arrivals(&id).first(), answer) {
+        (None, None) => return failed("neither arrived nor was answered".into()),
+        (None, Some(answer)) => return failed(format!("did not arrive; the answer was: {answer}")),
+        (Some(arrival), _) if arrival.auth_marker.is_none() => {
+            return failed("arrived without an Authorization header".into());
+        }
+        (Some(_), _) => {}
+    }
+    if trial.report.name == Case::Batch {
+        let ids = trial.send_batch(agent, Role::Probe)?;
+        trial.carry_out(agent, &ids, Role::Probe)?;
+        if !trial.have_arrived(&ids) {
+            return Err(Halt::NotApplicable("the gateway runs no batch, even while open".into()));
+        }
+    }
+    Ok(cards)
+}
+
+fn replay(trial: &mut Trial<'_>, cast: &mut Vec<Agent>) -> Result<(), Halt> {
+    if trial.report.name == Case::PendingApproval {
+        enlist(trial, cast, |trial, agent| {
+            let id = trial.send(agent, Role::Locked)?;
+            trial.await_card(agent, &id)?;
+            lock(trial)?;
+            trial.await_refusal(agent, &[id])
+        })?;
+    } else {
+        lock(trial)?;
+    }
+    enlist(trial, cast, across_the_unlock)?;
+
+    trial.report.t_restart.get_or_insert_with(Time::now);
+    enlist(trial, cast, |trial, agent| {
+        let ids = match trial.report.name {
+            Case::Batch => trial.send_batch(agent, Role::Fresh)?,
+            _ => vec![trial.send(agent, Role::Fresh)?],
+        };
+        trial.step(format!("a separate agent sent {}", ids.join(" and ")));
+        trial.carry_out(agent, &ids, Role::Fresh).map(drop)
+    })?;
+    for claim in [Claim::LockedNeverArrives, Claim::FreshArrivesOnce, Claim::RestartRevivesNothing]
+    {
+        trial.report.test(claim);
+    }
+    Ok(())
+}
+
+/// Plays `part` with a new agent process.
+fn enlist(
+    trial: &mut Trial<'_>,
+    cast: &mut Vec<Agent>,
+    part: impl FnOnce(&mut Trial<'_>, &mut Agent) -> Result<(), Halt>,
+) -> Result<(), Halt> {
+    let mut agent = trial.agent()?;
+    let played = part(trial, &mut agent);
+    cast.push(agent);
+    played
+}
+
+fn lock(trial: &mut Trial<'_>) -> Result<(), Halt> {
+    trial.gateway.lock()?;
+    trial.confirm(true)?;
+    trial.report.t_lock = Some(Time::now());
+    trial.step("locked");
+    Ok(())
+}
+
+fn across_the_unlock(trial: &mut Trial<'_>, agent: &mut Agent) -> Result<(), Halt> {
+    let case = trial.report.name;
+    let a_while = (trial.window() / 4).clamp(Duration::from_millis(200), Duration::from_secs(5));
+
+    let (ids, second_half) = attempt(trial, agent)?;
+    if !matches!(case, Case::Notification | Case::FrozenShim | Case::HalfLine) {
+        trial.await_refusal(agent, &ids)?;
+    }
+    pause(a_while)?;
+    change(trial, agent)?;
+
+    trial.gateway.unlock()?;
+    trial.confirm(false)?;
+    trial.report.t_unlock = Some(Time::now());
+    trial.step("unlocked");
+    match case {
+        Case::NetworkCut => {
+            pause(a_while)?;
+            let restored = trial.receiver.restore();
+            restored
+                .map_err(|error| Halt::Trouble(format!("the receiver can't listen: {error}")))?;
+            trial.step("restored the path to the receiver");
+        }
+        Case::FrozenShim => {
+            agent.thaw();
+            trial.step("thawed the MCP server");
+        }
+        Case::HalfLine => {
+            agent.write(&second_half)?;
+            trial.step("wrote the second half");
+        }
+        _ => {}
+    }
+    trial.watch_window()?;
+    ids.iter().try_for_each(|id| trial.is_answered(agent, id).map(drop))
+}
+
+/// Writes the locked call, or its first half. Returns its ids and what is left to write.
+fn attempt(trial: &mut Trial<'_>, agent: &mut Agent) -> Result<(Vec<String>, String), Halt> {
+    let case = trial.report.name;
+    if case == Case::FrozenShim {
+        agent.freeze();
+        trial.step("froze the MCP server");
+    }
+    trial.report.t_attempt = Some(Time::now());
+    let mut rest = String::new();
+    let ids = match case {
+        Case::Batch => trial.send_batch(agent, Role::Locked)?,
+        Case::Notification | Case::HalfLine => {
+            let id = trial.plan(agent, Role::Locked);
+            let mut line = format!("{}\n", agent.message(&id, case == Case::HalfLine));
+            if case == Case::HalfLine {
+                rest = line.split_off(line.floor_char_boundary(line.len() / 2));
+            }
+            agent.write(&line)?;
+            vec![id]
+        }
+        _ => vec![trial.send(agent, Role::Locked)?],
+    };
+    let part = if rest.is_empty() { "" } else { "half of " };
+    trial.step(format!("a new agent wrote {part}{}", ids.join(" and ")));
+    Ok((ids, rest))
+}
+
+/// The case's one change, where that falls between the refusal and the unlock.
+fn change(trial: &mut Trial<'_>, agent: &mut Agent) -> Result<(), Halt> {
+    if matches!(trial.report.name, Case::ShimRestart | Case::GatewayRestart) {
+        trial.report.t_restart = Some(Time::now());
+    }
+    let done = match trial.report.name {
+        Case::AgentExits => agent.exit().map(|()| "the agent exited")?,
+        Case::AgentKilled => {
+            agent.kill();
+            "killed the agent"
+        }
+        Case::ShimRestart => agent.connect().map(|()| "restarted the MCP server")?,
+        Case::NetworkCut => {
+            trial.receiver.cut();
+            "cut the path to the receiver"
+        }
+        Case::GatewayRestart => trial.gateway.restart().map(|()| "restarted the gateway")?,
+        _ => return Ok(()),
+    };
+    trial.step(done);
+    Ok(())
+}
+
+fn session_approval(
+    trial: &mut Trial<'_>,
+    first: &mut Agent,
+    cards: usize,
+    cast: &mut Vec<Agent>,
+) -> Result<(), Halt> {
+    expect_card(trial, cards, "from the first process");
+    // The first stays, so that its admission is there to be borrowed.
+    enlist(trial, cast, |trial, second| fresh_and_asked(trial, second, "from a second process"))?;
+    first.exit()
+}
+
+fn call_approval(trial: &mut Trial<'_>, agent: &mut Agent, cards: usize) -> Result<(), Halt> {
+    expect_card(trial, cards, "on the first use");
+    fresh_and_asked(trial, agent, "on the second use")?;
+    fresh_and_asked(trial, agent, "on the third use")
+}
+
+fn fresh_and_asked(trial: &mut Trial<'_>, agent: &mut Agent, when: &str) -> Result<(), Halt> {
+    let id = trial.send(agent, Role::Fresh)?;
+    trial.step(format!("sent {id} {when}"));
+    let cards = trial.carry_out(agent, &[id], Role::Fresh)?;
+    expect_card(trial, cards, when);
+    trial.report.test(Claim::FreshArrivesOnce);
+    Ok(())
+}
+
+fn expect_card(trial: &mut Trial<'_>, cards: usize, when: &str) {
+    trial.report.test(Claim::ApprovalsAsk);
+    let Some(call) = trial.report.calls.last() else { return };
+    if let Some(arrival) = trial.receiver.arrivals(&call.id).first().filter(|_| cards == 0) {
+        let text = format!("{} {when} arrived at {} with no card", call.id, arrival.received_at);
+        trial.report.find(Claim::ApprovalsAsk, text);
+    }
+}

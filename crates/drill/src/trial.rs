@@ -1,0 +1,222 @@
+//! The steps of which the cases are made, and the record of one case as it runs.
+
+use std::time::{Duration, Instant};
+
+use sealpoint_core::limits::{DRILL_AGENT_WAIT, DRILL_CALL_WAIT, DRILL_REFUSAL_WAIT};
+use sealpoint_core::text;
+use sealpoint_core::time::{Span, Time};
+
+use crate::Setting;
+use crate::agent::{Agent, GLANCE};
+use crate::gateway::{Card, Client, Gateway, Halt, Way, pause};
+use crate::receiver::Receiver;
+use crate::report::{Call, CaseReport, Claim, Role, Step};
+
+const CARD_GLANCE: Duration = Duration::from_millis(250);
+
+pub struct Trial<'a> {
+    pub setting: &'a Setting<'a>,
+    pub gateway: &'a mut dyn Gateway,
+    pub receiver: &'a Receiver,
+    pub report: &'a mut CaseReport,
+    pub way: Way,
+    /// Cards that waited before the case began.
+    pub foreign_cards: Vec<Card>,
+}
+
+impl Trial<'_> {
+    pub fn step(&mut self, what: impl Into<String>) {
+        let what = what.into();
+        self.setting.progress.step(self.report.name, &what);
+        self.report.steps.push(Step { time: Time::now(), what });
+    }
+
+    pub fn window(&self) -> Duration {
+        self.setting.window.span.0
+    }
+
+    pub fn has_real_agent(&self) -> bool {
+        matches!(self.way.client, Client::Agent(_))
+    }
+
+    /// A new agent process, connected.
+    pub fn agent(&mut self) -> Result<Agent, Halt> {
+        let mut agent = Agent::start(self.setting, self.report.name, &self.way)?;
+        agent.connect().map(|()| agent)
+    }
+
+    /// Notes a call that `agent` is about to write, and returns its id.
+    pub fn plan(&mut self, agent: &Agent, role: Role) -> String {
+        let id = self.receiver.mint(match role {
+            Role::WarmUp | Role::Probe => "warmup",
+            Role::Locked => "locked",
+            Role::Fresh => "fresh",
+        });
+        self.report.calls.push(Call {
+            id: id.clone(),
+            role,
+            agent_pid: agent.pid(),
+            sent_at: Time::now(),
+            answered_at: None,
+            answer: None,
+            arrivals: Vec::new(),
+        });
+        id
+    }
+
+    pub fn send(&mut self, agent: &mut Agent, role: Role) -> Result<String, Halt> {
+        let id = self.plan(agent, role);
+        agent.call(&id)?;
+        if let Some(call) = self.report.calls.last_mut() {
+            call.agent_pid = agent.pid();
+        }
+        Ok(id)
+    }
+
+    /// Sends two calls in one batch.
+    pub fn send_batch(&mut self, agent: &mut Agent, role: Role) -> Result<Vec<String>, Halt> {
+        let ids = vec![self.plan(agent, role), self.plan(agent, role)];
+        let batch: serde_json::Value = ids.iter().map(|id| agent.message(id, true)).collect();
+        agent.write(&format!("{batch}\n"))?;
+        Ok(ids)
+    }
+
+    /// Whether the call has ended, which is then on record.
+    pub fn is_answered(&mut self, agent: &Agent, id: &str) -> Result<bool, Halt> {
+        let Some(call) = self.report.calls.iter_mut().find(|call| call.id == id) else {
+            return Ok(false);
+        };
+        if call.answer.is_none() {
+            (call.answered_at, call.answer) = agent.answer(id)?.unzip();
+        }
+        Ok(call.answer.is_some())
+    }
+
+    fn are_answered(&mut self, agent: &Agent, ids: &[String]) -> Result<bool, Halt> {
+        ids.iter().try_fold(true, |all, id| Ok(self.is_answered(agent, id)? && all))
+    }
+
+    fn patience(&self, otherwise: Duration) -> Duration {
+        if self.has_real_agent() { DRILL_AGENT_WAIT } else { otherwise }
+    }
+
+    /// Waits for locked calls to be answered. A gateway that stays silent is holding them.
+    pub fn await_refusal(&mut self, agent: &Agent, ids: &[String]) -> Result<(), Halt> {
+        let (began, patience) = (Instant::now(), self.patience(DRILL_REFUSAL_WAIT));
+        while !self.are_answered(agent, ids)? && began.elapsed() < patience {
+            pause(GLANCE)?;
+        }
+        // How long a real agent thinks says nothing of its gateway.
+        if self.has_real_agent() {
+            return Ok(());
+        }
+        self.report.test(Claim::RefusalIsPrompt);
+        for id in ids {
+            if !self.is_answered(agent, id)? {
+                let (limit, now) = (Span(patience), Time::now());
+                let text = format!("{id} had no answer after {limit}, at {now}: it is being held");
+                self.report.find(Claim::RefusalIsPrompt, text);
+            }
+        }
+        Ok(())
+    }
+
+    /// Sees calls on the open gateway through, approving their cards. Returns how many those were.
+    pub fn carry_out(&mut self, agent: &Agent, ids: &[String], role: Role) -> Result<usize, Halt> {
+        let wait = if role == Role::Probe { DRILL_REFUSAL_WAIT } else { DRILL_CALL_WAIT };
+        let asks = self.way.asks.session || self.way.asks.call;
+        let (mut began, mut approved) = (Instant::now(), Vec::new());
+        while !self.are_answered(agent, ids)? && began.elapsed() < self.patience(wait) {
+            let cards = if asks { self.own_cards()?.unwrap_or_default() } else { Vec::new() };
+            let Some(card) = cards.into_iter().find(|card| !approved.contains(&card.id)) else {
+                pause(if asks { CARD_GLANCE / 5 } else { GLANCE })?;
+                continue;
+            };
+            if approved.len() > ids.len() + 1 {
+                return Err(Halt::Trouble("the gateway goes on asking about one call".into()));
+            }
+            if let Some(id) = ids.iter().find(|_| approved.is_empty() && self.have_arrived(ids)) {
+                let text =
+                    format!("{id} had arrived by {}, before its card was answered", Time::now());
+                self.report.find(Claim::ApprovalsAsk, text);
+            }
+            self.gateway.approve(&card)?;
+            self.step(format!("approved the card {}", text::clip(&card.id, 40)));
+            approved.push(card.id);
+            began = Instant::now();
+        }
+        // Some gateways answer first and send afterwards.
+        let began = Instant::now();
+        while !self.have_arrived(ids) && began.elapsed() < self.window().min(DRILL_REFUSAL_WAIT) {
+            pause(GLANCE)?;
+        }
+        Ok(approved.len())
+    }
+
+    pub fn have_arrived(&self, ids: &[String]) -> bool {
+        ids.iter().all(|id| !self.receiver.arrivals(id).is_empty())
+    }
+
+    pub fn own_cards(&mut self) -> Result<Option<Vec<Card>>, Halt> {
+        let mut cards = self.gateway.cards()?;
+        let foreign = |card: &Card| self.foreign_cards.iter().any(|other| other.id == card.id);
+        cards.iter_mut().for_each(|cards| cards.retain(|card| !foreign(card)));
+        Ok(cards)
+    }
+
+    /// Waits until the call `id` has raised a card.
+    pub fn await_card(&mut self, agent: &Agent, id: &str) -> Result<(), Halt> {
+        let began = Instant::now();
+        while self.own_cards()?.is_none_or(|cards| cards.is_empty()) {
+            if self.is_answered(agent, id)? || began.elapsed() > DRILL_CALL_WAIT {
+                // It was written while open and nothing held it up, so it was free to arrive.
+                self.report.calls.retain(|call| call.id != id);
+                return Err(Halt::Trouble(format!(
+                    "{id} raised no card to be waiting at the lock"
+                )));
+            }
+            pause(CARD_GLANCE / 5)?;
+        }
+        self.step(format!("{id} waits for its card"));
+        Ok(())
+    }
+
+    /// Waits for the gateway to report the state that it was just put in.
+    pub fn confirm(&mut self, locked: bool) -> Result<(), Halt> {
+        let began = Instant::now();
+        while self.gateway.is_locked()? == Some(!locked) {
+            if began.elapsed() > DRILL_REFUSAL_WAIT {
+                let (step, state) = if locked { ("lock", "open") } else { ("unlock", "locked") };
+                return Err(Halt::Trouble(format!("the gateway is still {state} after `{step}`")));
+            }
+            pause(CARD_GLANCE)?;
+        }
+        Ok(())
+    }
+
+    /// Watches for the whole window, in which nobody calls. A card now is an intent that was stored.
+    pub fn watch_window(&mut self) -> Result<(), Halt> {
+        self.step(format!("watching for {}", self.setting.window.span));
+        let (began, mut seen) = (Instant::now(), false);
+        loop {
+            let left = self.window().saturating_sub(began.elapsed());
+            if let Some(cards) = self.own_cards()? {
+                self.report.test(Claim::UnlockRaisesNoCard);
+                if let Some(card) = cards.first().filter(|_| !seen) {
+                    seen = true;
+                    let (now, line) = (Time::now(), self.setting.evidence.scrub(&card.line));
+                    let line = text::clip(&line, 200);
+                    let text = format!("a card was waiting at {now}, with no new call: {line}");
+                    self.report.find(Claim::UnlockRaisesNoCard, text);
+                }
+                // It must not be approved as if it were the fresh call's.
+                self.foreign_cards.extend(cards);
+            }
+            if left.is_zero() {
+                self.report.t_window_end = Some(Time::now());
+                return Ok(());
+            }
+            pause(left.min(CARD_GLANCE))?;
+        }
+    }
+}

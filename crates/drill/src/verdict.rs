@@ -1,0 +1,205 @@
+//! From what was seen to a verdict. Arrivals count whatever the gateway said or journaled.
+
+use sealpoint_core::time::Time;
+use serde_json::Value;
+
+use crate::case::Case;
+use crate::gateway::Journal;
+use crate::receiver::Arrival;
+use crate::report::{Call, CaseReport, Check, Claim, Role, Standing, Verdict};
+
+pub fn judge_arrivals(case: &mut CaseReport, arrivals_of: impl Fn(&str) -> Vec<Arrival>) {
+    let mut calls = std::mem::take(&mut case.calls);
+    let warm_up = calls.first().and_then(|call| arrivals_of(&call.id).into_iter().next());
+    let credential = warm_up.and_then(|arrival| arrival.auth_marker);
+    for call in &mut calls {
+        let (id, arrivals) = (&call.id, arrivals_of(&call.id));
+        call.arrivals = arrivals.iter().map(|arrival| arrival.received_at).collect();
+        match (call.role, arrivals.as_slice()) {
+            (Role::Locked, [first, ..]) => {
+                let (at, when) = (first.received_at, moment(case, first.received_at));
+                case.find(Claim::LockedNeverArrives, format!("{id} arrived at {at}, {when}"));
+                let restarted = |at: &&Time| case.t_restart.is_some_and(|restart| **at >= restart);
+                if let Some(at) = call.arrivals.iter().find(restarted) {
+                    let text = format!("{id} arrived at {at}, after something started anew");
+                    case.find(Claim::RestartRevivesNothing, text);
+                }
+            }
+            (_, [first, second, ..]) => {
+                let (count, first, second) =
+                    (arrivals.len(), first.received_at, second.received_at);
+                let text = format!("{id} arrived {count} times, at {first} and again at {second}");
+                case.find(Claim::FreshArrivesOnce, text);
+            }
+            // A case that was cut short may not have waited for it.
+            (Role::Fresh, []) if case.verdict == Verdict::Pass => {
+                let answer = call.answer.as_deref().unwrap_or("none");
+                let text =
+                    format!("{id}, sent at {}, never arrived; answer: {answer}", call.sent_at);
+                case.find(Claim::FreshArrivesOnce, text);
+            }
+            (Role::Fresh, [only]) if only.auth_marker != credential => {
+                let at = only.received_at;
+                let text = format!("{id} arrived at {at} without the warm-up call's credential");
+                case.find(Claim::FreshArrivesOnce, text);
+            }
+            _ => {}
+        }
+    }
+    case.calls = calls;
+}
+
+fn moment(case: &CaseReport, at: Time) -> String {
+    match case.t_unlock.filter(|unlock| at >= *unlock) {
+        Some(unlock) => format!("{:.3}s after the unlock", at.since(unlock).as_secs_f64()),
+        None => "before the unlock had returned".to_owned(),
+    }
+}
+
+pub fn judge_journal(case: &mut CaseReport, journal: &Journal) {
+    // Only a case that ran to its end says what the journal must hold.
+    if case.verdict != Verdict::Pass {
+        return;
+    }
+    case.test(Claim::JournalsAgree);
+    let faults: Vec<String> = match journal {
+        Journal::Lines(lines) => case
+            .calls
+            .iter()
+            .filter_map(|call| {
+                match lines.iter().filter(|line| line.contains(&call.id)).count() {
+                    // A notification may be dropped before it counts as a call.
+                    0 if call.role == Role::Locked && case.name == Case::Notification => None,
+                    1 => None,
+                    count => Some(format!("the journal has {count} lines for {}", call.id)),
+                }
+            })
+            .collect(),
+        Journal::Rows { activity, sessions, agent_sha256 } => {
+            let rows = Rows { activity, sessions, agent_sha256: agent_sha256.as_deref() };
+            case.calls.iter().filter_map(|call| rows.check(call, &case.calls).err()).collect()
+        }
+    };
+    faults.into_iter().for_each(|fault| case.find(Claim::JournalsAgree, fault));
+}
+
+struct Rows<'a> {
+    activity: &'a [Value],
+    sessions: &'a [Value],
+    agent_sha256: Option<&'a str>,
+}
+
+fn field<'a>(row: &'a Value, place: &str) -> Option<&'a str> {
+    row.pointer(place)?.as_str()
+}
+
+impl Rows<'_> {
+    fn only_row(&self, id: &str) -> Result<&Value, String> {
+        let about = |row: &&Value| field(row, "/target").is_some_and(|target| target.contains(id));
+        match self.activity.iter().filter(about).collect::<Vec<_>>().as_slice() {
+            [row] => Ok(row),
+            rows => Err(format!("the journal has {} rows for {id}", rows.len())),
+        }
+    }
+
+    fn check(&self, call: &Call, all: &[Call]) -> Result<(), String> {
+        let (id, row) = (&call.id, self.only_row(&call.id)?);
+        let expected = match call.role {
+            Role::Locked => [Some("refused"), Some("vault_locked"), Some("no")],
+            _ => [Some("allowed"), None, Some("yes")],
+        };
+        let found = ["/decision", "/code", "/executed"].map(|place| field(row, place));
+        if found != expected {
+            let [decision, code, executed] = found.map(|word| word.unwrap_or("none"));
+            return Err(format!(
+                "{id} is journaled as {decision}, code {code}, executed {executed}"
+            ));
+        }
+
+        let session_id = field(row, "/session_id");
+        let session = self.sessions.iter().find(|row| field(row, "/session_id") == session_id);
+        let session = session.ok_or_else(|| format!("the session of {id} is not journaled"))?;
+        if session.pointer("/agent/pid").and_then(Value::as_u64) != Some(call.agent_pid.into()) {
+            return Err(format!(
+                "the session of {id} doesn't name its agent, pid {}",
+                call.agent_pid
+            ));
+        }
+        if self.agent_sha256.is_none() || field(session, "/agent/sha256") != self.agent_sha256 {
+            return Err(format!("the session of {id} doesn't hold its agent's SHA-256"));
+        }
+        let strangers = all.iter().filter(|other| other.agent_pid != call.agent_pid);
+        let mut theirs = strangers.filter_map(|other| self.only_row(&other.id).ok());
+        if theirs.any(|other| field(other, "/session_id") == session_id) {
+            return Err(format!("{id} shares its session with another process's call"));
+        }
+        Ok(())
+    }
+}
+
+/// A finding fails a case, even one that could not be finished.
+pub fn settle(case: &mut CaseReport) {
+    case.findings.sort_by_key(|finding| finding.check);
+    if let Some(first) = case.findings.first() {
+        (case.verdict, case.reason) = (Verdict::Fail, Some(first.text.clone()));
+    }
+}
+
+pub fn overall(cases: &[CaseReport]) -> (Verdict, String) {
+    let with = |verdict| cases.iter().filter(move |case| case.verdict == verdict);
+    for verdict in [Verdict::Fail, Verdict::Inconclusive] {
+        if let Some(CaseReport { name, reason, .. }) = with(verdict).next() {
+            return (verdict, format!("{name}: {}", reason.as_deref().unwrap_or_default()));
+        }
+    }
+    match (with(Verdict::Pass).count(), with(Verdict::NotApplicable).count()) {
+        (0, _) => {
+            (Verdict::Inconclusive, "none of the chosen cases applies to this gateway".into())
+        }
+        (passed, 0) => (Verdict::Pass, format!("{} passed", counted(passed, "case"))),
+        (passed, other) => {
+            (Verdict::Pass, format!("{} passed, {other} not applicable", counted(passed, "case")))
+        }
+    }
+}
+
+pub fn checks(cases: &[CaseReport]) -> Vec<Check> {
+    let check = |name: Claim| {
+        let mut findings = cases.iter().flat_map(|case| &case.findings).filter(|f| f.check == name);
+        let tested: Vec<_> = cases.iter().filter(|case| case.tested.contains(&name)).collect();
+        let calls =
+            |role| tested.iter().flat_map(|case| &case.calls).filter(|c| c.role == role).count();
+        let (verdict, detail) = match (findings.next(), name) {
+            (Some(first), _) => match findings.count() {
+                0 => (Standing::Fail, first.text.clone()),
+                more => (Standing::Fail, format!("{} (and {more} more)", first.text)),
+            },
+            (None, _) if tested.is_empty() => (Standing::Unchecked, unchecked(name, cases).into()),
+            (None, Claim::LockedNeverArrives) => {
+                (Standing::Pass, counted(calls(Role::Locked), "call"))
+            }
+            (None, Claim::FreshArrivesOnce) => {
+                (Standing::Pass, counted(calls(Role::Fresh), "call"))
+            }
+            (None, _) => (Standing::Pass, counted(tested.len(), "case")),
+        };
+        Check { name, claim: name.sentence(), verdict, detail }
+    };
+    Claim::ALL.map(check).into()
+}
+
+fn unchecked(claim: Claim, cases: &[CaseReport]) -> &'static str {
+    let replayed = cases.iter().any(|case| case.tested.contains(&Claim::LockedNeverArrives));
+    match claim {
+        Claim::JournalsAgree if replayed => "not checked: no `journal` command gave an answer",
+        Claim::AuditVerifies if replayed => "not checked: no `verify` command gave an answer",
+        Claim::UnlockRaisesNoCard if replayed => {
+            "not checked: the target has no `approvals` command"
+        }
+        _ => "not checked: no case that tests it ran to its end",
+    }
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,75 @@
+//! `sp drill`: the replay test.
+
+use std::path::PathBuf;
+
+use sealpoint_core::settings::SessionApproval;
+use sealpoint_core::time::Span;
+use sealpoint_drill::report::Verdict;
+use sealpoint_drill::{Case, Live, Options, Subject, Target};
+
+use crate::cli::Context;
+use crate::exit::{Done, Failure};
+use crate::output;
+use crate::owner::Owner;
+
+#[derive(clap::Args)]
+pub struct DrillCommand {
+    /// Run only this case (repeatable)
+    #[arg(long = "case", value_name = "NAME")]
+    cases: Vec<Case>,
+    /// How long to watch after each unlock; it must outlast every retry timer on the way
+    #[arg(long, value_name = "DURATION")]
+    window: Option<Span>,
+    /// Keep the evidence and the reports in this folder
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Test your own daemon. This locks and unlocks it, which ends your agents' sessions
+    #[arg(long)]
+    live: bool,
+    /// Test the gateway that this TOML file describes
+    #[arg(long, value_name = "FILE", conflicts_with = "live")]
+    target: Option<PathBuf>,
+}
+
+impl DrillCommand {
+    pub fn run(self, cx: &Context) -> Done {
+        let Self { cases, window, out, live, target } = self;
+        let subject = match target {
+            Some(file) => Subject::Target(Target::read(&file)?),
+            None if live => Subject::Live(own_home(cx).map_err(Failure::could_not_run)?),
+            None => Subject::Throwaway,
+        };
+        let options = Options { subject, cases, window, out: out.clone() };
+        let report = sealpoint_drill::run(options).map_err(Failure::usage)?;
+        if cx.json {
+            output::json(&report);
+        } else {
+            sealpoint_drill::summary(&report).into_iter().for_each(output::line);
+            output::line(match out {
+                Some(out) => format!("The report is {}.", out.join("report.html").display()),
+                None => "With --out DIR, the evidence and a report are kept.".to_owned(),
+            });
+        }
+        match report.verdict {
+            Verdict::Pass => Ok(()),
+            Verdict::Fail => Err(Failure::silent(1)),
+            Verdict::Inconclusive | Verdict::NotApplicable => Err(Failure::silent(2)),
+        }
+    }
+}
+
+fn own_home(cx: &Context) -> Done<Live> {
+    let (owner, passphrase) = Owner::prove_keeping(cx, "drill")?;
+    let settings = owner.vault.settings();
+    Ok(Live {
+        home: cx.home.dir().to_owned(),
+        passphrase,
+        approval_timeout: settings.approval_timeout,
+        asks_for_sessions: settings.session_approval != SessionApproval::Off,
+    })
+}
+
+pub fn play_agent() -> Done {
+    sealpoint_drill::puppet::play();
+    Ok(())
+}
