@@ -16,6 +16,16 @@ pub fn harden() -> io::Result<()> {
     Ok(process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum })?)
 }
 
+/// Asks for large pages under `area`, which spares thousands of faults when it is first written.
+pub fn prefer_large_pages<T>(area: &mut [T]) {
+    let (page, start) = (rustix::param::page_size(), area.as_mut_ptr().cast::<u8>());
+    let skipped = start.align_offset(page);
+    let length = size_of_val(area).saturating_sub(skipped) / page * page;
+    // SAFETY: the range lies within `area`, and this advice changes no contents.
+    let _ =
+        unsafe { mm::madvise(start.wrapping_add(skipped).cast(), length, Advice::LinuxHugepage) };
+}
+
 /// `N` bytes on pages of their own, pinned in memory and wiped when dropped.
 pub struct Locked<const N: usize> {
     bytes: NonNull<[u8; N]>,

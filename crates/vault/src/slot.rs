@@ -84,6 +84,7 @@ fn stretch(passphrase: &Passphrase, salt: &[u8], cost: Cost) -> Result<Key, Vaul
     memory
         .try_reserve_exact(params.block_count())
         .map_err(|_| VaultError::NoMemory(cost.memory_kib / 1024))?;
+    sealpoint_os::memory::prefer_large_pages(memory.spare_capacity_mut());
     memory.resize(params.block_count(), Block::new());
     let mut key = Locked::zeroed();
     Argon2::new(Algorithm::Argon2id, Version::V0x13, params)
