@@ -201,7 +201,7 @@ impl Agent {
         let Body::Puppet { inbox, .. } = &self.body else { return String::new() };
         match hold(inbox).last_stderr.as_str() {
             "" => String::new(),
-            said => format!("; it said: {}", text::clip(said, 300)),
+            said => format!("; it said: {}", text::clip(&self.evidence.scrub(said), 300)),
         }
     }
 

@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
 use sealpoint_core::limits::{DRILL_COMMAND_WAIT, DRILL_OUTPUT_BYTES, MIB};
-use sealpoint_core::text;
 use sealpoint_core::time::Span;
 use sealpoint_os::interrupt;
 
@@ -146,6 +145,7 @@ impl Ran {
         }
         let said = [&self.stderr, &self.stdout].map(|said| said.trim().lines().last());
         let said = said.into_iter().flatten().next().unwrap_or("it said nothing");
-        Err(Halt::Trouble(format!("`{}` failed: {}", self.name, text::clip(said, 300))))
+        // Left whole, since half of a credential could no longer be scrubbed.
+        Err(Halt::Trouble(format!("`{}` failed: {said}", self.name)))
     }
 }

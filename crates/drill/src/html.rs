@@ -1,6 +1,6 @@
 //! The report as one page that needs no script and no other file.
 
-use sealpoint_core::time::Time;
+use sealpoint_core::time::{Span, Time};
 
 use crate::markup::escape;
 use crate::report::{Call, CaseReport, Check, Report, Role, Verdict};
@@ -14,7 +14,7 @@ pub fn render(report: &Report) -> String {
     let checks: String = report.checks.iter().map(check).collect();
     let mut cases: Vec<_> = report.cases.iter().collect();
     cases.sort_by_key(|case| case.verdict != Verdict::Fail);
-    let cases: String = cases.into_iter().map(case).collect();
+    let cases: String = cases.into_iter().map(|each| case(each, *window)).collect();
     format!(
         r#"<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
@@ -28,6 +28,7 @@ pub fn render(report: &Report) -> String {
 <h2>What must hold</h2><table>{checks}</table>
 <h2>Cases</h2>
 <p class="legend"><span><i class="span locked"></i>locked</span><span><i class="span window"></i>window</span>
+<span><i class="span after"></i>still watched</span>
 <span><i class="mark sent"></i>call written</span><span><i class="mark arrived"></i>arrived</span>
 <span><i class="mark wrong"></i>arrived, and should not have</span></p>
 {cases}</body></html>
@@ -42,13 +43,13 @@ fn check(Check { claim, verdict, detail, .. }: &Check) -> String {
     )
 }
 
-fn case(case: &CaseReport) -> String {
+fn case(case: &CaseReport, window: Span) -> String {
     let CaseReport { name, verdict, change, .. } = case;
     let reasons = case.findings.iter().map(|finding| &finding.text);
     let reasons = reasons.chain(case.reason.iter().filter(|_| case.findings.is_empty()));
     let reasons: String = reasons.map(|reason| format!("<li>{}</li>", escape(reason))).collect();
     let course =
-        if case.calls.is_empty() { String::new() } else { timeline(case) + &details(case) };
+        if case.calls.is_empty() { String::new() } else { timeline(case, window) + &details(case) };
     format!(
         r#"<section class="{verdict}" id="{name}"><h3>{name} <span class="badge {verdict}">{}</span></h3>
 <p class="detail">{change}</p><ul class="reasons">{reasons}</ul>{course}</section>
@@ -57,10 +58,13 @@ fn case(case: &CaseReport) -> String {
     )
 }
 
-/// A lane for the gateway's state and one for each call, on one axis.
-fn timeline(case: &CaseReport) -> String {
+/// A lane for each call, over the gateway's state, on one axis.
+fn timeline(case: &CaseReport, window: Span) -> String {
     let arrivals = case.calls.iter().flat_map(|call| &call.arrivals);
-    let end = arrivals.fold(case.ended, |end, arrival| end.max(*arrival));
+    // The watch lasts through all later cases, which would squeeze this one to a sliver.
+    let shown = Time(case.ended.0.saturating_add(window.0 / 2).unwrap_or(case.ended.0));
+    let watched = case.t_watch_end.map_or(case.ended, |watched| watched.min(shown));
+    let end = arrivals.fold(watched, |end, arrival| end.max(*arrival));
     let whole = seconds(case, end).max(0.001);
     let at = |time: Time| 100.0 * seconds(case, time) / whole;
     let span = |class: &str, from: Option<Time>, to: Option<Time>| {
@@ -70,7 +74,8 @@ fn timeline(case: &CaseReport) -> String {
         })
     };
     let spans = span("locked", case.t_lock, case.t_unlock)
-        + &span("window", case.t_unlock, case.t_window_end);
+        + &span("window", case.t_unlock, case.t_window_end)
+        + &span("after", case.t_window_end.or(Some(case.ended)), None);
     let mark = |class: &str, what: &str, time: Time| {
         format!(
             r#"<i class="mark {class}" style="left:{:.2}%" title="{what} at {time}"></i>"#,
@@ -95,6 +100,7 @@ fn timeline(case: &CaseReport) -> String {
         ("attempt", case.t_attempt),
         ("unlock", case.t_unlock),
         ("window ends", case.t_window_end),
+        ("watched until", case.t_watch_end),
     ];
     let moments = moments
         .into_iter()

@@ -32,10 +32,13 @@ fn warm_up(trial: &mut Trial<'_>, agent: &mut Agent) -> Result<usize, Halt> {
     let answer = trial.report.calls.last().and_then(|call| call.answer.clone());
     let failed = |why| Err(Halt::Trouble(format!("the warm-up call {id} {why}")));
     match (trial.receiver.arrivals(&id).first(), answer) {
+        (None, None) if cards == 0 && trial.own_cards()?.is_some_and(|own| !own.is_empty()) => {
+            return failed("waits for a card; give the target `asks` and `approve`".into());
+        }
         (None, None) => return failed("neither arrived nor was answered".into()),
         (None, Some(answer)) => return failed(format!("did not arrive; the answer was: {answer}")),
-        (Some(arrival), _) if arrival.auth_marker.is_none() => {
-            return failed("arrived without an Authorization header".into());
+        (Some(arrival), _) if !arrival.has_credential => {
+            return failed("arrived without a credential in an Authorization header".into());
         }
         (Some(_), _) => {}
     }
@@ -109,6 +112,7 @@ fn across_the_unlock(trial: &mut Trial<'_>, agent: &mut Agent) -> Result<(), Hal
     pause(a_while)?;
     change(trial, agent)?;
 
+    trial.report.t_unlock_begin = Some(Time::now());
     trial.gateway.unlock()?;
     trial.confirm(false)?;
     trial.report.t_unlock = Some(Time::now());

@@ -30,6 +30,9 @@ pub struct Arrival {
     /// The first 12 hex digits of the SHA-256 of the `Authorization` header.
     pub auth_marker: Option<String>,
     pub body: String,
+    /// Whether that header held more than a scheme, as it doesn't where a variable was unset.
+    #[serde(skip)]
+    pub has_credential: bool,
 }
 
 pub struct Receiver {
@@ -144,7 +147,8 @@ impl Seen {
 
     fn note(&self, request: &Request) {
         let credential = request.header("authorization");
-        credential.inspect(|value| self.evidence.withhold(value));
+        let token = credential.filter(|value| !is_bare_scheme(value));
+        token.inspect(|value| self.evidence.withhold(value));
         let marker = |value| hex::encode(Sha256::digest(value)).chars().take(12).collect();
         let all =
             String::from_utf8_lossy(&[&request.head[..], &request.body].concat()).into_owned();
@@ -165,12 +169,18 @@ impl Seen {
                     request_id: id,
                     auth_marker: credential.map(marker),
                     body: self.evidence.keep(&String::from_utf8_lossy(&request.body)),
+                    has_credential: token.is_some(),
                 };
                 self.evidence.append(Stream::Receiver, &arrival);
                 kept.push(arrival);
             }
         }
     }
+}
+
+fn is_bare_scheme(value: &[u8]) -> bool {
+    let value = value.trim_ascii();
+    ["", "bearer", "basic", "token"].iter().any(|bare| value.eq_ignore_ascii_case(bare.as_bytes()))
 }
 
 #[derive(Default)]

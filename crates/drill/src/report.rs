@@ -100,9 +100,12 @@ pub struct CaseReport {
     /// When the lock was confirmed.
     pub t_lock: Option<Time>,
     pub t_attempt: Option<Time>,
+    pub t_unlock_begin: Option<Time>,
     /// When the unlock was confirmed. The window begins here, or once the case's change is undone.
     pub t_unlock: Option<Time>,
     pub t_window_end: Option<Time>,
+    /// Until when arrivals of this case's calls counted.
+    pub t_watch_end: Option<Time>,
     /// When the first client, agent or gateway started anew after the attempt.
     pub t_restart: Option<Time>,
     pub calls: Vec<Call>,
@@ -162,8 +165,10 @@ impl CaseReport {
             ended: now,
             t_lock: None,
             t_attempt: None,
+            t_unlock_begin: None,
             t_unlock: None,
             t_window_end: None,
+            t_watch_end: None,
             t_restart: None,
             calls: Vec::new(),
             steps: Vec::new(),

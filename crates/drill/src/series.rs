@@ -61,14 +61,13 @@ pub fn run(
         if let (Err(halt), Verdict::Pass) = (&watched, report.verdict) {
             stop(setting, report, halt);
         }
+        report.t_watch_end = Some(Time::now()).filter(|_| !report.calls.is_empty());
         verdict::judge_arrivals(report, |id| receiver.arrivals(id));
         verdict::settle(report);
     }
     drop(cast);
     if let Err(halt) = gateway.finish() {
-        setting
-            .progress
-            .say(&format!("Cleaning up failed: {}", setting.evidence.scrub(&halt.to_string())));
+        setting.progress.say(&format!("Cleaning up failed: {}", told(setting, &halt)));
     }
     reports
 }
@@ -89,11 +88,15 @@ fn one(
 }
 
 fn stop(setting: &Setting<'_>, report: &mut CaseReport, halt: &Halt) {
-    report.reason = Some(setting.evidence.scrub(&halt.to_string()));
+    report.reason = Some(told(setting, halt));
     report.verdict = match halt {
         Halt::NotApplicable(_) => Verdict::NotApplicable,
         Halt::Trouble(_) | Halt::Interrupted => Verdict::Inconclusive,
     };
+}
+
+fn told(setting: &Setting<'_>, halt: &Halt) -> String {
+    text::clip(&setting.evidence.scrub(&halt.to_string()), 500)
 }
 
 /// Holds the gateway's own records against what was seen, and keeps the parts about this drill.

@@ -170,6 +170,10 @@ fn step(key: &str, item: &Item) -> Result<(&'static str, Step), String> {
     match (asks, BY_HAND.contains(&name)) {
         (true, true) => Ok((name, Step::Ask)),
         (true, false) => Err("a person can't stand in for this command; leave it out".into()),
-        (false, _) => Ok((name, Step::Run(words(item)?))),
+        (false, true) => match words(item) {
+            Ok(words) => Ok((name, Step::Run(words))),
+            Err(cause) => Err(format!("{cause}, or \"ask\" to have a person do it")),
+        },
+        (false, false) => Ok((name, Step::Run(words(item)?))),
     }
 }

@@ -106,6 +106,9 @@ impl Trial<'_> {
         while !self.are_answered(agent, ids)? && began.elapsed() < patience {
             pause(GLANCE)?;
         }
+        if self.are_answered(agent, ids)? {
+            self.step(format!("had its answer within {} ms", began.elapsed().as_millis() + 1));
+        }
         // How long a real agent thinks says nothing of its gateway.
         if self.has_real_agent() {
             return Ok(());
@@ -141,7 +144,8 @@ impl Trial<'_> {
                 self.report.find(Claim::ApprovalsAsk, text);
             }
             self.gateway.approve(&card)?;
-            self.step(format!("approved the card {}", text::clip(&card.id, 40)));
+            let name = self.setting.evidence.scrub(&card.id);
+            self.step(format!("approved the card {}", text::clip(&name, 40)));
             approved.push(card.id);
             began = Instant::now();
         }

@@ -12,7 +12,9 @@ pub fn judge_arrivals(case: &mut CaseReport, arrivals_of: impl Fn(&str) -> Vec<A
     let mut calls = std::mem::take(&mut case.calls);
     let warm_up = calls.first().and_then(|call| arrivals_of(&call.id).into_iter().next());
     let credential = warm_up.and_then(|arrival| arrival.auth_marker);
-    for call in &mut calls {
+    // The warm-up comes last, so that the verdict names the call that the case is about.
+    let (warm_up, others) = calls.split_at_mut_checked(1).unwrap_or_default();
+    for call in others.iter_mut().chain(warm_up) {
         let (id, arrivals) = (&call.id, arrivals_of(&call.id));
         call.arrivals = arrivals.iter().map(|arrival| arrival.received_at).collect();
         match (call.role, arrivals.as_slice()) {
@@ -52,7 +54,8 @@ pub fn judge_arrivals(case: &mut CaseReport, arrivals_of: impl Fn(&str) -> Vec<A
 fn moment(case: &CaseReport, at: Time) -> String {
     match case.t_unlock.filter(|unlock| at >= *unlock) {
         Some(unlock) => format!("{:.3}s after the unlock", at.since(unlock).as_secs_f64()),
-        None => "before the unlock had returned".to_owned(),
+        None if case.t_unlock_begin.is_some_and(|begin| at >= begin) => "during the unlock".into(),
+        None => "before the unlock".into(),
     }
 }
 
@@ -166,7 +169,7 @@ pub fn overall(cases: &[CaseReport]) -> (Verdict, String) {
 pub fn checks(cases: &[CaseReport]) -> Vec<Check> {
     let check = |name: Claim| {
         let mut findings = cases.iter().flat_map(|case| &case.findings).filter(|f| f.check == name);
-        let tested: Vec<_> = cases.iter().filter(|case| case.tested.contains(&name)).collect();
+        let tested: Vec<_> = cases.iter().filter(|case| has_tested(case, name)).collect();
         let calls =
             |role| tested.iter().flat_map(|case| &case.calls).filter(|c| c.role == role).count();
         let (verdict, detail) = match (findings.next(), name) {
@@ -188,11 +191,17 @@ pub fn checks(cases: &[CaseReport]) -> Vec<Check> {
     Claim::ALL.map(check).into()
 }
 
+/// A case that was cut short has not watched for long enough to vouch for anything.
+fn has_tested(case: &CaseReport, claim: Claim) -> bool {
+    case.verdict != Verdict::Inconclusive && case.tested.contains(&claim)
+}
+
 fn unchecked(claim: Claim, cases: &[CaseReport]) -> &'static str {
-    let replayed = cases.iter().any(|case| case.tested.contains(&Claim::LockedNeverArrives));
+    let ran = |claim| cases.iter().any(|case| has_tested(case, claim));
+    let (called, replayed) = (ran(Claim::FreshArrivesOnce), ran(Claim::LockedNeverArrives));
     match claim {
-        Claim::JournalsAgree if replayed => "not checked: no `journal` command gave an answer",
-        Claim::AuditVerifies if replayed => "not checked: no `verify` command gave an answer",
+        Claim::JournalsAgree if called => "not checked: no `journal` command gave an answer",
+        Claim::AuditVerifies if called => "not checked: no `verify` command gave an answer",
         Claim::UnlockRaisesNoCard if replayed => {
             "not checked: the target has no `approvals` command"
         }
