@@ -50,6 +50,11 @@ impl Process {
         self.wait_for_exit();
     }
 
+    /// What Ctrl-C sends.
+    pub fn interrupt(&self) {
+        self.signal(Signal::INT);
+    }
+
     pub fn terminate(&self) {
         self.signal(Signal::TERM);
     }

@@ -7,6 +7,7 @@
 mod approvals;
 mod audit;
 mod audit_load;
+mod drill;
 mod fence;
 mod fence_overtaken;
 mod frozen_home;
