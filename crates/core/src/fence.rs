@@ -20,7 +20,7 @@ pub struct Opening {
     pub since: Time,
 }
 
-/// Times are readings of one steady clock, from any origin.
+/// Times are readings of one steady clock, which starts when the front door does.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Fence {
     /// A time before which nothing in the input was written.
@@ -29,13 +29,14 @@ pub struct Fence {
     /// Adopted when the drain ends.
     next: Option<Epoch>,
     /// Bytes read since the input was last known to have no writer blocked behind it.
-    run: usize,
+    /// `None` before the first read: a predecessor may just have made room for such a writer.
+    run: Option<usize>,
     last_read: Duration,
 }
 
 impl Fence {
     pub fn new(input_born: Option<Time>) -> Self {
-        Self { input_born, stamp: None, next: None, run: 0, last_read: Duration::ZERO }
+        Self { input_born, stamp: None, next: None, run: None, last_read: Duration::ZERO }
     }
 
     pub fn stamp(&self) -> Option<Epoch> {
@@ -66,14 +67,14 @@ impl Fence {
     /// Counts a read. This also matters before any news: the read that makes room for a blocked
     /// writer may come just ahead of it.
     pub fn read(&mut self, bytes: usize, now: Duration) {
-        self.run = self.run.saturating_add(bytes).min(CROWDED_BYTES);
+        self.run = Some(self.run.unwrap_or(0).saturating_add(bytes).min(CROWDED_BYTES));
         self.last_read = now;
     }
 
     /// The last read held a call, or part of a line. Input can be full with a few bytes in it (a small
     /// pipe, or one filled by `splice`), so another call may be blocked behind any call.
     pub fn crowd(&mut self) {
-        self.run = CROWDED_BYTES;
+        self.run = Some(CROWDED_BYTES);
     }
 
     /// A look at the input, begun at `now` and after all news so far, found it empty. Returns the
@@ -82,7 +83,7 @@ impl Fence {
         if self.crowded() && now < self.last_read + QUIET {
             return None;
         }
-        self.run = 0;
+        self.run = Some(0);
         let adopted = self.next.take()?;
         self.stamp = Some(adopted);
         self.stamp
@@ -95,7 +96,7 @@ impl Fence {
     }
 
     fn crowded(&self) -> bool {
-        self.run >= CROWDED_BYTES
+        self.run.is_none_or(|run| run >= CROWDED_BYTES)
     }
 }
 
@@ -130,6 +131,14 @@ mod tests {
         assert_eq!(fence.empty(60 * MS), None);
         assert_eq!(fence.patience(60 * MS), Some(20 * MS));
         assert_eq!(fence.empty(80 * MS), Some(opening.epoch));
+    }
+
+    #[test]
+    fn input_that_was_never_read_must_stay_quiet() {
+        let (mut fence, opening) = (Fence::new(None), opening());
+        fence.opened(opening);
+        assert_eq!(fence.empty(MS), None);
+        assert_eq!(fence.empty(QUIET), Some(opening.epoch));
     }
 
     #[test]
