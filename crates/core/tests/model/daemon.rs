@@ -1,0 +1,275 @@
+//! The real gate, desk and permits, used in the pipeline's order. A call stops wherever the pipeline
+//! holds no mutex, so that a lock can come between any two of its stages.
+
+use std::collections::BTreeMap;
+use std::mem::{Discriminant, discriminant};
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use sealpoint_core::call::Shown;
+use sealpoint_core::card::CardKind;
+use sealpoint_core::desk::{Approval, Desk, Petition, Verdict};
+use sealpoint_core::gate::{Abort, Gate, Lease};
+use sealpoint_core::id::{CallId, Epoch, SessionId};
+use sealpoint_core::permit::{Admitted, Allowed, Recorded};
+use sealpoint_core::record::{Approver, SessionStart};
+use sealpoint_core::refusal::Refusal;
+use sealpoint_core::time::Time;
+
+use crate::Sight;
+
+/// This call matches a `--confirm` rule. The others need only their session.
+const CONFIRMED_CALL: u8 = 0;
+
+/// Calls and epochs go by their numbers, since the real epochs differ in every replay.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Input {
+    Unlock,
+    Lock,
+    Crash,
+    Call { call: u8, stamp: Option<u8> },
+    Cancel(u8),
+    Leave,
+    Approve(usize),
+    Advance(u8),
+}
+
+#[derive(Default)]
+pub struct Effects {
+    pub refused_at_gate: bool,
+    pub sent: Option<u8>,
+    pub ended: Vec<u8>,
+    pub sights: Vec<Sight>,
+}
+
+/// All that decides how a daemon goes on, with nothing random in it.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct View {
+    pub open: Option<u8>,
+    pub unlocks: u8,
+    pub cards: Vec<CardKind>,
+    pub calls: Vec<CallView>,
+    /// Whether the session is admitted: by the owner's doing, and by the desk's account.
+    session: Option<(bool, Option<Approver>)>,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct CallView {
+    pub call: u8,
+    pub at_desk: bool,
+    pub before_desk: bool,
+    stage: Discriminant<Stage>,
+    epoch: Option<u8>,
+    lease_holds: bool,
+    aborted: bool,
+}
+
+enum Stage {
+    Admitted(Admitted),
+    AtDesk(Verdict<u8>),
+    Allowed(Allowed<u8>),
+    Recorded(Recorded<u8>),
+    Connected(u8, Arc<Socket>),
+    /// The kernel has the bytes, and has yet to deliver them.
+    Written(u8, Arc<Socket>),
+}
+
+#[derive(Default)]
+struct Socket(AtomicBool);
+
+impl Abort for Socket {
+    fn abort(&self) {
+        self.0.store(true, SeqCst);
+    }
+}
+
+pub struct Daemon {
+    gate: Gate<Desk<u8>>,
+    epochs: Vec<Epoch>,
+    /// The epoch that the owner has opened and not closed, whatever the gate thinks.
+    open: Option<u8>,
+    /// With whether the owner has approved it.
+    session: Option<(SessionId, bool)>,
+    calls: BTreeMap<u8, (Lease, Stage)>,
+}
+
+fn call_id(call: u8) -> CallId {
+    call.to_string().as_str().into()
+}
+
+impl Daemon {
+    pub fn new() -> Self {
+        let (epochs, calls) = (Vec::new(), BTreeMap::new());
+        Self { gate: Gate::locked(), epochs, open: None, session: None, calls }
+    }
+
+    pub fn take(&mut self, input: Input) -> Effects {
+        let mut effects = Effects::default();
+        let mut confirming = false;
+        match input {
+            Input::Unlock => {
+                self.open = Some(self.epochs.len() as u8);
+                self.epochs.push(self.gate.unlock(|_| Desk::default()).expect("a closed gate"));
+            }
+            Input::Lock => {
+                self.gate.lock();
+                (self.open, self.session) = (None, None);
+            }
+            Input::Crash => {
+                effects.ended.extend(self.calls.keys());
+                *self = Self { epochs: std::mem::take(&mut self.epochs), ..Self::new() };
+            }
+            Input::Call { call, stamp } => {
+                match self.gate.admit(stamp.map(|epoch| self.epochs[usize::from(epoch)])) {
+                    Ok(permit) => {
+                        self.calls.insert(call, (permit.lease().clone(), Stage::Admitted(permit)));
+                    }
+                    Err(_) => (effects.refused_at_gate, effects.ended) = (true, vec![call]),
+                }
+            }
+            Input::Cancel(call) => {
+                let this = |petition: &Petition<u8>| petition.id == call_id(call);
+                self.gate.if_open(|desk| desk.refuse(this, &Refusal::unanswered()));
+            }
+            Input::Leave => {
+                if let Some((session, _)) = self.session.take() {
+                    self.gate.if_open(|desk| desk.unseat(&session, &Refusal::unanswered()));
+                }
+            }
+            Input::Approve(card) => confirming = self.approve(card) == CardKind::Call,
+            Input::Advance(call) => {
+                let (lease, stage) = self.calls.remove(&call).expect("a call under way");
+                match self.advance(call, &lease, stage, &mut effects) {
+                    Ok(Some(next)) => drop(self.calls.insert(call, (lease, next))),
+                    ended => {
+                        effects.sights.extend(ended.is_err().then_some(Sight::Overtaken));
+                        effects.ended.push(call);
+                    }
+                }
+            }
+        }
+        self.hear_verdicts(input, confirming, &mut effects);
+        effects
+    }
+
+    fn approve(&mut self, card: usize) -> CardKind {
+        let approve = |desk: &mut Desk<u8>| {
+            let card = desk.card(&desk.card_ids()[card]).expect("a listed card");
+            let approval = Approval { by: Approver::Passphrase, actions: None, grant: None };
+            desk.approve(&card.id, approval, Time::now(), drop).expect("a waiting card");
+            card.kind
+        };
+        let kind = self.gate.if_open(approve).expect("an open gate");
+        if let (CardKind::Session, Some((_, approved))) = (kind, &mut self.session) {
+            *approved = true;
+        }
+        kind
+    }
+
+    fn advance(
+        &mut self,
+        call: u8,
+        lease: &Lease,
+        stage: Stage,
+        effects: &mut Effects,
+    ) -> Result<Option<Stage>, Refusal> {
+        Ok(Some(match stage {
+            Stage::Admitted(permit) => Stage::AtDesk(self.gate.enter(lease, |desk| {
+                let (session, _) = self.session.get_or_insert_with(|| (seat(desk), false));
+                desk.submit(petition(call, permit, session), Time::now())
+            })?),
+            Stage::AtDesk(_) => panic!("only the desk moves a call that waits there"),
+            Stage::Allowed(permit) => {
+                let row = pin!(permit.record(async { Ok(()) }));
+                match row.poll(&mut Context::from_waker(Waker::noop())) {
+                    Poll::Ready(recorded) => Stage::Recorded(recorded?),
+                    Poll::Pending => panic!("a permit waits for nothing but its row"),
+                }
+            }
+            Stage::Recorded(permit) => {
+                let ((call, lease), socket) = (permit.spend()?, Arc::<Socket>::default());
+                lease.attach(Arc::downgrade(&socket) as Weak<dyn Abort>)?;
+                Stage::Connected(call, socket)
+            }
+            Stage::Connected(call, socket) => lease.while_open(|| {
+                // An abort discards what was written before it, and no more.
+                socket.0.store(false, SeqCst);
+                Stage::Written(call, socket)
+            })?,
+            Stage::Written(call, socket) => {
+                match socket.0.load(SeqCst) {
+                    true => effects.sights.push(Sight::BufferDiscarded),
+                    false => effects.sent = Some(call),
+                }
+                return Ok(None);
+            }
+        }))
+    }
+
+    fn hear_verdicts(&mut self, input: Input, confirming: bool, effects: &mut Effects) {
+        let admitted = self.session.as_ref().is_some_and(|(_, approved)| *approved);
+        self.calls.retain(|&call, (_, stage)| {
+            let Stage::AtDesk(verdict) = stage else { return true };
+            let withdrawn = input == Input::Cancel(call) || input == Input::Leave;
+            let (sight, goes_on) = match verdict.try_recv() {
+                Ok(None) => (withdrawn.then_some(Sight::WaitsThoughWithdrawn), true),
+                Ok(Some(Ok(cleared))) => {
+                    *stage = Stage::Allowed(cleared.permit);
+                    let approved = admitted && (confirming || call != CONFIRMED_CALL);
+                    let confirmed = confirming.then_some(Sight::Confirmed);
+                    (if approved { confirmed } else { Some(Sight::ClearedUnapproved) }, true)
+                }
+                Ok(Some(Err(_))) => (withdrawn.then_some(Sight::CardWithdrawn), false),
+                Err(_) => (Some(Sight::CardEndedByLock), false),
+            };
+            effects.sights.extend(sight);
+            effects.ended.extend((!goes_on).then_some(call));
+            goes_on
+        });
+    }
+
+    pub fn view(&self) -> View {
+        let cards = self.gate.if_open(|desk| {
+            desk.card_ids().iter().map(|id| desk.card(id).expect("a listed card").kind).collect()
+        });
+        let calls = self.calls.iter().map(|(&call, (lease, stage))| CallView {
+            call,
+            at_desk: matches!(stage, Stage::AtDesk(_)),
+            before_desk: matches!(stage, Stage::Admitted(_)),
+            stage: discriminant(stage),
+            epoch: self.epochs.iter().position(|epoch| *epoch == lease.epoch()).map(|at| at as u8),
+            lease_holds: lease.check().is_ok(),
+            aborted: matches!(stage, Stage::Written(_, socket) if socket.0.load(SeqCst)),
+        });
+        let session = self.session.as_ref().map(|(id, approved)| {
+            (*approved, self.gate.if_open(|desk| desk.admitted_by(id)).flatten())
+        });
+        let (open, unlocks) = (self.open, self.epochs.len() as u8);
+        View { open, unlocks, cards: cards.unwrap_or_default(), calls: calls.collect(), session }
+    }
+}
+
+fn seat(desk: &mut Desk<u8>) -> SessionId {
+    let (id, agent) = (SessionId::fresh(), Default::default());
+    let time = Time::now();
+    desk.seat(SessionStart { time, session_id: id.clone(), client: None, agent, actions: None });
+    id
+}
+
+fn petition(call: u8, permit: Admitted, session: &SessionId) -> Petition<u8> {
+    Petition {
+        permit,
+        call,
+        id: call_id(call),
+        session: session.clone(),
+        action: "api".parse().unwrap(),
+        shown: Shown { summary: String::new(), lines: Vec::new() },
+        rules: (call == CONFIRMED_CALL).then(|| "* /**".to_owned()).into_iter().collect(),
+        secrets: Vec::new(),
+        repeats: None,
+        expires: Time::now().plus(Duration::from_secs(3600)),
+    }
+}
