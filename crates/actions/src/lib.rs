@@ -8,6 +8,7 @@ pub mod http;
 pub mod progress;
 mod senders;
 pub mod socket;
+pub mod ssh;
 pub mod tls;
 
 pub use senders::Senders;

@@ -11,12 +11,15 @@ use crate::socket::SocketHandle;
 pub enum Stage {
     #[default]
     Resolving,
+    Queued,
     Connecting,
+    LoggingIn,
     Handshaking,
     /// The socket has the call.
     Sending,
     /// The target has begun to answer.
     Reading,
+    Running,
 }
 
 #[derive(Default)]
@@ -58,6 +61,9 @@ impl std::fmt::Display for Stage {
         f.write_str(match self {
             Self::Resolving => "during the DNS lookup",
             Self::Connecting => "while connecting",
+            Self::Queued => "while waiting for a connection",
+            Self::LoggingIn => "while logging in",
+            Self::Running => "while the command ran",
             Self::Handshaking => "during the TLS handshake",
             Self::Sending => "while waiting for the target's answer",
             Self::Reading => "while reading the target's answer",

@@ -1,23 +1,30 @@
 //! The one way out for a call: it ends with its result, at its timeout, or at the lock.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use sealpoint_core::call::{Call, Request};
-use sealpoint_core::gate::Abort;
+use sealpoint_core::gate::{Abort, Lease};
+use sealpoint_core::limits::SSH_FAREWELL;
 use sealpoint_core::name::ActionName;
 use sealpoint_core::outcome::Outcome;
 use sealpoint_core::permit::Recorded;
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::secret::Secrets;
+use sealpoint_core::sync::hold;
+use sealpoint_core::time::Span;
+use sealpoint_core::transcript::Transcript;
 use tokio::sync::Notify;
 
 use crate::http::HttpSender;
 use crate::progress::Progress;
+use crate::ssh::{self, Errand, SshSender};
 
 /// The senders of one epoch, with their idle connections.
 #[derive(Default)]
 pub struct Senders {
     http: HttpSender,
+    ssh: SshSender,
 }
 
 /// Tells a call of the lock, also while it has no socket yet.
@@ -38,30 +45,54 @@ impl Senders {
     /// Closes the idle connections of an action that was changed or removed.
     pub fn forget(&self, action: &ActionName) {
         self.http.forget(action);
+        self.ssh.forget(action);
     }
 
     /// Sends the call once. A refusal says truthfully whether the target may have acted.
     pub async fn send(&self, call: Recorded<Call>, secrets: Secrets) -> Result<Outcome, Refusal> {
         let (call, lease) = call.spend()?;
-        let locked = Arc::new(LockSignal::default());
-        lease.attach(Arc::<LockSignal>::downgrade(&locked))?;
-
-        let action = Arc::clone(&call.action);
-        let progress = Progress::default();
-        let sending = match call.into_request() {
-            Request::Http(request) => self.http.send(&action, request, secrets, &lease, &progress),
-        };
-        let ended = tokio::select! {
-            biased;
-            () = locked.0.notified() => Err(Refusal::overtaken()),
-            ended = sending => ended,
-            () = tokio::time::sleep(action.timeout.0) => {
-                let (timeout, stage) = (action.timeout, progress.stage());
-                let message = format!("The action's timeout of {timeout} ran out {stage}.");
-                Err(Refusal::new(Code::Timeout, message))
+        let (action, timeout) = (Arc::clone(&call.action), call.timeout());
+        let route = call.route().cloned().collect();
+        let (lease, progress) = (&lease, &Progress::default());
+        match call.into_request() {
+            Request::Http(request) => {
+                let sending = self.http.send(&action, *request, secrets, lease, progress);
+                supervise(sending, timeout, lease, progress).await
             }
-        };
-        // The lock shows below as a broken connection, but it is the lock that ended the call.
-        ended.map_err(|failure| lease.check().err().unwrap_or(failure).executed(progress.abort()))
+            Request::Ssh(request) => {
+                let transcript = &Mutex::new(Transcript::begin(&request.command, &request.stdin));
+                let errand =
+                    Errand { route, secrets: &secrets, timeout, lease, progress, transcript };
+                // Boxed, so that no other kind of call carries room for a login.
+                let running = Box::pin(self.ssh.run(&action.name, request, errand));
+                // The sender keeps the time itself, in order to signal the command at its end.
+                let ended = supervise(running, timeout + 2 * SSH_FAREWELL, lease, progress).await;
+                let transcript = std::mem::take(&mut *hold(transcript));
+                ssh::outcome(transcript, ended.err(), &secrets).await
+            }
+        }
     }
+}
+
+/// Lets `sending` go on until it ends, the time is up or the vault locks.
+async fn supervise<T>(
+    sending: impl Future<Output = Result<T, Refusal>>,
+    timeout: Duration,
+    lease: &Lease,
+    progress: &Progress,
+) -> Result<T, Refusal> {
+    let locked = Arc::new(LockSignal::default());
+    lease.attach(Arc::<LockSignal>::downgrade(&locked))?;
+    let ended = tokio::select! {
+        biased;
+        () = locked.0.notified() => Err(Refusal::overtaken()),
+        ended = sending => ended,
+        () = tokio::time::sleep(timeout) => {
+            let (timeout, stage) = (Span(timeout), progress.stage());
+            let message = format!("The action's timeout of {timeout} ran out {stage}.");
+            Err(Refusal::new(Code::Timeout, message))
+        }
+    };
+    // The lock shows below as a broken connection, but it is the lock that ended the call.
+    ended.map_err(|failure| lease.check().err().unwrap_or(failure).executed(progress.abort()))
 }

@@ -23,6 +23,7 @@ use tokio::net::TcpStream;
 pub struct GatedSocket {
     lease: Lease,
     outlet: Arc<Outlet>,
+    acknowledges_at_once: bool,
 }
 
 /// Reaches a socket that a protocol library owns.
@@ -62,8 +63,14 @@ impl GatedSocket {
         stream.writable().await?;
         match stream.take_error()? {
             Some(error) => Err(error),
-            None => Ok(Self { lease: lease.clone(), outlet }),
+            None => Ok(Self { lease: lease.clone(), outlet, acknowledges_at_once: false }),
         }
+    }
+
+    /// For a peer that writes several small packets in a row and holds each back until the last is
+    /// acknowledged, as `sshd` does. A delayed acknowledgement would cost 40 ms every time.
+    pub fn acknowledging_at_once(self) -> Self {
+        Self { acknowledges_at_once: true, ..self }
     }
 
     pub fn handle(&self) -> SocketHandle {
@@ -147,7 +154,12 @@ impl AsyncRead for GatedSocket {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 // An abort must not pass for the orderly end of a reply.
                 Ok(0) => return Poll::Ready(self.outlet.stream().map(drop)),
-                done => return Poll::Ready(done.map(drop)),
+                done => {
+                    if self.acknowledges_at_once {
+                        sealpoint_os::socket::acknowledge_now(stream);
+                    }
+                    return Poll::Ready(done.map(drop));
+                }
             }
         }
     }

@@ -11,6 +11,7 @@ mod keys;
 mod log;
 mod queue;
 mod reader;
+pub mod recordings;
 mod row;
 mod segment;
 mod tail;

@@ -3,10 +3,11 @@
 //! These types, as JSON, are how the vault stores an action. A field or kind that this version
 //! doesn't know is an error, since dropping it could drop a restriction.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::http::HttpTarget;
 use crate::http::rule::Rule;
@@ -14,6 +15,7 @@ use crate::limits::{ACTION_ITEMS, ACTION_TEXT_BYTES};
 use crate::name::{ActionName, Invalid, SecretName};
 use crate::rules::Rules;
 use crate::secret::Secrets;
+use crate::ssh::{self, SshTarget};
 use crate::time::Span;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,12 +34,16 @@ pub struct Action {
 #[serde(rename_all = "snake_case")]
 pub enum Target {
     Http(Box<HttpTarget>),
+    Ssh(Box<SshTarget>),
 }
+
+pub type Actions = BTreeMap<ActionName, Arc<Action>>;
 
 impl Action {
     pub fn kind(&self) -> &'static str {
         match self.target {
             Target::Http(_) => "http",
+            Target::Ssh(_) => "ssh",
         }
     }
 
@@ -45,6 +51,7 @@ impl Action {
     pub fn secrets(&self) -> BTreeSet<SecretName> {
         match &self.target {
             Target::Http(http) => http.secrets(),
+            Target::Ssh(ssh) => [ssh.secret.clone()].into(),
         }
     }
 
@@ -52,20 +59,40 @@ impl Action {
     pub fn origins(&self) -> Vec<String> {
         match &self.target {
             Target::Http(http) => http.origins(),
+            Target::Ssh(ssh) => {
+                vec![format!("ssh://{}:{}", ssh.to.origin.host, ssh.to.origin.port)]
+            }
+        }
+    }
+
+    /// Where calls go, as the owner wrote it.
+    pub fn places(&self) -> Vec<String> {
+        match &self.target {
+            Target::Http(http) => http.urls.iter().map(ToString::to_string).collect(),
+            Target::Ssh(ssh) => vec![ssh.to.to_string()],
+        }
+    }
+
+    /// The rule that allows every call of this kind.
+    pub fn everything(&self) -> &'static str {
+        match &self.target {
+            Target::Http(_) => crate::http::rule::EVERYTHING,
+            Target::Ssh(_) => ssh::rule::EVERYTHING,
         }
     }
 
     /// What an agent may know of the action: a row of `list_actions`.
-    pub fn describe(&self) -> Value {
-        let Target::Http(http) = &self.target;
-        json!({
-            "name": self.name,
-            "kind": self.kind(),
-            "target": http.urls.first(),
-            "urls": http.urls,
-            "rules": self.rules,
-            "description": self.about,
-        })
+    pub fn describe(&self) -> Map<String, Value> {
+        let places = self.places();
+        let urls = matches!(self.target, Target::Http(_)).then(|| ("urls", json!(places)));
+        let fields = [
+            ("name", json!(self.name)),
+            ("kind", json!(self.kind())),
+            ("target", json!(places.first())),
+            ("rules", json!(self.rules)),
+            ("description", json!(self.about)),
+        ];
+        fields.into_iter().chain(urls).map(|(name, value)| (name.to_owned(), value)).collect()
     }
 
     /// Whether the action is valid in itself, and each of its secrets fits the place it goes to.
@@ -73,6 +100,8 @@ impl Action {
         self.check_definition()?;
         let fit = match &self.target {
             Target::Http(http) => http.check_secrets(secrets),
+            // Reading a key takes the SSH library, so the command that stores one checks it.
+            Target::Ssh(_) => Ok(()),
         };
         fit.map_err(|why| Invalid(format!("action \"{}\": {why}", self.name)))
     }
@@ -85,6 +114,10 @@ impl Action {
             Target::Http(http) => {
                 self.rules.all().try_for_each(|rule| rule.parse::<Rule>().map(drop))?;
                 http.check_definition()
+            }
+            Target::Ssh(target) => {
+                self.rules.all().try_for_each(|rule| rule.parse::<ssh::rule::Rule>().map(drop))?;
+                within_bounds("host keys", [&target.host_key].into_iter())
             }
         }
     }

@@ -6,12 +6,15 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
 use crate::limits::{ARGUMENT_MEMBERS, JSON_DEPTH};
 use crate::refusal::{Code, Refusal};
+use crate::text;
 
 /// A JSON value whose children are still text.
 pub enum Json<'a> {
@@ -52,6 +55,52 @@ impl<'a> Json<'a> {
             Self::Null | Self::List(_) | Self::Object(_) => None,
         }
     }
+}
+
+/// The arguments by name, each still JSON.
+pub(crate) struct Given<'a>(Vec<(String, &'a str)>);
+
+impl<'a> Given<'a> {
+    pub fn read(json: &'a str) -> Result<Self, Refusal> {
+        match Json::read(json)? {
+            Json::Null => Ok(Self(Vec::new())),
+            Json::Object(members) => Ok(Self(members)),
+            _ => Err(invalid("The arguments must be an object.")),
+        }
+    }
+
+    /// A misspelt `body` must not turn into a request without one.
+    pub fn check_names(&self, names: &[&str]) -> Result<(), Refusal> {
+        for (index, (name, _)) in self.0.iter().enumerate() {
+            if !names.contains(&name.as_str()) {
+                let (name, known) = (text::quoted(name), names.join(", "));
+                return Err(invalid(format!("There is no argument {name}; there are {known}.")));
+            }
+            if self.0.iter().take(index).any(|(earlier, _)| earlier == name) {
+                return Err(invalid(format!("`{name}` is given twice.")));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn json(&self, wanted: &str) -> Option<&'a str> {
+        let (_, json) = self.0.iter().find(|(name, _)| name == wanted)?;
+        Some(*json).filter(|json| !matches!(*json, "null" | "\"\""))
+    }
+
+    pub fn text(&self, name: &str) -> Result<Option<String>, Refusal> {
+        let Some(json) = self.json(name) else { return Ok(None) };
+        let text = Json::read(json)?.scalar();
+        text.map(Some).ok_or_else(|| invalid(format!("`{name}` must be a string.")))
+    }
+}
+
+/// The argument `name`, in either alphabet of base64, with or without padding and line breaks.
+pub(crate) fn from_base64(name: &str, encoded: &str) -> Result<Vec<u8>, Refusal> {
+    let bare: Vec<u8> = encoded.bytes().filter(|b| !b.is_ascii_whitespace()).collect();
+    let bare = bare.strip_suffix(b"==").or(bare.strip_suffix(b"=")).unwrap_or(&bare);
+    let decoded = STANDARD_NO_PAD.decode(bare).or_else(|_| URL_SAFE_NO_PAD.decode(bare));
+    decoded.map_err(|_| invalid(format!("`{name}` is not base64.")))
 }
 
 struct Children;

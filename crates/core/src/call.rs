@@ -1,18 +1,18 @@
 //! From a tool's name and arguments to a call on one action.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::action::{Action, Target};
-use crate::arguments;
-use crate::http;
-use crate::limits::RECORDED_CHARS;
-use crate::name::ActionName;
+use crate::action::{Action, Actions, Target};
+use crate::limits::{CARD_BYTES, RECORDED_CHARS};
+use crate::name::{ActionName, SecretName};
 use crate::refusal::{Code, Refusal};
-use crate::text;
-use crate::tool::HTTP_REQUEST;
+pub use crate::tool::HTTP_REQUEST;
+use crate::tool::SSH_EXEC;
+use crate::{arguments, http, ssh, text};
 
 /// What the log keeps of a call that was refused before it was planned. Nothing in it can be run.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,6 +26,7 @@ pub struct Sketch {
 pub fn sketch(tool: &str, arguments: &str) -> Sketch {
     let (action, target) = match tool {
         HTTP_REQUEST => http::arguments::sketch(arguments),
+        SSH_EXEC => ssh::request::sketch(arguments),
         _ => (None, None),
     };
     let clip = |said: String| text::clip(&said, RECORDED_CHARS);
@@ -40,11 +41,14 @@ pub fn sketch(tool: &str, arguments: &str) -> Sketch {
 /// serialised.
 pub struct Call {
     pub action: Arc<Action>,
+    /// The actions through whose hosts it goes, nearest first.
+    pub jumps: Vec<Arc<Action>>,
     request: Request,
 }
 
 pub enum Request {
-    Http(http::Request),
+    Http(Box<http::Request>),
+    Ssh(ssh::Request),
 }
 
 /// A call as a card shows it: whole, and inert on a terminal.
@@ -54,32 +58,87 @@ pub struct Shown {
     pub lines: Vec<String>,
 }
 
+impl Shown {
+    /// Adds a part of the call whole, or fails.
+    pub(crate) fn add_block(&mut self, name: &str, bytes: &[u8]) -> Result<(), Refusal> {
+        if bytes.len() > CARD_BYTES {
+            let message = format!(
+                "This call needs the user's confirmation, and a card can't show a {name} of more \
+                 than {CARD_BYTES} bytes."
+            );
+            return Err(Refusal::new(Code::TooLarge, message));
+        }
+        self.lines.push(format!("{name}, {} bytes:", bytes.len()));
+        // The bar keeps a line of the block from posing as a line of the card.
+        let lines = bytes.split(|byte| *byte == b'\n');
+        self.lines.extend(lines.map(|line| format!("| {}", text::bytes(line))));
+        Ok(())
+    }
+}
+
 impl Call {
     /// Reads the arguments and chooses the action, among those in `limit` if there is one.
     pub fn plan(
         tool: &str,
         arguments: &str,
-        actions: &BTreeMap<ActionName, Arc<Action>>,
+        actions: &Actions,
         limit: Option<&[ActionName]>,
     ) -> Result<Self, Refusal> {
-        if tool != HTTP_REQUEST {
-            let message = format!("There is no tool {}.", text::quoted(tool));
-            return Err(Refusal::new(Code::UnknownAction, message));
-        }
-        let asked = http::arguments::Arguments::read(arguments)?;
-        let action = choose(asked.action.as_deref(), actions, limit, |action| {
-            let Target::Http(target) = &action.target;
-            asked.fits(target)
+        let (action, request) = match tool {
+            HTTP_REQUEST => {
+                let asked = http::arguments::Arguments::read(arguments)?;
+                let action = choose(
+                    asked.action.as_deref(),
+                    actions,
+                    limit,
+                    |action| matches!(&action.target, Target::Http(target) if asked.fits(target)),
+                )?;
+                let Target::Http(target) = &action.target else { return Err(other_kind(action)) };
+                (action, Request::Http(Box::new(http::Request::plan(asked, target)?)))
+            }
+            SSH_EXEC => {
+                let (named, request) = ssh::Request::read(arguments)?;
+                let is_ssh = |action: &Action| matches!(action.target, Target::Ssh(_));
+                let action = choose(named.as_deref(), actions, limit, is_ssh)?;
+                (
+                    if is_ssh(action) { action } else { return Err(other_kind(action)) },
+                    Request::Ssh(request),
+                )
+            }
+            _ => {
+                let message = format!("There is no tool {}.", text::quoted(tool));
+                return Err(Refusal::new(Code::UnknownAction, message));
+            }
+        };
+        let jumps = ssh::request::jumps(action, actions).map_err(|why| {
+            Refusal::new(Code::NotAllowed, format!("The action is unusable: {why}."))
         })?;
-        let Target::Http(target) = &action.target;
-        let request = Request::Http(http::Request::plan(asked, target)?);
-        Ok(Self { action: Arc::clone(action), request })
+        Ok(Self { action: Arc::clone(action), jumps, request })
+    }
+
+    /// Every action that the call rests on, its own last.
+    pub fn route(&self) -> impl Iterator<Item = &Arc<Action>> {
+        self.jumps.iter().chain([&self.action])
+    }
+
+    pub fn secrets(&self) -> BTreeSet<SecretName> {
+        self.route().flat_map(|action| action.secrets()).collect()
+    }
+
+    pub fn timeout(&self) -> Duration {
+        match &self.request {
+            Request::Ssh(ssh::Request { timeout: Some(wish), .. }) => {
+                self.action.timeout.0.min(*wish)
+            }
+            _ => self.action.timeout.0,
+        }
     }
 
     /// Refuses the call by the action's rules, or names the `--confirm` rules that match it.
     pub fn ruling(&self) -> Result<Vec<String>, Refusal> {
         match &self.request {
             Request::Http(request) => http::rule::judge(&self.action.rules, request),
+            Request::Ssh(request) => ssh::rule::judge(&self.action.rules, &request.command),
         }
     }
 
@@ -87,13 +146,16 @@ impl Call {
     pub fn target(&self) -> String {
         match &self.request {
             Request::Http(request) => text::clip(&request.label(), RECORDED_CHARS),
+            Request::Ssh(request) => text::clip(&request.command, RECORDED_CHARS),
         }
     }
 
     /// Fails for a call that is too long to be shown whole.
     pub fn shown(&self) -> Result<Shown, Refusal> {
-        match &self.request {
-            Request::Http(request) => request.shown(),
+        match (&self.request, &self.action.target) {
+            (Request::Http(request), _) => request.shown(),
+            (Request::Ssh(request), Target::Ssh(target)) => request.shown(target),
+            (Request::Ssh(_), _) => Err(other_kind(&self.action)),
         }
     }
 
@@ -102,9 +164,17 @@ impl Call {
     }
 }
 
+fn other_kind(action: &Action) -> Refusal {
+    let (name, kind) = (&action.name, action.kind());
+    Refusal::new(
+        Code::UnknownAction,
+        format!("The action {name} is of the kind {kind}, which this tool doesn't call."),
+    )
+}
+
 fn choose<'a>(
     named: Option<&str>,
-    actions: &'a BTreeMap<ActionName, Arc<Action>>,
+    actions: &'a Actions,
     limit: Option<&[ActionName]>,
     fits: impl Fn(&Action) -> bool,
 ) -> Result<&'a Arc<Action>, Refusal> {

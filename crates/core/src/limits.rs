@@ -153,6 +153,33 @@ pub const ACTION_TEXT_BYTES: usize = 4 * KIB;
 /// The file given to `--ca`.
 pub const CA_BYTES: usize = MIB;
 
+// SSH.
+
+pub const COMMAND_BYTES: usize = 64 * KIB;
+/// What is kept of a command's output. The rest is read, counted and dropped.
+pub const STDOUT_BYTES: usize = 8 * MIB;
+pub const STDERR_BYTES: usize = MIB;
+/// Jump hosts on the way to one server.
+pub const SSH_HOPS: usize = 4;
+/// Commands running at once, in all. Further ones wait within their timeout.
+pub const SSH_COMMANDS: usize = 32;
+/// Connections of one action that log in at once, and that are kept idle.
+pub const SSH_LOGINS: usize = 4;
+pub const SSH_IDLE_CONNECTIONS: usize = 8;
+pub const SSH_KEEPALIVE: Duration = Duration::from_secs(30);
+/// How long an idle connection may take to open a channel before a new one is made.
+pub const SSH_PROBE_WAIT: Duration = Duration::from_secs(3);
+/// How long a command that has timed out is given to heed its signal.
+pub const SSH_FAREWELL: Duration = Duration::from_millis(250);
+/// How long `sp action add ssh` waits for a host key.
+pub const SSH_SCAN_WAIT: Duration = Duration::from_secs(10);
+/// Output and input that one recording keeps, and the pieces whose times it keeps.
+pub const RECORDING_BYTES: usize = MIB;
+pub const RECORDED_INPUT_BYTES: usize = 64 * KIB;
+pub const RECORDED_EVENTS: usize = 10_000;
+/// All recordings together. The oldest go first.
+pub const RECORDINGS_BYTES: u64 = 1024 * MIB as u64;
+
 // The drill.
 
 /// How long a gateway may take to refuse a call, or to answer after a restart.

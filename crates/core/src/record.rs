@@ -7,6 +7,7 @@ use crate::agent::{Agent, Client};
 use crate::id::{CallId, SessionId};
 use crate::name::{ActionName, SecretName};
 use crate::refusal::{Code, Executed};
+use crate::secret::{RecordingKey, exposed};
 use crate::time::Time;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,6 +61,17 @@ pub struct OutcomeRecord {
     pub status: Option<i64>,
     /// From arrival to the end.
     pub duration_ms: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recording: Option<RecordingSeal>,
+}
+
+/// Ties a recording's file to its call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RecordingSeal {
+    /// Of the whole file, in hexadecimal.
+    pub sha256: String,
+    #[serde(with = "exposed")]
+    pub key: RecordingKey,
 }
 
 /// On whose word a session was admitted or a call confirmed.

@@ -16,6 +16,7 @@ pub const MARKER: &str = "[REDACTED]";
 
 /// A derived form shorter than this would turn up by chance.
 const SHORTEST_DERIVED: usize = 6;
+const SHORTEST_LINE: usize = 12;
 
 type Wiped = Zeroizing<Vec<u8>>;
 
@@ -34,6 +35,16 @@ impl Redactor {
         forms.sort_unstable_by(|a, b| a.as_slice().cmp(b));
         forms.dedup();
         Self { forms }
+    }
+
+    /// Also finds each long line of `keys` as it is written, whatever the line ends around it.
+    pub fn and_lines_of<'a>(mut self, keys: impl IntoIterator<Item = &'a [u8]>) -> Self {
+        let lines =
+            keys.into_iter().flat_map(|key| key.split(|b| *b == b'\n')).map(<[u8]>::trim_ascii);
+        let telling =
+            lines.filter(|line| line.len() >= SHORTEST_LINE && !line.starts_with(b"-----"));
+        self.forms.extend(telling.map(|line| Zeroizing::new(line.to_vec())));
+        self
     }
 
     /// `text` with each echo replaced by [`MARKER`].

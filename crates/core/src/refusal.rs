@@ -1,6 +1,9 @@
 //! How a call ends when it yields no result, and what the model is told to do next.
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::id::CallId;
 
 /// Why a call was refused or failed. The names are part of the interface and of the log's format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -74,6 +77,14 @@ impl Refusal {
 
     pub fn unanswered() -> Self {
         Self::new(Code::ApprovalTimeout, "The user did not answer Sealpoint's question in time.")
+    }
+
+    /// The `error` of a tool result, and the same as text.
+    pub fn in_result(&self, call: &CallId) -> (Value, String) {
+        let (Self { code, executed, .. }, message) = (self, self.for_model());
+        let text =
+            format!("{code}: {message} (final: true, executed: {executed}, call_id: {call})");
+        (json!({"code": code, "message": message, "final": true, "executed": executed}), text)
     }
 
     /// What happened, whether the target acted, and what to do next.

@@ -65,6 +65,11 @@ hidden!(
     DataKey
 );
 
+hidden!(
+    /// Opens one recording. Only its call's encrypted row holds it.
+    RecordingKey
+);
+
 /// The secrets of one call, in the clear for as long as the call runs.
 pub type Secrets = BTreeMap<SecretName, SecretValue>;
 

@@ -17,6 +17,14 @@ pub fn line(text: &str) -> String {
     shown
 }
 
+/// As [`line`], with bytes that are not UTF-8 spelled out too.
+pub fn bytes(bytes: &[u8]) -> String {
+    bytes
+        .utf8_chunks()
+        .map(|c| format!("{}{}", line(c.valid()), c.invalid().escape_ascii()))
+        .collect()
+}
+
 /// Serialised JSON with the same characters as `\u` escapes: equal for a parser, inert on a screen.
 pub fn json(json: &str) -> String {
     let mut shown = String::with_capacity(json.len());

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use sealpoint_actions::Senders;
 use sealpoint_audit::Log;
+use sealpoint_audit::recordings::Recordings;
 use sealpoint_core::call::Call;
 use sealpoint_core::change::Change;
 use sealpoint_core::desk::{Desk, Petition};
@@ -22,7 +23,7 @@ use sealpoint_core::settings::SessionApproval;
 use sealpoint_core::sync::hold;
 use sealpoint_core::time::Time;
 use sealpoint_os::clock;
-use sealpoint_store::{Store, StoreError};
+use sealpoint_store::{Home, Store, StoreError};
 use sealpoint_vault::Vault;
 use sealpoint_wire::owner::{State, Status};
 
@@ -39,6 +40,7 @@ pub struct Gateway {
     /// Signalled when a front door adopts an epoch or leaves.
     pub acknowledged: Condvar,
     pub log: Log,
+    pub recordings: Arc<Recordings>,
     pub room: Room,
     pub repeats: Mutex<Repeats>,
     pub feed: Mutex<Feed>,
@@ -63,13 +65,14 @@ pub struct Grants {
 }
 
 impl Gateway {
-    pub fn locked(store: Store) -> Arc<Self> {
+    pub fn locked(home: &Home, store: Store) -> Arc<Self> {
         let log = store.log();
         Arc::new(Self {
             gate: Gate::locked(),
             roster: Mutex::new(Roster::new(log.clone())),
             acknowledged: Condvar::new(),
             log,
+            recordings: Arc::new(Recordings::new(home.recordings())),
             room: Room::default(),
             repeats: Mutex::default(),
             feed: Mutex::default(),
@@ -236,7 +239,8 @@ impl Grants {
         let before = std::mem::replace(&mut self.vault, Arc::new(next));
         for (name, action) in before.actions() {
             if changes.iter().any(|change| change.touches(action)) {
-                let on_it = |petition: &Petition<Call>| petition.action == *name;
+                let on_it =
+                    |petition: &Petition<Call>| petition.call.route().any(|hop| hop.name == *name);
                 self.desk.refuse(on_it, &changed());
                 self.desk.forget_grants(name);
                 self.senders.forget(name);

@@ -48,7 +48,7 @@ fn converse(gateway: &Gateway, caller: &mut Caller<'_>, stream: &UnixStream) -> 
 /// Carries out one order in this process while no daemon runs. It can't open the gate.
 pub fn stand_in(home: &Home, lock: WriterLock, order: Order) -> Reply {
     let gateway = match Store::open(home, lock) {
-        Ok(store) => Gateway::locked(store),
+        Ok(store) => Gateway::locked(home, store),
         Err(error) => return Declined::from(error).into(),
     };
     let reply = Caller::new(&gateway, None).obey(order);

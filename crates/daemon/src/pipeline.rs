@@ -78,9 +78,11 @@ async fn attempt(
         grants.last_call = clock::since_boot();
         Ok::<_, Refusal>((Arc::clone(&grants.senders), reveal(&grants.vault, &recorded)?))
     })??;
-    let outcome = senders.send(recorded, secrets).await?;
+    let mut outcome = senders.send(recorded, secrets).await?;
+    trail.keep(outcome.recording.take()).await;
 
-    let answer = Answer::page(trail.id(), &outcome, 0)?;
+    let answer =
+        Answer::page(trail.id(), &outcome, 0)?.despite(trail.id(), outcome.failure.take())?;
     if answer.truncated {
         let _ = gateway.gate.enter(&lease, |grants| {
             grants.results.keep(trail.session(), trail.id(), outcome);
@@ -103,7 +105,7 @@ fn judge(
     let call = Call::plan(tool, &arguments, vault.actions(), limit.as_deref())?;
     trail.planned(&call);
     let rules = call.ruling()?;
-    let secrets: Vec<_> = call.action.secrets().into_iter().filter(|s| vault.confirms(s)).collect();
+    let secrets: Vec<_> = call.secrets().into_iter().filter(|s| vault.confirms(s)).collect();
     let shown = if rules.is_empty() && secrets.is_empty() {
         Shown { summary: text::line(&call.target()), lines: Vec::new() }
     } else {
@@ -132,7 +134,7 @@ fn submit(
 ) -> Result<Verdict<Call>, Refusal> {
     let (vault, now) = (&grants.vault, Time::now());
     unchanged(vault, &petition.call)?;
-    let secrets = petition.call.action.secrets();
+    let secrets = petition.call.secrets();
     if !secrets.iter().filter(|secret| vault.confirms(secret)).eq(&petition.secrets) {
         return Err(gateway::changed());
     }
@@ -169,10 +171,8 @@ async fn await_owner(
 }
 
 fn unchanged(vault: &Vault, call: &Call) -> Result<(), Refusal> {
-    match vault.actions().get(&call.action.name) {
-        Some(action) if *action == call.action => Ok(()),
-        _ => Err(gateway::changed()),
-    }
+    let stands = call.route().all(|action| vault.actions().get(&action.name) == Some(action));
+    if stands { Ok(()) } else { Err(gateway::changed()) }
 }
 
 fn reveal(
@@ -180,7 +180,7 @@ fn reveal(
     recorded: &Recorded<Call>,
 ) -> Result<sealpoint_core::secret::Secrets, Refusal> {
     unchanged(vault, recorded.call())?;
-    vault.reveal(&recorded.call().action.secrets()).map_err(|error| {
+    vault.reveal(&recorded.call().secrets()).map_err(|error| {
         Refusal::new(Code::AuthorizationNeeded, format!("The secret can't be used: {error}."))
     })
 }

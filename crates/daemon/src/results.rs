@@ -20,6 +20,7 @@ pub struct Answer {
     /// For the journal.
     pub status: Option<i64>,
     pub executed: Executed,
+    pub code: Option<Code>,
 }
 
 impl Answer {
@@ -33,7 +34,20 @@ impl Answer {
             truncated: page.truncated,
             status: outcome.status(),
             executed: Executed::Yes,
+            code: None,
         })
+    }
+
+    /// The same page as the part that came before `failure`. After a lock, an agent gets nothing.
+    pub fn despite(mut self, id: &CallId, failure: Option<Refusal>) -> Result<Self, Refusal> {
+        let Some(failure) = failure else { return Ok(self) };
+        if failure.code == Code::VaultLocked {
+            return Err(failure);
+        }
+        let (error, text) = failure.in_result(id);
+        self.structured.insert("error".into(), error);
+        let text = format!("{text}\n\nWhat had come by then:\n{}", self.text);
+        Ok(Self { text, executed: failure.executed, code: Some(failure.code), ..self })
     }
 
     /// The same page, as the answer to a call that sent nothing.
@@ -44,11 +58,18 @@ impl Answer {
     pub fn actions(id: &CallId, vault: &Vault, limit: Option<&[ActionName]>) -> Self {
         let permitted = |name: &ActionName| limit.is_none_or(|limit| limit.contains(name));
         let actions = vault.actions().values().filter(|action| permitted(&action.name));
-        let actions: Vec<Value> = actions.map(|action| action.describe()).collect();
+        let actions: Vec<Value> = actions.map(|action| action.describe().into()).collect();
         let structured =
             Map::from_iter([("call_id".into(), json!(id)), ("actions".into(), actions.into())]);
         let text = json!(structured).to_string();
-        Self { structured, text, truncated: false, status: None, executed: Executed::No }
+        Self {
+            structured,
+            text,
+            truncated: false,
+            status: None,
+            executed: Executed::No,
+            code: None,
+        }
     }
 
     /// As an MCP tool result.
@@ -57,7 +78,7 @@ impl Answer {
         let result = Map::from_iter([
             ("content".to_owned(), content),
             ("structuredContent".to_owned(), self.structured.into()),
-            ("isError".to_owned(), false.into()),
+            ("isError".to_owned(), self.code.is_some().into()),
         ]);
         serde_json::to_vec(&result).unwrap_or_default()
     }

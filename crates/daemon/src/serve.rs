@@ -63,7 +63,7 @@ pub fn say(news: fmt::Arguments<'_>) {
 pub fn run(home: &Home, lock: WriterLock) -> Result<(), ServeError> {
     sealpoint_os::process::raise_descriptor_limit();
     let folder = Known::at(home.dir())?;
-    let gateway = Gateway::locked(Store::open(home, lock)?);
+    let gateway = Gateway::locked(home, Store::open(home, lock)?);
     let version = env!("CARGO_PKG_VERSION").to_owned();
     gateway.log.note(Event::Start { pid: std::process::id(), version }.into());
 

@@ -7,11 +7,12 @@ use sealpoint_core::agent::Agent;
 use sealpoint_core::call::{self, Call};
 use sealpoint_core::id::{CallId, SessionId};
 use sealpoint_core::limits::{RECORDED_CHARS, REMEMBERED_REFUSALS};
-use sealpoint_core::record::{Approver, CallRecord, Decision, Entry, OutcomeRecord};
+use sealpoint_core::record::{Approver, CallRecord, Decision, Entry, OutcomeRecord, RecordingSeal};
 use sealpoint_core::refusal::{Code, Executed, Refusal};
 use sealpoint_core::sync::hold;
 use sealpoint_core::text;
 use sealpoint_core::time::Time;
+use sealpoint_core::transcript::Recording;
 use sealpoint_wire::owner::Activity;
 use tokio::time::Instant;
 
@@ -26,6 +27,7 @@ pub struct Trail<'a> {
     barred: bool,
     /// `Allowed` only once a row that says so is durable.
     row: CallRecord,
+    recording: Option<RecordingSeal>,
 }
 
 impl<'a> Trail<'a> {
@@ -48,7 +50,14 @@ impl<'a> Trail<'a> {
             approved_by: None,
             duration_ms: 0,
         };
-        Self { gateway, agent: Arc::clone(&asked.agent), arrived: asked.arrived, barred, row }
+        Self {
+            gateway,
+            agent: Arc::clone(&asked.agent),
+            arrived: asked.arrived,
+            barred,
+            row,
+            recording: None,
+        }
     }
 
     pub fn id(&self) -> &CallId {
@@ -74,7 +83,7 @@ impl<'a> Trail<'a> {
     pub fn planned(&mut self, call: &Call) {
         self.row.action = Some(call.action.name.to_string());
         self.row.target = Some(call.target());
-        self.row.secrets = call.action.secrets().into_iter().collect();
+        self.row.secrets = call.secrets().into_iter().collect();
     }
 
     /// Writes the row that must be durable before the call's first byte leaves.
@@ -90,11 +99,19 @@ impl<'a> Trail<'a> {
         self.gateway.log.contradiction().map_or(Ok(()), |_| Err(gateway::quarantined()))
     }
 
+    /// Stores what the call printed. The call has run, so a failure here only leaves its row without.
+    pub async fn keep(&mut self, recording: Option<Recording>) {
+        let Some(recording) = recording else { return };
+        let (recordings, id) = (Arc::clone(&self.gateway.recordings), self.id().clone());
+        let stored = tokio::task::spawn_blocking(move || recordings.store(&id, &recording)).await;
+        self.recording = stored.ok().and_then(Result::ok);
+    }
+
     pub async fn end(self, ended: &Result<Answer, Refusal>) {
         let duration_ms = self.elapsed_ms();
-        let Self { gateway, agent, row, .. } = self;
+        let Self { gateway, agent, row, recording, .. } = self;
         let (executed, code, status) = match ended {
-            Ok(answer) => (answer.executed, None, answer.status),
+            Ok(answer) => (answer.executed, answer.code, answer.status),
             Err(refusal) => (refusal.executed, Some(refusal.code), None),
         };
         hold(&gateway.feed).push(|| Activity {
@@ -115,7 +132,8 @@ impl<'a> Trail<'a> {
             let _ = gateway.log.append(Entry::Call(row)).await;
         } else {
             let (time, call_id) = (Time::now(), row.call_id);
-            let outcome = OutcomeRecord { time, call_id, executed, code, status, duration_ms };
+            let outcome =
+                OutcomeRecord { time, call_id, executed, code, status, duration_ms, recording };
             gateway.log.note(Entry::Outcome(outcome));
         }
     }

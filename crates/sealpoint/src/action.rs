@@ -2,13 +2,14 @@
 
 mod http;
 mod policy;
+mod ssh;
 mod trial;
 
 use std::io::{self, IsTerminal};
+use std::path::Path;
 
 use sealpoint_core::action::{Action, Target};
 use sealpoint_core::change::Change;
-use sealpoint_core::http::rule::EVERYTHING;
 use sealpoint_core::limits::CALL_TIMEOUT;
 use sealpoint_core::name::{ActionName, SecretName};
 use sealpoint_core::rules::Rules;
@@ -17,11 +18,12 @@ use serde_json::{Value, json};
 
 use self::http::{HttpFlags, HttpRemovals};
 use self::policy::{PolicyFlags, RuleRemovals};
+use self::ssh::SshFlags;
 use self::trial::Trial;
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
 use crate::owner::Owner;
-use crate::{link, output, prompt};
+use crate::{link, output, prompt, ssh_key};
 
 #[derive(clap::Subcommand)]
 pub enum ActionCommand {
@@ -51,6 +53,18 @@ pub enum Add {
         #[command(flatten)]
         policy: PolicyFlags,
     },
+    /// Commands on a server
+    #[command(mut_arg("to", |to| to.required(true)))]
+    Ssh {
+        name: ActionName,
+        /// The name of the secret that holds the private key or the password
+        #[arg(long, value_name = "NAME")]
+        secret: SecretName,
+        #[command(flatten)]
+        ssh: SshFlags,
+        #[command(flatten)]
+        policy: PolicyFlags,
+    },
 }
 
 #[derive(clap::Args)]
@@ -60,6 +74,11 @@ pub struct Edit {
     http: HttpFlags,
     #[command(flatten)]
     http_removals: HttpRemovals,
+    #[command(flatten)]
+    ssh: SshFlags,
+    /// Reach an SSH action's host directly again
+    #[arg(long, conflicts_with = "via")]
+    remove_via: bool,
     #[command(flatten)]
     policy: PolicyFlags,
     #[command(flatten)]
@@ -79,17 +98,22 @@ impl ActionCommand {
     }
 }
 
-fn add(cx: &Context, Add::Http { name, http, policy }: Add) -> Done {
-    let mut action = Action {
-        name: name.clone(),
-        about: None,
-        timeout: Span(CALL_TIMEOUT),
-        rules: Rules { allow: vec![EVERYTHING.into()], ..Rules::default() },
-        target: Target::Http(Box::default()),
+fn add(cx: &Context, command: Add) -> Done {
+    let (name, target, policy, key_passphrase_file, trial) = match command {
+        Add::Http { name, http, policy } => {
+            let mut target = Box::default();
+            http.apply(&mut target)?;
+            (name, Target::Http(target), policy, None, "PATH")
+        }
+        Add::Ssh { name, secret, ssh, policy } => {
+            let target = Target::Ssh(Box::new(ssh.target(Some(secret), None)?));
+            (name, target, policy, ssh.key_passphrase_file, "COMMAND")
+        }
     };
-    let Target::Http(target) = &mut action.target;
-    http.apply(target)?;
-    policy.apply(&mut action, EVERYTHING);
+    let (timeout, rules) = (Span(CALL_TIMEOUT), Rules::default());
+    let mut action = Action { name: name.clone(), about: None, timeout, rules, target };
+    action.rules.allow.push(action.everything().into());
+    policy.apply(&mut action);
     action.check_definition()?;
 
     let owner = Owner::prove(cx, "action add")?;
@@ -98,24 +122,40 @@ fn add(cx: &Context, Add::Http { name, http, policy }: Add) -> Done {
             "there is already an action {name}; change it with `sp action edit {name}`"
         )));
     }
-    let mut changes = missing_secrets(&owner, action.secrets())?;
+    let mut changes = secrets_for(&owner, &action, key_passphrase_file.as_deref())?;
     changes.push(Change::AddAction(action));
     link::change(cx, &owner.key, changes)?;
-    let said = format!("Added the action {name}. Try it with `sp action test {name} PATH`.");
+    let said = format!("Added the action {name}. Try it with `sp action test {name} {trial}`.");
     output::done(cx, &said, json!({"ok": true, "name": name}));
     Ok(())
 }
 
 fn edit(cx: &Context, command: Edit) -> Done {
-    let Edit { name, http, http_removals, policy, rule_removals } = command;
+    let Edit { name, mut http, http_removals, ssh, remove_via, policy, rule_removals } = command;
     let owner = Owner::prove(cx, "action edit")?;
     let old = Box::new(stored(&owner, &name)?.clone());
     let mut new = old.clone();
-    let Target::Http(target) = &mut new.target;
-    http_removals.apply(target)?;
-    http.apply(target)?;
+    let foreign = Failure::usage(format!(
+        "{name} is an {} action, and a flag given is for another kind; see `sp action add {0} --help`",
+        old.kind()
+    ));
+    match &mut new.target {
+        Target::Http(target) if ssh == SshFlags::default() && !remove_via => {
+            http_removals.apply(target)?;
+            http.apply(target)?;
+        }
+        Target::Ssh(target) => {
+            let secret = http.secret.take();
+            if (http, http_removals) != Default::default() {
+                return Err(foreign);
+            }
+            target.via.take_if(|_| remove_via);
+            **target = ssh.target(secret, Some(target))?;
+        }
+        Target::Http(_) => return Err(foreign),
+    }
     rule_removals.apply(&mut new.rules)?;
-    policy.apply(&mut new, EVERYTHING);
+    policy.apply(&mut new);
     new.check_definition()?;
 
     let changed = new != old;
@@ -127,12 +167,32 @@ fn edit(cx: &Context, command: Edit) -> Done {
         (true, false) => format!("Changed the action {name}."),
     };
     if changed {
-        let mut changes = missing_secrets(&owner, new.secrets())?;
+        let mut changes = secrets_for(&owner, &new, ssh.key_passphrase_file.as_deref())?;
         changes.push(Change::ReplaceAction { old, new });
         link::change(cx, &owner.key, changes)?;
     }
     output::done(cx, &said, json!({"ok": true, "name": name, "changed": changed}));
     Ok(())
+}
+
+/// The changes that give `action` its secrets in a form that it can use.
+fn secrets_for(
+    owner: &Owner,
+    action: &Action,
+    key_passphrase_file: Option<&Path>,
+) -> Done<Vec<Change>> {
+    let Target::Ssh(target) = &action.target else {
+        return missing_secrets(owner, action.secrets());
+    };
+    let name = target.secret.clone();
+    let stored = match owner.vault.has_secret(&name) {
+        true => owner.vault.reveal(&action.secrets())?.remove(&name),
+        false => None,
+    };
+    let given = stored.clone().map_or_else(|| prompt::secret_value(&name), Ok)?;
+    let value = ssh_key::usable(&name, given, key_passphrase_file)?;
+    let differs = stored.as_ref() != Some(&value);
+    Ok(differs.then_some(Change::SetSecret { name, value, confirm: None }).into_iter().collect())
 }
 
 /// Asks for each of `needed` that the vault lacks.
@@ -172,11 +232,10 @@ fn list(cx: &Context) -> Done {
         output::line("No actions yet. Add one with `sp action add http NAME --url BASE`.");
     } else {
         let rows = actions.map(|action| {
-            let Target::Http(target) = &action.target;
             vec![
                 action.name.to_string(),
                 action.kind().to_owned(),
-                listed(&target.urls),
+                listed(action.places()),
                 listed(action.secrets()),
                 action.about.clone().unwrap_or_default(),
             ]
@@ -193,11 +252,12 @@ fn show(cx: &Context, name: &ActionName) -> Done {
         output::json(&in_full(action));
         return Ok(());
     }
-    let Target::Http(target) = &action.target;
+    let target = match &action.target {
+        Target::Http(target) => http::lines(target),
+        Target::Ssh(target) => ssh::lines(target),
+    };
     let identity = [("name", name.to_string()), ("kind", action.kind().to_owned())];
-    for (flag, value) in
-        identity.into_iter().chain(http::lines(target)).chain(policy::lines(action))
-    {
+    for (flag, value) in identity.into_iter().chain(target).chain(policy::lines(action)) {
         output::line(format!("{flag:<12}{value}"));
     }
     Ok(())
@@ -205,19 +265,22 @@ fn show(cx: &Context, name: &ActionName) -> Done {
 
 /// What an agent may see of the action, and the rest.
 fn in_full(action: &Action) -> Value {
-    let Target::Http(target) = &action.target;
-    let rest = [
-        ("secrets", json!(action.secrets())),
-        ("timeout", json!(action.timeout)),
-        ("auth", json!(target.auth)),
-        ("headers", json!(target.headers)),
-        ("ca", json!(target.ca)),
-    ];
-    let mut described = action.describe();
-    if let Some(fields) = described.as_object_mut() {
-        fields.extend(rest.map(|(field, value)| (field.to_owned(), value)));
-    }
-    described
+    let own = match &action.target {
+        Target::Http(target) => {
+            vec![
+                ("auth", json!(target.auth)),
+                ("headers", json!(target.headers)),
+                ("ca", json!(target.ca)),
+            ]
+        }
+        Target::Ssh(target) => {
+            vec![("host_key", json!(target.host_key)), ("via", json!(target.via))]
+        }
+    };
+    let rest = [("secrets", json!(action.secrets())), ("timeout", json!(action.timeout))];
+    let mut fields = action.describe();
+    fields.extend(rest.into_iter().chain(own).map(|(field, value)| (field.to_owned(), value)));
+    fields.into()
 }
 
 fn stored<'a>(owner: &'a Owner, name: &ActionName) -> Done<&'a Action> {

@@ -2,14 +2,17 @@
 
 mod filter;
 mod layout;
+mod show;
 
 use std::io::Write;
 
 use clap::{Args, ValueEnum};
 use sealpoint_audit::journal::{Activity, Events, Journal, Patience, Sessions};
+use sealpoint_audit::recordings::Recordings;
 use sealpoint_audit::{AuditKeys, Expected, Item, Reader};
 use sealpoint_core::limits::JOURNAL_POLL;
 use sealpoint_core::text;
+use sealpoint_core::time::Time;
 use sealpoint_os::lock::PidFile;
 use serde_json::json;
 
@@ -17,12 +20,19 @@ use self::filter::Filter;
 use self::layout::{Format, Layout};
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
+use crate::output;
 use crate::owner::Owner;
 
 #[derive(Args)]
 pub struct JournalCommand {
     #[arg(value_enum)]
     view: View,
+    /// For `show`: the call
+    #[arg(value_name = "CALL_ID", required_if_eq("view", "show"))]
+    call: Option<String>,
+    /// For `show`: print the call's recording as an asciicast
+    #[arg(long, requires = "call")]
+    asciicast: bool,
     #[command(flatten)]
     filter: Filter,
     /// Keep printing new rows; calls and sessions appear when they end
@@ -41,6 +51,10 @@ enum View {
     Sessions,
     /// Starts, unlocks, locks and changes to the vault
     Events,
+    /// One call in full, with its recording
+    Show,
+    /// Remove the recordings made up to --until; their rows stay
+    Prune,
 }
 
 impl JournalCommand {
@@ -51,6 +65,14 @@ impl JournalCommand {
             (false, true) => Format::Csv,
             (false, false) => Format::Text,
         };
+        match (self.view, &self.call, self.filter.until) {
+            (View::Show, ..) | (View::Activity | View::Sessions | View::Events, None, _) => {}
+            (View::Prune, None, Some(until)) => return prune(cx, until),
+            (View::Prune, ..) => {
+                return Err(Failure::usage("say up to when, as in `sp journal prune --until 30d`"));
+            }
+            _ => return Err(Failure::usage("only `sp journal show` takes a call's id")),
+        }
         let keys = AuditKeys::derive(Owner::prove(cx, "journal")?.vault.audit_seed());
 
         // Anyone can encrypt to a public key, so a row that decrypts is not yet a true one.
@@ -65,6 +87,10 @@ impl JournalCommand {
             View::Activity => self.print::<Activity>(cx, reader, &layout::ACTIVITY, format),
             View::Sessions => self.print::<Sessions>(cx, reader, &layout::SESSIONS, format),
             View::Events => self.print::<Events>(cx, reader, &layout::EVENTS, format),
+            View::Show => {
+                show::run(cx, reader, self.call.as_deref().unwrap_or_default(), self.asciicast)
+            }
+            View::Prune => Ok(()),
         }
     }
 
@@ -110,6 +136,15 @@ impl JournalCommand {
             std::thread::sleep(JOURNAL_POLL);
         }
     }
+}
+
+fn prune(cx: &Context, until: Time) -> Done {
+    Owner::prove(cx, "journal prune")?;
+    let pruned = Recordings::new(cx.home.recordings()).prune(Some(until.0.into()));
+    let pruned = pruned.map_err(|error| Failure::refused(format!("pruning stopped: {error}")))?;
+    let said = format!("Removed {} recordings, {} bytes.", pruned.recordings, pruned.bytes);
+    output::done(cx, &said, json!(pruned));
+    Ok(())
 }
 
 fn warn(message: &str) {

@@ -16,6 +16,7 @@ mod owner;
 mod prompt;
 mod secret;
 mod session;
+mod ssh_key;
 mod up;
 
 use std::process::ExitCode;

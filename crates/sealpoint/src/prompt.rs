@@ -83,7 +83,7 @@ fn typed_value(name: &SecretName) -> io::Result<Zeroizing<Vec<u8>>> {
     }
 }
 
-fn typed_passphrase(prompt: &str) -> Done<Passphrase> {
+pub fn typed_passphrase(prompt: &str) -> Done<Passphrase> {
     if !terminal::available() {
         return Err(Failure::usage(
             "this command needs the passphrase, and there is no terminal to ask on; run it in \
@@ -95,7 +95,7 @@ fn typed_passphrase(prompt: &str) -> Done<Passphrase> {
     checked_passphrase(&typed, "the passphrase")
 }
 
-fn passphrase_in(file: &Path) -> Done<Passphrase> {
+pub fn passphrase_in(file: &Path) -> Done<Passphrase> {
     let source = format!("the passphrase file {}", file.display());
     let input = File::open(file)
         .and_then(|file| read_bounded(file, PASSPHRASE_BYTES))

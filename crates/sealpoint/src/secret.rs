@@ -1,5 +1,9 @@
 //! `sp secret`: stores, lists and removes secrets. Nothing here prints a value.
 
+use std::path::{Path, PathBuf};
+
+use sealpoint_actions::ssh::key::Login;
+use sealpoint_core::action::Target;
 use sealpoint_core::change::Change;
 use sealpoint_core::name::{ActionName, SecretName};
 use serde_json::json;
@@ -7,7 +11,7 @@ use serde_json::json;
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
 use crate::owner::Owner;
-use crate::{link, output, prompt};
+use crate::{link, output, prompt, ssh_key};
 
 #[derive(clap::Subcommand)]
 pub enum SecretCommand {
@@ -20,9 +24,22 @@ pub enum SecretCommand {
         /// Stop asking at every use (a new value alone keeps --confirm)
         #[arg(long, conflicts_with = "confirm")]
         no_confirm: bool,
+        /// For an SSH key with a passphrase of its own: the file that holds it
+        #[arg(long, value_name = "FILE")]
+        key_passphrase_file: Option<PathBuf>,
         /// Taken only to be refused, since clap's own error would repeat it.
         #[arg(hide = true)]
         value: Vec<std::ffi::OsString>,
+    },
+    /// Make a key inside the vault, and print its public half
+    Generate {
+        name: SecretName,
+        /// An Ed25519 key for SSH
+        #[arg(long, required = true)]
+        ssh: bool,
+        /// Ask the owner at every use
+        #[arg(long)]
+        confirm: bool,
     },
     /// List the secrets by name, with the actions that use them
     List,
@@ -37,24 +54,56 @@ impl SecretCommand {
                 "a value is never taken from the arguments, which other programs can read; leave \
                  it out to be asked, or pipe it in",
             )),
-            Self::Set { name, confirm, no_confirm, .. } => {
-                set(cx, &name, (confirm || no_confirm).then_some(confirm))
-            }
+            Self::Set { name, confirm, no_confirm, key_passphrase_file, .. } => set(
+                cx,
+                &name,
+                (confirm || no_confirm).then_some(confirm),
+                key_passphrase_file.as_deref(),
+            ),
+            Self::Generate { name, confirm, .. } => generate(cx, name, confirm),
             Self::List => list(cx),
             Self::Rm { name } => remove(cx, &name),
         }
     }
 }
 
-fn set(cx: &Context, name: &SecretName, confirm: Option<bool>) -> Done {
+fn set(
+    cx: &Context,
+    name: &SecretName,
+    confirm: Option<bool>,
+    key_passphrase_file: Option<&Path>,
+) -> Done {
     let owner = Owner::prove(cx, "secret set")?;
-    let value = prompt::secret_value(name)?;
+    let mut value = prompt::secret_value(name)?;
+    let mut targets = owner.vault.actions().values().map(|action| &action.target);
+    if key_passphrase_file.is_some()
+        || targets.any(|target| matches!(target, Target::Ssh(ssh) if ssh.secret == *name))
+    {
+        value = ssh_key::usable(name, value, key_passphrase_file)?;
+    }
     link::change(cx, &owner.key, vec![Change::SetSecret { name: name.clone(), value, confirm }])?;
     let confirm = confirm.unwrap_or(owner.vault.confirms(name));
     let verb = if owner.vault.has_secret(name) { "Replaced" } else { "Stored" };
     let asks = if confirm { " Every use will ask you." } else { "" };
     let said = format!("{verb} the secret {name}.{asks}");
     output::done(cx, &said, json!({"ok": true, "name": name, "confirm": confirm}));
+    Ok(())
+}
+
+fn generate(cx: &Context, name: SecretName, confirm: bool) -> Done {
+    let owner = Owner::prove(cx, "secret generate")?;
+    if owner.vault.has_secret(&name) {
+        return Err(Failure::refused(format!(
+            "there is a secret {name} already; choose another name"
+        )));
+    }
+    let key = Login::generate(&format!("sealpoint:{name}"));
+    let (value, public) =
+        (key.stored().map_err(Failure::refused)?, key.public_line().unwrap_or_default());
+    let change = Change::SetSecret { name: name.clone(), value, confirm: Some(confirm) };
+    link::change(cx, &owner.key, vec![change])?;
+    // Alone on standard output, so that it can be piped into an authorized_keys file.
+    output::done(cx, &public, json!({"ok": true, "name": name, "public_key": public}));
     Ok(())
 }
 

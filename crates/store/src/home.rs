@@ -33,6 +33,10 @@ impl Home {
         self.0.join("vault")
     }
 
+    pub fn recordings(&self) -> PathBuf {
+        self.0.join("recordings")
+    }
+
     pub fn manifest(&self) -> PathBuf {
         self.0.join("manifest.json")
     }

@@ -8,6 +8,7 @@ use sealpoint_core::change::Change;
 use sealpoint_core::limits::{KIB, RECORDED_CHANGES, SECRET_BYTES};
 use sealpoint_core::name::{ActionName, Invalid, SecretName};
 use sealpoint_core::secret::SecretValue;
+use sealpoint_core::ssh;
 use sealpoint_core::time::Time;
 
 use crate::contents::{StoredSecret, secret_place};
@@ -121,6 +122,7 @@ impl Vault {
             };
         }
         for (name, action) in self.actions() {
+            ssh::request::jumps(action, self.actions())?;
             let secrets = action.secrets();
             // An action that lost two secrets gets them back one at a time.
             let renewed = secrets.iter().any(|secret| set.contains(secret))

@@ -50,7 +50,9 @@ impl HttpSender {
         lease: &Lease,
         progress: &Progress,
     ) -> Result<Outcome, Refusal> {
-        let Target::Http(target) = &action.target;
+        let Target::Http(target) = &action.target else {
+            return Err(Refusal::new(Code::UnknownAction, "This is no HTTP action."));
+        };
         let credential = Credential::new(target, &request.base_path, &secrets).map_err(|why| {
             Refusal::new(Code::AuthorizationNeeded, format!("The action is unusable: {why}."))
         })?;

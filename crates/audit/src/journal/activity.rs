@@ -1,10 +1,10 @@
 //! One row per call: its decision, joined with its outcome.
 
 use sealpoint_core::id::{CallId, SessionId};
-use sealpoint_core::record::{CallRecord, Decision, Entry};
+use sealpoint_core::record::{CallRecord, Decision, Entry, RecordingSeal};
 use sealpoint_core::refusal::Executed;
 use sealpoint_core::time::Time;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::window::Window;
 use super::{Journal, JournalRow, Patience};
@@ -19,9 +19,15 @@ pub struct ActivityRow {
     /// `Unknown` also for an allowed call whose outcome is not in the log.
     pub executed: Executed,
     pub status: Option<i64>,
+    #[serde(rename = "recording_sha256", serialize_with = "digest_only")]
+    pub seal: Option<RecordingSeal>,
     /// The place of the decision.
     pub seq: u64,
     pub hash: Hash,
+}
+
+fn digest_only<S: Serializer>(seal: &Option<RecordingSeal>, to: S) -> Result<S::Ok, S::Error> {
+    seal.as_ref().map(|seal| &seal.sha256).serialize(to)
 }
 
 impl JournalRow for ActivityRow {
@@ -44,7 +50,14 @@ impl Journal for Activity {
         match item {
             Item::Entry { seq, hash, entry } => match *entry {
                 Entry::Call(call) => {
-                    let row = ActivityRow { call, executed: Executed::No, status: None, seq, hash };
+                    let row = ActivityRow {
+                        call,
+                        executed: Executed::No,
+                        status: None,
+                        seal: None,
+                        seq,
+                        hash,
+                    };
                     match row.call.decision {
                         Decision::Refused => self.0.add(row),
                         Decision::Allowed => {
@@ -55,6 +68,7 @@ impl Journal for Activity {
                 }
                 Entry::Outcome(outcome) => self.0.finish(&outcome.call_id, |row| {
                     (row.executed, row.status) = (outcome.executed, outcome.status);
+                    row.seal = outcome.recording;
                     (row.call.code, row.call.duration_ms) = (outcome.code, outcome.duration_ms);
                 }),
                 _ => {}

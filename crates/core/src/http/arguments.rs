@@ -1,14 +1,12 @@
 //! The arguments of `http_request`, read leniently: models often send the wrong JSON type, or an
 //! empty value for an argument that they don't mean to give.
 
-use base64::Engine;
-use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 
 use super::base::Origin;
 use super::form::{self, Lists};
 use super::{HttpTarget, header, path};
-use crate::arguments::{Json, compact, invalid, is_structure, unwrapped};
+use crate::arguments::{Given, Json, compact, from_base64, invalid, is_structure, unwrapped};
 use crate::limits::{FORM_BYTES, HEADER_BYTES, HEADERS, RECORDED_CHARS, URL_BYTES};
 use crate::refusal::{Code, Refusal};
 use crate::text;
@@ -39,43 +37,7 @@ pub struct Body {
     pub kind: &'static str,
 }
 
-/// The arguments by name, each still JSON.
-struct Given<'a>(Vec<(String, &'a str)>);
-
-impl<'a> Given<'a> {
-    fn read(json: &'a str) -> Result<Self, Refusal> {
-        match Json::read(json)? {
-            Json::Null => Ok(Self(Vec::new())),
-            Json::Object(members) => Ok(Self(members)),
-            _ => Err(invalid("The arguments must be an object.")),
-        }
-    }
-
-    /// A misspelt `body` must not turn into a request without one.
-    fn check_names(&self) -> Result<(), Refusal> {
-        for (index, (name, _)) in self.0.iter().enumerate() {
-            if !NAMES.contains(&name.as_str()) {
-                let (name, known) = (text::quoted(name), NAMES.join(", "));
-                return Err(invalid(format!("There is no argument {name}; there are {known}.")));
-            }
-            if self.0.iter().take(index).any(|(earlier, _)| earlier == name) {
-                return Err(invalid(format!("`{name}` is given twice.")));
-            }
-        }
-        Ok(())
-    }
-
-    fn json(&self, wanted: &str) -> Option<&'a str> {
-        let (_, json) = self.0.iter().find(|(name, _)| name == wanted)?;
-        Some(*json).filter(|json| !matches!(*json, "null" | "\"\""))
-    }
-
-    fn text(&self, name: &str) -> Result<Option<String>, Refusal> {
-        let Some(json) = self.json(name) else { return Ok(None) };
-        let text = Json::read(json)?.scalar();
-        text.map(Some).ok_or_else(|| invalid(format!("`{name}` must be a string.")))
-    }
-
+impl Given<'_> {
     fn encoded(&self, name: &str, lists: Lists, limit: usize) -> Result<Option<String>, Refusal> {
         let encoded = self.json(name).map(|json| form::encode(name, json, lists, limit));
         Ok(encoded.transpose()?.filter(|encoded| !encoded.is_empty()))
@@ -115,7 +77,7 @@ impl Arguments {
     pub fn read(json: &str) -> Result<Self, Refusal> {
         let json = unwrapped(json)?;
         let given = Given::read(&json)?;
-        given.check_names()?;
+        given.check_names(&NAMES)?;
         let (origin, target) = given.place()?;
         let (path, query) =
             path_and_query(&target, given.encoded("query", Lists::Repeated, URL_BYTES)?)?;
@@ -237,10 +199,6 @@ fn plain_body(json: &str) -> Result<Body, Refusal> {
     Ok(Body { bytes: text.into_bytes(), kind })
 }
 
-fn binary_body(mut encoded: String) -> Result<Body, Refusal> {
-    encoded.retain(|c| !c.is_ascii_whitespace());
-    let encoded = encoded.trim_end_matches('=');
-    let bytes = STANDARD_NO_PAD.decode(encoded).or_else(|_| URL_SAFE_NO_PAD.decode(encoded));
-    let bytes = bytes.map_err(|_| invalid("`body_base64` is not base64."))?;
-    Ok(Body { bytes, kind: "application/octet-stream" })
+fn binary_body(encoded: String) -> Result<Body, Refusal> {
+    Ok(Body { bytes: from_base64("body_base64", &encoded)?, kind: "application/octet-stream" })
 }

@@ -10,7 +10,7 @@ use super::template::Template;
 use super::{HttpTarget, form, header, path};
 use crate::arguments::invalid;
 use crate::call::Shown;
-use crate::limits::{CARD_BYTES, RECORDED_CHARS};
+use crate::limits::RECORDED_CHARS;
 use crate::refusal::{Code, Refusal};
 use crate::text;
 
@@ -87,20 +87,14 @@ impl Request {
             text::line(&format!("{} {}{}{query}", self.method, self.origin, self.whole_path()));
         let summary = text::clip(&start, RECORDED_CHARS);
         let mut lines = vec![start];
-        lines.extend(self.headers.iter().map(|(k, v)| format!("{k}: {}", inert(v.as_bytes()))));
+        lines.extend(
+            self.headers.iter().map(|(k, v)| format!("{k}: {}", text::bytes(v.as_bytes()))),
+        );
+        let mut shown = Shown { summary, lines };
         if let Some(body) = &self.body {
-            if body.len() > CARD_BYTES {
-                let message = format!(
-                    "This call needs the user's confirmation, and a card can't show a body of \
-                     more than {CARD_BYTES} bytes."
-                );
-                return Err(Refusal::new(Code::TooLarge, message));
-            }
-            lines.push(format!("body, {} bytes:", body.len()));
-            // The bar keeps a line of the body from posing as a line of the card.
-            lines.extend(body.split(|byte| *byte == b'\n').map(|l| format!("| {}", inert(l))));
+            shown.add_block("body", body)?;
         }
-        Ok(Shown { summary, lines })
+        Ok(shown)
     }
 
     /// What servers might make of the path, relative to each base that they might find it under.
@@ -150,10 +144,4 @@ fn media_type(headers: &HeaderMap, target: &HttpTarget) -> Option<String> {
     };
     let value = value.to_ascii_lowercase().replace(' ', "");
     Some(value.trim_end_matches(";charset=utf-8").to_owned())
-}
-
-/// Any bytes on one line. A stray byte doesn't make the text around it unreadable.
-fn inert(bytes: &[u8]) -> String {
-    let chunks = bytes.utf8_chunks();
-    chunks.map(|c| format!("{}{}", text::line(c.valid()), c.invalid().escape_ascii())).collect()
 }

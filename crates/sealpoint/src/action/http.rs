@@ -17,7 +17,7 @@ use sealpoint_core::text;
 
 use crate::exit::{Done, Failure};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default, PartialEq)]
 pub struct HttpFlags {
     /// A base URL that calls must stay under; repeat for more. Its host may start with '*.', and
     /// its path may hold {secret:NAME}
@@ -25,7 +25,7 @@ pub struct HttpFlags {
     urls: Vec<String>,
     /// The name of the secret that --auth sends
     #[arg(long, value_name = "NAME")]
-    secret: Option<SecretName>,
+    pub secret: Option<SecretName>,
     /// bearer (the default), basic:USER, header:NAME or query:NAME
     #[arg(long, value_name = "SCHEME")]
     auth: Option<String>,
@@ -40,7 +40,7 @@ pub struct HttpFlags {
     ca: Option<PathBuf>,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default, PartialEq)]
 pub struct HttpRemovals {
     /// Stop sending a --header
     #[arg(long, value_name = "NAME")]

@@ -9,7 +9,7 @@ use crate::exit::{Done, Failure};
 
 #[derive(clap::Args)]
 pub struct PolicyFlags {
-    /// Allow calls that match, as in 'GET,HEAD /repos/**'. Until the first, all are allowed
+    /// Allow calls that match, as in 'GET,HEAD /repos/**' or 'git log *'. Until the first, all are allowed
     #[arg(long, value_name = "RULE")]
     allow: Vec<String>,
     /// Refuse calls that match, whatever allows them
@@ -40,8 +40,9 @@ pub struct RuleRemovals {
 }
 
 impl PolicyFlags {
-    /// Adds the rules. An `--allow` takes the place of `everything`, beside which it would be idle.
-    pub fn apply(self, action: &mut Action, everything: &str) {
+    /// Adds the rules. An `--allow` replaces the rule for everything, beside which it would be idle.
+    pub fn apply(self, action: &mut Action) {
+        let everything = action.everything();
         let Rules { allow, deny, confirm } = &mut action.rules;
         if !self.allow.is_empty() {
             allow.retain(|rule| rule != everything);
@@ -95,5 +96,9 @@ pub fn lines(action: &Action) -> Vec<(&'static str, String)> {
 }
 
 fn evenly_spaced(rule: &str) -> String {
+    // Space within quotes is part of a command's word.
+    if rule.contains(['\'', '"', '\\']) {
+        return rule.trim().to_owned();
+    }
     rule.split_whitespace().collect::<Vec<_>>().join(" ")
 }

@@ -1,9 +1,10 @@
 //! `sp action test`: one real call by the owner, under the same rules and journal as an agent's.
 
+use sealpoint_core::action::Target;
 use sealpoint_core::name::ActionName;
 use sealpoint_core::refusal::{Code, Executed, Refusal};
 use sealpoint_core::text;
-use sealpoint_core::tool::HTTP_REQUEST;
+use sealpoint_core::tool::{HTTP_REQUEST, SSH_EXEC};
 use serde_json::{Map, Value, json};
 
 use crate::cli::Context;
@@ -17,45 +18,85 @@ const SHOWN_CHARS: usize = 2000;
 #[derive(clap::Args)]
 pub struct Trial {
     name: ActionName,
-    /// A path under the action's first base URL, or a whole URL
-    #[arg(default_value = "/")]
-    path: String,
+    /// A path under the action's first base URL, a whole URL, or an SSH action's command
+    what: Option<String>,
     /// POST with a body and GET without, unless given
     #[arg(long)]
     method: Option<String>,
-    /// The request's body
+    /// The request's body, or the command's standard input
     #[arg(long, value_name = "TEXT")]
     body: Option<String>,
 }
 
 impl Trial {
-    /// Holds if the target answers with a status below 400.
+    /// Holds if the target answers with a status below 400, or the command exits with 0.
     pub fn run(self, cx: &Context) -> Done {
-        let Self { name, path, method, body } = self;
+        let Self { name, what, method, body } = self;
         let owner = Owner::prove(cx, "action test")?;
-        let arguments = json!({"action": name, "path": path, "method": method, "body": body});
-        let result = match link::call(cx, &owner.key, HTTP_REQUEST, arguments)? {
+        let (tool, arguments) = match owner.vault.actions().get(&name).map(|action| &action.target)
+        {
+            Some(Target::Ssh(_)) => {
+                let command = what.as_deref().unwrap_or("true");
+                (SSH_EXEC, json!({"action": name, "command": command, "stdin": body}))
+            }
+            _ => {
+                let path = what.as_deref().unwrap_or("/");
+                (
+                    HTTP_REQUEST,
+                    json!({"action": name, "path": path, "method": method, "body": body}),
+                )
+            }
+        };
+        let result = match link::call(cx, &owner.key, tool, arguments)? {
             Ok(result) => result,
             Err(refusal) => return Err(report_refusal(cx, &refusal)),
         };
-        let status = result.get("status").and_then(Value::as_u64).unwrap_or_default();
-        let holds = status < 400;
+        let (heading, fault) =
+            if tool == SSH_EXEC { command_end(&result) } else { status(&result) };
         if cx.json {
-            let verdict = ("ok".to_owned(), holds.into());
+            let verdict = ("ok".to_owned(), fault.is_none().into());
             output::json(&[verdict].into_iter().chain(result).collect::<Map<_, _>>());
         } else {
-            output::line(format!("HTTP {status}"));
-            let body = result.get("body").and_then(Value::as_str).unwrap_or("[a binary body]");
-            text::clip(body, SHOWN_CHARS).lines().for_each(output::line);
+            output::line(heading);
+            for (field, value) in &result {
+                let said = match field.as_str() {
+                    "body" | "stdout" | "stderr" => value.as_str().unwrap_or_default(),
+                    binary if binary.ends_with("_base64") => "[binary data]",
+                    _ => continue,
+                };
+                text::clip(said, SHOWN_CHARS).lines().for_each(output::line);
+            }
         }
-        let advice = match status {
-            _ if holds => return Ok(()),
-            401 | 403 => "check the secret and the action's --auth",
-            404 | 405 => "name a path that it serves, as in `sp action test NAME /user`",
-            _ => "its answer is above",
-        };
-        Err(Failure::refused(format!("the target answered {status}; {advice}")))
+        fault.map_or(Ok(()), |fault| Err(Failure::refused(fault)))
     }
+}
+
+/// A heading for the result, and what is wrong with it.
+fn status(result: &Map<String, Value>) -> (String, Option<String>) {
+    let status = result.get("status").and_then(Value::as_u64).unwrap_or_default();
+    let advice = match status {
+        ..=399 => None,
+        401 | 403 => Some("check the secret and the action's --auth"),
+        404 | 405 => Some("name a path that it serves, as in `sp action test NAME /user`"),
+        _ => Some("its answer is above"),
+    };
+    (
+        format!("HTTP {status}"),
+        advice.map(|advice| format!("the target answered {status}; {advice}")),
+    )
+}
+
+fn command_end(result: &Map<String, Value>) -> (String, Option<String>) {
+    let code = result.get("exit_code").and_then(Value::as_u64);
+    let heading = match (code, result.get("signal").and_then(Value::as_str)) {
+        (Some(code), _) => format!("exit code {code}"),
+        (None, Some(signal)) => format!("signal {signal}"),
+        (None, None) => "no exit code".to_owned(),
+    };
+    let error = result.get("error").and_then(|error| error.get("code")?.as_str());
+    let fault =
+        format!("the login worked, but the command ended with {}", error.unwrap_or(&heading));
+    (heading, (code != Some(0) || error.is_some()).then_some(fault))
 }
 
 fn report_refusal(cx: &Context, Refusal { code, message, executed }: &Refusal) -> Failure {
@@ -67,7 +108,9 @@ fn report_refusal(cx: &Context, Refusal { code, message, executed }: &Refusal) -
         (_, Executed::Unknown) => " The target may have acted on the call.",
         (Code::VaultLocked | Code::GatewayUnavailable, _) => " Run `sp unlock` and test again.",
         (Code::UnknownAction, _) => " See `sp action list`.",
-        (Code::NotAllowed, _) => " See `sp action show`, and name a path that the action allows.",
+        (Code::NotAllowed, _) => {
+            " See `sp action show`, and name a path or a command that the action allows."
+        }
         _ => "",
     };
     Failure::refused(format!("{code}: {message}{advice}"))

@@ -9,7 +9,7 @@ use sealpoint_core::time::{Span, Time};
 use serde_json::Value;
 
 /// Short search terms would match these by chance.
-const UNSEARCHED: [&str; 4] = ["hash", "digest", "seq", "duration_ms"];
+const UNSEARCHED: [&str; 5] = ["hash", "digest", "recording_sha256", "seq", "duration_ms"];
 
 #[derive(Args)]
 pub struct Filter {
@@ -21,7 +21,7 @@ pub struct Filter {
     since: Option<Time>,
     /// Only rows up to this time
     #[arg(long, value_name = "TIME", value_parser = moment)]
-    until: Option<Time>,
+    pub until: Option<Time>,
     /// Only rows of this session
     #[arg(long, value_name = "ID")]
     session: Option<String>,

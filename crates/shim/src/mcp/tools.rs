@@ -2,7 +2,7 @@
 
 use sealpoint_core::id::CallId;
 use sealpoint_core::refusal::Refusal;
-use sealpoint_core::tool::{HTTP_REQUEST, LIST_ACTIONS, READ_RESULT};
+use sealpoint_core::tool::{HTTP_REQUEST, LIST_ACTIONS, READ_RESULT, SSH_EXEC};
 use serde_json::{Value, json};
 
 pub const INSTRUCTIONS: &str = "Sealpoint makes authenticated calls for you. It adds the user's \
@@ -11,7 +11,7 @@ pub const INSTRUCTIONS: &str = "Sealpoint makes authenticated calls for you. It 
     After vault_locked, tell the user and stop; do not retry or wait.";
 
 pub fn list() -> Value {
-    json!({"tools": [http_request(), list_actions(), read_result()]})
+    json!({"tools": [http_request(), ssh_exec(), list_actions(), read_result()]})
 }
 
 fn string(description: &str) -> Value {
@@ -55,6 +55,31 @@ fn http_request() -> Value {
     })
 }
 
+fn ssh_exec() -> Value {
+    json!({
+        "name": SSH_EXEC,
+        "title": "Command on a server with the user's key",
+        "description": "Run one command on a server that the user has set up as an SSH action \
+            (see list_actions). Sealpoint logs in; do not look for a key. There is no terminal, and \
+            nothing carries over between calls. Any exit code is a result. Where the action has \
+            rules, use one plain command with no pipe, redirection or $. The command is sent at most \
+            once. If the error is vault_locked, tell the user and stop: the call is over and will \
+            not run after an unlock. If `executed` is unknown, check before you repeat it.",
+        "inputSchema": {
+            "type": "object",
+            "properties": {
+                "action": string("The action's name. May be left out where only one fits."),
+                "command": string("The command line, for the remote user's shell."),
+                "stdin": string("The command's standard input."),
+                "stdin_base64": string("Binary standard input in base64, in place of stdin."),
+                "timeout_s": {"type": "number", "description": "Seconds, at most the action's own timeout."},
+            },
+            "required": ["command"],
+        },
+        "annotations": {"readOnlyHint": false, "idempotentHint": false, "openWorldHint": true},
+    })
+}
+
 fn list_actions() -> Value {
     json!({
         "name": LIST_ACTIONS,
@@ -86,9 +111,7 @@ fn read_result() -> Value {
 
 /// A refusal as a tool result. It is never a protocol error or an elicitation, which clients retry.
 pub fn refused(call: &CallId, refusal: &Refusal) -> Vec<u8> {
-    let (Refusal { code, executed, .. }, message) = (refusal, refusal.for_model());
-    let text = format!("{code}: {message} (final: true, executed: {executed}, call_id: {call})");
-    let error = json!({"code": code, "message": message, "final": true, "executed": executed});
+    let (error, text) = refusal.in_result(call);
     let result = json!({
         "content": [{"type": "text", "text": text}],
         "structuredContent": {"call_id": call, "error": error},

@@ -1,0 +1,239 @@
+//! Runs one command on a server.
+//!
+//! A connection carries one command at a time. So its socket's count of bytes belongs to that
+//! command, and ending it disturbs no other.
+
+mod connection;
+pub mod key;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use russh::client::Msg;
+use russh::{Channel, ChannelMsg, ChannelReadHalf, Sig};
+use sealpoint_core::action::{Action, Target};
+use sealpoint_core::gate::Lease;
+use sealpoint_core::limits::{
+    SMALL_REPLY_BYTES, SSH_COMMANDS, SSH_FAREWELL, SSH_IDLE_CONNECTIONS, SSH_LOGINS, SSH_PROBE_WAIT,
+};
+use sealpoint_core::name::ActionName;
+use sealpoint_core::outcome::Outcome;
+use sealpoint_core::redact::Redactor;
+use sealpoint_core::refusal::{Code, Executed, Refusal};
+use sealpoint_core::secret::Secrets;
+use sealpoint_core::ssh::Request;
+use sealpoint_core::sync::hold;
+use sealpoint_core::text;
+use sealpoint_core::time::Span;
+use sealpoint_core::transcript::{Stream, Transcript};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use self::connection::Connection;
+pub use self::connection::scan;
+use crate::progress::{Progress, Stage};
+
+pub(crate) struct SshSender {
+    pools: Mutex<HashMap<ActionName, Arc<Pool>>>,
+    /// Bounds the memory that the output of all commands takes together.
+    commands: Semaphore,
+}
+
+struct Pool {
+    /// The jump hosts and then the action itself.
+    route: Vec<Arc<Action>>,
+    idle: Mutex<Vec<Connection>>,
+    /// Servers drop connections when many are logging in at once.
+    logins: Semaphore,
+}
+
+/// One command's surroundings.
+pub(crate) struct Errand<'a> {
+    pub route: Vec<Arc<Action>>,
+    pub secrets: &'a Secrets,
+    pub timeout: Duration,
+    pub lease: &'a Lease,
+    pub progress: &'a Progress,
+    /// Filled as output comes, so that it outlasts a call that is cut short.
+    pub transcript: &'a Mutex<Transcript>,
+}
+
+impl Default for SshSender {
+    fn default() -> Self {
+        Self { pools: Mutex::default(), commands: Semaphore::new(SSH_COMMANDS) }
+    }
+}
+
+impl SshSender {
+    pub fn forget(&self, action: &ActionName) {
+        hold(&self.pools).retain(|_, pool| pool.route.iter().all(|hop| hop.name != *action));
+    }
+
+    pub async fn run(
+        &self,
+        name: &ActionName,
+        request: Request,
+        errand: Errand<'_>,
+    ) -> Result<(), Refusal> {
+        let Errand { progress, transcript, .. } = errand;
+        let (pool, deadline) = (self.pool(name, &errand.route), Instant::now() + errand.timeout);
+        let late = |stage: Stage| {
+            let message = format!("The timeout of {} ran out {stage}.", Span(errand.timeout));
+            Refusal::new(Code::Timeout, message)
+        };
+        progress.reach(Stage::Queued);
+        let ready = async { Ok((self.commands.acquire().await, pool.channel(&errand).await?)) };
+        let ready: Result<_, Refusal> =
+            timeout_at(deadline, ready).await.map_err(|_| late(progress.stage()))?;
+        let (_turn, (connection, channel)) = ready?;
+
+        progress.hand_over(&connection.socket);
+        let (mut output, input) = channel.split();
+        let mut fed = false;
+        let feed = async {
+            input.exec(true, request.command).await?;
+            input.data_bytes(request.stdin).await?;
+            input.eof().await.map(|()| fed = true)
+        };
+        let exchange = async {
+            tokio::select! {
+                biased;
+                // A command may end without reading its input, so only the output decides.
+                never = async { drop(feed.await); std::future::pending().await } => never,
+                ended = listen(&mut output, transcript, progress) => ended,
+            }
+        };
+        match timeout_at(deadline, exchange).await {
+            Ok(ended) => ended?,
+            Err(_) => {
+                let farewell = async {
+                    input.signal(Sig::TERM).await.ok()?;
+                    while !matches!(output.wait().await?, ChannelMsg::Close) {}
+                    Some(())
+                };
+                let _ = timeout(SSH_FAREWELL, farewell).await;
+                let mut late = late(Stage::Running);
+                late.message += " It was asked to end, and may still be running.";
+                return Err(late);
+            }
+        }
+        progress.release();
+        let mut idle = hold(&pool.idle);
+        if fed && idle.len() < SSH_IDLE_CONNECTIONS {
+            idle.push(connection);
+        }
+        Ok(())
+    }
+
+    fn pool(&self, name: &ActionName, route: &[Arc<Action>]) -> Arc<Pool> {
+        let mut pools = hold(&self.pools);
+        match pools.get(name) {
+            Some(pool) if pool.route == route => Arc::clone(pool),
+            _ => {
+                let logins = Semaphore::new(SSH_LOGINS);
+                let pool = Arc::new(Pool { route: route.to_vec(), idle: Mutex::default(), logins });
+                pools.insert(name.clone(), Arc::clone(&pool));
+                pool
+            }
+        }
+    }
+}
+
+impl Pool {
+    /// A connection that has just proved alive. None that is passed over has seen the command.
+    async fn channel(&self, errand: &Errand<'_>) -> Result<(Connection, Channel<Msg>), Refusal> {
+        if let Some(warm) = self.warm().await {
+            return Ok(warm);
+        }
+        let _turn = self.logins.acquire().await;
+        if let Some(warm) = self.warm().await {
+            return Ok(warm);
+        }
+        errand.progress.reach(Stage::Resolving);
+        let hops = self.route.iter().filter_map(|hop| match &hop.target {
+            Target::Ssh(target) => Some(&**target),
+            _ => None,
+        });
+        let hops: Vec<_> = hops.collect();
+        let connection =
+            Connection::open(&hops, errand.secrets, errand.lease, errand.progress).await?;
+        let channel = connection.channel().await?;
+        Ok((connection, channel))
+    }
+
+    async fn warm(&self) -> Option<(Connection, Channel<Msg>)> {
+        loop {
+            let connection = hold(&self.idle).pop()?;
+            match timeout(SSH_PROBE_WAIT, connection.channel()).await {
+                Ok(Ok(channel)) => return Some((connection, channel)),
+                Ok(Err(_)) => {}
+                // Whatever has silenced one has silenced the others.
+                Err(_) => hold(&self.idle).clear(),
+            }
+        }
+    }
+}
+
+async fn listen(
+    output: &mut ChannelReadHalf,
+    transcript: &Mutex<Transcript>,
+    progress: &Progress,
+) -> Result<(), Refusal> {
+    let (began, mut started) = (Instant::now(), false);
+    while let Some(message) = output.wait().await {
+        let mut transcript = hold(transcript);
+        match message {
+            ChannelMsg::Data { data } => transcript.push(Stream::Stdout, &data, began.elapsed()),
+            ChannelMsg::ExtendedData { data, .. } => {
+                transcript.push(Stream::Stderr, &data, began.elapsed())
+            }
+            ChannelMsg::ExitStatus { exit_status } => transcript.exit_code = Some(exit_status),
+            ChannelMsg::ExitSignal { signal_name, .. } => {
+                transcript.signal = Some(match signal_name {
+                    Sig::Custom(name) => text::clip(&name, 64),
+                    known => format!("{known:?}"),
+                });
+            }
+            ChannelMsg::Success => started = true,
+            ChannelMsg::Failure if !started => {
+                progress.release();
+                return Err(Refusal::new(
+                    Code::TargetFailed,
+                    "The server refused to run a command.",
+                ));
+            }
+            // Some devices close a channel in good order without any status.
+            ChannelMsg::Close if started => return Ok(()),
+            ChannelMsg::Close => break,
+            _ => {}
+        }
+    }
+    Err(Refusal::new(Code::TargetFailed, "The connection was lost after the command went out."))
+}
+
+/// The result of a command, or of as much of it as ran.
+pub(crate) async fn outcome(
+    transcript: Transcript,
+    failure: Option<Refusal>,
+    secrets: &Secrets,
+) -> Result<Outcome, Refusal> {
+    let values = || secrets.values().map(AsRef::as_ref);
+    let redactor = Redactor::new(values().filter(|secret| !key::is_key(secret)))
+        .and_lines_of(values().filter(|secret| key::is_key(secret)));
+    let failure =
+        failure.map(|failed| Refusal { message: redactor.scrub_text(failed.message), ..failed });
+    match failure {
+        Some(failure) if failure.executed == Executed::No => Err(failure),
+        _ if transcript.len() <= SMALL_REPLY_BYTES => {
+            Ok(Outcome::ssh(transcript, failure, &redactor))
+        }
+        _ => {
+            let work =
+                tokio::task::spawn_blocking(move || Outcome::ssh(transcript, failure, &redactor));
+            let withheld = "The command ran, but its output could not be searched for secrets.";
+            work.await
+                .map_err(|_| Refusal::new(Code::TargetFailed, withheld).executed(Executed::Yes))
+        }
+    }
+}

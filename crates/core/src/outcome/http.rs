@@ -1,0 +1,55 @@
+//! An HTTP reply as a result.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, json};
+
+use super::Page;
+use super::body::Body;
+use crate::limits::PAGE_BYTES;
+use crate::redact::Redactor;
+
+#[derive(Debug)]
+pub struct Reply {
+    pub status: u16,
+    headers: BTreeMap<String, String>,
+    pub body: Body,
+}
+
+impl Reply {
+    pub fn new(status: u16, sent: &http::HeaderMap, body: Vec<u8>, redactor: &Redactor) -> Self {
+        let scrub = |bytes: &[u8]| String::from_utf8_lossy(&redactor.scrub(bytes.to_vec())).into();
+        let mut headers = BTreeMap::<String, String>::new();
+        for (name, value) in sent {
+            let value: String = scrub(value.as_bytes());
+            headers
+                .entry(scrub(name.as_ref()))
+                .and_modify(|earlier| earlier.extend([", ", &value]))
+                .or_insert(value);
+        }
+        Self { status, headers, body: Body::new(redactor.scrub(body)) }
+    }
+
+    pub fn header_bytes(&self) -> usize {
+        self.headers.iter().map(|(name, value)| name.len() + value.len()).sum()
+    }
+
+    /// The page from `offset` on, and where it ends. Only the first holds the headers.
+    pub fn page(&self, offset: usize) -> (Page, usize) {
+        let mut structured = Map::from_iter([("status".into(), json!(self.status))]);
+        let mut text = format!("HTTP {}\n", self.status);
+        let mut room = PAGE_BYTES;
+        if offset == 0 {
+            structured.insert("headers".into(), json!(self.headers));
+            text.extend(self.headers.iter().map(|(name, value)| format!("{name}: {value}\n")));
+            room = room.saturating_sub(self.header_bytes()).max(PAGE_BYTES / 4);
+        }
+        if self.body.is_binary() {
+            text.push_str("\n[The body is binary and follows in base64.]");
+        }
+        let (part, end) = self.body.part(offset, room);
+        text.extend(["\n", &part]);
+        structured.insert(self.body.field("body"), part.into());
+        (Page { structured, text, truncated: false }, end)
+    }
+}

@@ -1,0 +1,93 @@
+//! SSH actions: where they lead, and the commands that agents ask of them.
+
+pub mod request;
+pub mod rule;
+pub mod shell;
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::request::Request;
+use crate::http::address;
+use crate::http::base::Origin;
+use crate::name::{ActionName, Invalid, SecretName};
+use crate::text;
+
+const USER_BYTES: usize = 256;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SshTarget {
+    pub to: Destination,
+    /// A private key or a password.
+    pub secret: SecretName,
+    /// `TYPE BASE64`. The server must show this key and no other.
+    pub host_key: String,
+    /// The action through whose host this one is reached.
+    pub via: Option<ActionName>,
+}
+
+/// `USER@HOST[:PORT]`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Destination {
+    pub user: String,
+    /// Counts as encrypted, so that it may lie anywhere that HTTPS may.
+    pub origin: Origin,
+}
+
+impl Destination {
+    /// The host as SSH writes it: an IPv6 address has no brackets.
+    pub fn host(&self) -> String {
+        self.origin.address().map_or_else(|| self.origin.host.to_string(), |ip| ip.to_string())
+    }
+
+    fn read(to: &str) -> Result<Self, String> {
+        let (user, place) = to.rsplit_once('@').ok_or("must read USER@HOST or USER@HOST:PORT")?;
+        let plain = |c: char| !c.is_control() && !c.is_whitespace() && c != ':';
+        if !(1..=USER_BYTES).contains(&user.len()) || !user.chars().all(plain) {
+            return Err("needs a plain user name before the '@', and no password".into());
+        }
+        let has_port = place.rsplit_once(':').is_some_and(|(_, port)| !port.ends_with(']'));
+        let url = format!("https://{place}{}", if has_port { "" } else { ":22" });
+        let (origin, "") = Origin::split(&url)? else { return Err("must not hold a path".into()) };
+        if let Some(ip) = origin.address() {
+            address::check(ip, true).map_err(|kind| format!("names what is {kind}"))?;
+        }
+        Ok(Self { user: user.to_owned(), origin })
+    }
+}
+
+impl FromStr for Destination {
+    type Err = Invalid;
+
+    fn from_str(to: &str) -> Result<Self, Invalid> {
+        Self::read(to.strip_prefix("ssh://").unwrap_or(to)).map_err(|why| {
+            // What stands before the '@' may be a password.
+            let place = text::quoted(to.rsplit('@').next().unwrap_or_default());
+            Invalid(format!("the destination at {place} {why}"))
+        })
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{}:{}", self.user, self.origin.host, self.origin.port)
+    }
+}
+
+impl TryFrom<String> for Destination {
+    type Error = Invalid;
+
+    fn try_from(to: String) -> Result<Self, Invalid> {
+        to.parse()
+    }
+}
+
+impl From<Destination> for String {
+    fn from(to: Destination) -> Self {
+        to.to_string()
+    }
+}

@@ -1,0 +1,92 @@
+//! The arguments of `ssh_exec`, and the command that they come to.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::SshTarget;
+use crate::action::{Action, Actions, Target};
+use crate::arguments::{Given, from_base64, invalid, unwrapped};
+use crate::call::Shown;
+use crate::limits::{COMMAND_BYTES, KIB, RECORDED_CHARS, SSH_HOPS};
+use crate::name::Invalid;
+use crate::refusal::{Code, Refusal};
+use crate::text;
+
+const NAMES: [&str; 5] = ["action", "command", "stdin", "stdin_base64", "timeout_s"];
+
+pub struct Request {
+    pub command: String,
+    pub stdin: Vec<u8>,
+    /// The agent's wish. It can shorten the action's timeout and not lengthen it.
+    pub timeout: Option<Duration>,
+}
+
+impl Request {
+    /// Also gives the action that the arguments name.
+    pub(crate) fn read(json: &str) -> Result<(Option<String>, Self), Refusal> {
+        let json = unwrapped(json)?;
+        let given = Given::read(&json)?;
+        given.check_names(&NAMES)?;
+        // An empty command would ask for a login shell, which reads commands from `stdin`.
+        let command = given.text("command")?.filter(|command| !command.trim().is_empty());
+        let command = command.ok_or_else(|| invalid("Give `command`, such as \"uptime\"."))?;
+        if command.contains('\0') {
+            return Err(invalid("A command can't hold a NUL character."));
+        }
+        if command.len() > COMMAND_BYTES {
+            let message =
+                format!("A command has {} KiB at most; use `stdin`.", COMMAND_BYTES / KIB);
+            return Err(Refusal::new(Code::TooLarge, message));
+        }
+        let stdin = match (given.text("stdin")?, given.text("stdin_base64")?) {
+            (Some(_), Some(_)) => return Err(invalid("Give `stdin` or `stdin_base64`, not both.")),
+            (None, Some(encoded)) => from_base64("stdin_base64", &encoded)?,
+            (plain, None) => plain.unwrap_or_default().into_bytes(),
+        };
+        let timeout = given.text("timeout_s")?.map(|seconds| {
+            let span = seconds.parse().ok().and_then(|s| Duration::try_from_secs_f64(s).ok());
+            span.filter(|span| !span.is_zero())
+                .ok_or_else(|| invalid("`timeout_s` must be a positive number of seconds."))
+        });
+        Ok((given.text("action")?, Self { command, stdin, timeout: timeout.transpose()? }))
+    }
+
+    pub(crate) fn shown(&self, target: &SshTarget) -> Result<Shown, Refusal> {
+        let via = target.via.as_ref().map(|via| format!(" via {via}")).unwrap_or_default();
+        let start = text::line(&format!("ssh {}{via}", target.to));
+        let summary =
+            text::clip(&format!("{start}: {}", text::line(&self.command)), RECORDED_CHARS);
+        let mut shown = Shown { summary, lines: vec![start] };
+        shown.add_block("command", self.command.as_bytes())?;
+        if !self.stdin.is_empty() {
+            shown.add_block("standard input", &self.stdin)?;
+        }
+        Ok(shown)
+    }
+}
+
+/// The action and the command, as far as the arguments give them.
+pub(crate) fn sketch(json: &str) -> (Option<String>, Option<String>) {
+    let unwrapped = unwrapped(json).unwrap_or(json.into());
+    let Ok(given) = Given::read(&unwrapped) else { return (None, None) };
+    let said = |name| given.text(name).ok().flatten();
+    (said("action"), said("command"))
+}
+
+/// The jump hosts on the way to `action`, nearest to us first.
+pub fn jumps(action: &Action, actions: &Actions) -> Result<Vec<Arc<Action>>, Invalid> {
+    let (mut jumps, mut last) = (Vec::new(), action);
+    while let Target::Ssh(target) = &last.target
+        && let Some(via) = &target.via
+    {
+        let wrong = |what: &str| Invalid(format!("{} goes through {via}, {what}", last.name));
+        let jump = actions.get(via).filter(|jump| matches!(jump.target, Target::Ssh(_)));
+        let jump = jump.ok_or_else(|| wrong("so that must be an SSH action"))?;
+        if jumps.len() == SSH_HOPS {
+            return Err(wrong(&format!("which makes a circle or more than {SSH_HOPS} jumps")));
+        }
+        jumps.insert(0, Arc::clone(jump));
+        last = jump;
+    }
+    Ok(jumps)
+}

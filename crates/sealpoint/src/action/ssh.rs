@@ -1,0 +1,130 @@
+//! The flags that define an SSH action, and the pinning of its host key.
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use sealpoint_actions::ssh::key::HostKey;
+use sealpoint_core::name::{ActionName, SecretName};
+use sealpoint_core::ssh::{Destination, SshTarget};
+use sealpoint_core::text;
+use sealpoint_os::terminal;
+
+use crate::exit::{Done, Failure};
+
+#[derive(clap::Args, Default, PartialEq)]
+pub struct SshFlags {
+    /// USER@HOST[:PORT], or an alias from ~/.ssh/config, which is resolved now
+    #[arg(long, value_name = "DESTINATION")]
+    to: Option<String>,
+    /// The server's key. Without it, you are shown the one that the server has
+    #[arg(long, value_name = "'TYPE BASE64'")]
+    host_key: Option<String>,
+    /// Reach the host through that of another SSH action
+    #[arg(long, value_name = "ACTION")]
+    via: Option<ActionName>,
+    /// Read the private key's own passphrase from a file and not from the terminal
+    #[arg(long, value_name = "FILE")]
+    pub key_passphrase_file: Option<PathBuf>,
+}
+
+impl SshFlags {
+    /// A new target, or `old` with what the flags name replaced.
+    pub fn target(&self, secret: Option<SecretName>, old: Option<&SshTarget>) -> Done<SshTarget> {
+        let missing = |flag: &str| Failure::usage(format!("an SSH action needs {flag}"));
+        let via = self.via.clone().or(old.and_then(|old| old.via.clone()));
+        let to = match &self.to {
+            Some(to) if to.contains('@') => to.parse()?,
+            Some(alias) => resolve(alias, via.is_some())?,
+            None => old.ok_or_else(|| missing("--to"))?.to.clone(),
+        };
+        let secret =
+            secret.or(old.map(|old| old.secret.clone())).ok_or_else(|| missing("--secret"))?;
+        let host_key = match (&self.host_key, old.filter(|old| old.to.origin == to.origin)) {
+            (Some(given), _) => HostKey::parse(given)?.line(),
+            (None, Some(old)) => old.host_key.clone(),
+            (None, None) => confirmed(&to, via.as_ref())?.line(),
+        };
+        Ok(SshTarget { to, secret, host_key, via })
+    }
+}
+
+/// Asks OpenSSH itself, which alone knows what its `Include` and `Match` lines come to.
+fn resolve(alias: &str, has_via: bool) -> Done<Destination> {
+    let quoted = text::quoted(alias);
+    let failed = |why: &str| Failure::usage(format!("--to {quoted} {why}"));
+    if alias.starts_with('-') || alias.contains([':', ' ']) {
+        return Err(failed("must read USER@HOST[:PORT], or be an alias from ~/.ssh/config"));
+    }
+    let mut ssh = Command::new("ssh");
+    if let Some(config) =
+        std::env::home_dir().map(|home| home.join(".ssh/config")).filter(|c| c.is_file())
+    {
+        ssh.arg("-F").arg(config);
+    }
+    let asked = ssh.args(["-G", "--", alias]).stdin(Stdio::null()).output();
+    let asked = asked
+        .map_err(|_| failed("is an alias, and `ssh` is not there to resolve it; give USER@HOST"))?;
+    let said = String::from_utf8_lossy(&asked.stdout);
+    let value = |key: &str| said.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' '));
+    let (Some(user), Some(host), Some(port)) = (value("user"), value("hostname"), value("port"))
+    else {
+        let why = String::from_utf8_lossy(&asked.stderr);
+        return Err(failed(&format!("could not be resolved: {}", text::clip(why.trim(), 300))));
+    };
+    if !has_via
+        && [value("proxyjump"), value("proxycommand")].iter().flatten().any(|hop| *hop != "none")
+    {
+        return Err(failed(
+            "goes through a jump host; add that as an action and name it with --via",
+        ));
+    }
+    let host = if host.contains(':') { format!("[{host}]") } else { host.to_owned() };
+    Ok(format!("{user}@{host}:{port}").parse()?)
+}
+
+/// Shows the owner the host's key, with a word on `known_hosts`, and has them confirm it.
+fn confirmed(to: &Destination, via: Option<&ActionName>) -> Done<HostKey> {
+    let known = HostKey::known(&to.host(), to.origin.port);
+    let (key, source) = match (via, known.first()) {
+        (None, _) => {
+            let shown = sealpoint_actions::ssh::scan(to, &known)?;
+            let agreement = match (known.contains(&shown), known.is_empty()) {
+                (true, _) => "Your known_hosts agrees.",
+                (false, true) => "Your known_hosts has no key for this host.",
+                (false, false) => "WARNING: your known_hosts has a DIFFERENT key for this host.",
+            };
+            (shown, agreement)
+        }
+        // Asking through the jump host would use its secret, which is for calls alone.
+        (Some(_), Some(known)) => (known.clone(), "It comes from your known_hosts."),
+        (Some(via), None) => {
+            return Err(Failure::usage(format!(
+                "{to} lies behind {via} and is not in your known_hosts; give --host-key, which \
+                 `sp action test {via} 'ssh-keyscan -p {} {}'` can fetch",
+                to.origin.port,
+                to.host()
+            )));
+        }
+    };
+    let facts = text::line(&format!("The host key of {to} is {}. {source}", key.fingerprint()));
+    if !terminal::available() {
+        return Err(Failure::usage(format!("{facts} To pin it, give --host-key '{}'", key.line())));
+    }
+    match terminal::ask(&format!("{facts}\nPin this key? [y/N] ")).map(|said| said.to_lowercase()) {
+        Ok(said) if matches!(said.as_str(), "y" | "yes") => Ok(key),
+        _ => Err(Failure::refused("the host key was not confirmed, so nothing was changed")),
+    }
+}
+
+/// What `show` prints: each flag with its value.
+pub fn lines(target: &SshTarget) -> Vec<(&'static str, String)> {
+    let SshTarget { to, secret, host_key, via } = target;
+    let mut lines = vec![
+        ("to", to.to_string()),
+        ("secret", secret.to_string()),
+        ("host-key", host_key.clone()),
+    ];
+    lines.extend(HostKey::parse(host_key).map(|key| ("fingerprint", key.fingerprint())));
+    lines.extend(via.iter().map(|via| ("via", via.to_string())));
+    lines
+}

@@ -1,0 +1,128 @@
+//! `sp journal show`: one call in full, with its recording.
+
+use sealpoint_audit::Reader;
+use sealpoint_audit::journal::{Activity, ActivityRow, Journal, Patience};
+use sealpoint_audit::recordings::{RecordingError, Recordings};
+use sealpoint_core::text;
+use sealpoint_core::transcript::{Recording, Stream};
+use serde_json::{Value, json};
+
+use crate::cli::Context;
+use crate::exit::{Done, Failure};
+use crate::output;
+
+pub fn run(cx: &Context, reader: Reader, id: &str, asciicast: bool) -> Done {
+    let row = find(reader, id)?.ok_or_else(|| {
+        Failure::refused(format!(
+            "the journal has no call {}; see `sp journal activity --json`",
+            text::quoted(id)
+        ))
+    })?;
+    let recordings = Recordings::new(cx.home.recordings());
+    let opened = row.seal.as_ref().map(|seal| recordings.open(&row.call.call_id, seal)).transpose();
+    if asciicast {
+        let recording = opened.map_err(Failure::refused)?;
+        print_asciicast(
+            &row,
+            &recording.ok_or_else(|| Failure::refused("that call has no recording"))?,
+        );
+        return Ok(());
+    }
+    let recording = match &opened {
+        Ok(recording) => recording.as_ref().map(in_full).unwrap_or_default(),
+        Err(error) => json!({"unavailable": error.to_string()}),
+    };
+    let mut fields = json!(row);
+    if cx.json {
+        fields.as_object_mut().map(|fields| fields.insert("recording".into(), recording));
+        output::json(&fields);
+    } else {
+        print(&fields);
+        print(&recording);
+    }
+    match opened {
+        Ok(_) | Err(RecordingError::Gone) => Ok(()),
+        Err(error) => Err(Failure::refused(error)),
+    }
+}
+
+fn find(mut reader: Reader, id: &str) -> Done<Option<ActivityRow>> {
+    let mut journal = Activity::default();
+    loop {
+        let patience = match reader.read()? {
+            Some(item) => {
+                journal.feed(item);
+                Patience::Live
+            }
+            None => Patience::Done,
+        };
+        let found = std::iter::from_fn(|| journal.pop(patience))
+            .find(|row| row.call.call_id.as_str() == id);
+        if found.is_some() || matches!(patience, Patience::Done) {
+            return Ok(found);
+        }
+    }
+}
+
+fn in_full(recording: &Recording) -> Value {
+    let whole = |stream| {
+        let pieces = recording.events.iter().filter(|piece| piece.stream == stream);
+        String::from_utf8_lossy(&pieces.flat_map(|piece| piece.bytes()).collect::<Vec<_>>())
+            .into_owned()
+    };
+    json!({
+        "command": recording.command,
+        "exit_code": recording.exit_code,
+        "signal": recording.signal,
+        "omitted_bytes": recording.omitted_bytes,
+        "stdin": whole(Stream::Stdin),
+        "stdout": whole(Stream::Stdout),
+        "stderr": whole(Stream::Stderr),
+    })
+}
+
+fn print(fields: &Value) {
+    for (name, value) in fields.as_object().into_iter().flatten() {
+        match value {
+            Value::Null => {}
+            Value::String(text) if text.is_empty() => {}
+            Value::String(text) if text.contains('\n') => {
+                output::line(name);
+                text.lines().for_each(|line| output::line(format!("  | {line}")));
+            }
+            Value::String(text) => output::line(format!("{name:<18}{text}")),
+            other => output::line(format!("{name:<18}{other}")),
+        }
+    }
+}
+
+/// Version 2. A player writes it to a terminal, so the server's control characters are spelled out.
+fn print_asciicast(row: &ActivityRow, recording: &Recording) {
+    let (timestamp, title) = (row.call.time.0.as_second(), &row.call.call_id);
+    let command = text::line(&recording.command);
+    output::json(
+        &json!({"version": 2, "width": 120, "height": 30, "timestamp": timestamp, "command": command, "title": title}),
+    );
+    let inert = |said: &str| {
+        let lines = said.split('\n').map(|line| line.strip_suffix('\r').unwrap_or(line));
+        let lines =
+            lines.map(|line| line.split('\t').map(text::line).collect::<Vec<_>>().join("\t"));
+        lines.collect::<Vec<_>>().join("\r\n")
+    };
+    // The start of a character whose end comes with the stream's next piece.
+    let (mut out, mut err) = (Vec::new(), Vec::new());
+    for piece in &recording.events {
+        let (kind, pending) = match piece.stream {
+            Stream::Stdin => ("i", &mut Vec::new()),
+            Stream::Stdout => ("o", &mut out),
+            Stream::Stderr => ("o", &mut err),
+        };
+        pending.extend(piece.bytes());
+        let whole = match str::from_utf8(pending) {
+            Err(cut) if cut.error_len().is_none() => cut.valid_up_to(),
+            _ => pending.len(),
+        };
+        let said = inert(&String::from_utf8_lossy(pending.drain(..whole).as_slice()));
+        output::json(&json!([piece.at_ms as f64 / 1000.0, kind, said]));
+    }
+}
