@@ -140,7 +140,8 @@ impl JournalCommand {
 
 fn prune(cx: &Context, until: Time) -> Done {
     Owner::prove(cx, "journal prune")?;
-    let pruned = Recordings::new(cx.home.recordings()).prune(Some(until.0.into()));
+    let until = std::time::UNIX_EPOCH + until.since(Time(jiff::Timestamp::UNIX_EPOCH));
+    let pruned = Recordings::new(cx.home.recordings()).prune(Some(until));
     let pruned = pruned.map_err(|error| Failure::refused(format!("pruning stopped: {error}")))?;
     let said = format!("Removed {} recordings, {} bytes.", pruned.recordings, pruned.bytes);
     output::done(cx, &said, json!(pruned));
