@@ -65,11 +65,13 @@ impl JournalCommand {
             (false, true) => Format::Csv,
             (false, false) => Format::Text,
         };
-        match (self.view, &self.call, self.filter.until) {
+        match (self.view, &self.call, self.filter.only_until()) {
             (View::Show, ..) | (View::Activity | View::Sessions | View::Events, None, _) => {}
             (View::Prune, None, Some(until)) => return prune(cx, until),
             (View::Prune, ..) => {
-                return Err(Failure::usage("say up to when, as in `sp journal prune --until 30d`"));
+                return Err(Failure::usage(
+                    "prune takes --until and no other filter, as in `sp journal prune --until 30d`",
+                ));
             }
             _ => return Err(Failure::usage("only `sp journal show` takes a call's id")),
         }

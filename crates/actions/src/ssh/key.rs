@@ -23,7 +23,9 @@ pub enum KeyError {
     WrongPassphrase,
     #[error("this is a public key; give the private one, the file without .pub")]
     Public,
-    #[error("the key's PEM encryption is not AES-128; convert a copy with `ssh-keygen -p -f FILE`")]
+    #[error(
+        "the key's old PEM encryption can't be read; convert a copy with `ssh-keygen -p -f FILE`"
+    )]
     OldEncryption,
     #[error("this is no Ed25519, ECDSA or RSA private key that can be read; give the whole file")]
     Unreadable,
@@ -86,12 +88,14 @@ impl Login {
 
 fn decode(text: &str, passphrase: Option<&Passphrase>) -> Result<PrivateKey, KeyError> {
     let marked = text.contains("ENCRYPTED") || text.contains("\nEncryption: aes");
+    // Of the encryptions that PEM headers name, the library reads one, and only around RSA.
+    let readable = text.contains("DEK-Info: AES-128-CBC") && text.contains("BEGIN RSA PRIVATE KEY");
+    if text.contains("DEK-Info:") && !readable {
+        return Err(KeyError::OldEncryption);
+    }
     match keys::decode_secret_key(text, None) {
         Ok(key) => return Ok(key),
         Err(keys::Error::KeyIsEncrypted) => {}
-        Err(_) if text.contains("DEK-Info:") && !text.contains("DEK-Info: AES-128-CBC") => {
-            return Err(KeyError::OldEncryption);
-        }
         Err(_) if marked => {}
         Err(_) => return Err(KeyError::Unreadable),
     }

@@ -29,6 +29,9 @@ pub fn judge(rules: &Rules, command: &str) -> Result<Vec<String>, Refusal> {
         if words.is_none() {
             refusal.message += " It holds shell operators or substitutions, which rules can't see \
                                 through; one plain command at a time may be allowed.";
+        } else if words.iter().flatten().any(|word| *word == Word::Expanding) {
+            refusal.message += " It holds a word that the shell would expand; that word may be \
+                                allowed if it is spelled out or quoted.";
         }
         refusal
     })

@@ -45,7 +45,9 @@ pub(super) fn split(command: &str) -> Option<Vec<(String, bool)>> {
             '\'' => single_quoted(&mut chars, word)?,
             '"' => double_quoted(&mut chars, word)?,
             _ => {
-                *expands |= matches!(c, '*' | '?' | '[' | '{' | '~') || opens && c == '=';
+                // bash also expands a tilde in what looks like an assignment, but not in `HEAD~1`.
+                let home = c == '~' && (word.is_empty() || word.ends_with(['=', ':']));
+                *expands |= home || matches!(c, '*' | '?' | '[' | '{') || opens && c == '=';
                 word.push(c);
             }
         }

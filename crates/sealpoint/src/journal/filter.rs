@@ -21,13 +21,18 @@ pub struct Filter {
     since: Option<Time>,
     /// Only rows up to this time
     #[arg(long, value_name = "TIME", value_parser = moment)]
-    pub until: Option<Time>,
+    until: Option<Time>,
     /// Only rows of this session
     #[arg(long, value_name = "ID")]
     session: Option<String>,
 }
 
 impl Filter {
+    /// `--until`, if nothing else narrows the choice.
+    pub fn only_until(&self) -> Option<Time> {
+        self.until.filter(|_| self.grep.is_none() && self.since.is_none() && self.session.is_none())
+    }
+
     pub fn covers(&self, row: &impl JournalRow) -> bool {
         let session = row.session().map(|session| session.as_str());
         self.since.is_none_or(|since| since <= row.time())
