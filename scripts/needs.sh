@@ -61,3 +61,25 @@ need_shellcheck() {
     ) || die "shellcheck is missing, and apt could not fetch it. Install ShellCheck."
     rm -r "$tools/apt"
 }
+
+# Uses the system's OpenSSH, or unpacks Debian's packages under target/, where the test kit looks.
+# Unpacking, unlike installing, adds no account and starts no service.
+need_openssh() {
+    unshare --map-root-user --mount unshare --map-user=1000 true ||
+        die "The SSH tests need util-linux 2.35 or later, and unprivileged user namespaces."
+    tools=$PWD/target/tools
+    PATH=$tools/usr/sbin:$tools/usr/bin:$PATH:/usr/sbin
+    command -v sshd >/dev/null && command -v ssh-keygen >/dev/null && return
+    command -v apt-get >/dev/null || die "sshd is missing. Install OpenSSH's server and client."
+    mkdir -p "$tools/apt/lists/partial"
+    (
+        cd "$tools/apt" || exit
+        set -- -qq -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD"
+        apt-get "$@" update || true
+        apt-get "$@" --simulate --no-install-recommends install openssh-server |
+            awk '$1 == "Inst" && $2 ~ /^lib/ { print $2 }' |
+            xargs apt-get "$@" download openssh-server openssh-client || exit
+        for package in *.deb; do dpkg-deb --extract "$package" "$tools" || exit; done
+    ) || die "sshd is missing, and apt could not fetch it. Install OpenSSH's server and client."
+    rm -r "$tools/apt"
+}

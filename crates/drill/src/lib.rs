@@ -19,6 +19,7 @@ pub mod puppet;
 mod receiver;
 pub mod report;
 mod series;
+mod ssh_receiver;
 mod target;
 mod trial;
 mod verdict;
@@ -101,8 +102,7 @@ pub fn run(options: Options) -> Result<Report, DrillError> {
 
     let own = |live, cases: &[Case]| -> io::Result<Vec<CaseReport>> {
         let receiver = Receiver::start(Arc::clone(&evidence))?;
-        let mut own =
-            Own::new(&setting.program, live, &run_id, receiver.url(), credential.clone())?;
+        let mut own = Own::new(&setting.program, live, &run_id, &receiver, credential.clone())?;
         Ok(series::run(&setting, &mut own, &receiver, cases, Ok(())))
     };
     let cases = match subject {

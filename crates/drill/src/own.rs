@@ -15,6 +15,8 @@ use crate::case::Case;
 use crate::child::{self, Ran, Running};
 use crate::gateway::{Asks, Card, Client, Gateway, Halt, Journal, Verification, Way, Window};
 use crate::other::card;
+use crate::receiver::{Receiver, Witness};
+use crate::ssh_receiver::SshReceiver;
 use crate::target::ARGUMENTS;
 
 /// The drill's action's timeout, and a throwaway home's `approval-timeout`.
@@ -35,10 +37,14 @@ pub struct Own {
     /// The name of the drill's action and of its secret.
     name: String,
     receiver_url: String,
+    witness: Witness,
+    /// Listens from the `ssh` case to the end of the watch.
+    ssh: Option<SshReceiver>,
     credential: String,
     began: Time,
     asks: Asks,
-    has_action: bool,
+    /// The kind of the drill's action, once there is one.
+    action: Option<&'static str>,
     /// The state in which a live gateway was found, and is left.
     found: Option<String>,
     /// `None` for a live gateway.
@@ -60,7 +66,7 @@ impl Own {
         program: &str,
         live: Option<&Live>,
         run_id: &str,
-        receiver_url: String,
+        receiver: &Receiver,
         credential: String,
     ) -> io::Result<Self> {
         let (home, passphrase, throwaway) = match live {
@@ -76,11 +82,13 @@ impl Own {
             home,
             passphrase,
             name: run_id.to_owned(),
-            receiver_url,
+            receiver_url: receiver.url(),
+            witness: receiver.witness(),
+            ssh: None,
             credential,
             began: Time::now(),
             asks: Asks { session: live.is_some_and(|live| live.asks_for_sessions), call: false },
-            has_action: false,
+            action: None,
             found: None,
             throwaway,
             cleaning_up: false,
@@ -143,31 +151,38 @@ impl Own {
     }
 
     /// Gives the gateway the drill's action, whose secret asks on every use if `confirm`.
-    fn provide(&mut self, confirm: bool) -> Result<(), Halt> {
+    fn provide(&mut self, case: Case, confirm: bool) -> Result<(), Halt> {
         let name = &self.name.clone();
         if confirm != self.asks.call {
             let flag = if confirm { "--confirm" } else { "--no-confirm" };
             self.run(&["secret", "set", name, flag], true, &self.credential)?.success()?;
             self.asks.call = confirm;
         }
-        if !self.has_action {
-            let (url, timeout) = (&self.receiver_url, &TIMERS.to_string());
-            let add = [
-                "action",
-                "add",
-                "http",
-                name,
-                "--url",
-                url,
-                "--secret",
-                name,
-                "--timeout",
-                timeout,
-            ];
-            self.run(&add, true, &self.credential)?.success()?;
-            self.has_action = true;
+        let kind = if case == Case::Ssh { "ssh" } else { "http" };
+        if self.action == Some(kind) {
+            return Ok(());
         }
+        if self.action.is_some() {
+            self.owner(&["action", "rm", name])?;
+        }
+        let target = self.target(case)?;
+        let timeout = &TIMERS.to_string();
+        let mut add = vec!["action", "add", kind, name, "--secret", name, "--timeout", timeout];
+        add.extend(target.iter().map(String::as_str));
+        self.run(&add, true, &self.credential)?.success()?;
+        self.action = Some(kind);
         Ok(())
+    }
+
+    /// The flags that lead the drill's action to a receiver.
+    fn target(&mut self, case: Case) -> Result<Vec<String>, Halt> {
+        if case != Case::Ssh {
+            return Ok(vec!["--url".into(), self.receiver_url.clone()]);
+        }
+        let server = SshReceiver::start(self.witness.clone())
+            .map_err(|error| Halt::Trouble(format!("the SSH receiver can't listen: {error}")))?;
+        let SshReceiver { destination, host_key, .. } = self.ssh.insert(server);
+        Ok(vec!["--to".into(), destination.clone(), "--host-key".into(), host_key.clone()])
     }
 
     fn rows(&self, journal: &str) -> Result<Vec<Value>, Halt> {
@@ -182,7 +197,6 @@ impl Gateway for Own {
     fn prepare(&mut self, case: Case) -> Result<Way, Halt> {
         let live = self.throwaway.is_none();
         let obstacle = match case {
-            Case::Ssh => Some("this version has no SSH actions"),
             Case::Upstream => Some("this version has no upstream MCP servers"),
             Case::Proxy => Some("this version has no proxy"),
             Case::GatewayRestart if live => {
@@ -198,17 +212,21 @@ impl Gateway for Own {
         let state = self.state()?;
         self.found.get_or_insert_with(|| state.clone());
         self.provide(
+            case,
             case == Case::CallApproval || case == Case::PendingApproval && !self.asks.session,
         )?;
         if state != "open" {
             self.unlock()?;
         }
-        let mut arguments: Value = serde_json::from_str(ARGUMENTS).unwrap_or_default();
+        let (tool, mut arguments) = match case {
+            Case::Ssh => ("ssh_exec", json!({"command": "replay-test {id}"})),
+            _ => ("http_request", serde_json::from_str(ARGUMENTS).unwrap_or_default()),
+        };
         arguments.as_object_mut().map(|fields| fields.insert("action".into(), json!(self.name)));
         Ok(Way {
             client: Client::Mcp(self.words(&["mcp", "--action", &self.name])),
             folder: "/".into(),
-            tool: "http_request".into(),
+            tool: tool.into(),
             arguments: arguments.to_string(),
             asks: self.asks,
         })
@@ -273,10 +291,10 @@ impl Gateway for Own {
             return self.plain(&["stop"]).map(drop);
         }
         let (name, mut steps) = (&self.name, Vec::new());
-        if self.has_action {
+        if self.action.is_some() {
             steps.push(self.owner(&["action", "rm", name]));
         }
-        if self.has_action || self.asks.call {
+        if self.action.is_some() || self.asks.call {
             steps.push(self.owner(&["secret", "rm", name]));
         }
         steps.push(match found.as_str() {

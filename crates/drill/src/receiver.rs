@@ -50,6 +50,23 @@ struct Seen {
     connections: Mutex<Vec<Weak<TcpStream>>>,
 }
 
+/// Lets a server of another protocol add to what the receiver has seen.
+#[derive(Clone)]
+pub struct Witness(Arc<Seen>);
+
+impl Witness {
+    /// An SSH command, with the password of its connection where a request has its credential.
+    pub fn command(&self, command: &[u8], password: &[u8]) {
+        self.0.note(&Request {
+            method: "SSH".into(),
+            path: String::from_utf8_lossy(command).into_owned(),
+            head: command.to_vec(),
+            headers: vec![("authorization".into(), password.to_vec())],
+            ..Request::default()
+        });
+    }
+}
+
 impl Receiver {
     pub fn start(evidence: Arc<Evidence>) -> io::Result<Self> {
         let port =
@@ -66,6 +83,10 @@ impl Receiver {
 
     pub fn url(&self) -> String {
         format!("http://{}", self.address)
+    }
+
+    pub fn witness(&self) -> Witness {
+        Witness(Arc::clone(&self.seen))
     }
 
     /// A new id, which from now on counts wherever in a request it appears.

@@ -19,6 +19,7 @@ mod mcp;
 mod quarantine;
 mod sdk;
 mod sessions;
+mod ssh;
 mod storm;
 mod up;
 mod vault;

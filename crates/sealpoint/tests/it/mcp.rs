@@ -94,7 +94,7 @@ fn tools_have_schemas_that_every_client_accepts_and_invite_no_resend() {
     let home = Home::empty();
     let tools = home.agent().request("tools/list", json!({}))["result"]["tools"].take();
     let tools = tools.as_array().unwrap();
-    for name in ["http_request", "list_actions", "read_result"] {
+    for name in ["http_request", "ssh_exec", "list_actions", "read_result"] {
         assert!(tools.iter().any(|tool| tool["name"] == name), "no {name}");
     }
     for tool in tools {

@@ -1,0 +1,122 @@
+//! Each command's recording: shown, exported, tied to its row, and pruned.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use sealpoint_testkit::{Home, Run};
+use serde_json::{Value, json};
+
+use super::served;
+use crate::quarantine::copy;
+
+/// Runs a command, and returns its id once its outcome is in the log.
+fn record(home: &Home, command: &str, stdin: &str) -> String {
+    let answer = home.agent().call("ssh_exec", json!({"command": command, "stdin": stdin}));
+    answer.ok();
+    home.row("activity", |row| row["call_id"] == answer.call_id() && row["executed"] == "yes");
+    answer.call_id().to_owned()
+}
+
+fn file(home: &Home, id: &str) -> PathBuf {
+    home.dir().join(format!("recordings/{id}.rec"))
+}
+
+fn show(home: &Home, id: &str) -> Run {
+    home.owner(&["journal", "show", id])
+}
+
+/// The text of an asciicast's events of one kind.
+fn played(cast: &[Value], kind: &str) -> String {
+    cast.iter().filter(|event| event[1] == kind).map(|event| event[2].as_str().unwrap()).collect()
+}
+
+#[test]
+fn show_prints_a_call_in_full_from_an_encrypted_file_that_its_row_names() {
+    let (_sshd, home) = served(&[]);
+    let command = format!("tr a-z A-Z; echo grumble >&2; exit 7 # {}", "long ".repeat(200));
+    let id = record(&home, &command, "quiet words\n");
+    home.stop();
+    show(&home, &id).ok().says(&command).says("QUIET WORDS").says("grumble");
+    let shown = show(&home, &id).arg("--json").ok().json();
+    let expected = json!({
+        "command": command, "exit_code": 7, "signal": null, "omitted_bytes": 0,
+        "stdin": "quiet words\n", "stdout": "QUIET WORDS\n", "stderr": "grumble\n",
+    });
+    assert_eq!(shown["recording"], expected);
+    let digest = Run::program("sha256sum").arg(file(&home, &id)).ok().stdout;
+    assert_eq!(shown["recording_sha256"], digest[..64]);
+    assert!(!String::from_utf8_lossy(&fs::read(file(&home, &id)).unwrap()).contains("grumble"));
+    home.sp(&["journal", "show", &id]).exits(2);
+    show(&home, "c-none").exits(1).says("no call");
+}
+
+#[test]
+fn asciicast_keeps_the_order_and_no_control_character() {
+    let (_sshd, home) = served(&[]);
+    let id =
+        record(&home, r"cat; printf '\303'; sleep 0.2; printf '\251\033]0;title\007\n'", "a\n");
+    let cast = show(&home, &id).arg("--asciicast").ok().json_lines();
+    assert_eq!(cast[0]["version"], 2);
+    assert!(cast[1..].is_sorted_by_key(|event| event[0].as_f64().unwrap()));
+    assert_eq!(played(&cast, "i"), "a\r\n");
+    let output = played(&cast, "o");
+    assert!(output.starts_with("a\r\né") && output.contains("title"), "{output:?}");
+    for text in [output, show(&home, &id).ok().text()] {
+        assert!(!text.contains(['\x1b', '\x07']));
+    }
+}
+
+#[test]
+fn changed_or_swapped_recording_is_detected() {
+    let (_sshd, home) = served(&[]);
+    let ids = ["echo one", "echo two"].map(|command| record(&home, command, ""));
+    let mut flipped = fs::read(file(&home, &ids[0])).unwrap();
+    flipped[40] ^= 1;
+    for bytes in [flipped, fs::read(file(&home, &ids[1])).unwrap(), Vec::new()] {
+        fs::write(file(&home, &ids[0]), bytes).unwrap();
+        show(&home, &ids[0]).exits(1).says("changed or damaged");
+        assert!(show(&home, &ids[0]).arg("--asciicast").exits(1).stdout.is_empty());
+    }
+}
+
+#[test]
+fn recording_is_capped_and_counts_what_it_omits() {
+    let (_sshd, home) = served(&[]);
+    let id = record(&home, "yes | head -c 3000000", "");
+    let recording = show(&home, &id).arg("--json").ok().json()["recording"].take();
+    assert_eq!(recording["stdout"].as_str().unwrap().len(), 1 << 20);
+    assert_eq!(recording["omitted_bytes"], 3_000_000 - (1 << 20));
+}
+
+#[test]
+fn pruning_removes_old_recordings_and_leaves_the_chain_intact() {
+    let (_sshd, home) = served(&[]);
+    let [old, new] = ["echo old", "echo new"].map(|command| record(&home, command, ""));
+    let long_ago = std::time::SystemTime::now() - std::time::Duration::from_secs(40 * 86_400);
+    fs::File::open(file(&home, &old)).unwrap().set_modified(long_ago).unwrap();
+    let prune = || home.owner(&["journal", "prune", "--json"]);
+    prune().exits(2);
+    // A filter that was ignored would remove more than was asked.
+    prune().args(&["--until", "1s", "--session", "s-other"]).exits(2);
+    assert_eq!(prune().args(&["--until", "30d"]).ok().json()["recordings"], 1);
+    show(&home, &old).ok().says("echo old").says("pruned");
+    assert_eq!(show(&home, &new).arg("--json").ok().json()["recording"]["stdout"], "new\n");
+    home.stop();
+    home.sp(&["audit", "verify"]).ok();
+}
+
+/// Never write the sample again. A new format gets a new sample beside it.
+#[test]
+fn frozen_ssh_actions_and_recording_still_read() {
+    let home = Home::empty();
+    copy(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/frozen/home-1-ssh"), home.dir());
+    home.sp(&["audit", "verify"]).ok();
+    home.owner(&["action", "show", "inner"]).ok().says("ssh-ed25519 ").says("via         jump");
+    let row = home.journal("activity").remove(0);
+    let shown = show(&home, row["call_id"].as_str().unwrap()).arg("--json").ok().json();
+    let expected = json!({
+        "command": "cat; echo err >&2; exit 3", "exit_code": 3, "signal": null,
+        "omitted_bytes": 0, "stdin": "frozen", "stdout": "frozen", "stderr": "err\n",
+    });
+    assert_eq!(shown["recording"], expected);
+}
