@@ -5,10 +5,12 @@
 
 pub mod dial;
 pub mod http;
+mod mcp;
 pub mod progress;
 mod senders;
 pub mod socket;
 pub mod ssh;
 pub mod tls;
 
-pub use senders::Senders;
+pub use mcp::Keepers;
+pub use senders::{Caller, Senders};

@@ -1,6 +1,7 @@
 //! How far a call has come, which tells after a failure whether the target may have acted.
 
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use sealpoint_core::refusal::Executed;
 use sealpoint_core::sync::hold;
@@ -12,6 +13,7 @@ pub enum Stage {
     #[default]
     Resolving,
     Queued,
+    Starting,
     Connecting,
     LoggingIn,
     Handshaking,
@@ -23,7 +25,7 @@ pub enum Stage {
 }
 
 #[derive(Default)]
-pub struct Progress(Mutex<(Stage, Option<SocketHandle>)>);
+pub struct Progress(Mutex<(Stage, Option<SocketHandle>)>, AtomicBool);
 
 impl Progress {
     pub fn stage(&self) -> Stage {
@@ -40,6 +42,11 @@ impl Progress {
         *hold(&self.0) = (Stage::Sending, Some(socket.clone()));
     }
 
+    /// Some of the call has left by a way that this holds no socket for.
+    pub(crate) fn mark_sent(&self) {
+        self.1.store(true, Ordering::SeqCst);
+    }
+
     /// The whole answer is in, and the socket may serve another call.
     pub(crate) fn release(&self) {
         hold(&self.0).1 = None;
@@ -50,7 +57,7 @@ impl Progress {
         let (stage, socket) = &*hold(&self.0);
         match (socket.as_ref().map_or(0, SocketHandle::abort), stage) {
             (_, Stage::Reading) => Executed::Yes,
-            (0, _) => Executed::No,
+            (0, _) if !self.1.load(Ordering::SeqCst) => Executed::No,
             _ => Executed::Unknown,
         }
     }
@@ -62,6 +69,7 @@ impl std::fmt::Display for Stage {
             Self::Resolving => "during the DNS lookup",
             Self::Connecting => "while connecting",
             Self::Queued => "while waiting for a connection",
+            Self::Starting => "before the server was ready",
             Self::LoggingIn => "while logging in",
             Self::Running => "while the command ran",
             Self::Handshaking => "during the TLS handshake",

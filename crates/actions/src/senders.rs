@@ -5,26 +5,34 @@ use std::time::Duration;
 
 use sealpoint_core::call::{Call, Request};
 use sealpoint_core::gate::{Abort, Lease};
-use sealpoint_core::limits::SSH_FAREWELL;
+use sealpoint_core::limits::FAREWELL;
 use sealpoint_core::name::ActionName;
 use sealpoint_core::outcome::Outcome;
 use sealpoint_core::permit::Recorded;
-use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::refusal::{Code, Executed, Refusal};
 use sealpoint_core::secret::Secrets;
 use sealpoint_core::sync::hold;
 use sealpoint_core::time::Span;
+use sealpoint_core::tool::Report;
 use sealpoint_core::transcript::Transcript;
 use tokio::sync::Notify;
 
 use crate::http::HttpSender;
+use crate::mcp::{self, Keepers, McpSender};
 use crate::progress::Progress;
 use crate::ssh::{self, Errand, SshSender};
 
 /// The senders of one epoch, with their idle connections.
-#[derive(Default)]
 pub struct Senders {
     http: HttpSender,
     ssh: SshSender,
+    mcp: McpSender,
+}
+
+/// Whoever waits for a call. Only an upstream server reports progress or takes a cancellation.
+pub struct Caller<'a> {
+    pub report: &'a (dyn Fn(Report) + Sync),
+    pub cancelled: &'a Notify,
 }
 
 /// Tells a call of the lock, also while it has no socket yet.
@@ -38,27 +46,51 @@ impl Abort for LockSignal {
 }
 
 impl Senders {
-    pub fn new() -> Self {
-        Self::default()
+    pub fn new(keepers: Keepers) -> Self {
+        Self {
+            http: HttpSender::default(),
+            ssh: SshSender::default(),
+            mcp: McpSender::new(keepers),
+        }
     }
 
     /// Closes the idle connections of an action that was changed or removed.
     pub fn forget(&self, action: &ActionName) {
         self.http.forget(action);
         self.ssh.forget(action);
+        self.mcp.forget(action);
     }
 
     /// Sends the call once. A refusal says truthfully whether the target may have acted.
-    pub async fn send(&self, call: Recorded<Call>, secrets: Secrets) -> Result<Outcome, Refusal> {
+    pub async fn send(
+        &self,
+        call: Recorded<Call>,
+        secrets: Secrets,
+        caller: &Caller<'_>,
+    ) -> Result<Outcome, Refusal> {
         let (call, lease) = call.spend()?;
         let (action, timeout) = (Arc::clone(&call.action), call.timeout());
         let route = call.route().cloned().collect();
         let (lease, progress) = (&lease, &Progress::default());
         match call.into_request() {
             Request::Http(request) => {
-                let sending = self.http.send(&action, *request, secrets, lease, progress);
+                let sending = self.http.send(&action, *request, &secrets, lease, progress);
                 supervise(sending, timeout, lease, progress).await
             }
+            Request::Mcp(request) => {
+                let (action, secrets, http) = (&action, &secrets, &self.http);
+                let errand =
+                    mcp::Errand { action, secrets, timeout, lease, progress, caller, http };
+                supervise(
+                    Box::pin(self.mcp.send(request, errand)),
+                    timeout + 2 * FAREWELL,
+                    lease,
+                    progress,
+                )
+                .await
+            }
+            // The owner's answer to its card was all that it asked for.
+            Request::Credential { .. } => Ok(Outcome::granted(action.name.clone())),
             Request::Ssh(request) => {
                 let transcript = &Mutex::new(Transcript::begin(&request.command, &request.stdin));
                 let errand =
@@ -66,7 +98,7 @@ impl Senders {
                 // Boxed, so that no other kind of call carries room for a login.
                 let running = Box::pin(self.ssh.run(&action.name, request, errand));
                 // The sender keeps the time itself, in order to signal the command at its end.
-                let ended = supervise(running, timeout + 2 * SSH_FAREWELL, lease, progress).await;
+                let ended = supervise(running, timeout + 2 * FAREWELL, lease, progress).await;
                 let transcript = std::mem::take(&mut *hold(transcript));
                 ssh::outcome(transcript, ended.err(), &secrets).await
             }
@@ -94,5 +126,11 @@ async fn supervise<T>(
         }
     };
     // The lock shows below as a broken connection, but it is the lock that ended the call.
-    ended.map_err(|failure| lease.check().err().unwrap_or(failure).executed(progress.abort()))
+    ended.map_err(|failure| {
+        let executed = match (progress.abort(), failure.executed) {
+            (measured, Executed::No) => measured,
+            (_, known) => known,
+        };
+        lease.check().err().unwrap_or(failure).executed(executed)
+    })
 }

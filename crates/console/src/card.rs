@@ -9,6 +9,7 @@ pub fn lines(card: &Card) -> Vec<String> {
     let what = match card.kind {
         CardKind::Session => "New session",
         CardKind::Call => "Confirm a call",
+        CardKind::Credential => "Credential wanted",
     };
     let left = card.expires.since(Time::now()).as_secs();
     let mut lines = vec![format!("{}  {what}, {left}s left", card.id)];

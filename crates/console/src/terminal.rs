@@ -1,14 +1,17 @@
 //! The terminal console: shows calls as they end, and one card at a time to answer with a key.
 
 use std::io::{self, Write};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use sealpoint_core::action::Action;
 use sealpoint_core::card::Card;
 use sealpoint_core::id::CardId;
 use sealpoint_core::limits::CARD_READING_TIME;
-use sealpoint_core::text;
-use sealpoint_os::terminal::{END_OF_INPUT, INTERRUPT, Keys};
+use sealpoint_core::secret::SecretValue;
+use sealpoint_core::{proposal, text};
+use sealpoint_os::terminal::{END_OF_INPUT, INTERRUPT, Keys, ask_hidden};
 use sealpoint_wire::owner::{Activity, Connection, Order, Reply, Request, State, View};
 
 const REFRESH: Duration = Duration::from_millis(100);
@@ -36,6 +39,7 @@ pub struct Console<'a> {
 
 struct Asking {
     card: CardId,
+    proposal: Option<Arc<Action>>,
     /// When keys begin to count. `None` once they do.
     arms: Option<Instant>,
 }
@@ -107,7 +111,7 @@ impl<'a> Console<'a> {
             return say(&format!("  sp approve {0}   or   sp deny {0}", card.id));
         }
         let arms = Some(Instant::now() + CARD_READING_TIME);
-        self.asking = Some(Asking { card: card.id.clone(), arms });
+        self.asking = Some(Asking { card: card.id.clone(), proposal: card.proposal.clone(), arms });
         Ok(())
     }
 
@@ -123,9 +127,22 @@ impl<'a> Console<'a> {
     }
 
     fn answer(&mut self, yes: bool) -> io::Result<()> {
-        let Some(Asking { card, .. }) = self.asking.take_if(|asking| asking.arms.is_none()) else {
+        let Some(Asking { card, proposal, .. }) =
+            self.asking.take_if(|asking| asking.arms.is_none())
+        else {
             return Ok(());
         };
+        if let Some(action) = proposal.filter(|_| yes) {
+            // Without an answer the card stays, and is shown again.
+            let Ok(typed) = ask_hidden(&format!("  Value for {}: ", action.name)) else {
+                return Ok(());
+            };
+            let changes =
+                proposal::changes(Arc::unwrap_or_clone(action), &SecretValue::new(typed.to_vec()));
+            if let Reply::Failed { message, .. } = self.ask(Request::Change(changes))? {
+                return say(&format!("  Not done: {message}."));
+            }
+        }
         let (request, done) = if yes {
             (Request::Approve { card, actions: None, grant: None }, "Approved.")
         } else {

@@ -12,6 +12,7 @@ use serde_json::{Map, Value, json};
 use crate::http::HttpTarget;
 use crate::http::rule::Rule;
 use crate::limits::{ACTION_ITEMS, ACTION_TEXT_BYTES};
+use crate::mcp::{self, McpTarget, Server};
 use crate::name::{ActionName, Invalid, SecretName};
 use crate::rules::Rules;
 use crate::secret::Secrets;
@@ -35,6 +36,7 @@ pub struct Action {
 pub enum Target {
     Http(Box<HttpTarget>),
     Ssh(Box<SshTarget>),
+    Mcp(Box<McpTarget>),
 }
 
 pub type Actions = BTreeMap<ActionName, Arc<Action>>;
@@ -44,6 +46,19 @@ impl Action {
         match self.target {
             Target::Http(_) => "http",
             Target::Ssh(_) => "ssh",
+            Target::Mcp(_) => "mcp",
+        }
+    }
+
+    /// How it is reached, if that is over HTTP.
+    pub fn http(&self) -> Option<&HttpTarget> {
+        match &self.target {
+            Target::Http(http) => Some(http),
+            Target::Mcp(mcp) => match &mcp.server {
+                Server::Remote(remote) => Some(&remote.http),
+                Server::Local(_) => None,
+            },
+            Target::Ssh(_) => None,
         }
     }
 
@@ -52,6 +67,7 @@ impl Action {
         match &self.target {
             Target::Http(http) => http.secrets(),
             Target::Ssh(ssh) => [ssh.secret.clone()].into(),
+            Target::Mcp(mcp) => mcp.secrets(),
         }
     }
 
@@ -59,6 +75,7 @@ impl Action {
     pub fn origins(&self) -> Vec<String> {
         match &self.target {
             Target::Http(http) => http.origins(),
+            Target::Mcp(_) => self.http().map(HttpTarget::origins).unwrap_or_default(),
             Target::Ssh(ssh) => {
                 vec![format!("ssh://{}:{}", ssh.to.origin.host, ssh.to.origin.port)]
             }
@@ -70,6 +87,7 @@ impl Action {
         match &self.target {
             Target::Http(http) => http.urls.iter().map(ToString::to_string).collect(),
             Target::Ssh(ssh) => vec![ssh.to.to_string()],
+            Target::Mcp(mcp) => vec![mcp.place()],
         }
     }
 
@@ -78,6 +96,7 @@ impl Action {
         match &self.target {
             Target::Http(_) => crate::http::rule::EVERYTHING,
             Target::Ssh(_) => ssh::rule::EVERYTHING,
+            Target::Mcp(_) => mcp::EVERYTHING,
         }
     }
 
@@ -100,6 +119,7 @@ impl Action {
         self.check_definition()?;
         let fit = match &self.target {
             Target::Http(http) => http.check_secrets(secrets),
+            Target::Mcp(mcp) => mcp.check_secrets(secrets),
             // Reading a key takes the SSH library, so the command that stores one checks it.
             Target::Ssh(_) => Ok(()),
         };
@@ -115,6 +135,7 @@ impl Action {
                 self.rules.all().try_for_each(|rule| rule.parse::<Rule>().map(drop))?;
                 http.check_definition()
             }
+            Target::Mcp(target) => target.check_definition(self),
             Target::Ssh(target) => {
                 self.rules.all().try_for_each(|rule| rule.parse::<ssh::rule::Rule>().map(drop))?;
                 within_bounds("host keys", [&target.host_key].into_iter())

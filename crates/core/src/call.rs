@@ -7,12 +7,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::action::{Action, Actions, Target};
-use crate::limits::{CARD_BYTES, RECORDED_CHARS};
+use crate::limits::{CARD_BYTES, RECORDED_CHARS, TOOL_LIST_WAIT};
 use crate::name::{ActionName, SecretName};
 use crate::refusal::{Code, Refusal};
 pub use crate::tool::HTTP_REQUEST;
-use crate::tool::SSH_EXEC;
-use crate::{arguments, http, ssh, text};
+use crate::tool::{LIST_UPSTREAM, REQUEST_CREDENTIAL, SSH_EXEC};
+use crate::{arguments, http, mcp, proposal, ssh, text};
 
 /// What the log keeps of a call that was refused before it was planned. Nothing in it can be run.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,7 +27,8 @@ pub fn sketch(tool: &str, arguments: &str) -> Sketch {
     let (action, target) = match tool {
         HTTP_REQUEST => http::arguments::sketch(arguments),
         SSH_EXEC => ssh::request::sketch(arguments),
-        _ => (None, None),
+        REQUEST_CREDENTIAL => proposal::sketch(arguments),
+        _ => mcp::split(tool).map(|(action, name)| (action.to_owned(), name.to_owned())).unzip(),
     };
     let clip = |said: String| text::clip(&said, RECORDED_CHARS);
     Sketch {
@@ -49,6 +50,11 @@ pub struct Call {
 pub enum Request {
     Http(Box<http::Request>),
     Ssh(ssh::Request),
+    Mcp(mcp::Request),
+    /// The call's action is one that the agent proposes, and not yet in the vault.
+    Credential {
+        reason: String,
+    },
 }
 
 /// A call as a card shows it: whole, and inert on a terminal.
@@ -105,9 +111,20 @@ impl Call {
                     Request::Ssh(request),
                 )
             }
+            REQUEST_CREDENTIAL => {
+                let (action, reason) = proposal::read(arguments, actions)?;
+                let request = Request::Credential { reason };
+                return Ok(Self { action: Arc::new(action), jumps: Vec::new(), request });
+            }
             _ => {
-                let message = format!("There is no tool {}.", text::quoted(tool));
-                return Err(Refusal::new(Code::UnknownAction, message));
+                let (named, name) = mcp::split(tool).ok_or_else(|| {
+                    Refusal::new(
+                        Code::UnknownAction,
+                        format!("There is no tool {}.", text::quoted(tool)),
+                    )
+                })?;
+                let action = choose(Some(named), actions, limit, |_| true)?;
+                (action, Request::Mcp(mcp::Request::plan(action, name, arguments)?))
             }
         };
         let jumps = ssh::request::jumps(action, actions).map_err(|why| {
@@ -116,9 +133,24 @@ impl Call {
         Ok(Self { action: Arc::clone(action), jumps, request })
     }
 
-    /// Every action that the call rests on, its own last.
+    /// As [`Self::plan`], with the tools that only the owner has.
+    pub fn plan_for_owner(tool: &str, arguments: &str, actions: &Actions) -> Result<Self, Refusal> {
+        if tool != LIST_UPSTREAM {
+            return Self::plan(tool, arguments, actions, None);
+        }
+        let named = arguments::Given::read(arguments)?.text("action")?;
+        let action = Arc::clone(choose(named.as_deref(), actions, None, |_| false)?);
+        Ok(Self { action, jumps: Vec::new(), request: Request::Mcp(mcp::Request::List) })
+    }
+
+    /// The action that the call asks the owner to make, if that is what it does.
+    pub fn proposal(&self) -> Option<&Arc<Action>> {
+        matches!(self.request, Request::Credential { .. }).then_some(&self.action)
+    }
+
+    /// Every stored action that the call rests on, its own last.
     pub fn route(&self) -> impl Iterator<Item = &Arc<Action>> {
-        self.jumps.iter().chain([&self.action])
+        self.jumps.iter().chain(self.proposal().is_none().then_some(&self.action))
     }
 
     pub fn secrets(&self) -> BTreeSet<SecretName> {
@@ -130,6 +162,7 @@ impl Call {
             Request::Ssh(ssh::Request { timeout: Some(wish), .. }) => {
                 self.action.timeout.0.min(*wish)
             }
+            Request::Mcp(mcp::Request::List) => self.action.timeout.0.max(TOOL_LIST_WAIT),
             _ => self.action.timeout.0,
         }
     }
@@ -139,6 +172,8 @@ impl Call {
         match &self.request {
             Request::Http(request) => http::rule::judge(&self.action.rules, request),
             Request::Ssh(request) => ssh::rule::judge(&self.action.rules, &request.command),
+            Request::Mcp(mcp::Request::Call { pin, .. }) => mcp::judge(&self.action.rules, pin),
+            Request::Mcp(mcp::Request::List) | Request::Credential { .. } => Ok(Vec::new()),
         }
     }
 
@@ -147,6 +182,10 @@ impl Call {
         match &self.request {
             Request::Http(request) => text::clip(&request.label(), RECORDED_CHARS),
             Request::Ssh(request) => text::clip(&request.command, RECORDED_CHARS),
+            Request::Mcp(request) => text::clip(request.label(), RECORDED_CHARS),
+            Request::Credential { .. } => {
+                text::clip(&self.action.places().concat(), RECORDED_CHARS)
+            }
         }
     }
 
@@ -155,6 +194,8 @@ impl Call {
         match (&self.request, &self.action.target) {
             (Request::Http(request), _) => request.shown(),
             (Request::Ssh(request), Target::Ssh(target)) => request.shown(target),
+            (Request::Mcp(request), _) => request.shown(&self.action),
+            (Request::Credential { reason }, _) => Ok(proposal::shown(&self.action, reason)),
             (Request::Ssh(_), _) => Err(other_kind(&self.action)),
         }
     }

@@ -1,7 +1,10 @@
 //! A question to the owner, as consoles and `sp approvals` get it.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
+use crate::action::Action;
 use crate::agent::{Agent, Client};
 use crate::call::Shown;
 use crate::id::{CallId, CardId, SessionId};
@@ -16,6 +19,8 @@ pub enum CardKind {
     Session,
     /// May this one call go out?
     Call,
+    /// Will the owner make this action, and type its secret?
+    Credential,
 }
 
 crate::display_as_serialized!(CardKind);
@@ -39,6 +44,8 @@ pub struct Card {
     pub secrets: Vec<SecretName>,
     /// An earlier, refused call with the same arguments.
     pub repeats: Option<CallId>,
+    /// On a credential's card: the action that the agent asks for.
+    pub proposal: Option<Arc<Action>>,
 }
 
 impl Card {
@@ -63,6 +70,8 @@ impl Card {
             }
             add("May use", &listed(self.actions.as_deref(), "all actions"));
             add("First call", &format!("{}: {}", self.action, self.call.summary));
+        } else if self.kind == CardKind::Credential {
+            add("New action", self.action.as_str());
         } else {
             let rules = self.rules.iter().map(|rule| format!("rule {rule}"));
             let secrets = self.secrets.iter().map(|secret| format!("secret {secret}"));

@@ -16,6 +16,12 @@ pub enum Change {
         /// `None` keeps what an existing secret has.
         confirm: Option<bool>,
     },
+    /// Fails if the name is taken.
+    NewSecret {
+        name: SecretName,
+        #[serde(with = "exposed")]
+        value: SecretValue,
+    },
     RemoveSecret(SecretName),
     /// Fails if the name is taken.
     AddAction(Action),
@@ -40,7 +46,7 @@ impl Change {
             }
             Self::ReplaceAction { old, .. } => old.name == action.name,
             Self::RemoveAction(name) => *name == action.name,
-            Self::AddAction(_) | Self::Configure { .. } => false,
+            Self::NewSecret { .. } | Self::AddAction(_) | Self::Configure { .. } => false,
         }
     }
 }

@@ -4,10 +4,12 @@
 //! run. Cards are only a view of those calls: none exists without one.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_channel::oneshot;
 
+use crate::action::Action;
 use crate::call::Shown;
 use crate::card::{Card, CardKind};
 use crate::id::{CallId, CardId, SessionId};
@@ -30,6 +32,7 @@ pub struct Petition<C> {
     /// The `--confirm` rules that match it, and its `--confirm` secrets.
     pub rules: Vec<String>,
     pub secrets: Vec<SecretName>,
+    pub proposal: Option<Arc<Action>>,
     pub repeats: Option<CallId>,
     pub expires: Time,
 }
@@ -280,6 +283,9 @@ impl<C> Desk<C> {
         let (who, what) = (text::line(start.agent.name()), &petition.shown.summary);
         let (summary, lines) = match kind {
             CardKind::Session => (format!("{who} asks for a session, first for {what}"), vec![]),
+            CardKind::Credential => {
+                (format!("{who} asks for {what}"), petition.shown.lines.clone())
+            }
             CardKind::Call => (format!("{who} asks to send {what}"), petition.shown.lines.clone()),
         };
         Some(Card {
@@ -295,6 +301,7 @@ impl<C> Desk<C> {
             call: Shown { summary: what.clone(), lines },
             rules: petition.rules.clone(),
             secrets: petition.secrets.clone(),
+            proposal: petition.proposal.clone().filter(|_| *kind == CardKind::Credential),
             repeats: behind().find_map(|call| call.petition.repeats.clone()),
         })
     }
@@ -325,6 +332,8 @@ impl Seat {
         };
         Ok(if self.admitted_by.is_none() {
             Next::Ask(CardKind::Session)
+        } else if petition.proposal.is_some() {
+            Next::Ask(CardKind::Credential)
         } else if petition.rules.is_empty() && petition.secrets.is_empty() {
             Next::Clear(None)
         } else if self.owner {

@@ -169,8 +169,8 @@ pub const SSH_IDLE_CONNECTIONS: usize = 8;
 pub const SSH_KEEPALIVE: Duration = Duration::from_secs(30);
 /// How long an idle connection may take to open a channel before a new one is made.
 pub const SSH_PROBE_WAIT: Duration = Duration::from_secs(3);
-/// How long a command that has timed out is given to heed its signal.
-pub const SSH_FAREWELL: Duration = Duration::from_millis(250);
+/// How long a call that has timed out may take to tell its target so.
+pub const FAREWELL: Duration = Duration::from_millis(250);
 /// How long `sp action add ssh` waits for a host key.
 pub const SSH_SCAN_WAIT: Duration = Duration::from_secs(10);
 /// Output and input that one recording keeps, and the pieces whose times it keeps.
@@ -179,6 +179,26 @@ pub const RECORDED_INPUT_BYTES: usize = 64 * KIB;
 pub const RECORDED_EVENTS: usize = 10_000;
 /// All recordings together. The oldest go first.
 pub const RECORDINGS_BYTES: u64 = 1024 * MIB as u64;
+
+// Upstream MCP servers.
+
+/// `ACTION__TOOL`. Clients add a prefix of their own and cut at about 60.
+pub const TOOL_NAME_CHARS: usize = 40;
+pub const MCP_ACTION_NAME_CHARS: usize = 24;
+/// One server's tools, their definitions together, and one definition.
+pub const TOOLS: usize = 512;
+pub const TOOL_LIST_BYTES: usize = 2 * MIB;
+pub const TOOL_BYTES: usize = 64 * KIB;
+/// All tools that agents are shown.
+pub const CATALOG_BYTES: usize = 8 * MIB;
+/// How old a server's list of tools may be when a call is checked against it.
+pub const TOOL_CHECK_INTERVAL: Duration = Duration::from_secs(10);
+/// How long the owner's command waits for a list, since a server may first have to be downloaded.
+pub const TOOL_LIST_WAIT: Duration = Duration::from_secs(120);
+/// Calls in flight to one server. Further ones wait within their timeout.
+pub const UPSTREAM_CALLS: usize = 32;
+/// Progress reports that are passed on for one call.
+pub const PROGRESS_REPORTS: usize = 1000;
 
 // The drill.
 

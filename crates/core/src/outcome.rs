@@ -3,11 +3,14 @@
 mod body;
 mod http;
 mod ssh;
+mod tool;
 
 use std::fmt::Write;
 
 use serde_json::{Map, Value};
 
+use crate::id::CallId;
+use crate::name::ActionName;
 use crate::redact::Redactor;
 use crate::refusal::{Code, Refusal};
 use crate::transcript::{Recording, Transcript};
@@ -26,10 +29,12 @@ pub struct Outcome {
 enum Content {
     Http(http::Reply),
     Ssh(ssh::Ran),
+    Tool(tool::ToolResult),
+    Granted(ActionName),
 }
 
 /// One answer's worth of a result. `structured` and `text` carry the same facts.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Page {
     pub structured: Map<String, Value>,
     pub text: String,
@@ -48,11 +53,31 @@ impl Outcome {
         Self { content: Content::Ssh(ran), failure, recording: Some(recording) }
     }
 
+    /// `result` is an upstream server's, as JSON.
+    pub fn tool(result: &str, redactor: &Redactor) -> Result<Self, Refusal> {
+        let content = Content::Tool(tool::ToolResult::new(result, redactor)?);
+        Ok(Self { content, failure: None, recording: None })
+    }
+
+    /// The owner has made the action that the agent proposed.
+    pub fn granted(action: ActionName) -> Self {
+        Self { content: Content::Granted(action), failure: None, recording: None }
+    }
+
+    /// An upstream server's result, which is passed on whole and not in pages.
+    pub fn whole(&self, call: &CallId) -> Option<String> {
+        match &self.content {
+            Content::Tool(result) => Some(result.json(call)),
+            _ => None,
+        }
+    }
+
     /// The HTTP status or the exit code.
     pub fn status(&self) -> Option<i64> {
         match &self.content {
             Content::Http(reply) => Some(reply.status.into()),
             Content::Ssh(ran) => ran.exit_code.map(i64::from),
+            Content::Tool(_) | Content::Granted(_) => None,
         }
     }
 
@@ -61,6 +86,7 @@ impl Outcome {
         match &self.content {
             Content::Http(reply) => reply.header_bytes() + reply.body.len(),
             Content::Ssh(ran) => ran.total() + crate::limits::PAGE_BYTES,
+            Content::Tool(_) | Content::Granted(_) => 0,
         }
     }
 
@@ -69,6 +95,7 @@ impl Outcome {
         let total = match &self.content {
             Content::Http(reply) => reply.body.len(),
             Content::Ssh(ran) => ran.total(),
+            Content::Tool(_) | Content::Granted(_) => 0,
         };
         if offset > total {
             let message = format!("The result has only {total} bytes; `offset` is past its end.");
@@ -77,6 +104,15 @@ impl Outcome {
         let (mut page, end) = match &self.content {
             Content::Http(reply) => reply.page(offset),
             Content::Ssh(ran) => ran.page(offset),
+            Content::Tool(_) => {
+                return Err(Refusal::new(Code::InvalidArguments, "That result has no pages."));
+            }
+            Content::Granted(action) => {
+                let structured = Map::from_iter([("action".to_owned(), action.as_str().into())]);
+                let text =
+                    format!("The user has added the action {action}. Use it with http_request.");
+                return Ok(Page { structured, text, truncated: false });
+            }
         };
         page.truncated = end < total;
         page.structured.insert("truncated".into(), page.truncated.into());

@@ -1,7 +1,8 @@
 //! One connection on the agent socket.
 
+use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::Poll;
 
 use sealpoint_core::agent::{Agent, Client};
@@ -18,7 +19,7 @@ use sealpoint_wire::frame::{self, PREFIX_BYTES, Sizes};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf, pipe};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, watch};
 use tokio::time::Instant;
 
 use crate::gateway::Gateway;
@@ -41,7 +42,11 @@ struct Outgoing {
 
 impl Outbox {
     pub fn tell(&self, message: ToDoor) {
-        let _ = self.0.send(Outgoing { message, payload: Vec::new(), _room: None });
+        self.give(message, Vec::new());
+    }
+
+    pub fn give(&self, message: ToDoor, payload: Vec<u8>) {
+        let _ = self.0.send(Outgoing { message, payload, _room: None });
     }
 }
 
@@ -68,6 +73,7 @@ pub async fn serve(gateway: Arc<Gateway>, stream: UnixStream) {
         unanswered: Arc::new(Semaphore::new(UNANSWERED_CALLS)),
         share: Share::default(),
         last_ticket: None,
+        cancellable: BTreeMap::new(),
     };
     // Calls that have been sent are tasks of their own, and outlive this.
     tokio::select! {
@@ -124,6 +130,7 @@ struct Door<'a> {
     unanswered: Arc<Semaphore>,
     share: Share,
     last_ticket: Option<Ticket>,
+    cancellable: BTreeMap<Ticket, Weak<Notify>>,
 }
 
 impl Door<'_> {
@@ -152,6 +159,10 @@ impl Door<'_> {
                 ToDaemon::Cancel(ticket) => {
                     let refusal = Refusal::new(Code::Cancelled, "The client cancelled this call.");
                     gateway.withdraw(&run.call(ticket), &refusal);
+                    self.cancellable
+                        .get(&ticket)
+                        .and_then(Weak::upgrade)
+                        .inspect(|call| call.notify_one());
                 }
                 ToDaemon::InputEnded => {
                     let message = "The client's input ended while this call waited for the user.";
@@ -210,12 +221,20 @@ impl Door<'_> {
             tool,
             arguments,
             flaw: flaw.or(crowded),
+            by_owner: false,
+            cancelled: Arc::default(),
         };
+        if self.cancellable.len() >= 2 * UNANSWERED_CALLS {
+            self.cancellable.retain(|_, call| call.strong_count() > 0);
+        }
+        self.cancellable.insert(ticket, Arc::downgrade(&asked.cancelled));
 
         let (gateway, outbox) = (Arc::clone(self.gateway), self.outbox.clone());
         let mut task = Box::pin(async move {
-            let waiting = || outbox.tell(ToDoor::Waiting(ticket));
-            let (message, payload) = match pipeline::call(&gateway, asked, waiting).await {
+            let tell = |report: Option<_>| {
+                outbox.tell(report.map_or(ToDoor::Waiting(ticket), |r| ToDoor::Progress(ticket, r)))
+            };
+            let (message, payload) = match pipeline::call(&gateway, asked, tell).await {
                 Ok(answer) => (ToDoor::Result(ticket), answer.into_result()),
                 Err(refusal) => (ToDoor::Refused(ticket, refusal), Vec::new()),
             };

@@ -6,7 +6,7 @@
 use std::sync::{Arc, Condvar, Mutex, mpsc};
 use std::time::Duration;
 
-use sealpoint_actions::Senders;
+use sealpoint_actions::{Keepers, Senders};
 use sealpoint_audit::Log;
 use sealpoint_audit::recordings::Recordings;
 use sealpoint_core::call::Call;
@@ -16,6 +16,7 @@ use sealpoint_core::fence::Opening;
 use sealpoint_core::gate::Gate;
 use sealpoint_core::id::Epoch;
 use sealpoint_core::limits::{ACKNOWLEDGE_WAIT, LOCK_BOOKKEEPING};
+use sealpoint_core::mcp;
 use sealpoint_core::permit::Admitted;
 use sealpoint_core::record::{Approver, EndReason, Event, LockReason};
 use sealpoint_core::refusal::{Code, Refusal};
@@ -23,7 +24,7 @@ use sealpoint_core::settings::SessionApproval;
 use sealpoint_core::sync::hold;
 use sealpoint_core::time::Time;
 use sealpoint_os::clock;
-use sealpoint_store::{Home, Store, StoreError};
+use sealpoint_store::{Home, Manifest, Store, StoreError};
 use sealpoint_vault::Vault;
 use sealpoint_wire::owner::{State, Status};
 
@@ -45,6 +46,7 @@ pub struct Gateway {
     pub repeats: Mutex<Repeats>,
     pub feed: Mutex<Feed>,
     pub identifier: Arc<Identifier>,
+    keepers: Keepers,
     store: Mutex<Store>,
     /// The store's, readable while the store waits for the disk.
     quarantine: Mutex<Option<String>>,
@@ -69,13 +71,17 @@ impl Gateway {
         let log = store.log();
         Arc::new(Self {
             gate: Gate::locked(),
-            roster: Mutex::new(Roster::new(log.clone())),
+            roster: Mutex::new(Roster::new(
+                log.clone(),
+                &Manifest::read(home).map(|read| read.tools).unwrap_or_default(),
+            )),
             acknowledged: Condvar::new(),
             log,
             recordings: Arc::new(Recordings::new(home.recordings())),
             room: Room::default(),
             repeats: Mutex::default(),
             feed: Mutex::default(),
+            keepers: Keepers::default(),
             identifier: Arc::default(),
             quarantine: Mutex::new(store.quarantine()),
             store: Mutex::new(store),
@@ -138,6 +144,7 @@ impl Gateway {
         if open || hold(&self.roster).locks != locks {
             return Ok(open);
         }
+        let tools = mcp::catalog(vault.actions());
         store.key_present(true);
         // The vault does not open without a record of it.
         self.log.note(Event::Unlock.into());
@@ -149,10 +156,11 @@ impl Gateway {
             store.key_present(false);
             return Ok(false);
         }
+        roster.list(&tools);
         let opened = self.gate.unlock(|_| Grants {
             vault: Arc::new(vault),
             desk: Desk::default(),
-            senders: Arc::new(Senders::new()),
+            senders: Arc::new(Senders::new(self.keepers.clone())),
             results: Results::default(),
             last_call: clock::since_boot(),
         });
@@ -194,9 +202,12 @@ impl Gateway {
         closed
     }
 
-    /// Locks, and gives the disk a moment for the lock's rows.
-    pub fn lock_and_sign(self: &Arc<Self>, reason: LockReason) {
-        let _ = self.lock(reason).recv_timeout(LOCK_BOOKKEEPING);
+    /// Locks, and gives the disk a moment for the lock's rows. False if a local server is still there.
+    pub fn lock_and_wait(self: &Arc<Self>, reason: LockReason) -> bool {
+        let books = self.lock(reason);
+        let ended = self.keepers.end_within(LOCK_BOOKKEEPING);
+        let _ = books.recv_timeout(LOCK_BOOKKEEPING);
+        ended
     }
 
     fn close_gate(&self, reason: LockReason) -> bool {
@@ -213,7 +224,9 @@ impl Gateway {
     pub fn change(&self, vault: &Vault, changes: &[Change]) -> Result<(), StoreError> {
         self.with_store(|store| {
             let next = store.change(vault, changes)?;
+            let tools = mcp::catalog(next.actions());
             self.gate.if_open(|grants| grants.revise(next, changes));
+            hold(&self.roster).list(&tools);
             Ok(())
         })
     }

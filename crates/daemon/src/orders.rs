@@ -19,6 +19,7 @@ use sealpoint_wire::owner::{Order, Proof, Reply, Request, View};
 
 use crate::gateway::Gateway;
 use crate::pipeline::{self, Asked};
+use crate::results::Answer;
 use crate::serve::Controls;
 
 pub struct Caller<'a> {
@@ -61,7 +62,11 @@ impl<'a> Caller<'a> {
             // These grant nothing.
             Request::Status => return Ok(Reply::Status(gateway.status())),
             Request::Lock => {
-                gateway.lock_and_sign(LockReason::Owner);
+                if !gateway.lock_and_wait(LockReason::Owner) {
+                    return Err(Declined::refused(
+                        "the vault is locked, but a local MCP server has not ended yet; lock again",
+                    ));
+                }
                 return Ok(Reply::Status(gateway.status()));
             }
             Request::Stop => self.line()?.controls.stop(gateway),
@@ -101,6 +106,12 @@ impl<'a> Caller<'a> {
                 let mut named = actions.iter().flatten();
                 if let Some(name) = named.find(|name| !vault.actions().contains_key(*name)) {
                     return Err(Declined::bad_input(format!("there is no action {name}")));
+                }
+                let proposed = gate.if_open(|grants| grants.desk.card(&card)?.proposal).flatten();
+                if proposed.is_some_and(|action| !vault.actions().contains_key(&action.name)) {
+                    return Err(Declined::refused(
+                        "the action that this card asks for has not been made",
+                    ));
                 }
                 let approval = Approval { by, actions, grant: grant.map(|span| span.0) };
                 let record = |entry| gateway.log.note(entry);
@@ -193,11 +204,22 @@ impl<'a> Caller<'a> {
             let agent = gateway.identifier.identify(peer.process.as_ref(), peer.uid).await;
             let (id, arrived) = (run.call(Ticket(1)), tokio::time::Instant::now());
             let run = run.clone();
-            let asked = Asked { id, run, agent, arrived, stamp, tool, arguments, flaw: None };
-            pipeline::call(gateway, asked, || ()).await
+            let asked = Asked {
+                id,
+                run,
+                agent,
+                arrived,
+                stamp,
+                tool,
+                arguments,
+                flaw: None,
+                by_owner: true,
+                cancelled: Arc::default(),
+            };
+            pipeline::call(gateway, asked, |_| ()).await
         });
         hold(&gateway.roster).leave(&run, &gateway.gate);
-        Ok(Reply::Called(ended.map(|answer| answer.structured)))
+        Ok(Reply::Called(ended.map(Answer::into_fields)))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use sealpoint_actions::Caller;
 use sealpoint_core::agent::Agent;
 use sealpoint_core::call::{Call, Shown};
 use sealpoint_core::desk::{Cleared, Petition, Verdict};
@@ -14,9 +15,10 @@ use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::settings::SessionApproval;
 use sealpoint_core::text;
 use sealpoint_core::time::Time;
-use sealpoint_core::tool::{LIST_ACTIONS, READ_RESULT};
+use sealpoint_core::tool::{LIST_ACTIONS, READ_RESULT, Report};
 use sealpoint_os::clock;
 use sealpoint_vault::Vault;
+use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 use crate::gateway::{self, Gateway, Grants};
@@ -34,14 +36,21 @@ pub struct Asked {
     pub arguments: String,
     /// Why it can't run, as far as the front door could already tell.
     pub flaw: Option<Refusal>,
+    pub by_owner: bool,
+    pub cancelled: Arc<Notify>,
 }
 
-/// Takes a call to its end and journals it. `waiting` is told now and then that a card holds it up.
+/// Takes a call to its end and journals it. `tell` gets its target's reports on it, and now and
+/// then `None` while a card holds it up.
 ///
 /// The first poll takes the call as far as the desk, so that a cancellation that follows finds it.
-pub async fn call(gateway: &Gateway, asked: Asked, waiting: impl Fn()) -> Result<Answer, Refusal> {
+pub async fn call(
+    gateway: &Gateway,
+    asked: Asked,
+    tell: impl Fn(Option<Report>) + Sync,
+) -> Result<Answer, Refusal> {
     let mut trail = Trail::begin(gateway, &asked);
-    let ended = attempt(gateway, asked, &mut trail, waiting).await;
+    let ended = attempt(gateway, asked, &mut trail, tell).await;
     trail.end(&ended).await;
     ended
 }
@@ -50,9 +59,9 @@ async fn attempt(
     gateway: &Gateway,
     asked: Asked,
     trail: &mut Trail<'_>,
-    waiting: impl Fn(),
+    tell: impl Fn(Option<Report>) + Sync,
 ) -> Result<Answer, Refusal> {
-    let Asked { stamp, tool, arguments, flaw, .. } = asked;
+    let Asked { stamp, tool, arguments, flaw, by_owner, cancelled, .. } = asked;
 
     // The gate.
     let admitted = gateway.admit(stamp)?;
@@ -63,12 +72,12 @@ async fn attempt(
     }
 
     // The rules.
-    let (petition, deadline) = judge(gateway, admitted, &tool, arguments, trail)?;
+    let (petition, deadline) = judge(gateway, admitted, &tool, arguments, by_owner, trail)?;
 
     // The session, then the confirmation.
     trail.unbarred()?;
     let verdict = gateway.gate.enter(&lease, |grants| submit(gateway, grants, petition))??;
-    let cleared = await_owner(gateway, verdict, deadline, trail, waiting).await?;
+    let cleared = await_owner(gateway, verdict, deadline, trail, || tell(None)).await?;
 
     // The record.
     let recorded = cleared.permit.record(trail.allow(cleared.approved_by)).await?;
@@ -78,7 +87,8 @@ async fn attempt(
         grants.last_call = clock::since_boot();
         Ok::<_, Refusal>((Arc::clone(&grants.senders), reveal(&grants.vault, &recorded)?))
     })??;
-    let mut outcome = senders.send(recorded, secrets).await?;
+    let caller = Caller { report: &|report| tell(Some(report)), cancelled: &cancelled };
+    let mut outcome = senders.send(recorded, secrets, &caller).await?;
     trail.keep(outcome.recording.take()).await;
 
     let answer =
@@ -97,16 +107,21 @@ fn judge(
     permit: Admitted,
     tool: &str,
     arguments: String,
+    by_owner: bool,
     trail: &mut Trail<'_>,
 ) -> Result<(Petition<Call>, Instant), Refusal> {
     let (vault, limit) = gateway.gate.enter(permit.lease(), |grants| {
         (Arc::clone(&grants.vault), grants.desk.limit(trail.session()).map(<[_]>::to_vec))
     })?;
-    let call = Call::plan(tool, &arguments, vault.actions(), limit.as_deref())?;
+    let call = match by_owner {
+        true => Call::plan_for_owner(tool, &arguments, vault.actions())?,
+        false => Call::plan(tool, &arguments, vault.actions(), limit.as_deref())?,
+    };
+    let proposal = call.proposal().cloned();
     trail.planned(&call);
     let rules = call.ruling()?;
     let secrets: Vec<_> = call.secrets().into_iter().filter(|s| vault.confirms(s)).collect();
-    let shown = if rules.is_empty() && secrets.is_empty() {
+    let shown = if rules.is_empty() && secrets.is_empty() && proposal.is_none() {
         Shown { summary: text::line(&call.target()), lines: Vec::new() }
     } else {
         call.shown()?
@@ -121,6 +136,7 @@ fn judge(
         shown,
         rules,
         secrets,
+        proposal,
         repeats: trail.repeats(),
         expires: Time::now().plus(deadline.saturating_duration_since(Instant::now())),
     };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use sealpoint_core::id::{CallId, SessionId};
 use sealpoint_core::limits::KEPT_RESULT_BYTES;
 use sealpoint_core::name::ActionName;
-use sealpoint_core::outcome::Outcome;
+use sealpoint_core::outcome::{Outcome, Page};
 use sealpoint_core::refusal::{Code, Executed, Refusal};
 use sealpoint_vault::Vault;
 use serde::Deserialize;
@@ -14,8 +14,10 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 pub struct Answer {
-    pub structured: Map<String, Value>,
+    structured: Map<String, Value>,
     text: String,
+    /// An upstream server's result, in place of the two above.
+    whole: Option<String>,
     pub truncated: bool,
     /// For the journal.
     pub status: Option<i64>,
@@ -25,12 +27,14 @@ pub struct Answer {
 
 impl Answer {
     pub fn page(id: &CallId, outcome: &Outcome, offset: usize) -> Result<Self, Refusal> {
-        let page = outcome.page(offset)?;
+        let whole = outcome.whole(id);
+        let page = if whole.is_some() { Page::default() } else { outcome.page(offset)? };
         let mut structured = Map::from_iter([("call_id".to_owned(), json!(id))]);
         structured.extend(page.structured);
         Ok(Self {
             structured,
             text: format!("call_id: {id}\n{}", page.text),
+            whole,
             truncated: page.truncated,
             status: outcome.status(),
             executed: Executed::Yes,
@@ -65,6 +69,7 @@ impl Answer {
         Self {
             structured,
             text,
+            whole: None,
             truncated: false,
             status: None,
             executed: Executed::No,
@@ -72,8 +77,16 @@ impl Answer {
         }
     }
 
+    /// For the owner's own call.
+    pub fn into_fields(self) -> Map<String, Value> {
+        self.whole.map_or(self.structured, |whole| serde_json::from_str(&whole).unwrap_or_default())
+    }
+
     /// As an MCP tool result.
     pub fn into_result(self) -> Vec<u8> {
+        if let Some(whole) = self.whole {
+            return whole.into_bytes();
+        }
         let content = json!([{"type": "text", "text": self.text}]);
         let result = Map::from_iter([
             ("content".to_owned(), content),

@@ -159,7 +159,7 @@ impl Daemon<'_> {
         let gateway = &self.gateway;
         self.agents.abort();
         self.sockets.remove();
-        gateway.lock(LockReason::Stop);
+        gateway.lock_and_wait(LockReason::Stop);
         // Calls that the lock overtook still owe a row and an answer.
         let began = Instant::now();
         while !gateway.room.is_empty() && began.elapsed() < LOCK_BOOKKEEPING {

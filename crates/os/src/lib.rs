@@ -4,6 +4,7 @@ pub mod clock;
 pub mod identity;
 pub mod input;
 pub mod interrupt;
+pub mod keeper;
 pub mod lock;
 pub mod memory;
 pub mod process;

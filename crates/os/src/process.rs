@@ -69,6 +69,10 @@ impl From<Process> for OwnedFd {
     }
 }
 
+pub(crate) fn parent_of(pid: u32) -> Option<u32> {
+    Stat::of(pid).map(|stat| stat.parent)
+}
+
 struct Stat {
     parent: u32,
     start_ticks: u64,

@@ -1,7 +1,9 @@
 //! `sp action`: adds, lists, shows, edits and removes actions.
 
 mod http;
+mod mcp;
 mod policy;
+mod refresh;
 mod ssh;
 mod trial;
 
@@ -17,7 +19,9 @@ use sealpoint_core::time::Span;
 use serde_json::{Value, json};
 
 use self::http::{HttpFlags, HttpRemovals};
+use self::mcp::McpFlags;
 use self::policy::{PolicyFlags, RuleRemovals};
+use self::refresh::{Offer, Refresh};
 use self::ssh::SshFlags;
 use self::trial::Trial;
 use crate::cli::Context;
@@ -40,6 +44,8 @@ pub enum ActionCommand {
     Rm { name: ActionName },
     /// Make one real call on an action; the vault must be open
     Test(Trial),
+    /// Show how an MCP server's tools have changed, and accept that; the vault must be open
+    Refresh(Refresh),
 }
 
 #[derive(clap::Subcommand)]
@@ -65,6 +71,16 @@ pub enum Add {
         #[command(flatten)]
         policy: PolicyFlags,
     },
+    /// An MCP server, remote or local; the vault must be open
+    Mcp {
+        name: ActionName,
+        #[command(flatten)]
+        http: HttpFlags,
+        #[command(flatten)]
+        policy: PolicyFlags,
+        #[command(flatten)]
+        mcp: McpFlags,
+    },
 }
 
 #[derive(clap::Args)]
@@ -83,6 +99,8 @@ pub struct Edit {
     policy: PolicyFlags,
     #[command(flatten)]
     rule_removals: RuleRemovals,
+    #[command(flatten)]
+    mcp: McpFlags,
 }
 
 impl ActionCommand {
@@ -94,6 +112,7 @@ impl ActionCommand {
             Self::Edit(command) => edit(cx, *command),
             Self::Rm { name } => remove(cx, &name),
             Self::Test(trial) => trial.run(cx),
+            Self::Refresh(refresh) => refresh.run(cx),
         }
     }
 }
@@ -104,6 +123,9 @@ fn add(cx: &Context, command: Add) -> Done {
             let mut target = Box::default();
             http.apply(&mut target)?;
             (name, Target::Http(target), policy, None, "PATH")
+        }
+        Add::Mcp { name, http, policy, mcp } => {
+            (name, Target::Mcp(Box::new(mcp.target(http)?)), policy, None, "")
         }
         Add::Ssh { name, secret, ssh, policy } => {
             let target = Target::Ssh(Box::new(ssh.target(Some(secret), None)?));
@@ -122,6 +144,9 @@ fn add(cx: &Context, command: Add) -> Done {
             "there is already an action {name}; change it with `sp action edit {name}`"
         )));
     }
+    if matches!(action.target, Target::Mcp(_)) {
+        return add_server(cx, &owner, action);
+    }
     let mut changes = secrets_for(&owner, &action, key_passphrase_file.as_deref())?;
     changes.push(Change::AddAction(action));
     link::change(cx, &owner.key, changes)?;
@@ -130,8 +155,36 @@ fn add(cx: &Context, command: Add) -> Done {
     Ok(())
 }
 
+/// Only the daemon may use a secret, so the action is stored first, without tools, and then asked.
+fn add_server(cx: &Context, owner: &Owner, action: Action) -> Done {
+    if link::daemon(&cx.home)?.is_none_or(|daemon| daemon.connection.greeting.epoch.is_none()) {
+        return Err(Failure::refused(
+            "the vault must be open to ask the server for its tools; run `sp unlock`",
+        ));
+    }
+    let (name, mut changes) = (&action.name, missing_secrets(owner, action.secrets())?);
+    changes.push(Change::AddAction(action.clone()));
+    link::change(cx, &owner.key, changes)?;
+    let pinned =
+        Offer::fetch(cx, owner, &action).and_then(|offer| offer.accept(cx, owner).map(|()| offer));
+    let offer = pinned.inspect_err(|_| {
+        drop(link::change(cx, &owner.key, vec![Change::RemoveAction(name.clone())]))
+    })?;
+    offer.report_left_out(cx);
+    let tools = offer.names();
+    let said =
+        format!("Added the action {name} and pinned {} tools: {}", tools.len(), listed(&tools));
+    output::done(
+        cx,
+        &said,
+        json!({"ok": true, "name": name, "tools": tools, "left_out": offer.left_out()}),
+    );
+    Ok(())
+}
+
 fn edit(cx: &Context, command: Edit) -> Done {
-    let Edit { name, mut http, http_removals, ssh, remove_via, policy, rule_removals } = command;
+    let Edit { name, mut http, http_removals, ssh, remove_via, policy, rule_removals, mcp } =
+        command;
     let owner = Owner::prove(cx, "action edit")?;
     let old = Box::new(stored(&owner, &name)?.clone());
     let mut new = old.clone();
@@ -140,6 +193,10 @@ fn edit(cx: &Context, command: Edit) -> Done {
         old.kind()
     ));
     match &mut new.target {
+        Target::Mcp(target) if ssh == SshFlags::default() && !remove_via => {
+            mcp.apply(http, http_removals, target)?
+        }
+        _ if mcp != McpFlags::default() => return Err(foreign),
         Target::Http(target) if ssh == SshFlags::default() && !remove_via => {
             http_removals.apply(target)?;
             http.apply(target)?;
@@ -152,7 +209,7 @@ fn edit(cx: &Context, command: Edit) -> Done {
             target.via.take_if(|_| remove_via);
             **target = ssh.target(secret, Some(target))?;
         }
-        Target::Http(_) => return Err(foreign),
+        Target::Http(_) | Target::Mcp(_) => return Err(foreign),
     }
     rule_removals.apply(&mut new.rules)?;
     policy.apply(&mut new);
@@ -255,6 +312,7 @@ fn show(cx: &Context, name: &ActionName) -> Done {
     let target = match &action.target {
         Target::Http(target) => http::lines(target),
         Target::Ssh(target) => ssh::lines(target),
+        Target::Mcp(target) => mcp::lines(target),
     };
     let identity = [("name", name.to_string()), ("kind", action.kind().to_owned())];
     for (flag, value) in identity.into_iter().chain(target).chain(policy::lines(action)) {
@@ -272,6 +330,9 @@ fn in_full(action: &Action) -> Value {
                 ("headers", json!(target.headers)),
                 ("ca", json!(target.ca)),
             ]
+        }
+        Target::Mcp(target) => {
+            vec![("server", json!(target.server)), ("tools", json!(target.tools))]
         }
         Target::Ssh(target) => {
             vec![("host_key", json!(target.host_key)), ("via", json!(target.via))]

@@ -1,10 +1,15 @@
 //! `sp approvals`, `approve` and `deny`: cards, without a console.
 
+use std::sync::Arc;
+
 use clap::Args;
+use sealpoint_core::action::{Action, Target};
 use sealpoint_core::card::Card;
 use sealpoint_core::desk::AnswerError;
+use sealpoint_core::http::credential::Scheme;
 use sealpoint_core::id::CardId;
 use sealpoint_core::name::ActionName;
+use sealpoint_core::proposal;
 use sealpoint_core::time::Span;
 use sealpoint_wire::owner::{Reply, Request};
 use serde_json::json;
@@ -12,8 +17,8 @@ use serde_json::json;
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
 use crate::link::{self, Daemon};
-use crate::output;
 use crate::owner::Owner;
+use crate::{output, prompt};
 
 #[derive(Args)]
 pub struct Approve {
@@ -25,6 +30,9 @@ pub struct Approve {
     /// Limit the session to this action (repeatable)
     #[arg(long = "action", value_name = "NAME")]
     actions: Vec<ActionName>,
+    /// For a credential: send it as basic:USER, header:NAME or query:NAME and not as a bearer token
+    #[arg(long, value_name = "SCHEME")]
+    auth: Option<Scheme>,
 }
 
 #[derive(Args)]
@@ -79,12 +87,30 @@ impl Approve {
             sealpoint_console::card::lines(&shown).into_iter().for_each(output::line);
         }
         let owner = Owner::prove(cx, "approve")?;
+        match (shown.proposal.clone().map(Arc::unwrap_or_clone), self.auth) {
+            (Some(action), scheme) => provide(cx, &owner, action, scheme)?,
+            (None, Some(_)) => {
+                return Err(Failure::usage(
+                    "--auth is for a credential's card; answer this one without",
+                ));
+            }
+            (None, None) => {}
+        }
         let actions = (!self.actions.is_empty()).then_some(self.actions);
         let request = Request::Approve { card: id.clone(), actions, grant: self.grant };
         daemon(cx)?.ask(Some(&owner.key), request)?;
         output::done(cx, &format!("Approved: {}", shown.summary), json!({"approved": id}));
         Ok(())
     }
+}
+
+/// Makes the action that an agent has asked for. It stays even if the card expires meanwhile.
+fn provide(cx: &Context, owner: &Owner, mut action: Action, scheme: Option<Scheme>) -> Done {
+    if let (Target::Http(target), Some(scheme)) = (&mut action.target, scheme) {
+        target.auth.iter_mut().for_each(|auth| auth.scheme = scheme.clone());
+    }
+    let value = prompt::secret_value(&action.name.as_str().parse()?)?;
+    link::change(cx, &owner.key, proposal::changes(action, &value))
 }
 
 impl Deny {

@@ -76,6 +76,8 @@ enum Command {
     Drill(drill::DrillCommand),
     #[command(name = sealpoint_drill::PUPPET_COMMAND, hide = true)]
     DrillAgent,
+    #[command(name = sealpoint_os::keeper::COMMAND, hide = true)]
+    Keep(lifecycle::Keep),
 }
 
 pub struct Context {
@@ -87,10 +89,11 @@ pub struct Context {
 impl Cli {
     pub fn run(self) -> Done {
         let Self { home, json, passphrase_file, command } = self;
-        // These hold no secret and need no home, and the daemon must be able to see what they are.
+        // These need no home, and the daemon must be able to see what a front door or an agent is.
         let command = match command {
             Command::Mcp(mcp) => return mcp.run(home),
             Command::DrillAgent => return drill::play_agent(),
+            Command::Keep(keep) => return keep.run(),
             command => command,
         };
         sealpoint_os::memory::harden().map_err(|error| {
@@ -116,7 +119,7 @@ impl Cli {
             Command::Journal(command) => command.run(cx),
             Command::Audit(command) => command.run(cx),
             Command::Drill(command) => command.run(cx),
-            Command::Mcp(_) | Command::DrillAgent => Ok(()),
+            Command::Mcp(_) | Command::DrillAgent | Command::Keep(_) => Ok(()),
         }
     }
 }

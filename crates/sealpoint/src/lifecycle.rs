@@ -1,8 +1,10 @@
 //! `sp unlock`, `lock`, `stop`, `status` and `daemon`. Each returns once its effect holds.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -83,6 +85,9 @@ pub fn lock(cx: &Context) -> Done {
             match connection.ask(&Order::new(None, Request::Lock)) {
                 Ok(Reply::Status(Status { state: State::Open, .. })) => {
                     return Err(Failure::refused("a later unlock has opened the vault again"));
+                }
+                Ok(Reply::Failed { message, bad_input: false }) => {
+                    return Err(Failure::refused(message));
                 }
                 Ok(Reply::Status(status)) => (status.state, "The vault is locked."),
                 _ => killed(process.as_ref())?,
@@ -188,5 +193,26 @@ pub fn daemon(cx: &Context) -> Done {
             "a daemon already serves {}; sp stop ends it",
             cx.home.dir().display()
         ))),
+    }
+}
+
+/// What the daemon runs in order to start a local MCP server.
+#[derive(clap::Args)]
+pub struct Keep {
+    lifeline: PathBuf,
+    program: OsString,
+    arguments: Vec<OsString>,
+}
+
+impl Keep {
+    pub fn run(self) -> Done {
+        // Its environment holds the server's secrets.
+        sealpoint_os::memory::harden()
+            .and_then(|()| {
+                sealpoint_os::keeper::keep(&self.lifeline, &self.program, &self.arguments)
+            })
+            .map_err(|why| {
+                Failure::refused(format!("{} can't be run: {why}", self.program.display()))
+            })
     }
 }

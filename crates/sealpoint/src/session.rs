@@ -25,12 +25,12 @@ pub struct Mcp {
 
 impl Mcp {
     pub fn run(self, home: Option<PathBuf>) -> Done {
-        let socket = match self.socket {
-            Some(socket) => socket,
-            None => Home::resolve(home)?.agent_socket(),
+        let (socket, manifest) = match self.socket {
+            Some(socket) => (socket, None),
+            None => Home::resolve(home).map(|home| (home.agent_socket(), Some(home.manifest())))?,
         };
         let actions = (!self.actions.is_empty()).then_some(self.actions);
-        sealpoint_shim::mcp::serve(socket, actions)
+        sealpoint_shim::mcp::serve(socket, manifest, actions)
             .map_err(|error| Failure::usage(format!("sp mcp lost its input or output: {error}")))
     }
 }

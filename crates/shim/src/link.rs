@@ -12,6 +12,7 @@ use sealpoint_core::id::{CallId, Epoch, RunId, Ticket};
 use sealpoint_core::limits::{KIB, RECONNECT, WELCOME_WAIT};
 use sealpoint_core::name::ActionName;
 use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::tool::Report;
 use sealpoint_wire::agent::{Submission, ToDaemon, ToDoor};
 use sealpoint_wire::{PROTOCOL, frame};
 
@@ -53,7 +54,9 @@ pub struct Sent {
 pub enum News {
     Opened(Opening),
     Closed,
-    Waiting(Ticket),
+    Tools(Vec<u8>),
+    /// Without a report, the call waits for the owner.
+    Progress(Ticket, Option<Report>),
     /// An MCP tool result, or a refusal.
     Ended(Ticket, Result<Vec<u8>, Refusal>),
     /// The daemon is gone, having been given `written` bytes.
@@ -219,7 +222,9 @@ impl Link {
                 ToDoor::Opened(opening) => news.push(News::Opened(opening)),
                 ToDoor::Locked => news.push(News::Closed),
                 ToDoor::Barred => self.barred = true,
-                ToDoor::Waiting(ticket) => news.push(News::Waiting(ticket)),
+                ToDoor::Waiting(ticket) => news.push(News::Progress(ticket, None)),
+                ToDoor::Progress(ticket, report) => news.push(News::Progress(ticket, Some(report))),
+                ToDoor::Tools => news.push(News::Tools(payload.to_vec())),
                 ToDoor::Result(ticket) => news.push(News::Ended(ticket, Ok(payload.to_vec()))),
                 ToDoor::Refused(ticket, refusal) => news.push(News::Ended(ticket, Err(refusal))),
             }

@@ -2,6 +2,7 @@
 //!
 //! One thread and one `poll`, so that the order of news, looks and reads is plain to see.
 
+mod catalog;
 pub mod lines;
 pub mod message;
 mod output;
@@ -25,6 +26,7 @@ use sealpoint_core::name::ActionName;
 use sealpoint_core::time::Time;
 use sealpoint_wire::agent::ToDaemon;
 
+use self::catalog::Catalog;
 use self::lines::Lines;
 use self::server::Server;
 use crate::link::{Link, News};
@@ -33,10 +35,14 @@ use crate::link::{Link, News};
 const LINE_WEIGHT: usize = KIB;
 
 /// Serves until the input has ended and every call in it is answered.
-pub fn serve(socket: PathBuf, actions: Option<Vec<ActionName>>) -> io::Result<()> {
+pub fn serve(
+    socket: PathBuf,
+    manifest: Option<PathBuf>,
+    actions: Option<Vec<ActionName>>,
+) -> io::Result<()> {
     let born = sealpoint_os::input::born(stdin()).and_then(|born| born.try_into().ok());
     let mut shim = Shim {
-        server: Server::new(Link::new(socket, actions)),
+        server: Server::new(Link::new(socket, actions.clone()), Catalog::new(manifest, actions)),
         fence: Fence::new(born.map(Time)),
         lines: Lines::default(),
         input_open: true,
@@ -183,9 +189,13 @@ impl Shim {
                 self.acknowledge(adopted);
             }
             News::Closed => self.fence.closed(),
-            News::Waiting(ticket) => self.server.replies.progress(ticket),
+            News::Tools(tools) => self.server.relist(tools),
+            News::Progress(ticket, report) => self.server.replies.progress(ticket, report),
             News::Ended(ticket, ended) => self.server.replies.end(ticket, ended),
-            News::Lost { written } => self.server.replies.abandon(written),
+            News::Lost { written } => {
+                self.server.catalog.lose_daemon();
+                self.server.replies.abandon(written);
+            }
         }
     }
 

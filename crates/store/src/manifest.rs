@@ -8,6 +8,7 @@ use std::io::Read;
 
 use sealpoint_audit::{AuditKeys, PublicKeys};
 use sealpoint_core::limits::VAULT_BYTES;
+use sealpoint_core::mcp::{self, ListedTool};
 use sealpoint_core::name::ActionName;
 use sealpoint_vault::Vault;
 use serde::{Deserialize, Serialize};
@@ -22,6 +23,8 @@ pub struct Manifest {
     version: u32,
     pub audit_keys: PublicKeys,
     pub actions: Vec<ListedAction>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tools: Vec<ListedTool>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -45,7 +48,12 @@ impl Manifest {
             origins: action.origins(),
         });
         let audit_keys = AuditKeys::derive(vault.audit_seed()).public();
-        let manifest = Self { version: VERSION, audit_keys, actions: actions.collect() };
+        let manifest = Self {
+            version: VERSION,
+            audit_keys,
+            actions: actions.collect(),
+            tools: mcp::catalog(vault.actions()),
+        };
         let bytes = format!("{:#}\n", serde_json::json!(manifest)).into_bytes();
         if stored(home).is_some_and(|stored| stored == bytes) {
             return Ok(());

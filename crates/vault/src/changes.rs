@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use sealpoint_core::action::Action;
 use sealpoint_core::change::Change;
-use sealpoint_core::limits::{KIB, RECORDED_CHANGES, SECRET_BYTES};
+use sealpoint_core::limits::{CATALOG_BYTES, KIB, MIB, RECORDED_CHANGES, SECRET_BYTES};
 use sealpoint_core::name::{ActionName, Invalid, SecretName};
 use sealpoint_core::secret::SecretValue;
-use sealpoint_core::ssh;
 use sealpoint_core::time::Time;
+use sealpoint_core::{mcp, ssh};
 
 use crate::contents::{StoredSecret, secret_place};
 use crate::{Vault, VaultError};
@@ -21,6 +21,12 @@ impl Vault {
         let mut made =
             changes.iter().map(|change| next.apply(change)).collect::<Result<Vec<_>, _>>()?;
         next.check_actions(changes)?;
+        if serde_json::json!(mcp::catalog(next.actions())).to_string().len() > CATALOG_BYTES {
+            let most = CATALOG_BYTES / MIB;
+            return invalid(format!(
+                "all upstream tools together would take more than {most} MiB; remove a server"
+            ));
+        }
         if let Some(more @ 1..) = made.len().checked_sub(RECORDED_CHANGES) {
             made.truncate(RECORDED_CHANGES);
             made.push(format!("and {more} more"));
@@ -39,6 +45,10 @@ impl Vault {
     fn apply(&mut self, change: &Change) -> Result<String, VaultError> {
         match change {
             Change::SetSecret { name, value, confirm } => self.set_secret(name, value, *confirm),
+            Change::NewSecret { name, .. } if self.has_secret(name) => {
+                invalid(format!("there is a secret {name} already, so nothing was stored"))
+            }
+            Change::NewSecret { name, value } => self.set_secret(name, value, None),
             // Taking a credential away must always work. Its actions fail until it is set again.
             Change::RemoveSecret(name) => {
                 match Arc::make_mut(&mut self.body).secrets.remove(name) {

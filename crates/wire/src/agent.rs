@@ -5,6 +5,7 @@ use sealpoint_core::fence::Opening;
 use sealpoint_core::id::{Epoch, RunId, Ticket};
 use sealpoint_core::name::ActionName;
 use sealpoint_core::refusal::Refusal;
+use sealpoint_core::tool::Report;
 use serde::{Deserialize, Serialize};
 
 /// From a front door.
@@ -50,9 +51,12 @@ pub enum ToDoor {
     TurnedAway(Refusal),
     Opened(Opening),
     Locked,
+    /// The payload is the upstream tools. It comes ahead of the welcome, and at each change.
+    Tools,
     Barred,
     /// The call still waits for the owner.
     Waiting(Ticket),
+    Progress(Ticket, Report),
     /// The payload is an MCP tool result.
     Result(Ticket),
     Refused(Ticket, Refusal),

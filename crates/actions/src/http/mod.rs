@@ -2,6 +2,7 @@
 
 mod connection;
 mod decode;
+mod exchange;
 mod pool;
 mod reply;
 mod request;
@@ -11,7 +12,7 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use http_body_util::Full;
-use sealpoint_core::action::{Action, Target};
+use sealpoint_core::action::Action;
 use sealpoint_core::gate::Lease;
 use sealpoint_core::http::base::Origin;
 use sealpoint_core::http::credential::Credential;
@@ -23,6 +24,7 @@ use sealpoint_core::secret::Secrets;
 use sealpoint_core::sync::hold;
 
 use self::connection::Connection;
+pub(crate) use self::exchange::Exchange;
 use self::pool::Pool;
 use self::reply::{LargeReplies, Reply};
 use crate::dial::dial;
@@ -45,39 +47,50 @@ impl HttpSender {
     pub async fn send(
         &self,
         action: &Arc<Action>,
-        mut request: Request,
-        secrets: Secrets,
+        request: Request,
+        secrets: &Secrets,
         lease: &Lease,
         progress: &Progress,
     ) -> Result<Outcome, Refusal> {
-        let Target::Http(target) = &action.target else {
-            return Err(Refusal::new(Code::UnknownAction, "This is no HTTP action."));
-        };
-        let credential = Credential::new(target, &request.base_path, &secrets).map_err(|why| {
+        let mut exchange = self.open(action, request, secrets, lease, progress).await?;
+        let reply = Reply::read(&mut exchange, &self.large_replies).await?;
+        progress.release();
+        reply.into_outcome(exchange.finish(), &self.large_replies).await
+    }
+
+    /// Adds the credential, sends the request once, and waits for the head of the answer.
+    pub async fn open(
+        &self,
+        action: &Arc<Action>,
+        mut request: Request,
+        secrets: &Secrets,
+        lease: &Lease,
+        progress: &Progress,
+    ) -> Result<Exchange, Refusal> {
+        let unusable = |why: &dyn std::fmt::Display| {
             Refusal::new(Code::AuthorizationNeeded, format!("The action is unusable: {why}."))
-        })?;
-        drop(secrets);
+        };
+        let target = action.http().ok_or_else(|| unusable(&"it has no URL"))?;
+        let credential =
+            Credential::new(target, &request.base_path, secrets).map_err(|why| unusable(&why))?;
         let body = request.body.take().map(Bytes::from);
         let head = request::head(&request, body.as_ref().map(Bytes::len), &credential)?;
         let outgoing = head.map(|()| Full::new(body.unwrap_or_default()));
         let Credential { redactor, .. } = credential;
 
         let (pool, origin) = (self.pool(action), request.origin);
-        let exchange = async {
+        let asked = async {
             let mut connection = match pool.take(&origin) {
                 Some(idle) => idle,
                 None => self.connect(target, &origin, &pool, lease, progress).await?,
             };
-            let head = connection.send(outgoing, progress).await?;
-            let reply = connection.drive(Reply::read(head, &self.large_replies)).await?;
-            progress.release();
-            pool.keep(origin, connection);
-            Ok(reply)
+            Ok((connection.send(outgoing, progress).await?.into_parts(), connection))
         };
         // A certificate can echo a secret as well as a reply can.
         let scrubbed =
             |failed: Refusal| Refusal { message: redactor.scrub_text(failed.message), ..failed };
-        exchange.await.map_err(scrubbed)?.into_outcome(redactor, &self.large_replies).await
+        let ((head, body), connection) = asked.await.map_err(scrubbed)?;
+        Ok(Exchange { head, redactor, body, connection, pool, origin })
     }
 
     fn pool(&self, action: &Arc<Action>) -> Arc<Pool> {

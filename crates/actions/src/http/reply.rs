@@ -3,16 +3,16 @@
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
+use http::HeaderMap;
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING};
-use http::{HeaderMap, Response};
-use http_body_util::BodyExt;
-use hyper::body::{Body, Incoming};
+use hyper::body::Body;
 use sealpoint_core::limits::{LARGE_REPLIES, MIB, REPLY_BYTES, SMALL_REPLY_BYTES};
 use sealpoint_core::outcome::Outcome;
 use sealpoint_core::redact::Redactor;
 use sealpoint_core::refusal::{Code, Refusal};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::Exchange;
 use super::connection::cause;
 use super::decode::{self, Undecodable};
 
@@ -34,21 +34,13 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub async fn read(answer: Response<Incoming>, large: &LargeReplies) -> Result<Self, Refusal> {
-        let (head, mut incoming) = answer.into_parts();
-        let status = head.status.as_u16();
-        if incoming.size_hint().lower() > REPLY_BYTES as u64 {
+    pub async fn read(exchange: &mut Exchange, large: &LargeReplies) -> Result<Self, Refusal> {
+        let status = exchange.head.status.as_u16();
+        if exchange.body.size_hint().lower() > REPLY_BYTES as u64 {
             return Err(too_large(status));
         }
-        let mut reply = Self { status, headers: head.headers, body: Vec::new(), turn: None };
-        while let Some(frame) = incoming.frame().await {
-            let bytes = match frame {
-                Ok(frame) => frame.into_data().unwrap_or_default(),
-                Err(error) if reply.ends_with(&error) => break,
-                Err(error) => {
-                    return Err(withheld(status, &format!("broke off: {}", cause(&error))));
-                }
-            };
+        let mut reply = Self { status, headers: HeaderMap::new(), body: Vec::new(), turn: None };
+        while let Some(bytes) = exchange.chunk().await? {
             let length = reply.body.len() + bytes.len();
             if length > REPLY_BYTES {
                 return Err(too_large(status));
@@ -58,7 +50,7 @@ impl Reply {
             }
             reply.body.extend_from_slice(&bytes);
         }
-        Ok(reply)
+        Ok(Self { headers: std::mem::take(&mut exchange.head.headers), ..reply })
     }
 
     pub async fn into_outcome(
@@ -93,15 +85,14 @@ impl Reply {
             self.turn = Arc::clone(&large.0).acquire_owned().await.ok();
         }
     }
+}
 
-    /// A body of no stated length ends with the connection, and many servers close that without
-    /// first closing TLS.
-    fn ends_with(&self, error: &hyper::Error) -> bool {
-        let kind = cause(error).downcast_ref().map(io::Error::kind);
-        let framed =
-            [CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|h| self.headers.contains_key(h));
-        !framed && kind == Some(ErrorKind::UnexpectedEof)
-    }
+/// A body of no stated length ends with the connection, and many servers close that without first
+/// closing TLS.
+pub(super) fn ends_with(headers: &HeaderMap, error: &hyper::Error) -> bool {
+    let kind = cause(error).downcast_ref().map(io::Error::kind);
+    let framed = [CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|h| headers.contains_key(h));
+    !framed && kind == Some(ErrorKind::UnexpectedEof)
 }
 
 fn too_large(status: u16) -> Refusal {
@@ -109,7 +100,7 @@ fn too_large(status: u16) -> Refusal {
     Refusal { code: Code::TooLarge, ..withheld(status, &why) }
 }
 
-fn withheld(status: u16, why: &str) -> Refusal {
+pub(super) fn withheld(status: u16, why: &str) -> Refusal {
     let message =
         format!("The target answered HTTP {status}, but its reply is withheld: it {why}.");
     Refusal::new(Code::TargetFailed, message)

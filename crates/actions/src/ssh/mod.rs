@@ -15,7 +15,7 @@ use russh::{Channel, ChannelMsg, ChannelReadHalf, Sig};
 use sealpoint_core::action::{Action, Target};
 use sealpoint_core::gate::Lease;
 use sealpoint_core::limits::{
-    SMALL_REPLY_BYTES, SSH_COMMANDS, SSH_FAREWELL, SSH_IDLE_CONNECTIONS, SSH_LOGINS, SSH_PROBE_WAIT,
+    FAREWELL, SMALL_REPLY_BYTES, SSH_COMMANDS, SSH_IDLE_CONNECTIONS, SSH_LOGINS, SSH_PROBE_WAIT,
 };
 use sealpoint_core::name::ActionName;
 use sealpoint_core::outcome::Outcome;
@@ -112,7 +112,7 @@ impl SshSender {
                     while !matches!(output.wait().await?, ChannelMsg::Close) {}
                     Some(())
                 };
-                let _ = timeout(SSH_FAREWELL, farewell).await;
+                let _ = timeout(FAREWELL, farewell).await;
                 let mut late = late(Stage::Running);
                 late.message += " It was asked to end, and may still be running.";
                 return Err(late);

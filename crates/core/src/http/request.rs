@@ -3,7 +3,7 @@
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method};
 
-use super::arguments::Arguments;
+use super::arguments::{Arguments, Body, JSON};
 use super::base::Origin;
 use super::credential::Auth;
 use super::template::Template;
@@ -34,6 +34,29 @@ pub struct Request {
 }
 
 impl Request {
+    /// A request of Sealpoint's own making, to `suffix` under the target's first base.
+    pub fn own(
+        target: &HttpTarget,
+        method: Method,
+        suffix: &str,
+        headers: HeaderMap,
+        body: Option<Vec<u8>>,
+    ) -> Result<Self, Refusal> {
+        let (path, query) =
+            suffix.split_once('?').map_or((suffix, None), |(p, q)| (p, Some(q.into())));
+        let body = body.map(|bytes| Body { bytes, kind: JSON });
+        let asked = Arguments {
+            action: None,
+            method,
+            origin: None,
+            path: path.into(),
+            query,
+            headers,
+            body,
+        };
+        Self::plan(asked, target)
+    }
+
     pub(crate) fn plan(asked: Arguments, target: &HttpTarget) -> Result<Self, Refusal> {
         let Arguments { method, origin, path, query, mut headers, body, .. } = asked;
         let outside =

@@ -22,7 +22,7 @@ pub struct HttpFlags {
     /// A base URL that calls must stay under; repeat for more. Its host may start with '*.', and
     /// its path may hold {secret:NAME}
     #[arg(long = "url", value_name = "BASE")]
-    urls: Vec<String>,
+    pub urls: Vec<String>,
     /// The name of the secret that --auth sends
     #[arg(long, value_name = "NAME")]
     pub secret: Option<SecretName>,

@@ -4,7 +4,7 @@ use sealpoint_core::action::Target;
 use sealpoint_core::name::ActionName;
 use sealpoint_core::refusal::{Code, Executed, Refusal};
 use sealpoint_core::text;
-use sealpoint_core::tool::{HTTP_REQUEST, SSH_EXEC};
+use sealpoint_core::tool::{HTTP_REQUEST, LIST_UPSTREAM, SSH_EXEC};
 use serde_json::{Map, Value, json};
 
 use crate::cli::Context;
@@ -18,12 +18,12 @@ const SHOWN_CHARS: usize = 2000;
 #[derive(clap::Args)]
 pub struct Trial {
     name: ActionName,
-    /// A path under the action's first base URL, a whole URL, or an SSH action's command
+    /// A path under the action's first base URL, a whole URL, a command, or a tool's name
     what: Option<String>,
     /// POST with a body and GET without, unless given
     #[arg(long)]
     method: Option<String>,
-    /// The request's body, or the command's standard input
+    /// The request's body, the command's standard input, or the tool's arguments
     #[arg(long, value_name = "TEXT")]
     body: Option<String>,
 }
@@ -35,24 +35,36 @@ impl Trial {
         let owner = Owner::prove(cx, "action test")?;
         let (tool, arguments) = match owner.vault.actions().get(&name).map(|action| &action.target)
         {
+            Some(Target::Mcp(_)) => match what {
+                None => (LIST_UPSTREAM.to_owned(), json!({"action": name})),
+                Some(tool) => {
+                    let arguments = serde_json::from_str(body.as_deref().unwrap_or("{}"));
+                    let arguments = arguments
+                        .map_err(|why| Failure::usage(format!("--body is not JSON: {why}")))?;
+                    (format!("{name}__{tool}"), arguments)
+                }
+            },
             Some(Target::Ssh(_)) => {
                 let command = what.as_deref().unwrap_or("true");
-                (SSH_EXEC, json!({"action": name, "command": command, "stdin": body}))
+                (SSH_EXEC.into(), json!({"action": name, "command": command, "stdin": body}))
             }
             _ => {
                 let path = what.as_deref().unwrap_or("/");
                 (
-                    HTTP_REQUEST,
+                    HTTP_REQUEST.into(),
                     json!({"action": name, "path": path, "method": method, "body": body}),
                 )
             }
         };
-        let result = match link::call(cx, &owner.key, tool, arguments)? {
+        let result = match link::call(cx, &owner.key, &tool, arguments)? {
             Ok(result) => result,
             Err(refusal) => return Err(report_refusal(cx, &refusal)),
         };
-        let (heading, fault) =
-            if tool == SSH_EXEC { command_end(&result) } else { status(&result) };
+        let (heading, fault) = match tool.as_str() {
+            HTTP_REQUEST => status(&result),
+            SSH_EXEC => command_end(&result),
+            _ => tool_result(&result),
+        };
         if cx.json {
             let verdict = ("ok".to_owned(), fault.is_none().into());
             output::json(&[verdict].into_iter().chain(result).collect::<Map<_, _>>());
@@ -86,6 +98,17 @@ fn status(result: &Map<String, Value>) -> (String, Option<String>) {
     )
 }
 
+fn tool_result(result: &Map<String, Value>) -> (String, Option<String>) {
+    let said = match result.get("tools").and_then(Value::as_array) {
+        Some(tools) => format!("The server answers, and offers {} tools.", tools.len()),
+        None => text::clip(&json!(result.get("content")).to_string(), SHOWN_CHARS),
+    };
+    (
+        said,
+        (result.get("isError") == Some(&true.into())).then(|| "the tool reported an error".into()),
+    )
+}
+
 fn command_end(result: &Map<String, Value>) -> (String, Option<String>) {
     let code = result.get("exit_code").and_then(Value::as_u64);
     let heading = match (code, result.get("signal").and_then(Value::as_str)) {
@@ -99,7 +122,7 @@ fn command_end(result: &Map<String, Value>) -> (String, Option<String>) {
     (heading, (code != Some(0) || error.is_some()).then_some(fault))
 }
 
-fn report_refusal(cx: &Context, Refusal { code, message, executed }: &Refusal) -> Failure {
+pub fn report_refusal(cx: &Context, Refusal { code, message, executed }: &Refusal) -> Failure {
     if cx.json {
         let error = json!({"code": code, "message": message, "final": true, "executed": executed});
         output::json(&json!({"ok": false, "error": error}));

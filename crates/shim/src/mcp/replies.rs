@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use sealpoint_core::id::{CallId, Ticket};
 use sealpoint_core::refusal::{Code, Executed, Refusal};
+use sealpoint_core::tool::Report;
 use serde_json::json;
 
 use super::message::{Id, RpcError};
@@ -42,7 +43,7 @@ struct Flight {
     sent: Sent,
     /// `None` for a call without an id, and once it is cancelled.
     asker: Option<Asker>,
-    /// The client's token, and how often it has been used.
+    /// The client's token, and how often it has been told that the call waits.
     progress: Option<(Id, u64)>,
     could_run: bool,
 }
@@ -133,18 +134,31 @@ impl Replies {
         Some(ticket)
     }
 
-    pub fn progress(&mut self, ticket: Ticket) {
-        if let Some(Flight { asker: Some(_), progress: Some((token, count)), .. }) =
+    pub fn progress(&mut self, ticket: Ticket, report: Option<Report>) {
+        let Some(Flight { asker: Some(_), progress: Some((token, waited)), .. }) =
             self.calls.get_mut(&ticket)
-        {
-            *count += 1;
-            let params = format!(
-                r#"{{"progressToken":{},"progress":{count},"message":"Waiting for the user to approve this in Sealpoint"}}"#,
-                token.json()
-            );
-            let method = r#""jsonrpc":"2.0","method":"notifications/progress""#;
-            self.output.line(format!(r#"{{{method},"params":{params}}}"#).as_bytes());
-        }
+        else {
+            return;
+        };
+        *waited += u64::from(report.is_none());
+        let waiting = || Some("Waiting for the user to approve this in Sealpoint".into());
+        let report =
+            report.unwrap_or_else(|| Report { progress: 0.0, total: None, message: waiting() });
+        // Progress must only rise, so a server's own count goes on from that of the wait.
+        let raised = |count: f64| format!("{}", count + *waited as f64);
+        let total =
+            report.total.map(|total| format!(r#","total":{}"#, raised(total))).unwrap_or_default();
+        let message =
+            report.message.map(|said| format!(r#","message":{}"#, json!(said))).unwrap_or_default();
+        let params = format!(
+            r#"{{"progressToken":{},"progress":{}{total}{message}}}"#,
+            token.json(),
+            raised(report.progress)
+        );
+        self.output.line(
+            format!(r#"{{"jsonrpc":"2.0","method":"notifications/progress","params":{params}}}"#)
+                .as_bytes(),
+        );
     }
 
     pub fn end(&mut self, ticket: Ticket, ended: Result<Vec<u8>, Refusal>) {

@@ -31,7 +31,7 @@ impl Era {
         }
     }
 
-    /// A result that never changes while the shim runs.
+    /// A result that seldom changes.
     pub fn cacheable(self, mut result: Value) -> Value {
         if let (Self::Stateless, Some(fields)) = (self, result.as_object_mut()) {
             fields
@@ -49,7 +49,7 @@ pub fn initialize(wanted: Option<&str>) -> Value {
     let agreed = wanted.filter(|wanted| *wanted != STATELESS && REVISIONS.contains(wanted));
     json!({
         "protocolVersion": agreed.unwrap_or(LATEST_HANDSHAKE),
-        "capabilities": {"tools": {}},
+        "capabilities": {"tools": {"listChanged": true}},
         "serverInfo": server_info(),
         "instructions": INSTRUCTIONS,
     })

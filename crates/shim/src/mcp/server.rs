@@ -9,6 +9,7 @@ use sealpoint_wire::agent::ToDaemon;
 use serde_json::json;
 use serde_json::value::RawValue;
 
+use super::catalog::Catalog;
 use super::lines::Line;
 use super::message::{self, Id, Message, Meta, Params, Parsed, RpcError, object, word};
 use super::replies::{Asker, BatchId, Replies};
@@ -19,13 +20,24 @@ use crate::link::Link;
 pub struct Server {
     pub link: Link,
     pub replies: Replies,
+    pub catalog: Catalog,
+    /// Whether the client has shaken hands, and so takes notifications unasked.
+    greeted: bool,
     /// How many calls have been read.
     pub calls: u64,
 }
 
 impl Server {
-    pub fn new(link: Link) -> Self {
-        Self { link, replies: Replies::default(), calls: 0 }
+    pub fn new(link: Link, catalog: Catalog) -> Self {
+        Self { link, replies: Replies::default(), catalog, greeted: false, calls: 0 }
+    }
+
+    pub fn relist(&mut self, tools: Vec<u8>) {
+        if self.catalog.hear(tools) && self.greeted {
+            self.replies
+                .output
+                .line(br#"{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}"#);
+        }
     }
 
     pub fn take(&mut self, line: Line<'_>) {
@@ -96,12 +108,15 @@ impl Server {
                 return Ok(());
             }
             (_, Some(flaw)) => return Err(unreadable(flaw)),
-            ("initialize", _) => revision::initialize(word(params.protocol_version).as_deref()),
+            ("initialize", _) => {
+                self.greeted = true;
+                revision::initialize(word(params.protocol_version).as_deref())
+            }
             ("server/discover", _) => {
                 asker.era = Era::Stateless;
                 revision::discover()
             }
-            ("tools/list", _) => asker.era.cacheable(tools::list()),
+            ("tools/list", _) => asker.era.cacheable(tools::list(self.catalog.list())),
             ("ping", _) => json!({}),
             (other, _) => {
                 let message = format!("There is no method {}.", text::quoted(other));

@@ -2,7 +2,7 @@
 
 use sealpoint_core::id::CallId;
 use sealpoint_core::refusal::Refusal;
-use sealpoint_core::tool::{HTTP_REQUEST, LIST_ACTIONS, READ_RESULT, SSH_EXEC};
+use sealpoint_core::tool::{HTTP_REQUEST, LIST_ACTIONS, READ_RESULT, REQUEST_CREDENTIAL, SSH_EXEC};
 use serde_json::{Value, json};
 
 pub const INSTRUCTIONS: &str = "Sealpoint makes authenticated calls for you. It adds the user's \
@@ -10,8 +10,9 @@ pub const INSTRUCTIONS: &str = "Sealpoint makes authenticated calls for you. It 
     wait while the user approves it. A refusal is final: Sealpoint never runs that call later. \
     After vault_locked, tell the user and stop; do not retry or wait.";
 
-pub fn list() -> Value {
-    json!({"tools": [http_request(), ssh_exec(), list_actions(), read_result()]})
+pub fn list(upstream: Vec<Value>) -> Value {
+    let own = [http_request(), ssh_exec(), list_actions(), read_result(), request_credential()];
+    json!({"tools": own.into_iter().chain(upstream).collect::<Value>()})
 }
 
 fn string(description: &str) -> Value {
@@ -106,6 +107,26 @@ fn read_result() -> Value {
             "required": ["call_id", "offset"],
         },
         "annotations": {"readOnlyHint": true, "openWorldHint": false},
+    })
+}
+
+fn request_credential() -> Value {
+    json!({
+        "name": REQUEST_CREDENTIAL,
+        "title": "Ask the user for access",
+        "description": "Ask the user for access to an HTTP API that no action covers. They type its \
+            token into Sealpoint, and you get the name of a new action. Never ask them to paste a \
+            token into the conversation. If the error is vault_locked, tell the user and stop.",
+        "inputSchema": {
+            "type": "object",
+            "properties": {
+                "name": string("A name for the new action, in lower case, such as github."),
+                "url": string("The API's base URL, such as https://api.github.com."),
+                "reason": string("Why you need it, in a sentence for the user."),
+            },
+            "required": ["name", "url", "reason"],
+        },
+        "annotations": {"readOnlyHint": false, "idempotentHint": false, "openWorldHint": false},
     })
 }
 

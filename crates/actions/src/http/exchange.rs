@@ -1,0 +1,56 @@
+//! A request that has been answered, and whose body is read as it comes.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::response::Parts;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use sealpoint_core::http::base::Origin;
+use sealpoint_core::redact::Redactor;
+use sealpoint_core::refusal::Refusal;
+
+use super::connection::{Connection, cause};
+use super::pool::Pool;
+use super::reply;
+
+/// All of it is as the target sent it, and must pass `redactor` before anyone sees it.
+pub struct Exchange {
+    pub head: Parts,
+    pub redactor: Redactor,
+    pub(super) body: Incoming,
+    pub(super) connection: Connection,
+    pub(super) pool: Arc<Pool>,
+    pub(super) origin: Origin,
+}
+
+impl Exchange {
+    /// The next piece of the body, or `None` at its end.
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>, Refusal> {
+        match self.connection.drive(self.body.frame()).await {
+            None => Ok(None),
+            Some(Ok(frame)) => Ok(Some(frame.into_data().unwrap_or_default())),
+            Some(Err(error)) if reply::ends_with(&self.head.headers, &error) => Ok(None),
+            Some(Err(error)) => {
+                let broke = format!("broke off: {}", cause(&error));
+                Err(self.scrubbed(reply::withheld(self.head.status.as_u16(), &broke)))
+            }
+        }
+    }
+
+    pub async fn skip_rest(&mut self) {
+        while let Ok(Some(_)) = self.chunk().await {}
+    }
+
+    pub fn scrubbed(&self, failed: Refusal) -> Refusal {
+        Refusal { message: self.redactor.scrub_text(failed.message), ..failed }
+    }
+
+    /// Keeps the connection, if the body was read to its end. Release the call's progress first.
+    pub fn finish(self) -> Redactor {
+        let Self { redactor, body, connection, pool, origin, .. } = self;
+        pool.keep(origin, connection);
+        drop(body);
+        redactor
+    }
+}

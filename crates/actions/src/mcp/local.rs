@@ -1,0 +1,282 @@
+//! A local server: a child process under a keeper, spoken to over pipes that the gate controls.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::io::{self, ErrorKind, PipeWriter};
+use std::os::unix::ffi::OsStrExt;
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
+
+use sealpoint_core::gate::{Abort, Lease};
+use sealpoint_core::limits::{KIB, MIB, PROGRESS_REPORTS, REPLY_BYTES};
+use sealpoint_core::mcp::LocalServer;
+use sealpoint_core::redact::Redactor;
+use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::secret::Secrets;
+use sealpoint_core::sync::hold;
+use sealpoint_core::text;
+use sealpoint_os::process::{self, Process};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::net::unix::pipe;
+use tokio::sync::mpsc;
+
+use super::rpc::{self, Incoming, Outgoing, Response};
+use crate::progress::Progress;
+
+/// The end of standard error that is kept, to explain a failed start.
+const STDERR_BYTES: usize = 4 * KIB;
+/// How long the last words of a server that has ended may take to come in.
+const LAST_WORDS_WAIT: Duration = Duration::from_millis(50);
+
+/// The keepers that have been started, so that a lock can see them gone.
+#[derive(Clone, Default)]
+pub struct Keepers(Arc<Mutex<Vec<Process>>>);
+
+impl Keepers {
+    /// Whether every process tree has ended within `wait`.
+    pub fn end_within(&self, wait: Duration) -> bool {
+        let (began, keepers) = (Instant::now(), hold(&self.0));
+        keepers.iter().all(|keeper| keeper.exits_within(wait.saturating_sub(began.elapsed())))
+    }
+}
+
+/// Dropping it ends the server's whole process tree.
+pub struct Local {
+    lease: Lease,
+    /// Held for the length of a line.
+    input: tokio::sync::Mutex<pipe::Sender>,
+    shared: Arc<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    /// The keeper ends everything once this is closed, which the daemon's death does too.
+    lifeline: Mutex<Option<PipeWriter>>,
+    waiting: Mutex<HashMap<u64, mpsc::Sender<Incoming>>>,
+    tools_changed: AtomicBool,
+    overflowed: AtomicBool,
+    /// As written, secrets and all, and whether its start is missing.
+    stderr: Mutex<(zeroize::Zeroizing<Vec<u8>>, bool)>,
+}
+
+impl Abort for Shared {
+    fn abort(&self) {
+        hold(&self.lifeline).take();
+        hold(&self.waiting).clear();
+    }
+}
+
+impl Drop for Local {
+    fn drop(&mut self) {
+        self.shared.abort();
+    }
+}
+
+impl Local {
+    pub fn start(
+        server: &LocalServer,
+        secrets: &Secrets,
+        lease: &Lease,
+        keepers: &Keepers,
+    ) -> Result<Arc<Self>, Refusal> {
+        let shared = Arc::<Shared>::default();
+        lease.attach(Arc::<Shared>::downgrade(&shared))?;
+        let started = spawn(server, secrets, lease, &shared, keepers);
+        let (input, output, errors) = started.map_err(|why| {
+            Refusal::new(
+                Code::TargetUnreachable,
+                format!("The server could not be started: {why}."),
+            )
+        })?;
+        let local = Arc::new(Self {
+            lease: lease.clone(),
+            input: input.into(),
+            shared: Arc::clone(&shared),
+        });
+        tokio::spawn(read_errors(errors, Arc::clone(&shared)));
+        tokio::spawn(read_output(output, Arc::downgrade(&local), shared));
+        Ok(local)
+    }
+
+    pub fn is_running(&self) -> bool {
+        hold(&self.shared.lifeline).is_some()
+    }
+
+    pub fn take_tools_changed(&self) -> bool {
+        self.shared.tools_changed.swap(false, Ordering::SeqCst)
+    }
+
+    /// Writes `message` once, and waits for its response if it has an id.
+    pub async fn exchange(
+        &self,
+        message: Outgoing,
+        progress: &Progress,
+        report: &(dyn Fn(serde_json::Value) + Sync),
+        redactor: &Redactor,
+    ) -> Result<Option<Response>, Refusal> {
+        let (sender, mut heard) = mpsc::channel(PROGRESS_REPORTS + 1);
+        let _listening = message.id.map(|id| {
+            hold(&self.shared.waiting).insert(id, sender);
+            OnDrop(Some(move || drop(hold(&self.shared.waiting).remove(&id))))
+        });
+        if self.write(message.text, progress).await.is_ok() {
+            if message.id.is_none() {
+                return Ok(None);
+            }
+            while let Some(incoming) = heard.recv().await {
+                match incoming {
+                    Incoming::Response(_, response) => return Ok(Some(response)),
+                    Incoming::Progress(_, params) => report(params),
+                    Incoming::ToolsChanged | Incoming::Asked(_) => {}
+                }
+            }
+        }
+        if self.shared.overflowed.load(Ordering::SeqCst) {
+            let message = format!(
+                "The server wrote a line of more than {} MiB, and was ended.",
+                REPLY_BYTES / MIB
+            );
+            return Err(Refusal::new(Code::TooLarge, message));
+        }
+        tokio::time::sleep(LAST_WORDS_WAIT).await;
+        Err(Refusal::new(
+            Code::TargetFailed,
+            format!("The server ended without an answer.{}", self.last_words(redactor)),
+        ))
+    }
+
+    /// Each write happens under the mutex that a lock takes.
+    async fn write(&self, mut line: String, progress: &Progress) -> io::Result<()> {
+        line.push('\n');
+        let (input, mut rest) = (self.input.lock().await, line.as_bytes());
+        let mut half_written = OnDrop(None);
+        while !rest.is_empty() {
+            if !self.is_running() {
+                return Err(ErrorKind::BrokenPipe.into());
+            }
+            input.writable().await?;
+            let write = || input.try_write(rest).inspect(|_| progress.mark_sent());
+            match self.lease.while_open(write).map_err(io::Error::other)? {
+                Ok(count) => rest = rest.get(count..).unwrap_or_default(),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => continue,
+                Err(error) => return Err(error),
+            }
+            // The next line would complete a call that was given up.
+            half_written.0 = Some(|| self.shared.abort());
+        }
+        half_written.0 = None;
+        Ok(())
+    }
+
+    fn last_words(&self, redactor: &Redactor) -> String {
+        let (bytes, cut) = &*hold(&self.shared.stderr);
+        let said = redactor.scrub_text(String::from_utf8_lossy(bytes).into_owned());
+        // The first line may be the end of a secret whose start is gone.
+        let lines: Vec<_> =
+            said.lines().skip(usize::from(*cut)).filter(|l| !l.trim().is_empty()).collect();
+        match lines.get(lines.len().saturating_sub(3)..).unwrap_or_default() {
+            [] => String::new(),
+            last => format!(" Its last words: {}", text::clip(&last.join(" / "), 400)),
+        }
+    }
+}
+
+struct OnDrop<F: FnOnce()>(Option<F>);
+
+impl<F: FnOnce()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        if let Some(act) = self.0.take() {
+            act();
+        }
+    }
+}
+
+fn spawn(
+    server: &LocalServer,
+    secrets: &Secrets,
+    lease: &Lease,
+    shared: &Shared,
+    keepers: &Keepers,
+) -> io::Result<(pipe::Sender, pipe::Receiver, pipe::Receiver)> {
+    let [(stdin, input), (output, stdout), (errors, stderr), (lifeline, life)] =
+        [io::pipe()?, io::pipe()?, io::pipe()?, io::pipe()?];
+    let mut command = Command::new(sealpoint_os::keeper::OWN_PROGRAM);
+    let lifeline = process::hand_down(process::detach(&mut command), lifeline.into());
+    command.args([sealpoint_os::keeper::COMMAND, &lifeline, "--"]).args(&server.command);
+    command.current_dir(&server.folder).env_clear().envs(&server.plain_env);
+    for (variable, secret) in &server.secret_env {
+        let value = secrets.get(secret).ok_or(ErrorKind::NotFound)?;
+        command.env(variable, OsStr::from_bytes(value.expose()));
+    }
+    command.stdin(stdin).stdout(stdout).stderr(stderr);
+
+    // Under the lock's mutex, so that a lock finds every keeper that it must wait for.
+    let start = || {
+        let keeper = command.spawn()?;
+        *hold(&shared.lifeline) = Some(life);
+        let mut keepers = hold(&keepers.0);
+        keepers.retain(|earlier| !earlier.has_exited());
+        keepers.extend(Process::open(keeper.id()));
+        io::Result::Ok(keeper)
+    };
+    let mut keeper = lease.while_open(start).map_err(io::Error::other)??;
+    if let Some(exit) = Process::open(keeper.id()) {
+        let exit = pipe::Receiver::from_owned_fd_unchecked(exit.into())?;
+        tokio::spawn(async move { exit.readable().await.and_then(|()| keeper.wait()) });
+    }
+    let receiver = |end: io::PipeReader| pipe::Receiver::from_owned_fd(end.into());
+    Ok((pipe::Sender::from_owned_fd(input.into())?, receiver(output)?, receiver(errors)?))
+}
+
+async fn read_output(output: pipe::Receiver, local: Weak<Local>, shared: Arc<Shared>) {
+    let (mut output, most) = (BufReader::new(output), REPLY_BYTES as u64 + 1);
+    let answering = Arc::new(tokio::sync::Semaphore::new(16));
+    loop {
+        let mut line = Vec::new();
+        if !(&mut output).take(most).read_until(b'\n', &mut line).await.is_ok_and(|count| count > 0)
+        {
+            break;
+        }
+        if line.len() > REPLY_BYTES {
+            shared.overflowed.store(true, Ordering::SeqCst);
+            break;
+        }
+        match rpc::read(&line, None) {
+            None => {}
+            Some(Incoming::ToolsChanged) => shared.tools_changed.store(true, Ordering::SeqCst),
+            Some(Incoming::Asked(answer)) => {
+                // Apart from this loop, since the server may not read until it has finished writing.
+                if let (Some(local), Ok(turn)) =
+                    (local.upgrade(), Arc::clone(&answering).try_acquire_owned())
+                {
+                    tokio::spawn(async move {
+                        (local.write(answer.text, &Progress::default()).await, drop(turn))
+                    });
+                }
+            }
+            Some(incoming @ (Incoming::Response(id, _) | Incoming::Progress(id, _))) => {
+                // The last place in a queue is the response's.
+                let reserved = usize::from(matches!(incoming, Incoming::Progress(..)));
+                if let Some(caller) =
+                    hold(&shared.waiting).get(&id).filter(|c| c.capacity() > reserved)
+                {
+                    let _ = caller.try_send(incoming);
+                }
+            }
+        }
+    }
+    shared.abort();
+}
+
+async fn read_errors(mut errors: pipe::Receiver, shared: Arc<Shared>) {
+    let mut chunk = zeroize::Zeroizing::new(vec![0; 16 * KIB]);
+    while let Ok(count @ 1..) = errors.read(&mut chunk).await {
+        let (kept, cut) = &mut *hold(&shared.stderr);
+        kept.extend_from_slice(chunk.get(..count).unwrap_or_default());
+        let excess = kept.len().saturating_sub(STDERR_BYTES);
+        kept.drain(..excess);
+        *cut |= excess > 0;
+    }
+}

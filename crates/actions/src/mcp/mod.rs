@@ -1,0 +1,215 @@
+//! Calls a tool of an upstream MCP server, once.
+//!
+//! Whatever may be tried again (starting the server, the handshake, the list of tools) happens before
+//! the call is written. After that, every failure is the call's end.
+
+mod events;
+mod local;
+mod remote;
+mod rpc;
+mod session;
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use sealpoint_core::action::{Action, Target};
+use sealpoint_core::gate::Lease;
+use sealpoint_core::limits::{
+    FAREWELL, PROGRESS_REPORTS, RECORDED_CHARS, TOOL_CHECK_INTERVAL, UPSTREAM_CALLS,
+};
+use sealpoint_core::mcp::Request;
+use sealpoint_core::mcp::pin::{Pin, own_name};
+use sealpoint_core::name::ActionName;
+use sealpoint_core::outcome::Outcome;
+use sealpoint_core::redact::Redactor;
+use sealpoint_core::refusal::{Code, Executed, Refusal};
+use sealpoint_core::secret::Secrets;
+use sealpoint_core::sync::hold;
+use sealpoint_core::text;
+use sealpoint_core::time::Span;
+use sealpoint_core::tool::Report;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep_until, timeout};
+
+pub use self::local::Keepers;
+use self::session::Session;
+use crate::http::HttpSender;
+use crate::progress::{Progress, Stage};
+use crate::senders::Caller;
+
+pub(crate) struct McpSender {
+    upstreams: Mutex<HashMap<ActionName, Arc<Upstream>>>,
+    keepers: Keepers,
+}
+
+/// Servers share nothing, so one that is broken or slow holds up no other.
+struct Upstream {
+    action: Arc<Action>,
+    state: tokio::sync::Mutex<Option<Checked>>,
+    calls: Semaphore,
+}
+
+/// A running server, with what it offered when it was last asked.
+#[derive(Clone)]
+struct Checked {
+    session: Arc<Session>,
+    offered: Arc<Vec<Value>>,
+    at: Instant,
+}
+
+/// One call's surroundings.
+pub(crate) struct Errand<'a> {
+    pub action: &'a Arc<Action>,
+    pub secrets: &'a Secrets,
+    pub timeout: Duration,
+    pub lease: &'a Lease,
+    pub progress: &'a Progress,
+    pub caller: &'a Caller<'a>,
+    pub http: &'a HttpSender,
+}
+
+impl McpSender {
+    pub fn new(keepers: Keepers) -> Self {
+        Self { upstreams: Mutex::default(), keepers }
+    }
+
+    /// The server ends when its last call has.
+    pub fn forget(&self, action: &ActionName) {
+        hold(&self.upstreams).remove(action);
+    }
+
+    pub async fn send(&self, request: Request, errand: Errand<'_>) -> Result<Outcome, Refusal> {
+        let (upstream, deadline) = (self.upstream(errand.action), Instant::now() + errand.timeout);
+        let late = |stage: Stage| {
+            Refusal::new(
+                Code::Timeout,
+                format!("The action's timeout of {} ran out {stage}.", Span(errand.timeout)),
+            )
+        };
+        let cancelled = || Refusal::new(Code::Cancelled, "The client cancelled this call.");
+        let anew = matches!(request, Request::List);
+        let ready = async {
+            (upstream.calls.acquire().await, upstream.ready(&errand, &self.keepers, anew).await)
+        };
+        let (_turn, checked) = tokio::select! {
+            biased;
+            () = errand.caller.cancelled.notified() => return Err(cancelled()),
+            ready = ready => ready,
+            () = sleep_until(deadline) => return Err(late(Stage::Starting)),
+        };
+        let Checked { session, offered, .. } = checked?;
+        let Request::Call { pin, arguments } = request else {
+            return Outcome::tool(&json!({"tools": *offered}).to_string(), &Redactor::new([]));
+        };
+        still_offered(&pin, &offered, errand.action)?;
+
+        let members = format!(r#""name":{},"arguments":{arguments}"#, json!(pin.own_name()));
+        let mut message = session.request("tools/call", &members);
+        if session.revision == Some(rpc::STATELESS) {
+            message.mirror(pin.own_name(), pin.definition.get("inputSchema"), &arguments);
+        }
+        let (id, reports) = (message.id, AtomicUsize::new(0));
+        let report = |params: Value, redactor: &Redactor| {
+            if let Some(report) = read_report(&params, redactor)
+                .filter(|_| reports.fetch_add(1, Ordering::Relaxed) < PROGRESS_REPORTS)
+            {
+                (errand.caller.report)(report);
+            }
+        };
+        let given_up = tokio::select! {
+            biased;
+            heard = session.exchange(&errand, message, errand.progress, &report) => {
+                let (result, redactor) = heard?.result("the call").map_err(|failed| failed.executed(Executed::Yes))?;
+                return Outcome::tool(result.get(), &redactor);
+            }
+            () = errand.caller.cancelled.notified() => cancelled(),
+            () = sleep_until(deadline) => late(Stage::Sending),
+        };
+        if errand.progress.abort() != Executed::No {
+            let members = format!(r#""requestId":{}"#, json!(id));
+            let _ = timeout(FAREWELL, session.notify(&errand, "notifications/cancelled", &members))
+                .await;
+        }
+        Err(given_up)
+    }
+
+    fn upstream(&self, action: &Arc<Action>) -> Arc<Upstream> {
+        let mut upstreams = hold(&self.upstreams);
+        match upstreams.get(&action.name) {
+            Some(upstream) if upstream.action == *action => Arc::clone(upstream),
+            _ => {
+                let (state, calls) = (Default::default(), Semaphore::new(UPSTREAM_CALLS));
+                let upstream = Arc::new(Upstream { action: Arc::clone(action), state, calls });
+                upstreams.insert(action.name.clone(), Arc::clone(&upstream));
+                upstream
+            }
+        }
+    }
+}
+
+impl Upstream {
+    /// A running server whose tools have been looked at lately, or `anew`.
+    async fn ready(
+        &self,
+        errand: &Errand<'_>,
+        keepers: &Keepers,
+        anew: bool,
+    ) -> Result<Checked, Refusal> {
+        let Target::Mcp(target) = &self.action.target else {
+            return Err(Refusal::new(Code::UnknownAction, "This is no MCP action."));
+        };
+        let mut state = self.state.lock().await;
+        // Taken, so that a look that is cut short leaves nothing to be trusted.
+        let checked = match state.take().filter(|checked| checked.session.is_running()) {
+            Some(checked)
+                if !checked.session.take_tools_changed()
+                    && !anew
+                    && checked.at.elapsed() < TOOL_CHECK_INTERVAL =>
+            {
+                Some(checked)
+            }
+            Some(Checked { session, .. }) => check(session, errand).await.ok(),
+            None => None,
+        };
+        let checked = match checked {
+            Some(checked) => checked,
+            None => {
+                check(Arc::new(Session::begin(&target.server, errand, keepers).await?), errand)
+                    .await?
+            }
+        };
+        Ok(state.insert(checked).clone())
+    }
+}
+
+async fn check(session: Arc<Session>, errand: &Errand<'_>) -> Result<Checked, Refusal> {
+    let offered = Arc::new(session.tools(errand).await?);
+    Ok(Checked { session, offered, at: Instant::now() })
+}
+
+fn still_offered(pin: &Pin, offered: &[Value], action: &Action) -> Result<(), Refusal> {
+    let now = offered.iter().find(|tool| own_name(tool) == pin.own_name());
+    if now == Some(&pin.definition) {
+        return Ok(());
+    }
+    let (what, name) =
+        (if now.is_some() { "has changed" } else { "no longer offers" }, &action.name);
+    let message = format!(
+        "The server {what} this tool since the user accepted it, so it is withheld. The user can see \
+         the difference with sp action refresh {name}."
+    );
+    Err(Refusal::new(Code::NotAllowed, message))
+}
+
+fn read_report(params: &Value, redactor: &Redactor) -> Option<Report> {
+    let message = params.get("message").and_then(Value::as_str);
+    Some(Report {
+        progress: params.get("progress")?.as_f64()?,
+        total: params.get("total").and_then(Value::as_f64),
+        message: message
+            .map(|said| text::clip(&redactor.scrub_text(said.to_owned()), RECORDED_CHARS)),
+    })
+}

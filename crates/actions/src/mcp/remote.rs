@@ -1,0 +1,178 @@
+//! A remote server on Streamable HTTP. Each message is one POST, made once: no status, redirect or
+//! broken stream has it made again, and no stream is resumed.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use http::header::{ACCEPT, CONTENT_TYPE, LOCATION};
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use sealpoint_core::http::Request;
+use sealpoint_core::limits::{MIB, REPLY_BYTES};
+use sealpoint_core::mcp::RemoteServer;
+use sealpoint_core::redact::Redactor;
+use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::sync::hold;
+use sealpoint_core::text;
+use serde_json::Value;
+
+use super::Errand;
+use super::events::Events;
+use super::rpc::{self, Incoming, Outgoing, Response};
+use crate::http::Exchange;
+use crate::progress::{Progress, Stage};
+
+const SESSION: &str = "mcp-session-id";
+/// How long a stream may take to end after its response, for its connection to be kept.
+const STREAM_END_WAIT: Duration = Duration::from_millis(20);
+
+pub struct Remote {
+    server: RemoteServer,
+    session: Mutex<Option<HeaderValue>>,
+    expired: AtomicBool,
+    tools_changed: AtomicBool,
+}
+
+impl Remote {
+    pub fn new(server: RemoteServer) -> Self {
+        Self {
+            server,
+            session: Mutex::default(),
+            expired: false.into(),
+            tools_changed: false.into(),
+        }
+    }
+
+    pub fn is_running(&self) -> bool {
+        !self.expired.load(Ordering::SeqCst)
+    }
+
+    pub fn take_tools_changed(&self) -> bool {
+        self.tools_changed.swap(false, Ordering::SeqCst)
+    }
+
+    /// Also gives what finds this request's credential, which may be a token derived for it.
+    pub async fn exchange(
+        &self,
+        errand: &Errand<'_>,
+        message: Outgoing,
+        progress: &Progress,
+        report: &(dyn Fn(Value, &Redactor) + Sync),
+    ) -> Result<(Option<Response>, Redactor), Refusal> {
+        let (id, routing) = (message.id, message.headers.first().cloned());
+        let mut exchange = self.post(errand, message, progress).await?;
+        // A status says nothing of whether the tool ran. Only a response does.
+        progress.reach(Stage::Sending);
+        let answer = |answer: Outgoing| {
+            let answer = Outgoing { headers: routing.iter().cloned().collect(), ..answer };
+            async move { drop(self.post(errand, answer, &Progress::default()).await) }
+        };
+        let heard = self.listen(&mut exchange, id, report, answer).await;
+        let heard = heard.map_err(|failed| exchange.scrubbed(failed))?;
+        let _ = tokio::time::timeout(STREAM_END_WAIT, exchange.skip_rest()).await;
+        progress.release();
+        progress.mark_sent();
+        Ok((heard, exchange.finish()))
+    }
+
+    async fn post(
+        &self,
+        errand: &Errand<'_>,
+        message: Outgoing,
+        progress: &Progress,
+    ) -> Result<Exchange, Refusal> {
+        let mut headers = HeaderMap::new();
+        headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers
+            .extend(hold(&self.session).clone().map(|id| (HeaderName::from_static(SESSION), id)));
+        let routing = message.headers.into_iter();
+        headers.extend(routing.filter_map(|(name, value)| {
+            Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?))
+        }));
+        let RemoteServer { http, suffix } = &self.server;
+        let request =
+            Request::own(http, Method::POST, suffix, headers, Some(message.text.into_bytes()))?;
+        errand.http.open(errand.action, request, errand.secrets, errand.lease, progress).await
+    }
+
+    async fn listen<F: Future<Output = ()>>(
+        &self,
+        exchange: &mut Exchange,
+        id: Option<u64>,
+        report: &(dyn Fn(Value, &Redactor) + Sync),
+        answer: impl Fn(Outgoing) -> F,
+    ) -> Result<Option<Response>, Refusal> {
+        let (status, headers) = (exchange.head.status, &exchange.head.headers);
+        let had_session = {
+            let mut session = hold(&self.session);
+            let had = session.is_some();
+            *session = session.take().or(headers.get(SESSION).cloned());
+            had
+        };
+        // Servers say that a session is gone with 404, as they should, or with 400.
+        if had_session && matches!(status.as_u16(), 400 | 404) {
+            self.expired.store(true, Ordering::SeqCst);
+        }
+        let failed = |what: String| Refusal::new(Code::TargetFailed, format!("The server {what}."));
+        let header = |name| {
+            String::from_utf8_lossy(headers.get(name).map_or(b"", HeaderValue::as_bytes))
+                .into_owned()
+        };
+        match status.as_u16() {
+            401 | 403 => {
+                let message =
+                    format!("The server refused the credential with HTTP {}.", status.as_u16());
+                return Err(Refusal::new(Code::AuthorizationNeeded, message));
+            }
+            300..=399 => {
+                let to = text::quoted(&exchange.redactor.scrub_text(header(LOCATION)));
+                return Err(failed(format!(
+                    "redirects to {to}, and Sealpoint follows no redirect"
+                )));
+            }
+            404 if had_session => {
+                return Err(failed(
+                    "has forgotten its session; the next call begins a new one".into(),
+                ));
+            }
+            _ if id.is_none() && status.is_success() => return Ok(None),
+            _ => {}
+        }
+
+        let mut events =
+            header(CONTENT_TYPE).starts_with("text/event-stream").then(Events::default);
+        let mut whole = Vec::new();
+        while let Some(chunk) = exchange.chunk().await? {
+            let messages = events.as_mut().map(|events| events.push(&chunk));
+            if messages.is_none() {
+                whole.extend_from_slice(&chunk);
+            }
+            if whole.len().max(events.as_ref().map_or(0, Events::pending)) > REPLY_BYTES {
+                let message =
+                    format!("The server's answer is larger than {} MiB.", REPLY_BYTES / MIB);
+                return Err(Refusal::new(Code::TooLarge, message));
+            }
+            for message in messages.into_iter().flatten() {
+                match rpc::read(&message, id) {
+                    Some(Incoming::Response(to, response)) if Some(to) == id => {
+                        return Ok(Some(response));
+                    }
+                    Some(Incoming::Progress(to, params)) if Some(to) == id => {
+                        report(params, &exchange.redactor)
+                    }
+                    Some(Incoming::ToolsChanged) => {
+                        self.tools_changed.store(true, Ordering::SeqCst)
+                    }
+                    Some(Incoming::Asked(reply)) => answer(reply).await,
+                    _ => {}
+                }
+            }
+        }
+        match rpc::read(&whole, id) {
+            Some(Incoming::Response(to, response)) if Some(to) == id => Ok(Some(response)),
+            _ if events.is_some() => Err(failed("ended its stream without an answer".into())),
+            _ => Err(failed(format!("answered HTTP {} with no MCP response", status.as_u16()))),
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! The JSON-RPC that passes between Sealpoint and an upstream server.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+pub const STATELESS: &str = "2026-07-28";
+pub const HANDSHAKES: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
+
+/// A message for the server.
+pub struct Outgoing {
+    /// Set if a response is wanted. It is the progress token too.
+    pub id: Option<u64>,
+    /// JSON on one line.
+    pub text: String,
+    /// What HTTP repeats of it for those who route it.
+    pub headers: Vec<(String, String)>,
+}
+
+/// A response: the result as the server wrote it, or its error.
+pub type Response = Result<Box<RawValue>, Value>;
+
+pub enum Incoming {
+    Response(u64, Response),
+    Progress(u64, Value),
+    ToolsChanged,
+    /// The server asked for something, and this is the answer to send it.
+    Asked(Outgoing),
+}
+
+pub fn client_info() -> Value {
+    json!({"name": "sealpoint", "version": env!("CARGO_PKG_VERSION")})
+}
+
+impl Outgoing {
+    /// `members` are those of `params`, as JSON without the braces. `revision` is the one agreed.
+    pub fn new(id: Option<u64>, method: &str, members: &str, revision: Option<&str>) -> Self {
+        let mut meta = serde_json::Map::new();
+        let mut headers =
+            Vec::from_iter(revision.map(|r| ("mcp-protocol-version".into(), r.into())));
+        if revision == Some(STATELESS) {
+            headers.push(("mcp-method".into(), method.into()));
+            let fields = [
+                ("protocolVersion", json!(STATELESS)),
+                ("clientCapabilities", json!({})),
+                ("clientInfo", client_info()),
+            ];
+            meta.extend(
+                fields.map(|(name, value)| (format!("io.modelcontextprotocol/{name}"), value)),
+            );
+        }
+        if method == "tools/call" {
+            meta.insert("progressToken".into(), json!(id));
+        }
+        let meta =
+            if meta.is_empty() { String::new() } else { format!(r#""_meta":{}"#, json!(meta)) };
+        let comma = if members.is_empty() || meta.is_empty() { "" } else { "," };
+        let named = id.map(|id| format!(r#""id":{id},"#)).unwrap_or_default();
+        let text = format!(
+            r#"{{"jsonrpc":"2.0",{named}"method":"{method}","params":{{{members}{comma}{meta}}}}}"#
+        );
+        Self { id, text, headers }
+    }
+
+    /// Adds the tool's name, and the arguments that its schema wants repeated as headers.
+    pub fn mirror(&mut self, name: &str, schema: Option<&Value>, arguments: &str) {
+        self.headers.push(("mcp-name".into(), header_value(name)));
+        schema.inspect(|schema| self.mirror_within(schema, arguments));
+    }
+
+    fn mirror_within(&mut self, schema: &Value, json: &str) {
+        let properties = schema.get("properties").and_then(Value::as_object);
+        let marked = |property: &Value| property.to_string().contains("x-mcp-header");
+        for (name, property) in
+            properties.into_iter().flatten().filter(|(_, property)| marked(property))
+        {
+            let given = serde_json::from_str::<std::collections::BTreeMap<String, &RawValue>>(json);
+            let Some(value) = given.ok().and_then(|given| given.get(name).map(|value| value.get()))
+            else {
+                continue;
+            };
+            match property.get("x-mcp-header").and_then(Value::as_str) {
+                None => self.mirror_within(property, value),
+                Some(_) if value == "null" || value.starts_with(['{', '[']) => {}
+                Some(header) => {
+                    let value = serde_json::from_str(value).unwrap_or_else(|_| value.to_owned());
+                    self.headers.push((format!("mcp-param-{header}"), header_value(&value)));
+                }
+            }
+        }
+    }
+}
+
+fn header_value(text: &str) -> String {
+    let plain = text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) && text.trim() == text;
+    match plain && !text.starts_with("=?base64?") {
+        true => text.to_owned(),
+        false => format!("=?base64?{}?=", STANDARD.encode(text)),
+    }
+}
+
+#[derive(Deserialize)]
+struct Message<'a> {
+    #[serde(borrow)]
+    id: Option<&'a RawValue>,
+    method: Option<String>,
+    #[serde(borrow)]
+    params: Option<&'a RawValue>,
+    result: Option<Box<RawValue>>,
+    #[serde(borrow)]
+    error: Option<&'a RawValue>,
+}
+
+/// The most of a notification, an id or an error that is looked at.
+const SMALL_BYTES: usize = 16 * 1024;
+
+fn small(raw: Option<&RawValue>) -> Option<Value> {
+    serde_json::from_str(raw.filter(|raw| raw.get().len() <= SMALL_BYTES)?.get()).ok()
+}
+
+/// `None` for whatever needs nothing done, such as a banner or a log message. A response with no
+/// usable id counts as one to `otherwise`.
+pub fn read(text: &[u8], otherwise: Option<u64>) -> Option<Incoming> {
+    let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
+    let Message { id, method, params, result, error } = serde_json::from_slice(text).ok()?;
+    let number = |id: &Value| id.as_u64().or_else(|| id.as_str()?.parse().ok());
+    Some(match (method.as_deref(), small(id)) {
+        (None, id) => {
+            let failed = error.map(|error| Err(small(Some(error)).unwrap_or_default()));
+            Incoming::Response(
+                id.as_ref().and_then(number).or(otherwise)?,
+                failed.or(result.map(Ok))?,
+            )
+        }
+        (Some(method), Some(id)) => {
+            let answer = match method {
+                "ping" => json!({"jsonrpc": "2.0", "id": id, "result": {}}),
+                _ => {
+                    let error = json!({"code": -32601, "message": "Sealpoint forwards no requests to its client."});
+                    json!({"jsonrpc": "2.0", "id": id, "error": error})
+                }
+            };
+            Incoming::Asked(Outgoing { id: None, text: answer.to_string(), headers: Vec::new() })
+        }
+        (Some("notifications/progress"), None) => {
+            let params = small(params)?;
+            Incoming::Progress(number(params.get("progressToken")?)?, params)
+        }
+        (Some("notifications/tools/list_changed"), None) => Incoming::ToolsChanged,
+        (Some(_), None) => return None,
+    })
+}

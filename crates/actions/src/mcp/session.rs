@@ -1,0 +1,196 @@
+//! One server from its handshake to its end, whichever way it is reached.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use sealpoint_core::limits::{MIB, TOOL_LIST_BYTES, TOOLS};
+use sealpoint_core::mcp::Server;
+use sealpoint_core::redact::Redactor;
+use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::text;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::Errand;
+use super::local::{Keepers, Local};
+use super::remote::Remote;
+use super::rpc::{self, HANDSHAKES, Outgoing, Response, STATELESS};
+use crate::progress::Progress;
+
+pub struct Session {
+    transport: Transport,
+    pub revision: Option<&'static str>,
+    last_id: AtomicU64,
+}
+
+enum Transport {
+    Local(Arc<Local>, Arc<Redactor>),
+    Remote(Box<Remote>),
+}
+
+/// A response, with what scrubs it.
+pub struct Heard {
+    pub response: Option<Response>,
+    pub redactor: Arc<Redactor>,
+}
+
+impl Heard {
+    pub fn result(self, asked: &str) -> Result<(Box<RawValue>, Arc<Redactor>), Refusal> {
+        let error = match self.response {
+            Some(Ok(result)) => return Ok((result, self.redactor)),
+            Some(Err(error)) => error,
+            None => Value::Null,
+        };
+        let said = error.get("message").and_then(Value::as_str).unwrap_or("no reason");
+        let code = error.get("code").and_then(Value::as_i64).unwrap_or_default();
+        let said = text::clip(&self.redactor.scrub_text(said.to_owned()), 2000);
+        Err(Refusal::new(
+            Code::TargetFailed,
+            format!("The server answered {asked} with error {code}: {said}."),
+        ))
+    }
+}
+
+impl Session {
+    /// Nothing that this sends is part of a call.
+    pub async fn begin(
+        server: &Server,
+        errand: &Errand<'_>,
+        keepers: &Keepers,
+    ) -> Result<Self, Refusal> {
+        let transport = match server {
+            Server::Remote(remote) => Transport::Remote(Box::new(Remote::new(remote.clone()))),
+            Server::Local(local) => {
+                let redactor = Redactor::new(errand.secrets.values().map(AsRef::as_ref));
+                Transport::Local(
+                    Local::start(local, errand.secrets, errand.lease, keepers)?,
+                    Arc::new(redactor),
+                )
+            }
+        };
+        let mut session = Self { transport, revision: None, last_id: AtomicU64::new(0) };
+        let hello = format!(
+            r#""protocolVersion":{},"capabilities":{{}},"clientInfo":{}"#,
+            json!(HANDSHAKES.first()),
+            rpc::client_info()
+        );
+        let greeted = session.aside(errand, session.request("initialize", &hello)).await?;
+        match greeted.result("initialize") {
+            Ok((result, _)) => {
+                let result: Value = serde_json::from_str(result.get()).unwrap_or_default();
+                let agreed = result.get("protocolVersion").and_then(Value::as_str);
+                session.revision = HANDSHAKES.into_iter().find(|known| Some(*known) == agreed);
+                if session.revision.is_none() {
+                    return Err(Refusal::new(
+                        Code::TargetFailed,
+                        "The server speaks no revision of MCP that Sealpoint does.",
+                    ));
+                }
+                session.notify(errand, "notifications/initialized", "").await?;
+            }
+            // The newest revision has no handshake.
+            Err(refused) => {
+                session.revision = Some(STATELESS);
+                let discovered =
+                    session.aside(errand, session.request("server/discover", "")).await;
+                discovered
+                    .and_then(|heard| heard.result("server/discover"))
+                    .map_err(|_| refused)?;
+            }
+        }
+        Ok(session)
+    }
+
+    pub fn is_running(&self) -> bool {
+        match &self.transport {
+            Transport::Local(local, _) => local.is_running(),
+            Transport::Remote(remote) => remote.is_running(),
+        }
+    }
+
+    pub fn take_tools_changed(&self) -> bool {
+        match &self.transport {
+            Transport::Local(local, _) => local.take_tools_changed(),
+            Transport::Remote(remote) => remote.take_tools_changed(),
+        }
+    }
+
+    pub fn request(&self, method: &str, members: &str) -> Outgoing {
+        Outgoing::new(
+            Some(self.last_id.fetch_add(1, Ordering::Relaxed) + 1),
+            method,
+            members,
+            self.revision,
+        )
+    }
+
+    pub async fn notify(
+        &self,
+        errand: &Errand<'_>,
+        method: &str,
+        members: &str,
+    ) -> Result<(), Refusal> {
+        self.aside(errand, Outgoing::new(None, method, members, self.revision)).await.map(drop)
+    }
+
+    /// Sends something that is not the call, and so doesn't count as the call having left.
+    async fn aside(&self, errand: &Errand<'_>, message: Outgoing) -> Result<Heard, Refusal> {
+        self.exchange(errand, message, &Progress::default(), &|_, _| ()).await
+    }
+
+    pub async fn exchange(
+        &self,
+        errand: &Errand<'_>,
+        message: Outgoing,
+        progress: &Progress,
+        report: &(dyn Fn(Value, &Redactor) + Sync),
+    ) -> Result<Heard, Refusal> {
+        Ok(match &self.transport {
+            Transport::Local(local, redactor) => {
+                let response =
+                    local.exchange(message, progress, &|p| report(p, redactor), redactor).await?;
+                Heard { response, redactor: Arc::clone(redactor) }
+            }
+            Transport::Remote(remote) => {
+                let (response, redactor) =
+                    remote.exchange(errand, message, progress, report).await?;
+                Heard { response, redactor: Arc::new(redactor) }
+            }
+        })
+    }
+
+    /// What the server offers now, over all pages. It is scrubbed, since a pinned definition is public.
+    pub async fn tools(&self, errand: &Errand<'_>) -> Result<Vec<Value>, Refusal> {
+        let (mut tools, mut bytes, mut cursor) = (Vec::new(), 0, String::new());
+        for _ in 0..TOOLS {
+            let (page, redactor) = self
+                .aside(errand, self.request("tools/list", &cursor))
+                .await?
+                .result("tools/list")?;
+            bytes += page.get().len();
+            if bytes > TOOL_LIST_BYTES {
+                break;
+            }
+            let mut page: Value =
+                serde_json::from_slice(&redactor.scrub(page.get().into())).unwrap_or_default();
+            let Some(Value::Array(listed)) = page.get_mut("tools").map(Value::take) else {
+                return Err(Refusal::new(
+                    Code::TargetFailed,
+                    "The server's list of tools can't be read.",
+                ));
+            };
+            tools.extend(listed);
+            match page
+                .get("nextCursor")
+                .filter(|next| next.as_str().is_some_and(|next| !next.is_empty()))
+            {
+                _ if tools.len() > TOOLS => break,
+                Some(next) => cursor = format!(r#""cursor":{next}"#),
+                None => return Ok(tools),
+            }
+        }
+        let message =
+            format!("The server lists more than {TOOLS} tools or {} MiB.", TOOL_LIST_BYTES / MIB);
+        Err(Refusal::new(Code::TooLarge, message))
+    }
+}

@@ -1,0 +1,207 @@
+//! Upstream MCP servers: how one is reached, the tools that are pinned for it, and calls on them.
+
+pub mod pin;
+mod schema;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use self::pin::Pin;
+use crate::action::{Action, Actions, Target, within_bounds};
+use crate::arguments::{compact, invalid, unwrapped};
+use crate::call::Shown;
+use crate::http::HttpTarget;
+use crate::limits::{MCP_ACTION_NAME_CHARS, RECORDED_CHARS};
+use crate::name::{ActionName, Invalid, SecretName};
+use crate::refusal::{Code, Refusal};
+use crate::rules::{Reading, Rules};
+use crate::secret::Secrets;
+use crate::ssh::rule::wildcard;
+use crate::text;
+
+/// The rule of an action that was made with no `--allow`.
+pub const EVERYTHING: &str = "*";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct McpTarget {
+    pub server: Server,
+    pub tools: Vec<Pin>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Server {
+    Local(LocalServer),
+    Remote(RemoteServer),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LocalServer {
+    pub command: Vec<String>,
+    pub folder: String,
+    /// Its whole environment is these two.
+    pub plain_env: BTreeMap<String, String>,
+    pub secret_env: BTreeMap<String, SecretName>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RemoteServer {
+    pub http: HttpTarget,
+    /// What follows the base URL in the endpoint: a last slash, a query, or nothing.
+    pub suffix: String,
+}
+
+impl McpTarget {
+    pub fn secrets(&self) -> BTreeSet<SecretName> {
+        match &self.server {
+            Server::Local(local) => local.secret_env.values().cloned().collect(),
+            Server::Remote(remote) => remote.http.secrets(),
+        }
+    }
+
+    /// The endpoint, or the program's name. Its arguments and its folder are not an agent's business.
+    pub fn place(&self) -> String {
+        match &self.server {
+            Server::Local(local) => {
+                let program = local.command.first().and_then(|path| path.rsplit('/').next());
+                format!("local: {}", program.unwrap_or_default())
+            }
+            Server::Remote(remote) => remote.http.urls.iter().map(ToString::to_string).collect(),
+        }
+    }
+
+    pub(crate) fn check_definition(&self, action: &Action) -> Result<(), Invalid> {
+        if action.name.as_str().len() > MCP_ACTION_NAME_CHARS {
+            return Err(Invalid(format!(
+                "an MCP action's name has at most {MCP_ACTION_NAME_CHARS} characters, to leave room for its tools' names"
+            )));
+        }
+        if action.rules.all().any(String::is_empty) {
+            return Err(Invalid("a rule is a tool's name, in which * stands for anything".into()));
+        }
+        match &self.server {
+            Server::Remote(remote)
+                if remote.http.urls.iter().filter_map(|url| url.origin()).count() != 1 =>
+            {
+                Err(Invalid("a remote MCP server has one --url, with no wildcard".into()))
+            }
+            Server::Remote(remote) => remote.http.check_definition(),
+            Server::Local(local) => {
+                within_bounds("words in its command", local.command.iter())?;
+                let names = || local.plain_env.keys().chain(local.secret_env.keys());
+                within_bounds("variables", names())?;
+                let plain =
+                    |name: &&String| name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
+                match names().find(|name| name.is_empty() || !plain(name)) {
+                    Some(name) => {
+                        Err(Invalid(format!("{} can't name a variable", text::quoted(name))))
+                    }
+                    None => Ok(()),
+                }
+            }
+        }
+    }
+
+    pub(crate) fn check_secrets(&self, secrets: &Secrets) -> Result<(), Invalid> {
+        match &self.server {
+            Server::Remote(remote) => remote.http.check_secrets(secrets),
+            Server::Local(_) => match secrets.iter().find(|(_, value)| value.expose().contains(&0))
+            {
+                Some((name, _)) => Err(Invalid(format!(
+                    "the secret {name} holds a NUL, so it can't go in a variable"
+                ))),
+                None => Ok(()),
+            },
+        }
+    }
+}
+
+/// A tool as agents are shown it. It is public: the manifest lists it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ListedTool {
+    pub action: ActionName,
+    pub tool: Value,
+}
+
+pub fn catalog(actions: &Actions) -> Vec<ListedTool> {
+    let mut catalog = Vec::new();
+    for action in actions.values() {
+        let Target::Mcp(target) = &action.target else { continue };
+        // A tool that no call could pass would only mislead a model.
+        let callable = target.tools.iter().filter(|pin| judge(&action.rules, pin).is_ok());
+        catalog.extend(
+            callable.map(|pin| ListedTool {
+                action: action.name.clone(),
+                tool: pin.listed(&action.name),
+            }),
+        );
+    }
+    catalog
+}
+
+/// Rules name a tool as its server does, or as agents see it after the action's name.
+pub(crate) fn judge(rules: &Rules, pin: &Pin) -> Result<Vec<String>, Refusal> {
+    rules.judge(|rule, reading| {
+        let own = wildcard(rule, pin.own_name());
+        Ok(match reading {
+            Reading::Surely => own || rule == pin.name,
+            Reading::Possibly => own || wildcard(&rule.to_lowercase(), &pin.name),
+        })
+    })
+}
+
+pub enum Request {
+    Call {
+        pin: Pin,
+        arguments: String,
+    },
+    /// The owner asks what the server offers now.
+    List,
+}
+
+/// The action's and the tool's part of `ACTION__TOOL`. The tool's never starts with `_`.
+pub(crate) fn split(tool: &str) -> Option<(&str, &str)> {
+    let name = tool.split_once("__")?.1.trim_start_matches('_');
+    Some((tool.strip_suffix(name)?.strip_suffix("__")?, name))
+}
+
+impl Request {
+    pub(crate) fn plan(action: &Arc<Action>, name: &str, arguments: &str) -> Result<Self, Refusal> {
+        let pins = match &action.target {
+            Target::Mcp(target) => target.tools.as_slice(),
+            _ => &[],
+        };
+        let pin = pins.iter().find(|pin| pin.name == name).ok_or_else(|| {
+            let message = format!("The action {} has no tool {}.", action.name, text::quoted(name));
+            Refusal::new(Code::UnknownAction, message)
+        })?;
+        let arguments = String::from_utf8(compact(&unwrapped(arguments)?)).unwrap_or_default();
+        if !arguments.starts_with('{') || !crate::arguments::is_structure(&arguments) {
+            return Err(invalid("The arguments must be an object."));
+        }
+        Ok(Self::Call { pin: pin.clone(), arguments })
+    }
+
+    pub(crate) fn label(&self) -> &str {
+        match self {
+            Self::Call { pin, .. } => pin.own_name(),
+            Self::List => "tools/list",
+        }
+    }
+
+    pub(crate) fn shown(&self, action: &Action) -> Result<Shown, Refusal> {
+        let start =
+            text::line(&format!("the tool {} of {}", self.label(), action.places().concat()));
+        let mut shown = Shown { summary: text::clip(&start, RECORDED_CHARS), lines: vec![start] };
+        if let Self::Call { arguments, .. } = self {
+            shown.add_block("arguments", arguments.as_bytes())?;
+        }
+        Ok(shown)
+    }
+}

@@ -1,0 +1,56 @@
+//! An upstream server's result, unchanged but for redaction and the call's id in its `_meta`.
+
+use serde_json::json;
+
+use crate::arguments::{Json, compact};
+use crate::id::CallId;
+use crate::redact::Redactor;
+use crate::refusal::{Code, Executed, Refusal};
+
+/// The members of the result, each as JSON on one line.
+#[derive(Debug)]
+pub struct ToolResult {
+    members: Vec<String>,
+    meta: Vec<String>,
+}
+
+impl ToolResult {
+    pub fn new(result: &str, redactor: &Redactor) -> Result<Self, Refusal> {
+        let withheld = |why: &str| {
+            Refusal::new(Code::TargetFailed, format!("The server's result is withheld: {why}."))
+                .executed(Executed::Yes)
+        };
+        let scrubbed = String::from_utf8(redactor.scrub(compact(result))).unwrap_or_default();
+        let Ok(Json::Object(given)) = Json::read(&scrubbed) else {
+            return Err(withheld("it is no JSON object, or is none without the secret in it"));
+        };
+        let member = |(name, value): (String, &str)| format!("{}:{value}", json!(name));
+        let (mut members, mut meta) = (Vec::new(), Vec::new());
+        for (name, value) in given {
+            match name.as_str() {
+                "resultType" if value == r#""complete""# => {}
+                "resultType" => {
+                    let why = "it asks for further input, which Sealpoint doesn't forward";
+                    return Err(withheld(why).executed(Executed::Unknown));
+                }
+                "_meta" => {
+                    let Ok(Json::Object(fields)) = Json::read(value) else { continue };
+                    // The protocol's own fields describe the upstream, and the client talks to us.
+                    let own = |name: &str| {
+                        name.starts_with("io.modelcontextprotocol/")
+                            || name.starts_with("sealpoint/")
+                    };
+                    meta = fields.into_iter().filter(|(name, _)| !own(name)).map(member).collect();
+                }
+                _ => members.push(member((name, value))),
+            }
+        }
+        Ok(Self { members, meta })
+    }
+
+    pub fn json(&self, call: &CallId) -> String {
+        let before = |members: &[String]| members.iter().flat_map(|m| [m, ","]).collect::<String>();
+        let (members, meta) = (before(&self.members), before(&self.meta));
+        format!(r#"{{{members}"_meta":{{{meta}"sealpoint/call_id":{}}}}}"#, json!(call))
+    }
+}

@@ -1,0 +1,68 @@
+//! `request_credential`: an agent proposes an action, and the owner supplies its secret.
+
+use crate::action::{Action, Actions, Target};
+use crate::arguments::{Given, invalid, unwrapped};
+use crate::call::Shown;
+use crate::change::Change;
+use crate::http::HttpTarget;
+use crate::http::base::BaseUrl;
+use crate::http::credential::{Auth, Scheme};
+use crate::limits::{CALL_TIMEOUT, RECORDED_CHARS};
+use crate::name::{ActionName, Invalid};
+use crate::refusal::Refusal;
+use crate::rules::Rules;
+use crate::secret::SecretValue;
+use crate::text;
+use crate::time::Span;
+
+const NAMES: [&str; 3] = ["name", "url", "reason"];
+
+/// The action that the arguments propose, and the agent's reason.
+pub(crate) fn read(json: &str, actions: &Actions) -> Result<(Action, String), Refusal> {
+    let json = unwrapped(json)?;
+    let given = Given::read(&json)?;
+    given.check_names(&NAMES)?;
+    let needed = |name| given.text(name)?.ok_or_else(|| invalid(format!("Give `{name}`.")));
+    let unfit = |Invalid(why)| invalid(format!("That won't do: {why}."));
+    let name: ActionName = needed("name")?.parse().map_err(unfit)?;
+    if actions.contains_key(&name) {
+        return Err(invalid(format!(
+            "There is an action {name} already; use it, or choose another name."
+        )));
+    }
+    let url: BaseUrl = needed("url")?.parse().map_err(unfit)?;
+    // A template would have the owner send one of their other secrets to a host of the agent's choice.
+    if url.origin().is_none() || url.path().secrets().next().is_some() {
+        return Err(invalid("`url` must be one plain base URL."));
+    }
+    let secret = Some(name.as_str().parse().map_err(unfit)?);
+    let auth = Some(Auth { scheme: Scheme::Bearer, secret, params: Vec::new() });
+    let target =
+        Target::Http(Box::new(HttpTarget { urls: vec![url], auth, ..HttpTarget::default() }));
+    let mut action =
+        Action { name, about: None, timeout: Span(CALL_TIMEOUT), rules: Rules::default(), target };
+    action.rules.allow.push(action.everything().into());
+    action.check_definition().map_err(unfit)?;
+    Ok((action, text::clip(&needed("reason")?, RECORDED_CHARS)))
+}
+
+pub(crate) fn sketch(json: &str) -> (Option<String>, Option<String>) {
+    let Ok(given) = Given::read(json) else { return (None, None) };
+    (given.text("name").ok().flatten(), given.text("url").ok().flatten())
+}
+
+pub(crate) fn shown(action: &Action, reason: &str) -> Shown {
+    let url = text::line(&action.places().concat());
+    let lines = vec![
+        format!("What you type will be sent to {url} as a bearer token, for any call."),
+        format!("The agent's reason: {}", text::line(reason)),
+    ];
+    Shown { summary: text::clip(&format!("a credential for {url}"), RECORDED_CHARS), lines }
+}
+
+/// What grants a proposal. It fails rather than replace a secret or an action.
+pub fn changes(action: Action, value: &SecretValue) -> Vec<Change> {
+    let secrets =
+        action.secrets().into_iter().map(|name| Change::NewSecret { name, value: value.clone() });
+    secrets.chain([Change::AddAction(action)]).collect()
+}

@@ -1,0 +1,156 @@
+//! The flags that define an upstream MCP server.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use sealpoint_core::mcp::{LocalServer, McpTarget, RemoteServer, Server};
+use sealpoint_core::name::SecretName;
+use sealpoint_core::text;
+
+use super::http::{self, HttpFlags, HttpRemovals};
+use crate::exit::{Done, Failure};
+
+/// What a local server gets of the environment in which it was added. None of it is secret.
+const INHERITED: [&str; 4] = ["PATH", "HOME", "LANG", "TMPDIR"];
+
+#[derive(clap::Args, Default, PartialEq)]
+pub struct McpFlags {
+    /// Give a local server the secret SECRET in the variable VAR
+    #[arg(long, value_name = "VAR=SECRET")]
+    env: Vec<String>,
+    /// Give a local server a variable that is no secret
+    #[arg(long, value_name = "VAR=VALUE")]
+    plain_env: Vec<String>,
+    /// The command that starts a local server
+    #[arg(last = true, value_name = "CMD")]
+    command: Vec<String>,
+}
+
+impl McpFlags {
+    pub fn target(self, http: HttpFlags) -> Done<McpTarget> {
+        let server = match (self.command.is_empty(), http.urls.is_empty()) {
+            (true, false) => {
+                Server::Remote(RemoteServer { http: Default::default(), suffix: String::new() })
+            }
+            (false, true) => {
+                let inherited = INHERITED
+                    .iter()
+                    .filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?)));
+                let (command, folder, secret_env) = (Vec::new(), String::new(), BTreeMap::new());
+                Server::Local(LocalServer {
+                    command,
+                    folder,
+                    plain_env: inherited.collect(),
+                    secret_env,
+                })
+            }
+            _ => return Err(Failure::usage("give either --url URL or, last of all, -- COMMAND")),
+        };
+        let mut target = McpTarget { server, tools: Vec::new() };
+        self.apply(http, HttpRemovals::default(), &mut target).map(|()| target)
+    }
+
+    /// Replaces each part of `target` that a flag names.
+    pub fn apply(
+        self,
+        mut http: HttpFlags,
+        removals: HttpRemovals,
+        target: &mut McpTarget,
+    ) -> Done {
+        match &mut target.server {
+            Server::Remote(_) if self != Self::default() => Err(Failure::usage(
+                "a remote server takes --secret or --oauth, and no variable or command",
+            )),
+            Server::Remote(remote) => {
+                if let Some(url) = http.urls.first_mut() {
+                    let base = url.split('?').next().unwrap_or_default().trim_end_matches('/');
+                    remote.suffix = url.split_off(base.len());
+                }
+                removals.apply(&mut remote.http)?;
+                http.apply(&mut remote.http)
+            }
+            Server::Local(_)
+                if (&http, &removals) != (&Default::default(), &Default::default()) =>
+            {
+                Err(Failure::usage("a local server takes its secrets as --env VAR=SECRET"))
+            }
+            Server::Local(local) => self.apply_locally(local),
+        }
+    }
+
+    fn apply_locally(self, local: &mut LocalServer) -> Done {
+        let wrong =
+            || Failure::usage("write --env as VAR=SECRET, with a secret's name and not its value");
+        for pair in &self.plain_env {
+            let (name, value) = pair
+                .split_once('=')
+                .ok_or_else(|| Failure::usage("write --plain-env as VAR=VALUE"))?;
+            local.secret_env.remove(name);
+            local.plain_env.insert(name.into(), value.into());
+        }
+        for pair in &self.env {
+            let (name, secret) = pair.split_once('=').ok_or_else(wrong)?;
+            local.plain_env.remove(name);
+            local
+                .secret_env
+                .insert(name.into(), secret.parse::<SecretName>().map_err(|_| wrong())?);
+        }
+        if let Some((program, arguments)) = self.command.split_first() {
+            let folder = std::env::current_dir()
+                .map_err(|why| Failure::usage(format!("this folder is gone: {why}")))?;
+            local.command =
+                [located(program)?].into_iter().chain(arguments.iter().cloned()).collect();
+            local.folder = folder.to_string_lossy().into_owned();
+        }
+        Ok(())
+    }
+}
+
+/// The program's path as of now, since the daemon has another `PATH` and folder.
+fn located(program: &str) -> Done<String> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let places: Vec<PathBuf> = match program.contains('/') {
+        true => vec![program.into()],
+        false => std::env::split_paths(&path).map(|folder| folder.join(program)).collect(),
+    };
+    let runs = |path: &Path| {
+        path.metadata().is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0)
+    };
+    let found = places
+        .into_iter()
+        .find(|place| runs(place))
+        .and_then(|place| std::path::absolute(place).ok());
+    found.map(|path| path.to_string_lossy().into_owned()).ok_or_else(|| {
+        Failure::usage(format!(
+            "there is no program {}; install it, or give its path",
+            text::quoted(program)
+        ))
+    })
+}
+
+/// What `show` prints: each flag with its value.
+pub fn lines(target: &McpTarget) -> Vec<(&'static str, String)> {
+    let mut lines = match &target.server {
+        Server::Remote(remote) => http::lines(&remote.http),
+        Server::Local(local) => {
+            let mut lines =
+                vec![("command", local.command.join(" ")), ("folder", local.folder.clone())];
+            lines.extend(
+                local.secret_env.iter().map(|(name, secret)| ("env", format!("{name}={secret}"))),
+            );
+            lines.extend(
+                local
+                    .plain_env
+                    .iter()
+                    .map(|(name, value)| ("plain-env", format!("{name}={value}"))),
+            );
+            lines
+        }
+    };
+    lines.extend(target.tools.iter().map(|pin| match pin.own_name() {
+        own if own == pin.name => ("tool", own.to_owned()),
+        own => ("tool", format!("{own} (as {})", pin.name)),
+    }));
+    lines
+}
