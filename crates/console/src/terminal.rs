@@ -142,6 +142,7 @@ impl<'a> Console<'a> {
             if let Reply::Failed { message, .. } = self.ask(Request::Change(changes))? {
                 return say(&format!("  Not done: {message}."));
             }
+            say("  Added the action and its secret.")?;
         }
         let (request, done) = if yes {
             (Request::Approve { card, actions: None, grant: None }, "Approved.")

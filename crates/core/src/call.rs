@@ -111,6 +111,10 @@ impl Call {
                     Request::Ssh(request),
                 )
             }
+            REQUEST_CREDENTIAL if limit.is_some() => {
+                let message = "This session is limited to its actions, and can't ask for another.";
+                return Err(Refusal::new(Code::NotAllowed, message));
+            }
             REQUEST_CREDENTIAL => {
                 let (action, reason) = proposal::read(arguments, actions)?;
                 let request = Request::Credential { reason };

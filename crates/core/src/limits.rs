@@ -189,6 +189,8 @@ pub const MCP_ACTION_NAME_CHARS: usize = 24;
 pub const TOOLS: usize = 512;
 pub const TOOL_LIST_BYTES: usize = 2 * MIB;
 pub const TOOL_BYTES: usize = 64 * KIB;
+/// A definition's nesting, which leaves room for that of the vault and the manifest around it.
+pub const TOOL_DEPTH: usize = 64;
 /// All tools that agents are shown.
 pub const CATALOG_BYTES: usize = 8 * MIB;
 /// How old a server's list of tools may be when a call is checked against it.
@@ -199,6 +201,18 @@ pub const TOOL_LIST_WAIT: Duration = Duration::from_secs(120);
 pub const UPSTREAM_CALLS: usize = 32;
 /// Progress reports that are passed on for one call.
 pub const PROGRESS_REPORTS: usize = 1000;
+/// The most of a server's notification, id or error that is looked at.
+pub const UPSTREAM_NOTE_BYTES: usize = 16 * KIB;
+/// What an agent is told of a server's error, or of its last words.
+pub const UPSTREAM_ERROR_CHARS: usize = 2000;
+/// The end of a local server's standard error that is kept, to explain its end.
+pub const LAST_WORDS_BYTES: usize = 4 * KIB;
+/// How long the last words of a server that has ended may take to come in.
+pub const LAST_WORDS_WAIT: Duration = Duration::from_millis(50);
+/// Answers to a local server's own requests that wait for it to read. Further ones are dropped.
+pub const UPSTREAM_ANSWERS: usize = 16;
+/// How long a stream may take to end after its response, for its connection to be kept.
+pub const STREAM_END_WAIT: Duration = Duration::from_millis(20);
 
 // The drill.
 

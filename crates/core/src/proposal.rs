@@ -30,6 +30,10 @@ pub(crate) fn read(json: &str, actions: &Actions) -> Result<(Action, String), Re
             "There is an action {name} already; use it, or choose another name."
         )));
     }
+    // The value would otherwise also go to the target of an action whose secret was removed.
+    if actions.values().any(|action| action.secrets().contains(name.as_str())) {
+        return Err(invalid(format!("The name {name} is taken; choose another.")));
+    }
     let url: BaseUrl = needed("url")?.parse().map_err(unfit)?;
     // A template would have the owner send one of their other secrets to a host of the agent's choice.
     if url.origin().is_none() || url.path().secrets().next().is_some() {

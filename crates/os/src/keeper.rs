@@ -4,7 +4,7 @@
 //! a subreaper, so every descendant stays its own however often it forks.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
@@ -70,8 +70,6 @@ fn end_descendants() {
 }
 
 fn children() -> impl Iterator<Item = Pid> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let ours = pids.filter(|pid| crate::process::parent_of(*pid) == Some(std::process::id()));
+    let ours = crate::process::children_of(std::process::id());
     ours.filter_map(|pid| Pid::from_raw(pid.try_into().ok()?))
 }

@@ -48,6 +48,10 @@ impl Process {
         now.checked_sub(clock::since_boot().checked_sub(start)?).filter(|_| !self.has_exited())
     }
 
+    pub fn children(&self) -> Vec<Self> {
+        children_of(self.pid()).filter_map(Self::open).collect()
+    }
+
     pub fn has_exited(&self) -> bool {
         self.exits_within(Duration::ZERO)
     }
@@ -69,8 +73,14 @@ impl From<Process> for OwnedFd {
     }
 }
 
-pub(crate) fn parent_of(pid: u32) -> Option<u32> {
+fn parent_of(pid: u32) -> Option<u32> {
     Stat::of(pid).map(|stat| stat.parent)
+}
+
+pub(crate) fn children_of(parent: u32) -> impl Iterator<Item = u32> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    pids.filter(move |pid| parent_of(*pid) == Some(parent))
 }
 
 struct Stat {

@@ -86,15 +86,23 @@ impl Approve {
             // An agent may have suggested this very command, so show what the passphrase is for.
             sealpoint_console::card::lines(&shown).into_iter().for_each(output::line);
         }
-        let owner = Owner::prove(cx, "approve")?;
-        match (shown.proposal.clone().map(Arc::unwrap_or_clone), self.auth) {
-            (Some(action), scheme) => provide(cx, &owner, action, scheme)?,
-            (None, Some(_)) => {
+        let proposed = shown.proposal.clone().map(Arc::unwrap_or_clone);
+        match &proposed {
+            Some(_) if self.grant.is_some() || !self.actions.is_empty() => {
+                return Err(Failure::usage("answer a credential's card without --for or --action"));
+            }
+            None if self.auth.is_some() => {
                 return Err(Failure::usage(
                     "--auth is for a credential's card; answer this one without",
                 ));
             }
-            (None, None) => {}
+            _ => {}
+        }
+        let owner = Owner::prove(cx, "approve")?;
+        // The owner may have made it by hand, with rules or a secret of their own choosing.
+        if let Some(action) = proposed.filter(|new| !owner.vault.actions().contains_key(&new.name))
+        {
+            provide(cx, &owner, action, self.auth)?;
         }
         let actions = (!self.actions.is_empty()).then_some(self.actions);
         let request = Request::Approve { card: id.clone(), actions, grant: self.grant };
@@ -109,8 +117,19 @@ fn provide(cx: &Context, owner: &Owner, mut action: Action, scheme: Option<Schem
     if let (Target::Http(target), Some(scheme)) = (&mut action.target, scheme) {
         target.auth.iter_mut().for_each(|auth| auth.scheme = scheme.clone());
     }
-    let value = prompt::secret_value(&action.name.as_str().parse()?)?;
-    link::change(cx, &owner.key, proposal::changes(action, &value))
+    let name = action.name.as_str().parse()?;
+    if owner.vault.has_secret(&name) {
+        return Err(Failure::refused(format!(
+            "there is a secret {name} already; deny the card, or make the action with \
+             `sp action add http {name}` and approve again"
+        )));
+    }
+    let value = prompt::secret_value(&name)?;
+    link::change(cx, &owner.key, proposal::changes(action, &value))?;
+    if !cx.json {
+        output::line(format!("Added the action {name} and its secret."));
+    }
+    Ok(())
 }
 
 impl Deny {

@@ -134,8 +134,16 @@ fn killed(daemon: Option<&Process>) -> Done<(State, &'static str)> {
         Failure::refused(format!("the daemon does not answer and {why}; the vault may be OPEN"))
     };
     let daemon = daemon.ok_or_else(|| unconfirmed("can't be seen from here".into()))?;
+    // Its children keep the local MCP servers, and each exits once it has ended its own.
+    let keepers = daemon.children();
     let sent = daemon.kill();
     if daemon.exits_within(LOCK_WAIT) {
+        if let Some(keeper) = keepers.iter().find(|keeper| !keeper.exits_within(LOCK_WAIT)) {
+            return Err(Failure::refused(format!(
+                "the daemon was killed, but the local MCP server under pid {} has not ended",
+                keeper.pid()
+            )));
+        }
         return Ok((State::Stopped, "The daemon did not answer and was killed; nothing can run."));
     }
     let cause = sent.map_or_else(|error| error.to_string(), |()| "it has not died yet".into());

@@ -10,7 +10,10 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use sealpoint_core::gate::{Abort, Lease};
-use sealpoint_core::limits::{KIB, MIB, PROGRESS_REPORTS, REPLY_BYTES};
+use sealpoint_core::limits::{
+    KIB, LAST_WORDS_BYTES, LAST_WORDS_WAIT, MIB, PROGRESS_REPORTS, REPLY_BYTES, UPSTREAM_ANSWERS,
+    UPSTREAM_ERROR_CHARS,
+};
 use sealpoint_core::mcp::LocalServer;
 use sealpoint_core::redact::Redactor;
 use sealpoint_core::refusal::{Code, Refusal};
@@ -24,11 +27,6 @@ use tokio::sync::mpsc;
 
 use super::rpc::{self, Incoming, Outgoing, Response};
 use crate::progress::Progress;
-
-/// The end of standard error that is kept, to explain a failed start.
-const STDERR_BYTES: usize = 4 * KIB;
-/// How long the last words of a server that has ended may take to come in.
-const LAST_WORDS_WAIT: Duration = Duration::from_millis(50);
 
 /// The keepers that have been started, so that a lock can see them gone.
 #[derive(Clone, Default)]
@@ -48,6 +46,8 @@ pub struct Local {
     /// Held for the length of a line.
     input: tokio::sync::Mutex<pipe::Sender>,
     shared: Arc<Shared>,
+    /// For standard error, of which only the end is kept and so may hold only part of a long secret.
+    line_redactor: Redactor,
 }
 
 #[derive(Default)]
@@ -90,7 +90,9 @@ impl Local {
                 format!("The server could not be started: {why}."),
             )
         })?;
+        let values = || secrets.values().map(AsRef::as_ref);
         let local = Arc::new(Self {
+            line_redactor: Redactor::new(values()).and_lines_of(values()),
             lease: lease.clone(),
             input: input.into(),
             shared: Arc::clone(&shared),
@@ -114,7 +116,6 @@ impl Local {
         message: Outgoing,
         progress: &Progress,
         report: &(dyn Fn(serde_json::Value) + Sync),
-        redactor: &Redactor,
     ) -> Result<Option<Response>, Refusal> {
         let (sender, mut heard) = mpsc::channel(PROGRESS_REPORTS + 1);
         let _listening = message.id.map(|id| {
@@ -143,7 +144,7 @@ impl Local {
         tokio::time::sleep(LAST_WORDS_WAIT).await;
         Err(Refusal::new(
             Code::TargetFailed,
-            format!("The server ended without an answer.{}", self.last_words(redactor)),
+            format!("The server ended without an answer.{}", self.last_words()),
         ))
     }
 
@@ -170,15 +171,17 @@ impl Local {
         Ok(())
     }
 
-    fn last_words(&self, redactor: &Redactor) -> String {
+    fn last_words(&self) -> String {
         let (bytes, cut) = &*hold(&self.shared.stderr);
-        let said = redactor.scrub_text(String::from_utf8_lossy(bytes).into_owned());
+        let said = self.line_redactor.scrub_text(String::from_utf8_lossy(bytes).into_owned());
         // The first line may be the end of a secret whose start is gone.
         let lines: Vec<_> =
             said.lines().skip(usize::from(*cut)).filter(|l| !l.trim().is_empty()).collect();
         match lines.get(lines.len().saturating_sub(3)..).unwrap_or_default() {
             [] => String::new(),
-            last => format!(" Its last words: {}", text::clip(&last.join(" / "), 400)),
+            last => {
+                format!(" Its last words: {}", text::clip(&last.join(" / "), UPSTREAM_ERROR_CHARS))
+            }
         }
     }
 }
@@ -232,7 +235,7 @@ fn spawn(
 
 async fn read_output(output: pipe::Receiver, local: Weak<Local>, shared: Arc<Shared>) {
     let (mut output, most) = (BufReader::new(output), REPLY_BYTES as u64 + 1);
-    let answering = Arc::new(tokio::sync::Semaphore::new(16));
+    let answering = Arc::new(tokio::sync::Semaphore::new(UPSTREAM_ANSWERS));
     loop {
         let mut line = Vec::new();
         if !(&mut output).take(most).read_until(b'\n', &mut line).await.is_ok_and(|count| count > 0)
@@ -275,7 +278,7 @@ async fn read_errors(mut errors: pipe::Receiver, shared: Arc<Shared>) {
     while let Ok(count @ 1..) = errors.read(&mut chunk).await {
         let (kept, cut) = &mut *hold(&shared.stderr);
         kept.extend_from_slice(chunk.get(..count).unwrap_or_default());
-        let excess = kept.len().saturating_sub(STDERR_BYTES);
+        let excess = kept.len().saturating_sub(LAST_WORDS_BYTES);
         kept.drain(..excess);
         *cut |= excess > 0;
     }

@@ -122,7 +122,8 @@ impl McpSender {
         let given_up = tokio::select! {
             biased;
             heard = session.exchange(&errand, message, errand.progress, &report) => {
-                let (result, redactor) = heard?.result("the call").map_err(|failed| failed.executed(Executed::Yes))?;
+                // An error doesn't say whether it came before the tool ran or after.
+                let (result, redactor) = heard?.result("the call")?;
                 return Outcome::tool(result.get(), &redactor);
             }
             () = errand.caller.cancelled.notified() => cancelled(),

@@ -3,12 +3,11 @@
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
-use http::header::{ACCEPT, CONTENT_TYPE, LOCATION};
+use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE, LOCATION};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use sealpoint_core::http::Request;
-use sealpoint_core::limits::{MIB, REPLY_BYTES};
+use sealpoint_core::limits::{MIB, REPLY_BYTES, STREAM_END_WAIT};
 use sealpoint_core::mcp::RemoteServer;
 use sealpoint_core::redact::Redactor;
 use sealpoint_core::refusal::{Code, Refusal};
@@ -23,8 +22,6 @@ use crate::http::Exchange;
 use crate::progress::{Progress, Stage};
 
 const SESSION: &str = "mcp-session-id";
-/// How long a stream may take to end after its response, for its connection to be kept.
-const STREAM_END_WAIT: Duration = Duration::from_millis(20);
 
 pub struct Remote {
     server: RemoteServer,
@@ -83,6 +80,7 @@ impl Remote {
     ) -> Result<Exchange, Refusal> {
         let mut headers = HeaderMap::new();
         headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+        headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         headers
             .extend(hold(&self.session).clone().map(|id| (HeaderName::from_static(SESSION), id)));
@@ -140,8 +138,10 @@ impl Remote {
             _ => {}
         }
 
-        let mut events =
-            header(CONTENT_TYPE).starts_with("text/event-stream").then(Events::default);
+        let mut events = header(CONTENT_TYPE)
+            .to_ascii_lowercase()
+            .starts_with("text/event-stream")
+            .then(Events::default);
         let mut whole = Vec::new();
         while let Some(chunk) = exchange.chunk().await? {
             let messages = events.as_mut().map(|events| events.push(&chunk));

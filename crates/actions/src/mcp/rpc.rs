@@ -2,6 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use sealpoint_core::limits::UPSTREAM_NOTE_BYTES;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -113,11 +114,8 @@ struct Message<'a> {
     error: Option<&'a RawValue>,
 }
 
-/// The most of a notification, an id or an error that is looked at.
-const SMALL_BYTES: usize = 16 * 1024;
-
 fn small(raw: Option<&RawValue>) -> Option<Value> {
-    serde_json::from_str(raw.filter(|raw| raw.get().len() <= SMALL_BYTES)?.get()).ok()
+    serde_json::from_str(raw.filter(|raw| raw.get().len() <= UPSTREAM_NOTE_BYTES)?.get()).ok()
 }
 
 /// `None` for whatever needs nothing done, such as a banner or a log message. A response with no

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use sealpoint_core::limits::{MIB, TOOL_LIST_BYTES, TOOLS};
+use sealpoint_core::limits::{MIB, TOOL_LIST_BYTES, TOOLS, UPSTREAM_ERROR_CHARS};
 use sealpoint_core::mcp::Server;
 use sealpoint_core::redact::Redactor;
 use sealpoint_core::refusal::{Code, Refusal};
@@ -43,7 +43,7 @@ impl Heard {
         };
         let said = error.get("message").and_then(Value::as_str).unwrap_or("no reason");
         let code = error.get("code").and_then(Value::as_i64).unwrap_or_default();
-        let said = text::clip(&self.redactor.scrub_text(said.to_owned()), 2000);
+        let said = text::clip(&self.redactor.scrub_text(said.to_owned()), UPSTREAM_ERROR_CHARS);
         Err(Refusal::new(
             Code::TargetFailed,
             format!("The server answered {asked} with error {code}: {said}."),
@@ -74,8 +74,8 @@ impl Session {
             json!(HANDSHAKES.first()),
             rpc::client_info()
         );
-        let greeted = session.aside(errand, session.request("initialize", &hello)).await?;
-        match greeted.result("initialize") {
+        let greeted = session.aside(errand, session.request("initialize", &hello)).await;
+        match greeted.and_then(|heard| heard.result("initialize")) {
             Ok((result, _)) => {
                 let result: Value = serde_json::from_str(result.get()).unwrap_or_default();
                 let agreed = result.get("protocolVersion").and_then(Value::as_str);
@@ -88,7 +88,10 @@ impl Session {
                 }
                 session.notify(errand, "notifications/initialized", "").await?;
             }
-            // The newest revision has no handshake.
+            Err(failed) if failed.code != Code::TargetFailed || !session.is_running() => {
+                return Err(failed);
+            }
+            // The newest revision has no handshake, and may turn one down with a bare HTTP status.
             Err(refused) => {
                 session.revision = Some(STATELESS);
                 let discovered =
@@ -147,8 +150,7 @@ impl Session {
     ) -> Result<Heard, Refusal> {
         Ok(match &self.transport {
             Transport::Local(local, redactor) => {
-                let response =
-                    local.exchange(message, progress, &|p| report(p, redactor), redactor).await?;
+                let response = local.exchange(message, progress, &|p| report(p, redactor)).await?;
                 Heard { response, redactor: Arc::clone(redactor) }
             }
             Transport::Remote(remote) => {

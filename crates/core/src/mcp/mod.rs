@@ -177,7 +177,9 @@ impl Request {
             Target::Mcp(target) => target.tools.as_slice(),
             _ => &[],
         };
-        let pin = pins.iter().find(|pin| pin.name == name).ok_or_else(|| {
+        // A server's descriptions name its other tools as it does itself, and models follow them.
+        let listed = pins.iter().find(|pin| pin.name == name);
+        let pin = listed.or(pins.iter().find(|pin| pin.own_name() == name)).ok_or_else(|| {
             let message = format!("The action {} has no tool {}.", action.name, text::quoted(name));
             Refusal::new(Code::UnknownAction, message)
         })?;

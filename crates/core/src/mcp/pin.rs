@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
 use super::schema;
-use crate::limits::{TOOL_BYTES, TOOL_NAME_CHARS};
+use crate::limits::{TOOL_BYTES, TOOL_DEPTH, TOOL_NAME_CHARS};
 use crate::name::ActionName;
 
 const HASH_CHARS: usize = 6;
@@ -118,6 +118,8 @@ fn unusable(definition: &Value) -> Option<&'static str> {
         "it has no name"
     } else if definition.to_string().len() > TOOL_BYTES {
         "its definition is too large"
+    } else if depth(definition) > TOOL_DEPTH {
+        "its definition is nested too deeply"
     } else if kind.is_some_and(|kind| kind.is_string() && kind != "object") {
         "its arguments are not an object"
     } else if definition.pointer("/execution/taskSupport").is_some_and(|need| need == "required") {
@@ -125,4 +127,13 @@ fn unusable(definition: &Value) -> Option<&'static str> {
     } else {
         return None;
     })
+}
+
+/// The parser that read `value` bounds the recursion.
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
 }

@@ -2,6 +2,8 @@
 //!
 //! The result may accept more than the original. The server still checks its own arguments.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Map, Value, json};
 
 const UNIONS: [&str; 3] = ["oneOf", "anyOf", "allOf"];
@@ -12,19 +14,22 @@ pub fn repaired(schema: Option<&Value>) -> Value {
     let mut root = schema.and_then(Value::as_object).cloned().unwrap_or_default();
     let mut properties =
         root.get("properties").and_then(Value::as_object).cloned().unwrap_or_default();
+    // Side by side, since nesting them would grow deeper with each branch.
+    let mut choices = BTreeMap::<String, Vec<Value>>::new();
     for branches in UNIONS.map(|union| root.shift_remove(union)).into_iter().flatten() {
         let branches =
             branches.as_array().into_iter().flatten().map(|branch| followed(branch, &root));
         for (name, property) in branches.filter_map(|b| b.get("properties")?.as_object()).flatten()
         {
-            match properties.get_mut(name) {
-                Some(earlier) if earlier != property => {
-                    *earlier = json!({"anyOf": [earlier.take(), property]})
-                }
-                _ => drop(properties.insert(name.clone(), property.clone())),
+            let first = properties.entry(name).or_insert_with(|| property.clone());
+            let known = choices.entry(name.clone()).or_insert_with(|| vec![first.clone()]);
+            if !known.contains(property) {
+                known.push(property.clone());
             }
         }
     }
+    let differing = choices.into_iter().filter(|(_, known)| known.len() > 1);
+    properties.extend(differing.map(|(name, known)| (name, json!({"anyOf": known}))));
     root.insert("type".into(), "object".into());
     root.insert("properties".into(), properties.into());
     let original = root.clone();
