@@ -7,6 +7,7 @@
 mod approvals;
 mod audit;
 mod audit_load;
+mod credential_requests;
 mod drill;
 mod fence;
 mod fence_overtaken;
@@ -22,5 +23,6 @@ mod sessions;
 mod ssh;
 mod storm;
 mod up;
+mod upstream;
 mod vault;
 mod vault_files;

@@ -5,20 +5,23 @@ use std::path::{Path, PathBuf};
 use sealpoint_testkit::{Agent, Home, Receiver, Reply, Run, SECRET, binary};
 use serde_json::json;
 
-fn installed(file: &str) -> PathBuf {
+pub fn installed(file: &str) -> PathBuf {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/clients").join(file);
     assert!(path.exists(), "tests/clients/{file} is missing; scripts/test installs it");
     path
 }
 
-fn typescript(mode: &str) -> Run {
+pub fn node() -> String {
     // Version managers keep Node where only the developer's own environment finds it.
     let node = std::process::Command::new("node").args(["-p", "process.execPath"]).output();
-    let node = String::from_utf8(node.expect("Node.js on PATH").stdout).unwrap();
-    Run::program(node.trim_end()).arg(installed("dist/client.js")).arg(mode)
+    String::from_utf8(node.expect("Node.js on PATH").stdout).unwrap().trim_end().to_owned()
 }
 
-fn python(mode: &str) -> Run {
+pub fn typescript(mode: &str) -> Run {
+    Run::program(node()).arg(installed("dist/client.js")).arg(mode)
+}
+
+pub fn python(mode: &str) -> Run {
     Run::program(installed(".venv/bin/python")).arg(installed("client.py")).arg(mode)
 }
 

@@ -3,9 +3,9 @@
 use sealpoint_testkit::{Home, PASSPHRASE, Receiver, SECRET, Terminal, until};
 use serde_json::json;
 
-const QUESTION: &str = "y or n";
+pub const QUESTION: &str = "y or n";
 
-fn console(home: &Home) -> Terminal {
+pub fn console(home: &Home) -> Terminal {
     let mut terminal = home.owner(&["up"]).in_terminal();
     terminal.expect("vault is open");
     until("the console to take the keyboard", || !terminal.echoes());
