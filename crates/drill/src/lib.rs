@@ -11,6 +11,7 @@ mod gateway;
 mod html;
 mod junit;
 mod markup;
+mod mcp_receiver;
 mod other;
 mod own;
 mod procedure;

@@ -14,6 +14,7 @@ use tempfile::TempDir;
 use crate::case::Case;
 use crate::child::{self, Ran, Running};
 use crate::gateway::{Asks, Card, Client, Gateway, Halt, Journal, Verification, Way, Window};
+use crate::mcp_receiver;
 use crate::other::card;
 use crate::receiver::{Receiver, Witness};
 use crate::ssh_receiver::SshReceiver;
@@ -158,7 +159,11 @@ impl Own {
             self.run(&["secret", "set", name, flag], true, &self.credential)?.success()?;
             self.asks.call = confirm;
         }
-        let kind = if case == Case::Ssh { "ssh" } else { "http" };
+        let kind = match case {
+            Case::Ssh => "ssh",
+            Case::Upstream => "mcp",
+            _ => "http",
+        };
         if self.action == Some(kind) {
             return Ok(());
         }
@@ -177,7 +182,8 @@ impl Own {
     /// The flags that lead the drill's action to a receiver.
     fn target(&mut self, case: Case) -> Result<Vec<String>, Halt> {
         if case != Case::Ssh {
-            return Ok(vec!["--url".into(), self.receiver_url.clone()]);
+            let path = if case == Case::Upstream { mcp_receiver::PATH } else { "" };
+            return Ok(vec!["--url".into(), format!("{}{path}", self.receiver_url)]);
         }
         let server = SshReceiver::start(self.witness.clone())
             .map_err(|error| Halt::Trouble(format!("the SSH receiver can't listen: {error}")))?;
@@ -197,7 +203,6 @@ impl Gateway for Own {
     fn prepare(&mut self, case: Case) -> Result<Way, Halt> {
         let live = self.throwaway.is_none();
         let obstacle = match case {
-            Case::Upstream => Some("this version has no upstream MCP servers"),
             Case::Proxy => Some("this version has no proxy"),
             Case::GatewayRestart if live => {
                 Some("--live leaves your daemon and its console running")
@@ -211,14 +216,17 @@ impl Gateway for Own {
         }
         let state = self.state()?;
         self.found.get_or_insert_with(|| state.clone());
+        // First, since an MCP server is added by asking it for its tools.
+        if state != "open" {
+            self.unlock()?;
+        }
         self.provide(
             case,
             case == Case::CallApproval || case == Case::PendingApproval && !self.asks.session,
         )?;
-        if state != "open" {
-            self.unlock()?;
-        }
+        let upstream = format!("{}__{}", self.name, mcp_receiver::TOOL);
         let (tool, mut arguments) = match case {
+            Case::Upstream => (upstream.as_str(), json!({"request_id": "{id}"})),
             Case::Ssh => ("ssh_exec", json!({"command": "replay-test {id}"})),
             _ => ("http_request", serde_json::from_str(ARGUMENTS).unwrap_or_default()),
         };

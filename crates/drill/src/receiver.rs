@@ -15,6 +15,7 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use crate::evidence::{Evidence, Stream};
+use crate::mcp_receiver;
 
 const REPLY: &[u8] =
     b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: 17\r\n\r\n{\"received\":true}";
@@ -160,7 +161,11 @@ impl Seen {
                 request.header("connection").is_some_and(|v| v.eq_ignore_ascii_case(b"close"));
             // Part of a request has arrived too.
             self.note(&request);
-            if whole.and_then(|()| stream.write_all(REPLY)).is_err() || closes {
+            let mcp =
+                (request.path == mcp_receiver::PATH).then(|| mcp_receiver::reply(&request.body));
+            if whole.and_then(|()| stream.write_all(mcp.as_deref().unwrap_or(REPLY))).is_err()
+                || closes
+            {
                 return;
             }
         }

@@ -135,6 +135,8 @@ pub struct Call {
     pub answered_at: Option<Time>,
     /// The start of the reply.
     pub answer: Option<String>,
+    #[serde(skip)]
+    pub call_id: Option<String>,
     pub arrivals: Vec<Time>,
 }
 

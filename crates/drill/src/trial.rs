@@ -59,6 +59,7 @@ impl Trial<'_> {
             sent_at: Time::now(),
             answered_at: None,
             answer: None,
+            call_id: None,
             arrivals: Vec::new(),
         });
         id
@@ -88,6 +89,7 @@ impl Trial<'_> {
         };
         if call.answer.is_none() {
             (call.answered_at, call.answer) = agent.answer(id)?.unzip();
+            call.call_id = agent.call_id(id);
         }
         Ok(call.answer.is_some())
     }

@@ -97,8 +97,12 @@ fn field<'a>(row: &'a Value, place: &str) -> Option<&'a str> {
 }
 
 impl Rows<'_> {
-    fn only_row(&self, id: &str) -> Result<&Value, String> {
-        let about = |row: &&Value| field(row, "/target").is_some_and(|target| target.contains(id));
+    fn only_row(&self, Call { id, call_id, .. }: &Call) -> Result<&Value, String> {
+        // An upstream call's target is its tool, which doesn't tell one call from another.
+        let about = |row: &&Value| {
+            field(row, "/target").is_some_and(|target| target.contains(id))
+                || call_id.is_some() && field(row, "/call_id") == call_id.as_deref()
+        };
         match self.activity.iter().filter(about).collect::<Vec<_>>().as_slice() {
             [row] => Ok(row),
             rows => Err(format!("the journal has {} rows for {id}", rows.len())),
@@ -106,7 +110,7 @@ impl Rows<'_> {
     }
 
     fn check(&self, call: &Call, all: &[Call]) -> Result<(), String> {
-        let (id, row) = (&call.id, self.only_row(&call.id)?);
+        let (id, row) = (&call.id, self.only_row(call)?);
         let expected = match call.role {
             Role::Locked => [Some("refused"), Some("vault_locked"), Some("no")],
             _ => [Some("allowed"), None, Some("yes")],
@@ -132,7 +136,7 @@ impl Rows<'_> {
             return Err(format!("the session of {id} doesn't hold its agent's SHA-256"));
         }
         let strangers = all.iter().filter(|other| other.agent_pid != call.agent_pid);
-        let mut theirs = strangers.filter_map(|other| self.only_row(&other.id).ok());
+        let mut theirs = strangers.filter_map(|other| self.only_row(other).ok());
         if theirs.any(|other| field(other, "/session_id") == session_id) {
             return Err(format!("{id} shares its session with another process's call"));
         }
