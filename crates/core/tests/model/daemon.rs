@@ -269,6 +269,7 @@ fn petition(call: u8, permit: Admitted, session: &SessionId) -> Petition<u8> {
         shown: Shown { summary: String::new(), lines: Vec::new() },
         rules: (call == CONFIRMED_CALL).then(|| "* /**".to_owned()).into_iter().collect(),
         secrets: Vec::new(),
+        proposal: None,
         repeats: None,
         expires: Time::now().plus(Duration::from_secs(3600)),
     }
