@@ -31,6 +31,15 @@ need_node_packages() {
     cp $clients/package-lock.json $clients/node_modules/.installed
 }
 
+# Installs oidc-provider, the MCP conformance suite and moto, apart from the SDKs whose versions they
+# would constrain.
+need_credential_servers() {
+    clients=$clients/credentials
+    need_node_packages
+    need_python_packages requirements.txt
+    clients=${clients%/credentials}
+}
+
 # Installs the requirements file $1 into the SDK clients' virtual environment, unless it is there.
 need_python_packages() {
     if ! $clients/.venv/bin/python -c 'import pip' 2>/dev/null; then

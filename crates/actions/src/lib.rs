@@ -3,6 +3,7 @@
 //! Nothing here retries, follows a redirect or reads a proxy variable, and nothing here knows of
 //! sessions or cards.
 
+pub mod custody;
 pub mod dial;
 pub mod http;
 mod mcp;

@@ -14,7 +14,9 @@ pub enum Stage {
     Resolving,
     Queued,
     Starting,
+    Authorizing,
     Connecting,
+    Tunnelling,
     LoggingIn,
     Handshaking,
     /// The socket has the call.
@@ -68,6 +70,8 @@ impl std::fmt::Display for Stage {
         f.write_str(match self {
             Self::Resolving => "during the DNS lookup",
             Self::Connecting => "while connecting",
+            Self::Authorizing => "while waiting for a token",
+            Self::Tunnelling => "while waiting for the outbound-proxy",
             Self::Queued => "while waiting for a connection",
             Self::Starting => "before the server was ready",
             Self::LoggingIn => "while logging in",

@@ -17,6 +17,7 @@ use sealpoint_core::tool::Report;
 use sealpoint_core::transcript::Transcript;
 use tokio::sync::Notify;
 
+use crate::custody::Custody;
 use crate::http::HttpSender;
 use crate::mcp::{self, Keepers, McpSender};
 use crate::progress::Progress;
@@ -46,9 +47,9 @@ impl Abort for LockSignal {
 }
 
 impl Senders {
-    pub fn new(keepers: Keepers) -> Self {
+    pub fn new(keepers: Keepers, custody: Box<dyn Custody>) -> Self {
         Self {
-            http: HttpSender::default(),
+            http: HttpSender::new(custody),
             ssh: SshSender::default(),
             mcp: McpSender::new(keepers),
         }
@@ -59,6 +60,11 @@ impl Senders {
         self.http.forget(action);
         self.ssh.forget(action);
         self.mcp.forget(action);
+    }
+
+    /// Closes the idle connections that were made under another `outbound-proxy`.
+    pub fn reroute(&self) {
+        self.http.reroute();
     }
 
     /// Sends the call once. A refusal says truthfully whether the target may have acted.
@@ -88,6 +94,10 @@ impl Senders {
                     progress,
                 )
                 .await
+            }
+            Request::Login(step) => {
+                let stepping = Box::pin(self.http.tokens.log_in(&action, step, &secrets, lease));
+                supervise(stepping, timeout, lease, progress).await
             }
             // The owner's answer to its card was all that it asked for.
             Request::Credential { .. } => Ok(Outcome::granted(action.name.clone())),

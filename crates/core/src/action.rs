@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::http::HttpTarget;
+use crate::http::credential::Scheme;
 use crate::http::rule::Rule;
 use crate::limits::{ACTION_ITEMS, ACTION_TEXT_BYTES};
 use crate::mcp::{self, McpTarget, Server};
@@ -130,6 +131,10 @@ impl Action {
     pub fn check_definition(&self) -> Result<(), Invalid> {
         within_bounds("descriptions", self.about.iter())?;
         within_bounds("rules", self.rules.all())?;
+        let auth = self.http().and_then(|http| http.auth.as_ref());
+        if auth.is_some_and(|auth| auth.scheme == Scheme::Login) && self.login().is_none() {
+            return Err(Invalid("--oauth is for a remote MCP server with no secret in its URL; an HTTP action takes --auth oauth2".into()));
+        }
         match &self.target {
             Target::Http(http) => {
                 self.rules.all().try_for_each(|rule| rule.parse::<Rule>().map(drop))?;

@@ -11,8 +11,8 @@ use crate::limits::{CARD_BYTES, RECORDED_CHARS, TOOL_LIST_WAIT};
 use crate::name::{ActionName, SecretName};
 use crate::refusal::{Code, Refusal};
 pub use crate::tool::HTTP_REQUEST;
-use crate::tool::{LIST_UPSTREAM, REQUEST_CREDENTIAL, SSH_EXEC};
-use crate::{arguments, http, mcp, proposal, ssh, text};
+use crate::tool::{LIST_UPSTREAM, LOGIN, REQUEST_CREDENTIAL, SSH_EXEC};
+use crate::{arguments, http, login, mcp, proposal, ssh, text};
 
 /// What the log keeps of a call that was refused before it was planned. Nothing in it can be run.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,6 +51,7 @@ pub enum Request {
     Http(Box<http::Request>),
     Ssh(ssh::Request),
     Mcp(mcp::Request),
+    Login(login::Step),
     /// The call's action is one that the agent proposes, and not yet in the vault.
     Credential {
         reason: String,
@@ -139,12 +140,17 @@ impl Call {
 
     /// As [`Self::plan`], with the tools that only the owner has.
     pub fn plan_for_owner(tool: &str, arguments: &str, actions: &Actions) -> Result<Self, Refusal> {
-        if tool != LIST_UPSTREAM {
+        if !matches!(tool, LIST_UPSTREAM | LOGIN) {
             return Self::plan(tool, arguments, actions, None);
         }
-        let named = arguments::Given::read(arguments)?.text("action")?;
+        let given = arguments::Given::read(arguments)?;
+        let named = given.text("action")?;
         let action = Arc::clone(choose(named.as_deref(), actions, None, |_| false)?);
-        Ok(Self { action, jumps: Vec::new(), request: Request::Mcp(mcp::Request::List) })
+        let request = match tool {
+            LOGIN => Request::Login(login::Step::read(&given)?),
+            _ => Request::Mcp(mcp::Request::List),
+        };
+        Ok(Self { action, jumps: Vec::new(), request })
     }
 
     /// The action that the call asks the owner to make, if that is what it does.
@@ -166,7 +172,9 @@ impl Call {
             Request::Ssh(ssh::Request { timeout: Some(wish), .. }) => {
                 self.action.timeout.0.min(*wish)
             }
-            Request::Mcp(mcp::Request::List) => self.action.timeout.0.max(TOOL_LIST_WAIT),
+            Request::Mcp(mcp::Request::List) | Request::Login(_) => {
+                self.action.timeout.0.max(TOOL_LIST_WAIT)
+            }
             _ => self.action.timeout.0,
         }
     }
@@ -177,7 +185,9 @@ impl Call {
             Request::Http(request) => http::rule::judge(&self.action.rules, request),
             Request::Ssh(request) => ssh::rule::judge(&self.action.rules, &request.command),
             Request::Mcp(mcp::Request::Call { pin, .. }) => mcp::judge(&self.action.rules, pin),
-            Request::Mcp(mcp::Request::List) | Request::Credential { .. } => Ok(Vec::new()),
+            Request::Mcp(mcp::Request::List) | Request::Login(_) | Request::Credential { .. } => {
+                Ok(Vec::new())
+            }
         }
     }
 
@@ -187,6 +197,7 @@ impl Call {
             Request::Http(request) => text::clip(&request.label(), RECORDED_CHARS),
             Request::Ssh(request) => text::clip(&request.command, RECORDED_CHARS),
             Request::Mcp(request) => text::clip(request.label(), RECORDED_CHARS),
+            Request::Login(step) => step.label().into(),
             Request::Credential { .. } => {
                 text::clip(&self.action.places().concat(), RECORDED_CHARS)
             }
@@ -200,6 +211,11 @@ impl Call {
             (Request::Ssh(request), Target::Ssh(target)) => request.shown(target),
             (Request::Mcp(request), _) => request.shown(&self.action),
             (Request::Credential { reason }, _) => Ok(proposal::shown(&self.action, reason)),
+            (Request::Login(step), _) => {
+                let summary =
+                    text::line(&format!("{} to {}", step.label(), self.action.places().concat()));
+                Ok(Shown { lines: vec![summary.clone()], summary })
+            }
             (Request::Ssh(_), _) => Err(other_kind(&self.action)),
         }
     }

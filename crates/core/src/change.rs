@@ -31,6 +31,14 @@ pub enum Change {
         new: Box<Action>,
     },
     RemoveAction(ActionName),
+    /// Fails unless the stored action still logs in as `action` does.
+    SetLogin {
+        action: Box<Action>,
+        #[serde(with = "exposed")]
+        value: SecretValue,
+        /// Fails too if there is no login to replace.
+        renewal: bool,
+    },
     Configure {
         key: String,
         value: String,
@@ -46,6 +54,8 @@ impl Change {
             }
             Self::ReplaceAction { old, .. } => old.name == action.name,
             Self::RemoveAction(name) => *name == action.name,
+            // A rotated token is the same login, and must end no call and no server.
+            Self::SetLogin { action: own, renewal, .. } => !renewal && own.name == action.name,
             Self::NewSecret { .. } | Self::AddAction(_) | Self::Configure { .. } => false,
         }
     }

@@ -15,6 +15,7 @@ pub mod gate;
 pub mod http;
 pub mod id;
 pub mod limits;
+pub mod login;
 pub mod mcp;
 pub mod name;
 pub mod outcome;

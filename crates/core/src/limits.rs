@@ -214,6 +214,25 @@ pub const UPSTREAM_ANSWERS: usize = 16;
 /// How long a stream may take to end after its response, for its connection to be kept.
 pub const STREAM_END_WAIT: Duration = Duration::from_millis(20);
 
+// OAuth.
+
+/// How long before its expiry a token is replaced, but at most a quarter of its life.
+pub const TOKEN_MARGIN: Duration = Duration::from_secs(60);
+pub const TOKEN_BYTES: usize = 16 * KIB;
+/// A URL that is used to log in or to get a token, and the proxy's.
+pub const ENDPOINT_BYTES: usize = 2 * KIB;
+/// One answer of an authorization server.
+pub const AUTHORIZATION_BYTES: usize = 256 * KIB;
+/// How long one request to an authorization server may take, whatever the call's timeout.
+pub const AUTHORIZATION_WAIT: Duration = Duration::from_secs(60);
+/// Scopes that a server can add to a login.
+pub const SCOPES: usize = 256;
+/// How long a login waits for the owner.
+pub const LOGIN_WAIT: Duration = Duration::from_secs(600);
+/// Connections that a login serves at once while it waits for the browser, and the patience with each.
+pub const CALLBACK_CONNECTIONS: usize = 8;
+pub const CALLBACK_WAIT: Duration = Duration::from_secs(5);
+
 // The drill.
 
 /// How long a gateway may take to refuse a call, or to answer after a restart.

@@ -37,6 +37,12 @@ impl Redactor {
         Self { forms }
     }
 
+    /// Also finds `secrets`.
+    pub fn and<'a>(mut self, secrets: impl IntoIterator<Item = &'a [u8]>) -> Self {
+        self.forms.extend(Self::new(secrets).forms);
+        self
+    }
+
     /// Also finds each long line of `keys` as it is written, whatever the line ends around it.
     pub fn and_lines_of<'a>(mut self, keys: impl IntoIterator<Item = &'a [u8]>) -> Self {
         let lines =

@@ -2,11 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::http::proxy::Proxy;
 use crate::name::Invalid;
 use crate::text;
 use crate::time::Span;
 
-pub const KEYS: [&str; 3] = ["session-approval", "approval-timeout", "auto-lock"];
+pub const KEYS: [&str; 4] = ["session-approval", "approval-timeout", "auto-lock", "outbound-proxy"];
 const LONGEST_APPROVAL: Span = Span::seconds(3600);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,6 +18,8 @@ pub struct Settings {
     pub approval_timeout: Span,
     /// How long the vault stays open without a call.
     pub auto_lock: Option<Span>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outbound_proxy: Option<Proxy>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,6 +38,7 @@ impl Default for Settings {
             // Common clients give up after 60 s, and nobody should approve a call written off.
             approval_timeout: Span::seconds(50),
             auto_lock: Some(Span::seconds(8 * 3600)),
+            outbound_proxy: None,
         }
     }
 }
@@ -45,6 +49,9 @@ impl Settings {
             "session-approval" => Ok(self.session_approval.to_string()),
             "approval-timeout" => Ok(self.approval_timeout.to_string()),
             "auto-lock" => Ok(self.auto_lock.map_or_else(|| "off".to_owned(), String::from)),
+            "outbound-proxy" => {
+                Ok(self.outbound_proxy.as_ref().map_or("off".into(), Proxy::to_string))
+            }
             _ => Err(unknown(key)),
         }
     }
@@ -67,6 +74,8 @@ impl Settings {
                     return Err(Invalid(format!("approval-timeout is {LONGEST_APPROVAL} at most")));
                 }
             },
+            ("outbound-proxy", "off") => self.outbound_proxy = None,
+            ("outbound-proxy", url) => self.outbound_proxy = Some(url.parse()?),
             ("auto-lock", "off") => self.auto_lock = None,
             ("auto-lock", span) => self.auto_lock = Some(span.parse()?),
             _ => return Err(unknown(key)),

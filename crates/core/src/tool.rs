@@ -9,6 +9,8 @@ pub const READ_RESULT: &str = "read_result";
 pub const REQUEST_CREDENTIAL: &str = "request_credential";
 /// The owner's alone: what an upstream server offers now.
 pub const LIST_UPSTREAM: &str = "list_upstream_tools";
+/// The owner's alone: one step of an OAuth login.
+pub const LOGIN: &str = "login";
 
 /// An upstream server's word on how far a call has come.
 #[derive(Debug, Serialize, Deserialize)]

@@ -28,6 +28,7 @@ use sealpoint_store::{Home, Manifest, Store, StoreError};
 use sealpoint_vault::Vault;
 use sealpoint_wire::owner::{State, Status};
 
+use crate::custody::Custodian;
 use crate::feed::Feed;
 use crate::identify::Identifier;
 use crate::results::Results;
@@ -135,7 +136,7 @@ impl Gateway {
     /// `locks` is the roster's count as of the request. A lock that has come since then wins, and the
     /// answer is false.
     pub fn open_gate(
-        &self,
+        self: &Arc<Self>,
         store: &mut Store,
         vault: Vault,
         locks: u64,
@@ -157,10 +158,11 @@ impl Gateway {
             return Ok(false);
         }
         roster.list(&tools);
+        let custody = Box::new(Custodian(Arc::downgrade(self)));
         let opened = self.gate.unlock(|_| Grants {
             vault: Arc::new(vault),
             desk: Desk::default(),
-            senders: Arc::new(Senders::new(self.keepers.clone())),
+            senders: Arc::new(Senders::new(self.keepers.clone(), custody)),
             results: Results::default(),
             last_call: clock::since_boot(),
         });
@@ -250,6 +252,10 @@ impl Grants {
 
     fn revise(&mut self, next: Vault, changes: &[Change]) {
         let before = std::mem::replace(&mut self.vault, Arc::new(next));
+        let rerouted = before.settings().outbound_proxy != self.vault.settings().outbound_proxy;
+        if rerouted {
+            self.senders.reroute();
+        }
         for (name, action) in before.actions() {
             if changes.iter().any(|change| change.touches(action)) {
                 let on_it =

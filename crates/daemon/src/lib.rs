@@ -1,5 +1,6 @@
 //! The daemon: the one process that holds an open vault. [`pipeline`] is the way of a call.
 
+mod custody;
 mod door;
 mod feed;
 mod gateway;

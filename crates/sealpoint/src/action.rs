@@ -1,6 +1,8 @@
 //! `sp action`: adds, lists, shows, edits and removes actions.
 
+mod callback;
 mod http;
+mod login;
 mod mcp;
 mod policy;
 mod refresh;
@@ -19,6 +21,7 @@ use sealpoint_core::time::Span;
 use serde_json::{Value, json};
 
 use self::http::{HttpFlags, HttpRemovals};
+use self::login::Login;
 use self::mcp::McpFlags;
 use self::policy::{PolicyFlags, RuleRemovals};
 use self::refresh::{Offer, Refresh};
@@ -46,6 +49,8 @@ pub enum ActionCommand {
     Test(Trial),
     /// Show how an MCP server's tools have changed, and accept that; the vault must be open
     Refresh(Refresh),
+    /// Log in to an MCP server that has --oauth; the vault must be open
+    Login(Login),
 }
 
 #[derive(clap::Subcommand)]
@@ -113,6 +118,7 @@ impl ActionCommand {
             Self::Rm { name } => remove(cx, &name),
             Self::Test(trial) => trial.run(cx),
             Self::Refresh(refresh) => refresh.run(cx),
+            Self::Login(login) => login.run(cx),
         }
     }
 }
@@ -165,8 +171,10 @@ fn add_server(cx: &Context, owner: &Owner, action: Action) -> Done {
     let (name, mut changes) = (&action.name, missing_secrets(owner, action.secrets())?);
     changes.push(Change::AddAction(action.clone()));
     link::change(cx, &owner.key, changes)?;
-    let pinned =
-        Offer::fetch(cx, owner, &action).and_then(|offer| offer.accept(cx, owner).map(|()| offer));
+    let login = action.login().map(|_| login::log_in(cx, owner, &action, true)).transpose();
+    let pinned = login
+        .and_then(|_| Offer::fetch(cx, owner, &action))
+        .and_then(|offer| offer.accept(cx, owner).map(|()| offer));
     let offer = pinned.inspect_err(|_| {
         drop(link::change(cx, &owner.key, vec![Change::RemoveAction(name.clone())]))
     })?;

@@ -8,7 +8,7 @@ use rustls::ServerConfig;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use tempfile::NamedTempFile;
 
-/// A server for `localhost` and `127.0.0.1`, and the PEM file of the authority that signed it.
+/// A server for `localhost`, `127.0.0.1` and `inside.test`, and the PEM file of its authority.
 pub fn server() -> (Arc<ServerConfig>, NamedTempFile) {
     let mut authority = CertificateParams::default();
     authority.distinguished_name.push(DnType::CommonName, "Sealpoint test authority");
@@ -19,7 +19,8 @@ pub fn server() -> (Arc<ServerConfig>, NamedTempFile) {
     file.write_all(authority.self_signed(&authority_key).unwrap().pem().as_bytes()).unwrap();
 
     let key = KeyPair::generate().unwrap();
-    let leaf = CertificateParams::new(["localhost".to_owned(), "127.0.0.1".to_owned()]).unwrap();
+    let leaf = CertificateParams::new(["localhost", "127.0.0.1", "inside.test"].map(String::from))
+        .unwrap();
     let leaf = leaf.signed_by(&key, &Issuer::new(authority, authority_key)).unwrap();
     let key = PrivatePkcs8KeyDer::from(key.serialize_der());
     #[expect(deprecated, reason = "the workspace builds rustls with ring alone")]

@@ -66,12 +66,15 @@ impl Vault {
                     return invalid(format!("the action {name} changed meanwhile; edit it again"));
                 }
                 self.add_action(new)?;
+                self.review_login(old);
                 Ok(format!("edit action {}", new.name))
             }
             Change::RemoveAction(name) => {
-                self.remove_action(name)?;
+                let removed = self.remove_action(name)?;
+                self.review_login(&removed);
                 Ok(format!("remove action {name}"))
             }
+            Change::SetLogin { action, value, renewal } => self.set_login(action, value, *renewal),
             Change::Configure { key, value } => {
                 let settings = &mut Arc::make_mut(&mut self.body).settings;
                 settings.set(key, value)?;

@@ -42,6 +42,8 @@ pub(crate) struct Body {
     pub settings: Settings,
     pub actions: BTreeMap<ActionName, Arc<Action>>,
     pub secrets: BTreeMap<SecretName, StoredSecret>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub logins: BTreeMap<ActionName, Boxed>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -89,6 +91,7 @@ impl Vault {
             settings: Settings::default(),
             actions: BTreeMap::new(),
             secrets: BTreeMap::new(),
+            logins: BTreeMap::new(),
         };
         let (header, body) = (Arc::new(header), Arc::new(body));
         Ok((Self { header, body, keys: Arc::new(keys), audit_seed: Arc::new(audit_seed) }, key))

@@ -7,6 +7,7 @@ mod changes;
 mod contents;
 mod error;
 mod key;
+mod logins;
 mod sealed;
 mod slot;
 

@@ -1,11 +1,15 @@
 //! Sends one HTTP/1.1 request and turns the reply into a result.
 
+mod authorize;
 mod connection;
+mod connector;
 mod decode;
 mod exchange;
+mod oauth;
 mod pool;
 mod reply;
 mod request;
+mod sigv4;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -14,34 +18,45 @@ use bytes::Bytes;
 use http_body_util::Full;
 use sealpoint_core::action::Action;
 use sealpoint_core::gate::Lease;
-use sealpoint_core::http::base::Origin;
+use sealpoint_core::http::Request;
 use sealpoint_core::http::credential::Credential;
-use sealpoint_core::http::{HttpTarget, Request};
 use sealpoint_core::name::ActionName;
 use sealpoint_core::outcome::Outcome;
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::secret::Secrets;
 use sealpoint_core::sync::hold;
 
-use self::connection::Connection;
+use self::authorize::authorize;
+use self::connector::Connector;
 pub(crate) use self::exchange::Exchange;
+use self::oauth::Tokens;
 use self::pool::Pool;
 use self::reply::{LargeReplies, Reply};
-use crate::dial::dial;
-use crate::progress::{Progress, Stage};
-use crate::tls::{self, Trust};
+use crate::custody::Custody;
+use crate::progress::Progress;
 
-#[derive(Default)]
 pub(crate) struct HttpSender {
     /// Actions share no connection, since they may trust different certificates.
     pools: Mutex<HashMap<ActionName, Arc<Pool>>>,
-    trust: Trust,
+    connector: Arc<Connector>,
+    pub tokens: Tokens,
     large_replies: LargeReplies,
 }
 
 impl HttpSender {
+    pub fn new(custody: Box<dyn Custody>) -> Self {
+        let connector = Arc::new(Connector::new(custody));
+        let tokens = Tokens::new(Arc::clone(&connector));
+        Self { pools: Mutex::default(), connector, tokens, large_replies: LargeReplies::default() }
+    }
+
     pub fn forget(&self, action: &ActionName) {
         hold(&self.pools).remove(action);
+        self.tokens.forget(action);
+    }
+
+    pub fn reroute(&self) {
+        hold(&self.pools).clear();
     }
 
     pub async fn send(
@@ -74,15 +89,22 @@ impl HttpSender {
         let credential =
             Credential::new(target, &request.base_path, secrets).map_err(|why| unusable(&why))?;
         let body = request.body.take().map(Bytes::from);
-        let head = request::head(&request, body.as_ref().map(Bytes::len), &credential)?;
+        let mut head = request::head(&request, body.as_ref().map(Bytes::len), &credential)?;
+        let payload = Some(body.as_deref().unwrap_or_default());
+        let derived =
+            authorize(&mut head, payload, action, secrets, &self.tokens, lease, progress).await?;
         let outgoing = head.map(|()| Full::new(body.unwrap_or_default()));
-        let Credential { redactor, .. } = credential;
+        let redactor = derived.join(credential.redactor);
 
         let (pool, origin) = (self.pool(action), request.origin);
         let asked = async {
             let mut connection = match pool.take(&origin) {
                 Some(idle) => idle,
-                None => self.connect(target, &origin, &pool, lease, progress).await?,
+                None => {
+                    self.connector
+                        .connect(&origin, target.ca.as_deref(), &pool.tls, lease, progress)
+                        .await?
+                }
             };
             Ok((connection.send(outgoing, progress).await?.into_parts(), connection))
         };
@@ -90,6 +112,7 @@ impl HttpSender {
         let scrubbed =
             |failed: Refusal| Refusal { message: redactor.scrub_text(failed.message), ..failed };
         let ((head, body), connection) = asked.await.map_err(scrubbed)?;
+        derived.heed(&head, action, progress)?;
         Ok(Exchange { head, redactor, body, connection, pool, origin })
     }
 
@@ -103,23 +126,5 @@ impl HttpSender {
                 pool
             }
         }
-    }
-
-    async fn connect(
-        &self,
-        target: &HttpTarget,
-        origin: &Origin,
-        pool: &Pool,
-        lease: &Lease,
-        progress: &Progress,
-    ) -> Result<Connection, Refusal> {
-        let socket = dial(origin, lease, progress).await?;
-        let handle = socket.handle();
-        if !origin.tls {
-            return Connection::over(socket, handle).await;
-        }
-        progress.reach(Stage::Handshaking);
-        let config = pool.tls.get_or_try_init(|| self.trust.config(target.ca.as_deref())).await?;
-        Connection::over(tls::handshake(Arc::clone(config), origin, socket).await?, handle).await
     }
 }

@@ -10,7 +10,7 @@ use sealpoint_core::refusal::{Code, Refusal};
 use zeroize::Zeroizing;
 
 /// Some APIs refuse a request that names no client.
-const CLIENT: &str = concat!("sealpoint/", env!("CARGO_PKG_VERSION"));
+pub const CLIENT: &str = concat!("sealpoint/", env!("CARGO_PKG_VERSION"));
 
 /// The head for a body of `length` bytes, or for none.
 pub fn head(

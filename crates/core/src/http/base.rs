@@ -64,6 +64,10 @@ impl Origin {
         matches!(&self.host, Host::Domain(name) if name.rsplit('.').next() == Some("localhost"))
     }
 
+    pub fn is_loopback(&self) -> bool {
+        self.is_localhost() || self.address().is_some_and(|ip| ip.to_canonical().is_loopback())
+    }
+
     /// The value of the `Host` header.
     pub fn authority(&self) -> String {
         match (self.tls, self.port) {

@@ -27,7 +27,7 @@ const ESCAPED_IN_PATH: &AsciiSet =
 #[serde(deny_unknown_fields)]
 pub struct Auth {
     pub scheme: Scheme,
-    /// Absent only for basic auth whose user name is the key.
+    /// Absent only for basic auth whose user name is the key, and for a login without a client secret.
     pub secret: Option<SecretName>,
     pub params: Vec<Param>,
 }
@@ -35,9 +35,16 @@ pub struct Auth {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Scheme {
     Bearer,
-    Basic { user: Template },
+    Basic {
+        user: Template,
+    },
     Header(HeaderName),
     Query(String),
+    SigV4,
+    /// OAuth's client credentials grant.
+    OAuth2,
+    /// The owner's own login to a remote MCP server: `--oauth`.
+    Login,
 }
 
 /// An `--auth-param`. With [`Scheme::Query`], a further parameter of the query.
@@ -65,9 +72,9 @@ impl Auth {
 
     pub(super) fn header_name(&self) -> Option<HeaderName> {
         match &self.scheme {
-            Scheme::Bearer | Scheme::Basic { .. } => Some(AUTHORIZATION),
             Scheme::Header(name) => Some(name.clone()),
             Scheme::Query(_) => None,
+            _ => Some(AUTHORIZATION),
         }
     }
 
@@ -81,12 +88,9 @@ impl Auth {
     pub(super) fn check(&self) -> Result<(), Invalid> {
         within_bounds("auth parameters", self.params.iter())?;
         within_bounds("auth schemes", [&self.scheme].into_iter())?;
-        if !self.params.is_empty() && !matches!(self.scheme, Scheme::Query(_)) {
-            return Err(Invalid(
-                "--auth-param goes with --auth query:NAME; for a second header use --header".into(),
-            ));
-        }
-        if self.secret.is_none() && self.user().is_none_or(|user| user.secrets().count() == 0) {
+        self.check_params()?;
+        let keyless = self.secret.is_none() && self.scheme != Scheme::Login;
+        if keyless && self.user().is_none_or(|user| user.secrets().count() == 0) {
             return Err(Invalid(format!("--auth {} needs --secret NAME", self.scheme)));
         }
         Ok(())
@@ -99,7 +103,7 @@ impl Auth {
         }
     }
 
-    fn key(&self) -> Template {
+    pub(super) fn key(&self) -> Template {
         self.secret.as_ref().map(Template::secret).unwrap_or_default()
     }
 }
@@ -133,6 +137,13 @@ impl Credential {
                     basic = Some(encoded);
                 }
                 Scheme::Query(_) => {}
+                // The sender derives these from the finished request.
+                Scheme::SigV4 | Scheme::OAuth2 | Scheme::Login => {
+                    auth.secret_text(secrets)?;
+                    auth.params
+                        .iter()
+                        .try_for_each(|param| auth.filled(&param.name, secrets).map(drop))?;
+                }
             }
             for Param { name, value } in auth.query() {
                 let value = encoded(&value.fill(secrets, |secret| Ok(secret.clone()))?, ESCAPED);
@@ -201,14 +212,17 @@ impl FromStr for Scheme {
     fn from_str(scheme: &str) -> Result<Self, Invalid> {
         match scheme.split_once(':') {
             None if scheme == "bearer" => Ok(Self::Bearer),
+            None if scheme == "sigv4" => Ok(Self::SigV4),
+            None if scheme == "oauth2" => Ok(Self::OAuth2),
+            None if scheme == "oauth" => Ok(Self::Login),
             Some(("basic", user)) if !user.replace("{secret:", "").contains(':') => {
                 Ok(Self::Basic { user: header_text(user)? })
             }
             Some(("header", name)) => header_name(name).map(Self::Header),
             Some(("query", name)) if !name.is_empty() => Ok(Self::Query(name.into())),
             other => Err(Invalid(format!(
-                "{} is not a way to authenticate as written; use bearer, basic:USER, header:NAME \
-                 or query:NAME",
+                "{} is not a way to authenticate as written; use bearer, basic:USER, header:NAME, \
+                 query:NAME, sigv4 or oauth2",
                 text::quoted(other.map_or(scheme, |(kind, _)| kind))
             ))),
         }
@@ -219,6 +233,9 @@ impl fmt::Display for Scheme {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Bearer => f.write_str("bearer"),
+            Self::SigV4 => f.write_str("sigv4"),
+            Self::OAuth2 => f.write_str("oauth2"),
+            Self::Login => f.write_str("oauth"),
             Self::Basic { user } => write!(f, "basic:{user}"),
             Self::Header(name) => write!(f, "header:{name}"),
             Self::Query(name) => write!(f, "query:{name}"),

@@ -4,10 +4,13 @@ pub mod address;
 pub(crate) mod arguments;
 pub mod base;
 pub mod credential;
+pub mod endpoint;
 mod form;
 mod graphql;
 mod header;
+pub mod params;
 mod path;
+pub mod proxy;
 mod request;
 pub mod rule;
 pub mod template;
@@ -95,4 +98,4 @@ macro_rules! stored_as_text {
     )+};
 }
 
-stored_as_text!(BaseUrl, Header, credential::Scheme, credential::Param);
+stored_as_text!(BaseUrl, Header, credential::Scheme, credential::Param, proxy::Proxy);

@@ -5,6 +5,7 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::mem::discriminant;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -26,10 +27,10 @@ pub struct HttpFlags {
     /// The name of the secret that --auth sends
     #[arg(long, value_name = "NAME")]
     pub secret: Option<SecretName>,
-    /// bearer (the default), basic:USER, header:NAME or query:NAME
+    /// bearer (the default), basic:USER, header:NAME, query:NAME, sigv4 or oauth2
     #[arg(long, value_name = "SCHEME")]
-    auth: Option<String>,
-    /// With --auth query:NAME, a further parameter; its value may hold {secret:NAME}
+    pub auth: Option<String>,
+    /// A parameter of query:NAME, sigv4, oauth2 or --oauth; its value may hold {secret:NAME}
     #[arg(long, value_name = "K=V")]
     auth_param: Vec<String>,
     /// A header for every request; its value may hold {secret:NAME}
@@ -74,9 +75,14 @@ impl HttpFlags {
             target.auth.get_or_insert(bearer);
         }
         if let Some(auth) = &mut target.auth {
+            // A token is no client secret, and a client secret must not be sent as a token.
+            let logs_in = |scheme: &Scheme| *scheme == Scheme::Login;
+            auth.secret.take_if(|_| {
+                scheme.as_ref().is_some_and(|new| logs_in(new) != logs_in(&auth.scheme))
+            });
             auth.secret = self.secret.or(auth.secret.take());
             if let Some(scheme) = scheme {
-                auth.params.retain(|_| matches!(scheme, Scheme::Query(_)));
+                auth.params.retain(|_| discriminant(&scheme) == discriminant(&auth.scheme));
                 auth.scheme = scheme;
             }
             if !self.auth_param.is_empty() {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use sealpoint_core::http::credential::Scheme;
 use sealpoint_core::mcp::{LocalServer, McpTarget, RemoteServer, Server};
 use sealpoint_core::name::SecretName;
 use sealpoint_core::text;
@@ -16,6 +17,9 @@ const INHERITED: [&str; 4] = ["PATH", "HOME", "LANG", "TMPDIR"];
 
 #[derive(clap::Args, Default, PartialEq)]
 pub struct McpFlags {
+    /// Log in to a remote server with OAuth
+    #[arg(long, conflicts_with = "auth")]
+    oauth: bool,
     /// Give a local server the secret SECRET in the variable VAR
     #[arg(long, value_name = "VAR=SECRET")]
     env: Vec<String>,
@@ -53,11 +57,14 @@ impl McpFlags {
 
     /// Replaces each part of `target` that a flag names.
     pub fn apply(
-        self,
+        mut self,
         mut http: HttpFlags,
         removals: HttpRemovals,
         target: &mut McpTarget,
     ) -> Done {
+        if std::mem::take(&mut self.oauth) {
+            http.auth = Some(Scheme::Login.to_string());
+        }
         match &mut target.server {
             Server::Remote(_) if self != Self::default() => Err(Failure::usage(
                 "a remote server takes --secret or --oauth, and no variable or command",

@@ -8,6 +8,7 @@ mod approvals;
 mod audit;
 mod audit_load;
 mod credential_requests;
+mod credentials;
 mod drill;
 mod fence;
 mod fence_overtaken;

@@ -291,9 +291,12 @@ fn no_file_and_no_listing_holds_a_value_or_the_passphrase() {
 fn settings_start_at_their_defaults_and_keep_what_is_set() {
     let home = Home::initialized();
     let all = home.owner(&["config", "get", "--json"]).ok().json_lines();
-    for (key, value) in
-        [("session-approval", "ask"), ("approval-timeout", "50s"), ("auto-lock", "8h")]
-    {
+    for (key, value) in [
+        ("session-approval", "ask"),
+        ("approval-timeout", "50s"),
+        ("auto-lock", "8h"),
+        ("outbound-proxy", "off"),
+    ] {
         assert!(all.contains(&json!({"key": key, "value": value})), "{all:?}");
     }
     home.configure("auto-lock", "1h30m");

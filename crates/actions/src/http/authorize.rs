@@ -1,0 +1,90 @@
+//! The last step on a finished request head: a token or a signature, made before the send.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use http::header::AUTHORIZATION;
+use http::response::Parts;
+use http::{HeaderValue, Request};
+use sealpoint_core::action::Action;
+use sealpoint_core::gate::Lease;
+use sealpoint_core::http::credential::Scheme;
+use sealpoint_core::name::Invalid;
+use sealpoint_core::redact::Redactor;
+use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::secret::{SecretValue, Secrets};
+
+use super::oauth::{Bearer, Tokens};
+use super::sigv4::{self, Payload};
+use crate::progress::{Progress, Stage};
+
+/// What was derived for one request.
+#[derive(Default)]
+pub struct Derived {
+    values: Vec<SecretValue>,
+    bearer: Option<Bearer>,
+}
+
+/// Completes `head` if the action's scheme derives its credential. Nothing of the call leaves here.
+pub async fn authorize(
+    head: &mut Request<()>,
+    payload: Payload<'_>,
+    action: &Arc<Action>,
+    secrets: &Secrets,
+    tokens: &Tokens,
+    lease: &Lease,
+    progress: &Progress,
+) -> Result<Derived, Refusal> {
+    let Some(auth) = action.http().and_then(|target| target.auth.as_ref()) else {
+        return Ok(Derived::default());
+    };
+    match auth.scheme {
+        Scheme::SigV4 => {
+            let values = sigv4::sign(head, payload, auth, secrets, SystemTime::now())?;
+            Ok(Derived { values, bearer: None })
+        }
+        Scheme::OAuth2 | Scheme::Login => {
+            let before = progress.stage();
+            progress.reach(Stage::Authorizing);
+            let (bearer, values) = tokens.bearer(action, auth, secrets, lease).await?;
+            progress.reach(before);
+            head.headers_mut().insert(AUTHORIZATION, sensitive("Bearer ", bearer.token())?);
+            Ok(Derived { values, bearer: Some(bearer) })
+        }
+        Scheme::Bearer | Scheme::Basic { .. } | Scheme::Header(_) | Scheme::Query(_) => {
+            Ok(Derived::default())
+        }
+    }
+}
+
+impl Derived {
+    pub fn join(&self, redactor: Redactor) -> Redactor {
+        redactor.and(self.values.iter().map(SecretValue::expose))
+    }
+
+    /// Takes note of the answer for the next call. Fails if it turns down the owner's login.
+    pub fn heed(
+        &self,
+        answer: &Parts,
+        action: &Action,
+        progress: &Progress,
+    ) -> Result<(), Refusal> {
+        let refusal = self.bearer.as_ref().and_then(|bearer| bearer.heed(answer, action));
+        // An MCP server's status says nothing of whether the tool ran.
+        refusal.inspect(|_| progress.reach(Stage::Sending)).map_or(Ok(()), Err)
+    }
+}
+
+/// A header's value that is wiped when dropped.
+pub fn sensitive(start: &str, rest: &SecretValue) -> Result<HeaderValue, Refusal> {
+    let whole = SecretValue::new([start.as_bytes(), rest.expose()].concat());
+    let mut value = HeaderValue::from_maybe_shared(Bytes::from_owner(whole))
+        .map_err(|_| unusable(Invalid("its credential can't go in a header".into())))?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+pub fn unusable(why: Invalid) -> Refusal {
+    Refusal::new(Code::AuthorizationNeeded, format!("The action is unusable: {why}."))
+}

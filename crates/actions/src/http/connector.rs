@@ -1,0 +1,132 @@
+//! From an origin to a connection: directly or through the `outbound-proxy`, then TLS.
+
+use std::sync::Arc;
+
+use rustls::ClientConfig;
+use sealpoint_core::gate::Lease;
+use sealpoint_core::http::address;
+use sealpoint_core::http::base::Origin;
+use sealpoint_core::http::proxy::Proxy;
+use sealpoint_core::limits::HEADER_BYTES;
+use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::secret::Secrets;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::OnceCell;
+use zeroize::Zeroizing;
+
+use super::connection::Connection;
+use crate::custody::Custody;
+use crate::dial::dial;
+use crate::progress::{Progress, Stage};
+use crate::socket::GatedSocket;
+use crate::tls::{self, Trust};
+
+pub struct Connector {
+    pub custody: Box<dyn Custody>,
+    trust: Trust,
+}
+
+impl Connector {
+    pub fn new(custody: Box<dyn Custody>) -> Self {
+        Self { custody, trust: Trust::default() }
+    }
+
+    /// `config` keeps the TLS configuration that is made from `ca`.
+    pub async fn connect(
+        &self,
+        origin: &Origin,
+        ca: Option<&str>,
+        config: &OnceCell<Arc<ClientConfig>>,
+        lease: &Lease,
+        progress: &Progress,
+    ) -> Result<Connection, Refusal> {
+        let proxy = if Proxy::carries(origin) { self.custody.proxy(lease)? } else { None };
+        let socket = match proxy {
+            Some((proxy, secrets)) => tunnel(&proxy, &secrets, origin, lease, progress).await?,
+            None => dial(origin, lease, progress).await?,
+        };
+        let handle = socket.handle();
+        if !origin.tls {
+            return Connection::over(socket, handle).await;
+        }
+        progress.reach(Stage::Handshaking);
+        let config = config.get_or_try_init(|| self.trust.config(ca)).await?;
+        Connection::over(tls::handshake(Arc::clone(config), origin, socket).await?, handle).await
+    }
+}
+
+async fn tunnel(
+    proxy: &Proxy,
+    secrets: &Secrets,
+    origin: &Origin,
+    lease: &Lease,
+    progress: &Progress,
+) -> Result<GatedSocket, Refusal> {
+    let place = destination(origin)?;
+    let failed = |code, what: &str| {
+        Refusal::new(code, format!("The outbound-proxy {} {what}.", proxy.origin.authority()))
+    };
+    let basic = proxy.basic(secrets).map_err(|why| failed(Code::AuthorizationNeeded, &why.0))?;
+    let start = format!("CONNECT {place} HTTP/1.1\r\nHost: {place}\r\n");
+    let mut parts = vec![start.as_bytes()];
+    if let Some(basic) = &basic {
+        parts.extend([b"Proxy-Authorization: Basic ".as_slice(), basic.expose(), b"\r\n"]);
+    }
+    parts.push(b"\r\n");
+    let request = Zeroizing::new(parts.concat());
+
+    // Only TLS goes through the tunnel, so the proxy need not be on loopback.
+    let guarded = Origin { tls: true, ..proxy.origin.clone() };
+    let mut socket = dial(&guarded, lease, progress).await.map_err(|why| Refusal {
+        message: format!("The outbound-proxy can't be reached. {}", why.message),
+        ..why
+    })?;
+    progress.reach(Stage::Tunnelling);
+    let unreachable = |what: &str| failed(Code::TargetUnreachable, what);
+    match status(&mut socket, &request).await {
+        Ok(Some(200..=299)) => Ok(socket),
+        Ok(Some(407)) => Err(failed(
+            Code::AuthorizationNeeded,
+            "wants a user and password that it accepts (HTTP 407); the user can give them with \
+             sp config set outbound-proxy 'http://USER:{secret:NAME}@HOST:PORT'",
+        )),
+        Ok(Some(status)) => Err(unreachable(&format!("refused {place} with HTTP {status}"))),
+        Ok(None) => Err(unreachable("doesn't answer as an HTTP proxy does")),
+        Err(why) => Err(unreachable(&format!("broke off: {why}"))),
+    }
+}
+
+/// The proxy looks names up itself, so only an address can be judged here.
+fn destination(origin: &Origin) -> Result<String, Refusal> {
+    let host = &origin.host;
+    if let Some(Err(kind)) = origin.address().map(|address| address::check(address, true)) {
+        let message = format!("{host} is {kind}, so Sealpoint won't connect.");
+        return Err(Refusal::new(Code::NotAllowed, message));
+    }
+    Ok(format!("{host}:{}", origin.port))
+}
+
+/// Reads byte by byte, since what follows the head belongs to TLS.
+async fn status(socket: &mut GatedSocket, request: &[u8]) -> std::io::Result<Option<u16>> {
+    socket.write_all(request).await?;
+    let mut head = Vec::new();
+    while !head.ends_with(b"\n\r\n") && !head.ends_with(b"\n\n") {
+        head.push(socket.read_u8().await?);
+        if head.len() > HEADER_BYTES || !head.iter().zip(b"HTTP/1.").all(|(a, b)| a == b) {
+            return Ok(None);
+        }
+    }
+    Ok(String::from_utf8_lossy(&head).split_whitespace().nth(1).and_then(|code| code.parse().ok()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_proxy_is_never_asked_for_a_metadata_address() {
+        let asked = |url| destination(&Origin::split(url).unwrap().0);
+        assert_eq!(asked("https://169.254.169.254").unwrap_err().code, Code::NotAllowed);
+        assert_eq!(asked("https://[2001:db8::1]").unwrap(), "[2001:db8::1]:443");
+    }
+}

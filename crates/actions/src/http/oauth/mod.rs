@@ -1,0 +1,304 @@
+//! The access tokens of one epoch. A call gets one ahead of its send; no call is repeated for one.
+//!
+//! An action has one renewal at a time. It runs as a task of its own, since a caller that gives up
+//! must not take a rotated refresh token with it. The task holds nothing of the call.
+
+mod challenge;
+mod courier;
+mod discovery;
+mod grant;
+mod login;
+mod stored;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use http::response::Parts;
+use sealpoint_core::action::Action;
+use sealpoint_core::gate::Lease;
+use sealpoint_core::http::credential::{Auth, Scheme};
+use sealpoint_core::http::endpoint::Endpoint;
+use sealpoint_core::http::params::OAUTH2;
+use sealpoint_core::limits::SCOPES;
+use sealpoint_core::login::Step;
+use sealpoint_core::name::{ActionName, Invalid};
+use sealpoint_core::outcome::Outcome;
+use sealpoint_core::redact::Redactor;
+use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::secret::{SecretValue, Secrets};
+use sealpoint_core::sync::hold;
+use sealpoint_os::clock;
+
+use self::courier::{Courier, failed};
+use self::grant::{Client, Issued, Method};
+use self::login::Pending;
+use self::stored::Login;
+use super::authorize::unusable;
+use super::connector::Connector;
+
+pub struct Tokens {
+    connector: Arc<Connector>,
+    slots: Mutex<HashMap<ActionName, Arc<Slot>>>,
+}
+
+#[derive(Default)]
+struct Slot {
+    /// The action and secrets that a client-credentials token is for. `None` for a login's.
+    client: Option<(Arc<Action>, Secrets)>,
+    token: Mutex<Option<Arc<Token>>>,
+    /// Held by whoever talks to the token endpoint.
+    turn: Arc<tokio::sync::Mutex<Turn>>,
+    pending: Mutex<Option<Pending>>,
+    /// Scopes that the server has missed, for the next login.
+    lacking: Mutex<Vec<String>>,
+}
+
+#[derive(Default)]
+struct Turn {
+    /// When the last renewal failed, and why. Those who waited for it share its end.
+    failure: Option<(Duration, Refusal)>,
+    /// A rotated login that the disk has not taken yet. The stored one is spent.
+    unsaved: Option<Login>,
+}
+
+struct Token {
+    value: SecretValue,
+    /// The id of the login that it came from.
+    login: Option<String>,
+    /// As time since boot. `None` if the issuer didn't say: then until a target turns it down.
+    until: Option<Duration>,
+    /// What it was had for, which no reply may show either.
+    sources: Vec<SecretValue>,
+}
+
+/// A token as one request uses it.
+pub struct Bearer(Arc<Token>, Arc<Slot>);
+
+impl Tokens {
+    pub fn new(connector: Arc<Connector>) -> Self {
+        Self { connector, slots: Mutex::default() }
+    }
+
+    /// A login's token outlives an edit, and is checked against the vault at each use instead.
+    pub fn forget(&self, action: &ActionName) {
+        hold(&self.slots).retain(|name, slot| name != action || slot.client.is_none());
+    }
+
+    /// A token that is fresh now, and all that must be scrubbed from the reply.
+    pub async fn bearer(
+        &self,
+        action: &Arc<Action>,
+        auth: &Auth,
+        secrets: &Secrets,
+        lease: &Lease,
+    ) -> Result<(Bearer, Vec<SecretValue>), Refusal> {
+        let (courier, slot) = (self.courier(action, lease), self.slot(action, auth, secrets));
+        let arrived = clock::since_boot();
+        let token = match slot.fresh(&courier)? {
+            Some(token) => token,
+            None => {
+                let mut turn = Arc::clone(&slot.turn).lock_owned().await;
+                match (slot.fresh(&courier)?, &turn.failure) {
+                    (Some(token), _) => token,
+                    (None, Some((at, failure))) if *at > arrived => return Err(failure.clone()),
+                    (None, _) => {
+                        let (slot, auth, secrets) =
+                            (Arc::clone(&slot), auth.clone(), secrets.clone());
+                        detached(async move {
+                            let renewed = match auth.scheme {
+                                Scheme::Login => {
+                                    refresh(&courier, &auth, &secrets, &mut turn).await
+                                }
+                                _ => client_credentials(&courier, &auth, &secrets).await,
+                            };
+                            turn.failure =
+                                renewed.clone().err().map(|why| (clock::since_boot(), why));
+                            *hold(&slot.token) = renewed.clone().ok();
+                            renewed
+                        })
+                        .await?
+                    }
+                }
+            }
+        };
+        let hidden = token.sources.iter().chain([&token.value]).cloned().collect();
+        Ok((Bearer(token, slot), hidden))
+    }
+
+    /// One step of `sp action login`.
+    pub async fn log_in(
+        &self,
+        action: &Arc<Action>,
+        step: Step,
+        secrets: &Secrets,
+        lease: &Lease,
+    ) -> Result<Outcome, Refusal> {
+        let (server, auth) =
+            action.login().ok_or_else(|| unusable(Invalid("it has no --oauth".into())))?;
+        let (courier, slot) = (self.courier(action, lease), self.slot(action, auth, secrets));
+        let told = match step {
+            Step::Begin { redirect_uri } => {
+                login::begin(&courier, &slot, (server, auth), redirect_uri).await?
+            }
+            Step::Finish { answer } => {
+                detached(login::finish(courier, slot, secrets.clone(), answer)).await?
+            }
+        };
+        Outcome::tool(&told.to_string(), &Redactor::new([]))
+    }
+
+    fn courier(&self, action: &Arc<Action>, lease: &Lease) -> Courier {
+        Courier {
+            connector: Arc::clone(&self.connector),
+            action: Arc::clone(action),
+            lease: lease.clone(),
+        }
+    }
+
+    fn slot(&self, action: &Arc<Action>, auth: &Auth, secrets: &Secrets) -> Arc<Slot> {
+        let client = (auth.scheme != Scheme::Login).then(|| (Arc::clone(action), secrets.clone()));
+        let mut slots = hold(&self.slots);
+        let slot = slots.entry(action.name.clone()).or_default();
+        if slot.client != client {
+            *slot = Arc::new(Slot { client, ..Slot::default() });
+        }
+        Arc::clone(slot)
+    }
+}
+
+impl Slot {
+    fn fresh(&self, courier: &Courier) -> Result<Option<Arc<Token>>, Refusal> {
+        let login =
+            if self.client.is_none() { Login::read(courier)?.map(|login| login.id) } else { None };
+        let fits = |token: &Arc<Token>| {
+            token.login == login && token.until.is_none_or(|until| clock::since_boot() < until)
+        };
+        Ok(hold(&self.token).clone().filter(fits))
+    }
+}
+
+impl Token {
+    fn new(issued: Issued, client: &Client, login: Option<&Login>) -> Result<Arc<Self>, Refusal> {
+        let until = issued.until(login.is_none_or(|login| login.refresh_token.is_some()));
+        let sources = login.into_iter().flat_map(Login::secrets).chain(client.basic()).collect();
+        let login = login.map(|login| login.id.clone());
+        Ok(Arc::new(Self { value: issued.access?, login, until, sources }))
+    }
+}
+
+impl Bearer {
+    pub fn token(&self) -> &SecretValue {
+        &self.0.value
+    }
+
+    /// Drops a token that was turned down, so that the next call gets another. For a login, also
+    /// tells the agent what the user can do.
+    pub fn heed(&self, answer: &Parts, action: &Action) -> Option<Refusal> {
+        let (Self(token, slot), name) = (self, &action.name);
+        let said = |name| challenge::parameter(&answer.headers, name);
+        let message = match answer.status.as_u16() {
+            401 => {
+                hold(&slot.token).take_if(|current| Arc::ptr_eq(current, token));
+                format!(
+                    "The server refused the token with HTTP 401. The next call gets a new one; if \
+                     that is refused too, the user must run sp action login {name}."
+                )
+            }
+            403 if said("error")? == "insufficient_scope" => {
+                let (scope, mut lacking) = (said("scope").unwrap_or_default(), hold(&slot.lacking));
+                let new =
+                    scope.split_whitespace().filter(|s| !lacking.iter().any(|have| have == s));
+                let new: Vec<_> =
+                    new.take(SCOPES.saturating_sub(lacking.len())).map(String::from).collect();
+                lacking.extend(new);
+                format!(
+                    "The server wants a scope that the login lacks (HTTP 403). The user can grant it \
+                     with sp action login {name}."
+                )
+            }
+            _ => return None,
+        };
+        token.login.is_some().then(|| needed(message))
+    }
+}
+
+async fn client_credentials(
+    courier: &Courier,
+    auth: &Auth,
+    secrets: &Secrets,
+) -> Result<Arc<Token>, Refusal> {
+    let filled = |name| {
+        Ok(auth.filled(name, secrets).map_err(unusable)?.unwrap_or(SecretValue::new(Vec::new())))
+    };
+    let client = Client {
+        token_url: Endpoint::read(&auth.param("token_url").unwrap_or_default())
+            .map_err(|why| unusable(Invalid(format!("its token_url {why}"))))?,
+        id: filled("client_id")?,
+        secret: auth.secret_text(secrets).map_err(unusable)?,
+        method: if auth.param("client_auth").as_deref() == Some("post") {
+            Method::Post
+        } else {
+            Method::Basic
+        },
+    };
+    let names =
+        auth.params.iter().map(|param| param.name.as_str()).filter(|name| !OAUTH2.contains(name));
+    let further =
+        names.map(|name| Ok((name, filled(name)?))).collect::<Result<Vec<_>, Refusal>>()?;
+    let mut fields = vec![("grant_type", b"client_credentials".as_slice())];
+    fields.extend(further.iter().map(|(name, value)| (*name, value.expose())));
+    let hidden: Vec<_> = secrets.values().map(SecretValue::expose).collect();
+    Token::new(client.ask(courier, &fields, &hidden).await?, &client, None)
+}
+
+/// No failure deletes anything: only the issuer knows whether the login is really over.
+async fn refresh(
+    courier: &Courier,
+    auth: &Auth,
+    secrets: &Secrets,
+    turn: &mut Turn,
+) -> Result<Arc<Token>, Refusal> {
+    let Courier { connector, action, lease } = courier;
+    let lapsed =
+        |why: &str| needed(format!("{why} The user must run sp action login {}.", action.name));
+    let mut login = Login::read(courier)?.ok_or_else(|| lapsed("This action has no login."))?;
+    if let Some(unsaved) = turn.unsaved.as_ref().filter(|unsaved| unsaved.id == login.id) {
+        unsaved.store(connector.custody.deposit(action, true, lease)?).await?;
+        login = unsaved.clone();
+    }
+    turn.unsaved = None;
+    let spent = login.refresh_token.clone();
+    let spent = spent
+        .ok_or_else(|| lapsed("The login has ended, and its issuer gave no refresh token."))?;
+
+    let (client, deposit) =
+        (login.client(auth, secrets)?, connector.custody.deposit(action, true, lease)?);
+    let fields = [
+        ("grant_type", b"refresh_token".as_slice()),
+        ("refresh_token", spent.as_bytes()),
+        ("resource", login.resource.as_bytes()),
+    ];
+    let issued =
+        client.ask(courier, &fields, &[spent.as_bytes()]).await.map_err(|why| match why.code {
+            Code::AuthorizationNeeded => lapsed(&why.message),
+            _ => why,
+        })?;
+    if issued.refresh.as_ref().is_some_and(|next| *next != spent) {
+        login.refresh_token.clone_from(&issued.refresh);
+        turn.unsaved.insert(login.clone()).store(deposit).await?;
+        turn.unsaved = None;
+    }
+    Token::new(issued, &client, Some(&login))
+}
+
+/// Runs `work` to its end, even if whoever waits for it gives up. A lock still cuts its socket.
+async fn detached<T: Send + 'static>(
+    work: impl Future<Output = Result<T, Refusal>> + Send + 'static,
+) -> Result<T, Refusal> {
+    tokio::spawn(work).await.unwrap_or_else(|_| Err(failed("No token could be had.".into())))
+}
+
+fn needed(message: String) -> Refusal {
+    Refusal::new(Code::AuthorizationNeeded, message)
+}

@@ -1,0 +1,77 @@
+//! A login as the vault keeps it. It holds no access token, since those end with the lock.
+
+use sealpoint_core::http::credential::Auth;
+use sealpoint_core::http::endpoint::Endpoint;
+use sealpoint_core::limits::SECRET_BYTES;
+use sealpoint_core::name::Invalid;
+use sealpoint_core::refusal::Refusal;
+use sealpoint_core::secret::{SecretValue, Secrets};
+use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
+
+use super::courier::{Courier, failed};
+use super::grant::{Client, Method};
+use crate::custody::Deposit;
+use crate::http::authorize::unusable;
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Login {
+    /// Tells this login from an earlier one of the same action.
+    pub id: String,
+    pub issuer: String,
+    pub token_endpoint: String,
+    pub resource: String,
+    pub scopes: Vec<String>,
+    pub client_id: String,
+    /// Only one that the issuer made at registration. The owner's own stays a named secret.
+    pub client_secret: Option<Zeroizing<String>>,
+    pub method: Method,
+    pub refresh_token: Option<Zeroizing<String>>,
+}
+
+impl Login {
+    pub fn read(courier: &Courier) -> Result<Option<Self>, Refusal> {
+        let stored = courier.connector.custody.login(&courier.action, &courier.lease)?;
+        let login = stored.map(|stored| serde_json::from_slice(stored.expose())).transpose();
+        login.map_err(|_| unusable(Invalid("a later version of Sealpoint stored its login".into())))
+    }
+
+    /// Returns once the login is durable.
+    pub async fn store(&self, deposit: Deposit) -> Result<(), Refusal> {
+        let broken = || failed("The login could not be stored.".into());
+        // With room for the longest, growing leaves no copy behind.
+        let mut bytes = Vec::with_capacity(SECRET_BYTES);
+        serde_json::to_writer(&mut bytes, self).map_err(|_| broken())?;
+        let value = SecretValue::new(bytes);
+        tokio::task::spawn_blocking(|| deposit(value)).await.map_err(|_| broken())?
+    }
+
+    pub fn client(&self, auth: &Auth, secrets: &Secrets) -> Result<Client, Refusal> {
+        let token_url = Endpoint::read(&self.token_endpoint)
+            .map_err(|why| unusable(Invalid(format!("its token endpoint {why}"))))?;
+        let registered = self.client_secret.as_ref().map(|secret| hidden(secret));
+        let secret = auth.secret_text(secrets).map_err(unusable)?.or(registered);
+        Ok(Client { token_url, id: hidden(&self.client_id), secret, method: self.method })
+    }
+
+    pub fn secrets(&self) -> impl Iterator<Item = SecretValue> {
+        self.client_secret.iter().chain(&self.refresh_token).map(|secret| hidden(secret))
+    }
+}
+
+fn hidden(text: &str) -> SecretValue {
+    SecretValue::new(text.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_form_is_frozen() {
+        let stored = r#"{"id":"i","issuer":"https://id.test","token_endpoint":"https://id.test/t","resource":"https://a.test/mcp","scopes":["read"],"client_id":"c","client_secret":null,"method":"none","refresh_token":"r"}"#;
+        let login: Login = serde_json::from_str(stored).unwrap();
+        assert_eq!(serde_json::to_string(&login).unwrap(), stored);
+    }
+}

@@ -1,0 +1,117 @@
+//! Signs a request with AWS Signature Version 4.
+
+use std::time::SystemTime;
+
+use aws_credential_types::Credentials;
+use aws_sigv4::http_request::{
+    self, PayloadChecksumKind, PercentEncodingMode, SignableBody, SignableRequest, SigningSettings,
+    UriPathNormalizationMode,
+};
+use aws_sigv4::sign::v4::SigningParams;
+use http::Request;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use sealpoint_core::http::credential::Auth;
+use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::secret::{SecretValue, Secrets};
+
+use super::authorize::{sensitive, unusable};
+
+/// The whole body, or `None` for one that is streamed and so goes as `UNSIGNED-PAYLOAD`.
+pub type Payload<'a> = Option<&'a [u8]>;
+
+/// An agent's own would let it choose the time or the content that the signature vouches for.
+const OWN_HEADERS: [&str; 3] = ["x-amz-date", "x-amz-security-token", "x-amz-content-sha256"];
+/// The services that sign a path as it is sent, and want the body's hash in a header.
+const LIKE_S3: [&str; 4] = ["s3", "s3-outposts", "s3-object-lambda", "s3express"];
+const ESCAPED_IN_KEY: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'/').remove(b'%');
+
+/// Adds the signature to `head`, and returns what a reply must not show.
+pub fn sign(
+    head: &mut Request<()>,
+    payload: Payload<'_>,
+    auth: &Auth,
+    secrets: &Secrets,
+    now: SystemTime,
+) -> Result<Vec<SecretValue>, Refusal> {
+    let text = |value: SecretValue| String::from_utf8_lossy(value.expose()).into_owned();
+    let param = |name| auth.filled(name, secrets).map(|value| value.map(text)).map_err(unusable);
+    let (region, service) =
+        (param("region")?.unwrap_or_default(), param("service")?.unwrap_or_default());
+    let key = auth.secret_text(secrets).map_err(unusable)?.map(text).unwrap_or_default();
+    let id = param("access_key_id")?.unwrap_or_default();
+    let identity = Credentials::new(id, key, param("session_token")?, None, "vault").into();
+
+    let (mut settings, like_s3) = (SigningSettings::default(), LIKE_S3.contains(&service.as_str()));
+    if like_s3 || payload.is_none() || service == "aoss" {
+        settings.payload_checksum_kind = PayloadChecksumKind::XAmzSha256;
+    }
+    if like_s3 {
+        settings.percent_encoding_mode = PercentEncodingMode::Single;
+        settings.uri_path_normalization_mode = UriPathNormalizationMode::Disabled;
+        // S3 checks the signature against the key in its fully escaped form.
+        let path = utf8_percent_encode(head.uri().path(), ESCAPED_IN_KEY);
+        let query = head.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
+        *head.uri_mut() = format!("{path}{query}").parse().map_err(unfit)?;
+    }
+    for name in OWN_HEADERS {
+        head.headers_mut().remove(name);
+    }
+
+    let params = SigningParams::builder().identity(&identity).region(&region).name(&service);
+    let params = params.time(now).settings(settings).build().map_err(unfit)?.into();
+    let headers = head.headers().iter();
+    let headers =
+        headers.map(|(name, value)| Ok((name.as_str(), str::from_utf8(value.as_bytes())?)));
+    let headers = headers.collect::<Result<Vec<_>, std::str::Utf8Error>>().map_err(unfit)?;
+    let body = payload.map_or(SignableBody::UnsignedPayload, SignableBody::Bytes);
+    let (method, uri) = (head.method().as_str(), head.uri().to_string());
+    let request = SignableRequest::new(method, uri, headers.into_iter(), body).map_err(unfit)?;
+    let (added, signature) = http_request::sign(request, &params).map_err(unfit)?.into_parts();
+    for header in added.into_parts().0 {
+        let value = sensitive("", &SecretValue::new(header.value().into()))?;
+        head.headers_mut().insert(header.name(), value);
+    }
+
+    // S3 explains a mismatch by quoting what was signed, also as bytes with spaces between them.
+    let spaced = |secret: &SecretValue| {
+        let bytes = secret.expose().iter().map(|byte| format!("{byte:02x}"));
+        SecretValue::new(bytes.collect::<Vec<_>>().join(" ").into())
+    };
+    let quoted = secrets.values().filter(|_| like_s3).map(spaced);
+    Ok(quoted.chain([SecretValue::new(signature.into())]).collect())
+}
+
+/// The library's errors may quote a header, so none is passed on.
+fn unfit<E>(_: E) -> Refusal {
+    Refusal::new(Code::InvalidArguments, "The URL or a header is not text that SigV4 can sign.")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, UNIX_EPOCH};
+
+    use sealpoint_core::http::credential::Scheme;
+
+    use super::*;
+
+    fn signed(path: &str, payload: Payload<'_>) -> Request<()> {
+        let params = ["access_key_id=AKID", "region=eu-west-1", "service=s3"];
+        let params = params.map(|param| param.parse().unwrap()).into();
+        let auth = Auth { scheme: Scheme::SigV4, secret: "KEY".parse().ok(), params };
+        let secrets = [("KEY".parse().unwrap(), SecretValue::new("key".into()))].into();
+        let head = Request::put(path).header("host", "b.test").header("x-amz-date", "20990101");
+        let (mut head, now) = (head.body(()).unwrap(), UNIX_EPOCH + Duration::from_secs(86_400));
+        sign(&mut head, payload, &auth, &secrets, now).unwrap();
+        head
+    }
+
+    #[test]
+    fn a_streamed_body_is_declared_unsigned_and_the_time_is_ours() {
+        let head = signed("/a@b%2F+c?x=1", None);
+        assert_eq!(head.headers()["x-amz-content-sha256"], "UNSIGNED-PAYLOAD");
+        assert_eq!(head.headers()["x-amz-date"], "19700102T000000Z");
+        assert_eq!(head.uri(), "/a%40b%2F%2Bc?x=1");
+        assert_eq!(signed("/a", Some(b"")).headers()["x-amz-content-sha256"].len(), 64);
+    }
+}

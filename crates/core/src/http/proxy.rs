@@ -1,0 +1,87 @@
+//! The `outbound-proxy` setting: a CONNECT proxy, and which origins are reached through it.
+
+use std::fmt;
+use std::str::FromStr;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
+use super::address;
+use super::base::Origin;
+use super::template::Template;
+use crate::limits::ENDPOINT_BYTES;
+use crate::name::Invalid;
+use crate::secret::{SecretValue, Secrets};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Proxy {
+    pub origin: Origin,
+    /// `USER:{secret:NAME}`, or empty.
+    pub login: Template,
+}
+
+impl Proxy {
+    /// Whether `origin` is reached through a proxy. To a proxy, loopback would be its own machine.
+    pub fn carries(origin: &Origin) -> bool {
+        origin.tls && !origin.is_loopback()
+    }
+
+    /// What follows `Basic` in `Proxy-Authorization`.
+    pub fn basic(&self, secrets: &Secrets) -> Result<Option<SecretValue>, Invalid> {
+        let pair = self.login.fill(secrets, |secret| Ok(secret.clone()))?;
+        let encoded = || SecretValue::new(STANDARD.encode(&pair).into_bytes());
+        Ok((!pair.expose().is_empty()).then(encoded))
+    }
+
+    fn read(url: &str) -> Result<Self, String> {
+        let rest = url.strip_prefix("http://").filter(|_| url.len() <= ENDPOINT_BYTES);
+        let rest = rest.ok_or("is off, or a URL like http://proxy.example.com:3128")?;
+        let (login, place) = rest.rsplit_once('@').unwrap_or(("", rest));
+        let password = login.split_once(':').map(|(_, password)| password);
+        let named = |password: &str| password.starts_with("{secret:") && password.ends_with('}');
+        // Settings are printed and journaled.
+        if !login.is_empty() && !password.is_some_and(named) {
+            return Err("takes a password only by name: http://USER:{secret:NAME}@HOST:PORT".into());
+        }
+        let place = format!("http://{place}");
+        let (origin, "" | "/") = Origin::split(&place)? else {
+            return Err("has no path".into());
+        };
+        if let Some(address) = origin.address() {
+            address::check(address, true).map_err(|kind| format!("names what is {kind}"))?;
+        }
+        Ok(Self { origin, login: login.parse().map_err(|why| format!("is wrong: {why}"))? })
+    }
+}
+
+impl FromStr for Proxy {
+    type Err = Invalid;
+
+    fn from_str(url: &str) -> Result<Self, Invalid> {
+        Self::read(url).map_err(|why| Invalid(format!("outbound-proxy {why}")))
+    }
+}
+
+impl fmt::Display for Proxy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let at = if self.login == Template::default() { "" } else { "@" };
+        write!(f, "http://{}{at}{}", self.login, self.origin.authority())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_proxy_is_a_plain_url_whose_password_is_a_secret() {
+        for url in ["http://10.0.0.1:3128", "http://me@corp:{secret:P}@proxy.test:8080"] {
+            assert_eq!(url.parse::<Proxy>().unwrap().to_string(), url);
+        }
+        let refused = "proxy.test:1 socks5://a.test http://me:hunter2@a.test http://hunter2@a.test \
+            http://a.test/path http://169.254.169.254 http://";
+        for url in refused.split_whitespace() {
+            assert!(!url.parse::<Proxy>().unwrap_err().0.contains("hunter2"), "{url}");
+        }
+    }
+}

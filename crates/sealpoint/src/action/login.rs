@@ -1,0 +1,92 @@
+//! `sp action login`: sends the owner to the issuer's page, and hands the answer to the daemon.
+
+use std::io::{self, Write};
+use std::process::{Command, Stdio};
+
+use sealpoint_core::action::Action;
+use sealpoint_core::name::ActionName;
+use sealpoint_core::text;
+use sealpoint_core::tool::LOGIN;
+use serde_json::{Map, Value, json};
+
+use super::callback::Callback;
+use super::trial::report_refusal;
+use crate::cli::Context;
+use crate::exit::{Done, Failure};
+use crate::owner::Owner;
+use crate::{link, output};
+
+#[derive(clap::Args)]
+pub struct Login {
+    name: ActionName,
+    /// Only print the page's address
+    #[arg(long)]
+    no_browser: bool,
+}
+
+impl Login {
+    pub fn run(self, cx: &Context) -> Done {
+        let (owner, name) = (Owner::prove(cx, "action login")?, &self.name);
+        let made = log_in(cx, &owner, super::stored(&owner, name)?, !self.no_browser)?;
+        let [issuer, scopes, lasting] =
+            ["issuer", "scopes", "lasting"].map(|field| made.get(field));
+        let fields = json!({"ok": true, "name": name, "issuer": issuer, "scopes": scopes, "lasting": lasting});
+        output::done(cx, &format!("Logged in for {name}."), fields);
+        Ok(())
+    }
+}
+
+pub fn log_in(
+    cx: &Context,
+    owner: &Owner,
+    action: &Action,
+    browser: bool,
+) -> Done<Map<String, Value>> {
+    let name = &action.name;
+    let Some((_, auth)) = action.login() else {
+        return Err(Failure::usage(format!(
+            "{name} has no login; that takes a remote MCP server with --oauth"
+        )));
+    };
+    let step = |field: &str, value: &str| {
+        let told = link::call(cx, &owner.key, LOGIN, json!({"action": name, field: value}))?;
+        told.map_err(|refusal| report_refusal(cx, &refusal))
+    };
+    let callback =
+        Callback::listen(auth.param("redirect_port").and_then(|port| port.parse().ok()))?;
+    let begun = step("redirect_uri", &callback.uri)?;
+    let told = |field| begun.get(field).and_then(Value::as_str).ok_or_else(link::unexpected);
+    let (url, issuer) = (told("url")?, told("issuer")?);
+    say(&format!("To log in for {name} at {issuer}, open this page:"));
+    say(url);
+    say(
+        "If the browser is on another machine, it ends on a page that doesn't load. Paste that page's address here.",
+    );
+    if browser {
+        open(url);
+    }
+    let made = step("answer", &callback.answer(told("state")?)?)?;
+    if made.get("lasting") != Some(&Value::Bool(true)) {
+        say(
+            "The issuer gave no refresh token, so this login ends when its token expires or the vault locks.",
+        );
+    }
+    Ok(made)
+}
+
+/// On standard error, which `--json` leaves to people.
+pub fn say(line: &str) {
+    let _ = writeln!(io::stderr(), "{}", text::line(line));
+}
+
+/// `url` starts with a scheme that the daemon has checked, and no shell sees it.
+fn open(url: &str) {
+    let set = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+    let desktop = set("DISPLAY").or(set("WAYLAND_DISPLAY")).map(|_| "xdg-open".into());
+    let Some(program) = set("BROWSER").or(desktop) else { return };
+    let mut command = Command::new(program);
+    command.arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    if let Err(why) = command.spawn() {
+        say(&format!("The browser could not be started ({why}), so open the page yourself."));
+    }
+}

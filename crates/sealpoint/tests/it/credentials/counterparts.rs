@@ -1,0 +1,161 @@
+//! Against other people's servers (`tests/clients/credentials`): oidc-provider, the MCP conformance
+//! suite, and moto.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use sealpoint_testkit::{Receiver, Reply, Request, Run, Running, binary, eventually};
+use serde_json::{Value, json};
+
+use super::issuer::serve;
+use super::{open_home, params, ran};
+
+fn folder() -> PathBuf {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/clients/credentials");
+    assert!(path.join("node_modules").exists(), "packages are missing; scripts/test installs them");
+    path
+}
+
+fn with_browser(run: Run) -> Run {
+    run.env("PATH", std::env::var_os("PATH").unwrap()).env("BROWSER", folder().join("browser.js"))
+}
+
+fn node(script: &str) -> Run {
+    with_browser(Run::program("node").arg(script).current_dir(folder()))
+}
+
+/// The values of `field` among the lines of JSON that `server` has printed.
+fn printed(server: &Running, field: &str) -> Vec<String> {
+    assert!(server.process().is_alive(), "{}", server.stderr());
+    let facts = server.stdout();
+    let facts = facts.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    facts.filter_map(|fact| Some(fact[field].as_str()?.to_owned())).collect()
+}
+
+fn claims(request: &Request) -> Option<Value> {
+    let claims = request.header("authorization")?.split('.').nth(1)?;
+    serde_json::from_slice(&URL_SAFE_NO_PAD.decode(claims).ok()?).ok()
+}
+
+#[test]
+fn oidc_provider_grants_a_login_its_rotations_and_client_credentials() {
+    let (receiver, issuer) = (Receiver::http(), Arc::new(OnceLock::<String>::new()));
+    let url = format!("{}/mcp", receiver.url());
+    let (resource, named) = (url.clone(), Arc::clone(&issuer));
+    let receiver = receiver.answering(move |request| match claims(request) {
+        _ if request.method == "GET" => Reply::json(
+            &json!({"resource": resource, "authorization_servers": [named.get()], "scopes_supported": ["tools"]}),
+        ),
+        Some(claims) if claims["aud"] == resource && claims["scope"] == "tools" => serve(request),
+        _ => Reply::status(401),
+    });
+    let (provider, home) = (node("provider.js").arg(&url).spawn(), open_home());
+    let issuer =
+        issuer.get_or_init(|| eventually("the issuer", || printed(&provider, "issuer").pop()));
+
+    with_browser(home.owner(&["action", "add", "mcp", "crm", "--oauth", "--url", &url])).ok();
+    for _ in 0..3 {
+        ran(&home.agent().call("crm__run", json!({})));
+        home.stop();
+        home.unlock();
+    }
+    let (token_url, resource) = (format!("token_url={issuer}/token"), format!("resource={url}"));
+    (home.owner(&[
+        "action", "add", "mcp", "robot", "--url", &url, "--auth", "oauth2", "--secret", "s",
+    ]))
+    .args(&params(&[&token_url, &resource, "client_id=robot:1", "scope=tools"]))
+    .stdin("a secret+with/odd%signs")
+    .ok();
+    ran(&home.agent().call("robot__run", json!({})));
+    let grants = printed(&provider, "grant");
+    assert_eq!(
+        grants[..4],
+        ["authorization_code", "refresh_token", "refresh_token", "client_credentials"]
+    );
+    assert_eq!(receiver.requests().iter().filter(|r| r.text().contains("tools/call")).count(), 4);
+}
+
+fn conforms(scenarios: &str) {
+    let home = open_home();
+    for scenario in scenarios.split_whitespace() {
+        let run = node("conformance.js").env("SP", binary()).env("SP_HOME", home.dir());
+        (run.env("SP_PASSPHRASE_FILE", home.passphrase_file()))
+            .args(&["client", "--command", "node owner.js", "--timeout", "80000"])
+            .args(&["--scenario", &format!("auth/{scenario}")])
+            .ok()
+            .says("0 failed, 0 warnings");
+    }
+}
+
+#[test]
+fn conformance_of_discovery() {
+    conforms(
+        "metadata-default metadata-var1 metadata-var2 metadata-var3 resource-mismatch \
+         2025-03-26-oauth-metadata-backcompat 2025-03-26-oauth-endpoint-fallback",
+    );
+}
+
+#[test]
+fn conformance_of_scopes() {
+    conforms(
+        "scope-from-www-authenticate scope-from-scopes-supported scope-omitted-when-undefined \
+         scope-step-up scope-retry-limit offline-access-scope offline-access-not-supported",
+    );
+}
+
+#[test]
+fn conformance_of_clients() {
+    conforms(
+        "basic-cimd pre-registration token-endpoint-auth-basic token-endpoint-auth-post \
+         token-endpoint-auth-none client-credentials-basic",
+    );
+}
+
+#[test]
+fn moto_accepts_the_signatures_and_refuses_those_of_a_wrong_key() {
+    let moto = Run::program(folder().join(".venv/bin/python")).arg(folder().join("aws.py")).spawn();
+    let home = open_home();
+    let [url, id, key] =
+        ["url", "id", "key"].map(|field| eventually("moto", || printed(&moto, field).pop()));
+    home.set_secret("id", &id);
+    home.set_secret("key", &key);
+    for name in ["s3", "iam"] {
+        let service = format!("service={name}");
+        (home.owner(&[
+            "action", "add", "http", name, "--url", &url, "--auth", "sigv4", "--secret", "key",
+        ]))
+        .args(&params(&["access_key_id={secret:id}", "region=us-east-1", &service]))
+        .ok();
+    }
+    let mut agent = home.agent();
+    let headers =
+        json!({"x-amz-meta-a": "b  c", "x-amz-date": "20200101T000000Z", "authorization": "mine"});
+    let form = json!({"content-type": "application/x-www-form-urlencoded"});
+    let calls = [
+        (json!({"action": "s3", "method": "PUT", "path": "/bucket"}), ""),
+        (
+            json!({"action": "s3", "method": "PUT", "path": "/bucket/a%20b", "body": "é", "headers": headers}),
+            "",
+        ),
+        (json!({"action": "s3", "path": "/bucket/a%20b"}), "é"),
+        (json!({"action": "s3", "path": "/bucket?prefix=a&list-type=2"}), "<KeyCount>1"),
+        (
+            json!({"action": "iam", "path": "/", "body": "Action=ListUsers&Version=2010-05-08", "headers": form}),
+            "owner",
+        ),
+    ];
+    for (call, expected) in &calls {
+        let answer = agent.http(call.clone());
+        assert!(
+            answer.ok()["status"] == 200 && answer.text().contains(expected),
+            "{call} {answer:?}"
+        );
+    }
+    home.set_secret("key", "a wrong key");
+    for (call, _) in calls.into_iter().skip(2) {
+        let answer = agent.http(call);
+        assert!(answer.text().contains("SignatureDoesNotMatch"), "{answer:?}");
+    }
+}

@@ -1,0 +1,61 @@
+//! OAuth logins. Each is sealed like a secret, but has no name by which another action could send it.
+
+use std::sync::Arc;
+
+use sealpoint_core::action::Action;
+use sealpoint_core::limits::SECRET_BYTES;
+use sealpoint_core::name::{ActionName, Invalid};
+use sealpoint_core::secret::SecretValue;
+
+use crate::key::place;
+use crate::{Vault, VaultError};
+
+impl Vault {
+    /// The login of `action`, unless the stored action has since been pointed elsewhere.
+    pub fn login(&self, action: &Action) -> Result<Option<SecretValue>, VaultError> {
+        let stored = self.body.logins.get(&action.name).filter(|_| self.logs_in_as(action));
+        let open = |stored| {
+            let value = self.keys.values.open(&login_place(&action.name), stored);
+            value.map(|value| SecretValue::new(value.to_vec()))
+        };
+        stored
+            .map(|stored| open(stored).ok_or(VaultError::Damaged("a login does not open")))
+            .transpose()
+    }
+
+    pub(crate) fn set_login(
+        &mut self,
+        action: &Action,
+        value: &SecretValue,
+        renewal: bool,
+    ) -> Result<String, VaultError> {
+        let name = &action.name;
+        if !self.logs_in_as(action) || renewal && !self.body.logins.contains_key(name) {
+            return Err(
+                Invalid(format!("the action {name} was changed or removed meanwhile")).into()
+            );
+        }
+        if value.expose().len() > SECRET_BYTES {
+            return Err(Invalid("its tokens are too long".into()).into());
+        }
+        let sealed = self.keys.values.seal(&login_place(name), value.expose())?;
+        Arc::make_mut(&mut self.body).logins.insert(name.clone(), sealed);
+        Ok(format!("{} login {name}", if renewal { "renew" } else { "set" }))
+    }
+
+    /// Drops the login that was made for `old`, unless it fits the action that now has its name.
+    pub(crate) fn review_login(&mut self, old: &Action) {
+        if !self.logs_in_as(old) {
+            Arc::make_mut(&mut self.body).logins.remove(&old.name);
+        }
+    }
+
+    fn logs_in_as(&self, action: &Action) -> bool {
+        let stored = self.actions().get(&action.name).and_then(|stored| stored.login());
+        stored.is_some() && stored == action.login()
+    }
+}
+
+fn login_place(name: &ActionName) -> Vec<u8> {
+    place(&format!("login {name}"))
+}
