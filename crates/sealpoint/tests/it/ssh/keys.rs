@@ -74,7 +74,7 @@ fn each_fault_of_a_key_has_its_own_error_and_stores_nothing() {
     let (sshd, home) = (Sshd::start(), Home::initialized());
     let (plain, add) = (SshKey::ed25519(), || add(&home, "box", &sshd));
     add().stdin(&plain.public).exits(2).says("public key");
-    add().stdin(&plain.private[..200]).exits(2).says("private key that can be read");
+    add().stdin(&plain.private.as_bytes()[..200]).exits(2).says("private key that can be read");
     add().stdin(plain.private.replace('\n', " ")).exits(2).says("private key that can be read");
 
     let wrong = ["--key-passphrase-file", &key_passphrase(&home, "other words")];

@@ -44,7 +44,7 @@ fn show_prints_a_call_in_full_from_an_encrypted_file_that_its_row_names() {
     });
     assert_eq!(shown["recording"], expected);
     let digest = Run::program("sha256sum").arg(file(&home, &id)).ok().stdout;
-    assert_eq!(shown["recording_sha256"], digest[..64]);
+    assert_eq!(shown["recording_sha256"], digest.split(' ').next().unwrap());
     assert!(!String::from_utf8_lossy(&fs::read(file(&home, &id)).unwrap()).contains("grumble"));
     home.sp(&["journal", "show", &id]).exits(2);
     show(&home, "c-none").exits(1).says("no call");
