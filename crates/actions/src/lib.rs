@@ -5,6 +5,7 @@
 
 pub mod custody;
 pub mod dial;
+pub mod duct;
 pub mod http;
 mod mcp;
 pub mod progress;

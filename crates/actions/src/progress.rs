@@ -2,9 +2,11 @@
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use sealpoint_core::refusal::Executed;
+use sealpoint_core::refusal::{Code, Executed, Refusal};
 use sealpoint_core::sync::hold;
+use sealpoint_core::time::Span;
 
 use crate::socket::SocketHandle;
 
@@ -32,6 +34,13 @@ pub struct Progress(Mutex<(Stage, Option<SocketHandle>)>, AtomicBool);
 impl Progress {
     pub fn stage(&self) -> Stage {
         hold(&self.0).0
+    }
+
+    pub(crate) fn timed_out(&self, timeout: Duration) -> Refusal {
+        Refusal::new(
+            Code::Timeout,
+            format!("The action's timeout of {} ran out {}.", Span(timeout), self.stage()),
+        )
     }
 
     pub(crate) fn reach(&self, stage: Stage) {

@@ -5,19 +5,19 @@ use std::time::Duration;
 
 use sealpoint_core::call::{Call, Request};
 use sealpoint_core::gate::{Abort, Lease};
-use sealpoint_core::limits::FAREWELL;
+use sealpoint_core::limits::{FAREWELL, STREAM_LIFE};
 use sealpoint_core::name::ActionName;
 use sealpoint_core::outcome::Outcome;
 use sealpoint_core::permit::Recorded;
-use sealpoint_core::refusal::{Code, Executed, Refusal};
+use sealpoint_core::refusal::{Executed, Refusal};
 use sealpoint_core::secret::Secrets;
 use sealpoint_core::sync::hold;
-use sealpoint_core::time::Span;
 use sealpoint_core::tool::Report;
 use sealpoint_core::transcript::Transcript;
 use tokio::sync::Notify;
 
 use crate::custody::Custody;
+use crate::duct::Duct;
 use crate::http::HttpSender;
 use crate::mcp::{self, Keepers, McpSender};
 use crate::progress::Progress;
@@ -34,6 +34,8 @@ pub struct Senders {
 pub struct Caller<'a> {
     pub report: &'a (dyn Fn(Report) + Sync),
     pub cancelled: &'a Notify,
+    /// For a call that came with streams.
+    pub duct: Option<&'a Duct>,
 }
 
 /// Tells a call of the lock, also while it has no socket yet.
@@ -79,6 +81,11 @@ impl Senders {
         let route = call.route().cloned().collect();
         let (lease, progress) = (&lease, &Progress::default());
         match call.into_request() {
+            Request::Http(request) if let Some(duct) = caller.duct => {
+                let streaming =
+                    self.http.stream(&action, *request, duct, &secrets, lease, progress);
+                supervise(Box::pin(streaming), STREAM_LIFE, lease, progress).await
+            }
             Request::Http(request) => {
                 let sending = self.http.send(&action, *request, &secrets, lease, progress);
                 supervise(sending, timeout, lease, progress).await
@@ -103,12 +110,20 @@ impl Senders {
             Request::Credential { .. } => Ok(Outcome::granted(action.name.clone())),
             Request::Ssh(request) => {
                 let transcript = &Mutex::new(Transcript::begin(&request.command, &request.stdin));
-                let errand =
-                    Errand { route, secrets: &secrets, timeout, lease, progress, transcript };
+                let errand = Errand {
+                    route,
+                    secrets: &secrets,
+                    timeout,
+                    lease,
+                    progress,
+                    transcript,
+                    duct: caller.duct,
+                };
                 // Boxed, so that no other kind of call carries room for a login.
                 let running = Box::pin(self.ssh.run(&action.name, request, errand));
                 // The sender keeps the time itself, in order to signal the command at its end.
-                let ended = supervise(running, timeout + 2 * FAREWELL, lease, progress).await;
+                let limit = caller.duct.map_or(timeout, |_| STREAM_LIFE);
+                let ended = supervise(running, limit + 2 * FAREWELL, lease, progress).await;
                 let transcript = std::mem::take(&mut *hold(transcript));
                 ssh::outcome(transcript, ended.err(), &secrets).await
             }
@@ -129,11 +144,7 @@ async fn supervise<T>(
         biased;
         () = locked.0.notified() => Err(Refusal::overtaken()),
         ended = sending => ended,
-        () = tokio::time::sleep(timeout) => {
-            let (timeout, stage) = (Span(timeout), progress.stage());
-            let message = format!("The action's timeout of {timeout} ran out {stage}.");
-            Err(Refusal::new(Code::Timeout, message))
-        }
+        () = tokio::time::sleep(timeout) => Err(progress.timed_out(timeout)),
     };
     // The lock shows below as a broken connection, but it is the lock that ended the call.
     ended.map_err(|failure| {

@@ -10,9 +10,10 @@ use crate::action::{Action, Actions, Target};
 use crate::limits::{CARD_BYTES, RECORDED_CHARS, TOOL_LIST_WAIT};
 use crate::name::{ActionName, SecretName};
 use crate::refusal::{Code, Refusal};
+use crate::stream::{PROXY_REQUEST, SSH_STREAM};
 pub use crate::tool::HTTP_REQUEST;
 use crate::tool::{LIST_UPSTREAM, LOGIN, REQUEST_CREDENTIAL, SSH_EXEC};
-use crate::{arguments, http, login, mcp, proposal, ssh, text};
+use crate::{arguments, http, login, mcp, proposal, ssh, stream, text};
 
 /// What the log keeps of a call that was refused before it was planned. Nothing in it can be run.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,6 +28,7 @@ pub fn sketch(tool: &str, arguments: &str) -> Sketch {
     let (action, target) = match tool {
         HTTP_REQUEST => http::arguments::sketch(arguments),
         SSH_EXEC => ssh::request::sketch(arguments),
+        PROXY_REQUEST | SSH_STREAM => (None, stream::sketch(tool, arguments)),
         REQUEST_CREDENTIAL => proposal::sketch(arguments),
         _ => mcp::split(tool).map(|(action, name)| (action.to_owned(), name.to_owned())).unzip(),
     };
@@ -132,6 +134,25 @@ impl Call {
                 (action, Request::Mcp(mcp::Request::plan(action, name, arguments)?))
             }
         };
+        Self::on(action, request, actions)
+    }
+
+    /// As [`Self::plan`], for a call that comes with streams.
+    pub fn plan_streamed(
+        tool: &str,
+        arguments: &str,
+        actions: &Actions,
+        limit: Option<&[ActionName]>,
+    ) -> Result<Self, Refusal> {
+        if tool == SSH_STREAM {
+            let (action, request) = stream::plan_ssh(arguments, actions, limit)?;
+            return Self::on(action, Request::Ssh(request), actions);
+        }
+        let (action, request) = stream::plan_http(arguments, actions, limit)?;
+        Self::on(action, Request::Http(Box::new(request)), actions)
+    }
+
+    fn on(action: &Arc<Action>, request: Request, actions: &Actions) -> Result<Self, Refusal> {
         let jumps = ssh::request::jumps(action, actions).map_err(|why| {
             Refusal::new(Code::NotAllowed, format!("The action is unusable: {why}."))
         })?;

@@ -24,7 +24,7 @@ pub const CLIENT_NAME_CHARS: usize = 100;
 /// How long a shim waits for a daemon's welcome before it answers without one.
 pub const WELCOME_WAIT: Duration = Duration::from_secs(2);
 /// The two parts of a frame on the agent socket.
-pub const FRAME_MESSAGE_BYTES: usize = 64 * KIB;
+pub const FRAME_MESSAGE_BYTES: usize = 8 * HEADER_BYTES;
 pub const FRAME_PAYLOAD_BYTES: usize = LINE_BYTES + MIB;
 
 // The fence.
@@ -232,6 +232,20 @@ pub const LOGIN_WAIT: Duration = Duration::from_secs(600);
 /// Connections that a login serves at once while it waits for the browser, and the patience with each.
 pub const CALLBACK_CONNECTIONS: usize = 8;
 pub const CALLBACK_WAIT: Duration = Duration::from_secs(5);
+
+// `sp run`.
+
+/// What one stream may have under way between a front door and the daemon, each way.
+pub const STREAM_WINDOW_BYTES: usize = 512 * KIB;
+pub const STREAM_PIECE_BYTES: usize = 64 * KIB;
+/// How long a request's body may pause before the request is judged by what has come.
+pub const BODY_PAUSE: Duration = Duration::from_millis(250);
+/// How long the rest of a refused request's body is read, so that its sender gets to see the reply.
+pub const REFUSED_BODY_WAIT: Duration = Duration::from_secs(10);
+/// Connections to one run's proxy.
+pub const PROXY_CONNECTIONS: usize = 1024;
+/// The longest that a stream lasts. Its action's timeout ends with its beginning.
+pub const STREAM_LIFE: Duration = Duration::from_secs(7 * 86_400);
 
 // The drill.
 

@@ -3,6 +3,8 @@
 //! Encoders differ in which characters they escape, so the text is unescaped and searched again
 //! instead of guessing at spellings. This guards against echoes, not against a hostile target.
 
+mod stream;
+
 use std::ops::Range;
 
 use base64::Engine;
@@ -10,6 +12,7 @@ use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD, URL_SAFE, URL_S
 use memchr::{memchr, memmem};
 use zeroize::Zeroizing;
 
+pub use self::stream::Scrubber;
 use crate::limits::ECHO_ESCAPES;
 
 pub const MARKER: &str = "[REDACTED]";
@@ -20,6 +23,7 @@ const SHORTEST_LINE: usize = 12;
 
 type Wiped = Zeroizing<Vec<u8>>;
 
+#[derive(Clone)]
 pub struct Redactor {
     forms: Vec<Wiped>,
 }

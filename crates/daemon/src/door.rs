@@ -5,9 +5,12 @@ use std::io;
 use std::sync::{Arc, Weak};
 use std::task::Poll;
 
+use sealpoint_actions::duct::{self, Duct, Flow, Tap};
 use sealpoint_core::agent::{Agent, Client};
 use sealpoint_core::id::{RunId, Ticket};
-use sealpoint_core::limits::{AGENT_CONNECTIONS, CLIENT_NAME_CHARS, UNANSWERED_CALLS};
+use sealpoint_core::limits::{
+    AGENT_CONNECTIONS, CLIENT_NAME_CHARS, STREAM_PIECE_BYTES, UNANSWERED_CALLS,
+};
 use sealpoint_core::record::EndReason;
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::sync::hold;
@@ -74,6 +77,10 @@ pub async fn serve(gateway: Arc<Gateway>, stream: UnixStream) {
         share: Share::default(),
         last_ticket: None,
         cancellable: BTreeMap::new(),
+        taps: BTreeMap::new(),
+        peer: &peer,
+        depth: None,
+        command: None,
     };
     // Calls that have been sent are tasks of their own, and outlive this.
     tokio::select! {
@@ -131,6 +138,11 @@ struct Door<'a> {
     share: Share,
     last_ticket: Option<Ticket>,
     cancellable: BTreeMap<Ticket, Weak<Notify>>,
+    taps: BTreeMap<Ticket, Tap>,
+    peer: &'a Peer,
+    /// For `sp run`: how many processes down its command is, and what that was found to be.
+    depth: Option<u8>,
+    command: Option<Arc<Agent>>,
 }
 
 impl Door<'_> {
@@ -141,8 +153,18 @@ impl Door<'_> {
             self.input.read_exact(&mut prefix).await?;
             let sizes = Sizes::parse(prefix)?;
             match serde_json::from_slice(&self.bytes(sizes.message).await?)? {
-                ToDaemon::Call(submission) => self.call(submission, sizes.payload).await?,
+                ToDaemon::Call(submission) => self.call(submission, sizes.payload, false).await?,
+                ToDaemon::Stream(submission) => self.call(submission, sizes.payload, true).await?,
+                ToDaemon::Data(ticket) if sizes.payload <= STREAM_PIECE_BYTES => {
+                    let piece = self.bytes(sizes.payload).await?;
+                    self.feed(ticket, Some(piece))?;
+                }
                 _ if sizes.payload > 0 => return Err(io::ErrorKind::InvalidData.into()),
+                ToDaemon::Data(ticket) | ToDaemon::DataEnd(ticket) => self.feed(ticket, None)?,
+                ToDaemon::Taken(ticket, weight) => {
+                    self.taps.get(&ticket).into_iter().for_each(|tap| tap.widen(weight))
+                }
+                ToDaemon::RunsCommand { depth } => self.depth = Some(depth),
                 ToDaemon::Hello { actions, barred } => hold(&gateway.roster).update(run, |run| {
                     run.actions = run.actions.take().or(actions);
                     run.barred |= barred;
@@ -157,6 +179,7 @@ impl Door<'_> {
                     gateway.acknowledged.notify_all();
                 }
                 ToDaemon::Cancel(ticket) => {
+                    self.taps.remove(&ticket);
                     let refusal = Refusal::new(Code::Cancelled, "The client cancelled this call.");
                     gateway.withdraw(&run.call(ticket), &refusal);
                     self.cancellable
@@ -176,6 +199,45 @@ impl Door<'_> {
                 }
             }
         }
+    }
+
+    fn feed(&self, ticket: Ticket, piece: Option<Vec<u8>>) -> io::Result<()> {
+        let fits = self.taps.get(&ticket).is_none_or(|tap| tap.feed(piece));
+        if fits { Ok(()) } else { Err(io::ErrorKind::InvalidData.into()) }
+    }
+
+    /// A command is looked at when its first call comes, by which time it is what it will stay.
+    async fn agent(&mut self) -> io::Result<Arc<Agent>> {
+        if let (Some(depth), None) = (self.depth, &self.command) {
+            let first = self.peer.process.as_ref().and_then(Process::eldest_child);
+            let process = std::iter::successors(first, Process::eldest_child)
+                .take(depth.min(4).into())
+                .last();
+            self.command =
+                Some(self.gateway.identifier.identify(process.as_ref(), self.peer.uid).await);
+        }
+        match &self.command {
+            Some(command) => Ok(Arc::clone(command)),
+            None => Ok(self
+                .agent
+                .wait_for(Option::is_some)
+                .await
+                .map_err(io::Error::other)?
+                .clone()
+                .unwrap_or_default()),
+        }
+    }
+
+    fn open_duct(&mut self, ticket: Ticket) -> Duct {
+        let outbox = self.outbox.clone();
+        let (duct, tap) = duct::open(move |flow| match flow {
+            Flow::Head { status, headers } => outbox.tell(ToDoor::Head { ticket, status, headers }),
+            Flow::Data(stream, bytes) => outbox.give(ToDoor::Data(ticket, stream), bytes),
+            Flow::Taken(weight) => outbox.tell(ToDoor::Taken(ticket, weight)),
+        });
+        self.taps.retain(|_, tap| !tap.is_over());
+        self.taps.insert(ticket, tap);
+        duct
     }
 
     async fn bytes(&mut self, count: usize) -> io::Result<Vec<u8>> {
@@ -198,7 +260,12 @@ impl Door<'_> {
         Ok((String::from_utf8(self.bytes(size).await?).map_err(io::Error::other)?, room))
     }
 
-    async fn call(&mut self, submission: Submission, size: usize) -> io::Result<()> {
+    async fn call(
+        &mut self,
+        submission: Submission,
+        size: usize,
+        streamed: bool,
+    ) -> io::Result<()> {
         let Submission { ticket, stamp, tool, flaw } = submission;
         // A call's id comes from its ticket, and no two calls may share one.
         if self.last_ticket.replace(ticket) >= Some(ticket) {
@@ -207,7 +274,7 @@ impl Door<'_> {
         let arrived = Instant::now();
         let owed = Arc::clone(&self.unanswered).acquire_owned().await.map_err(io::Error::other)?;
         let (arguments, bytes) = self.arguments(size).await?;
-        let agent = self.agent.wait_for(Option::is_some).await.map_err(io::Error::other)?.clone();
+        let agent = self.agent().await?;
         // A call that the gate will refuse takes no room from those that can run.
         let fresh = stamp.is_some() && stamp == self.gateway.gate.epoch();
         let place = fresh.then(|| self.gateway.room.place(&self.share)).transpose();
@@ -215,7 +282,7 @@ impl Door<'_> {
         let asked = Asked {
             id: self.run.call(ticket),
             run: self.run.clone(),
-            agent: agent.unwrap_or_default(),
+            agent,
             arrived,
             stamp,
             tool,
@@ -223,6 +290,7 @@ impl Door<'_> {
             flaw: flaw.or(crowded),
             by_owner: false,
             cancelled: Arc::default(),
+            duct: streamed.then(|| self.open_duct(ticket)),
         };
         if self.cancellable.len() >= 2 * UNANSWERED_CALLS {
             self.cancellable.retain(|_, call| call.strong_count() > 0);

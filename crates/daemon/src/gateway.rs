@@ -16,7 +16,6 @@ use sealpoint_core::fence::Opening;
 use sealpoint_core::gate::Gate;
 use sealpoint_core::id::Epoch;
 use sealpoint_core::limits::{ACKNOWLEDGE_WAIT, LOCK_BOOKKEEPING};
-use sealpoint_core::mcp;
 use sealpoint_core::permit::Admitted;
 use sealpoint_core::record::{Approver, EndReason, Event, LockReason};
 use sealpoint_core::refusal::{Code, Refusal};
@@ -24,13 +23,14 @@ use sealpoint_core::settings::SessionApproval;
 use sealpoint_core::sync::hold;
 use sealpoint_core::time::Time;
 use sealpoint_os::clock;
-use sealpoint_store::{Home, Manifest, Store, StoreError};
+use sealpoint_store::{Home, Store, StoreError};
 use sealpoint_vault::Vault;
 use sealpoint_wire::owner::{State, Status};
 
 use crate::custody::Custodian;
 use crate::feed::Feed;
 use crate::identify::Identifier;
+use crate::listing::Listing;
 use crate::results::Results;
 use crate::room::Room;
 use crate::roster::Roster;
@@ -72,10 +72,7 @@ impl Gateway {
         let log = store.log();
         Arc::new(Self {
             gate: Gate::locked(),
-            roster: Mutex::new(Roster::new(
-                log.clone(),
-                &Manifest::read(home).map(|read| read.tools).unwrap_or_default(),
-            )),
+            roster: Mutex::new(Roster::new(log.clone(), Listing::stored(home))),
             acknowledged: Condvar::new(),
             log,
             recordings: Arc::new(Recordings::new(home.recordings())),
@@ -145,7 +142,7 @@ impl Gateway {
         if open || hold(&self.roster).locks != locks {
             return Ok(open);
         }
-        let tools = mcp::catalog(vault.actions());
+        let listing = Listing::of(&vault);
         store.key_present(true);
         // The vault does not open without a record of it.
         self.log.note(Event::Unlock.into());
@@ -157,7 +154,7 @@ impl Gateway {
             store.key_present(false);
             return Ok(false);
         }
-        roster.list(&tools);
+        roster.list(listing);
         let custody = Box::new(Custodian(Arc::downgrade(self)));
         let opened = self.gate.unlock(|_| Grants {
             vault: Arc::new(vault),
@@ -226,9 +223,9 @@ impl Gateway {
     pub fn change(&self, vault: &Vault, changes: &[Change]) -> Result<(), StoreError> {
         self.with_store(|store| {
             let next = store.change(vault, changes)?;
-            let tools = mcp::catalog(next.actions());
+            let listing = Listing::of(&next);
             self.gate.if_open(|grants| grants.revise(next, changes));
-            hold(&self.roster).list(&tools);
+            hold(&self.roster).list(listing);
             Ok(())
         })
     }

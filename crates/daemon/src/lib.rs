@@ -5,6 +5,7 @@ mod door;
 mod feed;
 mod gateway;
 mod identify;
+mod listing;
 mod orders;
 mod owner;
 mod pipeline;

@@ -215,6 +215,7 @@ impl<'a> Caller<'a> {
                 flaw: None,
                 by_owner: true,
                 cancelled: Arc::default(),
+                duct: None,
             };
             pipeline::call(gateway, asked, |_| ()).await
         });

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sealpoint_actions::Caller;
+use sealpoint_actions::duct::Duct;
 use sealpoint_core::agent::Agent;
 use sealpoint_core::call::{Call, Shown};
 use sealpoint_core::desk::{Cleared, Petition, Verdict};
@@ -38,6 +39,7 @@ pub struct Asked {
     pub flaw: Option<Refusal>,
     pub by_owner: bool,
     pub cancelled: Arc<Notify>,
+    pub duct: Option<Duct>,
 }
 
 /// Takes a call to its end and journals it. `tell` gets its target's reports on it, and now and
@@ -61,7 +63,7 @@ async fn attempt(
     trail: &mut Trail<'_>,
     tell: impl Fn(Option<Report>) + Sync,
 ) -> Result<Answer, Refusal> {
-    let Asked { stamp, tool, arguments, flaw, by_owner, cancelled, .. } = asked;
+    let Asked { stamp, tool, arguments, flaw, by_owner, cancelled, duct, .. } = asked;
 
     // The gate.
     let admitted = gateway.admit(stamp)?;
@@ -72,7 +74,8 @@ async fn attempt(
     }
 
     // The rules.
-    let (petition, deadline) = judge(gateway, admitted, &tool, arguments, by_owner, trail)?;
+    let (petition, deadline) =
+        judge(gateway, admitted, &tool, arguments, by_owner, duct.is_some(), trail)?;
 
     // The session, then the confirmation.
     trail.unbarred()?;
@@ -87,7 +90,8 @@ async fn attempt(
         grants.last_call = clock::since_boot();
         Ok::<_, Refusal>((Arc::clone(&grants.senders), reveal(&grants.vault, &recorded)?))
     })??;
-    let caller = Caller { report: &|report| tell(Some(report)), cancelled: &cancelled };
+    let caller =
+        Caller { report: &|report| tell(Some(report)), cancelled: &cancelled, duct: duct.as_ref() };
     let mut outcome = senders.send(recorded, secrets, &caller).await?;
     trail.keep(outcome.recording.take()).await;
 
@@ -108,6 +112,7 @@ fn judge(
     tool: &str,
     arguments: String,
     by_owner: bool,
+    streamed: bool,
     trail: &mut Trail<'_>,
 ) -> Result<(Petition<Call>, Instant), Refusal> {
     let (vault, limit) = gateway.gate.enter(permit.lease(), |grants| {
@@ -115,6 +120,9 @@ fn judge(
     })?;
     let call = match by_owner {
         true => Call::plan_for_owner(tool, &arguments, vault.actions())?,
+        false if streamed => {
+            Call::plan_streamed(tool, &arguments, vault.actions(), limit.as_deref())?
+        }
         false => Call::plan(tool, &arguments, vault.actions(), limit.as_deref())?,
     };
     let proposal = call.proposal().cloned();

@@ -9,7 +9,6 @@ use sealpoint_core::agent::{Agent, Client};
 use sealpoint_core::fence::Opening;
 use sealpoint_core::gate::Gate;
 use sealpoint_core::id::{Epoch, RunId, SessionId};
-use sealpoint_core::mcp::ListedTool;
 use sealpoint_core::name::ActionName;
 use sealpoint_core::record::{EndReason, Entry, SessionEnd, SessionStart};
 use sealpoint_core::refusal::{Code, Refusal};
@@ -20,14 +19,14 @@ use sealpoint_wire::owner::{Session, SessionState};
 
 use crate::door::Outbox;
 use crate::gateway::Grants;
+use crate::listing::Listing;
 
 pub struct Roster {
     /// How often a lock was asked for, also of a gate that was closed.
     pub locks: u64,
     log: Log,
     opening: Option<Opening>,
-    /// The upstream tools, as JSON.
-    tools: Vec<u8>,
+    listing: Listing,
     runs: HashMap<RunId, Run>,
 }
 
@@ -66,31 +65,26 @@ impl Run {
 }
 
 impl Roster {
-    pub fn new(log: Log, tools: &[ListedTool]) -> Self {
-        Self {
-            locks: 0,
-            log,
-            opening: None,
-            tools: serde_json::to_vec(tools).unwrap_or_default(),
-            runs: HashMap::new(),
-        }
+    pub fn new(log: Log, listing: Listing) -> Self {
+        Self { locks: 0, log, opening: None, listing, runs: HashMap::new() }
     }
 
     pub fn join(&mut self, outbox: Option<Outbox>) -> RunId {
         let (id, run) = (RunId::fresh(), Run { outbox, ..Run::default() });
-        run.outbox.iter().for_each(|outbox| outbox.give(ToDoor::Tools, self.tools.clone()));
+        run.outbox.iter().for_each(|outbox| self.listing.tell(outbox));
         run.tell(ToDoor::Welcome { protocol: PROTOCOL, run: id.clone(), opening: self.opening });
         self.runs.insert(id.clone(), run);
         id
     }
 
-    /// Tells every front door of the upstream tools, if they have changed.
-    pub fn list(&mut self, tools: &[ListedTool]) {
-        let tools = serde_json::to_vec(tools).unwrap_or_default();
-        if tools != self.tools {
-            let outboxes = self.runs.values().filter_map(|run| run.outbox.as_ref());
-            outboxes.for_each(|outbox| outbox.give(ToDoor::Tools, tools.clone()));
-            self.tools = tools;
+    /// Tells every front door, if anything has changed.
+    pub fn list(&mut self, listing: Listing) {
+        if listing != self.listing {
+            self.runs
+                .values()
+                .filter_map(|run| run.outbox.as_ref())
+                .for_each(|outbox| listing.tell(outbox));
+            self.listing = listing;
         }
     }
 

@@ -1,6 +1,7 @@
 //! What Sealpoint asks of the operating system. All `unsafe` and all that is Linux's own is here.
 
 pub mod clock;
+pub mod foreground;
 pub mod identity;
 pub mod input;
 pub mod interrupt;
@@ -8,5 +9,6 @@ pub mod keeper;
 pub mod lock;
 pub mod memory;
 pub mod process;
+pub mod sandbox;
 pub mod socket;
 pub mod terminal;

@@ -40,6 +40,16 @@ impl Process {
         (Stat::of(self.pid)?.parent == pid && !self.has_exited()).then_some(parent)
     }
 
+    /// The first of the children that it still has.
+    pub fn eldest_child(&self) -> Option<Self> {
+        let (_, pid) = children_of(self.pid)
+            .filter_map(|pid| Some((Stat::of(pid)?.start_ticks, pid)))
+            .min()?;
+        Self::open(pid).filter(|child| {
+            child.parent().is_some_and(|parent| parent.pid == self.pid) && !self.has_exited()
+        })
+    }
+
     /// No later than the true start, and at most a clock tick earlier.
     pub fn started(&self) -> Option<SystemTime> {
         let ticks = Stat::of(self.pid)?.start_ticks;

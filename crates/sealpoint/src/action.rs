@@ -337,6 +337,7 @@ fn in_full(action: &Action) -> Value {
                 ("auth", json!(target.auth)),
                 ("headers", json!(target.headers)),
                 ("ca", json!(target.ca)),
+                ("placeholders", json!(target.placeholders)),
             ]
         }
         Target::Mcp(target) => {

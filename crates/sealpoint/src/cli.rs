@@ -7,7 +7,7 @@ use sealpoint_store::Home;
 
 use crate::exit::{Done, Failure};
 use crate::{
-    action, approvals, audit, config, drill, init, journal, lifecycle, secret, session, up,
+    action, approvals, audit, config, drill, init, journal, lifecycle, run, secret, session, up,
 };
 
 /// A credential vault and action gateway for AI agents.
@@ -72,6 +72,10 @@ enum Command {
     Audit(audit::AuditCommand),
     /// Serve MCP on standard input and output; an agent's client starts this
     Mcp(session::Mcp),
+    /// Run a command behind the proxy, so that curl, git and SDKs get their access and no secret
+    Run(run::RunCommand),
+    #[command(name = sealpoint_os::sandbox::COMMAND, hide = true)]
+    Confine(run::Confine),
     /// Prove with an outside observer that a gateway forgets locked calls
     Drill(drill::DrillCommand),
     #[command(name = sealpoint_drill::PUPPET_COMMAND, hide = true)]
@@ -94,6 +98,8 @@ impl Cli {
             Command::Mcp(mcp) => return mcp.run(home),
             Command::DrillAgent => return drill::play_agent(),
             Command::Keep(keep) => return keep.run(),
+            Command::Run(run) => return run.run(home),
+            Command::Confine(confine) => return confine.run(),
             command => command,
         };
         sealpoint_os::memory::harden().map_err(|error| {
@@ -119,7 +125,11 @@ impl Cli {
             Command::Journal(command) => command.run(cx),
             Command::Audit(command) => command.run(cx),
             Command::Drill(command) => command.run(cx),
-            Command::Mcp(_) | Command::DrillAgent | Command::Keep(_) => Ok(()),
+            Command::Mcp(_)
+            | Command::DrillAgent
+            | Command::Keep(_)
+            | Command::Run(_)
+            | Command::Confine(_) => Ok(()),
         }
     }
 }

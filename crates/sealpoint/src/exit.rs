@@ -34,6 +34,11 @@ impl Failure {
         Self { code: 2, ..self }
     }
 
+    /// For a command that stands in for another, and so ends as that would.
+    pub fn with_status(self, code: u8) -> Self {
+        Self { code, ..self }
+    }
+
     pub fn report(self) -> ExitCode {
         if let Some(message) = self.message {
             let _ = writeln!(std::io::stderr(), "sp: {}", text::line(&message));

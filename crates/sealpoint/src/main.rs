@@ -14,6 +14,7 @@ mod link;
 mod output;
 mod owner;
 mod prompt;
+mod run;
 mod secret;
 mod session;
 mod ssh_key;
@@ -24,7 +25,14 @@ use std::process::ExitCode;
 use clap::Parser;
 
 fn main() -> ExitCode {
-    match cli::Cli::parse().run() {
+    let mut arguments = std::env::args_os().skip(1);
+    let ran = match arguments.next() {
+        Some(first) if first == sealpoint_shim::proxy::stand_in::COMMAND => {
+            run::stand_in_for_ssh(arguments)
+        }
+        _ => cli::Cli::parse().run(),
+    };
+    match ran {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => failure.report(),
     }

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 use sealpoint_core::card::listed;
 use sealpoint_core::name::ActionName;
-use sealpoint_store::Home;
 use sealpoint_wire::owner::{Reply, Request, Session};
 use serde_json::json;
 
@@ -25,10 +24,7 @@ pub struct Mcp {
 
 impl Mcp {
     pub fn run(self, home: Option<PathBuf>) -> Done {
-        let (socket, manifest) = match self.socket {
-            Some(socket) => (socket, None),
-            None => Home::resolve(home).map(|home| (home.agent_socket(), Some(home.manifest())))?,
-        };
+        let (socket, manifest) = crate::run::front_door(self.socket, home)?;
         let actions = (!self.actions.is_empty()).then_some(self.actions);
         sealpoint_shim::mcp::serve(socket, manifest, actions)
             .map_err(|error| Failure::usage(format!("sp mcp lost its input or output: {error}")))

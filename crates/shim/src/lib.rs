@@ -1,4 +1,6 @@
 //! The front doors. They run beside the agent, hold no secret and keep no call.
 
 mod link;
+mod manifest;
 pub mod mcp;
+pub mod proxy;

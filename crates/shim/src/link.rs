@@ -221,6 +221,7 @@ impl Link {
                 }
                 ToDoor::Opened(opening) => news.push(News::Opened(opening)),
                 ToDoor::Locked => news.push(News::Closed),
+                ToDoor::Routes | ToDoor::Head { .. } | ToDoor::Data(..) | ToDoor::Taken(..) => {}
                 ToDoor::Barred => self.barred = true,
                 ToDoor::Waiting(ticket) => news.push(News::Progress(ticket, None)),
                 ToDoor::Progress(ticket, report) => news.push(News::Progress(ticket, Some(report))),

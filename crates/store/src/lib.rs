@@ -10,5 +10,5 @@ mod store;
 
 pub use error::StoreError;
 pub use home::Home;
-pub use manifest::{ListedAction, Manifest};
+pub use manifest::Manifest;
 pub use store::Store;

@@ -9,7 +9,7 @@ use std::io::Read;
 use sealpoint_audit::{AuditKeys, PublicKeys};
 use sealpoint_core::limits::VAULT_BYTES;
 use sealpoint_core::mcp::{self, ListedTool};
-use sealpoint_core::name::ActionName;
+use sealpoint_core::route::{self, Route};
 use sealpoint_vault::Vault;
 use serde::{Deserialize, Serialize};
 
@@ -22,16 +22,9 @@ const VERSION: u32 = 1;
 pub struct Manifest {
     version: u32,
     pub audit_keys: PublicKeys,
-    pub actions: Vec<ListedAction>,
+    pub actions: Vec<Route>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tools: Vec<ListedTool>,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct ListedAction {
-    pub name: ActionName,
-    pub kind: String,
-    pub origins: Vec<String>,
 }
 
 impl Manifest {
@@ -42,16 +35,11 @@ impl Manifest {
 
     /// Makes the file say what `vault` says.
     pub(crate) fn mend(home: &Home, vault: &Vault) -> Result<(), StoreError> {
-        let actions = vault.actions().values().map(|action| ListedAction {
-            name: action.name.clone(),
-            kind: action.kind().to_owned(),
-            origins: action.origins(),
-        });
         let audit_keys = AuditKeys::derive(vault.audit_seed()).public();
         let manifest = Self {
             version: VERSION,
             audit_keys,
-            actions: actions.collect(),
+            actions: route::routes(vault.actions()),
             tools: mcp::catalog(vault.actions()),
         };
         let bytes = format!("{:#}\n", serde_json::json!(manifest)).into_bytes();

@@ -6,6 +6,7 @@ use sealpoint_core::id::{Epoch, RunId, Ticket};
 use sealpoint_core::name::ActionName;
 use sealpoint_core::refusal::Refusal;
 use sealpoint_core::tool::Report;
+use sealpoint_core::transcript::Stream;
 use serde::{Deserialize, Serialize};
 
 /// From a front door.
@@ -21,6 +22,17 @@ pub enum ToDaemon {
     Client(Client),
     /// The payload is the call's arguments.
     Call(Submission),
+    /// As `Call`, for one whose input and output flow while it runs.
+    Stream(Submission),
+    /// The payload is a piece of that input, within the window that `Taken` has left.
+    Data(Ticket),
+    DataEnd(Ticket),
+    /// This much of a call's output has been passed on.
+    Taken(Ticket, usize),
+    /// The agent is not the door's parent but its descendant, this many processes down.
+    RunsCommand {
+        depth: u8,
+    },
     Cancel(Ticket),
     /// The agent will write no more, so nobody is left to wait for a card.
     InputEnded,
@@ -53,6 +65,17 @@ pub enum ToDoor {
     Locked,
     /// The payload is the upstream tools. It comes ahead of the welcome, and at each change.
     Tools,
+    /// Likewise the routes.
+    Routes,
+    Head {
+        ticket: Ticket,
+        status: u16,
+        headers: Vec<(String, String)>,
+    },
+    /// The payload is a piece of a call's output.
+    Data(Ticket, Stream),
+    /// This much of a call's input has been used.
+    Taken(Ticket, usize),
     Barred,
     /// The call still waits for the owner.
     Waiting(Ticket),

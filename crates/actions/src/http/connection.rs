@@ -8,9 +8,7 @@ use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::task::{Context, Waker};
 
-use bytes::Bytes;
 use http::{Request, Response};
-use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
@@ -18,11 +16,12 @@ use sealpoint_core::limits::{HEADER_BYTES, HEADERS};
 use sealpoint_core::refusal::{Code, Refusal};
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use super::body::Body;
 use crate::progress::{Progress, Stage};
 use crate::socket::SocketHandle;
 
 pub struct Connection {
-    requests: SendRequest<Full<Bytes>>,
+    requests: SendRequest<Body>,
     /// Reads and writes the socket; `None` once the connection has ended.
     driver: Option<Pin<Box<dyn Future<Output = hyper::Result<()>> + Send>>>,
     socket: SocketHandle,
@@ -41,13 +40,13 @@ impl Connection {
             .max_buf_size(2 * HEADER_BYTES)
             .handshake(TokioIo::new(stream));
         let (requests, driver) = handshake.await.map_err(|error| unanswered(&error))?;
-        Ok(Self { requests, driver: Some(Box::pin(driver)), socket })
+        Ok(Self { requests, driver: Some(Box::pin(driver.with_upgrades())), socket })
     }
 
     /// Sends `request` and waits for the head of the answer.
     pub async fn send(
         &mut self,
-        request: Request<Full<Bytes>>,
+        request: Request<Body>,
         progress: &Progress,
     ) -> Result<Response<Incoming>, Refusal> {
         progress.hand_over(&self.socket);

@@ -1,12 +1,14 @@
 //! Sends one HTTP/1.1 request and turns the reply into a result.
 
 mod authorize;
+mod body;
 mod connection;
 mod connector;
 mod decode;
 mod exchange;
 mod oauth;
 mod pool;
+mod relay;
 mod reply;
 mod request;
 mod sigv4;
@@ -15,7 +17,6 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use http_body_util::Full;
 use sealpoint_core::action::Action;
 use sealpoint_core::gate::Lease;
 use sealpoint_core::http::Request;
@@ -24,15 +25,18 @@ use sealpoint_core::name::ActionName;
 use sealpoint_core::outcome::Outcome;
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::secret::Secrets;
+use sealpoint_core::stream::Rest;
 use sealpoint_core::sync::hold;
 
 use self::authorize::authorize;
+use self::body::Body;
 use self::connector::Connector;
 pub(crate) use self::exchange::Exchange;
 use self::oauth::Tokens;
 use self::pool::Pool;
 use self::reply::{LargeReplies, Reply};
 use crate::custody::Custody;
+use crate::duct::Duct;
 use crate::progress::Progress;
 
 pub(crate) struct HttpSender {
@@ -67,10 +71,32 @@ impl HttpSender {
         lease: &Lease,
         progress: &Progress,
     ) -> Result<Outcome, Refusal> {
-        let mut exchange = self.open(action, request, secrets, lease, progress).await?;
+        let mut exchange = self.open(action, request, None, secrets, lease, progress).await?;
         let reply = Reply::read(&mut exchange, &self.large_replies).await?;
         progress.release();
         reply.into_outcome(exchange.finish(), &self.large_replies).await
+    }
+
+    /// As [`Self::send`], with both bodies passed on as they come. The action's timeout applies while
+    /// nothing moves, until the target begins to answer.
+    pub async fn stream(
+        &self,
+        action: &Arc<Action>,
+        request: Request,
+        duct: &Duct,
+        secrets: &Secrets,
+        lease: &Lease,
+        progress: &Progress,
+    ) -> Result<Outcome, Refusal> {
+        let method = request.method.clone();
+        let mut exchange = tokio::select! {
+            opened = self.open(action, request, Some(duct), secrets, lease, progress) => opened?,
+            () = duct.stalled(action.timeout.0) => return Err(progress.timed_out(action.timeout.0)),
+        };
+        duct.while_wanted(relay::relay(&mut exchange, &method, duct)).await?;
+        progress.release();
+        let status = exchange.head.status.as_u16();
+        Ok(Outcome::http(status, &http::HeaderMap::new(), Vec::new(), &exchange.finish()))
     }
 
     /// Adds the credential, sends the request once, and waits for the head of the answer.
@@ -78,6 +104,7 @@ impl HttpSender {
         &self,
         action: &Arc<Action>,
         mut request: Request,
+        duct: Option<&Duct>,
         secrets: &Secrets,
         lease: &Lease,
         progress: &Progress,
@@ -90,10 +117,11 @@ impl HttpSender {
             Credential::new(target, &request.base_path, secrets).map_err(|why| unusable(&why))?;
         let body = request.body.take().map(Bytes::from);
         let mut head = request::head(&request, body.as_ref().map(Bytes::len), &credential)?;
-        let payload = Some(body.as_deref().unwrap_or_default());
+        let rest = duct.filter(|_| matches!(request.rest, Rest::Body(_))).cloned();
+        let payload = rest.is_none().then(|| body.as_deref().unwrap_or_default());
         let derived =
             authorize(&mut head, payload, action, secrets, &self.tokens, lease, progress).await?;
-        let outgoing = head.map(|()| Full::new(body.unwrap_or_default()));
+        let outgoing = head.map(|()| Body { start: body.unwrap_or_default(), rest });
         let redactor = derived.join(credential.redactor);
 
         let (pool, origin) = (self.pool(action), request.origin);

@@ -1,12 +1,15 @@
 //! Joins a planned request and its credential into the head that goes on the wire.
 
 use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_LENGTH, HOST, USER_AGENT};
+use http::header::{
+    ACCEPT, CONNECTION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING, UPGRADE, USER_AGENT,
+};
 use http::uri::PathAndQuery;
 use http::{HeaderValue, Method};
 use sealpoint_core::http::Request;
 use sealpoint_core::http::credential::Credential;
 use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::stream::Rest;
 use zeroize::Zeroizing;
 
 /// Some APIs refuse a request that names no client.
@@ -34,8 +37,18 @@ pub fn head(
         headers.insert(name, value);
     }
     let expects_body = matches!(request.method, Method::POST | Method::PUT | Method::PATCH);
-    if let Some(length) = length.or(expects_body.then_some(0)) {
-        headers.insert(CONTENT_LENGTH, length.into());
+    match (request.rest, length.or(expects_body.then_some(0))) {
+        (Rest::Nothing, length) => {
+            headers.extend(length.map(|length| (CONTENT_LENGTH, HeaderValue::from(length))))
+        }
+        (Rest::Body(Some(length)), _) => drop(headers.insert(CONTENT_LENGTH, length.into())),
+        (Rest::Body(None), _) => {
+            drop(headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked")))
+        }
+        (Rest::Messages, _) => {
+            headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
+            headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
+        }
     }
     Ok(head)
 }

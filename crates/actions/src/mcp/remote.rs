@@ -91,7 +91,7 @@ impl Remote {
         let RemoteServer { http, suffix } = &self.server;
         let request =
             Request::own(http, Method::POST, suffix, headers, Some(message.text.into_bytes()))?;
-        errand.http.open(errand.action, request, errand.secrets, errand.lease, progress).await
+        errand.http.open(errand.action, request, None, errand.secrets, errand.lease, progress).await
     }
 
     async fn listen<F: Future<Output = ()>>(

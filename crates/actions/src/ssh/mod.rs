@@ -16,10 +16,11 @@ use sealpoint_core::action::{Action, Target};
 use sealpoint_core::gate::Lease;
 use sealpoint_core::limits::{
     FAREWELL, SMALL_REPLY_BYTES, SSH_COMMANDS, SSH_IDLE_CONNECTIONS, SSH_LOGINS, SSH_PROBE_WAIT,
+    STREAM_LIFE,
 };
 use sealpoint_core::name::ActionName;
 use sealpoint_core::outcome::Outcome;
-use sealpoint_core::redact::Redactor;
+use sealpoint_core::redact::{Redactor, Scrubber};
 use sealpoint_core::refusal::{Code, Executed, Refusal};
 use sealpoint_core::secret::Secrets;
 use sealpoint_core::ssh::Request;
@@ -32,6 +33,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use self::connection::Connection;
 pub use self::connection::scan;
+use crate::duct::Duct;
 use crate::progress::{Progress, Stage};
 
 pub(crate) struct SshSender {
@@ -57,6 +59,8 @@ pub(crate) struct Errand<'a> {
     pub progress: &'a Progress,
     /// Filled as output comes, so that it outlasts a call that is cut short.
     pub transcript: &'a Mutex<Transcript>,
+    /// Where the streams of a command from `sp run` come from and go to.
+    pub duct: Option<&'a Duct>,
 }
 
 impl Default for SshSender {
@@ -76,7 +80,7 @@ impl SshSender {
         request: Request,
         errand: Errand<'_>,
     ) -> Result<(), Refusal> {
-        let Errand { progress, transcript, .. } = errand;
+        let Errand { progress, duct, .. } = errand;
         let (pool, deadline) = (self.pool(name, &errand.route), Instant::now() + errand.timeout);
         let late = |stage: Stage| {
             let message = format!("The timeout of {} ran out {stage}.", Span(errand.timeout));
@@ -94,6 +98,11 @@ impl SshSender {
         let feed = async {
             input.exec(true, request.command).await?;
             input.data_bytes(request.stdin).await?;
+            while let Some(duct) = errand.duct
+                && let Some(piece) = duct.read().await?
+            {
+                input.data_bytes(piece).await?;
+            }
             input.eof().await.map(|()| fed = true)
         };
         let exchange = async {
@@ -101,10 +110,16 @@ impl SshSender {
                 biased;
                 // A command may end without reading its input, so only the output decides.
                 never = async { drop(feed.await); std::future::pending().await } => never,
-                ended = listen(&mut output, transcript, progress) => ended,
+                ended = listen(&mut output, &errand) => ended,
             }
         };
-        match timeout_at(deadline, exchange).await {
+        let exchange = async {
+            match duct {
+                Some(duct) => duct.while_wanted(exchange).await,
+                None => exchange.await,
+            }
+        };
+        match timeout_at(deadline + duct.map_or(Duration::ZERO, |_| STREAM_LIFE), exchange).await {
             Ok(ended) => ended?,
             Err(_) => {
                 let farewell = async {
@@ -175,13 +190,26 @@ impl Pool {
     }
 }
 
-async fn listen(
-    output: &mut ChannelReadHalf,
-    transcript: &Mutex<Transcript>,
-    progress: &Progress,
-) -> Result<(), Refusal> {
+async fn listen(output: &mut ChannelReadHalf, errand: &Errand<'_>) -> Result<(), Refusal> {
+    let Errand { transcript, progress, duct, .. } = *errand;
+    let redactor = duct.map(|_| redactor(errand.secrets));
+    let mut relay = duct
+        .zip(redactor.as_ref().map(|redactor| [Scrubber::new(redactor), Scrubber::new(redactor)]));
     let (began, mut started) = (Instant::now(), false);
     while let Some(message) = output.wait().await {
+        if let Some((duct, [out, err])) = &mut relay {
+            match &message {
+                ChannelMsg::Data { data } => duct.write(Stream::Stdout, &out.push(data)).await,
+                ChannelMsg::ExtendedData { data, .. } => {
+                    duct.write(Stream::Stderr, &err.push(data)).await
+                }
+                ChannelMsg::Close => {
+                    duct.write(Stream::Stdout, &out.finish()).await;
+                    duct.write(Stream::Stderr, &err.finish()).await;
+                }
+                _ => {}
+            }
+        }
         let mut transcript = hold(transcript);
         match message {
             ChannelMsg::Data { data } => transcript.push(Stream::Stdout, &data, began.elapsed()),
@@ -212,15 +240,19 @@ async fn listen(
     Err(Refusal::new(Code::TargetFailed, "The connection was lost after the command went out."))
 }
 
+fn redactor(secrets: &Secrets) -> Redactor {
+    let values = || secrets.values().map(AsRef::as_ref);
+    Redactor::new(values().filter(|secret| !key::is_key(secret)))
+        .and_lines_of(values().filter(|secret| key::is_key(secret)))
+}
+
 /// The result of a command, or of as much of it as ran.
 pub(crate) async fn outcome(
     transcript: Transcript,
     failure: Option<Refusal>,
     secrets: &Secrets,
 ) -> Result<Outcome, Refusal> {
-    let values = || secrets.values().map(AsRef::as_ref);
-    let redactor = Redactor::new(values().filter(|secret| !key::is_key(secret)))
-        .and_lines_of(values().filter(|secret| key::is_key(secret)));
+    let redactor = redactor(secrets);
     let failure =
         failure.map(|failed| Refusal { message: redactor.scrub_text(failed.message), ..failed });
     match failure {

@@ -7,7 +7,7 @@ pub mod credential;
 pub mod endpoint;
 mod form;
 mod graphql;
-mod header;
+pub mod header;
 pub mod params;
 mod path;
 pub mod proxy;
@@ -25,6 +25,7 @@ pub use self::request::Request;
 use crate::action::within_bounds;
 use crate::limits::CA_BYTES;
 use crate::name::{Invalid, SecretName};
+use crate::route::Placeholder;
 use crate::secret::Secrets;
 
 /// Where an HTTP action's calls go, and what is added to each.
@@ -37,6 +38,8 @@ pub struct HttpTarget {
     pub headers: Vec<Header>,
     /// Certificates in PEM that are trusted instead of the system's roots.
     pub ca: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub placeholders: Vec<Placeholder>,
 }
 
 impl HttpTarget {
@@ -59,6 +62,7 @@ impl HttpTarget {
             return Err(Invalid(format!("--ca takes at most {CA_BYTES} bytes of certificates")));
         }
         within_bounds("base URLs", self.urls.iter())?;
+        within_bounds("placeholders", self.placeholders.iter())?;
         within_bounds("headers", self.headers.iter())?;
         self.auth.iter().try_for_each(Auth::check)?;
         let mut seen = BTreeSet::new();

@@ -12,6 +12,7 @@ use crate::arguments::invalid;
 use crate::call::Shown;
 use crate::limits::RECORDED_CHARS;
 use crate::refusal::{Code, Refusal};
+use crate::stream::Rest;
 use crate::text;
 
 pub struct Request {
@@ -24,6 +25,7 @@ pub struct Request {
     pub query: Option<String>,
     pub headers: HeaderMap,
     pub body: Option<Vec<u8>>,
+    pub rest: Rest,
     /// The path relative to each base that covers it; bases may nest.
     pub(super) relative_paths: Vec<String>,
     /// The paths of all bases on the request's origin.
@@ -91,6 +93,7 @@ impl Request {
             media_type: media_type(&headers, target),
             headers,
             body: body.map(|body| body.bytes),
+            rest: Rest::Nothing,
             relative_paths: covering.iter().map(|(_, rest)| rooted(rest).to_owned()).collect(),
             base_paths: on_origin.map(|base| base.path().to_string()).collect(),
             on_first_origin: first.origin() == Some(&origin),
@@ -117,6 +120,16 @@ impl Request {
         if let Some(body) = &self.body {
             shown.add_block("body", body)?;
         }
+        shown.lines.extend(match self.rest {
+            Rest::Nothing => None,
+            Rest::Body(None) => {
+                Some("NOT SHOWN: the rest of the body, whose length is not known".into())
+            }
+            Rest::Body(Some(length)) => {
+                Some(format!("NOT SHOWN: the rest of the body, which has {length} bytes in all"))
+            }
+            Rest::Messages => Some("NOT SHOWN: the messages of this WebSocket".into()),
+        });
         Ok(shown)
     }
 

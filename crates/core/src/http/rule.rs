@@ -11,6 +11,7 @@ use super::{Request, form, path};
 use crate::name::Invalid;
 use crate::refusal::Refusal;
 use crate::rules::{Reading, Rules};
+use crate::stream::Rest;
 use crate::text;
 
 /// The rule that an action gets when it is made without an `--allow`.
@@ -27,7 +28,8 @@ pub(crate) fn judge(rules: &Rules, request: &Request) -> Result<Vec<String>, Ref
     let paths = &request.relative_paths;
     let readings = LazyCell::new(|| request.readings());
     let methods = LazyCell::new(|| methods(request));
-    let operations = LazyCell::new(|| graphql::operations(request));
+    let operations =
+        LazyCell::new(|| graphql::operations(request).filter(|_| request.rest == Rest::Nothing));
     rules.judge(|rule, reading| {
         let Rule { methods: listed, path, operation } = rule.parse()?;
         let as_written = || paths.iter().any(|written| glob(&path, written));
@@ -52,9 +54,12 @@ pub(crate) fn judge(rules: &Rules, request: &Request) -> Result<Vec<String>, Ref
 }
 
 /// The request's method, and the one that a `_method` parameter makes of it in common web
-/// frameworks. `None` if there are several such parameters.
+/// frameworks. `None` if there are several such parameters, or part of a form is yet to come.
 fn methods(request: &Request) -> Option<Vec<Method>> {
     let is_form = request.media_type.as_ref().is_none_or(|kind| kind.starts_with(FORM));
+    if is_form && request.method == Method::POST && request.rest != Rest::Nothing {
+        return None;
+    }
     let body = request.body.as_deref().filter(|_| is_form);
     let encoded = request.query.iter().map(String::as_bytes).chain(body);
     let mut overrides = encoded.flat_map(form::pairs).filter(|(name, _)| name == "_method");

@@ -19,6 +19,8 @@ pub struct Request {
     pub stdin: Vec<u8>,
     /// The agent's wish. It can shorten the action's timeout and not lengthen it.
     pub timeout: Option<Duration>,
+    /// Its input flows from the front door while it runs.
+    pub streamed: bool,
 }
 
 impl Request {
@@ -48,7 +50,10 @@ impl Request {
             span.filter(|span| !span.is_zero())
                 .ok_or_else(|| invalid("`timeout_s` must be a positive number of seconds."))
         });
-        Ok((given.text("action")?, Self { command, stdin, timeout: timeout.transpose()? }))
+        Ok((
+            given.text("action")?,
+            Self { command, stdin, timeout: timeout.transpose()?, streamed: false },
+        ))
     }
 
     pub(crate) fn shown(&self, target: &SshTarget) -> Result<Shown, Refusal> {
@@ -61,6 +66,9 @@ impl Request {
         if !self.stdin.is_empty() {
             shown.add_block("standard input", &self.stdin)?;
         }
+        shown.lines.extend(
+            self.streamed.then(|| "NOT SHOWN: its standard input, which is a stream".into()),
+        );
         Ok(shown)
     }
 }

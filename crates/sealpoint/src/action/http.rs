@@ -14,6 +14,7 @@ use sealpoint_core::http::HttpTarget;
 use sealpoint_core::http::credential::{Auth, Header, Scheme};
 use sealpoint_core::limits::{CA_BYTES, KIB};
 use sealpoint_core::name::{Invalid, SecretName};
+use sealpoint_core::route::Placeholder;
 use sealpoint_core::text;
 
 use crate::exit::{Done, Failure};
@@ -39,6 +40,9 @@ pub struct HttpFlags {
     /// Trust the certificates in this PEM file instead of the system's
     #[arg(long, value_name = "FILE")]
     ca: Option<PathBuf>,
+    /// A variable that `sp run` sets to a dummy token, which starts with PREFIX
+    #[arg(long, value_name = "VAR[=PREFIX]")]
+    placeholder: Vec<String>,
 }
 
 #[derive(clap::Args, Default, PartialEq)]
@@ -52,6 +56,9 @@ pub struct HttpRemovals {
     /// Trust the system's certificates again
     #[arg(long)]
     remove_ca: bool,
+    /// Stop setting a --placeholder
+    #[arg(long, value_name = "VAR")]
+    remove_placeholder: Vec<String>,
 }
 
 impl HttpFlags {
@@ -63,6 +70,11 @@ impl HttpFlags {
         let headers: Vec<Header> = parsed(&self.header)?;
         target.headers.retain(|old| headers.iter().all(|new| new.name != old.name));
         target.headers.extend(headers);
+        let placeholders: Vec<Placeholder> = parsed(&self.placeholder)?;
+        target
+            .placeholders
+            .retain(|old| placeholders.iter().all(|new| new.variable != old.variable));
+        target.placeholders.extend(placeholders);
         if let Some(file) = &self.ca {
             target.ca = Some(certificates_in(file)?);
         }
@@ -105,6 +117,7 @@ impl HttpRemovals {
             }
             target.headers.retain(|header| !named(header));
         }
+        target.placeholders.retain(|kept| !self.remove_placeholder.contains(&kept.variable));
         target.auth.take_if(|_| self.remove_auth);
         target.ca.take_if(|_| self.remove_ca);
         Ok(())
@@ -120,6 +133,9 @@ pub fn lines(target: &HttpTarget) -> Vec<(&'static str, String)> {
         lines.extend(params.iter().map(|param| ("auth-param", param.to_string())));
     }
     lines.extend(target.headers.iter().map(|header| ("header", header.to_string())));
+    lines.extend(
+        target.placeholders.iter().map(|placeholder| ("placeholder", placeholder.to_string())),
+    );
     let count = |pem: &String| pem.matches("-----BEGIN ").count();
     lines.extend(target.ca.iter().map(|pem| ("ca", format!("{} stored in the vault", count(pem)))));
     lines

@@ -1,13 +1,9 @@
 //! The upstream tools to list. They are public and grant nothing: the vault's copy judges a call.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::PathBuf;
 
-use sealpoint_core::limits::VAULT_BYTES;
 use sealpoint_core::mcp::ListedTool;
 use sealpoint_core::name::ActionName;
-use serde::Deserialize;
 use serde_json::Value;
 
 pub struct Catalog {
@@ -44,21 +40,11 @@ impl Catalog {
     fn current(&self) -> Vec<Value> {
         let tools = match &self.told {
             Some(told) => serde_json::from_slice(told).ok(),
-            None => self.stored(),
+            None => self.manifest.as_deref().and_then(crate::manifest::read).map(|read| read.tools),
         };
         let permitted = |tool: &ListedTool| {
             self.actions.as_ref().is_none_or(|only| only.contains(&tool.action))
         };
         tools.into_iter().flatten().filter(permitted).map(|listed| listed.tool).collect()
-    }
-
-    fn stored(&self) -> Option<Vec<ListedTool>> {
-        #[derive(Deserialize)]
-        struct Manifest {
-            tools: Vec<ListedTool>,
-        }
-        let (path, mut bytes) = (self.manifest.as_ref().filter(|path| path.is_file())?, Vec::new());
-        File::open(path).ok()?.take(VAULT_BYTES as u64).read_to_end(&mut bytes).ok()?;
-        serde_json::from_slice(&bytes).ok().map(|Manifest { tools }| tools)
     }
 }

@@ -1,0 +1,130 @@
+//! The two streams between a running call and its front door. Each has a window, so a slow reader
+//! slows its writer and nothing piles up in between.
+
+use std::io;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use sealpoint_core::limits::{STREAM_PIECE_BYTES, STREAM_WINDOW_BYTES};
+use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::stream::weight;
+use sealpoint_core::sync::hold;
+use sealpoint_core::transcript::Stream;
+use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::time::Instant;
+
+/// What a call tells its front door.
+pub enum Flow {
+    Head {
+        status: u16,
+        headers: Vec<(String, String)>,
+    },
+    Data(Stream, Vec<u8>),
+    /// This much of the input has been used, and may be sent anew.
+    Taken(usize),
+}
+
+/// The call's end.
+#[derive(Clone)]
+pub struct Duct(Arc<Shared>);
+
+/// The front door's end. Dropping it ends the call's streams, and never passes for the input's end.
+pub struct Tap {
+    shared: Arc<Shared>,
+    input: mpsc::UnboundedSender<Option<Bytes>>,
+    _present: watch::Receiver<()>,
+}
+
+struct Shared {
+    tell: Box<dyn Fn(Flow) + Send + Sync>,
+    input: Mutex<mpsc::UnboundedReceiver<Option<Bytes>>>,
+    unread: AtomicUsize,
+    window: Semaphore,
+    tap: watch::Sender<()>,
+    last_input: Mutex<Instant>,
+}
+
+pub fn open(tell: impl Fn(Flow) + Send + Sync + 'static) -> (Duct, Tap) {
+    let ((sender, input), (tap, _present)) = (mpsc::unbounded_channel(), watch::channel(()));
+    let shared = Arc::new(Shared {
+        tell: Box::new(tell),
+        input: Mutex::new(input),
+        unread: AtomicUsize::new(0),
+        window: Semaphore::new(STREAM_WINDOW_BYTES),
+        tap,
+        last_input: Mutex::new(Instant::now()),
+    });
+    (Duct(Arc::clone(&shared)), Tap { shared, input: sender, _present })
+}
+
+impl Tap {
+    /// `None` ends the input. False if the door has overrun its window.
+    pub fn feed(&self, piece: Option<Vec<u8>>) -> bool {
+        let weight = piece.as_ref().map_or(1, |piece| weight(piece.len()));
+        let _ = self.input.send(piece.map(Bytes::from));
+        self.shared.unread.fetch_add(weight, Ordering::Relaxed) + weight <= STREAM_WINDOW_BYTES + 1
+    }
+
+    pub fn widen(&self, taken: usize) {
+        let used = STREAM_WINDOW_BYTES.saturating_sub(self.shared.window.available_permits());
+        self.shared.window.add_permits(taken.min(used));
+    }
+
+    pub fn is_over(&self) -> bool {
+        Arc::strong_count(&self.shared) == 1
+    }
+}
+
+impl Duct {
+    pub(crate) fn poll_read(&self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Bytes>>> {
+        let piece =
+            ready!(hold(&self.0.input).poll_recv(cx)).ok_or(io::ErrorKind::ConnectionAborted)?;
+        if let Some(weight) = piece.as_ref().map(|piece| weight(piece.len())) {
+            self.0.unread.fetch_sub(weight, Ordering::Relaxed);
+            (self.0.tell)(Flow::Taken(weight));
+        }
+        *hold(&self.0.last_input) = Instant::now();
+        Poll::Ready(Ok(piece))
+    }
+
+    pub(crate) async fn read(&self) -> io::Result<Option<Bytes>> {
+        std::future::poll_fn(|cx| self.poll_read(cx)).await
+    }
+
+    /// Returns once no input has moved for `span`.
+    pub(crate) async fn stalled(&self, span: std::time::Duration) {
+        let mut until = Instant::now() + span;
+        while until > Instant::now() {
+            tokio::time::sleep_until(until).await;
+            until = *hold(&self.0.last_input) + span;
+        }
+    }
+
+    pub(crate) fn begin(&self, status: u16, headers: Vec<(String, String)>) {
+        (self.0.tell)(Flow::Head { status, headers });
+    }
+
+    /// `bytes` must have been scrubbed.
+    pub(crate) async fn write(&self, stream: Stream, bytes: &[u8]) {
+        for piece in bytes.chunks(STREAM_PIECE_BYTES) {
+            if let Ok(room) = self.0.window.acquire_many(weight(piece.len()) as u32).await {
+                room.forget();
+                (self.0.tell)(Flow::Data(stream, piece.to_vec()));
+            }
+        }
+    }
+
+    /// Lets `work` go on for as long as somebody is there to read what it writes.
+    pub(crate) async fn while_wanted<T>(
+        &self,
+        work: impl Future<Output = Result<T, Refusal>>,
+    ) -> Result<T, Refusal> {
+        tokio::select! {
+            biased;
+            done = work => done,
+            () = self.0.tap.closed() => Err(Refusal::new(Code::Cancelled, "The client stopped reading.")),
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Passes a reply on as it comes, scrubbed, for a request from the proxy.
+
+use std::io::Write;
+
+use flate2::write::MultiGzDecoder;
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
+use http::{HeaderMap, Method, StatusCode};
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use sealpoint_core::limits::{KIB, REPLY_BYTES, STREAM_PIECE_BYTES};
+use sealpoint_core::redact::{Redactor, Scrubber};
+use sealpoint_core::refusal::Refusal;
+use sealpoint_core::transcript::Stream;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::reply::withheld;
+use super::{Exchange, decode};
+use crate::duct::Duct;
+
+/// Compressed input taken at a time, which bounds what comes out at a time to about a thousand times that.
+const INFLATE_BYTES: usize = KIB;
+
+pub async fn relay(exchange: &mut Exchange, method: &Method, duct: &Duct) -> Result<(), Refusal> {
+    let (status, redactor) = (exchange.head.status, exchange.redactor.clone());
+    let mut headers = exchange.head.headers.clone();
+    if status == StatusCode::SWITCHING_PROTOCOLS {
+        duct.begin(status.as_u16(), scrubbed(&headers, &redactor));
+        return messages(exchange, &redactor, duct).await;
+    }
+    let has_body = method != Method::HEAD && !hyper::body::Body::is_end_stream(&exchange.body);
+    let codings = if has_body { decode::codings(&headers) } else { Vec::new() };
+    if !codings.is_empty() {
+        headers.remove(CONTENT_ENCODING);
+        headers.remove(CONTENT_LENGTH);
+    }
+    let (status, headers) = (status.as_u16(), scrubbed(&headers, &redactor));
+    let (mut scrubber, damaged) =
+        (Scrubber::new(&redactor), || withheld(status, "doesn't decompress"));
+    match codings.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
+        [] => {
+            duct.begin(status, headers);
+            while let Some(piece) = exchange.chunk().await? {
+                duct.write(Stream::Stdout, &scrubber.push(&piece)).await;
+            }
+        }
+        ["gzip" | "x-gzip"] => {
+            duct.begin(status, headers);
+            let mut decoder = MultiGzDecoder::new(Vec::new());
+            while let Some(piece) = exchange.chunk().await? {
+                for piece in piece.chunks(INFLATE_BYTES) {
+                    decoder
+                        .write_all(piece)
+                        .and_then(|()| decoder.flush())
+                        .map_err(|_| damaged())?;
+                    let plain = scrubber.push(&std::mem::take(decoder.get_mut()));
+                    duct.write(Stream::Stdout, &plain).await;
+                }
+            }
+            duct.write(Stream::Stdout, &scrubber.push(&decoder.finish().map_err(|_| damaged())?))
+                .await;
+        }
+        // Nobody asked for these, so they are rare, and are undone whole.
+        _ => {
+            let mut whole = Vec::new();
+            while let Some(piece) = exchange.chunk().await? {
+                whole.extend_from_slice(&piece);
+                if whole.len() > REPLY_BYTES {
+                    return Err(withheld(status, "is too large to be decompressed and searched"));
+                }
+            }
+            let plain =
+                tokio::task::spawn_blocking(move || decode::decode(&codings, whole).ok()).await;
+            let plain = plain.ok().flatten().ok_or_else(damaged)?;
+            duct.begin(status, headers);
+            for piece in plain.chunks(STREAM_PIECE_BYTES) {
+                duct.write(Stream::Stdout, &scrubber.push(piece)).await;
+            }
+        }
+    }
+    duct.write(Stream::Stdout, &scrubber.finish()).await;
+    Ok(())
+}
+
+fn scrubbed(headers: &HeaderMap, redactor: &Redactor) -> Vec<(String, String)> {
+    let scrub =
+        |bytes: &[u8]| String::from_utf8_lossy(&redactor.scrub(bytes.to_vec())).into_owned();
+    headers.iter().map(|(name, value)| (scrub(name.as_ref()), scrub(value.as_bytes()))).collect()
+}
+
+/// A WebSocket, until the target ends it. It still runs over the gated socket.
+async fn messages(
+    exchange: &mut Exchange,
+    redactor: &Redactor,
+    duct: &Duct,
+) -> Result<(), Refusal> {
+    let broke = || withheld(101, "broke off");
+    let upgrade = exchange.head.extensions.remove::<OnUpgrade>().ok_or_else(broke)?;
+    let upgraded = exchange.connection.drive(upgrade).await.map_err(|_| broke())?;
+    let (mut from, mut to) = tokio::io::split(TokioIo::new(upgraded));
+    let up = async {
+        while let Ok(Some(piece)) = duct.read().await {
+            to.write_all(&piece).await.ok()?;
+            to.flush().await.ok()?;
+        }
+        to.shutdown().await.ok()
+    };
+    let down = async {
+        let (mut scrubber, mut buffer) = (Scrubber::new(redactor), vec![0; STREAM_PIECE_BYTES]);
+        while let Ok(count @ 1..) = from.read(&mut buffer).await {
+            duct.write(Stream::Stdout, &scrubber.push(buffer.get(..count).unwrap_or_default()))
+                .await;
+        }
+        duct.write(Stream::Stdout, &scrubber.finish()).await;
+    };
+    tokio::select! {
+        never = async { up.await; std::future::pending().await } => never,
+        () = down => Ok(()),
+    }
+}

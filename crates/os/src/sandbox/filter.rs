@@ -1,0 +1,102 @@
+//! Takes away what namespaces leave: capabilities, the terminal's input, the kernel's key rings, and
+//! signals to the process group that the sandbox shares with its starter.
+
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+
+use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter};
+use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet, CapabilitySets};
+
+use super::{checked, doing};
+
+/// `AUDIT_ARCH_*` of the only system-call convention that is let through.
+const CONVENTION: Option<u32> = if cfg!(target_arch = "x86_64") {
+    Some(0xc000_003e)
+} else if cfg!(all(target_arch = "aarch64", target_endian = "little")) {
+    Some(0xc000_00b7)
+} else {
+    None
+};
+/// From here on, numbers belong to x32, which has its own `ioctl`.
+const FOREIGN_CALLS: u32 = 0x4000_0000;
+const LANDLOCK_SCOPE_SIGNAL: u64 = 2;
+
+pub fn restrict() -> io::Result<()> {
+    // Without these, root would get every capability back at its next exec.
+    let no_root = CapabilitiesSecureBits::NO_ROOT | CapabilitiesSecureBits::NO_ROOT_LOCKED;
+    doing("dropping root", thread::set_capabilities_secure_bits(no_root))?;
+    let none = CapabilitySet::empty();
+    let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
+    doing("dropping capabilities", thread::set_capabilities(None, sets))?;
+    thread::set_no_new_privs(true)?;
+    let signals_are_scoped = scope_signals().is_ok();
+    doing("filtering system calls", filter(signals_are_scoped))
+}
+
+/// Needs Landlock of Linux 6.12.
+fn scope_signals() -> io::Result<()> {
+    // `struct landlock_ruleset_attr`: no rule on files, none on ports, and one scope.
+    let ruleset: [u64; 3] = [0, 0, LANDLOCK_SCOPE_SIGNAL];
+    // SAFETY: the first call only reads the structure, and its result is a descriptor that is ours.
+    unsafe {
+        let made = libc::syscall(
+            libc::SYS_landlock_create_ruleset,
+            ruleset.as_ptr(),
+            size_of_val(&ruleset),
+            0,
+        );
+        let ruleset = OwnedFd::from_raw_fd(checked(made)? as libc::c_int);
+        checked(libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0)).map(drop)
+    }
+}
+
+fn filter(signals_are_scoped: bool) -> io::Result<()> {
+    let step = |code: u32, k: u32, jt, jf| sock_filter { code: code as u16, jt, jf, k };
+    let load = |offset| step(BPF_LD | BPF_W | BPF_ABS, offset, 0, 0);
+    let unless_equal_skip = |value, count| step(BPF_JMP | BPF_JEQ | BPF_K, value, 0, count);
+    let refuse =
+        |errno: libc::c_int| step(BPF_RET | BPF_K, libc::SECCOMP_RET_ERRNO | errno as u32, 0, 0);
+    // Places in `struct seccomp_data`. The kernel ignores the upper half of these arguments.
+    let (number, convention, argument) = (load(0), load(4), |index: u32| load(16 + 8 * index));
+
+    let own = CONVENTION.ok_or_else(|| io::Error::other("this processor is not supported"))?;
+    let mut program =
+        vec![convention, step(BPF_JMP | BPF_JEQ | BPF_K, own, 1, 0), refuse(libc::ENOSYS)];
+    program.extend([
+        number,
+        step(BPF_JMP | BPF_JGE | BPF_K, FOREIGN_CALLS, 0, 1),
+        refuse(libc::ENOSYS),
+    ]);
+    // A ring would open sockets without passing this filter.
+    for call in
+        [libc::SYS_keyctl, libc::SYS_add_key, libc::SYS_request_key, libc::SYS_io_uring_setup]
+    {
+        program.extend([unless_equal_skip(call as u32, 1), refuse(libc::ENOSYS)]);
+    }
+    let uses = [
+        (libc::SYS_ioctl, 1, libc::TIOCSTI as u32),
+        (libc::SYS_ioctl, 1, libc::TIOCLINUX as u32),
+        // These sockets reach a virtual machine's host from any network namespace.
+        (libc::SYS_socket, 0, libc::AF_VSOCK as u32),
+    ];
+    for (call, index, value) in
+        uses.into_iter().chain((!signals_are_scoped).then_some((libc::SYS_kill, 0, 0)))
+    {
+        program.extend([
+            number,
+            unless_equal_skip(call as u32, 3),
+            argument(index),
+            unless_equal_skip(value, 1),
+            refuse(libc::EPERM),
+        ]);
+    }
+    program.push(step(BPF_RET | BPF_K, libc::SECCOMP_RET_ALLOW, 0, 0));
+
+    let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr() };
+    // SAFETY: the program outlives the call, which copies it.
+    checked(
+        unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const program) }
+            .into(),
+    )
+    .map(drop)
+}

@@ -1,0 +1,178 @@
+//! Confines a command in namespaces of its own: users, mounts, processes, network and IPC.
+//!
+//! Every step either works or stops the command from starting. Its network has nothing but a
+//! loopback, on which one listening socket belongs to whoever asked for the sandbox.
+
+mod filter;
+mod mounts;
+
+use std::ffi::OsString;
+use std::fs;
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitStatus};
+
+use rustix::net::{
+    self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
+};
+use rustix::process::{self, Pid, Signal};
+
+use crate::foreground;
+
+/// The hidden command of `sp` that runs [`confine`].
+pub const COMMAND: &str = "confine";
+/// Where the listener is, on the sandbox's own loopback.
+pub const PORT: u16 = 13128;
+/// How many processes down from the asker the command runs.
+pub const DEPTH: u8 = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Access {
+    Read,
+    Write,
+    /// Covers what another entry would show.
+    Hidden,
+}
+
+/// One path of the sandbox's view. What no entry shows isn't there.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Entry {
+    pub inside: PathBuf,
+    pub access: Access,
+    pub outside: PathBuf,
+}
+
+/// Names the step in an error.
+fn doing<T, E: Into<io::Error>>(what: impl std::fmt::Display, done: Result<T, E>) -> io::Result<T> {
+    done.map_err(|error| io::Error::other(format!("{what}: {}", error.into())))
+}
+
+/// Receives the listener from [`confine`], once the sandbox stands.
+pub fn receive_listener(line: &UnixStream) -> Option<TcpListener> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut extras = RecvAncillaryBuffer::new(&mut space);
+    net::recvmsg(line, &mut [IoSliceMut::new(&mut [0])], &mut extras, RecvFlags::CMSG_CLOEXEC)
+        .ok()?;
+    let RecvAncillaryMessage::ScmRights(mut descriptors) = extras.drain().next()? else {
+        return None;
+    };
+    descriptors.next().map(TcpListener::from)
+}
+
+/// Runs `command` in the sandbox, and returns how it ended. `line` is an inherited socket to the
+/// asker. The calling process must have one thread.
+pub fn confine(line: RawFd, view: Vec<Entry>, command: &[OsString]) -> io::Result<ExitStatus> {
+    if line < 3
+        || fs::read_dir("/proc/self/task")?.count() != 1
+        || fs::metadata(format!("/proc/self/fd/{line}")).is_err()
+    {
+        return Err(io::Error::other("this is only for `sp run --sandbox` to start"));
+    }
+    // SAFETY: the descriptor is open, was inherited, and is used by nothing else in this process.
+    let line = unsafe { OwnedFd::from_raw_fd(line) };
+    foreground::hold_signals();
+    enter_namespaces()?;
+
+    let (mut report, mut reporter) = io::pipe()?;
+    // SAFETY: there is one thread, so the child inherits no lock that is held.
+    let forked = unsafe { libc::fork() };
+    if forked == 0 {
+        drop(report);
+        // The first process of a namespace can't die of a signal that it raises, so it reports.
+        let status = be_init(line, view, command)?;
+        let _ = reporter.write_all(&status.into_raw().to_ne_bytes());
+        std::process::exit(0);
+    }
+    drop((line, reporter));
+    let init = Pid::from_raw(forked.max(0)).ok_or_else(io::Error::last_os_error)?;
+    let (ended, mut reported) = (foreground::wait(init), [0; 4]);
+    Ok(report
+        .read_exact(&mut reported)
+        .map_or(ended, |()| ExitStatus::from_raw(i32::from_ne_bytes(reported))))
+}
+
+fn enter_namespaces() -> io::Result<()> {
+    let (user, group) = (process::geteuid().as_raw(), process::getegid().as_raw());
+    let kinds = libc::CLONE_NEWUSER
+        | libc::CLONE_NEWNS
+        | libc::CLONE_NEWPID
+        | libc::CLONE_NEWNET
+        | libc::CLONE_NEWIPC;
+    // SAFETY: none of these flags separates descriptors or memory from their owners.
+    let entered = checked(unsafe { libc::unshare(kinds) }.into());
+    doing("this system lets the user make no namespaces", entered)?;
+    for (file, text) in [
+        ("setgroups", "deny".into()),
+        ("uid_map", format!("{user} {user} 1")),
+        ("gid_map", format!("{group} {group} 1")),
+    ] {
+        doing(
+            "this system restricts user namespaces",
+            fs::write(format!("/proc/self/{file}"), text),
+        )?;
+    }
+    Ok(())
+}
+
+/// The sandbox's first process. When it ends, the kernel ends all the others.
+fn be_init(line: OwnedFd, view: Vec<Entry>, command: &[OsString]) -> io::Result<ExitStatus> {
+    process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    doing("the loopback", raise_loopback())?;
+    let listener = doing("the proxy's port", TcpListener::bind((Ipv4Addr::LOCALHOST, PORT)))?;
+    net::listen(&listener, i32::MAX)?;
+    mounts::build(view)?;
+    filter::restrict()?;
+    // Or the command could take this process's descriptors.
+    process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable)?;
+
+    let (descriptors, mut space) =
+        ([listener.as_fd()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+    let mut extras = SendAncillaryBuffer::new(&mut space);
+    extras.push(SendAncillaryMessage::ScmRights(&descriptors));
+    net::sendmsg(&line, &[IoSlice::new(&[0])], &mut extras, SendFlags::empty())?;
+    drop((line, listener));
+
+    // SAFETY: marking descriptors changes nothing until an exec. An inherited one could lead outside.
+    let marked =
+        unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+    doing("closing descriptors", checked(marked))?;
+    let (program, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    match foreground::spawn(Command::new(program).args(arguments)) {
+        Ok(child) => Ok(foreground::wait(child)),
+        Err(error) => {
+            let _ = writeln!(
+                io::stderr(),
+                "sp: {program:?} can't be run in the sandbox: {error}; --read shows it a folder"
+            );
+            Ok(ExitStatus::from_raw(
+                if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 } << 8,
+            ))
+        }
+    }
+}
+
+fn raise_loopback() -> io::Result<()> {
+    let socket = net::socket(net::AddressFamily::INET, net::SocketType::DGRAM, None)?;
+    // SAFETY: zeroes are a valid `ifreq`, and the kernel only reads it.
+    let status = unsafe {
+        let mut request: libc::ifreq = std::mem::zeroed();
+        request
+            .ifr_name
+            .iter_mut()
+            .zip(b"lo")
+            .for_each(|(place, byte)| *place = *byte as libc::c_char);
+        request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_RUNNING) as libc::c_short;
+        libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request)
+    };
+    checked(status.into()).map(drop)
+}
+
+fn checked(status: libc::c_long) -> io::Result<libc::c_long> {
+    if status < 0 { Err(io::Error::last_os_error()) } else { Ok(status) }
+}

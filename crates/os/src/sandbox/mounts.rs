@@ -1,0 +1,164 @@
+//! Builds the sandbox's file system on an empty root, so that what is not named is not there.
+
+use std::ffi::CString;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
+use rustix::process::pivot_root;
+
+use super::{Access, Entry, checked, doing};
+
+const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
+const DEVICE_LINKS: [(&str, &str); 5] = [
+    ("ptmx", "pts/ptmx"),
+    ("fd", "/proc/self/fd"),
+    ("stdin", "/proc/self/fd/0"),
+    ("stdout", "/proc/self/fd/1"),
+    ("stderr", "/proc/self/fd/2"),
+];
+/// These act on the whole machine, and yield to root even without a capability.
+const KERNEL_CONTROLS: [&str; 4] = ["/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus"];
+
+fn under(root: &str, path: impl AsRef<Path>) -> PathBuf {
+    Path::new(root).join(path.as_ref().strip_prefix("/").unwrap_or(path.as_ref()))
+}
+
+fn new(path: impl AsRef<Path>) -> PathBuf {
+    under("/new", path)
+}
+
+/// Each path in `view` must be absolute, and each `outside` free of symbolic links.
+pub fn build(mut view: Vec<Entry>) -> io::Result<()> {
+    let folder = std::env::current_dir()?;
+    doing("making a root", stage())?;
+    doing("making /dev, /proc and /tmp", furnish())?;
+    // A folder comes before what lies in it, so that the narrower entry wins.
+    view.sort();
+    for entry in &view {
+        doing(entry.inside.display(), show(entry))?;
+    }
+    // Only now, since an entry may have needed a place inside a cover.
+    let covers =
+        view.iter().filter(|entry| entry.access == Access::Hidden).map(|entry| new(&entry.inside));
+    for cover in covers.filter(|cover| cover.is_dir()).chain([new(""), new("dev")]) {
+        // A folder that is there without a cover was made for a narrower entry, and is empty but for it.
+        match forbid(&cover, libc::MOUNT_ATTR_RDONLY, false) {
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => {}
+            done => doing(cover.display(), done)?,
+        }
+    }
+    doing("entering the root", enter())?;
+    doing(folder.display(), std::env::set_current_dir(&folder))
+}
+
+/// Leaves the machine's root at /old and an empty one at /new.
+fn stage() -> io::Result<()> {
+    mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+    empty("/tmp", c"mode=0755")?;
+    fs::create_dir("/tmp/old")?;
+    pivot_root("/tmp", "/tmp/old")?;
+    std::env::set_current_dir("/")?;
+    empty("/new", c"mode=0755")
+}
+
+fn furnish() -> io::Result<()> {
+    empty(new("tmp"), c"mode=1777")?;
+    empty(new("dev"), c"mode=0755")?;
+    empty(new("dev/shm"), c"mode=1777")?;
+    for device in DEVICES
+        .map(|name| Path::new("/dev").join(name))
+        .iter()
+        .filter(|d| under("/old", d).exists())
+    {
+        bind(&under("/old", device), &new(device))?;
+    }
+    DEVICE_LINKS.iter().try_for_each(|(name, to)| symlink(to, new("dev").join(name)))?;
+    // Terminals of its own: those of the machine are not there to be written to.
+    fs::create_dir(new("dev/pts"))?;
+    let inert = MountFlags::NOSUID | MountFlags::NOEXEC;
+    mount::mount(
+        "devpts",
+        new("dev/pts"),
+        "devpts",
+        inert,
+        c"newinstance,ptmxmode=0666,mode=0620",
+    )?;
+    fs::create_dir(new("proc"))?;
+    mount::mount("proc", new("proc"), "proc", inert | MountFlags::NODEV, c"")?;
+    for control in KERNEL_CONTROLS.map(new).iter().filter(|control| control.exists()) {
+        bind(control, control)?;
+        forbid(control, libc::MOUNT_ATTR_RDONLY, true)?;
+    }
+    Ok(())
+}
+
+fn show(Entry { inside, access, outside }: &Entry) -> io::Result<()> {
+    let place = new(inside);
+    match access {
+        Access::Hidden if place.is_dir() => empty(&place, c"mode=0755"),
+        Access::Hidden if place.exists() => {
+            // Without the right to open devices, this is a file that nobody can read.
+            bind(Path::new("/old/dev/null"), &place)?;
+            forbid(&place, libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NODEV, false)
+        }
+        Access::Hidden => Ok(()),
+        // A link that a wider entry shows leads to the same place anyway.
+        _ if place.ancestors().any(Path::is_symlink) => Ok(()),
+        Access::Read | Access::Write => {
+            bind(&under("/old", outside), &place)?;
+            let writes = if *access == Access::Read { libc::MOUNT_ATTR_RDONLY } else { 0 };
+            forbid(&place, writes | libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV, true)
+        }
+    }
+}
+
+fn enter() -> io::Result<()> {
+    mount::unmount("/old", UnmountFlags::DETACH)?;
+    std::env::set_current_dir("/new")?;
+    pivot_root(".", ".")?;
+    Ok(mount::unmount(".", UnmountFlags::DETACH)?)
+}
+
+fn empty(place: impl AsRef<Path>, options: &std::ffi::CStr) -> io::Result<()> {
+    fs::create_dir_all(&place)?;
+    Ok(mount::mount(
+        "tmpfs",
+        place.as_ref(),
+        "tmpfs",
+        MountFlags::NOSUID | MountFlags::NODEV,
+        options,
+    )?)
+}
+
+fn bind(from: &Path, to: &Path) -> io::Result<()> {
+    if from.is_dir() {
+        fs::create_dir_all(to)?;
+    } else if !to.exists() {
+        to.parent().map_or(Ok(()), fs::create_dir_all)?;
+        File::create_new(to)?;
+    }
+    Ok(mount::mount_bind_recursive(from, to)?)
+}
+
+fn forbid(place: &Path, attributes: u64, below_too: bool) -> io::Result<()> {
+    let path = CString::new(place.as_os_str().as_bytes())?;
+    // `struct mount_attr`: what to set, what to clear, the propagation, and a user namespace.
+    let change: [u64; 4] = [attributes, 0, 0, 0];
+    let flags = if below_too { libc::AT_RECURSIVE } else { 0 };
+    // SAFETY: the path and the structure outlive the call, which only reads them.
+    let status = unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            libc::AT_FDCWD,
+            path.as_ptr(),
+            flags,
+            change.as_ptr(),
+            size_of_val(&change),
+        )
+    };
+    checked(status).map(drop)
+}

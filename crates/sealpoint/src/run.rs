@@ -1,0 +1,220 @@
+//! `sp run`: a command behind the proxy, and if asked inside the sandbox.
+
+mod view;
+
+use std::ffi::OsString;
+use std::io;
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+
+use sealpoint_core::name::ActionName;
+use sealpoint_os::{foreground, process, sandbox};
+use sealpoint_shim::proxy::{HostPattern, Options, OtherHosts, Proxy, stand_in};
+use sealpoint_store::Home;
+
+use self::view::Grants;
+use crate::exit::{Done, Failure};
+
+/// Where the sandbox has the agent socket's folder.
+const SOCKET_FOLDER: &str = "/run/sealpoint";
+/// These name ways out that the sandbox doesn't have.
+const OUTSIDE: [&str; 8] = [
+    "SSH_AUTH_SOCK",
+    "GPG_AGENT_INFO",
+    "DBUS_SESSION_BUS_ADDRESS",
+    "DISPLAY",
+    "WAYLAND_DISPLAY",
+    "XDG_RUNTIME_DIR",
+    "TMUX",
+    "DOCKER_HOST",
+];
+
+#[derive(clap::Args)]
+pub struct RunCommand {
+    /// The daemon's agent socket, where it is not this home's (in a container, say)
+    #[arg(long, value_name = "PATH")]
+    socket: Option<PathBuf>,
+    /// Limit the session to this action (repeatable)
+    #[arg(long = "action", value_name = "NAME")]
+    actions: Vec<ActionName>,
+    /// Confine the command: its only way out is the proxy, and it writes only to this folder
+    #[arg(long)]
+    sandbox: bool,
+    /// Refuse hosts that are neither an action's nor named by --pass-host
+    #[arg(long)]
+    only_actions: bool,
+    /// With --sandbox or --only-actions, let this host through, without a credential (repeatable)
+    #[arg(long, value_name = "HOST")]
+    pass_host: Vec<HostPattern>,
+    /// Let the sandbox read this path (repeatable)
+    #[arg(long, value_name = "PATH", requires = "sandbox")]
+    read: Vec<PathBuf>,
+    /// Let the sandbox write to this path (repeatable)
+    #[arg(long, value_name = "PATH", requires = "sandbox")]
+    write: Vec<PathBuf>,
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
+
+/// The agent socket, and the manifest if the socket is a home's.
+pub fn front_door(
+    socket: Option<PathBuf>,
+    home: Option<PathBuf>,
+) -> Done<(PathBuf, Option<PathBuf>)> {
+    if let Some(socket) = socket {
+        return Ok((socket, None));
+    }
+    let (home, confined) = (Home::resolve(home), Path::new(SOCKET_FOLDER).join("agent.sock"));
+    if !home.as_ref().is_ok_and(Home::has_vault) && Path::new(SOCKET_FOLDER).is_dir() {
+        return Ok((confined, None));
+    }
+    Ok(home.map(|home| (home.agent_socket(), Some(home.manifest())))?)
+}
+
+impl RunCommand {
+    pub fn run(self, home: Option<PathBuf>) -> Done {
+        let (socket, manifest) = front_door(self.socket.clone(), home.clone())?;
+        foreground::hold_signals();
+        let restricted = self.sandbox || self.only_actions;
+        let options = Options {
+            socket: socket.clone(),
+            manifest,
+            actions: (!self.actions.is_empty()).then(|| self.actions.clone()),
+            other_hosts: if restricted {
+                OtherHosts::Only(self.pass_host.clone())
+            } else {
+                OtherHosts::All
+            },
+            depth: if self.sandbox { sandbox::DEPTH } else { 1 },
+        };
+        let proxy = Proxy::start(options).map_err(unstarted)?;
+        let folder = tempfile::Builder::new().prefix("sp-run-").tempdir().map_err(unstarted)?;
+        let program = std::env::current_exe().map_err(unstarted)?;
+        let ended = if self.sandbox {
+            let (read, write, command) = (&self.read, &self.write, &self.command);
+            let own = [folder.path(), &program];
+            let view = view::plan(&Grants { read, write, command, own, socket: &socket, home })?;
+            self.confined(&proxy, &view, folder.path(), &program)?
+        } else {
+            self.unconfined(&proxy, folder.path(), &program)?
+        };
+        drop(folder);
+        foreground::exit_as(ended)
+    }
+
+    fn unconfined(&self, proxy: &Proxy, folder: &Path, program: &Path) -> Done<ExitStatus> {
+        let before = proxy.moment();
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(unstarted)?;
+        let port = listener.local_addr().map_err(unstarted)?.port();
+        rustix::net::listen(&listener, i32::MAX).map_err(|why| unstarted(why.into()))?;
+        proxy.serve(listener, before).map_err(unstarted)?;
+
+        let (name, arguments) =
+            self.command.split_first().ok_or_else(|| Failure::usage("give a command"))?;
+        let mut command = Command::new(name);
+        set(command.args(arguments), proxy.environment(port, folder, program).map_err(unstarted)?);
+        let child = foreground::spawn(&mut command).map_err(|why| {
+            let status = if why.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
+            Failure::refused(format!("{} can't be run: {why}", name.display())).with_status(status)
+        })?;
+        // Only now, so that the command keeps the limit that it would have had.
+        process::raise_descriptor_limit();
+        Ok(foreground::wait(child))
+    }
+
+    fn confined(
+        &self,
+        proxy: &Proxy,
+        view: &[sandbox::Entry],
+        folder: &Path,
+        program: &Path,
+    ) -> Done<ExitStatus> {
+        let (before, (line, theirs)) = (proxy.moment(), UnixStream::pair().map_err(unstarted)?);
+        let mut command = Command::new(program);
+        command.arg(sandbox::COMMAND).arg(theirs.as_raw_fd().to_string());
+        for entry in view {
+            command
+                .arg("--entry")
+                .arg(format!("{:?}", entry.access))
+                .arg(&entry.outside)
+                .arg(&entry.inside);
+        }
+        command.arg("--").args(&self.command);
+        process::hand_down(&mut command, theirs.into());
+        set(&mut command, proxy.environment(sandbox::PORT, folder, program).map_err(unstarted)?);
+        set(&mut command, OUTSIDE.map(|name| (name.to_owned(), None)));
+        command.envs([
+            ("TMPDIR", "/tmp"),
+            ("XDG_CACHE_HOME", "/tmp/.cache"),
+            ("npm_config_cache", "/tmp/.cache/npm"),
+        ]);
+
+        let child = foreground::spawn(&mut command).map_err(unstarted)?;
+        drop(command);
+        process::raise_descriptor_limit();
+        // Without a listener the sandbox has failed, and has said why.
+        sandbox::receive_listener(&line)
+            .map_or(Ok(()), |listener| proxy.serve(listener, before))
+            .map_err(unstarted)?;
+        Ok(foreground::wait(child))
+    }
+}
+
+fn unstarted(why: io::Error) -> Failure {
+    Failure::usage(format!("the proxy could not be set up, so nothing was run: {why}"))
+}
+
+fn set(command: &mut Command, variables: impl IntoIterator<Item = (String, Option<OsString>)>) {
+    for (name, value) in variables {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
+}
+
+/// What `sp run --sandbox` runs in order to enter the sandbox.
+#[derive(clap::Args)]
+pub struct Confine {
+    line: RawFd,
+    /// An access, a path outside, and a path inside.
+    #[arg(long = "entry", num_args = 3)]
+    entries: Vec<PathBuf>,
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+impl Confine {
+    pub fn run(self) -> Done {
+        let entry = |[access, outside, inside]: &[PathBuf; 3]| {
+            let access = match access.to_str() {
+                Some("Read") => sandbox::Access::Read,
+                Some("Write") => sandbox::Access::Write,
+                _ => sandbox::Access::Hidden,
+            };
+            sandbox::Entry { inside: inside.clone(), access, outside: outside.clone() }
+        };
+        let view = self.entries.as_chunks().0.iter().map(entry).collect();
+        let ended = sandbox::confine(self.line, view, &self.command);
+        foreground::exit_as(ended.map_err(|why| {
+            Failure::usage(format!("the sandbox can't be made, so nothing was run: {why}"))
+        })?)
+    }
+}
+
+/// What git and rsync run in place of `ssh`. Its arguments are `ssh`'s, so clap never sees them.
+pub fn stand_in_for_ssh(arguments: impl Iterator<Item = OsString>) -> Done {
+    let arguments: Result<Vec<_>, _> = arguments.map(OsString::into_string).collect();
+    let ran = arguments
+        .map_err(|_| io::Error::other("an argument is not UTF-8"))
+        .and_then(|words| stand_in::run(&words));
+    match ran
+        .map_err(|why| Failure::refused(format!("ssh: {why}")).with_status(stand_in::FAILED))?
+    {
+        0 => Ok(()),
+        status => Err(Failure::silent(status)),
+    }
+}

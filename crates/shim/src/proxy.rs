@@ -1,0 +1,111 @@
+//! The proxy of `sp run`: a front door for unmodified tools. It ends their TLS with its own CA, holds
+//! no secret, and passes stamped requests to the daemon.
+//!
+//! A connection belongs to the epoch in which it was made, also while it waits in the backlog.
+
+mod authority;
+mod client;
+mod env;
+mod gateway;
+mod hosts;
+mod intercept;
+mod pass;
+mod reply;
+mod ssh;
+pub mod stand_in;
+mod switchboard;
+
+use std::ffi::OsString;
+use std::io;
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use sealpoint_core::limits::WELCOME_WAIT;
+use sealpoint_core::name::ActionName;
+use tokio::runtime::{self, Handle};
+
+use self::authority::Authority;
+use self::gateway::Gateway;
+pub use self::hosts::{HostPattern, OtherHosts};
+
+pub struct Options {
+    pub socket: PathBuf,
+    /// The home's manifest, for when no daemon tells the routes.
+    pub manifest: Option<PathBuf>,
+    pub actions: Option<Vec<ActionName>>,
+    pub other_hosts: OtherHosts,
+    /// How many processes down from this one the command runs.
+    pub depth: u8,
+}
+
+/// Runs on a thread of its own for as long as the process lives.
+pub struct Proxy {
+    shared: Arc<Shared>,
+    runtime: Handle,
+}
+
+struct Shared {
+    gateway: Gateway,
+    authority: Authority,
+    other_hosts: OtherHosts,
+    /// Only this run's processes are told it.
+    password: String,
+    /// The same, as `Proxy-Authorization` has it.
+    credentials: String,
+}
+
+impl Proxy {
+    /// Returns once a daemon has said what it serves, or has had its time.
+    pub fn start(options: Options) -> io::Result<Self> {
+        let Options { socket, manifest, actions, other_hosts, depth } = options;
+        let password = hex::encode(sealpoint_core::id::random::<16>());
+        let credentials = STANDARD.encode(format!("{}:{password}", env::USER));
+        let (gateway, authority) =
+            (Gateway::new(manifest), Authority::new().map_err(io::Error::other)?);
+        let shared = Arc::new(Shared { gateway, authority, other_hosts, password, credentials });
+
+        let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+        let (handle, (settled, settling)) = (runtime.handle().clone(), mpsc::channel());
+        let linked = switchboard::keep_linked(Arc::clone(&shared), socket, actions, depth, settled);
+        std::thread::Builder::new().name("proxy".into()).spawn(move || runtime.block_on(linked))?;
+        let _ = settling.recv_timeout(WELCOME_WAIT);
+        Ok(Self { shared, runtime: handle })
+    }
+
+    /// The epoch's name, to tell [`Self::serve`] when a listener was made.
+    pub fn moment(&self) -> Moment {
+        Moment(self.shared.gateway.stamp())
+    }
+
+    /// Serves `listener`, which must have been made after `made_after`.
+    pub fn serve(&self, listener: TcpListener, made_after: Moment) -> io::Result<()> {
+        listener.set_nonblocking(true)?;
+        let _entered = self.runtime.enter();
+        let waiting = tokio::net::UnixStream::from_std(
+            std::os::fd::OwnedFd::from(listener.try_clone()?).into(),
+        )?;
+        self.runtime.spawn(switchboard::accept(
+            Arc::clone(&self.shared),
+            listener,
+            waiting,
+            made_after.0,
+        ));
+        Ok(())
+    }
+
+    /// Writes the certificates that tools must trust into `folder`, and returns the variables to set,
+    /// or with no value to remove. `program` is the path of `sp`.
+    pub fn environment(
+        &self,
+        port: u16,
+        folder: &Path,
+        program: &Path,
+    ) -> io::Result<Vec<(String, Option<OsString>)>> {
+        env::variables(&self.shared, port, folder, program)
+    }
+}
+
+pub struct Moment(Option<sealpoint_core::id::Epoch>);

@@ -1,0 +1,222 @@
+//! One connection from a tool, and where each of its requests goes.
+
+use std::convert::Infallible;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use http::header::PROXY_AUTHORIZATION;
+use http::{Method, Request, StatusCode};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use rustix::net::{self, RecvFlags};
+use sealpoint_core::http::base::Origin;
+use sealpoint_core::id::{CallId, Epoch};
+use sealpoint_core::limits::{HEADER_BYTES, HEADERS};
+use sealpoint_core::refusal::{Code, Refusal};
+use subtle::ConstantTimeEq;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
+
+use super::reply::{self, Reply};
+use super::{Shared, intercept, pass, ssh};
+
+const IDLE_GLANCE: Duration = Duration::from_millis(10);
+
+pub struct Client {
+    pub shared: Arc<Shared>,
+    /// The epoch in which the connection was made.
+    pub stamp: Option<Epoch>,
+    socket: OwnedFd,
+    requests: AtomicUsize,
+    /// Nothing has come in since the last reply ended.
+    resting: AtomicBool,
+}
+
+/// A request, from its head to the end of its reply.
+pub struct Busy(Arc<Client>);
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        self.0.requests.fetch_sub(1, Ordering::Relaxed);
+        self.0.resting.store(true, Ordering::Relaxed);
+    }
+}
+
+pub async fn serve(
+    shared: Arc<Shared>,
+    stream: std::net::TcpStream,
+    stamp: Option<Epoch>,
+) -> io::Result<()> {
+    stream.set_nonblocking(true)?;
+    stream.set_nodelay(true)?;
+    let socket = stream.try_clone()?.into();
+    let client =
+        Arc::new(Client { shared, stamp, socket, requests: 0.into(), resting: false.into() });
+    let stream = Watched { stream: TcpStream::from_std(stream)?, client: Arc::clone(&client) };
+    client
+        .converse(stream, |request| Arc::clone(&client).route(request))
+        .await
+        .map_err(io::Error::other)
+}
+
+impl Client {
+    pub fn busy(self: &Arc<Self>) -> Busy {
+        self.requests.fetch_add(1, Ordering::Relaxed);
+        Busy(Arc::clone(self))
+    }
+
+    /// Answers requests until the tool hangs up, or the connection is idle and its epoch is over.
+    async fn converse<F: Future<Output = Reply>>(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        answer: impl Fn(Request<Incoming>) -> F,
+    ) -> hyper::Result<()> {
+        let service = service_fn(|request| {
+            let answered = answer(request);
+            async { Ok::<_, Infallible>(answered.await) }
+        });
+        let mut builder = http1::Builder::new();
+        builder
+            .max_headers(HEADERS)
+            .max_buf_size(2 * HEADER_BYTES)
+            .auto_date_header(false)
+            .preserve_header_case(true);
+        let mut connection =
+            pin!(builder.serve_connection(TokioIo::new(stream), service).with_upgrades());
+        tokio::select! {
+            biased;
+            ended = &mut connection => return ended,
+            () = self.stale_and_idle() => connection.as_mut().graceful_shutdown(),
+        }
+        connection.await
+    }
+
+    /// A request that has begun to arrive must be answered: a tool whose connection closes under it
+    /// sends it again on a new one, which may belong to a new epoch.
+    async fn stale_and_idle(&self) {
+        let _ = self.shared.gateway.turns.subscribe().wait_for(|now| *now != self.stamp).await;
+        let unread =
+            || net::recv(&self.socket, &mut [0; 1], RecvFlags::PEEK | RecvFlags::DONTWAIT).is_ok();
+        while !self.resting.load(Ordering::Relaxed)
+            || self.requests.load(Ordering::Relaxed) > 0
+            || unread()
+        {
+            tokio::time::sleep(IDLE_GLANCE).await;
+        }
+    }
+
+    async fn route(self: Arc<Self>, request: Request<Incoming>) -> Reply {
+        let given = request
+            .headers()
+            .get(PROXY_AUTHORIZATION)
+            .and_then(|value| value.to_str().ok()?.split(' ').next_back());
+        if !given
+            .is_some_and(|given| given.as_bytes().ct_eq(self.shared.credentials.as_bytes()).into())
+        {
+            return reply::stranger();
+        }
+        let (uri, tunnels) = (request.uri(), request.method() == Method::CONNECT);
+        let scheme = uri.scheme_str().unwrap_or("https");
+        let url =
+            format!("{scheme}://{}", uri.authority().map_or("", |authority| authority.as_str()));
+        let Ok((origin, _)) = Origin::split(&url) else {
+            let refusal =
+                Refusal::new(Code::InvalidArguments, "A request to a proxy names its whole URL.");
+            return reply::refused(&CallId::fresh(), &refusal, false);
+        };
+        let (routes, unencrypted) =
+            (self.shared.gateway.routes(), Origin { tls: false, ..origin.clone() });
+        if tunnels && request.headers().contains_key(ssh::HEADER) {
+            ssh::answer(&self, routes.covers_ssh(&origin), request)
+        } else if routes.covers(&origin) && !tunnels {
+            intercept::answer(self, origin, request, None).await
+        } else if tunnels && routes.covers(&origin) {
+            self.intercept_tunnel(origin, request)
+        } else if tunnels && routes.covers(&unencrypted) {
+            self.intercept_tunnel(unencrypted, request)
+        } else if !self.shared.other_hosts.admits(&origin) {
+            let message = format!(
+                "{} is no action's host, and this run may reach no other unless the user adds --pass-host.",
+                origin.authority()
+            );
+            intercept::answer(self, origin, request, Some(Refusal::new(Code::NotAllowed, message)))
+                .await
+        } else {
+            pass::answer(self.busy(), &self.shared.other_hosts, &origin, request).await
+        }
+    }
+
+    /// The tunnel is granted in any state, so that a refusal can be a reply inside it.
+    fn intercept_tunnel(self: Arc<Self>, origin: Origin, request: Request<Incoming>) -> Reply {
+        tokio::spawn(async move {
+            let tunnel = TokioIo::new(hyper::upgrade::on(request).await.ok()?);
+            let answer =
+                |request| intercept::answer(Arc::clone(&self), origin.clone(), request, None);
+            let http2 = if origin.tls {
+                match TlsAcceptor::from(self.shared.authority.config(&origin).ok()?)
+                    .accept(tunnel)
+                    .await
+                {
+                    Ok(stream) => self
+                        .converse(stream, answer)
+                        .await
+                        .is_err_and(|why| why.is_parse_version_h2()),
+                    Err(why) => {
+                        why.get_ref()?.downcast_ref() == Some(&rustls::Error::NoApplicationProtocol)
+                    }
+                }
+            } else {
+                self.converse(tunnel, answer).await.is_err_and(|why| why.is_parse_version_h2())
+            };
+            if http2 {
+                intercept::record_http2(&self, &origin).await;
+            }
+            Some(())
+        });
+        reply::plain(StatusCode::OK, String::new())
+    }
+}
+
+/// Notes that bytes have come in, whatever the layers above have made of them so far.
+struct Watched {
+    stream: TcpStream,
+    client: Arc<Client>,
+}
+
+impl AsyncRead for Watched {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let read = ready!(Pin::new(&mut self.stream).poll_read(cx, buffer));
+        self.client.resting.store(false, Ordering::Relaxed);
+        Poll::Ready(read)
+    }
+}
+
+impl AsyncWrite for Watched {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,98 @@
+//! The variables that make tools use the proxy, trust it, and start without a token.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::{Shared, stand_in};
+
+pub const USER: &str = "sp";
+const PROXY: [&str; 8] = [
+    "HTTPS_PROXY",
+    "https_proxy",
+    "HTTP_PROXY",
+    "http_proxy",
+    "npm_config_proxy",
+    "npm_config_https_proxy",
+    "CARGO_HTTP_PROXY",
+    stand_in::PROXY_VARIABLE,
+];
+const TRUST: [&str; 10] = [
+    "SSL_CERT_FILE",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "NODE_EXTRA_CA_CERTS",
+    "CARGO_HTTP_CAINFO",
+    "AWS_CA_BUNDLE",
+    "PIP_CERT",
+    "npm_config_cafile",
+    "DENO_CERT",
+];
+/// These would lead a request past the proxy.
+const REMOVED: [&str; 6] =
+    ["NO_PROXY", "no_proxy", "ALL_PROXY", "all_proxy", "npm_config_noproxy", "GIT_SSH"];
+const SYSTEM_ROOTS: [&str; 4] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+
+pub fn variables(
+    shared: &Shared,
+    port: u16,
+    folder: &Path,
+    program: &Path,
+) -> io::Result<Vec<(String, Option<OsString>)>> {
+    let bundle = folder.join("ca-bundle.pem");
+    fs::write(&bundle, shared.authority.pem() + &trusted_before())?;
+    let url = format!("http://{USER}:{}@127.0.0.1:{port}", shared.password);
+    // A shell reads the first, and rsync's own splitting the second.
+    let program = program.to_string_lossy();
+    let ssh = |quote: &str| format!("'{}' {}", program.replace('\'', quote), stand_in::COMMAND);
+
+    // First, so that no placeholder can take the place of a variable below.
+    let routes = shared.gateway.routes();
+    let placeholders = routes.all.iter().flat_map(|route| {
+        route.placeholders.iter().map(|placeholder| {
+            (placeholder.variable.as_str(), placeholder.value(&route.name).into())
+        })
+    });
+    let fixed = [
+        ("NODE_USE_ENV_PROXY", "1".into()),
+        ("GIT_HTTP_PROXY_AUTHMETHOD", "basic".into()),
+        ("GIT_SSH_COMMAND", ssh(r"'\''").into()),
+        ("GIT_SSH_VARIANT", "ssh".into()),
+        ("RSYNC_RSH", ssh("''").into()),
+    ];
+    let set = placeholders
+        .chain(PROXY.map(|name| (name, OsString::from(&url))))
+        .chain(TRUST.map(|name| (name, bundle.clone().into())))
+        .chain(fixed);
+    let set = set.map(|(name, value)| (name.to_owned(), Some(value)));
+    Ok(set.chain(REMOVED.map(|name| (name.to_owned(), None))).collect())
+}
+
+/// The certificates that tools trusted without us, and nothing else that their files hold.
+fn trusted_before() -> String {
+    let named = TRUST.iter().filter_map(std::env::var_os).map(PathBuf::from);
+    let system = SYSTEM_ROOTS.iter().map(PathBuf::from).find(|file| file.is_file());
+    let files: BTreeSet<_> = named.chain(system).filter(|file| file.is_file()).collect();
+    let texts: Vec<_> = files
+        .iter()
+        .filter_map(|file| fs::read(file).ok())
+        .map(|pem| String::from_utf8_lossy(&pem).into_owned())
+        .collect();
+    let (begin, end) = ("-----BEGIN CERTIFICATE-----", "-----END CERTIFICATE-----");
+    let bodies = texts
+        .iter()
+        .flat_map(|text| text.split(begin).skip(1))
+        .filter_map(|rest| Some(rest.split_once(end)?.0));
+    bodies
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .map(|body| format!("{begin}{body}{end}\n"))
+        .collect()
+}

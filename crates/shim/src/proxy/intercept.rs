@@ -1,0 +1,238 @@
+//! A request for an action's host: it becomes a call, and the call's streams become its reply.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
+use http::header::{ACCEPT_ENCODING, CONNECTION, SEC_WEBSOCKET_EXTENSIONS, UPGRADE, USER_AGENT};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
+use http_body_util::BodyExt;
+use hyper::body::{Body, Frame, Incoming};
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use sealpoint_core::http::base::Origin;
+use sealpoint_core::http::header::is_framing;
+use sealpoint_core::id::CallId;
+use sealpoint_core::limits::{BODY_PAUSE, CARD_BYTES, REFUSED_BODY_WAIT, STREAM_PIECE_BYTES};
+use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::stream::{PROXY_REQUEST, ProxyRequest, Rest};
+use serde_json::{Map, Value, json};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
+
+use super::client::{Busy, Client};
+use super::gateway::{Event, Flight, Input};
+use super::reply::{self, Reply};
+
+/// `flaw` is why the request can't run. It still goes to the daemon, to be recorded.
+pub async fn answer(
+    client: Arc<Client>,
+    origin: Origin,
+    request: Request<Incoming>,
+    flaw: Option<Refusal>,
+) -> Reply {
+    let (busy, (mut head, mut body)) = (client.busy(), request.into_parts());
+    let is_git =
+        head.headers.get(USER_AGENT).is_some_and(|agent| agent.as_bytes().starts_with(b"git/"));
+    let Ok((start, mut rest, surplus)) = beginning(&mut body).await else {
+        return reply::refused(
+            &CallId::fresh(),
+            &Refusal::new(Code::InvalidArguments, "The request's body broke off."),
+            is_git,
+        );
+    };
+    let upgrades = head
+        .headers
+        .get(UPGRADE)
+        .is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"));
+    let upgrade =
+        head.extensions.remove::<OnUpgrade>().filter(|_| upgrades && rest == Rest::Nothing);
+    if upgrade.is_some() {
+        rest = Rest::Messages;
+    }
+
+    let url = format!("{origin}{}", head.uri.path_and_query().map_or("/", |path| path.as_str()));
+    let request = json!({"method": head.method.as_str(), "url": url, "headers": forwarded(&head.headers), "body_base64": STANDARD.encode(&start)});
+    let mut called = client.shared.gateway.call(
+        client.stamp,
+        PROXY_REQUEST,
+        &arguments(&request, rest),
+        flaw.clone(),
+    );
+    let input = called.as_ref().ok().map(|flight| flight.input.clone());
+    let upload = matches!(rest, Rest::Body(_)).then(|| tokio::spawn(upload(surplus, body, input)));
+
+    let first = match &mut called {
+        Ok(flight) => flight.next().await,
+        Err(refusal) => Event::End(Err(refusal.clone())),
+    };
+    match (first, called) {
+        (Event::Head { status, headers }, Ok(flight)) => {
+            relayed(status, headers, flight, upgrade, busy)
+        }
+        (first, called) => {
+            // A tool that is still writing would meet a reset and not the reply, and try again.
+            if let Some(upload) = upload {
+                let _ = timeout(REFUSED_BODY_WAIT, upload).await;
+            }
+            let refusal = match first {
+                Event::End(Err(refusal)) => refusal,
+                _ => Refusal::new(Code::TargetFailed, "The call ended without a reply."),
+            };
+            // A host that is no action's has nothing to do with the vault's state.
+            let id = called.map_or_else(|_| CallId::fresh(), |flight| flight.id.clone());
+            reply::refused(&id, &flaw.unwrap_or(refusal), is_git)
+        }
+    }
+}
+
+fn arguments(request: &Value, rest: Rest) -> String {
+    let raw = serde_json::value::to_raw_value(request);
+    raw.and_then(|request| serde_json::to_string(&ProxyRequest { request: &request, rest }))
+        .unwrap_or_default()
+}
+
+/// Has the journal say why a client got no further than its handshake.
+pub async fn record_http2(client: &Client, origin: &Origin) {
+    let flaw = Refusal::new(
+        Code::InvalidArguments,
+        "The proxy speaks HTTP/1.1, and this client only HTTP/2.",
+    );
+    let request = arguments(&json!({"method": "HTTP/2", "url": origin.to_string()}), Rest::Nothing);
+    if let Ok(mut flight) =
+        client.shared.gateway.call(client.stamp, PROXY_REQUEST, &request, Some(flaw))
+    {
+        flight.next().await;
+    }
+}
+
+/// As much of a body as a card can show and the tool writes without a pause; what follows; and what
+/// has been read beyond.
+async fn beginning(body: &mut Incoming) -> hyper::Result<(Vec<u8>, Rest, Vec<u8>)> {
+    let (mut start, length) = (Vec::new(), body.size_hint().exact());
+    while start.len() <= CARD_BYTES {
+        match timeout(BODY_PAUSE, body.frame()).await {
+            Ok(Some(frame)) => start.extend(frame?.into_data().unwrap_or_default()),
+            Ok(None) => return Ok((start, Rest::Nothing, Vec::new())),
+            Err(_) => break,
+        }
+    }
+    let surplus = start.split_off(start.len().min(CARD_BYTES));
+    Ok((start, Rest::Body(length), surplus))
+}
+
+/// Reads the body to its end, also when there is no call to take it.
+async fn upload(surplus: Vec<u8>, mut body: Incoming, input: Option<Input>) {
+    let mut piece = Bytes::from(surplus);
+    loop {
+        if let Some(input) = &input {
+            input.write(&piece).await;
+        }
+        match body.frame().await {
+            Some(Ok(frame)) => piece = frame.into_data().unwrap_or_default(),
+            Some(Err(_)) => return input.iter().for_each(Input::abandon),
+            None => return input.iter().for_each(Input::end),
+        }
+    }
+}
+
+/// Without those about this hop, and those that invite a compression which would hide an echo.
+fn forwarded(headers: &HeaderMap) -> Map<String, Value> {
+    let kept = |name: &&HeaderName| {
+        !is_framing(name)
+            && !name.as_str().starts_with("proxy-")
+            && ![ACCEPT_ENCODING, SEC_WEBSOCKET_EXTENSIONS].contains(name)
+    };
+    let values = |name| {
+        headers
+            .get_all(name)
+            .iter()
+            .map(|value| String::from_utf8_lossy(value.as_bytes()))
+            .collect()
+    };
+    headers.keys().filter(kept).map(|name| (name.to_string(), values(name))).collect()
+}
+
+fn relayed(
+    status: u16,
+    headers: Vec<(String, String)>,
+    flight: Flight,
+    upgrade: Option<OnUpgrade>,
+    busy: Busy,
+) -> Reply {
+    let status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
+    let upgrade = upgrade.filter(|_| status == StatusCode::SWITCHING_PROTOCOLS);
+    let headers = headers.into_iter().filter_map(|(name, value)| {
+        Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?))
+    });
+    let ours = |name: &HeaderName| {
+        name != "content-length"
+            && is_framing(name)
+            && !(upgrade.is_some() && [CONNECTION, UPGRADE].contains(name))
+    };
+    let headers = headers.filter(|(name, _)| !ours(name)).collect();
+    let mut reply = match upgrade {
+        None => Response::new(Relayed { flight: Some(flight), _busy: busy }.boxed_unsync()),
+        Some(upgrade) => {
+            tokio::spawn(messages(upgrade, flight));
+            reply::plain(status, String::new())
+        }
+    };
+    (*reply.status_mut(), *reply.headers_mut()) = (status, headers);
+    reply
+}
+
+struct Relayed {
+    flight: Option<Flight>,
+    _busy: Busy,
+}
+
+impl Body for Relayed {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let Some(flight) = &mut self.flight else { return Poll::Ready(None) };
+        Poll::Ready(match ready!(flight.poll_next(cx)) {
+            Event::Data(_, bytes) => Some(Ok(Frame::data(bytes))),
+            // The connection breaks, so that a reply that was cut short can't pass for a whole one.
+            Event::End(Err(refusal)) => Some(Err(io::Error::other(refusal))),
+            Event::End(Ok(_)) | Event::Head { .. } => self.flight.take().and(None),
+        })
+    }
+}
+
+/// Passes all that `from` says into a call.
+pub async fn pour(mut from: impl AsyncRead + Unpin, input: Input) {
+    let mut buffer = vec![0; STREAM_PIECE_BYTES];
+    loop {
+        match from.read(&mut buffer).await {
+            Ok(0) => return input.end(),
+            Ok(count) => input.write(buffer.get(..count).unwrap_or_default()).await,
+            Err(_) => return input.abandon(),
+        }
+    }
+}
+
+async fn messages(upgrade: OnUpgrade, mut flight: Flight) -> Option<()> {
+    let (from, mut to) = tokio::io::split(TokioIo::new(upgrade.await.ok()?));
+    let input = flight.input.clone();
+    let down = async {
+        while let Event::Data(_, bytes) = flight.next().await {
+            to.write_all(&bytes).await.ok()?;
+            to.flush().await.ok()?;
+        }
+        to.shutdown().await.ok()
+    };
+    tokio::select! {
+        () = pour(from, input) => Some(()),
+        ended = down => ended,
+    }
+}

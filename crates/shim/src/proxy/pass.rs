@@ -1,0 +1,140 @@
+//! Requests for hosts that are no action's. They get no credential and don't concern the gate, so they
+//! outlive a lock.
+
+use std::io;
+use std::net::SocketAddr;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use http::header::PROXY_AUTHORIZATION;
+use http::{Method, Request, StatusCode};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
+use sealpoint_core::http::address;
+use sealpoint_core::http::base::Origin;
+use sealpoint_core::limits::{CALL_TIMEOUT, HEADER_BYTES};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
+use tokio::net::TcpStream;
+
+use super::client::Busy;
+use super::hosts::{HostPattern, OtherHosts};
+use super::reply::{self, Reply};
+
+pub async fn answer(
+    busy: Busy,
+    hosts: &OtherHosts,
+    origin: &Origin,
+    mut request: Request<Incoming>,
+) -> Reply {
+    let passed = async {
+        let tunnels = request.method() == Method::CONNECT;
+        if origin.tls && !tunnels {
+            return Err(io::Error::other("an https URL needs a CONNECT tunnel"));
+        }
+        let mut target = tokio::time::timeout(CALL_TIMEOUT, connect(hosts, origin)).await??;
+        target.set_nodelay(true)?;
+        let near = hyper::upgrade::on(&mut request);
+        if tunnels {
+            tokio::spawn(async move {
+                copy_bidirectional(&mut TokioIo::new(near.await.ok()?), &mut target).await.ok()
+            });
+            return Ok(reply::plain(StatusCode::OK, String::new()));
+        }
+
+        *request.uri_mut() =
+            request.uri().path_and_query().cloned().map(Into::into).unwrap_or_default();
+        request.headers_mut().remove(PROXY_AUTHORIZATION);
+        request.headers_mut().remove("proxy-connection");
+        let handshake =
+            http1::Builder::new().preserve_header_case(true).handshake(TokioIo::new(target)).await;
+        let (mut sender, connection) = handshake.map_err(io::Error::other)?;
+        tokio::spawn(connection.with_upgrades());
+        let mut answer = sender.send_request(request).await.map_err(io::Error::other)?;
+        if answer.status() == StatusCode::SWITCHING_PROTOCOLS {
+            let far = hyper::upgrade::on(&mut answer);
+            tokio::spawn(async move {
+                copy_bidirectional(
+                    &mut TokioIo::new(near.await.ok()?),
+                    &mut TokioIo::new(far.await.ok()?),
+                )
+                .await
+                .ok()
+            });
+        }
+        let until_the_end = move |error| {
+            let _ = &busy;
+            io::Error::other(error)
+        };
+        Ok(answer.map(|body| body.map_err(until_the_end).boxed_unsync()))
+    };
+    passed.await.unwrap_or_else(|why| reply::unreachable(&why))
+}
+
+async fn connect(hosts: &OtherHosts, origin: &Origin) -> io::Result<TcpStream> {
+    if let Some((proxy, credentials)) = outer_proxy(origin) {
+        return through(&proxy, credentials, origin).await;
+    }
+    let mut addresses: Vec<SocketAddr> =
+        tokio::net::lookup_host(format!("{}:{}", origin.host, origin.port)).await?.collect();
+    // A name that the owner allows must not lead a confined command to a metadata service.
+    if matches!(hosts, OtherHosts::Only(_)) {
+        addresses.retain(|place| address::check(place.ip(), true).is_ok());
+    }
+    TcpStream::connect(addresses.as_slice()).await
+}
+
+/// The proxy through which tools reached `origin` before `sp run`, with its credentials.
+fn outer_proxy(origin: &Origin) -> Option<(Origin, Option<String>)> {
+    let variable = |names: [&str; 2]| {
+        names.iter().find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
+    };
+    let url = variable(if origin.tls {
+        ["https_proxy", "HTTPS_PROXY"]
+    } else {
+        ["http_proxy", "HTTP_PROXY"]
+    })?;
+    let exempt = variable(["no_proxy", "NO_PROXY"]).unwrap_or_default();
+    let exempts = |entry: &str| {
+        let entry = entry.trim().trim_start_matches(['*', '.']);
+        let patterns = [entry.to_owned(), format!("*.{entry}")];
+        patterns.iter().any(|pattern| {
+            pattern.parse::<HostPattern>().is_ok_and(|pattern| pattern.matches(origin))
+        })
+    };
+    let is_near =
+        origin.is_localhost() || origin.address().is_some_and(|address| address.is_loopback());
+    if is_near || exempt.trim() == "*" || exempt.split(',').any(exempts) {
+        return None;
+    }
+    let place = url.strip_prefix("http://").unwrap_or(&url);
+    let (credentials, place) =
+        place.rsplit_once('@').map_or((None, place), |(who, place)| (Some(who), place));
+    let credentials = credentials
+        .map(|who| STANDARD.encode(percent_encoding::percent_decode_str(who).collect::<Vec<_>>()));
+    Some((Origin::split(&format!("http://{place}")).ok()?.0, credentials))
+}
+
+async fn through(
+    proxy: &Origin,
+    credentials: Option<String>,
+    origin: &Origin,
+) -> io::Result<TcpStream> {
+    let mut stream = TcpStream::connect(format!("{}:{}", proxy.host, proxy.port)).await?;
+    let place = format!("{}:{}", origin.host, origin.port);
+    let login =
+        credentials.map(|who| format!("Proxy-Authorization: Basic {who}\r\n")).unwrap_or_default();
+    stream
+        .write_all(format!("CONNECT {place} HTTP/1.1\r\nHost: {place}\r\n{login}\r\n").as_bytes())
+        .await?;
+    // A byte at a time, since what follows the head is the host's.
+    let mut head = Vec::new();
+    while !head.ends_with(b"\r\n\r\n") && head.len() < HEADER_BYTES {
+        head.push(stream.read_u8().await?);
+    }
+    match head.split(|byte| *byte == b' ').nth(1) {
+        Some([b'2', ..]) => Ok(stream),
+        _ => Err(io::Error::other("the proxy that the environment names refused the tunnel")),
+    }
+}

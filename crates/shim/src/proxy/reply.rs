@@ -1,0 +1,75 @@
+//! The proxy's own replies.
+//!
+//! Clients retry a refused CONNECT, a reset, 408, 409, 429 and 5xx by themselves. So every refusal and
+//! every failure is a 403 that says not to, and its body tells them apart.
+
+use std::io;
+
+use bytes::Bytes;
+use http::header::{CONNECTION, CONTENT_TYPE, PROXY_AUTHENTICATE};
+use http::{HeaderValue, Response, StatusCode};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full};
+use sealpoint_core::id::CallId;
+use sealpoint_core::refusal::Refusal;
+use serde_json::json;
+
+pub type Reply = Response<UnsyncBoxBody<Bytes, io::Error>>;
+
+pub fn plain(status: StatusCode, body: String) -> Reply {
+    let mut reply = Response::new(Full::from(body).map_err(|never| match never {}).boxed_unsync());
+    *reply.status_mut() = status;
+    reply
+}
+
+fn last(status: StatusCode, kind: &'static str, body: String) -> Reply {
+    let mut reply = plain(status, body);
+    let headers = reply.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+    headers.insert("x-should-retry", HeaderValue::from_static("false"));
+    headers.insert(CONNECTION, HeaderValue::from_static("close"));
+    reply
+}
+
+/// git shows a body only if it is plain text.
+pub fn refused(call: &CallId, refusal: &Refusal, as_text: bool) -> Reply {
+    let (error, text) = refusal.in_result(call);
+    let mut reply = match as_text {
+        true => {
+            last(StatusCode::FORBIDDEN, "text/plain; charset=utf-8", format!("Sealpoint: {text}\n"))
+        }
+        false => last(
+            StatusCode::FORBIDDEN,
+            "application/json",
+            format!("{}\n", json!({"call_id": call, "error": error})),
+        ),
+    };
+    if let Ok(code) = refusal.code.to_string().try_into() {
+        reply.headers_mut().insert("x-sealpoint-error", code);
+    }
+    // For clients that show nothing but the status line.
+    if let Ok(reason) =
+        hyper::ext::ReasonPhrase::try_from(format!("Forbidden (Sealpoint: {})", refusal.code))
+    {
+        reply.extensions_mut().insert(reason);
+    }
+    reply
+}
+
+pub fn stranger() -> Reply {
+    let body = "This proxy serves only the command that its `sp run` started.\n";
+    let mut reply = last(StatusCode::PROXY_AUTHENTICATION_REQUIRED, "text/plain", body.into());
+    reply
+        .headers_mut()
+        .insert(PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"sp run\""));
+    reply
+}
+
+/// A host that is no action's could not be reached. No credential is involved, so a retry is harmless.
+pub fn unreachable(why: &io::Error) -> Reply {
+    last(
+        StatusCode::BAD_GATEWAY,
+        "text/plain; charset=utf-8",
+        format!("Sealpoint could not reach that host: {why}\n"),
+    )
+}
