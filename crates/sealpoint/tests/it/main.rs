@@ -19,6 +19,7 @@ mod lifecycle;
 mod limits;
 mod mcp;
 mod quarantine;
+mod sandbox;
 mod sdk;
 mod sessions;
 mod ssh;
