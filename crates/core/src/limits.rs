@@ -244,6 +244,8 @@ pub const BODY_PAUSE: Duration = Duration::from_millis(250);
 pub const REFUSED_BODY_WAIT: Duration = Duration::from_secs(10);
 /// Connections to one run's proxy.
 pub const PROXY_CONNECTIONS: usize = 1024;
+/// Entries of a folder given to the sandbox, nearest first, that are searched for sockets to cover.
+pub const SOCKET_SEARCH_ENTRIES: usize = 20_000;
 /// The longest that a stream lasts. Its action's timeout ends with its beginning.
 pub const STREAM_LIFE: Duration = Duration::from_secs(7 * 86_400);
 

@@ -57,8 +57,16 @@ pub fn spawn(command: &mut Command) -> io::Result<Pid> {
     command.spawn().map(|child| Pid::from_child(&child))
 }
 
+/// Whether a child gets the terminal's signals by itself.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Hears {
+    Terminal,
+    /// It leads a session of its own.
+    Nothing,
+}
+
 /// Passes signals on to `child` until it ends, and reaps any other child meanwhile.
-pub fn wait(child: Pid) -> ExitStatus {
+pub fn wait(child: Pid, hears: Hears) -> ExitStatus {
     let signals = awaited();
     loop {
         while let Ok(Some((ended, status))) = process::wait(WaitOptions::NOHANG) {
@@ -74,11 +82,11 @@ pub fn wait(child: Pid) -> ExitStatus {
         // the session's leader alone.
         let leads = || process::getsid(None).is_ok_and(|session| session == process::getpid());
         let only_ours = code <= 0 || signal == libc::SIGHUP && leads();
-        if let Some(signal) =
-            Signal::from_named_raw(signal).filter(|s| only_ours && *s != Signal::CHILD)
-        {
-            let _ = process::kill_process(child, signal);
-        }
+        let _ = match Signal::from_named_raw(signal).filter(|signal| *signal != Signal::CHILD) {
+            Some(signal) if only_ours => process::kill_process(child, signal),
+            Some(signal) if hears == Hears::Nothing => process::kill_process_group(child, signal),
+            _ => Ok(()),
+        };
     }
 }
 

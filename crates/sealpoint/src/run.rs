@@ -3,14 +3,16 @@
 mod view;
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
 use sealpoint_core::name::ActionName;
+use sealpoint_os::foreground::Hears;
 use sealpoint_os::{foreground, process, sandbox};
 use sealpoint_shim::proxy::{HostPattern, Options, OtherHosts, Proxy, stand_in};
 use sealpoint_store::Home;
@@ -20,6 +22,8 @@ use crate::exit::{Done, Failure};
 
 /// Where the sandbox has the agent socket's folder.
 const SOCKET_FOLDER: &str = "/run/sealpoint";
+/// Tells an `sp mcp` under a run of the run's --socket.
+const SOCKET_VARIABLE: &str = "SP_RUN_SOCKET";
 /// These name ways out that the sandbox doesn't have.
 const OUTSIDE: [&str; 8] = [
     "SSH_AUTH_SOCK",
@@ -64,7 +68,9 @@ pub fn front_door(
     socket: Option<PathBuf>,
     home: Option<PathBuf>,
 ) -> Done<(PathBuf, Option<PathBuf>)> {
-    if let Some(socket) = socket {
+    let handed_down =
+        || std::env::var_os(SOCKET_VARIABLE).filter(|_| home.is_none()).map(PathBuf::from);
+    if let Some(socket) = socket.or_else(handed_down) {
         return Ok((socket, None));
     }
     let (home, confined) = (Home::resolve(home), Path::new(SOCKET_FOLDER).join("agent.sock"));
@@ -116,13 +122,19 @@ impl RunCommand {
             self.command.split_first().ok_or_else(|| Failure::usage("give a command"))?;
         let mut command = Command::new(name);
         set(command.args(arguments), proxy.environment(port, folder, program).map_err(unstarted)?);
+        command.envs(
+            self.socket
+                .iter()
+                .flat_map(std::path::absolute)
+                .map(|socket| (SOCKET_VARIABLE, socket)),
+        );
         let child = foreground::spawn(&mut command).map_err(|why| {
             let status = if why.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
             Failure::refused(format!("{} can't be run: {why}", name.display())).with_status(status)
         })?;
         // Only now, so that the command keeps the limit that it would have had.
         process::raise_descriptor_limit();
-        Ok(foreground::wait(child))
+        Ok(foreground::wait(child, Hears::Terminal))
     }
 
     fn confined(
@@ -152,15 +164,26 @@ impl RunCommand {
             ("npm_config_cache", "/tmp/.cache/npm"),
         ]);
 
+        command.env_remove(SOCKET_VARIABLE);
+        pipe_file_input(&mut command).map_err(unstarted)?;
         let child = foreground::spawn(&mut command).map_err(unstarted)?;
         drop(command);
         process::raise_descriptor_limit();
-        // Without a listener the sandbox has failed, and has said why.
-        sandbox::receive_listener(&line)
-            .map_or(Ok(()), |listener| proxy.serve(listener, before))
-            .map_err(unstarted)?;
-        Ok(foreground::wait(child))
+        let (listener, _relay) = sandbox::attend(&line).unzip();
+        listener.map_or(Ok(()), |listener| proxy.serve(listener, before)).map_err(unstarted)?;
+        Ok(foreground::wait(child, Hears::Terminal))
     }
+}
+
+/// A file that is handed down could be opened again for writing, as `/dev/stdin`.
+fn pipe_file_input(command: &mut Command) -> io::Result<()> {
+    let mut input = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    if input.metadata()?.is_file() {
+        let (reader, mut writer) = io::pipe()?;
+        command.stdin(reader);
+        std::thread::Builder::new().spawn(move || io::copy(&mut input, &mut writer))?;
+    }
+    Ok(())
 }
 
 fn unstarted(why: io::Error) -> Failure {

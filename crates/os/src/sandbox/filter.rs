@@ -1,8 +1,7 @@
-//! Takes away what namespaces leave: capabilities, the terminal's input, the kernel's key rings, and
-//! signals to the process group that the sandbox shares with its starter.
+//! Takes away what namespaces leave: capabilities, typing into terminals, the kernel's key rings, and
+//! sockets that no network namespace holds.
 
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter};
 use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet, CapabilitySets};
@@ -19,7 +18,6 @@ const CONVENTION: Option<u32> = if cfg!(target_arch = "x86_64") {
 };
 /// From here on, numbers belong to x32, which has its own `ioctl`.
 const FOREIGN_CALLS: u32 = 0x4000_0000;
-const LANDLOCK_SCOPE_SIGNAL: u64 = 2;
 
 pub fn restrict() -> io::Result<()> {
     // Without these, root would get every capability back at its next exec.
@@ -29,28 +27,10 @@ pub fn restrict() -> io::Result<()> {
     let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
     doing("dropping capabilities", thread::set_capabilities(None, sets))?;
     thread::set_no_new_privs(true)?;
-    let signals_are_scoped = scope_signals().is_ok();
-    doing("filtering system calls", filter(signals_are_scoped))
+    doing("filtering system calls", filter())
 }
 
-/// Needs Landlock of Linux 6.12.
-fn scope_signals() -> io::Result<()> {
-    // `struct landlock_ruleset_attr`: no rule on files, none on ports, and one scope.
-    let ruleset: [u64; 3] = [0, 0, LANDLOCK_SCOPE_SIGNAL];
-    // SAFETY: the first call only reads the structure, and its result is a descriptor that is ours.
-    unsafe {
-        let made = libc::syscall(
-            libc::SYS_landlock_create_ruleset,
-            ruleset.as_ptr(),
-            size_of_val(&ruleset),
-            0,
-        );
-        let ruleset = OwnedFd::from_raw_fd(checked(made)? as libc::c_int);
-        checked(libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0)).map(drop)
-    }
-}
-
-fn filter(signals_are_scoped: bool) -> io::Result<()> {
+fn filter() -> io::Result<()> {
     let step = |code: u32, k: u32, jt, jf| sock_filter { code: code as u16, jt, jf, k };
     let load = |offset| step(BPF_LD | BPF_W | BPF_ABS, offset, 0, 0);
     let unless_equal_skip = |value, count| step(BPF_JMP | BPF_JEQ | BPF_K, value, 0, count);
@@ -79,9 +59,7 @@ fn filter(signals_are_scoped: bool) -> io::Result<()> {
         // These sockets reach a virtual machine's host from any network namespace.
         (libc::SYS_socket, 0, libc::AF_VSOCK as u32),
     ];
-    for (call, index, value) in
-        uses.into_iter().chain((!signals_are_scoped).then_some((libc::SYS_kill, 0, 0)))
-    {
+    for (call, index, value) in uses {
         program.extend([
             number,
             unless_equal_skip(call as u32, 3),

@@ -5,6 +5,7 @@
 
 mod filter;
 mod mounts;
+mod terminal;
 
 use std::ffi::OsString;
 use std::fs;
@@ -23,7 +24,8 @@ use rustix::net::{
 };
 use rustix::process::{self, Pid, Signal};
 
-use crate::foreground;
+pub use self::terminal::Relay;
+use crate::foreground::{self, Hears};
 
 /// The hidden command of `sp` that runs [`confine`].
 pub const COMMAND: &str = "confine";
@@ -53,16 +55,20 @@ fn doing<T, E: Into<io::Error>>(what: impl std::fmt::Display, done: Result<T, E>
     done.map_err(|error| io::Error::other(format!("{what}: {}", error.into())))
 }
 
-/// Receives the listener from [`confine`], once the sandbox stands.
-pub fn receive_listener(line: &UnixStream) -> Option<TcpListener> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+/// Receives the listener from [`confine`] once the sandbox stands, and relays its terminal if it has
+/// one. `None` if the sandbox has failed, and has said why.
+pub fn attend(line: &UnixStream) -> Option<(TcpListener, Option<Relay>)> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut extras = RecvAncillaryBuffer::new(&mut space);
     net::recvmsg(line, &mut [IoSliceMut::new(&mut [0])], &mut extras, RecvFlags::CMSG_CLOEXEC)
         .ok()?;
     let RecvAncillaryMessage::ScmRights(mut descriptors) = extras.drain().next()? else {
         return None;
     };
-    descriptors.next().map(TcpListener::from)
+    Some((
+        descriptors.next()?.into(),
+        descriptors.next().and_then(|master| Relay::start(master).ok()),
+    ))
 }
 
 /// Runs `command` in the sandbox, and returns how it ended. `line` is an inherited socket to the
@@ -76,6 +82,11 @@ pub fn confine(line: RawFd, view: Vec<Entry>, command: &[OsString]) -> io::Resul
     }
     // SAFETY: the descriptor is open, was inherited, and is used by nothing else in this process.
     let line = unsafe { OwnedFd::from_raw_fd(line) };
+    if (0..3).any(|stream| {
+        fs::metadata(format!("/proc/self/fd/{stream}")).is_ok_and(|meta| meta.is_dir())
+    }) {
+        return Err(io::Error::other("a standard stream is a folder, which would lead outside"));
+    }
     foreground::hold_signals();
     enter_namespaces()?;
 
@@ -91,7 +102,7 @@ pub fn confine(line: RawFd, view: Vec<Entry>, command: &[OsString]) -> io::Resul
     }
     drop((line, reporter));
     let init = Pid::from_raw(forked.max(0)).ok_or_else(io::Error::last_os_error)?;
-    let (ended, mut reported) = (foreground::wait(init), [0; 4]);
+    let (ended, mut reported) = (foreground::wait(init, Hears::Terminal), [0; 4]);
     Ok(report
         .read_exact(&mut reported)
         .map_or(ended, |()| ExitStatus::from_raw(i32::from_ne_bytes(reported))))
@@ -131,20 +142,24 @@ fn be_init(line: OwnedFd, view: Vec<Entry>, command: &[OsString]) -> io::Result<
     // Or the command could take this process's descriptors.
     process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable)?;
 
-    let (descriptors, mut space) =
-        ([listener.as_fd()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+    let (program, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    let mut command = Command::new(program);
+    let master = doing("the terminal", terminal::separate(command.args(arguments)))?;
+
+    let descriptors: Vec<_> =
+        [listener.as_fd()].into_iter().chain(master.as_ref().map(AsFd::as_fd)).collect();
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut extras = SendAncillaryBuffer::new(&mut space);
     extras.push(SendAncillaryMessage::ScmRights(&descriptors));
     net::sendmsg(&line, &[IoSlice::new(&[0])], &mut extras, SendFlags::empty())?;
-    drop((line, listener));
+    drop((line, listener, master));
 
     // SAFETY: marking descriptors changes nothing until an exec. An inherited one could lead outside.
     let marked =
         unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
     doing("closing descriptors", checked(marked))?;
-    let (program, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-    match foreground::spawn(Command::new(program).args(arguments)) {
-        Ok(child) => Ok(foreground::wait(child)),
+    match foreground::spawn(&mut command) {
+        Ok(child) => Ok(foreground::wait(child, Hears::Nothing)),
         Err(error) => {
             let _ = writeln!(
                 io::stderr(),

@@ -1,10 +1,13 @@
 //! Which paths the sandbox shows: the system, the tools on `PATH`, the working folder and what the
 //! owner names. Credentials that lie inside those are covered.
 
+use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::io::Write;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use sealpoint_core::limits::SOCKET_SEARCH_ENTRIES;
 use sealpoint_os::sandbox::{Access, Entry};
 use sealpoint_store::Home;
 
@@ -79,6 +82,35 @@ impl View {
         self.0.iter().any(|entry| path.starts_with(&entry.inside))
     }
 
+    /// Makes a mount of each folder between a writable entry and a guarded one inside it. Such a folder
+    /// can't be renamed, which would move the guarded path aside and make room for another.
+    fn pin(&mut self) {
+        let mut pins = Vec::new();
+        for guarded in self.0.iter().filter(|entry| entry.access != Access::Write) {
+            let around = self.0.iter().filter(|entry| {
+                guarded.inside != entry.inside && guarded.inside.starts_with(&entry.inside)
+            });
+            let nearest =
+                around.max_by_key(|entry| (entry.inside.components().count(), entry.access));
+            let Some(wide) = nearest.filter(|entry| entry.access == Access::Write) else {
+                continue;
+            };
+            let between = guarded
+                .inside
+                .ancestors()
+                .skip(1)
+                .filter_map(|folder| folder.strip_prefix(&wide.inside).ok());
+            pins.extend(between.map(|rest| Entry {
+                inside: wide.inside.join(rest),
+                access: Access::Write,
+                outside: wide.outside.join(rest),
+            }));
+        }
+        self.0.extend(pins);
+        self.0.sort();
+        self.0.dedup();
+    }
+
     /// Covers `path` under every name by which it shows.
     fn hide(&mut self, path: &Path) {
         let Ok(real) = path.canonicalize() else { return };
@@ -95,47 +127,60 @@ impl View {
 }
 
 pub fn plan(grants: &Grants<'_>) -> Done<Vec<Entry>> {
-    let (mut view, mut named) = (View::default(), Vec::new());
-    let user = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+    let mut view = View::default();
+    let user = std::env::home_dir().unwrap_or_else(|| "/nonexistent".into());
     let homes = [Home::resolve(grants.home.clone()), Home::resolve(None)].into_iter().flatten();
     let homes: Vec<_> = homes.filter_map(|home| home.dir().canonicalize().ok()).collect();
 
-    let working = [(Path::new("."), Access::Write)].into_iter();
-    let granted = grants.read.iter().map(|path| (&**path, Access::Read));
-    for (path, access) in
-        working.chain(granted).chain(grants.write.iter().map(|path| (&**path, Access::Write)))
-    {
-        let wrong = |why: String| {
+    // As the shell names it, so that `$PWD` still leads there.
+    let here =
+        std::env::var_os("PWD").map(PathBuf::from).filter(|named| is_same(named, Path::new(".")));
+    let here = here.unwrap_or_else(|| ".".into());
+    let here = (!grants.read.iter().any(|path| is_same(path, &here))).then_some(&here);
+    let writable: Vec<_> = here.into_iter().chain(grants.write).collect();
+    let real_writable: Vec<_> =
+        writable.iter().filter_map(|path| path.canonicalize().ok()).collect();
+    let mut credentials = credentials(&user);
+    let granted = writable.iter().map(|path| (*path, Access::Write));
+    for (path, access) in granted.chain(grants.read.iter().map(|path| (path, Access::Read))) {
+        let wrong = |why: &str| {
             Failure::usage(format!("the sandbox can't be given {}: {why}", path.display()))
         };
-        let real = view.add(path, access).map_err(|why| wrong(why.to_string()))?;
-        if real.parent().is_none()
-            || ["/proc", "/dev"].iter().any(|own| real.starts_with(own))
-            || homes.iter().any(|home| real.starts_with(home))
+        let real = view.add(path, access).map_err(|why| wrong(&why.to_string()))?;
+        let is_named = |credential: &Path| {
+            credential.file_name().is_some_and(|name| path.iter().any(|part| part == name))
+        };
+        if is_off_limits(&real) || homes.iter().any(|home| real.starts_with(home)) {
+            return Err(wrong(
+                "it is Sealpoint's home, or holds the system or other programs' sockets; choose a folder of its own",
+            ));
+        }
+        if may_be_planted(path, &real_writable)
+            || credentials.iter().any(|(name, place)| real.starts_with(place) && !is_named(name))
         {
-            return Err(wrong("that is the root, a part of /proc or /dev, or Sealpoint's home; choose another folder".into()));
+            return Err(wrong(&format!(
+                "it leads to {}, by a link that a sandbox may have made; name that path if you mean it",
+                real.display()
+            )));
         }
-        if access == Access::Write && user.as_ref().is_some_and(|user| user.starts_with(&real)) {
-            let _ = writeln!(
-                std::io::stderr(),
-                "sp: warning: the sandbox can write to your home folder, and so to files that run outside it"
-            );
+        if user.canonicalize().is_ok_and(|user| user.starts_with(&real)) {
+            let warning = "the sandbox is given your whole home folder, where only known credentials are covered";
+            let _ = writeln!(std::io::stderr(), "sp: warning: {warning}");
         }
-        named.extend((path != Path::new(".")).then_some(real));
+        credentials.retain(|(_, place)| *place != real);
+        sockets(&real).iter().for_each(|socket| view.hide(socket));
     }
 
-    let settings = user.iter().flat_map(|user| SETTINGS.map(|name| user.join(name)));
-    for path in SYSTEM
-        .map(PathBuf::from)
-        .into_iter()
-        .chain(settings)
-        .chain(tools(user.as_deref(), grants.command))
+    let settings = SETTINGS.map(|name| user.join(name));
+    for path in
+        SYSTEM.map(PathBuf::from).into_iter().chain(settings).chain(tools(&user, grants.command))
     {
-        if !view.shows(&path)
-            && !path
-                .canonicalize()
-                .is_ok_and(|real| homes.iter().any(|home| real.starts_with(home)))
-        {
+        let Ok(real) = path.canonicalize() else { continue };
+        let private = homes
+            .iter()
+            .chain(credentials.iter().map(|(_, place)| place))
+            .any(|place| real.starts_with(place));
+        if !private && !may_be_planted(&path, &real_writable) && !view.shows(&path) {
             let _ = view.add(&path, Access::Read);
         }
     }
@@ -144,13 +189,63 @@ pub fn plan(grants: &Grants<'_>) -> Done<Vec<Entry>> {
         view.add(path, Access::Read)
             .map_err(|why| Failure::usage(format!("{} is gone: {why}", path.display())))?;
     }
-
-    let credentials = user.iter().flat_map(|user| CREDENTIALS.map(|name| user.join(name)));
-    let unnamed =
-        credentials.filter(|path| !path.canonicalize().is_ok_and(|real| named.contains(&real)));
-    unnamed.chain(homes).for_each(|path| view.hide(&path));
+    credentials.iter().map(|(_, place)| place).chain(&homes).for_each(|place| view.hide(place));
+    view.pin();
     view.0.extend(agent_socket(grants.socket));
     Ok(view.0)
+}
+
+fn is_same(one: &Path, other: &Path) -> bool {
+    one.canonicalize().is_ok_and(|real| other.canonicalize().is_ok_and(|other| other == real))
+}
+
+fn is_off_limits(real: &Path) -> bool {
+    let shared = ["/", "/tmp", "/var/tmp", "/run", "/run/user"]
+        .iter()
+        .any(|folder| real == Path::new(folder));
+    shared
+        || real.parent() == Some(Path::new("/run/user"))
+        || real.starts_with("/proc")
+        || real.starts_with("/dev")
+}
+
+/// Whether the way to `path` has a link in a folder that the sandbox can write to, as an earlier one could.
+fn may_be_planted(path: &Path, writable: &[PathBuf]) -> bool {
+    let path: PathBuf = std::path::absolute(path).unwrap_or_default().components().collect();
+    let mut holders = path
+        .ancestors()
+        .filter(|part| part.is_symlink())
+        .filter_map(|link| link.parent()?.canonicalize().ok());
+    holders.any(|holder| writable.iter().any(|folder| holder.starts_with(folder)))
+}
+
+/// Each by its usual name and its real place.
+fn credentials(user: &Path) -> Vec<(PathBuf, PathBuf)> {
+    let moved = |name: &str| {
+        let bases = [(".config/", "XDG_CONFIG_HOME"), (".local/share/", "XDG_DATA_HOME")];
+        bases.iter().find_map(|(usual, variable)| {
+            Some(Path::new(&std::env::var_os(variable)?).join(name.strip_prefix(usual)?))
+        })
+    };
+    let names = CREDENTIALS.iter().flat_map(|name| [Some(user.join(name)), moved(name)]).flatten();
+    names.filter_map(|name| Some((name.clone(), name.canonicalize().ok()?))).collect()
+}
+
+/// Those near the top of `folder`. Even a read-only view lets a socket be connected to.
+fn sockets(folder: &Path) -> Vec<PathBuf> {
+    let (mut found, mut folders, mut left) =
+        (Vec::new(), VecDeque::from([folder.to_owned()]), SOCKET_SEARCH_ENTRIES);
+    while let Some(folder) = folders.pop_front().filter(|_| left > 0) {
+        for entry in folder.read_dir().into_iter().flatten().flatten().take(left) {
+            left -= 1;
+            match entry.file_type() {
+                Ok(kind) if kind.is_socket() => found.push(entry.path()),
+                Ok(kind) if kind.is_dir() => folders.push_back(entry.path()),
+                _ => {}
+            }
+        }
+    }
+    found
 }
 
 /// The folder where it has one to itself, which lets `sp mcp` follow a restart of the daemon.
@@ -169,15 +264,17 @@ fn agent_socket(socket: &Path) -> Option<Entry> {
 }
 
 /// The folders on `PATH` and the command's own file, with the installations that they belong to.
-fn tools(user: Option<&Path>, command: &[OsString]) -> Vec<PathBuf> {
+fn tools(user: &Path, command: &[OsString]) -> Vec<PathBuf> {
+    let personal = user.canonicalize().unwrap_or_default().join(".local");
     let too_wide = |folder: &Path| {
-        folder.components().count() < 3
-            || user.is_some_and(|user| user.join(".local").starts_with(folder))
+        folder
+            .canonicalize()
+            .is_ok_and(|real| real.components().count() < 3 || personal.starts_with(real))
     };
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let folders =
-        std::env::split_paths(&path).filter(|folder| folder.is_absolute() && !too_wide(folder));
-    let mut tools: Vec<_> = folders
+    let folders: Vec<_> =
+        std::env::split_paths(&path).filter(|folder| folder.is_absolute()).collect();
+    let mut tools: Vec<_> = (folders.iter().filter(|folder| !too_wide(folder)))
         .map(|folder| {
             // `bin` is of no use without the `lib` beside it, nor a version manager's shims without it.
             let installed =
@@ -186,16 +283,22 @@ fn tools(user: Option<&Path>, command: &[OsString]) -> Vec<PathBuf> {
             folder
                 .parent()
                 .filter(|parent| own && installed(parent) && !too_wide(parent))
-                .unwrap_or(&folder)
+                .unwrap_or(folder)
                 .to_owned()
         })
         .collect();
     tools.sort();
+    let program = command.first().and_then(|name| {
+        folders.iter().map(|folder| folder.join(name)).find(|file| file.is_file())
+    });
+    let is_program =
+        |file: &PathBuf| file.metadata().is_ok_and(|meta| meta.permissions().mode() & 0o111 != 0);
     tools.extend(
-        command
-            .first()
-            .map(PathBuf::from)
-            .filter(|program| program.is_absolute() && program.is_file()),
+        program
+            .into_iter()
+            .filter(is_program)
+            .flat_map(|file| [file.canonicalize().ok(), Some(file)])
+            .flatten(),
     );
     tools
 }

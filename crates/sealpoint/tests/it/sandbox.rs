@@ -143,6 +143,34 @@ fn it_sees_no_credential_and_no_vault_even_in_a_folder_that_it_is_given() {
 }
 
 #[test]
+fn it_cannot_move_a_guarded_path_aside_or_widen_the_next_run() {
+    let scene = Scene::new();
+    scene.confined(&["--write", "../.."], r#"touch "$ROOT/new" && ! mv "$ROOT/bin" "$ROOT/old" && ! mv ~/.local/share ~/.local/moved"#).ok();
+    scene.confined(&[], "ln -s ~/.ssh keys && ln -s ~/notes build").ok();
+    for link in ["keys", "build", "build/"] {
+        scene.confined(&["--write", link], "true").exits(2).says("by a link");
+    }
+    scene.confined(&["--read", "../.ssh"], "cat ~/.ssh/id_ed25519").ok();
+    scene.confined(&["--read", "."], "! touch here").ok();
+
+    let redirected = "sp run --sandbox -- sh -c 'cat; echo changed > /dev/stdin' < ~/notes/a";
+    assert_eq!(scene.as_user("sh").args(&["-c", redirected]).output().stdout, "private");
+    assert_eq!(fs::read_to_string(scene.path("user/notes/a")).unwrap(), "private");
+    scene.as_user("sh").args(&["-c", "sp run --sandbox -- true < ~"]).exits(2).says("folder");
+}
+
+#[test]
+fn in_the_background_it_hears_nothing_that_is_typed_for_the_shell() {
+    let scene = Scene::new();
+    let thief = r#"$SIG{TTOU} = $SIG{TTIN} = "IGNORE"; setpgid(0, 0); tcsetpgrp(0, $$); $| = 1; print "listening\n"; print "heard $_" while <STDIN>"#;
+    let script = r#"set -m; sp run --sandbox -- perl -MPOSIX -e "$THIEF" & read -r line; echo "shell got $line"; kill $!; wait"#;
+    let mut terminal =
+        scene.as_user("bash").args(&["-c", script]).env("THIEF", thief).in_terminal();
+    terminal.expect("listening").press("passphrase\n").expect("shell got passphrase").wait();
+    assert!(!terminal.screen().contains("heard"), "{}", terminal.screen());
+}
+
+#[test]
 fn it_reaches_no_socket_or_process_outside() {
     let scene = Scene::new();
     let name = format!("sealpoint-test-{}", std::process::id());
@@ -155,6 +183,12 @@ fn it_reaches_no_socket_or_process_outside() {
     scene.hand_over();
     scene.only_outside(&format!("{CONNECT} ~/.local/share/sealpoint/owner.sock"));
     scene.only_outside(&format!(r#"{CONNECT} "$ROOT/run/bus""#));
+    scene
+        .confined(
+            &["--read", "../../run"],
+            &format!(r#"ls "$ROOT/run/bus" && ! {CONNECT} "$ROOT/run/bus""#),
+        )
+        .ok();
     scene.only_outside(&format!("{CONNECT} @{name}"));
     scene.only_outside(&format!(
         "perl -MIO::Socket::INET -e 'IO::Socket::INET->new(shift) or die' {}",
@@ -168,7 +202,6 @@ fn it_reaches_no_socket_or_process_outside() {
     });
     scene.only_outside(&format!("grep -a TOKEN=private /proc/{pid}/environ"));
     scene.only_outside(&format!("kill -0 {pid}"));
-    // The process group is shared, for the terminal's sake, and must not be a way out.
     let group = r#"trap 'echo hit' USR1; sp run --sandbox -- sh -c 'trap "" USR1; kill -USR1 0'; echo over"#;
     assert_eq!(scene.as_user("sh").args(&["-c", group]).ok().stdout, "over\n");
 }
@@ -183,6 +216,11 @@ fn it_cannot_type_into_the_terminal_and_still_hears_ctrl_c() {
     let mut terminal = scene.confined(&[], &script).in_terminal();
     terminal.expect("refused: Operation not permitted").expect("ready").press("\x03");
     assert_eq!(terminal.wait(), Some(7));
+    assert!(terminal.echoes());
+
+    let mut terminal = scene.confined(&[], "tty; read -r line; echo \"got $line\"").in_terminal();
+    terminal.expect("/dev/pts/0").press("keys\r").expect("got keys");
+    assert_eq!(terminal.wait(), Some(0));
 }
 
 #[test]

@@ -127,7 +127,8 @@ impl Gateway {
     /// The backlog has been seen empty.
     pub fn adopt(&self) {
         let mut state = hold(&self.state);
-        if let Some(epoch) = state.fence.empty(Duration::ZERO) {
+        // No writer can be blocked behind a backlog, so it need not stay quiet for any time.
+        if let Some(epoch) = state.fence.empty(Duration::MAX) {
             state.send(&ToDaemon::Adopted(epoch), &[]);
             self.turns.send_replace(Some(epoch));
         }
