@@ -50,8 +50,9 @@ impl Authority {
         if let Some(config) = hosts.get(&host) {
             return Ok(Arc::clone(config));
         }
-        let (mut params, key) =
-            (params("Sealpoint proxy", vec![host.clone()])?, KeyPair::generate()?);
+        // Through a proxy, npm checks the certificate of any IP address against `localhost`.
+        let names = [host.clone()].into_iter().chain(origin.address().map(|_| "localhost".into()));
+        let (mut params, key) = (params("Sealpoint proxy", names.collect())?, KeyPair::generate()?);
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
