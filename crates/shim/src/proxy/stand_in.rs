@@ -30,6 +30,9 @@ const VALUED: &str = "BbcDEeFIiJLlmOoPpQRSWw";
 pub fn run(arguments: &[String]) -> io::Result<u8> {
     let tunnel = Invocation::read(arguments).map(|asked| asked.tunnel()).transpose()?.flatten();
     let Some(mut tunnel) = tunnel else { return Err(Command::new("ssh").args(arguments).exec()) };
+    // rsync hands its remote shell an output that doesn't block.
+    let _ = rustix::io::ioctl_fionbio(io::stdin(), false);
+    let _ = rustix::io::ioctl_fionbio(io::stdout(), false);
     let mut up = tunnel.get_ref().try_clone()?;
     std::thread::Builder::new().spawn(move || {
         // Plain reads and writes: `io::copy` would splice, and hold the pipe's lock while it waits.
