@@ -176,7 +176,9 @@ fn relayed(
     };
     let headers = headers.filter(|(name, _)| !ours(name)).collect();
     let mut reply = match upgrade {
-        None => Response::new(Relayed { flight: Some(flight), _busy: busy }.boxed_unsync()),
+        None => Response::new(
+            Relayed { flight: Some(flight), failure: None, _busy: busy }.boxed_unsync(),
+        ),
         Some(upgrade) => {
             tokio::spawn(messages(upgrade, flight));
             reply::plain(status, String::new())
@@ -188,6 +190,8 @@ fn relayed(
 
 struct Relayed {
     flight: Option<Flight>,
+    /// Told on the next poll.
+    failure: Option<Refusal>,
     _busy: Busy,
 }
 
@@ -199,11 +203,20 @@ impl Body for Relayed {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        // The connection breaks, so that a reply that was cut short can't pass for a whole one.
+        if let Some(refusal) = self.failure.take() {
+            return Poll::Ready(Some(Err(io::Error::other(refusal))));
+        }
         let Some(flight) = &mut self.flight else { return Poll::Ready(None) };
         Poll::Ready(match ready!(flight.poll_next(cx)) {
             Event::Data(_, bytes) => Some(Ok(Frame::data(bytes))),
-            // The connection breaks, so that a reply that was cut short can't pass for a whole one.
-            Event::End(Err(refusal)) => Some(Err(io::Error::other(refusal))),
+            // At an error hyper drops what it has not written yet, and a tool that gets no head sends
+            // its request again. A pause makes hyper write.
+            Event::End(Err(refusal)) => {
+                self.failure = Some(refusal);
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
             Event::End(Ok(_)) | Event::Head { .. } => self.flight.take().and(None),
         })
     }
