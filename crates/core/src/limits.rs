@@ -238,8 +238,10 @@ pub const CALLBACK_WAIT: Duration = Duration::from_secs(5);
 /// What one stream may have under way between a front door and the daemon, each way.
 pub const STREAM_WINDOW_BYTES: usize = 512 * KIB;
 pub const STREAM_PIECE_BYTES: usize = 64 * KIB;
-/// How long a request's body may pause before the request is judged by what has come.
-pub const BODY_PAUSE: Duration = Duration::from_millis(250);
+/// How long a request's body is gathered before the request is judged by what has come.
+pub const BODY_START_WAIT: Duration = Duration::from_millis(250);
+/// The same, for a body whose declared length fits on a card.
+pub const SMALL_BODY_WAIT: Duration = Duration::from_secs(10);
 /// How long the rest of a refused request's body is read, so that its sender gets to see the reply.
 pub const REFUSED_BODY_WAIT: Duration = Duration::from_secs(10);
 /// Connections to one run's proxy.

@@ -17,12 +17,14 @@ use hyper_util::rt::TokioIo;
 use sealpoint_core::http::base::Origin;
 use sealpoint_core::http::header::is_framing;
 use sealpoint_core::id::CallId;
-use sealpoint_core::limits::{BODY_PAUSE, CARD_BYTES, REFUSED_BODY_WAIT, STREAM_PIECE_BYTES};
+use sealpoint_core::limits::{
+    BODY_START_WAIT, CARD_BYTES, REFUSED_BODY_WAIT, SMALL_BODY_WAIT, STREAM_PIECE_BYTES,
+};
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::stream::{PROXY_REQUEST, ProxyRequest, Rest};
 use serde_json::{Map, Value, json};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::client::{Busy, Client};
 use super::gateway::{Event, Flight, Input};
@@ -110,12 +112,14 @@ pub async fn record_http2(client: &Client, origin: &Origin) {
     }
 }
 
-/// As much of a body as a card can show and the tool writes without a pause; what follows; and what
+/// As much of a body as a card can show and the tool writes in time; what follows; and what
 /// has been read beyond.
 async fn beginning(body: &mut Incoming) -> hyper::Result<(Vec<u8>, Rest, Vec<u8>)> {
     let (mut start, length) = (Vec::new(), body.size_hint().exact());
+    let fits = length.is_some_and(|length| length <= CARD_BYTES as u64);
+    let deadline = Instant::now() + if fits { SMALL_BODY_WAIT } else { BODY_START_WAIT };
     while start.len() <= CARD_BYTES {
-        match timeout(BODY_PAUSE, body.frame()).await {
+        match timeout_at(deadline, body.frame()).await {
             Ok(Some(frame)) => start.extend(frame?.into_data().unwrap_or_default()),
             Ok(None) => return Ok((start, Rest::Nothing, Vec::new())),
             Err(_) => break,
