@@ -10,6 +10,9 @@ use crate::limits::ECHO_ESCAPES;
 const TELLING_BYTES: usize = 4;
 /// The most that an escape makes of one byte, as `\u0041` does.
 const ESCAPE_BYTES: usize = 6;
+/// A piece counts as binary from this size on, if it has more than so many zero bytes.
+const BINARY_BYTES: usize = 4096;
+const BINARY_ZEROES: usize = 16;
 
 pub struct Scrubber<'a> {
     redactor: &'a Redactor,
@@ -45,7 +48,7 @@ impl<'a> Scrubber<'a> {
         self.held = if last { 0 } else { self.unfinished().min(text.len() - start) };
 
         // Binary data has no escapes, and looking for them would take most of the time.
-        let layers = if memchr::memchr(0, piece).is_some() { 0 } else { ECHO_ESCAPES };
+        let layers = if is_binary(piece) { 0 } else { ECHO_ESCAPES };
         if let Some(marks) = self.redactor.mark(&text, layers) {
             let mut within = 0;
             for (byte, marked) in text.iter_mut().zip(marks) {
@@ -89,6 +92,11 @@ impl<'a> Scrubber<'a> {
         });
         lengths.max().unwrap_or(0)
     }
+}
+
+/// Random bytes have a zero in every 256. Text has a few too, where a WebSocket frames it.
+fn is_binary(piece: &[u8]) -> bool {
+    piece.len() >= BINARY_BYTES && memchr::memchr_iter(0, piece).nth(BINARY_ZEROES).is_some()
 }
 
 #[cfg(test)]
