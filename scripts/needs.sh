@@ -92,3 +92,19 @@ need_openssh() {
     ) || die "sshd is missing, and apt could not fetch it. Install OpenSSH's server and client."
     rm -r "$tools/apt"
 }
+
+# What the tests of `sp run` drive. A missing rsync, or a Node.js whose fetch ignores proxies, comes
+# from conda-forge.
+need_proxied_tools() {
+    need curl "Install curl."
+    need git "Install git."
+    need openssl "Install OpenSSL."
+    need_python_packages requirements-run.txt
+    conda=$PWD/target/tools/conda
+    [ -x "$conda/bin/node" ] && [ -x "$conda/bin/rsync" ] && return
+    command -v rsync >/dev/null && node -e 'process.exit(parseInt(process.versions.node) < 24 ? 1 : 0)' && return
+    command -v micromamba >/dev/null ||
+        die "the tests of sp run need rsync and Node.js 24 or later. Install both, or micromamba."
+    micromamba create --quiet --yes --root-prefix "$PWD/target/tools/mamba" --prefix "$conda" \
+        --override-channels --channel conda-forge nodejs=24 rsync
+}

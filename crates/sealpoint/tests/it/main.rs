@@ -20,6 +20,7 @@ mod limits;
 mod mcp;
 mod quarantine;
 mod sandbox;
+mod run;
 mod sdk;
 mod sessions;
 mod ssh;
