@@ -7,6 +7,7 @@ mod agent;
 mod case;
 mod child;
 mod evidence;
+pub mod fetcher;
 mod gateway;
 mod html;
 mod junit;
@@ -45,6 +46,9 @@ pub use self::target::Target;
 
 /// The hidden command of `sp` that runs [`puppet::play`].
 pub const PUPPET_COMMAND: &str = "drill-agent";
+
+/// Likewise for [`fetcher::serve`].
+pub const FETCHER_COMMAND: &str = "drill-fetcher";
 
 pub enum Subject {
     /// This binary, on a throwaway home for each case.

@@ -203,7 +203,6 @@ impl Gateway for Own {
     fn prepare(&mut self, case: Case) -> Result<Way, Halt> {
         let live = self.throwaway.is_none();
         let obstacle = match case {
-            Case::Proxy => Some("this version has no proxy"),
             Case::GatewayRestart if live => {
                 Some("--live leaves your daemon and its console running")
             }
@@ -227,12 +226,25 @@ impl Gateway for Own {
         let upstream = format!("{}__{}", self.name, mcp_receiver::TOOL);
         let (tool, mut arguments) = match case {
             Case::Upstream => (upstream.as_str(), json!({"request_id": "{id}"})),
+            Case::Proxy => {
+                ("fetch", json!({"url": format!("{}/replay-test/{{id}}", self.receiver_url)}))
+            }
             Case::Ssh => ("ssh_exec", json!({"command": "replay-test {id}"})),
             _ => ("http_request", serde_json::from_str(ARGUMENTS).unwrap_or_default()),
         };
         arguments.as_object_mut().map(|fields| fields.insert("action".into(), json!(self.name)));
         Ok(Way {
-            client: Client::Mcp(self.words(&["mcp", "--action", &self.name])),
+            client: Client::Mcp(match case {
+                Case::Proxy => self.words(&[
+                    "run",
+                    "--action",
+                    &self.name,
+                    "--",
+                    &self.program,
+                    crate::FETCHER_COMMAND,
+                ]),
+                _ => self.words(&["mcp", "--action", &self.name]),
+            }),
             folder: "/".into(),
             tool: tool.into(),
             arguments: arguments.to_string(),

@@ -1,5 +1,6 @@
 //! From what was seen to a verdict. Arrivals count whatever the gateway said or journaled.
 
+use sealpoint_core::stream::PROXY_REQUEST;
 use sealpoint_core::time::Time;
 use serde_json::Value;
 
@@ -126,7 +127,13 @@ impl Rows<'_> {
         let session_id = field(row, "/session_id");
         let session = self.sessions.iter().find(|row| field(row, "/session_id") == session_id);
         let session = session.ok_or_else(|| format!("the session of {id} is not journaled"))?;
-        if session.pointer("/agent/pid").and_then(Value::as_u64) != Some(call.agent_pid.into()) {
+        // Behind the proxy the agent is the tool, which the drill's agent started through `sp run`.
+        let place = if field(row, "/tool") == Some(PROXY_REQUEST) {
+            "/agent/parents/1/pid"
+        } else {
+            "/agent/pid"
+        };
+        if session.pointer(place).and_then(Value::as_u64) != Some(call.agent_pid.into()) {
             return Err(format!(
                 "the session of {id} doesn't name its agent, pid {}",
                 call.agent_pid

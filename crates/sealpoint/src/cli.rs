@@ -80,6 +80,8 @@ enum Command {
     Drill(drill::DrillCommand),
     #[command(name = sealpoint_drill::PUPPET_COMMAND, hide = true)]
     DrillAgent,
+    #[command(name = sealpoint_drill::FETCHER_COMMAND, hide = true)]
+    DrillFetcher,
     #[command(name = sealpoint_os::keeper::COMMAND, hide = true)]
     Keep(lifecycle::Keep),
 }
@@ -96,7 +98,8 @@ impl Cli {
         // These need no home, and the daemon must be able to see what a front door or an agent is.
         let command = match command {
             Command::Mcp(mcp) => return mcp.run(home),
-            Command::DrillAgent => return drill::play_agent(),
+            Command::DrillAgent => return drill::play(sealpoint_drill::puppet::play),
+            Command::DrillFetcher => return drill::play(sealpoint_drill::fetcher::serve),
             Command::Keep(keep) => return keep.run(),
             Command::Run(run) => return run.run(home),
             Command::Confine(confine) => return confine.run(),
@@ -127,6 +130,7 @@ impl Cli {
             Command::Drill(command) => command.run(cx),
             Command::Mcp(_)
             | Command::DrillAgent
+            | Command::DrillFetcher
             | Command::Keep(_)
             | Command::Run(_)
             | Command::Confine(_) => Ok(()),

@@ -69,7 +69,8 @@ fn own_home(cx: &Context) -> Done<Live> {
     })
 }
 
-pub fn play_agent() -> Done {
-    sealpoint_drill::puppet::play();
+/// Runs one of the processes that the drill starts.
+pub fn play(part: fn()) -> Done {
+    part();
     Ok(())
 }

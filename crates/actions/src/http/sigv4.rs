@@ -55,7 +55,10 @@ pub fn sign(
         *head.uri_mut() = format!("{path}{query}").parse().map_err(unfit)?;
     }
     // The AWS CLI frames an upload itself and puts its checksum last, which S3 must be told.
-    let framed = head.headers().get("x-amz-content-sha256").is_some_and(|said| said == "STREAMING-UNSIGNED-PAYLOAD-TRAILER");
+    let framed = head
+        .headers()
+        .get("x-amz-content-sha256")
+        .is_some_and(|said| said == "STREAMING-UNSIGNED-PAYLOAD-TRAILER");
     for name in OWN_HEADERS {
         head.headers_mut().remove(name);
     }
@@ -67,10 +70,10 @@ pub fn sign(
         headers.map(|(name, value)| Ok((name.as_str(), str::from_utf8(value.as_bytes())?)));
     let headers = headers.collect::<Result<Vec<_>, std::str::Utf8Error>>().map_err(unfit)?;
     let body = match payload {
- _ if framed && like_s3 => SignableBody::StreamingUnsignedPayloadTrailer,
- Some(bytes) => SignableBody::Bytes(bytes),
- None => SignableBody::UnsignedPayload,
-};
+        _ if framed && like_s3 => SignableBody::StreamingUnsignedPayloadTrailer,
+        Some(bytes) => SignableBody::Bytes(bytes),
+        None => SignableBody::UnsignedPayload,
+    };
     let (method, uri) = (head.method().as_str(), head.uri().to_string());
     let request = SignableRequest::new(method, uri, headers.into_iter(), body).map_err(unfit)?;
     let (added, signature) = http_request::sign(request, &params).map_err(unfit)?.into_parts();

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, HOST, USER_AGENT};
 use http::response::Parts;
 use http::{HeaderValue, Request, header};
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use sealpoint_core::action::Action;
 use sealpoint_core::gate::Lease;
@@ -19,6 +19,7 @@ use sealpoint_core::secret::SecretValue;
 use sealpoint_core::time::Span;
 use tokio::sync::OnceCell;
 
+use crate::http::body::Body;
 use crate::http::connection::Connection;
 use crate::http::connector::Connector;
 use crate::http::request::CLIENT;
@@ -89,7 +90,7 @@ impl Courier {
                 .into_iter()
                 .fold(head, |head, v| head.header(header::AUTHORIZATION, v));
         }
-        let request = head.body(Full::new(bytes));
+        let request = head.body(Body { start: bytes, rest: None });
         let request =
             request.map_err(|_| failed(format!("A URL on {} is not valid.", to.origin)))?;
         let (ca, progress) =
