@@ -45,11 +45,12 @@ fn lock_closes_an_idle_connection_and_answers_one_with_half_a_request() {
     let shell = Shell::start(&home, &[]);
     let (mut idle, mut begun) = (kept_alive(&shell, &receiver), kept_alive(&shell, &receiver));
     let request = shell.head("POST", &format!("{}/late", receiver.url()), "");
-    begun.send(&request[..10]);
+    let (front, back) = request.split_at(10);
+    begun.send(front);
     home.lock();
     assert_eq!(idle.rest(), "");
     home.unlock();
-    assert_refused(begun.send(&request[10..]), "vault_locked");
+    assert_refused(begun.send(back), "vault_locked");
     assert_eq!(receiver.paths(), ["/first", "/first"]);
 }
 
