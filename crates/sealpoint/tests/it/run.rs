@@ -1,5 +1,6 @@
 //! `sp run`: unmodified tools behind the proxy.
 
+mod aws;
 mod clients;
 mod fence;
 mod git;

@@ -130,7 +130,7 @@ impl Client {
         let Ok((origin, _)) = Origin::split(&url) else {
             let refusal =
                 Refusal::new(Code::InvalidArguments, "A request to a proxy names its whole URL.");
-            return reply::refused(&CallId::fresh(), &refusal, false);
+            return reply::refused(&CallId::fresh(), &refusal, reply::Form::Json);
         };
         let (routes, unencrypted) =
             (self.shared.gateway.routes(), Origin { tls: false, ..origin.clone() });

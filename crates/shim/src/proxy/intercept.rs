@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
-use http::header::{ACCEPT_ENCODING, CONNECTION, SEC_WEBSOCKET_EXTENSIONS, UPGRADE, USER_AGENT};
+use http::header::{ACCEPT_ENCODING, CONNECTION, SEC_WEBSOCKET_EXTENSIONS, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming};
@@ -28,7 +28,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::client::{Busy, Client};
 use super::gateway::{Event, Flight, Input};
-use super::reply::{self, Reply};
+use super::reply::{self, Form, Reply};
 
 /// `flaw` is why the request can't run. It still goes to the daemon, to be recorded.
 pub async fn answer(
@@ -38,13 +38,12 @@ pub async fn answer(
     flaw: Option<Refusal>,
 ) -> Reply {
     let (busy, (mut head, mut body)) = (client.busy(), request.into_parts());
-    let is_git =
-        head.headers.get(USER_AGENT).is_some_and(|agent| agent.as_bytes().starts_with(b"git/"));
+    let form = Form::of(&head.headers);
     let Ok((start, mut rest, surplus)) = beginning(&mut body).await else {
         return reply::refused(
             &CallId::fresh(),
             &Refusal::new(Code::InvalidArguments, "The request's body broke off."),
-            is_git,
+            form,
         );
     };
     let upgrades = head
@@ -87,7 +86,7 @@ pub async fn answer(
             };
             // A host that is no action's has nothing to do with the vault's state.
             let id = called.map_or_else(|_| CallId::fresh(), |flight| flight.id.clone());
-            reply::refused(&id, &flaw.unwrap_or(refusal), is_git)
+            reply::refused(&id, &flaw.unwrap_or(refusal), form)
         }
     }
 }

@@ -6,8 +6,8 @@
 use std::io;
 
 use bytes::Bytes;
-use http::header::{CONNECTION, CONTENT_TYPE, PROXY_AUTHENTICATE};
-use http::{HeaderValue, Response, StatusCode};
+use http::header::{AUTHORIZATION, CONNECTION, CONTENT_TYPE, PROXY_AUTHENTICATE, USER_AGENT};
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use sealpoint_core::id::CallId;
@@ -31,19 +31,44 @@ fn last(status: StatusCode, kind: &'static str, body: String) -> Reply {
     reply
 }
 
-/// git shows a body only if it is plain text.
-pub fn refused(call: &CallId, refusal: &Refusal, as_text: bool) -> Reply {
-    let (error, text) = refusal.in_result(call);
-    let mut reply = match as_text {
-        true => {
-            last(StatusCode::FORBIDDEN, "text/plain; charset=utf-8", format!("Sealpoint: {text}\n"))
+/// The form in which a tool shows its user an error's body.
+#[derive(Clone, Copy)]
+pub enum Form {
+    Json,
+    Text,
+    Xml,
+}
+
+impl Form {
+    pub fn of(request: &HeaderMap) -> Self {
+        let starts = |name, with: &[u8]| {
+            request.get(name).is_some_and(|value| value.as_bytes().starts_with(with))
+        };
+        match (starts(USER_AGENT, b"git/"), starts(AUTHORIZATION, b"AWS4-")) {
+            (true, _) => Self::Text,
+            (_, true) => Self::Xml,
+            _ => Self::Json,
         }
-        false => last(
-            StatusCode::FORBIDDEN,
-            "application/json",
-            format!("{}\n", json!({"call_id": call, "error": error})),
-        ),
+    }
+}
+
+pub fn refused(call: &CallId, refusal: &Refusal, form: Form) -> Reply {
+    let (error, text) = refusal.in_result(call);
+    let (kind, body) = match form {
+        Form::Json => ("application/json", json!({"call_id": call, "error": error}).to_string()),
+        Form::Text => ("text/plain; charset=utf-8", format!("Sealpoint: {text}")),
+        Form::Xml => {
+            let (code, text) = (
+                refusal.code,
+                text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"),
+            );
+            (
+                "application/xml",
+                format!("<Error><Code>{code}</Code><Message>Sealpoint: {text}</Message></Error>"),
+            )
+        }
     };
+    let mut reply = last(StatusCode::FORBIDDEN, kind, body + "\n");
     if let Ok(code) = refusal.code.to_string().try_into() {
         reply.headers_mut().insert("x-sealpoint-error", code);
     }
