@@ -227,6 +227,8 @@ pub const AUTHORIZATION_BYTES: usize = 256 * KIB;
 pub const AUTHORIZATION_WAIT: Duration = Duration::from_secs(60);
 /// Scopes that a server can add to a login.
 pub const SCOPES: usize = 256;
+/// Access tokens of one action that are redacted: the current one and those before it.
+pub const REMEMBERED_TOKENS: usize = 4;
 /// How long a login waits for the owner.
 pub const LOGIN_WAIT: Duration = Duration::from_secs(600);
 /// Connections that a login serves at once while it waits for the browser, and the patience with each.

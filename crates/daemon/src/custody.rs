@@ -11,7 +11,7 @@ use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::secret::{SecretValue, Secrets};
 use sealpoint_vault::Vault;
 
-use crate::gateway::Gateway;
+use crate::gateway::{self, Gateway};
 
 pub struct Custodian(pub Weak<Gateway>);
 
@@ -24,6 +24,11 @@ impl Custodian {
 }
 
 impl Custody for Custodian {
+    fn still_has(&self, action: &Arc<Action>, lease: &Lease) -> Result<(), Refusal> {
+        let stands = self.open(lease)?.1.actions().get(&action.name) == Some(action);
+        if stands { Ok(()) } else { Err(gateway::changed()) }
+    }
+
     fn proxy(&self, lease: &Lease) -> Result<Option<(Proxy, Secrets)>, Refusal> {
         let (_, vault) = self.open(lease)?;
         let Some(proxy) = vault.settings().outbound_proxy.clone() else { return Ok(None) };

@@ -134,6 +134,8 @@ impl HttpSender {
                         .await?
                 }
             };
+            // A token or a connection may have taken long.
+            self.connector.custody.still_has(action, lease)?;
             Ok((connection.send(outgoing, progress).await?.into_parts(), connection))
         };
         // A certificate can echo a secret as well as a reply can.

@@ -10,7 +10,7 @@ mod grant;
 mod login;
 mod stored;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ use sealpoint_core::gate::Lease;
 use sealpoint_core::http::credential::{Auth, Scheme};
 use sealpoint_core::http::endpoint::Endpoint;
 use sealpoint_core::http::params::OAUTH2;
-use sealpoint_core::limits::SCOPES;
+use sealpoint_core::limits::{REMEMBERED_TOKENS, SCOPES};
 use sealpoint_core::login::Step;
 use sealpoint_core::name::{ActionName, Invalid};
 use sealpoint_core::outcome::Outcome;
@@ -47,6 +47,8 @@ struct Slot {
     /// The action and secrets that a client-credentials token is for. `None` for a login's.
     client: Option<(Arc<Action>, Secrets)>,
     token: Mutex<Option<Arc<Token>>>,
+    /// The latest tokens, oldest first. One that was replaced may still be valid, and be echoed.
+    issued: Mutex<VecDeque<SecretValue>>,
     /// Held by whoever talks to the token endpoint.
     turn: Arc<tokio::sync::Mutex<Turn>>,
     pending: Mutex<Option<Pending>>,
@@ -122,7 +124,7 @@ impl Tokens {
                 }
             }
         };
-        let hidden = token.sources.iter().chain([&token.value]).cloned().collect();
+        let hidden = token.sources.iter().cloned().chain(slot.remember(&token.value)).collect();
         Ok((Bearer(token, slot), hidden))
     }
 
@@ -168,6 +170,18 @@ impl Tokens {
 }
 
 impl Slot {
+    /// Adds `token` to the latest ones, and returns them all.
+    fn remember(&self, token: &SecretValue) -> VecDeque<SecretValue> {
+        let mut issued = hold(&self.issued);
+        if !issued.contains(token) {
+            issued.push_back(token.clone());
+        }
+        if issued.len() > REMEMBERED_TOKENS {
+            issued.pop_front();
+        }
+        issued.clone()
+    }
+
     fn fresh(&self, courier: &Courier) -> Result<Option<Arc<Token>>, Refusal> {
         let login =
             if self.client.is_none() { Login::read(courier)?.map(|login| login.id) } else { None };
@@ -214,7 +228,7 @@ impl Bearer {
                 lacking.extend(new);
                 format!(
                     "The server wants a scope that the login lacks (HTTP 403). The user can grant it \
-                     with sp action login {name}."
+                     with sp action login {name}, after adding it to any scope that the action names itself."
                 )
             }
             _ => return None,

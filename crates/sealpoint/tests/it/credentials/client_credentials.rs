@@ -1,6 +1,8 @@
 //! `--auth oauth2`, and the definitions of derived credentials that are refused.
 
-use sealpoint_testkit::{Home, Reply, SECRET};
+use std::sync::Mutex;
+
+use sealpoint_testkit::{Home, Latch, Receiver, Reply, SECRET};
 use serde_json::json;
 
 use super::issuer::{AN_INSTANT, Issuer, field};
@@ -44,6 +46,47 @@ fn an_expired_token_is_replaced_before_the_send() {
     }
     assert_eq!(issuer.receiver.paths(), ["/token", "/a", "/token", "/b"]);
     assert_eq!(field(&issuer.grants()[0], "client_secret"), SECRET);
+}
+
+/// Issues `token-N-…` on `/token` once `latch` is open, and lists all that it has issued elsewhere.
+fn issuer_that_lists_its_tokens(latch: &Latch) -> (Receiver, Home) {
+    let (issued, latch) = (Mutex::new(Vec::new()), latch.clone());
+    let receiver = Receiver::http().answering(move |request| {
+        let mut issued = issued.lock().unwrap();
+        if request.target != "/token" {
+            return Reply::text(&issued.join(" "));
+        }
+        let token = format!("token-{}-5be1c07d", issued.len());
+        issued.push(token.clone());
+        Reply::json(&json!({"access_token": token, "expires_in": 0.001})).after(&latch)
+    });
+    let (home, token_url) = (open_home(), format!("token_url={}/token", receiver.url()));
+    home.set_secret("client", SECRET);
+    let scheme = vec!["--auth", "oauth2", "--secret", "client"];
+    home.add_action("api", &receiver, &[scheme, params(&[&token_url, "client_id=robot"])].concat());
+    (receiver, home)
+}
+
+#[test]
+fn a_replaced_token_is_still_redacted() {
+    let latch = Latch::new();
+    latch.release();
+    let (_receiver, home) = issuer_that_lists_its_tokens(&latch);
+    home.agent().post("/a").ok();
+    assert_eq!(home.agent().post("/log").ok()["body"], "[REDACTED] [REDACTED]");
+}
+
+#[test]
+fn a_call_that_waits_for_its_token_ends_with_its_action() {
+    let latch = Latch::new();
+    let (receiver, home) = issuer_that_lists_its_tokens(&latch);
+    let mut agent = home.agent();
+    let call = agent.begin_post("/removed");
+    receiver.wait_for("/token");
+    home.owner(&["action", "rm", "api"]).ok();
+    latch.release();
+    agent.answer(call).refused("not_allowed");
+    assert_eq!(receiver.paths(), ["/token"]);
 }
 
 #[test]
