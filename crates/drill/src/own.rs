@@ -191,10 +191,10 @@ impl Own {
         Ok(vec!["--to".into(), destination.clone(), "--host-key".into(), host_key.clone()])
     }
 
-    fn rows(&self, journal: &str) -> Result<Vec<Value>, Halt> {
+    fn rows(&self, journal: &str, filter: &[&str]) -> Result<Vec<Value>, Halt> {
         let since = self.began.to_string();
         let printed =
-            self.owner(&["journal", journal, "--json", "--since", &since, "--grep", &self.name])?;
+            self.owner(&[&["journal", journal, "--json", "--since", &since], filter].concat())?;
         Ok(printed.lines().filter_map(|line| serde_json::from_str(line).ok()).collect())
     }
 }
@@ -285,7 +285,12 @@ impl Gateway for Own {
 
     fn journal(&mut self) -> Result<Option<Journal>, Halt> {
         let agent_sha256 = Digests::default().of_file(Path::new(&self.program));
-        let (activity, sessions) = (self.rows("activity")?, self.rows("sessions")?);
+        // By session, since a request that is refused at the gate has named no action yet.
+        let sessions = self.rows("sessions", &["--grep", &self.name])?;
+        let mut activity = self.rows("activity", &[])?;
+        activity.retain(|row| {
+            sessions.iter().any(|ours| ours.get("session_id") == row.get("session_id"))
+        });
         Ok(Some(Journal::Rows { activity, sessions, agent_sha256 }))
     }
 

@@ -1,6 +1,6 @@
 //! The AWS CLI, with placeholders for its keys.
 
-use sealpoint_testkit::{Home, Receiver, Run, SECRET, eventually};
+use sealpoint_testkit::{Home, Receiver, Reply, Run, SECRET, eventually};
 use serde_json::Value;
 
 use super::{Shell, repository};
@@ -40,7 +40,8 @@ fn upload_passes_motos_signature_check_and_comes_back_whole() {
 
 #[test]
 fn upload_over_tls_keeps_its_framing_and_while_locked_fails_once() {
-    let receiver = Receiver::tls();
+    // The CLI takes a body that is not XML for an error, whatever the status.
+    let receiver = Receiver::tls().answering(|_| Reply::text(""));
     let ca = receiver.ca_file().unwrap().to_str().unwrap();
     let home = home_for(&receiver.url(), "AKIDREAL", SECRET, &["--ca", ca]);
     let mut shell = Shell::start(&home, &[]);
