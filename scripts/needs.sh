@@ -100,7 +100,9 @@ need_proxied_tools() {
     need git "Install git."
     need openssl "Install OpenSSL."
     need_python_packages requirements-run.txt
-    (clients=$clients/aws && need_python_packages requirements.txt) || exit
+    clients=$clients/aws
+    need_python_packages requirements.txt
+    clients=${clients%/aws}
     conda=$PWD/target/tools/conda
     [ -x "$conda/bin/node" ] && [ -x "$conda/bin/rsync" ] && return
     command -v rsync >/dev/null && node -e 'process.exit(parseInt(process.versions.node) < 24 ? 1 : 0)' && return
