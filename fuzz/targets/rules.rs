@@ -31,7 +31,7 @@ fuzz_target!(|text: &str| {
     let denied = call.ruling().is_err();
     let shown = call.shown().expect("a short call can be shown");
     assert!(!shown.lines.concat().contains(char::is_control), "a card is inert");
-    let Request::Http(request) = call.into_request();
+    let Request::Http(request) = call.into_request() else { panic!("not an HTTP call") };
     let sent = format!("{}{}", request.base_path, request.path);
     assert!(sent.bytes().all(|byte| byte.is_ascii_graphic() && !b"?#\\".contains(&byte)));
 
