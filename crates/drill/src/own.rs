@@ -50,6 +50,8 @@ pub struct Own {
     found: Option<String>,
     /// `None` for a live gateway.
     throwaway: Option<TempDir>,
+    /// For the files of `sp run`, which can't remove them when it is killed.
+    scratch: Option<TempDir>,
     cleaning_up: bool,
 }
 
@@ -92,6 +94,7 @@ impl Own {
             action: None,
             found: None,
             throwaway,
+            scratch: None,
             cleaning_up: false,
         })
     }
@@ -191,6 +194,16 @@ impl Own {
         Ok(vec!["--to".into(), destination.clone(), "--host-key".into(), host_key.clone()])
     }
 
+    /// The command that puts the drill's tool behind the proxy.
+    fn fetcher(&mut self) -> Result<Vec<String>, Halt> {
+        let scratch = tempfile::Builder::new().prefix("sp-drill-").tempdir();
+        let scratch =
+            scratch.map_err(|error| Halt::Trouble(format!("no temporary folder: {error}")))?;
+        let variable = format!("TMPDIR={}", self.scratch.insert(scratch).path().display());
+        let run = ["run", "--action", &self.name, "--", &self.program, crate::FETCHER_COMMAND];
+        Ok([vec!["env".to_owned(), variable], self.words(&run)].concat())
+    }
+
     fn rows(&self, journal: &str, filter: &[&str]) -> Result<Vec<Value>, Halt> {
         let since = self.began.to_string();
         let printed =
@@ -235,14 +248,7 @@ impl Gateway for Own {
         arguments.as_object_mut().map(|fields| fields.insert("action".into(), json!(self.name)));
         Ok(Way {
             client: Client::Mcp(match case {
-                Case::Proxy => self.words(&[
-                    "run",
-                    "--action",
-                    &self.name,
-                    "--",
-                    &self.program,
-                    crate::FETCHER_COMMAND,
-                ]),
+                Case::Proxy => self.fetcher()?,
                 _ => self.words(&["mcp", "--action", &self.name]),
             }),
             folder: "/".into(),
