@@ -46,6 +46,8 @@ pub struct Card {
     pub repeats: Option<CallId>,
     /// On a credential's card: the action that the agent asks for.
     pub proposal: Option<Arc<Action>>,
+    /// Whether only a passkey's touch can say yes.
+    pub needs_passkey: bool,
 }
 
 impl Card {
@@ -80,6 +82,9 @@ impl Card {
         }
         if let Some(earlier) = &self.repeats {
             add("Repeats", &format!("{earlier}, a call that was refused"));
+        }
+        if self.needs_passkey {
+            add("Needs", "a touch of your passkey, in `sp console`");
         }
         facts
     }

@@ -4,7 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::action::Action;
 use crate::name::{ActionName, SecretName};
+use crate::passkey::Passkey;
 use crate::secret::{SecretValue, exposed};
+use crate::trust::Trusted;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -43,20 +45,56 @@ pub enum Change {
         key: String,
         value: String,
     },
+    /// Whether each use of a secret needs a passkey's touch.
+    MarkSecret {
+        name: SecretName,
+        verify: bool,
+    },
+    /// Replaces an entry with the same path.
+    Trust(Trusted),
+    /// By [`Trusted::path`].
+    Distrust(String),
+    AddPasskey(Passkey),
+    RemovePasskey(String),
 }
 
 impl Change {
     /// Whether a call on `action` would mean something else after this change.
     pub fn touches(&self, action: &Action) -> bool {
         match self {
-            Self::SetSecret { name, .. } | Self::RemoveSecret(name) => {
-                action.secrets().contains(name)
-            }
+            Self::SetSecret { name, .. }
+            | Self::RemoveSecret(name)
+            | Self::MarkSecret { name, .. } => action.secrets().contains(name),
             Self::ReplaceAction { old, .. } => old.name == action.name,
             Self::RemoveAction(name) => *name == action.name,
             // A rotated token is the same login, and must end no call and no server.
             Self::SetLogin { action: own, renewal, .. } => !renewal && own.name == action.name,
-            Self::NewSecret { .. } | Self::AddAction(_) | Self::Configure { .. } => false,
+            Self::NewSecret { .. }
+            | Self::AddAction(_)
+            | Self::Configure { .. }
+            | Self::Trust(_)
+            | Self::Distrust(_)
+            | Self::AddPasskey(_)
+            | Self::RemovePasskey(_) => false,
+        }
+    }
+
+    /// Whether it could stand in for a passkey's touch, and so is more than a console may do.
+    pub fn needs_passphrase(&self) -> bool {
+        match self {
+            Self::Configure { .. }
+            | Self::Trust(_)
+            | Self::AddPasskey(_)
+            | Self::RemovePasskey(_)
+            | Self::SetLogin { .. } => true,
+            Self::MarkSecret { verify, .. } => !verify,
+            Self::SetSecret { confirm, .. } => *confirm == Some(false),
+            Self::NewSecret { .. }
+            | Self::RemoveSecret(_)
+            | Self::AddAction(_)
+            | Self::ReplaceAction { .. }
+            | Self::RemoveAction(_)
+            | Self::Distrust(_) => false,
         }
     }
 }

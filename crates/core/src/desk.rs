@@ -10,6 +10,7 @@ use std::time::Duration;
 use futures_channel::oneshot;
 
 use crate::action::Action;
+use crate::agent::Agent;
 use crate::call::Shown;
 use crate::card::{Card, CardKind};
 use crate::id::{CallId, CardId, SessionId};
@@ -32,6 +33,9 @@ pub struct Petition<C> {
     /// The `--confirm` rules that match it, and its `--confirm` secrets.
     pub rules: Vec<String>,
     pub secrets: Vec<SecretName>,
+    /// Whether the card of its session, and its own card, take a passkey's touch.
+    pub verify_session: bool,
+    pub verify_call: bool,
     pub proposal: Option<Arc<Action>>,
     pub repeats: Option<CallId>,
     pub expires: Time,
@@ -63,6 +67,8 @@ pub enum AnswerError {
     NotASession,
     #[error("--for grants a --confirm rule, and none raised this card; answer it without")]
     NoRule,
+    #[error("this card takes a touch of your passkey; answer it in `sp console`")]
+    NeedsPasskey,
 }
 
 pub struct Desk<C> {
@@ -114,6 +120,12 @@ impl<C> Desk<C> {
 
     pub fn admitted_by(&self, session: &SessionId) -> Option<Approver> {
         self.seats.get(session)?.admitted_by
+    }
+
+    /// The program of a session that has not been admitted.
+    pub fn stranger(&self, session: &SessionId) -> Option<&Agent> {
+        let seat = self.seats.get(session).filter(|seat| seat.admitted_by.is_none())?;
+        Some(&seat.start.agent)
     }
 
     /// The actions to which a session is limited.
@@ -229,6 +241,9 @@ impl<C> Desk<C> {
         // Timers stand still while a machine sleeps, so they alone can't keep a card from going stale.
         self.refuse(|petition| petition.expires <= now, &Refusal::unanswered());
         let (at, call) = self.find(card).ok_or(AnswerError::Gone)?;
+        if call.needs_passkey() && approval.by != Approver::Passkey {
+            return Err(AnswerError::NeedsPasskey);
+        }
         let session = call.petition.session.clone();
         let asked_by_rule = call.kind == CardKind::Call && !call.petition.rules.is_empty();
         if approval.grant.is_some() && !asked_by_rule {
@@ -277,7 +292,7 @@ impl<C> Desk<C> {
     }
 
     pub fn card(&self, id: &CardId) -> Option<Card> {
-        let (_, Waiting { petition, kind, .. }) = self.find(id)?;
+        let (_, first @ Waiting { petition, kind, .. }) = self.find(id)?;
         let start = &self.seats.get(&petition.session)?.start;
         let behind = || self.waiting.iter().filter(|call| call.card == *id);
         let (who, what) = (text::line(start.agent.name()), &petition.shown.summary);
@@ -302,12 +317,24 @@ impl<C> Desk<C> {
             rules: petition.rules.clone(),
             secrets: petition.secrets.clone(),
             proposal: petition.proposal.clone().filter(|_| *kind == CardKind::Credential),
+            needs_passkey: first.needs_passkey(),
             repeats: behind().find_map(|call| call.petition.repeats.clone()),
         })
     }
 
     fn find(&self, card: &CardId) -> Option<(usize, &Waiting<C>)> {
         self.waiting.iter().enumerate().find(|(_, call)| call.card == *card)
+    }
+}
+
+impl<C> Waiting<C> {
+    fn needs_passkey(&self) -> bool {
+        match self.kind {
+            CardKind::Session => self.petition.verify_session,
+            CardKind::Call => self.petition.verify_call,
+            // The owner types a secret, and the action's first call meets its own cards.
+            CardKind::Credential => false,
+        }
     }
 }
 
@@ -336,7 +363,7 @@ impl Seat {
             Next::Ask(CardKind::Credential)
         } else if petition.rules.is_empty() && petition.secrets.is_empty() {
             Next::Clear(None)
-        } else if self.owner {
+        } else if self.owner && !petition.verify_call {
             Next::Clear(Some(Approver::Passphrase))
         } else if petition.secrets.is_empty() && petition.rules.iter().all(granted) {
             Next::Clear(Some(Approver::Grant))

@@ -84,6 +84,31 @@ pub const FEED_CALLS: usize = 256;
 /// How often an open daemon signs the rows written since its last checkpoint.
 pub const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
 
+// The web console.
+
+/// One request's body.
+pub const CONSOLE_REQUEST_BYTES: usize = 512 * KIB;
+pub const CONSOLE_CONNECTIONS: usize = 64;
+/// Browser tabs signed in at once. A further one signs the oldest out.
+pub const CONSOLE_SIGN_INS: usize = 8;
+/// How long a sign-in lasts without a word from its tab.
+pub const CONSOLE_SILENCE: Duration = Duration::from_secs(300);
+/// The pause after a wrong passphrase, during which no other is tried.
+pub const WRONG_PASSPHRASE_PAUSE: Duration = Duration::from_secs(1);
+/// Rows on one page of a journal.
+pub const CONSOLE_PAGE_ROWS: usize = 100;
+/// How long a passkey's challenge can be answered.
+pub const TOUCH_WAIT: Duration = Duration::from_secs(120);
+
+// Files that the owner gives to a command.
+
+/// For `sp secret import`.
+pub const IMPORT_BYTES: usize = 4 * MIB;
+/// For `sp apply`.
+pub const BLUEPRINT_BYTES: usize = 32 * MIB;
+/// A client's configuration, for `sp setup` and `sp doctor`.
+pub const CLIENT_CONFIG_BYTES: usize = 64 * MIB;
+
 // Journals.
 
 /// The target of a call, and other text from an agent, as a row keeps it.
@@ -287,6 +312,8 @@ pub const VAULT_BYTES: usize = 32 * MIB;
 pub const VAULT_HEADER_BYTES: usize = 64 * KIB;
 /// Ways to unlock one vault.
 pub const KEY_SLOTS: usize = 16;
+pub const PASSKEYS: usize = 16;
+pub const TRUSTED_PROGRAMS: usize = 256;
 /// The Argon2id cost that a key slot may ask for.
 pub const ARGON2_MEMORY_KIB: std::ops::RangeInclusive<u32> = 64 * 1024..=1024 * 1024;
 pub const ARGON2_PASSES: std::ops::RangeInclusive<u32> = 1..=16;

@@ -86,6 +86,10 @@ pub enum Approver {
     Grant,
     /// `session-approval` is `off`.
     Setting,
+    /// `sp trust`.
+    Trust,
+    /// A touch that was bound to the card.
+    Passkey,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -163,6 +167,10 @@ pub enum Event {
         rules: Vec<String>,
         until: Time,
     },
+    /// A sign-in to the web console.
+    SignIn {
+        by: Approver,
+    },
     Quarantine {
         reason: String,
     },
@@ -181,6 +189,8 @@ pub enum LockReason {
     Owner,
     ConsoleClosed,
     Idle,
+    ScreenLock,
+    Suspend,
     SocketLost,
     Quarantine,
     Stop,

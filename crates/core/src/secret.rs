@@ -7,7 +7,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
-use crate::name::SecretName;
+use crate::name::{ActionName, SecretName};
+use crate::time::Time;
 
 macro_rules! hidden {
     ($(#[$doc:meta])* $name:ident) => {
@@ -70,8 +71,26 @@ hidden!(
     RecordingKey
 );
 
+hidden!(
+    /// Opens the audit log's entries, and can't sign them.
+    JournalKey
+);
+
 /// The secrets of one call, in the clear for as long as the call runs.
 pub type Secrets = BTreeMap<SecretName, SecretValue>;
+
+/// All that may be shown of a secret.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SecretFacts {
+    pub name: SecretName,
+    /// Whether every use asks the owner, and whether the answer must be a passkey's touch.
+    pub confirm: bool,
+    pub verify: bool,
+    /// The actions that use it.
+    pub actions: Vec<ActionName>,
+    pub created: Time,
+    pub updated: Time,
+}
 
 /// Hidden bytes as a message carries them.
 pub struct Exposed(Zeroizing<Vec<u8>>);

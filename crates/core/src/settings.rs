@@ -7,7 +7,14 @@ use crate::name::Invalid;
 use crate::text;
 use crate::time::Span;
 
-pub const KEYS: [&str; 4] = ["session-approval", "approval-timeout", "auto-lock", "outbound-proxy"];
+pub const KEYS: [&str; 6] = [
+    "session-approval",
+    "approval-timeout",
+    "auto-lock",
+    "lock-when-away",
+    "notifications",
+    "outbound-proxy",
+];
 const LONGEST_APPROVAL: Span = Span::seconds(3600);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,12 +27,18 @@ pub struct Settings {
     pub auto_lock: Option<Span>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outbound_proxy: Option<Proxy>,
+    /// Whether the vault locks with the screen, and before the machine sleeps.
+    pub lock_when_away: bool,
+    /// Whether a card is announced on the desktop.
+    pub notifications: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SessionApproval {
     Ask,
+    /// As `Ask`, and every yes takes a passkey's touch.
+    Verify,
     Off,
 }
 
@@ -39,6 +52,8 @@ impl Default for Settings {
             approval_timeout: Span::seconds(50),
             auto_lock: Some(Span::seconds(8 * 3600)),
             outbound_proxy: None,
+            lock_when_away: true,
+            notifications: true,
         }
     }
 }
@@ -49,6 +64,8 @@ impl Settings {
             "session-approval" => Ok(self.session_approval.to_string()),
             "approval-timeout" => Ok(self.approval_timeout.to_string()),
             "auto-lock" => Ok(self.auto_lock.map_or_else(|| "off".to_owned(), String::from)),
+            "lock-when-away" => Ok(switch_word(self.lock_when_away)),
+            "notifications" => Ok(switch_word(self.notifications)),
             "outbound-proxy" => {
                 Ok(self.outbound_proxy.as_ref().map_or("off".into(), Proxy::to_string))
             }
@@ -60,13 +77,9 @@ impl Settings {
         match (key, value.trim()) {
             ("session-approval", "ask") => self.session_approval = SessionApproval::Ask,
             ("session-approval", "off") => self.session_approval = SessionApproval::Off,
-            ("session-approval", "verify") => {
-                return Err(Invalid(
-                    "\"verify\" needs passkeys, which this version lacks; use ask or off".into(),
-                ));
-            }
+            ("session-approval", "verify") => self.session_approval = SessionApproval::Verify,
             ("session-approval", _) => {
-                return Err(Invalid("session-approval is ask or off".into()));
+                return Err(Invalid("session-approval is ask, verify or off".into()));
             }
             ("approval-timeout", span) => match span.parse()? {
                 span if span <= LONGEST_APPROVAL => self.approval_timeout = span,
@@ -76,12 +89,26 @@ impl Settings {
             },
             ("outbound-proxy", "off") => self.outbound_proxy = None,
             ("outbound-proxy", url) => self.outbound_proxy = Some(url.parse()?),
+            ("lock-when-away", word) => self.lock_when_away = switch(key, word)?,
+            ("notifications", word) => self.notifications = switch(key, word)?,
             ("auto-lock", "off") => self.auto_lock = None,
             ("auto-lock", span) => self.auto_lock = Some(span.parse()?),
             _ => return Err(unknown(key)),
         }
         Ok(())
     }
+}
+
+fn switch(key: &str, word: &str) -> Result<bool, Invalid> {
+    match word {
+        "on" => Ok(true),
+        "off" => Ok(false),
+        _ => Err(Invalid(format!("{key} is on or off"))),
+    }
+}
+
+fn switch_word(on: bool) -> String {
+    if on { "on" } else { "off" }.to_owned()
 }
 
 fn unknown(key: &str) -> Invalid {

@@ -262,8 +262,17 @@ impl Grants {
                 self.senders.forget(name);
             }
         }
-        if self.vault.settings().session_approval != SessionApproval::Off {
+        let approval = self.vault.settings().session_approval;
+        if approval != SessionApproval::Off {
             self.desk.recall(Approver::Setting, &changed());
+        }
+        // Sessions that are still trusted are admitted again at their next call.
+        if before.trusted().iter().any(|program| !self.vault.trusted().contains(program)) {
+            self.desk.recall(Approver::Trust, &changed());
+        }
+        if approval == SessionApproval::Verify && before.settings().session_approval != approval {
+            self.desk.recall(Approver::Trust, &changed());
+            self.desk.refuse(|_| true, &changed());
         }
         // The owner is at work, and a shorter `auto-lock` counts from now.
         self.last_call = clock::since_boot();

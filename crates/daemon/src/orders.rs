@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
+use sealpoint_core::change::Change;
 use sealpoint_core::desk::{AnswerError, Approval};
 use sealpoint_core::id::{CardId, Epoch, Ticket};
 use sealpoint_core::limits::{CLIENT_NAME_CHARS, RECONNECT_GRACE};
@@ -15,7 +16,7 @@ use sealpoint_core::time::Time;
 use sealpoint_os::socket::{self, Peer};
 use sealpoint_store::StoreError;
 use sealpoint_vault::Vault;
-use sealpoint_wire::owner::{Order, Proof, Reply, Request, View};
+use sealpoint_wire::owner::{Inventory, Order, Proof, Reply, Request, View};
 
 use crate::gateway::Gateway;
 use crate::pipeline::{self, Asked};
@@ -96,7 +97,13 @@ impl<'a> Caller<'a> {
             }
 
             // For these, a console will do while the vault is open.
-            Request::Change(changes) => gateway.change(&self.authority(key)?.0, &changes)?,
+            Request::Change(changes) => {
+                if key.is_none() && changes.iter().any(Change::needs_passphrase) {
+                    return Err(Declined::unproved());
+                }
+                gateway.change(&self.authority(key)?.0, &changes)?;
+            }
+            Request::Inventory => return Ok(Reply::Inventory(inventory(&self.authority(key)?.0))),
             Request::Checkpoint => {
                 let (vault, _) = self.authority(key)?;
                 gateway.with_store(|store| store.checkpoint(&vault))?;
@@ -224,6 +231,16 @@ impl<'a> Caller<'a> {
     }
 }
 
+fn inventory(vault: &Vault) -> Inventory {
+    Inventory {
+        actions: vault.actions().values().cloned().collect(),
+        secrets: vault.secrets(),
+        passkeys: vault.passkeys().to_vec(),
+        trusted: vault.trusted().to_vec(),
+        settings: vault.settings().clone(),
+    }
+}
+
 impl Declined {
     fn refused(message: impl Display) -> Self {
         Self { message: message.to_string(), bad_input: false }
@@ -246,7 +263,10 @@ impl From<StoreError> for Declined {
 
 impl From<AnswerError> for Declined {
     fn from(error: AnswerError) -> Self {
-        Self { message: error.to_string(), bad_input: error != AnswerError::Gone }
+        Self {
+            message: error.to_string(),
+            bad_input: matches!(error, AnswerError::NotASession | AnswerError::NoRule),
+        }
     }
 }
 

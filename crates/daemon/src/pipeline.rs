@@ -144,6 +144,8 @@ fn judge(
         shown,
         rules,
         secrets,
+        verify_session: false,
+        verify_call: false,
         proposal,
         repeats: trail.repeats(),
         expires: Time::now().plus(deadline.saturating_duration_since(Instant::now())),
@@ -154,7 +156,7 @@ fn judge(
 fn submit(
     gateway: &Gateway,
     grants: &mut Grants,
-    petition: Petition<Call>,
+    mut petition: Petition<Call>,
 ) -> Result<Verdict<Call>, Refusal> {
     let (vault, now) = (&grants.vault, Time::now());
     unchanged(vault, &petition.call)?;
@@ -162,9 +164,21 @@ fn submit(
     if !secrets.iter().filter(|secret| vault.confirms(secret)).eq(&petition.secrets) {
         return Err(gateway::changed());
     }
-    if vault.settings().session_approval == SessionApproval::Off {
-        let record = |entry| gateway.log.note(entry);
-        grants.desk.admit(&petition.session, Approver::Setting, None, now, record);
+    let approval = vault.settings().session_approval;
+    petition.verify_session = approval == SessionApproval::Verify;
+    petition.verify_call =
+        petition.verify_session || petition.secrets.iter().any(|secret| vault.verifies(secret));
+    let standing = grants.desk.stranger(&petition.session).and_then(|agent| match approval {
+        SessionApproval::Off => Some((Approver::Setting, None)),
+        SessionApproval::Ask => {
+            let trusted = vault.trusted().iter().find(|program| program.covers(agent))?;
+            Some((Approver::Trust, trusted.actions.clone()))
+        }
+        // Anyone can start a trusted program, so it is no substitute for a touch.
+        SessionApproval::Verify => None,
+    });
+    if let Some((by, only)) = standing {
+        grants.desk.admit(&petition.session, by, only, now, |entry| gateway.log.note(entry));
     }
     Ok(grants.desk.submit(petition, now))
 }

@@ -7,7 +7,8 @@ use sealpoint_store::Home;
 
 use crate::exit::{Done, Failure};
 use crate::{
-    action, approvals, audit, config, drill, init, journal, lifecycle, run, secret, session, up,
+    action, approvals, audit, backup, blueprint, config, console, doctor, drill, generate, init,
+    journal, lifecycle, passkey, passphrase, run, secret, session, setup, trust, up,
 };
 
 /// A credential vault and action gateway for AI agents.
@@ -35,6 +36,10 @@ const GLOBAL: &str = "Options of every command";
 enum Command {
     /// Create the vault if need be, open it, and stay to show calls and answer cards
     Up,
+    /// Serve the web console on this machine
+    Console(console::ConsoleCommand),
+    /// Register Sealpoint with an agent's client
+    Setup(setup::SetupCommand),
     /// Create the vault
     Init(init::InitCommand),
     /// Open the vault, starting the daemon if needed
@@ -65,11 +70,29 @@ enum Command {
     /// List or revoke running sessions
     #[command(subcommand)]
     Session(session::SessionCommand),
+    /// Add, list or remove programs that are admitted without a card
+    Trust(trust::TrustCommand),
+    /// List or remove passkeys; `sp console` enrols them
+    Passkey(passkey::PasskeyCommand),
     /// Read the record of calls, sessions or events
     Journal(journal::JournalCommand),
     /// Verify the audit log, print its checkpoint, or accept a break
     #[command(subcommand)]
     Audit(audit::AuditCommand),
+    /// Print the actions and settings as TOML, without any secret's value
+    Export(blueprint::Export),
+    /// Make the actions and settings match a file from `sp export`
+    Apply(blueprint::Apply),
+    /// Change the passphrase, or replace a forgotten one with the recovery code
+    Passphrase(passphrase::PassphraseCommand),
+    /// Write the vault, the audit log and the recordings to one encrypted file
+    Backup(backup::Backup),
+    /// Make a home from a backup; it comes up locked
+    Restore(backup::Restore),
+    /// Find what is wrong with this set-up, and say how to mend it
+    Doctor(doctor::DoctorCommand),
+    /// Write shell completions, man pages or a systemd user unit
+    Generate(generate::GenerateCommand),
     /// Serve MCP on standard input and output; an agent's client starts this
     Mcp(session::Mcp),
     /// Run a command behind the proxy, so that curl, git and SDKs get their access and no secret
@@ -127,6 +150,17 @@ impl Cli {
             Command::Session(command) => command.run(cx),
             Command::Journal(command) => command.run(cx),
             Command::Audit(command) => command.run(cx),
+            Command::Console(command) => command.run(cx),
+            Command::Setup(command) => command.run(cx),
+            Command::Trust(command) => command.run(cx),
+            Command::Passkey(command) => command.run(cx),
+            Command::Export(command) => command.run(cx),
+            Command::Apply(command) => command.run(cx),
+            Command::Passphrase(command) => command.run(cx),
+            Command::Backup(command) => command.run(cx),
+            Command::Restore(command) => command.run(cx),
+            Command::Doctor(command) => command.run(cx),
+            Command::Generate(command) => command.run(cx),
             Command::Drill(command) => command.run(cx),
             Command::Mcp(_)
             | Command::DrillAgent

@@ -13,16 +13,16 @@ use crate::{link, output};
 pub enum ConfigCommand {
     /// Print one setting, or all of them
     Get {
-        /// session-approval, approval-timeout, auto-lock or outbound-proxy
+        /// session-approval, approval-timeout, auto-lock, lock-when-away, notifications or outbound-proxy
         key: Option<String>,
     },
     /// Change a setting
     Set {
-        /// session-approval, approval-timeout, auto-lock or outbound-proxy
+        /// session-approval, approval-timeout, auto-lock, lock-when-away, notifications or outbound-proxy
         key: String,
-        /// ask or off for session-approval; http://HOST:PORT or off for outbound-proxy;
-        /// otherwise a duration such as 90s or 8h, or off for
-        /// auto-lock
+        /// ask, verify or off for session-approval; on or off for lock-when-away and notifications;
+        /// http://HOST:PORT or off for outbound-proxy; otherwise a duration such as 90s or 8h, or off
+        /// for auto-lock
         #[arg(allow_negative_numbers = true)]
         value: String,
     },

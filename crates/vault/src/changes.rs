@@ -21,6 +21,7 @@ impl Vault {
         let mut made =
             changes.iter().map(|change| next.apply(change)).collect::<Result<Vec<_>, _>>()?;
         next.check_actions(changes)?;
+        next.check_passkeys()?;
         if serde_json::json!(mcp::catalog(next.actions())).to_string().len() > CATALOG_BYTES {
             let most = CATALOG_BYTES / MIB;
             return invalid(format!(
@@ -80,6 +81,11 @@ impl Vault {
                 settings.set(key, value)?;
                 Ok(format!("set {key} to {}", settings.get(key)?))
             }
+            Change::MarkSecret { name, verify } => self.mark_secret(name, *verify),
+            Change::Trust(program) => self.trust(program),
+            Change::Distrust(path) => self.distrust(path),
+            Change::AddPasskey(passkey) => self.add_passkey(passkey),
+            Change::RemovePasskey(name) => self.remove_passkey(name),
         }
     }
 
@@ -97,7 +103,8 @@ impl Vault {
         let old = self.body.secrets.get(name);
         let new = StoredSecret {
             value: self.keys.values.seal(&secret_place(name), value.expose())?,
-            confirm: confirm.unwrap_or(self.confirms(name)),
+            confirm: confirm.unwrap_or(old.is_some_and(|old| old.confirm)),
+            verify: self.verifies(name) && confirm != Some(false),
             created: old.map_or(now, |old| old.created),
             updated: now,
         };
@@ -148,6 +155,6 @@ impl Vault {
     }
 }
 
-fn invalid<T>(why: String) -> Result<T, VaultError> {
+pub(crate) fn invalid<T>(why: String) -> Result<T, VaultError> {
     Err(Invalid(why).into())
 }

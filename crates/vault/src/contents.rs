@@ -7,9 +7,11 @@ use std::sync::Arc;
 use sealpoint_core::action::Action;
 use sealpoint_core::id::random;
 use sealpoint_core::name::{ActionName, SecretName};
-use sealpoint_core::secret::{DataKey, Passphrase, SecretValue, Secrets};
+use sealpoint_core::passkey::Passkey;
+use sealpoint_core::secret::{DataKey, Passphrase, SecretFacts, SecretValue, Secrets};
 use sealpoint_core::settings::Settings;
 use sealpoint_core::time::Time;
+use sealpoint_core::trust::Trusted;
 use sealpoint_os::memory::Locked;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -44,6 +46,10 @@ pub(crate) struct Body {
     pub secrets: BTreeMap<SecretName, StoredSecret>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub logins: BTreeMap<ActionName, Boxed>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub trusted: Vec<Trusted>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub passkeys: Vec<Passkey>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -51,17 +57,8 @@ pub(crate) struct Body {
 pub(crate) struct StoredSecret {
     pub value: Boxed,
     pub confirm: bool,
-    pub created: Time,
-    pub updated: Time,
-}
-
-/// All that may be shown of a secret.
-#[derive(Debug, Serialize)]
-pub struct SecretFacts {
-    pub name: SecretName,
-    pub confirm: bool,
-    /// The actions that use it.
-    pub actions: Vec<ActionName>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub verify: bool,
     pub created: Time,
     pub updated: Time,
 }
@@ -92,6 +89,8 @@ impl Vault {
             actions: BTreeMap::new(),
             secrets: BTreeMap::new(),
             logins: BTreeMap::new(),
+            trusted: Vec::new(),
+            passkeys: Vec::new(),
         };
         let (header, body) = (Arc::new(header), Arc::new(body));
         Ok((Self { header, body, keys: Arc::new(keys), audit_seed: Arc::new(audit_seed) }, key))
@@ -152,7 +151,20 @@ impl Vault {
 
     /// Whether every use of this secret needs the owner's word.
     pub fn confirms(&self, name: &SecretName) -> bool {
-        self.body.secrets.get(name).is_some_and(|secret| secret.confirm)
+        self.body.secrets.get(name).is_some_and(|secret| secret.confirm || secret.verify)
+    }
+
+    /// Whether that word must be a passkey's touch.
+    pub fn verifies(&self, name: &SecretName) -> bool {
+        self.body.secrets.get(name).is_some_and(|secret| secret.verify)
+    }
+
+    pub fn trusted(&self) -> &[Trusted] {
+        &self.body.trusted
+    }
+
+    pub fn passkeys(&self) -> &[Passkey] {
+        &self.body.passkeys
     }
 
     pub fn secrets(&self) -> Vec<SecretFacts> {
@@ -164,7 +176,8 @@ impl Vault {
         }
         let facts = self.body.secrets.iter().map(|(name, secret)| SecretFacts {
             name: name.clone(),
-            confirm: secret.confirm,
+            confirm: secret.confirm || secret.verify,
+            verify: secret.verify,
             actions: users.remove(name).unwrap_or_default(),
             created: secret.created,
             updated: secret.updated,

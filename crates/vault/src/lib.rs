@@ -10,7 +10,8 @@ mod key;
 mod logins;
 mod sealed;
 mod slot;
+mod vouchers;
 
-pub use contents::{SecretFacts, Vault};
+pub use contents::Vault;
 pub use error::VaultError;
 pub use sealed::Sealed;

@@ -3,17 +3,22 @@
 
 use std::io;
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 use std::time::Duration;
 
+use sealpoint_core::action::Action;
 use sealpoint_core::agent::{Agent, Client};
 use sealpoint_core::card::Card;
 use sealpoint_core::change::Change;
 use sealpoint_core::id::{CardId, Epoch, SessionId};
 use sealpoint_core::name::ActionName;
+use sealpoint_core::passkey::Passkey;
 use sealpoint_core::record::Approver;
 use sealpoint_core::refusal::{Code, Refusal};
-use sealpoint_core::secret::{DataKey, exposed};
+use sealpoint_core::secret::{DataKey, SecretFacts, exposed};
+use sealpoint_core::settings::Settings;
 use sealpoint_core::time::{Span, Time};
+use sealpoint_core::trust::Trusted;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -77,6 +82,7 @@ pub enum Request {
     Console,
     /// What a console shows, with the calls that ended since its last view.
     View,
+    Inventory,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -91,6 +97,7 @@ pub enum Reply {
     Accepted(Option<String>),
     Called(Result<Map<String, Value>, Refusal>),
     View(View),
+    Inventory(Inventory),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -139,6 +146,16 @@ pub struct View {
     pub calls: Vec<Activity>,
     /// Calls that ended too fast to be kept for this view. The journal has them.
     pub missed: u64,
+}
+
+/// What the vault holds, without any value.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Inventory {
+    pub actions: Vec<Arc<Action>>,
+    pub secrets: Vec<SecretFacts>,
+    pub passkeys: Vec<Passkey>,
+    pub trusted: Vec<Trusted>,
+    pub settings: Settings,
 }
 
 /// A call that has ended.

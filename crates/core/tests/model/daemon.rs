@@ -261,6 +261,8 @@ fn seat(desk: &mut Desk<u8>) -> SessionId {
 
 fn petition(call: u8, permit: Admitted, session: &SessionId) -> Petition<u8> {
     Petition {
+        verify_session: false,
+        verify_call: false,
         permit,
         call,
         id: call_id(call),

@@ -1,0 +1,3 @@
+//! Actions and settings as TOML: what `sp export` writes, `sp apply` reads, and presets are made of.
+
+pub mod preset;

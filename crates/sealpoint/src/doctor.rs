@@ -1,0 +1,13 @@
+//! `sp doctor`.
+
+use crate::cli::Context;
+use crate::exit::{Done, Failure};
+
+#[derive(clap::Args)]
+pub struct DoctorCommand {}
+
+impl DoctorCommand {
+    pub fn run(self, _: &Context) -> Done {
+        Err(Failure::usage("this version lacks the command"))
+    }
+}

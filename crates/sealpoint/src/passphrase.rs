@@ -1,0 +1,13 @@
+//! `sp passphrase`.
+
+use crate::cli::Context;
+use crate::exit::{Done, Failure};
+
+#[derive(clap::Args)]
+pub struct PassphraseCommand {}
+
+impl PassphraseCommand {
+    pub fn run(self, _: &Context) -> Done {
+        Err(Failure::usage("this version lacks the command"))
+    }
+}

@@ -1,0 +1,13 @@
+//! `sp trust`.
+
+use crate::cli::Context;
+use crate::exit::{Done, Failure};
+
+#[derive(clap::Args)]
+pub struct TrustCommand {}
+
+impl TrustCommand {
+    pub fn run(self, _: &Context) -> Done {
+        Err(Failure::usage("this version lacks the command"))
+    }
+}
