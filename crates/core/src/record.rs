@@ -177,6 +177,11 @@ pub enum Event {
     AcceptedBreak {
         reason: String,
     },
+    /// The home was made from a backup. `opened_with` is `passphrase` or `recovery_code`.
+    Restore {
+        backup_time: Time,
+        opened_with: String,
+    },
     /// Rows that could not be written, counted once the log could be written again.
     RowsLost {
         count: u64,
