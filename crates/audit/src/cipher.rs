@@ -9,9 +9,10 @@ use hpke::aead::ExportOnlyAead;
 use hpke::kdf::HkdfSha256;
 use hpke::{Deserializable, OpModeR, OpModeS, Serializable};
 use sealpoint_core::limits::SEGMENT_BYTES;
+use sealpoint_core::secret::JournalKey;
 use zeroize::Zeroizing;
 
-use crate::keys::{AuditKeys, Kem, PublicKeys, expand};
+use crate::keys::{Kem, PublicKeys, expand};
 use crate::row::LogId;
 
 const EXPORT: &[u8] = b"ratchet";
@@ -42,10 +43,10 @@ impl Ratchet {
     }
 
     /// The ratchet that row `seq` started.
-    pub fn recover(keys: &AuditKeys, log: LogId, seq: u64, encapsulated: &[u8]) -> Option<Self> {
+    pub fn recover(key: &JournalKey, log: LogId, seq: u64, encapsulated: &[u8]) -> Option<Self> {
         let context = hpke::setup_receiver::<ExportOnlyAead, HkdfSha256, Kem>(
             &OpModeR::Base,
-            keys.reading(),
+            &Deserializable::from_bytes(key.expose()).ok()?,
             &Deserializable::from_bytes(encapsulated).ok()?,
             place(log, seq).as_bytes(),
         )
@@ -85,6 +86,7 @@ fn place(log: LogId, seq: u64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::AuditKeys;
 
     #[test]
     fn row_key_is_yielded_once_and_opens_only_its_own_place() {
@@ -94,8 +96,9 @@ mod tests {
         assert!(writer.seal(5, b"other").is_none());
         assert!(writer.open(5, &sealed).is_none());
 
-        let open =
-            |keys, log, seq| Ratchet::recover(keys, log, 3, &encapsulated)?.open(seq, &sealed);
+        let open = |keys: &AuditKeys, log, seq| {
+            Ratchet::recover(&keys.journal_key(), log, 3, &encapsulated)?.open(seq, &sealed)
+        };
         assert_eq!(open(&keys, log, 5).unwrap(), b"entry");
         assert!(open(&keys, log, 6).is_none());
         assert!(open(&keys, log, u64::MAX).is_none());

@@ -2,13 +2,17 @@
 
 mod activity;
 mod events;
+mod newest;
+mod search;
 mod sessions;
 mod window;
 
 pub use activity::{Activity, ActivityRow};
 pub use events::{EventRow, Events};
+pub use newest::{Page, newest};
 use sealpoint_core::id::SessionId;
 use sealpoint_core::time::Time;
+pub use search::mentions;
 use serde::Serialize;
 pub use sessions::{SessionRow, Sessions};
 

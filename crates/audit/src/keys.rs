@@ -7,6 +7,7 @@ use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
 use hkdf::Hkdf;
 use hpke::{Kem as _, Serializable};
 use sealpoint_core::name::Invalid;
+use sealpoint_core::secret::JournalKey;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
@@ -47,8 +48,9 @@ impl AuditKeys {
         Signature(self.signing.sign(statement.as_bytes()).to_bytes())
     }
 
-    pub(crate) fn reading(&self) -> &ReadingKey {
-        &self.reading
+    /// The half that reads entries.
+    pub fn journal_key(&self) -> JournalKey {
+        JournalKey::new(self.reading.to_bytes().to_vec())
     }
 }
 

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use sealpoint_core::record::Entry;
+use sealpoint_core::secret::JournalKey;
 
 use crate::cipher::Ratchet;
 use crate::error::LogError;
@@ -15,7 +16,7 @@ use crate::keys::AuditKeys;
 use crate::row::{FORMAT, Hash, Header, Kind, LogId, Row};
 use crate::segment::{Line, Lines, Segment};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Item {
     Entry {
         seq: u64,
@@ -38,7 +39,7 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(dir: &Path, keys: AuditKeys) -> Self {
-        let decoder = Decoder { keys, log: None, ratchet: None };
+        let decoder = Decoder::new(keys.journal_key());
         Self { dir: dir.to_owned(), current: None, ahead: Vec::new(), decoder }
     }
 
@@ -75,13 +76,37 @@ impl Reader {
     }
 }
 
+/// Gives `take` the items of one segment, which needs no other to be read.
+pub(crate) fn read_segment(
+    dir: &Path,
+    segment: Segment,
+    key: &JournalKey,
+    mut take: impl FnMut(Item),
+) -> Result<(), LogError> {
+    let (mut lines, mut decoder) = (Lines::open(dir, segment)?, Decoder::new(key.clone()));
+    loop {
+        match lines.next()? {
+            Line::Whole(line) => decoder.decode(line)?.into_iter().for_each(&mut take),
+            Line::TooLong => {
+                take(Item::Unreadable);
+                return Ok(());
+            }
+            Line::End => return Ok(()),
+        }
+    }
+}
+
 struct Decoder {
-    keys: AuditKeys,
+    key: JournalKey,
     log: Option<LogId>,
     ratchet: Option<Ratchet>,
 }
 
 impl Decoder {
+    fn new(key: JournalKey) -> Self {
+        Self { key, log: None, ratchet: None }
+    }
+
     fn decode(&mut self, line: &[u8]) -> Result<Option<Item>, LogError> {
         let Some(row) = Row::parse(line) else { return Ok(Some(Item::Unreadable)) };
         Ok(match row.kind {
@@ -106,7 +131,7 @@ impl Decoder {
     }
 
     fn recover(&self, row: &Row) -> Option<Ratchet> {
-        Ratchet::recover(&self.keys, self.log?, row.link.seq, &STANDARD.decode(row.payload).ok()?)
+        Ratchet::recover(&self.key, self.log?, row.link.seq, &STANDARD.decode(row.payload).ok()?)
     }
 
     fn open(&mut self, row: &Row) -> Option<Item> {

@@ -3,3 +3,4 @@
 pub mod card;
 pub mod draft;
 pub mod terminal;
+pub mod web;

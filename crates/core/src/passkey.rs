@@ -10,6 +10,9 @@ pub struct Passkey {
     /// The owner's own word for it.
     pub name: String,
     pub added: Time,
+    /// The console at which it was enrolled. Every page on localhost can ask for a touch, and only
+    /// this one's counts.
+    pub origin: String,
     #[serde(with = "hex")]
     pub credential_id: Vec<u8>,
     #[serde(with = "hex")]

@@ -5,6 +5,7 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::limits::{
     RECORDED_EVENTS, RECORDED_INPUT_BYTES, RECORDING_BYTES, STDERR_BYTES, STDOUT_BYTES,
@@ -54,6 +55,26 @@ pub struct Piece {
     pub at_ms: u64,
     pub stream: Stream,
     pub base64: String,
+}
+
+impl Recording {
+    /// With each stream as one text.
+    pub fn in_full(&self) -> Value {
+        let whole = |stream| {
+            let pieces = self.events.iter().filter(|piece| piece.stream == stream);
+            let bytes: Vec<u8> = pieces.flat_map(|piece| piece.bytes()).collect();
+            String::from_utf8_lossy(&bytes).into_owned()
+        };
+        json!({
+            "command": self.command,
+            "exit_code": self.exit_code,
+            "signal": self.signal,
+            "omitted_bytes": self.omitted_bytes,
+            "stdin": whole(Stream::Stdin),
+            "stdout": whole(Stream::Stdout),
+            "stderr": whole(Stream::Stderr),
+        })
+    }
 }
 
 impl Piece {

@@ -1,23 +1,28 @@
 //! What the owner can ask, and the proof that each request needs.
 
+mod approval;
+mod visit;
+
 use std::fmt::Display;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::time::Duration;
 
 use sealpoint_core::change::Change;
 use sealpoint_core::desk::{AnswerError, Approval};
 use sealpoint_core::id::{CardId, Epoch, Ticket};
-use sealpoint_core::limits::{CLIENT_NAME_CHARS, RECONNECT_GRACE};
+use sealpoint_core::limits::{CLIENT_NAME_CHARS, OWNER_WAIT, RECONNECT_GRACE, TOUCH_WAIT};
 use sealpoint_core::record::{Approver, EndReason, Event, LockReason};
 use sealpoint_core::secret::DataKey;
 use sealpoint_core::sync::hold;
 use sealpoint_core::text;
-use sealpoint_core::time::Time;
 use sealpoint_os::socket::{self, Peer};
+use sealpoint_passkey::Challenge;
 use sealpoint_store::StoreError;
 use sealpoint_vault::Vault;
 use sealpoint_wire::owner::{Inventory, Order, Proof, Reply, Request, View};
 
+use self::visit::Visit;
 use crate::gateway::Gateway;
 use crate::pipeline::{self, Asked};
 use crate::results::Answer;
@@ -29,6 +34,10 @@ pub struct Caller<'a> {
     line: Option<Line<'a>>,
     /// A console's place in the feed. Only a connection that has shown the key has one.
     console: Option<u64>,
+    /// For a web console, whose rights end with the state of the lock in which it signed in.
+    visit: Option<Visit>,
+    /// The passkey's ceremony that is under way, and the card that it is bound to.
+    challenge: Option<(Challenge, Option<CardId>)>,
 }
 
 pub struct Line<'a> {
@@ -44,14 +53,32 @@ pub struct Declined {
 
 impl<'a> Caller<'a> {
     pub fn new(gateway: &'a Arc<Gateway>, line: Option<Line<'a>>) -> Self {
-        Self { gateway, line, console: None }
+        Self { gateway, line, console: None, visit: None, challenge: None }
     }
 
-    pub fn is_console(&self) -> bool {
-        self.console.is_some()
+    /// How long the caller may be silent. A console may sit at a prompt.
+    pub fn patience(&self) -> Option<Duration> {
+        match (self.console, &self.challenge) {
+            (Some(_), _) => None,
+            (None, Some(_)) => Some(TOUCH_WAIT),
+            (None, None) => Some(OWNER_WAIT),
+        }
+    }
+
+    /// The connection has closed. If it was the terminal console's, the vault locks.
+    pub fn leave(self) {
+        if self.console.is_some() {
+            hold(&self.gateway.feed).leave();
+            if self.visit.is_none() {
+                self.gateway.lock(LockReason::ConsoleClosed);
+            }
+        }
     }
 
     pub fn obey(&mut self, order: Order) -> Reply {
+        if self.visit.is_some_and(|visit| visit != Visit::now(self.gateway)) {
+            return Reply::SignedOut;
+        }
         let key = order.proof.map(|Proof(key)| key);
         self.dispatch(key.as_ref(), order.request).unwrap_or_else(Reply::from)
     }
@@ -89,6 +116,11 @@ impl<'a> Caller<'a> {
                 gateway.log.flush().map_err(Declined::refused)?;
             }
 
+            Request::Challenge(card) => return self.challenge(card),
+
+            // This needs the key or a passkey.
+            Request::SignIn(answer) => return self.sign_in(key, answer.as_deref()),
+
             // These need the key itself.
             Request::Unlock => self.unlock(key.ok_or_else(Declined::unproved)?)?,
             Request::Accept => {
@@ -110,23 +142,21 @@ impl<'a> Caller<'a> {
             }
             Request::Approve { card, actions, grant } => {
                 let (vault, by) = self.authority(key)?;
-                let mut named = actions.iter().flatten();
-                if let Some(name) = named.find(|name| !vault.actions().contains_key(*name)) {
-                    return Err(Declined::bad_input(format!("there is no action {name}")));
-                }
-                let proposed = gate.if_open(|grants| grants.desk.card(&card)?.proposal).flatten();
-                if proposed.is_some_and(|action| !vault.actions().contains_key(&action.name)) {
-                    return Err(Declined::refused(
-                        "the action that this card asks for has not been made",
-                    ));
-                }
-                let approval = Approval { by, actions, grant: grant.map(|span| span.0) };
-                let record = |entry| gateway.log.note(entry);
-                gate.if_open(|grants| grants.desk.approve(&card, approval, Time::now(), record))
-                    .unwrap_or(Err(AnswerError::Gone))?;
+                self.approve(
+                    &vault,
+                    &card,
+                    Approval { by, actions, grant: grant.map(|span| span.0) },
+                )?;
+            }
+            Request::Touch { answer, card, actions, grant } => {
+                let (vault, _) = self.authority(key)?;
+                self.check_touch(&vault, &answer, Some(&card))?;
+                let (by, grant) = (Approver::Passkey, grant.map(|span| span.0));
+                self.approve(&vault, &card, Approval { by, actions, grant })?;
             }
             Request::Call { stamp, tool, arguments } => {
-                self.authority(key)?;
+                // It would pass `--confirm` and `session-approval verify` on a console's word.
+                self.authority(Some(key.ok_or_else(Declined::unproved)?))?;
                 return self.call(stamp, tool, arguments);
             }
             Request::Console => {
@@ -150,13 +180,14 @@ impl<'a> Caller<'a> {
                 let vault = self.gateway.with_store(|store| store.prove(key))?;
                 Ok((Arc::new(vault), Approver::Passphrase))
             }
-            (None, Some(_)) => {
-                let vault = self.gateway.gate.if_open(|grants| Arc::clone(&grants.vault));
-                let vault = vault.ok_or_else(|| Declined::refused("the vault is locked"))?;
-                Ok((vault, Approver::Console))
-            }
+            (None, Some(_)) => Ok((self.open_vault()?, Approver::Console)),
             (None, None) => Err(Declined::unproved()),
         }
+    }
+
+    fn open_vault(&self) -> Result<Arc<Vault>, Declined> {
+        let vault = self.gateway.gate.if_open(|grants| Arc::clone(&grants.vault));
+        vault.ok_or_else(|| Declined::refused("the vault is locked"))
     }
 
     fn line(&self) -> Result<&Line<'a>, Declined> {
@@ -185,17 +216,6 @@ impl<'a> Caller<'a> {
             return Err(Declined::refused("a lock came meanwhile, so the vault stays locked"));
         }
         gateway.await_doors();
-        Ok(())
-    }
-
-    fn deny(&self, card: &CardId) -> Result<(), Declined> {
-        let gate = &self.gateway.gate;
-        // Held throughout, so that no call of the run slips in between.
-        let mut roster = hold(&self.gateway.roster);
-        let denied = gate.if_open(|grants| grants.desk.deny(card));
-        if let Some(session) = denied.unwrap_or(Err(AnswerError::Gone))? {
-            roster.bar(&session, EndReason::Denied, gate);
-        }
         Ok(())
     }
 

@@ -4,9 +4,6 @@ use std::io;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
-use sealpoint_core::limits::OWNER_WAIT;
-use sealpoint_core::record::LockReason;
-use sealpoint_core::sync::hold;
 use sealpoint_os::lock::WriterLock;
 use sealpoint_os::socket::Peer;
 use sealpoint_store::{Home, Store};
@@ -21,17 +18,14 @@ pub fn serve(gateway: &Arc<Gateway>, controls: &Controls, stream: &UnixStream) {
     let Some(peer) = Peer::of(stream).ok().filter(Peer::is_us) else { return };
     let mut caller = Caller::new(gateway, Some(Line { stream, peer, controls }));
     let _ = converse(gateway, &mut caller, stream);
-    if caller.is_console() {
-        hold(&gateway.feed).leave();
-        gateway.lock(LockReason::ConsoleClosed);
-    }
+    caller.leave();
 }
 
 fn converse(gateway: &Gateway, caller: &mut Caller<'_>, stream: &UnixStream) -> io::Result<()> {
     frame::send(stream, &Greeting { protocol: PROTOCOL, epoch: gateway.gate.epoch() })?;
     loop {
-        // A command that has stalled gives up its place. A console may sit at a prompt.
-        let patience = (!caller.is_console()).then_some(OWNER_WAIT);
+        // A command that has stalled gives up its place.
+        let patience = caller.patience();
         stream.set_read_timeout(patience)?;
         stream.set_write_timeout(patience)?;
         let reply = match frame::receive(stream) {

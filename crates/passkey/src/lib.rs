@@ -1,1 +1,147 @@
-//! Passkeys.
+//! Passkeys: WebAuthn's two ceremonies for the relying party `localhost`.
+//!
+//! Each ceremony is a value that its answer consumes, so no answer can count twice.
+
+use std::fmt::Display;
+use std::num::NonZeroU32;
+
+use sealpoint_core::limits::TOUCH_WAIT;
+use sealpoint_core::name::Invalid;
+use sealpoint_core::passkey::Passkey;
+use sealpoint_core::time::Time;
+use serde_json::{Value, json};
+use webauthn_rp::bin::{Decode, Encode};
+use webauthn_rp::request::auth::{AllowedCredentials, AuthenticationVerificationOptions};
+use webauthn_rp::request::register::{
+    PublicKeyCredentialUserEntity, RegistrationVerificationOptions, UserHandle16, Username,
+};
+use webauthn_rp::request::{
+    AsciiDomain, Credentials, PublicKeyCredentialDescriptor, RpId, UserVerificationRequirement,
+};
+use webauthn_rp::response::auth::NonDiscoverableAuthentication16;
+use webauthn_rp::response::register::{DynamicState, StaticState};
+use webauthn_rp::response::{AuthTransports, CredentialId};
+use webauthn_rp::{
+    AuthenticatedCredential, NonDiscoverableAuthenticationServerState,
+    NonDiscoverableCredentialRequestOptions, PublicKeyCredentialCreationOptions, Registration,
+    RegistrationServerState,
+};
+
+/// The making of a new passkey.
+pub struct Enrolment(RegistrationServerState<16>);
+
+impl Enrolment {
+    /// With the options for `navigator.credentials.create`. A device that holds one of `known` declines.
+    pub fn begin(known: &[Passkey]) -> Result<(Self, Value), Invalid> {
+        let (party, handle) = (relying_party()?, UserHandle16::new());
+        let name = Username::try_from("sealpoint").map_err(failed)?;
+        let user = PublicKeyCredentialUserEntity { name, id: &handle, display_name: None };
+        let known = known.iter().map(descriptor).collect::<Result<_, _>>()?;
+        let mut options = PublicKeyCredentialCreationOptions::second_factor(&party, user, known);
+        options.authenticator_selection.user_verification = UserVerificationRequirement::Preferred;
+        options.timeout = patience();
+        let (state, client) = options.start_ceremony().map_err(failed)?;
+        Ok((Self(state), json!(client)))
+    }
+
+    pub fn finish(self, answer: &str, name: &str, origin: &str) -> Result<Passkey, Invalid> {
+        let answer = Registration::from_json_relaxed(answer.as_bytes()).map_err(failed)?;
+        let options = RegistrationVerificationOptions::<&str, &str> {
+            allowed_origins: &[origin],
+            // Browsers add protections of their own to a security key's credential.
+            error_on_unsolicited_extensions: false,
+            ..Default::default()
+        };
+        let made = self.0.verify(&relying_party()?, &answer, &options).map_err(failed)?;
+        let (id, _, handle, key, state, _) = made.into_parts();
+        Ok(Passkey {
+            name: name.trim().to_owned(),
+            added: Time::now(),
+            origin: origin.to_owned(),
+            credential_id: id.as_ref().to_vec(),
+            user_handle: handle.as_ref().to_vec(),
+            key: key.encode().map_err(failed)?,
+            state: state.encode().map_err(failed)?.to_vec(),
+        })
+    }
+}
+
+/// What an answer must show.
+#[derive(Clone, Copy)]
+pub enum Demand {
+    /// That somebody touched the device.
+    Presence,
+    /// Also its PIN or a fingerprint, where the passkey stands in for the passphrase.
+    Identity,
+}
+
+/// A question that only an enrolled passkey can answer.
+pub struct Challenge(NonDiscoverableAuthenticationServerState);
+
+impl Challenge {
+    /// With the options for `navigator.credentials.get`.
+    pub fn begin(passkeys: &[Passkey], demand: Demand) -> Result<(Self, Value), Invalid> {
+        let mut allowed = AllowedCredentials::with_capacity(passkeys.len());
+        for passkey in passkeys {
+            allowed.push(descriptor(passkey)?.into());
+        }
+        let party = relying_party()?;
+        let mut request = NonDiscoverableCredentialRequestOptions::second_factor(&party, allowed)
+            .map_err(|_| {
+            Invalid("no passkey is enrolled; sign in with the passphrase".into())
+        })?;
+        request.options().timeout = patience();
+        request.options().user_verification = match demand {
+            Demand::Presence => UserVerificationRequirement::Discouraged,
+            Demand::Identity => UserVerificationRequirement::Required,
+        };
+        let (state, client) = request.start_ceremony().map_err(failed)?;
+        Ok((Self(state), json!(client)))
+    }
+
+    /// `passkeys` are those enrolled now, which may be fewer than at the beginning.
+    pub fn check(self, answer: &str, passkeys: &[Passkey]) -> Result<(), Invalid> {
+        let answer = NonDiscoverableAuthentication16::from_json_relaxed(answer.as_bytes())
+            .map_err(failed)?;
+        let found = passkeys.iter().find(|known| known.credential_id == answer.raw_id().as_ref());
+        let passkey = found.ok_or_else(|| failed("it is not enrolled"))?;
+        let handle = <[u8; 16]>::try_from(&*passkey.user_handle).map_err(failed)?;
+        let handle = UserHandle16::decode(handle).map_err(failed)?;
+        let state = <[u8; 7]>::try_from(&*passkey.state).map_err(failed)?;
+        let mut credential = AuthenticatedCredential::new(
+            answer.raw_id(),
+            &handle,
+            StaticState::decode(&passkey.key).map_err(failed)?,
+            DynamicState::decode(state).map_err(failed)?,
+        )
+        .map_err(failed)?;
+        let options = AuthenticationVerificationOptions::<&str, &str> {
+            allowed_origins: &[&passkey.origin],
+            error_on_unsolicited_extensions: false,
+            ..Default::default()
+        };
+        let checked = self.0.verify(&relying_party()?, &answer, &mut credential, &options);
+        checked
+            .map(drop)
+            .map_err(|why| failed(format!("{why}; it works only at {}", passkey.origin)))
+    }
+}
+
+fn relying_party() -> Result<RpId, Invalid> {
+    AsciiDomain::try_from("localhost".to_owned()).map(RpId::Domain).map_err(failed)
+}
+
+fn descriptor(passkey: &Passkey) -> Result<PublicKeyCredentialDescriptor<Vec<u8>>, Invalid> {
+    Ok(PublicKeyCredentialDescriptor {
+        id: CredentialId::<Vec<u8>>::decode(passkey.credential_id.clone()).map_err(failed)?,
+        transports: AuthTransports::decode(0).map_err(failed)?,
+    })
+}
+
+fn patience() -> NonZeroU32 {
+    TOUCH_WAIT.as_millis().try_into().ok().and_then(NonZeroU32::new).unwrap_or(NonZeroU32::MAX)
+}
+
+fn failed(why: impl Display) -> Invalid {
+    Invalid(format!("the passkey was not accepted: {why}"))
+}

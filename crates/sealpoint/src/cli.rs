@@ -73,6 +73,7 @@ enum Command {
     /// Add, list or remove programs that are admitted without a card
     Trust(trust::TrustCommand),
     /// List or remove passkeys; `sp console` enrols them
+    #[command(subcommand)]
     Passkey(passkey::PasskeyCommand),
     /// Read the record of calls, sessions or events
     Journal(journal::JournalCommand),

@@ -1,13 +1,145 @@
-//! `sp console`.
+//! `sp console`: serves the web console for as long as the daemon runs.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+
+use sealpoint_audit::{Fingerprint, PublicKeys};
+use sealpoint_console::web::{Server, Site};
+use sealpoint_core::limits::OWNER_WAIT;
+use sealpoint_core::secret::{DataKey, Passphrase};
+use sealpoint_os::lock::PidFile;
+use sealpoint_store::Home;
+use sealpoint_vault::{Sealed, VaultError};
+use sealpoint_wire::owner::Connection;
+use serde::Deserialize;
+use serde_json::json;
 
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
+use crate::{browser, lifecycle, link, output};
+
+/// Below the ports that the kernel hands out by itself.
+const PORTS: std::ops::Range<u16> = 20_000..30_000;
 
 #[derive(clap::Args)]
-pub struct ConsoleCommand {}
+pub struct ConsoleCommand {
+    /// The port on localhost, or 0 for any. A passkey works only at the port where it was enrolled
+    /// [default: one that is always the same for this vault]
+    #[arg(long)]
+    port: Option<u16>,
+    /// Only print the address
+    #[arg(long)]
+    no_browser: bool,
+}
 
 impl ConsoleCommand {
-    pub fn run(self, _: &Context) -> Done {
-        Err(Failure::usage("this version lacks the command"))
+    pub fn run(self, cx: &Context) -> Done {
+        if !cx.home.has_vault() {
+            return Err(link::no_vault(&cx.home));
+        }
+        let site = OwnHome(Context { home: cx.home.clone(), json: false, passphrase_file: None });
+        let unusable = |error| Failure::refused(format!("the console can't use its home: {error}"));
+        let Some(mut address) = claim(&cx.home).map_err(unusable)? else {
+            return self.join(cx);
+        };
+        let port = self.port.unwrap_or_else(|| usual_port(site.audit_key()));
+        let server = Server::bind(port).map_err(|error| {
+            Failure::refused(format!(
+                "can't listen on port {port}: {error}. Type nothing into a page there; end what \
+                 listens, or give --port"
+            ))
+        })?;
+        lifecycle::started(&cx.home)?;
+        address.write_all(server.origin().as_bytes()).map_err(unusable)?;
+        self.show(cx, server.origin(), "Ctrl-C ends the console and leaves the vault as it is.");
+        server.serve(site).map_err(|error| Failure::refused(format!("the console ended: {error}")))
+    }
+
+    /// Shows the console that another process serves.
+    fn join(&self, cx: &Context) -> Done {
+        let written = fs::read_to_string(address_file(&cx.home)).unwrap_or_default();
+        let port =
+            written.strip_prefix("http://localhost:").and_then(|port| port.parse::<u16>().ok());
+        let port =
+            port.ok_or_else(|| Failure::refused("another console is starting; try again"))?;
+        if self.port.is_some_and(|wanted| wanted != 0 && wanted != port) {
+            return Err(Failure::refused(format!(
+                "this home's console runs on port {port}; end it first"
+            )));
+        }
+        self.show(cx, &format!("http://localhost:{port}"), "It was running already.");
+        Ok(())
+    }
+
+    fn show(&self, cx: &Context, url: &str, more: &str) {
+        output::done(cx, &format!("The console is at {url}  {more}"), json!({"url": url}));
+        if !self.no_browser {
+            browser::open(url);
+        }
+    }
+}
+
+fn address_file(home: &Home) -> PathBuf {
+    home.dir().join("console.url")
+}
+
+/// The emptied file, whose lock makes this process the home's one console. `None` if there is another.
+fn claim(home: &Home) -> io::Result<Option<File>> {
+    let file = File::options()
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .mode(0o600)
+        .open(address_file(home))?;
+    match file.try_lock() {
+        Ok(()) => file.set_len(0).map(|()| Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}
+
+/// Follows the vault to another folder or machine, as its passkeys must.
+fn usual_port(key: Option<Fingerprint>) -> u16 {
+    let digits: String =
+        key.map(|key| key.to_string()).unwrap_or_default().chars().take(4).collect();
+    PORTS.start + u16::from_str_radix(&digits, 16).unwrap_or(0) % (PORTS.end - PORTS.start)
+}
+
+struct OwnHome(Context);
+
+impl Site for OwnHome {
+    fn connect(&self) -> Result<Connection, String> {
+        let daemon = link::daemon(&self.0.home).ok().flatten();
+        let connection = daemon.ok_or("the daemon does not answer; see sp status")?.connection;
+        connection.set_patience(Some(OWNER_WAIT)).map_err(|error| error.to_string())?;
+        Ok(connection)
+    }
+
+    fn prove(&self, passphrase: &Passphrase) -> Result<DataKey, String> {
+        let key =
+            Sealed::read(&self.0.home.vault()).and_then(|sealed| sealed.unwrap_key(passphrase));
+        if matches!(key, Err(VaultError::WrongPassphrase)) {
+            link::failed_unlock(&self.0, "console");
+        }
+        key.map_err(|error| error.to_string())
+    }
+
+    fn daemon_runs(&self) -> bool {
+        PidFile::holder(&self.0.home.pid_file()).is_some()
+    }
+
+    fn audit(&self) -> PathBuf {
+        self.0.home.audit()
+    }
+
+    fn audit_key(&self) -> Option<Fingerprint> {
+        let sealed = Sealed::read(&self.0.home.vault()).ok()?;
+        Some(PublicKeys::deserialize(sealed.audit_keys()).ok()?.fingerprint())
+    }
+
+    fn recordings(&self) -> PathBuf {
+        self.0.home.recordings()
     }
 }

@@ -5,6 +5,7 @@ mod approvals;
 mod audit;
 mod backup;
 mod blueprint;
+mod browser;
 mod cli;
 mod config;
 mod console;

@@ -15,7 +15,7 @@ use sealpoint_core::name::ActionName;
 use sealpoint_core::passkey::Passkey;
 use sealpoint_core::record::Approver;
 use sealpoint_core::refusal::{Code, Refusal};
-use sealpoint_core::secret::{DataKey, SecretFacts, exposed};
+use sealpoint_core::secret::{DataKey, JournalKey, SecretFacts, exposed};
 use sealpoint_core::settings::Settings;
 use sealpoint_core::time::{Span, Time};
 use sealpoint_core::trust::Trusted;
@@ -83,13 +83,30 @@ pub enum Request {
     /// What a console shows, with the calls that ended since its last view.
     View,
     Inventory,
+
+    // The web console's.
+    /// Begins a passkey's ceremony: for this card, or else to sign in.
+    Challenge(Option<CardId>),
+    /// With the key, or with a passkey's answer. Gives this connection a console's rights until the
+    /// next lock or unlock.
+    SignIn(Option<String>),
+    /// `Approve`, with a passkey's answer to that card's challenge.
+    Touch {
+        answer: String,
+        card: CardId,
+        actions: Option<Vec<ActionName>>,
+        grant: Option<Span>,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reply {
     Done,
-    Failed { message: String, bad_input: bool },
+    Failed {
+        message: String,
+        bad_input: bool,
+    },
     Status(Status),
     Cards(Vec<CardId>),
     Card(Option<Box<Card>>),
@@ -98,6 +115,10 @@ pub enum Reply {
     Called(Result<Map<String, Value>, Refusal>),
     View(View),
     Inventory(Inventory),
+    Challenge(Value),
+    SignedIn(#[serde(with = "exposed")] JournalKey, Inventory),
+    /// A lock or an unlock has ended this connection's sign-in.
+    SignedOut,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

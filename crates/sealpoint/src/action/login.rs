@@ -1,7 +1,6 @@
 //! `sp action login`: sends the owner to the issuer's page, and hands the answer to the daemon.
 
 use std::io::{self, Write};
-use std::process::{Command, Stdio};
 
 use sealpoint_core::action::Action;
 use sealpoint_core::name::ActionName;
@@ -63,7 +62,7 @@ pub fn log_in(
         "If the browser is on another machine, it ends on a page that doesn't load. Paste that page's address here.",
     );
     if browser {
-        open(url);
+        crate::browser::open(url);
     }
     let made = step("answer", &callback.answer(told("state")?)?)?;
     if made.get("lasting") != Some(&Value::Bool(true)) {
@@ -77,16 +76,4 @@ pub fn log_in(
 /// On standard error, which `--json` leaves to people.
 pub fn say(line: &str) {
     let _ = writeln!(io::stderr(), "{}", text::line(line));
-}
-
-/// `url` starts with a scheme that the daemon has checked, and no shell sees it.
-fn open(url: &str) {
-    let set = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-    let desktop = set("DISPLAY").or(set("WAYLAND_DISPLAY")).map(|_| "xdg-open".into());
-    let Some(program) = set("BROWSER").or(desktop) else { return };
-    let mut command = Command::new(program);
-    command.arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-    if let Err(why) = command.spawn() {
-        say(&format!("The browser could not be started ({why}), so open the page yourself."));
-    }
 }

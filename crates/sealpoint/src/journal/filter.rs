@@ -3,13 +3,10 @@
 use clap::Args;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
-use sealpoint_audit::journal::JournalRow;
+use sealpoint_audit::journal::{JournalRow, mentions};
 use sealpoint_core::name::Invalid;
 use sealpoint_core::time::{Span, Time};
 use serde_json::Value;
-
-/// Short search terms would match these by chance.
-const UNSEARCHED: [&str; 5] = ["hash", "digest", "recording_sha256", "seq", "duration_ms"];
 
 #[derive(Args)]
 pub struct Filter {
@@ -41,19 +38,7 @@ impl Filter {
     }
 
     pub fn finds(&self, row: &Value) -> bool {
-        self.grep.as_ref().is_none_or(|text| holds(row, text))
-    }
-}
-
-fn holds(value: &Value, text: &str) -> bool {
-    match value {
-        Value::Null => false,
-        Value::String(string) => string.to_lowercase().contains(text),
-        Value::Bool(_) | Value::Number(_) => value.to_string().contains(text),
-        Value::Array(items) => items.iter().any(|item| holds(item, text)),
-        Value::Object(fields) => fields
-            .iter()
-            .any(|(name, value)| !UNSEARCHED.contains(&name.as_str()) && holds(value, text)),
+        self.grep.as_ref().is_none_or(|text| mentions(row, text))
     }
 }
 

@@ -29,7 +29,7 @@ pub fn run(cx: &Context, reader: Reader, id: &str, asciicast: bool) -> Done {
         return Ok(());
     }
     let recording = match &opened {
-        Ok(recording) => recording.as_ref().map(in_full).unwrap_or_default(),
+        Ok(recording) => recording.as_ref().map(Recording::in_full).unwrap_or_default(),
         Err(error) => json!({"unavailable": error.to_string()}),
     };
     let mut fields = json!(row);
@@ -62,23 +62,6 @@ fn find(mut reader: Reader, id: &str) -> Done<Option<ActivityRow>> {
             return Ok(found);
         }
     }
-}
-
-fn in_full(recording: &Recording) -> Value {
-    let whole = |stream| {
-        let pieces = recording.events.iter().filter(|piece| piece.stream == stream);
-        String::from_utf8_lossy(&pieces.flat_map(|piece| piece.bytes()).collect::<Vec<_>>())
-            .into_owned()
-    };
-    json!({
-        "command": recording.command,
-        "exit_code": recording.exit_code,
-        "signal": recording.signal,
-        "omitted_bytes": recording.omitted_bytes,
-        "stdin": whole(Stream::Stdin),
-        "stdout": whole(Stream::Stdout),
-        "stderr": whole(Stream::Stderr),
-    })
 }
 
 fn print(fields: &Value) {

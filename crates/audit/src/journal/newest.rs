@@ -1,0 +1,94 @@
+//! A journal from its end. Segments are read newest first, and only until the page is full.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use sealpoint_core::limits::JOURNAL_WINDOW_ROWS;
+use sealpoint_core::record::{Decision, Entry};
+use sealpoint_core::secret::JournalKey;
+
+use super::{Journal, Patience};
+use crate::error::LogError;
+use crate::reader::{self, Item};
+use crate::segment::Segment;
+
+pub struct Page<R> {
+    /// Newest first.
+    pub rows: Vec<R>,
+    /// The first row of the oldest segment that was read.
+    pub from: u64,
+    pub unreadable: u64,
+}
+
+/// The newest `count` rows that `wanted` picks. `stopped` says that no daemon runs, so that what the
+/// log leaves unfinished has ended.
+pub fn newest<J: Journal>(
+    dir: &Path,
+    key: &JournalKey,
+    count: usize,
+    stopped: bool,
+    wanted: impl Fn(&J::Row) -> bool,
+) -> Result<Page<J::Row>, LogError> {
+    let mut page = Page { rows: Vec::new(), from: 1, unreadable: 0 };
+    let mut later: Vec<Item> = stopped.then_some(Item::NewWriter).into_iter().collect();
+    for segment in Segment::list(dir)?.into_iter().rev() {
+        let room = count - page.rows.len();
+        if room == 0 {
+            break;
+        }
+        let (mut journal, mut loose) = (J::default(), LooseEnds::default());
+        let mut feed = |item: Item| {
+            page.unreadable += u64::from(matches!(item, Item::Unreadable));
+            loose.notice(&item);
+            journal.feed(item);
+        };
+        reader::read_segment(dir, segment, key, &mut feed)?;
+        later.into_iter().for_each(feed);
+        later = loose.items;
+
+        let rows: Vec<_> = std::iter::from_fn(|| journal.pop(Patience::Done)).collect();
+        page.rows.extend(rows.into_iter().rev().filter(&wanted).take(room));
+        page.from = segment.0;
+    }
+    Ok(page)
+}
+
+/// What finishes the calls and sessions that began in an earlier segment.
+#[derive(Default)]
+struct LooseEnds {
+    begun: HashSet<String>,
+    items: Vec<Item>,
+}
+
+impl LooseEnds {
+    fn notice(&mut self, item: &Item) {
+        // A new writer has finished all that came before it.
+        if matches!(self.items.last(), Some(Item::NewWriter)) {
+            return;
+        }
+        let loose = match item {
+            Item::NewWriter => true,
+            Item::Unreadable => false,
+            Item::Entry { entry, .. } => match &**entry {
+                Entry::Call(call) if call.decision == Decision::Allowed => {
+                    self.begin(call.call_id.as_str())
+                }
+                Entry::SessionStart(start) => self.begin(start.session_id.as_str()),
+                Entry::Outcome(outcome) => !self.begun.remove(outcome.call_id.as_str()),
+                Entry::SessionAdmitted(admitted) => {
+                    !self.begun.contains(admitted.session_id.as_str())
+                }
+                Entry::SessionEnd(end) => !self.begun.remove(end.session_id.as_str()),
+                Entry::Call(_) | Entry::Event(_) => false,
+            },
+        };
+        if loose && (self.items.len() < JOURNAL_WINDOW_ROWS || matches!(item, Item::NewWriter)) {
+            self.items.push(item.clone());
+        }
+    }
+
+    fn begin(&mut self, id: &str) -> bool {
+        self.begun.insert(id.to_owned());
+        false
+    }
+}

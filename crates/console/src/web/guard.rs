@@ -1,0 +1,33 @@
+//! Keeps other sites out: which requests are looked at, and what every reply tells the browser.
+
+use http::header::{CONTENT_TYPE, HOST, ORIGIN};
+use http::{HeaderMap, HeaderName};
+
+/// No script, style or connection but our own, no frame around us, and no string that becomes markup.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+    require-trusted-types-for 'script'; trusted-types 'none'";
+
+pub const EVERY_REPLY: [(&str, &str); 6] = [
+    ("content-security-policy", POLICY),
+    ("cross-origin-opener-policy", "same-origin"),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("x-content-type-options", "nosniff"),
+    ("referrer-policy", "same-origin"),
+    ("cache-control", "no-store"),
+];
+
+/// False for a name that somebody has pointed at 127.0.0.1.
+pub fn names_us(headers: &HeaderMap, origin: &str) -> bool {
+    only(headers, HOST).is_some_and(|host| origin.strip_prefix("http://") == Some(host))
+}
+
+/// Another page, even on localhost, can neither leave out its origin nor give ours.
+pub fn comes_from_our_page(headers: &HeaderMap, origin: &str) -> bool {
+    only(headers, ORIGIN) == Some(origin) && only(headers, CONTENT_TYPE) == Some("application/json")
+}
+
+fn only(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
+    let mut values = headers.get_all(name).iter();
+    values.next().filter(|_| values.next().is_none())?.to_str().ok()
+}

@@ -1,0 +1,131 @@
+//! Actions, secrets and passkeys: listing them, and the changes that the page's forms make.
+
+use std::collections::BTreeMap;
+
+use sealpoint_blueprint::preset;
+use sealpoint_core::change::Change;
+use sealpoint_core::name::Invalid;
+use sealpoint_core::secret::SecretValue;
+use sealpoint_core::settings::KEYS;
+use sealpoint_core::sync::hold;
+use sealpoint_passkey::Enrolment;
+use sealpoint_wire::owner::{Inventory, Reply, Request, State};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use zeroize::Zeroizing;
+
+use super::problem::{Handled, Problem};
+use super::routes::Console;
+use super::sign_in::SignIn;
+use crate::draft::{self, Draft};
+
+/// Names are parsed after the request, so that an error can say what is wrong with one.
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Edit {
+    SetSecret { name: String, value: Zeroizing<String>, confirm: bool, verify: bool },
+    RemoveSecret(String),
+    AddAction { draft: Draft, values: BTreeMap<String, Zeroizing<String>> },
+    RemoveAction(String),
+    Distrust(String),
+}
+
+#[derive(Deserialize)]
+pub struct PasskeyForm {
+    name: String,
+    passphrase: Zeroizing<String>,
+    #[serde(default)]
+    answer: String,
+}
+
+fn current(sign_in: &SignIn) -> Handled<Inventory> {
+    if sign_in.view()?.status.state != State::Open {
+        return Ok(sign_in.inventory.clone());
+    }
+    match sign_in.ask(None, Request::Inventory)? {
+        Reply::Inventory(inventory) => Ok(inventory),
+        _ => Err(Problem::unexpected()),
+    }
+}
+
+pub fn list(sign_in: &SignIn) -> Handled {
+    let Inventory { actions, secrets, passkeys, trusted, settings } = current(sign_in)?;
+    let actions = actions.iter().map(|action| {
+        json!({
+            "name": action.name, "kind": action.kind(), "about": action.about,
+            "places": action.places(), "secrets": action.secrets(), "rules": action.rules,
+        })
+    });
+    let passkeys = passkeys
+        .iter()
+        .map(|key| json!({"name": key.name, "added": key.added, "origin": key.origin}));
+    let trusted =
+        trusted.iter().map(|program| json!({"path": program.path(), "actions": program.actions}));
+    let presets = preset::all().into_iter().map(
+        |preset| json!({"name": preset.name, "about": preset.about, "secrets": preset.secrets}),
+    );
+    Ok(json!({
+        "actions": Value::from_iter(actions),
+        "secrets": secrets,
+        "passkeys": Value::from_iter(passkeys),
+        "trusted": Value::from_iter(trusted),
+        "settings": KEYS.map(|key| (key, settings.get(key).unwrap_or_default())),
+        "presets": Value::from_iter(presets),
+    }))
+}
+
+pub fn change(sign_in: &SignIn, edit: Edit) -> Handled {
+    let changes = match edit {
+        Edit::SetSecret { name, value, confirm, verify } => {
+            let (name, value) = (name.trim().parse()?, secret(&value));
+            let mark = verify.then(|| Change::MarkSecret { name: Clone::clone(&name), verify });
+            let set = Change::SetSecret { name, value, confirm: confirm.then_some(true) };
+            [set].into_iter().chain(mark).collect()
+        }
+        Edit::RemoveSecret(name) => vec![Change::RemoveSecret(name.parse()?)],
+        Edit::AddAction { draft, values } => {
+            let values =
+                values.iter().map(|(name, value)| Ok((name.trim().parse()?, secret(value))));
+            draft::additions(draft.actions()?, values.collect::<Result<_, Invalid>>()?)
+        }
+        Edit::RemoveAction(name) => vec![Change::RemoveAction(name.parse()?)],
+        Edit::Distrust(path) => vec![Change::Distrust(path)],
+    };
+    sign_in.ask(None, Request::Change(changes)).map(|_| json!({"ok": true}))
+}
+
+/// One pasted line loses its end. Several stay whole.
+fn secret(typed: &str) -> SecretValue {
+    let line = typed.trim_end_matches(['\r', '\n']);
+    SecretValue::new(if line.contains('\n') { typed } else { line }.as_bytes().to_vec())
+}
+
+/// The passphrase is checked before the device makes a key, and again to store it.
+pub fn begin_enrolment(console: &Console, sign_in: &SignIn, form: PasskeyForm) -> Handled {
+    console.prove(&form.passphrase)?;
+    let (enrolment, options) = Enrolment::begin(&current(sign_in)?.passkeys)?;
+    *hold(&sign_in.enrolment) = Some(enrolment);
+    Ok(json!({"options": options}))
+}
+
+pub fn enrol(console: &Console, sign_in: &SignIn, form: PasskeyForm) -> Handled {
+    let enrolment = hold(&sign_in.enrolment).take();
+    let enrolment =
+        enrolment.ok_or_else(|| Problem::refused("no enrolment is under way; try again"))?;
+    let passkey = enrolment.finish(&form.answer, &form.name, &console.origin)?;
+    with_passphrase(console, sign_in, &form, Change::AddPasskey(passkey))
+}
+
+pub fn remove_passkey(console: &Console, sign_in: &SignIn, form: PasskeyForm) -> Handled {
+    with_passphrase(console, sign_in, &form, Change::RemovePasskey(form.name.clone()))
+}
+
+fn with_passphrase(
+    console: &Console,
+    sign_in: &SignIn,
+    form: &PasskeyForm,
+    change: Change,
+) -> Handled {
+    let key = console.prove(&form.passphrase)?;
+    sign_in.ask(Some(&key), Request::Change(vec![change])).map(|_| json!({"ok": true}))
+}

@@ -1,0 +1,90 @@
+//! The journals, recordings and the chain's status, read from the files by this process.
+
+use sealpoint_audit::journal::{self, Activity, Events, Journal, Sessions};
+use sealpoint_audit::recordings::Recordings;
+use sealpoint_audit::{Expected, verify};
+use sealpoint_core::limits::CONSOLE_PAGE_ROWS;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Site;
+use super::problem::{Handled, Problem};
+use super::sign_in::SignIn;
+
+#[derive(Deserialize)]
+pub struct Wanted {
+    journal: Kind,
+    #[serde(default)]
+    search: String,
+    /// Only rows with a lower `seq`.
+    before: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Kind {
+    Activity,
+    Recordings,
+    Sessions,
+    Events,
+}
+
+#[derive(Deserialize)]
+pub struct Recorded {
+    call_id: String,
+}
+
+pub fn page(site: &dyn Site, sign_in: &SignIn, wanted: Wanted) -> Handled {
+    let older = |seq| wanted.before.is_none_or(|before| seq < before);
+    let search = &wanted.search.trim().to_lowercase();
+    match wanted.journal {
+        Kind::Activity => rows::<Activity>(site, sign_in, search, |row| older(row.seq)),
+        Kind::Recordings => {
+            rows::<Activity>(site, sign_in, search, |row| older(row.seq) && row.seal.is_some())
+        }
+        Kind::Sessions => rows::<Sessions>(site, sign_in, search, |row| older(row.seq)),
+        Kind::Events => rows::<Events>(site, sign_in, search, |row| older(row.seq)),
+    }
+}
+
+fn rows<J: Journal>(
+    site: &dyn Site,
+    sign_in: &SignIn,
+    search: &str,
+    fits: impl Fn(&J::Row) -> bool,
+) -> Handled {
+    let wanted =
+        |row: &J::Row| fits(row) && (search.is_empty() || journal::mentions(&json!(row), search));
+    let page =
+        journal::newest::<J>(&site.audit(), &sign_in.journal_key, CONSOLE_PAGE_ROWS, false, wanted);
+    let page = page.map_err(Problem::refused)?;
+    Ok(
+        json!({"more": page.rows.len() == CONSOLE_PAGE_ROWS, "rows": page.rows, "unreadable": page.unreadable}),
+    )
+}
+
+pub fn recording(site: &dyn Site, sign_in: &SignIn, Recorded { call_id }: Recorded) -> Handled {
+    let found = journal::newest::<Activity>(&site.audit(), &sign_in.journal_key, 1, false, |row| {
+        row.call.call_id.as_str() == call_id
+    });
+    let row = found.map_err(Problem::refused)?.rows.pop();
+    let (id, seal) = row
+        .and_then(|row| Some((row.call.call_id, row.seal?)))
+        .ok_or_else(|| Problem::refused("that call has no recording"))?;
+    let recording =
+        Recordings::new(site.recordings()).open(&id, &seal).map_err(Problem::refused)?;
+    let mut fields = recording.in_full();
+    // As lines, since a line break within a string is spelled out.
+    for name in ["stdin", "stdout", "stderr"] {
+        if let Some(stream) = fields.get_mut(name) {
+            let lines = stream.as_str().unwrap_or_default().lines();
+            *stream = lines.map(|line| Value::from(line.replace('\t', "    "))).collect();
+        }
+    }
+    Ok(fields)
+}
+
+pub fn chain(site: &dyn Site) -> Handled {
+    let expected = Expected { key: site.audit_key(), ..Expected::default() };
+    Ok(json!(verify(&site.audit(), &expected, |_, _| {}).map_err(Problem::refused)?))
+}
