@@ -1,3 +1,81 @@
 //! Actions and settings as TOML: what `sp export` writes, `sp apply` reads, and presets are made of.
 
+pub mod difference;
 pub mod preset;
+mod read;
+mod section;
+mod write;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use sealpoint_core::action::Action;
+use sealpoint_core::name::{ActionName, SecretName};
+use sealpoint_core::settings::{KEYS, Settings};
+
+pub use self::read::Keys;
+
+/// Raised only for a change that an older reader would misread, since unknown keys are errors.
+pub const VERSION: i64 = 1;
+
+/// A set-up. What it doesn't name, it leaves as it is.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Blueprint {
+    /// In the order of [`KEYS`], and as `sp config get` prints them.
+    pub settings: Vec<(&'static str, String)>,
+    /// Every secret that the actions and settings use, and any other that the file lists.
+    pub secrets: BTreeMap<SecretName, Secret>,
+    pub actions: BTreeMap<ActionName, Action>,
+    /// The MCP actions that leave their tools to `sp action refresh`.
+    pub unpinned: BTreeSet<ActionName>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Secret {
+    pub confirm: Option<bool>,
+    pub verify: Option<bool>,
+    /// Where to get it. Shown with the prompt for its value, and not stored.
+    pub about: Option<String>,
+}
+
+/// What a use of a secret takes. `verify` implies `confirm`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Marks {
+    pub confirm: bool,
+    pub verify: bool,
+}
+
+impl Secret {
+    /// The marks of a secret that has `now`, once this entry is applied.
+    pub fn marks(&self, now: Marks) -> Marks {
+        let verify = self.verify.unwrap_or(now.verify && self.confirm != Some(false));
+        Marks { confirm: verify || self.confirm.unwrap_or(now.confirm), verify }
+    }
+}
+
+impl Blueprint {
+    /// The set-up of a vault, whose secrets have `marks`.
+    pub fn of<'a>(
+        settings: &Settings,
+        actions: impl Iterator<Item = &'a Action>,
+        marks: impl Fn(&SecretName) -> Marks,
+    ) -> Self {
+        let mut blueprint = Self {
+            settings: KEYS.iter().filter_map(|key| Some((*key, settings.get(key).ok()?))).collect(),
+            actions: actions.map(|action| (action.name.clone(), action.clone())).collect(),
+            ..Self::default()
+        };
+        blueprint.name_secrets(settings);
+        for (name, secret) in &mut blueprint.secrets {
+            let Marks { confirm, verify } = marks(name);
+            (secret.confirm, secret.verify) = (Some(confirm), Some(verify));
+        }
+        blueprint
+    }
+
+    fn name_secrets(&mut self, settings: &Settings) {
+        let of_proxy = settings.outbound_proxy.iter().flat_map(|proxy| proxy.login.secrets());
+        for name in self.actions.values().flat_map(Action::secrets).chain(of_proxy.cloned()) {
+            self.secrets.entry(name).or_default();
+        }
+    }
+}

@@ -5,6 +5,7 @@ mod http;
 mod login;
 mod mcp;
 mod policy;
+mod preset;
 mod refresh;
 mod ssh;
 mod trial;
@@ -24,6 +25,7 @@ use self::http::{HttpFlags, HttpRemovals};
 use self::login::Login;
 use self::mcp::McpFlags;
 use self::policy::{PolicyFlags, RuleRemovals};
+use self::preset::PresetFlags;
 use self::refresh::{Offer, Refresh};
 use self::ssh::SshFlags;
 use self::trial::Trial;
@@ -35,8 +37,9 @@ use crate::{link, output, prompt, ssh_key};
 #[derive(clap::Subcommand)]
 pub enum ActionCommand {
     /// Add an action, asking for any secret that it names and the vault lacks
-    #[command(subcommand)]
-    Add(Box<Add>),
+    Add(Box<Addition>),
+    /// List the ready-made actions for well-known APIs
+    Presets,
     /// List the actions
     List,
     /// Show one action in full
@@ -51,6 +54,18 @@ pub enum ActionCommand {
     Refresh(Refresh),
     /// Log in to an MCP server that has --oauth; the vault must be open
     Login(Login),
+}
+
+#[derive(clap::Args)]
+#[command(
+    arg_required_else_help = true,
+    override_usage = "sp action add <PRESET> [OPTIONS]\n       sp action add <http|ssh|mcp> <NAME> [OPTIONS]"
+)]
+pub struct Addition {
+    #[command(subcommand)]
+    own: Option<Add>,
+    #[command(flatten)]
+    preset: PresetFlags,
 }
 
 #[derive(clap::Subcommand)]
@@ -111,7 +126,17 @@ pub struct Edit {
 impl ActionCommand {
     pub fn run(self, cx: &Context) -> Done {
         match self {
-            Self::Add(command) => add(cx, *command),
+            Self::Add(addition) => match *addition {
+                Addition { own: None, preset } => preset.add(cx),
+                Addition { own: Some(own), preset } if preset == PresetFlags::default() => {
+                    add(cx, own)
+                }
+                // A rule in the wrong place must not be dropped.
+                _ => Err(Failure::usage(
+                    "give a preset or one of http, ssh and mcp, and its flags after it",
+                )),
+            },
+            Self::Presets => preset::list(cx),
             Self::List => list(cx),
             Self::Show { name } => show(cx, &name),
             Self::Edit(command) => edit(cx, *command),
@@ -294,7 +319,10 @@ fn list(cx: &Context) -> Done {
     if cx.json {
         actions.for_each(|action| output::json(&in_full(action)));
     } else if actions.len() == 0 {
-        output::line("No actions yet. Add one with `sp action add http NAME --url BASE`.");
+        output::line(
+            "No actions yet. Add one with `sp action add PRESET` (see `sp action presets`), or \
+             with `sp action add http NAME --url BASE`.",
+        );
     } else {
         let rows = actions.map(|action| {
             vec![
@@ -358,6 +386,6 @@ fn stored<'a>(owner: &'a Owner, name: &ActionName) -> Done<&'a Action> {
     owner.vault.actions().get(name).map(AsRef::as_ref).ok_or_else(missing)
 }
 
-fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
+pub fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }

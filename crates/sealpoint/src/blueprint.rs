@@ -1,22 +1,158 @@
 //! `sp export` and `sp apply`.
 
+mod needs;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use sealpoint_actions::ssh::key::HostKey;
+use sealpoint_actions::tls;
+use sealpoint_blueprint::difference::{Difference, Plan, Present};
+use sealpoint_blueprint::{Blueprint, Keys, Marks, VERSION};
+use sealpoint_core::limits::BLUEPRINT_BYTES;
+use sealpoint_core::name::SecretName;
+use sealpoint_os::terminal;
+use sealpoint_vault::Vault;
+use serde_json::json;
+
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
+use crate::owner::Owner;
+use crate::{link, output, text_file};
+
+/// A shorter value, such as `true` or a port, is in many a file by chance.
+const TELLING_BYTES: usize = 12;
+
+const KEYS: Keys = Keys {
+    ca: |pem| tls::certificates(pem.as_bytes()),
+    host_key: |line| HostKey::parse(line).map(|key| key.line()),
+};
 
 #[derive(clap::Args)]
 pub struct Export {}
 
+#[derive(clap::Args)]
+pub struct Apply {
+    /// A file as `sp export` prints it, or - for standard input
+    file: PathBuf,
+    /// Change nothing, and exit 1 if applying would
+    #[arg(long)]
+    check: bool,
+    /// Also remove the actions that the file lacks; secrets always stay
+    #[arg(long)]
+    prune: bool,
+}
+
 impl Export {
-    pub fn run(self, _: &Context) -> Done {
-        Err(Failure::usage("this version lacks the command"))
+    pub fn run(self, cx: &Context) -> Done {
+        let vault = Owner::prove(cx, "export")?.vault;
+        let actions = vault.actions().values().map(AsRef::as_ref);
+        let toml = Blueprint::of(vault.settings(), actions, |name| marks(&vault, name)).to_string();
+        if cx.json {
+            output::json(&json!({"version": VERSION, "toml": toml}));
+        } else {
+            toml.lines().for_each(output::line);
+        }
+        // The file is meant for git, and a token can be typed into a header or a command.
+        let stored = vault.reveal(&vault.secrets().into_iter().map(|own| own.name).collect())?;
+        for (name, value) in stored.iter().filter(|(_, own)| own.expose().len() >= TELLING_BYTES) {
+            if str::from_utf8(value.expose()).is_ok_and(|value| toml.contains(value)) {
+                let _ = writeln!(
+                    io::stderr(),
+                    "sp: warning: an action spells out the value of the secret {name}, and so does \
+                     this export; name the secret there with `sp action edit` before you share it"
+                );
+            }
+        }
+        Ok(())
     }
 }
 
-#[derive(clap::Args)]
-pub struct Apply {}
-
 impl Apply {
-    pub fn run(self, _: &Context) -> Done {
-        Err(Failure::usage("this version lacks the command"))
+    pub fn run(self, cx: &Context) -> Done {
+        let prepared = self.prepare(cx);
+        let (owner, wanted, plan) =
+            if self.check { prepared.map_err(Failure::could_not_run)? } else { prepared? };
+        let (file, count) = (text_file::name(&self.file), plan.differences.len());
+        if !cx.json {
+            plan.differences.iter().flat_map(lines).for_each(output::line);
+        }
+        let obstacles = needs::obstacles(&owner.vault, &wanted, &plan, self.check);
+        let mut notes = needs::next_steps(&owner.vault, &wanted, &plan);
+        let applies = !self.check && count > 0;
+        if applies {
+            if !obstacles.is_empty() {
+                return Err(Failure::refused(format!(
+                    "nothing was changed. {}",
+                    obstacles.join(" ")
+                )));
+            }
+            agree(cx, &plan)?;
+            let mut changes = needs::secrets(&owner.vault, &wanted, &plan)?;
+            changes.extend(plan.changes.iter().cloned());
+            link::change(cx, &owner.key, changes)?;
+        } else {
+            notes.splice(..0, obstacles);
+        }
+
+        let ok = applies || count == 0;
+        let counted = format!("{count} {}", if count == 1 { "change" } else { "changes" });
+        let said = match (ok, applies) {
+            (true, true) => format!("Applied {counted} from {file}."),
+            (true, false) => format!("The vault matches {file}."),
+            (false, _) => {
+                format!("The vault differs from {file}: `sp apply` would make {counted}.")
+            }
+        };
+        let missing: Vec<_> = needs::missing(&owner.vault, &plan).filter(|_| !applies).collect();
+        let facts = json!({
+            "ok": ok, "changed": applies, "differences": plan.differences,
+            "missing_secrets": missing, "kept": plan.kept, "notes": notes,
+        });
+        output::done(cx, &said, facts);
+        notes.iter().filter(|_| !cx.json).for_each(output::line);
+        if ok { Ok(()) } else { Err(Failure::silent(1)) }
     }
+
+    fn prepare(&self, cx: &Context) -> Done<(Owner, Blueprint, Plan)> {
+        // A slip in the file should not cost a passphrase.
+        let file = text_file::name(&self.file);
+        let wanted = Blueprint::read(&text_file::read(&self.file, BLUEPRINT_BYTES)?, &KEYS)
+            .map_err(|why| Failure::usage(format!("{file}, {why}")))?;
+        let owner = Owner::prove(cx, "apply")?;
+        let (vault, names) = (&owner.vault, wanted.secrets.keys());
+        let stored = names.filter(|name| vault.has_secret(name));
+        let secrets = stored.map(|name| (name.clone(), marks(vault, name))).collect();
+        let present = Present { settings: vault.settings(), actions: vault.actions(), secrets };
+        let plan = (wanted.plan(&present, self.prune))
+            .map_err(|why| Failure::usage(format!("{file} can't be applied: {why}")))?;
+        Ok((owner, wanted, plan))
+    }
+}
+
+/// Whoever gives the passphrase in a file is a script, with nobody to ask.
+fn agree(cx: &Context, plan: &Plan) -> Done {
+    if cx.passphrase_file.is_some() || !terminal::available() {
+        return Ok(());
+    }
+    // The difference must be before the owner's eyes, wherever the output goes.
+    let mut question = String::new();
+    if cx.json || !io::IsTerminal::is_terminal(&io::stdout()) {
+        let shown = plan.differences.iter().flat_map(lines);
+        question.extend(shown.map(|line| sealpoint_core::text::line(&line) + "\n"));
+    }
+    question += "Apply these changes? [y/N] ";
+    match terminal::ask(&question).map(|said| said.to_lowercase()) {
+        Ok(said) if matches!(said.as_str(), "y" | "yes") => Ok(()),
+        _ => Err(Failure::refused("the changes were not confirmed, so nothing was changed")),
+    }
+}
+
+fn lines(Difference { change, kind, name, lines }: &Difference) -> Vec<String> {
+    let details = lines.iter().map(|line| format!("  {line}"));
+    [format!("{change} {kind} {name}")].into_iter().chain(details).collect()
+}
+
+fn marks(vault: &Vault, name: &SecretName) -> Marks {
+    Marks { confirm: vault.confirms(name), verify: vault.verifies(name) }
 }

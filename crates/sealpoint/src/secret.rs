@@ -1,13 +1,20 @@
-//! `sp secret`: stores, lists and removes secrets. Nothing here prints a value.
+//! `sp secret`: stores, imports, lists and removes secrets. Nothing here prints a value.
 
+mod dotenv;
+mod import;
+mod json_file;
+
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use sealpoint_actions::ssh::key::Login;
 use sealpoint_core::action::Target;
 use sealpoint_core::change::Change;
-use sealpoint_core::name::{ActionName, SecretName};
+use sealpoint_core::name::SecretName;
+use sealpoint_core::text;
 use serde_json::json;
 
+use crate::action::listed;
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
 use crate::owner::Owner;
@@ -21,8 +28,11 @@ pub enum SecretCommand {
         /// Ask the owner at every use
         #[arg(long)]
         confirm: bool,
-        /// Stop asking at every use (a new value alone keeps --confirm)
-        #[arg(long, conflicts_with = "confirm")]
+        /// Need a passkey's touch at every use
+        #[arg(long)]
+        verify: bool,
+        /// Stop asking at every use (a new value alone keeps --confirm and --verify)
+        #[arg(long, conflicts_with_all = ["confirm", "verify"])]
         no_confirm: bool,
         /// For an SSH key with a passphrase of its own: the file that holds it
         #[arg(long, value_name = "FILE")]
@@ -30,6 +40,14 @@ pub enum SecretCommand {
         /// Taken only to be refused, since clap's own error would repeat it.
         #[arg(hide = true)]
         value: Vec<std::ffi::OsString>,
+    },
+    /// Store each key of a .env or JSON file as a secret; all of them or none
+    Import {
+        /// The file, or - for standard input
+        file: PathBuf,
+        /// Ask the owner at every use of each
+        #[arg(long)]
+        confirm: bool,
     },
     /// Make a key inside the vault, and print its public half
     Generate {
@@ -54,13 +72,15 @@ impl SecretCommand {
                 "a value is never taken from the arguments, which other programs can read; leave \
                  it out to be asked, or pipe it in",
             )),
-            Self::Set { name, confirm, no_confirm, key_passphrase_file, .. } => set(
+            Self::Set { name, confirm, verify, no_confirm, key_passphrase_file, .. } => set(
                 cx,
                 &name,
                 (confirm || no_confirm).then_some(confirm),
+                verify,
                 key_passphrase_file.as_deref(),
             ),
             Self::Generate { name, confirm, .. } => generate(cx, name, confirm),
+            Self::Import { file, confirm } => import::run(cx, &file, confirm),
             Self::List => list(cx),
             Self::Rm { name } => remove(cx, &name),
         }
@@ -71,22 +91,35 @@ fn set(
     cx: &Context,
     name: &SecretName,
     confirm: Option<bool>,
+    verify: bool,
     key_passphrase_file: Option<&Path>,
 ) -> Done {
     let owner = Owner::prove(cx, "secret set")?;
+    // The vault would refuse too, but only after the value was typed.
+    if verify && owner.vault.passkeys().is_empty() {
+        return Err(Failure::refused("--verify needs a passkey; enrol one in `sp console` first"));
+    }
     let mut value = prompt::secret_value(name)?;
-    let mut targets = owner.vault.actions().values().map(|action| &action.target);
-    if key_passphrase_file.is_some()
-        || targets.any(|target| matches!(target, Target::Ssh(ssh) if ssh.secret == *name))
-    {
+    if key_passphrase_file.is_some() || is_for_ssh(&owner, name) {
         value = ssh_key::usable(name, value, key_passphrase_file)?;
     }
-    link::change(cx, &owner.key, vec![Change::SetSecret { name: name.clone(), value, confirm }])?;
-    let confirm = confirm.unwrap_or(owner.vault.confirms(name));
+    let mut changes = vec![Change::SetSecret { name: name.clone(), value, confirm }];
+    changes.extend(verify.then(|| Change::MarkSecret { name: name.clone(), verify }));
+    link::change(cx, &owner.key, changes)?;
+    let verify = verify || owner.vault.verifies(name) && confirm != Some(false);
+    let confirm = verify || confirm.unwrap_or(owner.vault.confirms(name));
     let verb = if owner.vault.has_secret(name) { "Replaced" } else { "Stored" };
-    let asks = if confirm { " Every use will ask you." } else { "" };
+    let asks = match (confirm, verify) {
+        (_, true) => " Every use will need your passkey.",
+        (true, false) => " Every use will ask you.",
+        (false, false) => "",
+    };
     let said = format!("{verb} the secret {name}.{asks}");
-    output::done(cx, &said, json!({"ok": true, "name": name, "confirm": confirm}));
+    output::done(
+        cx,
+        &said,
+        json!({"ok": true, "name": name, "confirm": confirm, "verify": verify}),
+    );
     Ok(())
 }
 
@@ -117,7 +150,12 @@ fn list(cx: &Context) -> Done {
         let rows = secrets.iter().map(|secret| {
             vec![
                 secret.name.to_string(),
-                if secret.confirm { "yes" } else { "no" }.to_owned(),
+                match (secret.confirm, secret.verify) {
+                    (_, true) => "passkey",
+                    (true, false) => "yes",
+                    (false, false) => "no",
+                }
+                .to_owned(),
                 format!("{:.0}", secret.updated.0),
                 listed(&secret.actions),
             ]
@@ -140,6 +178,14 @@ fn remove(cx: &Context, name: &SecretName) -> Done {
     Ok(())
 }
 
-fn listed(actions: &[ActionName]) -> String {
-    actions.iter().map(ActionName::as_str).collect::<Vec<_>>().join(", ")
+/// Says where to get a secret, just before the prompt for its value.
+pub fn hint(name: &SecretName, about: &str) {
+    if !about.is_empty() && io::stdin().is_terminal() {
+        let _ = writeln!(io::stderr(), "{name}: {}", text::line(about));
+    }
+}
+
+fn is_for_ssh(owner: &Owner, name: &SecretName) -> bool {
+    let mut targets = owner.vault.actions().values().map(|action| &action.target);
+    targets.any(|target| matches!(target, Target::Ssh(ssh) if ssh.secret == *name))
 }

@@ -7,7 +7,7 @@ use sealpoint_core::time::Span;
 
 use crate::exit::{Done, Failure};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default, PartialEq)]
 pub struct PolicyFlags {
     /// Allow calls that match, as in 'GET,HEAD /repos/**' or 'git log *'. Until the first, all are allowed
     #[arg(long, value_name = "RULE")]
@@ -40,6 +40,12 @@ pub struct RuleRemovals {
 }
 
 impl PolicyFlags {
+    /// As [`Self::apply`], for a preset: an `--allow` replaces all of its own.
+    pub fn narrow(self, action: &mut Action) {
+        action.rules.allow.retain(|_| self.allow.is_empty());
+        self.apply(action);
+    }
+
     /// Adds the rules. An `--allow` replaces the rule for everything, beside which it would be idle.
     pub fn apply(self, action: &mut Action) {
         let everything = action.everything();

@@ -1,0 +1,151 @@
+//! How a vault differs from a blueprint, for the owner to read and for the vault to make good.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use sealpoint_core::action::{Action, Actions, Target};
+use sealpoint_core::change::Change;
+use sealpoint_core::name::{ActionName, Invalid, SecretName};
+use sealpoint_core::settings::Settings;
+use sealpoint_core::ssh;
+use serde::Serialize;
+
+use crate::write::{Field, fields, pins, quoted};
+use crate::{Blueprint, Marks};
+
+/// What a vault has now.
+pub struct Present<'a> {
+    pub settings: &'a Settings,
+    pub actions: &'a Actions,
+    pub secrets: BTreeMap<SecretName, Marks>,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    pub differences: Vec<Difference>,
+    /// To the settings and actions. Those to secrets need values, and so are the caller's to make.
+    pub changes: Vec<Change>,
+    /// The secrets that are missing or marked otherwise, with the marks that they should have.
+    pub secrets: BTreeMap<SecretName, Marks>,
+    /// The blueprint's actions as they will be.
+    pub actions: Vec<Action>,
+    /// The actions that the blueprint lacks, and that stay.
+    pub kept: Vec<ActionName>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Difference {
+    /// `add`, `change` or `remove`.
+    pub change: &'static str,
+    /// `setting`, `secret` or `action`.
+    pub kind: &'static str,
+    pub name: String,
+    /// Each starts with `-` or `+`.
+    pub lines: Vec<String>,
+}
+
+impl Blueprint {
+    /// With `prune`, actions that the blueprint lacks are removed.
+    pub fn plan(&self, present: &Present<'_>, prune: bool) -> Result<Plan, Invalid> {
+        let mut plan = Plan::default();
+        for (key, value) in &self.settings {
+            let old = present.settings.get(key)?;
+            if old != *value {
+                let lines = vec![format!("- {}", quoted(&old)), format!("+ {}", quoted(value))];
+                plan.note("change", "setting", key, lines);
+                plan.changes.push(Change::Configure { key: (*key).into(), value: value.clone() });
+            }
+        }
+        for (name, secret) in &self.secrets {
+            let old = present.secrets.get(name).copied();
+            let new = secret.marks(old.unwrap_or_default());
+            if old != Some(new) {
+                let lines = lines(&marked(old.unwrap_or_default()), &marked(new));
+                plan.note(if old.is_some() { "change" } else { "add" }, "secret", name, lines);
+                plan.secrets.insert(name.clone(), new);
+            }
+        }
+
+        let mut after = present.actions.clone();
+        for (name, new) in &self.actions {
+            let (old, mut new) = (present.actions.get(name).map(AsRef::as_ref), new.clone());
+            if let (Some(Target::Mcp(old)), Target::Mcp(new)) =
+                (old.map(|old| &old.target), &mut new.target)
+                && self.unpinned.contains(name)
+                && old.server == new.server
+            {
+                new.tools.clone_from(&old.tools);
+            }
+            match old {
+                Some(old) if *old == new => {}
+                Some(old) => {
+                    plan.note("change", "action", name, lines(&entries(old), &entries(&new)));
+                    let (old, new) = (Box::new(old.clone()), Box::new(new.clone()));
+                    plan.changes.push(Change::ReplaceAction { old, new });
+                }
+                None => {
+                    plan.note("add", "action", name, lines(&[], &entries(&new)));
+                    plan.changes.push(Change::AddAction(new.clone()));
+                }
+            }
+            after.insert(name.clone(), Arc::new(new.clone()));
+            plan.actions.push(new);
+        }
+        for name in present.actions.keys().filter(|name| !self.actions.contains_key(*name)) {
+            if prune {
+                plan.note("remove", "action", name, Vec::new());
+                plan.changes.push(Change::RemoveAction(name.clone()));
+                after.remove(name);
+            } else {
+                plan.kept.push(name.clone());
+            }
+        }
+        after.values().try_for_each(|action| ssh::request::jumps(action, &after).map(drop))?;
+        Ok(plan)
+    }
+}
+
+impl Plan {
+    fn note(
+        &mut self,
+        change: &'static str,
+        kind: &'static str,
+        name: &impl ToString,
+        lines: Vec<String>,
+    ) {
+        self.differences.push(Difference { change, kind, name: name.to_string(), lines });
+    }
+}
+
+fn marked(Marks { confirm, verify }: Marks) -> Vec<String> {
+    vec![format!("confirm = {confirm}"), format!("verify = {verify}")]
+}
+
+/// An action in full. A rule and a tool stand alone, so that one that changes stands out.
+fn entries(action: &Action) -> Vec<String> {
+    let mut entries = Vec::new();
+    for (key, field) in fields(action) {
+        match (key, field) {
+            ("allow" | "deny" | "confirm", Field::List(rules)) if !rules.is_empty() => {
+                entries.extend(rules.iter().map(|rule| format!("{key} = {rule}")))
+            }
+            (key, field) => entries.push(format!("{key} = {field}")),
+        }
+    }
+    // Whole, since a model reads a description as instructions.
+    entries
+        .extend(pins(action).iter().map(|pin| format!("tools.{} = {}", pin.name, pin.definition)));
+    entries
+}
+
+fn lines(old: &[String], new: &[String]) -> Vec<String> {
+    let only_order = old != new
+        && old.iter().all(|entry| new.contains(entry))
+        && new.iter().all(|entry| old.contains(entry));
+    let mut lines = Vec::new();
+    for (sign, these, others) in [('-', old, new), ('+', new, old)] {
+        let own = these.iter().filter(|entry| only_order || !others.contains(entry));
+        lines.extend(own.flat_map(|entry| entry.lines()).map(|line| format!("{sign} {line}")));
+    }
+    lines
+}

@@ -1,0 +1,275 @@
+//! From TOML to a blueprint. Each key reads as the flag of its name does.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use sealpoint_core::action::{Action, Target};
+use sealpoint_core::http::credential::{Auth, Scheme};
+use sealpoint_core::http::{self, HttpTarget};
+use sealpoint_core::limits::{CALL_TIMEOUT, TOOL_NAME_CHARS, TOOLS};
+use sealpoint_core::mcp::pin::{self, Pin};
+use sealpoint_core::mcp::{LocalServer, McpTarget, RemoteServer, Server};
+use sealpoint_core::name::{ActionName, Invalid, SecretName};
+use sealpoint_core::rules::Rules;
+use sealpoint_core::settings::{KEYS, Settings};
+use sealpoint_core::ssh::{self, SshTarget};
+use sealpoint_core::text;
+use sealpoint_core::time::Span;
+use toml_edit::{Document, Item};
+
+use crate::section::{Section, wrong_at};
+use crate::{Blueprint, Secret, VERSION};
+
+const POLICY: [&str; 6] = ["kind", "about", "allow", "deny", "confirm", "timeout"];
+const HTTP: [&str; 7] = ["url", "auth", "secret", "auth-param", "header", "ca", "placeholder"];
+const SSH: [&str; 4] = ["to", "secret", "host-key", "via"];
+const LOCAL: [&str; 5] = ["command", "folder", "env", "plain-env", "tools"];
+
+/// Check public keys and give their normal form, which takes the TLS and SSH libraries.
+pub struct Keys {
+    pub ca: fn(&str) -> Result<String, Invalid>,
+    pub host_key: fn(&str) -> Result<String, Invalid>,
+}
+
+impl Blueprint {
+    /// Each error starts with its line.
+    pub fn read(file: &str, keys: &Keys) -> Result<Self, Invalid> {
+        // The library's own rendering would repeat the line, which may hold a pasted token.
+        let document = Document::parse(file).map_err(|error| {
+            let why = format!("this is not valid TOML: {}", error.message());
+            wrong_at(file, error.span().map_or(0, |span| span.start), why)
+        })?;
+        let root = Section::root(file, document.as_table());
+        let unreadable = match root.get("version").and_then(Item::as_integer) {
+            Some(VERSION) => None,
+            Some(later) if later > VERSION => Some(format!(
+                "the file has version {later}, and this sp reads version {VERSION}; update sp"
+            )),
+            _ => Some(format!("the file must start with `version = {VERSION}`; see `sp export`")),
+        };
+        unreadable.map_or(Ok(()), |why| Err(root.wrong("version", why)))?;
+        root.only("the file", &["version", "settings", "secrets", "actions"])?;
+
+        let (mut blueprint, mut settings) = (Self::default(), Settings::default());
+        if let Some(section) = root.section("settings")? {
+            section.only("[settings]", &KEYS)?;
+            for key in KEYS.into_iter().filter(|key| section.get(key).is_some()) {
+                match section.get(key).and_then(Item::as_bool) {
+                    Some(on) => (settings.set(key, if on { "on" } else { "off" }))
+                        .map_err(|why| section.wrong(key, why))?,
+                    None => drop(section.with(key, |value| settings.set(key, value))?),
+                }
+                blueprint.settings.push((key, settings.get(key)?));
+            }
+        }
+        for (name, section) in named(root, "secrets")? {
+            blueprint.secrets.insert(name, secret(section)?);
+        }
+        for (name, section) in named::<ActionName>(root, "actions")? {
+            let action = action(name.clone(), section, keys)?;
+            if matches!(action.target, Target::Mcp(_)) && section.get("tools").is_none() {
+                blueprint.unpinned.insert(name.clone());
+            }
+            blueprint.actions.insert(name, action);
+        }
+        blueprint.name_secrets(&settings);
+        Ok(blueprint)
+    }
+}
+
+/// The tables below `key`, each with its name.
+fn named<'a, Name: std::str::FromStr<Err = Invalid>>(
+    root: Section<'a>,
+    key: &str,
+) -> Result<Vec<(Name, Section<'a>)>, Invalid> {
+    let Some(parent) = root.section(key)? else { return Ok(Vec::new()) };
+    let one = |name: &str| match parent.section(name) {
+        Ok(Some(section)) => Ok((name.parse().map_err(|why| parent.wrong(name, why))?, section)),
+        _ if key == "secrets" => Err(parent.wrong(
+            name,
+            "write a secret as NAME = { confirm = true }; its value goes in with `sp secret set`",
+        )),
+        _ => Err(parent.wrong(name, "put each action under a heading like [actions.NAME]")),
+    };
+    parent.keys().map(one).collect()
+}
+
+fn secret(section: Section<'_>) -> Result<Secret, Invalid> {
+    section.only("a secret", &["confirm", "verify", "about"])?;
+    match (section.flag("confirm")?, section.flag("verify")?) {
+        (Some(false), Some(true)) => {
+            Err(section.wrong("confirm", "a secret with verify always asks; set confirm = true"))
+        }
+        (confirm, verify) => Ok(Secret { confirm, verify, about: section.text("about")? }),
+    }
+}
+
+fn action(name: ActionName, section: Section<'_>, keys: &Keys) -> Result<Action, Invalid> {
+    let only = |what: &str, own: &[&str]| section.only(what, &[&POLICY, own].concat());
+    let server = |server| -> Result<Target, Invalid> {
+        Ok(Target::Mcp(Box::new(McpTarget { server, tools: tools(&name, section)? })))
+    };
+    let target = match section.text("kind")?.as_deref() {
+        Some("http") => {
+            only("an HTTP action", &HTTP)?;
+            let target = HttpTarget { urls: section.list("url")?, ..http(section, keys)? };
+            Target::Http(Box::new(target))
+        }
+        Some("ssh") => {
+            only("an SSH action", &SSH)?;
+            Target::Ssh(Box::new(ssh(section, keys)?))
+        }
+        Some("mcp") if section.get("command").is_some() => {
+            only("a local MCP server", &LOCAL)?;
+            server(Server::Local(local(section)?))?
+        }
+        Some("mcp") => {
+            only("a remote MCP server", &[&HTTP[..], &["oauth", "tools"]].concat())?;
+            server(Server::Remote(remote(section, keys)?))?
+        }
+        _ => return Err(section.wrong("kind", r#"an action needs kind = "http", "ssh" or "mcp""#)),
+    };
+    let rule = |rule: &str| {
+        match target {
+            Target::Http(_) => drop(rule.parse::<http::rule::Rule>()?),
+            Target::Ssh(_) => drop(rule.parse::<ssh::rule::Rule>()?),
+            Target::Mcp(_) => {}
+        }
+        Ok(rule.to_owned())
+    };
+    let rules = Rules {
+        allow: section.each("allow", rule)?,
+        deny: section.each("deny", rule)?,
+        confirm: section.each("confirm", rule)?,
+    };
+    let timeout = section.one("timeout")?.unwrap_or(Span(CALL_TIMEOUT));
+    let mut action = Action { name, about: section.text("about")?, timeout, rules, target };
+    // An empty list is another matter: it allows nothing.
+    if section.get("allow").is_none() {
+        action.rules.allow.push(action.everything().into());
+    }
+    action.check_definition().map_err(|why| section.wrong_as_a_whole(why))?;
+    Ok(action)
+}
+
+/// All but the URLs.
+fn http(section: Section<'_>, keys: &Keys) -> Result<HttpTarget, Invalid> {
+    let scheme = match (section.flag("oauth")?, section.one("auth")?) {
+        (Some(true), Some(_)) => return Err(section.wrong("auth", "give oauth or auth, not both")),
+        (Some(true), None) => Some(Scheme::Login),
+        (_, scheme) => scheme,
+    };
+    let mut target = HttpTarget {
+        urls: Vec::new(),
+        auth: None,
+        headers: section.list("header")?,
+        ca: section.with("ca", keys.ca)?,
+        placeholders: section.list("placeholder")?,
+    };
+    let (secret, params) = (section.with("secret", secret_name)?, section.list("auth-param")?);
+    // As with the flags, a secret that a template already places is not also a bearer token.
+    let urls = section.each("url", |url| Ok(url.to_owned()))?;
+    let unplaced = secret.as_ref().is_some_and(|name| {
+        let template = format!("{{secret:{name}}}");
+        !target.secrets().contains(name) && !urls.iter().any(|url| url.contains(&template))
+    });
+    if unplaced || scheme.is_some() || !params.is_empty() {
+        target.auth = Some(Auth { scheme: scheme.unwrap_or(Scheme::Bearer), secret, params });
+    }
+    Ok(target)
+}
+
+fn ssh(section: Section<'_>, keys: &Keys) -> Result<SshTarget, Invalid> {
+    let needs = |what: &str| section.wrong_as_a_whole(format!("an SSH action needs {what}"));
+    Ok(SshTarget {
+        to: section.one("to")?.ok_or_else(|| needs(r#"to = "USER@HOST""#))?,
+        secret: section.with("secret", secret_name)?.ok_or_else(|| needs(r#"secret = "NAME""#))?,
+        host_key: section.with("host-key", keys.host_key)?.ok_or_else(|| {
+            needs(r#"host-key = "TYPE BASE64", as in the server's /etc/ssh/ssh_host_*_key.pub"#)
+        })?,
+        via: section.one("via")?,
+    })
+}
+
+fn remote(section: Section<'_>, keys: &Keys) -> Result<RemoteServer, Invalid> {
+    let url = section.with("url", |url| {
+        let base = url.split('?').next().unwrap_or_default().trim_end_matches('/');
+        Ok((base.parse()?, url.strip_prefix(base).unwrap_or_default().to_owned()))
+    })?;
+    let (base, suffix) =
+        url.ok_or_else(|| section.wrong_as_a_whole("an MCP action needs a url or a command"))?;
+    Ok(RemoteServer { http: HttpTarget { urls: vec![base], ..http(section, keys)? }, suffix })
+}
+
+fn local(section: Section<'_>) -> Result<LocalServer, Invalid> {
+    // The daemon has its own PATH and folder, and a file must mean the same wherever it is read.
+    let command = section.each("command", |word| Ok(word.to_owned()))?;
+    let is_list = section.get("command").is_some_and(Item::is_array);
+    if !is_list || !command.first().is_some_and(|program| program.starts_with('/')) {
+        let example = r#"["/usr/bin/npx", "-y", "server"]"#;
+        let why = format!("command is a list that starts with a whole path, as in {example}");
+        return Err(section.wrong("command", why));
+    }
+    let folder = section.text("folder")?.unwrap_or_else(|| "/".into());
+    if !folder.starts_with('/') {
+        return Err(section.wrong("folder", "folder is a whole path, with '/' at its start"));
+    }
+    let secret_env = section.each("env", |pair| {
+        let wrong = || Invalid(r#"write env as "VAR=SECRET""#.into());
+        let (variable, name) = pair.split_once('=').ok_or_else(wrong)?;
+        Ok((variable.to_owned(), secret_name(name)?))
+    })?;
+    let plain_env = section.each("plain-env", |pair| {
+        let pair = pair.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned()));
+        pair.ok_or_else(|| Invalid(r#"write plain-env as "VAR=VALUE""#.into()))
+    })?;
+    let mut seen = BTreeSet::new();
+    let plain = plain_env.iter().map(|(name, _)| ("plain-env", name));
+    let mut variables = secret_env.iter().map(|(name, _)| ("env", name)).chain(plain);
+    if let Some((key, name)) = variables.find(|(_, name)| !seen.insert(*name)) {
+        return Err(section.wrong(key, format!("the variable {} is set twice", text::quoted(name))));
+    }
+    let (plain_env, secret_env) = (BTreeMap::from_iter(plain_env), BTreeMap::from_iter(secret_env));
+    Ok(LocalServer { command, folder, plain_env, secret_env })
+}
+
+/// Holds the pins to what a server's own list is held to.
+fn tools(action: &ActionName, section: Section<'_>) -> Result<Vec<Pin>, Invalid> {
+    let Some(tools) = section.section("tools")? else { return Ok(Vec::new()) };
+    let room = TOOL_NAME_CHARS.saturating_sub(action.as_str().len() + "__".len());
+    let mut pins: Vec<Pin> = Vec::new();
+    for name in tools.keys() {
+        let wrong = |why: &str| {
+            let name = text::quoted(name);
+            Invalid(format!("the tool {name} can't be pinned: {why}; export the action again"))
+        };
+        let plain = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_');
+        let pin = tools.with(name, |json| {
+            if !(1..=room).contains(&name.len())
+                || name.starts_with('_')
+                || !name.bytes().all(plain)
+            {
+                return Err(wrong(&format!("a name is up to {room} of a-z, 0-9, '-' and '_'")));
+            }
+            if pins.len() >= TOOLS {
+                return Err(wrong(&format!("an action has at most {TOOLS} tools")));
+            }
+            let definition = serde_json::from_str(json).map_err(|_| wrong("it is not JSON"))?;
+            let (usable, left_out) = pin::pin(action, vec![definition], &[]);
+            let unusable = || wrong(left_out.first().map_or("it is unusable", |(_, why)| why));
+            let pin = usable.first().ok_or_else(unusable)?;
+            if pins.iter().any(|earlier| earlier.own_name() == pin.own_name()) {
+                return Err(wrong("an earlier tool has its name"));
+            }
+            Ok(Pin { name: name.to_owned(), definition: Arc::clone(&pin.definition) })
+        })?;
+        pins.extend(pin);
+    }
+    Ok(pins)
+}
+
+/// What is no name may be the value itself, so the error doesn't repeat it.
+fn secret_name(name: &str) -> Result<SecretName, Invalid> {
+    let why = "give a secret's name (letters, digits, '-', '_' or '.'), and never its value";
+    name.parse().map_err(|_| Invalid(why.into()))
+}

@@ -1,0 +1,122 @@
+//! One table of a file. It hands out values by key, and its errors name the line and no value.
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use sealpoint_core::name::Invalid;
+use sealpoint_core::text;
+use toml_edit::{Item, TableLike, Value};
+
+#[derive(Clone, Copy)]
+pub struct Section<'a> {
+    file: &'a str,
+    table: &'a dyn TableLike,
+    /// The offset of its own key.
+    start: usize,
+}
+
+pub fn wrong_at(file: &str, offset: usize, why: impl Display) -> Invalid {
+    let line = 1 + file.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+    Invalid(format!("line {line}: {why}"))
+}
+
+impl<'a> Section<'a> {
+    pub fn root(file: &'a str, table: &'a dyn TableLike) -> Self {
+        Self { file, table, start: 0 }
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.table.iter().map(|(key, _)| key)
+    }
+
+    pub fn get(&self, key: &str) -> Option<&'a Item> {
+        self.table.get(key)
+    }
+
+    /// An error on the line of `key`, or on that of the table if it lacks the key.
+    pub fn wrong(&self, key: &str, why: impl Display) -> Invalid {
+        wrong_at(self.file, self.offset(key), why)
+    }
+
+    pub fn wrong_as_a_whole(&self, why: impl Display) -> Invalid {
+        wrong_at(self.file, self.start, why)
+    }
+
+    /// A key that is dropped in silence could be a misspelt `deny`.
+    pub fn only(&self, what: &str, known: &[&str]) -> Result<(), Invalid> {
+        self.keys().find(|key| !known.contains(key)).map_or(Ok(()), |key| {
+            let (shown, known) = (text::quoted(key), known.join(", "));
+            Err(self.wrong(key, format!("{what} has no key {shown}; its keys are {known}")))
+        })
+    }
+
+    pub fn section(&self, key: &str) -> Result<Option<Self>, Invalid> {
+        let section = |item: &'a Item| match item.as_table_like() {
+            Some(table) => Ok(Self { file: self.file, table, start: self.offset(key) }),
+            None => Err(self.wrong(
+                key,
+                format!(
+                    "{} must be a table, under a heading in single brackets",
+                    text::quoted(key)
+                ),
+            )),
+        };
+        self.get(key).map(section).transpose()
+    }
+
+    pub fn flag(&self, key: &str) -> Result<Option<bool>, Invalid> {
+        let wrong = || self.wrong(key, format!("{key} is true or false, without quotes"));
+        self.get(key).map(|item| item.as_bool().ok_or_else(wrong)).transpose()
+    }
+
+    /// A string, as `read` takes it.
+    pub fn with<T>(
+        &self,
+        key: &str,
+        read: impl FnOnce(&'a str) -> Result<T, Invalid>,
+    ) -> Result<Option<T>, Invalid> {
+        let read = |item: &'a Item| match item.as_str() {
+            Some(text) => read(text).map_err(|why| self.wrong(key, why)),
+            None => Err(self.wrong(key, format!("{key} takes one text in quotes"))),
+        };
+        self.get(key).map(read).transpose()
+    }
+
+    pub fn one<T: FromStr<Err = Invalid>>(&self, key: &str) -> Result<Option<T>, Invalid> {
+        self.with(key, str::parse)
+    }
+
+    pub fn text(&self, key: &str) -> Result<Option<String>, Invalid> {
+        self.with(key, |text| Ok(text.to_owned()))
+    }
+
+    /// A flag that repeats: a list of strings, or a single one.
+    pub fn each<T>(
+        &self,
+        key: &str,
+        read: impl Fn(&str) -> Result<T, Invalid>,
+    ) -> Result<Vec<T>, Invalid> {
+        let shape = || Invalid(format!("{key} takes a text in quotes, or a list of them"));
+        let values: Vec<&Value> = match self.get(key) {
+            None => Vec::new(),
+            Some(Item::Value(Value::Array(list))) => list.iter().collect(),
+            Some(Item::Value(value)) => vec![value],
+            Some(_) => return Err(self.wrong(key, shape())),
+        };
+        let read = |value: &Value| {
+            let offset = value.span().map_or(self.offset(key), |span| span.start);
+            let read = value.as_str().ok_or_else(shape).and_then(&read);
+            read.map_err(|why| wrong_at(self.file, offset, why))
+        };
+        values.into_iter().map(read).collect()
+    }
+
+    pub fn list<T: FromStr<Err = Invalid>>(&self, key: &str) -> Result<Vec<T>, Invalid> {
+        self.each(key, str::parse)
+    }
+
+    fn offset(&self, key: &str) -> usize {
+        let span = self.table.get_key_value(key).and_then(|(key, item)| key.span().or(item.span()));
+        span.map_or(self.start, |span| span.start)
+    }
+}

@@ -1,0 +1,180 @@
+//! From a blueprint to TOML that is stable, keeps one item a line, and is inert on a terminal.
+
+use std::fmt::{self, Display};
+
+use sealpoint_core::action::{Action, Target};
+use sealpoint_core::http::HttpTarget;
+use sealpoint_core::http::credential::{Auth, Scheme};
+use sealpoint_core::mcp::Server;
+use sealpoint_core::mcp::pin::Pin;
+use sealpoint_core::text;
+
+use crate::{Blueprint, Secret, VERSION};
+
+/// A key's value, as TOML.
+#[derive(PartialEq)]
+pub(crate) enum Field {
+    One(String),
+    List(Vec<String>),
+}
+
+type Fields = Vec<(&'static str, Field)>;
+
+impl Display for Blueprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "# A Sealpoint set-up, for `sp apply`. It names secrets and holds none.")?;
+        writeln!(f, "version = {VERSION}")?;
+        if !self.settings.is_empty() {
+            writeln!(f, "\n[settings]")?;
+        }
+        for (key, value) in &self.settings {
+            writeln!(f, "{key} = {}", quoted(value))?;
+        }
+        if !self.secrets.is_empty() {
+            writeln!(f, "\n[secrets]")?;
+        }
+        for (name, Secret { confirm, verify, about }) in &self.secrets {
+            let parts = [
+                confirm.map(|on| format!("confirm = {on}")),
+                verify.map(|on| format!("verify = {on}")),
+                about.as_ref().map(|about| format!("about = {}", quoted(about))),
+            ];
+            let parts: Vec<_> = parts.into_iter().flatten().collect();
+            writeln!(f, "{} = {{ {} }}", key(name.as_str()), parts.join(", "))?;
+        }
+        for (name, action) in &self.actions {
+            writeln!(f, "\n[actions.{name}]")?;
+            for (key, field) in fields(action) {
+                match field {
+                    Field::List(items) if items.len() > 1 => {
+                        writeln!(f, "{key} = [\n    {},\n]", items.join(",\n    "))?
+                    }
+                    field => writeln!(f, "{key} = {field}")?,
+                }
+            }
+            if matches!(action.target, Target::Mcp(_)) && !self.unpinned.contains(name) {
+                writeln!(f, "\n[actions.{name}.tools]")?;
+            }
+            // JSON, since TOML has no null and a definition must stay as its server gave it.
+            for pin in pins(action) {
+                let json = text::json(&format!("{:#}", pin.definition));
+                let json = json.replace("'''", r"\u0027\u0027\u0027");
+                writeln!(f, "{} = '''\n{json}\n'''", key(&pin.name))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Display for Field {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::One(value) => f.write_str(value),
+            Self::List(items) => write!(f, "[{}]", items.join(", ")),
+        }
+    }
+}
+
+pub(crate) fn pins(action: &Action) -> &[Pin] {
+    match &action.target {
+        Target::Mcp(target) => &target.tools,
+        _ => &[],
+    }
+}
+
+/// All of an action but its name and its tools. Each type is taken apart whole, so that a new
+/// field fails to compile here before it can be missing from an export.
+pub(crate) fn fields(action: &Action) -> Fields {
+    use sealpoint_core::mcp::{LocalServer, McpTarget, RemoteServer};
+    use sealpoint_core::rules::Rules;
+    use sealpoint_core::ssh::SshTarget;
+
+    let Action { name: _, about, timeout, rules: Rules { allow, deny, confirm }, target } = action;
+    let mut fields = vec![one("kind", action.kind())];
+    fields.extend(about.iter().map(|about| one("about", about)));
+    match target {
+        Target::Http(target) => http(&mut fields, target, ""),
+        Target::Ssh(target) => {
+            let SshTarget { to, secret, host_key, via } = &**target;
+            fields.extend([one("to", to), one("secret", secret), one("host-key", host_key)]);
+            fields.extend(via.iter().map(|via| one("via", via)));
+        }
+        Target::Mcp(target) => {
+            let McpTarget { server, tools: _ } = &**target;
+            match server {
+                Server::Remote(RemoteServer { http: target, suffix }) => {
+                    http(&mut fields, target, suffix)
+                }
+                Server::Local(LocalServer { command, folder, plain_env, secret_env }) => {
+                    fields.extend(list("command", command));
+                    fields.push(one("folder", folder));
+                    fields.extend(list("env", secret_env.iter().map(pair)));
+                    fields.extend(list("plain-env", plain_env.iter().map(pair)));
+                }
+            }
+        }
+    }
+    // Left out, it would allow everything.
+    fields.push(list("allow", allow).unwrap_or(("allow", Field::List(Vec::new()))));
+    fields.extend(list("deny", deny).into_iter().chain(list("confirm", confirm)));
+    fields.push(one("timeout", timeout));
+    fields
+}
+
+fn http(fields: &mut Fields, target: &HttpTarget, suffix: &str) {
+    let HttpTarget { urls, auth, headers, ca, placeholders } = target;
+    fields.extend(match urls.as_slice() {
+        [url] => Some(one("url", format!("{url}{suffix}"))),
+        urls => list("url", urls),
+    });
+    if let Some(Auth { scheme, secret, params }) = auth {
+        fields.push(match scheme {
+            Scheme::Login => ("oauth", Field::One("true".into())),
+            scheme => one("auth", scheme),
+        });
+        fields.extend(secret.iter().map(|secret| one("secret", secret)));
+        fields.extend(list("auth-param", params));
+    }
+    fields.extend(list("header", headers).into_iter().chain(list("placeholder", placeholders)));
+    fields.extend(ca.iter().map(|pem| {
+        let lines: Vec<_> = pem.split('\n').map(escaped).collect();
+        ("ca", Field::One(format!("\"\"\"\n{}\"\"\"", lines.join("\n"))))
+    }));
+}
+
+fn one(key: &'static str, value: impl Display) -> (&'static str, Field) {
+    (key, Field::One(quoted(&value.to_string())))
+}
+
+fn list(
+    key: &'static str,
+    items: impl IntoIterator<Item = impl Display>,
+) -> Option<(&'static str, Field)> {
+    let items: Vec<_> = items.into_iter().map(|item| quoted(&item.to_string())).collect();
+    (!items.is_empty()).then_some((key, Field::List(items)))
+}
+
+fn pair((name, value): (&String, impl Display)) -> String {
+    format!("{name}={value}")
+}
+
+fn key(name: &str) -> String {
+    let bare = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
+    if !name.is_empty() && name.bytes().all(bare) { name.to_owned() } else { quoted(name) }
+}
+
+pub(crate) fn quoted(value: &str) -> String {
+    format!("\"{}\"", escaped(value))
+}
+
+/// The TOML library would leave bidirectional marks raw, and a file is reviewed before it is applied.
+fn escaped(value: &str) -> String {
+    let escape = |c: char| match c {
+        '"' | '\\' => format!("\\{c}"),
+        '\n' => "\\n".into(),
+        c if text::line(&c.to_string()).starts_with(c) => c.into(),
+        '\0'..='\u{ffff}' => format!("\\u{:04X}", u32::from(c)),
+        c => format!("\\U{:08X}", u32::from(c)),
+    };
+    value.chars().map(escape).collect()
+}

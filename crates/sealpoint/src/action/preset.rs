@@ -1,0 +1,98 @@
+//! `sp action add PRESET` and `sp action presets`.
+
+use clap::builder::PossibleValuesParser;
+use sealpoint_blueprint::preset;
+use sealpoint_core::action::{Action, Target};
+use sealpoint_core::change::Change;
+use sealpoint_core::name::{ActionName, SecretName};
+use serde_json::json;
+
+use super::policy::PolicyFlags;
+use super::{listed, missing_secrets};
+use crate::cli::Context;
+use crate::exit::{Done, Failure};
+use crate::owner::Owner;
+use crate::{link, output, secret};
+
+#[derive(clap::Args, Default, PartialEq)]
+pub struct PresetFlags {
+    /// A ready-made action; see `sp action presets`
+    #[arg(value_parser = PossibleValuesParser::new(preset::names()))]
+    preset: Option<String>,
+    /// Another name for the preset's action, as for a second account
+    #[arg(long)]
+    name: Option<ActionName>,
+    /// The name of the secret that holds its token, instead of the preset's own
+    #[arg(long, value_name = "NAME")]
+    secret: Option<SecretName>,
+    #[command(flatten)]
+    policy: PolicyFlags,
+}
+
+impl PresetFlags {
+    pub fn add(self, cx: &Context) -> Done {
+        let preset = preset::named(&self.preset.ok_or_else(|| {
+            Failure::usage("name a preset (see `sp action presets`), or one of http, ssh and mcp")
+        })?)?;
+        let ([action], [(own_secret, hint)]) = (&preset.actions[..], &preset.secrets[..]) else {
+            return Err(Failure::usage("this preset is not one action with one secret"));
+        };
+        let mut action = action.clone();
+        let secret = self.secret.unwrap_or_else(|| own_secret.clone());
+        action.name = self.name.unwrap_or(action.name);
+        if let Target::Http(target) = &mut action.target {
+            target.auth.iter_mut().for_each(|auth| auth.secret = Some(secret.clone()));
+        }
+        self.policy.narrow(&mut action);
+        action.check_definition()?;
+
+        let (owner, name) = (Owner::prove(cx, "action add")?, action.name.clone());
+        if owner.vault.actions().contains_key(&name) {
+            return Err(Failure::refused(format!(
+                "there is already an action {name}; change it with `sp action edit {name}`, or add \
+                 another with --name"
+            )));
+        }
+        let stored = owner.vault.has_secret(&secret);
+        if !stored {
+            secret::hint(&secret, hint);
+        }
+        let confirm = action.rules.confirm.clone();
+        let mut changes = missing_secrets(&owner, action.secrets())?;
+        changes.push(Change::AddAction(action));
+        link::change(cx, &owner.key, changes)?;
+
+        let source = if stored { "that the vault already had" } else { "now in the vault" };
+        let said = format!("Added the action {name}, with the secret {secret} {source}.");
+        let facts = json!({"ok": true, "name": name, "secret": secret, "confirm": confirm});
+        output::done(cx, &said, facts);
+        if !cx.json {
+            output::line(format!("Destructive calls will ask you; see `sp action show {name}`."));
+            let path = preset.example().unwrap_or("PATH");
+            output::line(format!("With the vault open, try `sp action test {name} {path}`."));
+        }
+        Ok(())
+    }
+}
+
+pub fn list(cx: &Context) -> Done {
+    let mut rows = Vec::new();
+    for preset in preset::all() {
+        let secrets: Vec<_> = preset.secrets.iter().map(|(name, _)| name).collect();
+        if cx.json {
+            let urls: Vec<_> = preset.actions.iter().flat_map(Action::places).collect();
+            let rules = preset.actions.first().map(|action| &action.rules);
+            output::json(&json!({
+                "name": preset.name, "about": preset.about, "secrets": secrets, "urls": urls,
+                "rules": rules,
+            }));
+        }
+        rows.push(vec![preset.name.clone(), listed(secrets), preset.about.clone()]);
+    }
+    if !cx.json {
+        output::table(&["PRESET", "SECRET", "ABOUT"], rows);
+        output::line("");
+        output::line("Add one with `sp action add PRESET`.");
+    }
+    Ok(())
+}

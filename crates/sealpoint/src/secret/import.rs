@@ -1,0 +1,116 @@
+//! `sp secret import`: each key of a .env or JSON file becomes a secret, or none does.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use sealpoint_core::change::Change;
+use sealpoint_core::limits::{IMPORT_BYTES, KIB, SECRET_BYTES, SECRET_NAME_CHARS};
+use sealpoint_core::name::SecretName;
+use sealpoint_core::secret::SecretValue;
+use serde_json::json;
+
+use super::{dotenv, is_for_ssh, json_file};
+use crate::action::listed;
+use crate::cli::Context;
+use crate::exit::{Done, Failure};
+use crate::owner::Owner;
+use crate::{link, output, ssh_key, text_file};
+
+const IMPORTED_SECRETS: usize = 10_000;
+
+/// A key and its value, at an offset in the file.
+pub struct Entry {
+    pub at: usize,
+    pub key: String,
+    pub value: SecretValue,
+}
+
+/// What is wrong at an offset, in words that repeat nothing but a valid name.
+pub struct Flaw {
+    pub at: usize,
+    pub why: String,
+}
+
+pub fn run(cx: &Context, file: &Path, confirm: bool) -> Done {
+    // A slip in the file should not cost a passphrase.
+    let (text, source) = (text_file::read(file, IMPORT_BYTES)?, text_file::name(file));
+    let is_json = ["{", "[", "//", "/*"].iter().any(|start| text.trim_start().starts_with(start));
+    let entries = if is_json { json_file::entries(&text) } else { dotenv::entries(&text) };
+    let values =
+        entries.and_then(|entries| named(&text, entries)).map_err(|Flaw { at, why }| {
+            Failure::usage(format!(
+                "{source}, line {}: {why}. Nothing was imported",
+                line(&text, at)
+            ))
+        })?;
+    let (empty, filled): (BTreeMap<_, _>, BTreeMap<_, _>) =
+        values.into_iter().partition(|(_, value)| value.expose().is_empty());
+    if filled.is_empty() {
+        return Err(Failure::usage(format!(
+            "{source} holds no value; give lines like NAME=value, or a JSON object"
+        )));
+    }
+
+    let owner = Owner::prove(cx, "secret import")?;
+    let (replaced, added): (Vec<_>, Vec<_>) =
+        filled.keys().cloned().partition(|name| owner.vault.has_secret(name));
+    let mut changes = Vec::new();
+    for (name, mut value) in filled {
+        if is_for_ssh(&owner, &name) {
+            value = ssh_key::usable(&name, value, None)?;
+        }
+        changes.push(Change::SetSecret { name, value, confirm: confirm.then_some(true) });
+    }
+    link::change(cx, &owner.key, changes)?;
+
+    let skipped: Vec<_> = empty.into_keys().collect();
+    if cx.json {
+        output::json(
+            &json!({"ok": true, "added": added, "replaced": replaced, "skipped": skipped}),
+        );
+        return Ok(());
+    }
+    for (verb, names) in [("Stored", added), ("Replaced", replaced), ("Skipped, as empty", skipped)]
+    {
+        if !names.is_empty() {
+            output::line(format!("{verb}: {}", listed(names)));
+        }
+    }
+    if file.is_file() {
+        output::line(format!(
+            "{source} still holds the values, where an agent can read them. Delete it."
+        ));
+    }
+    Ok(())
+}
+
+fn named(text: &str, entries: Vec<Entry>) -> Result<BTreeMap<SecretName, SecretValue>, Flaw> {
+    let mut found = BTreeMap::new();
+    for Entry { at, key, value } in entries {
+        let flaw = |why| Flaw { at, why };
+        // A key that is no name may be a stray piece of a value.
+        let name: SecretName = key.parse().map_err(|_| {
+            flaw(format!(
+                "the key can't name a secret; use 1 to {SECRET_NAME_CHARS} letters, digits, '-', \
+                 '_' or '.', and don't start with '-'"
+            ))
+        })?;
+        if value.expose().len() > SECRET_BYTES {
+            return Err(flaw(format!("the value of {name} is over {} KiB", SECRET_BYTES / KIB)));
+        }
+        // Tools disagree on whether the first or the last one counts.
+        if let Some((first, _)) = found.get(&name).filter(|(_, earlier)| *earlier != value) {
+            let first = line(text, *first);
+            return Err(flaw(format!("{name} has another value on line {first}; remove one")));
+        }
+        found.entry(name).or_insert((at, value));
+        if found.len() > IMPORTED_SECRETS {
+            return Err(flaw(format!("a file holds {IMPORTED_SECRETS} keys at most; split it")));
+        }
+    }
+    Ok(found.into_iter().map(|(name, (_, value))| (name, value)).collect())
+}
+
+fn line(text: &str, offset: usize) -> usize {
+    1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+}
