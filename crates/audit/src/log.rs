@@ -137,6 +137,17 @@ impl Log {
         self.checkpoint(keys).map(drop)
     }
 
+    /// Begins a log with a new id after the rows so far, which stay readable. `fault` is what is
+    /// wrong with them, if anything, and is recorded as by [`Self::accept`].
+    pub fn restart(&self, keys: &AuditKeys, fault: Option<&str>) -> Result<(), LogError> {
+        let (shared, text) = (keys.share(), fault.map(str::to_owned));
+        self.ask(move |writer| writer.restart(&shared, text.as_deref()))?;
+        if let Some(reason) = fault {
+            self.note(Event::AcceptedBreak { reason: reason.to_owned() }.into());
+        }
+        Ok(())
+    }
+
     /// Writes what is queued and marks a clean stop. Later rows fail, through any clone.
     pub fn close(&self) {
         let (done, closed) = mpsc::channel();

@@ -176,12 +176,21 @@ pub(crate) struct Header {
     pub accepts: Option<Acceptance>,
 }
 
+impl Header {
+    pub fn is_restore(&self) -> bool {
+        self.accepts.as_ref().is_some_and(|acceptance| acceptance.restore)
+    }
+}
+
 /// The owner's word that the log goes on despite a break.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Acceptance {
     pub reason: String,
     /// Pins the earlier segments, damage included, so that accepting one break hides no later one.
     pub earlier: Hash,
+    /// A restore begins a new log here, and the one before it was faultless. That is no break.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub restore: bool,
 }
 
 /// A writer's first row, saying how it found the log.

@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::checkpoint::{Checkpoint, HEAD, Head};
 use crate::error::LogError;
 use crate::keys::Fingerprint;
-use crate::row::{Hash, Header, Link, LogId};
+use crate::row::{Acceptance, Hash, Header, Link, LogId};
 use crate::segment::{self, Segment};
 use crate::walk::{Fact, Fault, Walk};
 
@@ -42,6 +42,8 @@ pub struct Report {
     pub unclean_stops: Vec<UncleanStop>,
     pub accepted_break_count: u64,
     pub accepted_breaks: Vec<AcceptedBreak>,
+    pub restore_count: u64,
+    pub restores: Vec<Restore>,
     pub fault: Option<Fault>,
 }
 
@@ -59,6 +61,14 @@ pub struct AcceptedBreak {
     pub row: u64,
     pub time: Time,
     pub reason: String,
+}
+
+/// A restore ended `earlier_log` at its backup, and began a new log at `row`.
+#[derive(Clone, Debug, Serialize)]
+pub struct Restore {
+    pub row: u64,
+    pub time: Time,
+    pub earlier_log: Option<LogId>,
 }
 
 /// Verifies the log in `dir`, telling `progress` the bytes done and in all. An error means that the
@@ -118,11 +128,16 @@ pub fn verify(
 /// The index of the last segment that accepts a break, or zero.
 fn last_acceptance(dir: &Path, segments: &[Segment]) -> Result<usize, LogError> {
     for (index, segment) in segments.iter().enumerate().rev() {
-        if Walk::begin(dir, *segment)?.is_ok_and(|walk| walk.header.accepts.is_some()) {
+        if Walk::begin(dir, *segment)?.is_ok_and(|walk| accepted_break(&walk.header).is_some()) {
             return Ok(index);
         }
     }
     Ok(0)
+}
+
+/// The chain runs on through a restore, so a fault before one still shows at its own row.
+fn accepted_break(header: &Header) -> Option<&Acceptance> {
+    header.accepts.as_ref().filter(|acceptance| !acceptance.restore)
 }
 
 /// A row that something outside the chain says must be in it.
@@ -175,7 +190,7 @@ impl Audit<'_> {
             Err(fault) => return Ok(Err(fault)),
         };
         let header = walk.header.clone();
-        if let Some(acceptance) = &header.accepts {
+        if let Some(acceptance) = accepted_break(&header) {
             let reason = acceptance.reason.clone();
             let accepted = AcceptedBreak { row: segment.0, time: header.time, reason };
             keep_latest(&mut self.report.accepted_breaks, accepted);
@@ -185,6 +200,12 @@ impl Audit<'_> {
                 return Ok(Err(fault));
             }
             self.intact = false;
+        }
+        if header.is_restore() {
+            let restore =
+                Restore { row: segment.0, time: header.time, earlier_log: self.report.log };
+            keep_latest(&mut self.report.restores, restore);
+            self.report.restore_count += 1;
         }
         (self.report.log, self.report.key) = (Some(header.log), Some(header.keys.fingerprint()));
 
@@ -200,8 +221,9 @@ impl Audit<'_> {
     /// Checks that `segment` continues the one before.
     fn joins(&self, segment: Segment, header: &Header) -> Result<(), Fault> {
         let after = self.last.as_ref().map_or(Link::ORIGIN, |(_, link)| *link);
-        let same_log =
-            |(last, _): &(Header, Link)| (last.log, last.keys) == (header.log, header.keys);
+        let same_log = |(last, _): &(Header, Link)| {
+            last.keys == header.keys && (last.log == header.log || header.is_restore())
+        };
         let what = if segment.0 > after.seq + 1 {
             let reason = format!("rows {} to {} are missing", after.seq + 1, segment.0 - 1);
             return Err(Fault { row: Some(after.seq + 1), ..Fault::general(reason) });
@@ -262,15 +284,20 @@ impl Audit<'_> {
             return Err(Fault::general(format!("the log's key is {key}, not {wanted}")));
         }
         let head = head.map_err(Fault::general)?.checkpoint;
-        let owned = |checkpoint: &Checkpoint, name: &str| {
-            let checked = checkpoint.check(header.log, &header.keys);
+        let owned = |checkpoint: &Checkpoint, log: LogId, name: &str| {
+            let checked = checkpoint.check(log, &header.keys);
             checked.map_err(|what| Fault::general(format!("{name} {what}")))
         };
-        owned(&head, &format!("the checkpoint in {HEAD}"))?;
+        owned(&head, header.log, &format!("the checkpoint in {HEAD}"))?;
         if head.rows < start {
             return Err(Fault::general(format!("{HEAD} is older than the last accepted break")));
         }
-        expected.checkpoint.iter().try_for_each(|given| owned(given, "the given checkpoint"))?;
+        if let Some(given) = &expected.checkpoint {
+            // One from before a restore holds if the backup reached its row.
+            let mut earlier = self.report.restores.iter().filter_map(|restore| restore.earlier_log);
+            let log = earlier.find(|log| *log == given.log).unwrap_or(header.log);
+            owned(given, log, "the given checkpoint")?;
+        }
         match self.claims.iter().find(|claim| !claim.met) {
             Some(Claim { name, link, .. }) if link.seq > end.seq => {
                 let what = format!("is cut off: {name} counts {} rows", link.seq);

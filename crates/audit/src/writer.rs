@@ -141,12 +141,7 @@ impl Writer {
     fn prepare(&mut self) -> Result<(), LogError> {
         self.trim()?;
         self.notice_replacement()?;
-        if let (None, Some(segment)) = (&self.file, self.tail.segment) {
-            let path = segment.path(&self.dir);
-            let file = OpenOptions::new().write(true).open(&path);
-            (self.file, self.ragged) = (Some(file.map_err(LogError::io("write", &path))?), true);
-            self.trim()?;
-        }
+        self.open_last()?;
         if self.tail.segment.is_none() || self.tail.offset >= SEGMENT_BYTES as u64 {
             self.sync()?;
             if self.tail.segment.is_some() {
@@ -157,6 +152,17 @@ impl Writer {
         }
         if let Some(start) = self.tail.start.take() {
             self.stage(Kind::Start, &row::json(&Start { time: Time::now(), ..start }));
+        }
+        Ok(())
+    }
+
+    /// Takes over the last segment, without what a crash left after its last row.
+    fn open_last(&mut self) -> Result<(), LogError> {
+        if let (None, Some(segment)) = (&self.file, self.tail.segment) {
+            let path = segment.path(&self.dir);
+            let file = OpenOptions::new().write(true).open(&path);
+            (self.file, self.ragged) = (Some(file.map_err(LogError::io("write", &path))?), true);
+            self.trim()?;
         }
         Ok(())
     }

@@ -43,6 +43,8 @@ impl Custody for Custodian {
     fn deposit(&self, action: &Action, renewal: bool, lease: &Lease) -> Result<Deposit, Refusal> {
         let ((gateway, vault), action) = (self.open(lease)?, Box::new(action.clone()));
         Ok(Box::new(move |value| {
+            // The data key may have changed while the token was fetched.
+            let vault = gateway.gate.if_open(|grants| Arc::clone(&grants.vault)).unwrap_or(vault);
             let stored = gateway.change(&vault, &[Change::SetLogin { action, value, renewal }]);
             stored.map_err(|why| needed("The login could not be stored, so it is not used", why))
         }))

@@ -230,6 +230,23 @@ impl Gateway {
         })
     }
 
+    /// Has `write` put the vault under a new key, and keeps no vault that has the old one.
+    pub fn rekey(
+        &self,
+        write: impl FnOnce(&mut Store) -> Result<Vault, StoreError>,
+    ) -> Result<(), StoreError> {
+        self.with_store(|store| {
+            let next = Arc::new(write(store)?);
+            // Held, so that a lock takes the vault from the gate before all this or after it.
+            let _roster = hold(&self.roster);
+            self.gate.if_open(|grants| grants.vault = Arc::clone(&next));
+            if let Some(closing) = hold(&self.closing).as_mut() {
+                *closing = next;
+            }
+            Ok(())
+        })
+    }
+
     /// Signs the rows so far, if the vault is open.
     pub fn sign(&self) {
         self.with_store(|store| {

@@ -127,6 +127,11 @@ impl<'a> Caller<'a> {
                 let key = key.ok_or_else(Declined::unproved)?;
                 return Ok(Reply::Accepted(gateway.with_store(|store| store.accept(key))?));
             }
+            Request::Rekey { key: Proof(new), slots, changes, recovered } => {
+                let key = key.ok_or_else(Declined::unproved)?;
+                let rekeying = sealpoint_vault::Rekeying { key: new, slots };
+                gateway.rekey(|store| store.rekey(key, &rekeying, changes, recovered))?;
+            }
 
             // For these, a console will do while the vault is open.
             Request::Change(changes) => {

@@ -110,6 +110,9 @@ fn describe(report: &Report, pinned: bool) {
     for accepted in &report.accepted_breaks {
         output::line(format!("    row {}, {}: {}", accepted.row, accepted.time, accepted.reason));
     }
+    for restore in &report.restores {
+        field("restored", format!("{}; a new log begins at row {}", restore.time, restore.row));
+    }
     if !pinned {
         output::line("Anyone can make a log that agrees with itself: pass --key or --checkpoint.");
     }

@@ -1,22 +1,208 @@
 //! `sp backup` and `sp restore`.
 
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::{self, Path, PathBuf};
+
+use sealpoint_core::secret::DataKey;
+use sealpoint_core::text;
+use sealpoint_store::{Contents, Snapshot, StoreError};
+use sealpoint_vault::VaultError;
+use sealpoint_vault::backup::MAGIC;
+use sealpoint_wire::owner::State;
+use serde_json::{Value, json};
+
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
+use crate::link::{self, Holder};
+use crate::owner::Owner;
+use crate::passphrase::Recovery;
+use crate::{output, prompt};
 
 #[derive(clap::Args)]
-pub struct Backup {}
+pub struct Backup {
+    /// The file to write
+    file: PathBuf,
+    /// Replace an earlier backup of that name
+    #[arg(long)]
+    force: bool,
+}
 
 impl Backup {
-    pub fn run(self, _: &Context) -> Done {
-        Err(Failure::usage("this version lacks the command"))
+    pub fn run(self, cx: &Context) -> Done {
+        let unwritable = |cause: io::Error| {
+            let file = self.file.display();
+            Failure::usage(format!("can't write {file}: {}; choose another path", cause.kind()))
+        };
+        let path = path::absolute(&self.file).map_err(unwritable)?;
+        self.check_vacant()?;
+        let folder = path.parent().unwrap_or(&path);
+        let new_draft = || tempfile::Builder::new().prefix(".sp-backup-").tempfile_in(folder);
+        // Nobody should type a passphrase for a file that can't be written.
+        drop(new_draft().map_err(unwritable)?);
+
+        let key = Owner::prove(cx, "backup")?.key;
+        // A home in quarantine or on a full disk is the one that most needs a backup.
+        if let Err(failure) = link::checkpoint(cx, &key) {
+            warn("the log's latest rows go into the backup unsigned, for this reason:");
+            failure.report();
+        }
+        let draft = new_draft().map_err(unwritable)?;
+        let contents = Snapshot::take(&cx.home, &key)?.write(&key, draft.as_file(), &path)?;
+        let unwritten = |cause| StoreError::Unwritten { path: path.clone(), cause };
+        draft.as_file().sync_all().map_err(unwritten)?;
+        self.check_vacant()?;
+        let placed = if self.force { draft.persist(&path) } else { draft.persist_noclobber(&path) };
+        let file = placed.map_err(|failed| unwritten(failed.error))?;
+        // The folder may be one that this user can write but not read.
+        if let Ok(folder) = File::open(folder) {
+            folder.sync_all().map_err(|cause| {
+                Failure::refused(format!("the disk did not confirm the backup: {cause}; check it"))
+            })?;
+        }
+
+        let bytes = file.metadata().map(|file| file.len()).ok();
+        let said = format!(
+            "Wrote {}: {}. It opens with today's passphrase or recovery code.",
+            path.display(),
+            described(&contents)
+        );
+        let fields = json!({"ok": true, "file": path.to_string_lossy(), "bytes": bytes});
+        output::done(cx, &said, joined(fields, json!(contents)));
+        Ok(())
+    }
+
+    /// Even `--force` replaces only a backup: a slip could name the vault itself.
+    fn check_vacant(&self) -> Done {
+        let file = self.file.display();
+        match (self.file.symlink_metadata().is_ok(), is_backup(&self.file)) {
+            (false, _) => Ok(()),
+            (true, true) if self.force => Ok(()),
+            (true, true) => Err(Failure::refused(format!(
+                "{file} exists already; choose another name, or replace it with --force"
+            ))),
+            (true, false) => Err(Failure::refused(format!(
+                "{file} exists already and is not a backup; name a new file"
+            ))),
+        }
     }
 }
 
+fn is_backup(path: &Path) -> bool {
+    let mut start = [0; MAGIC.len()];
+    path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == MAGIC.as_bytes()
+}
+
 #[derive(clap::Args)]
-pub struct Restore {}
+pub struct Restore {
+    /// A file from `sp backup`
+    file: PathBuf,
+    #[command(flatten)]
+    recovery: Recovery,
+    /// Restore although the home has a vault; its files move to a folder inside the home
+    #[arg(long)]
+    force: bool,
+    /// Only check that the backup opens and is whole
+    #[arg(long, conflicts_with = "force")]
+    check: bool,
+}
 
 impl Restore {
-    pub fn run(self, _: &Context) -> Done {
-        Err(Failure::usage("this version lacks the command"))
+    pub fn run(self, cx: &Context) -> Done {
+        let backup = sealpoint_store::Backup::open(&self.file)?;
+        if !self.check {
+            self.check_home(cx)?;
+        }
+        let key = self.key(cx, &backup)?;
+        if self.check {
+            let contents = backup.check(&key)?;
+            let said =
+                format!("The backup of {} is whole: {}.", contents.time, described(&contents));
+            output::done(cx, &said, joined(json!({"ok": true}), json!(contents)));
+            return Ok(());
+        }
+
+        let opened_with = if self.recovery.wanted() { "recovery_code" } else { "passphrase" };
+        let restored = backup.restore(&cx.home, &key, opened_with, self.force)?;
+        if let Some(reason) = &restored.accepted_break {
+            warn(&format!("the backup's log had a break, which is now on record: {reason}"));
+        }
+        let home = cx.home.dir().to_string_lossy();
+        let aside = restored.set_aside.as_deref().map(Path::to_string_lossy);
+        if cx.json {
+            let fields =
+                json!({"ok": true, "home": home, "state": State::Stopped, "set_aside": aside});
+            output::json(&joined(fields, json!(restored)));
+            return Ok(());
+        }
+        let (time, holds) = (restored.contents.time, described(&restored.contents));
+        output::line(format!("Restored the backup of {time} to {home}: {holds}."));
+        if let Some(aside) = aside {
+            output::line(format!("What was there before is now in {aside}."));
+        }
+        output::line(if self.recovery.wanted() {
+            "The vault is locked. Choose a new passphrase with `sp passphrase --recover`."
+        } else {
+            "The vault is locked; `sp up` opens it with the backup's passphrase."
+        });
+        Ok(())
     }
+
+    /// Asked again under the home's lock. This is so that nobody types a passphrase in vain.
+    fn check_home(&self, cx: &Context) -> Done {
+        let home = cx.home.dir().display();
+        if cx.home.has_vault() && !self.force {
+            return Err(Failure::refused(format!(
+                "there is a vault in {home} already; choose another --home, or give --force, which \
+                 sets that vault and its log aside"
+            )));
+        }
+        match link::holder(&cx.home)? {
+            Holder::Us(_) | Holder::Nobody => Ok(()),
+            Holder::Daemon(_) | Holder::Silent(_) => {
+                Err(Failure::refused(format!("a daemon serves {home}; run `sp stop` first")))
+            }
+        }
+    }
+
+    fn key(&self, cx: &Context, backup: &sealpoint_store::Backup) -> Done<DataKey> {
+        let key = if self.recovery.wanted() {
+            backup.sealed.recover_key(&self.recovery.code()?)
+        } else {
+            backup.sealed.unwrap_key(&prompt::passphrase(cx)?)
+        };
+        let time = backup.sealed.time();
+        key.map_err(|error| match error {
+            VaultError::WrongPassphrase => Failure::refused(format!(
+                "wrong passphrase; the backup takes the one of {time}, or its code with --recover"
+            )),
+            VaultError::WrongCode => Failure::refused(format!(
+                "wrong recovery code; the backup takes the one that its vault had at {time}"
+            )),
+            error => error.into(),
+        })
+    }
+}
+
+fn described(contents: &Contents) -> String {
+    let count = |n: u64, what: &str| format!("{n} {what}{}", if n == 1 { "" } else { "s" });
+    format!(
+        "{}, {}, the audit log and {}",
+        count(contents.secrets as u64, "secret"),
+        count(contents.actions as u64, "action"),
+        count(contents.recordings, "recording")
+    )
+}
+
+fn joined(mut fields: Value, more: Value) -> Value {
+    if let (Some(fields), Value::Object(more)) = (fields.as_object_mut(), more) {
+        fields.extend(more);
+    }
+    fields
+}
+
+fn warn(message: &str) {
+    let _ = writeln!(io::stderr(), "sp: warning: {}", text::line(message));
 }

@@ -9,6 +9,7 @@ use sealpoint_core::limits::{KIB, PASSPHRASE_BYTES, SECRET_BYTES};
 use sealpoint_core::name::SecretName;
 use sealpoint_core::secret::{Passphrase, SecretValue};
 use sealpoint_os::terminal;
+use sealpoint_vault::RecoveryCode;
 use zeroize::Zeroizing;
 
 use crate::cli::Context;
@@ -28,18 +29,42 @@ pub fn passphrase(cx: &Context) -> Done<Passphrase> {
     }
 }
 
-/// A passphrase for a new vault. A typed one is asked for twice.
-pub fn new_passphrase(cx: &Context) -> Done<Passphrase> {
-    if let Some(file) = &cx.passphrase_file {
+/// A passphrase to set, which the prompt calls `what`. A typed one is asked for twice.
+pub fn new_passphrase(file: Option<&Path>, what: &str) -> Done<Passphrase> {
+    if let Some(file) = file {
         return passphrase_in(file);
     }
-    let first = typed_passphrase("Choose a passphrase for the new vault: ")?;
+    let first = typed_passphrase(&format!("Choose a {what}: "))?;
     if first != typed_passphrase("Repeat the passphrase: ")? {
-        return Err(Failure::usage(
-            "the two passphrases differ; nothing was created, so try again",
-        ));
+        return Err(Failure::usage("the two passphrases differ; nothing was stored, so try again"));
     }
     Ok(first)
+}
+
+/// The recovery code, from `file` or the terminal.
+pub fn recovery_code(file: Option<&Path>) -> Done<RecoveryCode> {
+    let input = match file {
+        Some(file) => File::open(file)
+            .and_then(|file| read_bounded(file, PASSPHRASE_BYTES))
+            .map_err(|error| {
+                Failure::usage(format!(
+                    "can't read the recovery code in {}: {error}",
+                    file.display()
+                ))
+            })?,
+        None if terminal::available() => terminal::ask_hidden("Recovery code: ")
+            .map_err(|error| Failure::usage(format!("can't read the recovery code: {error}")))?,
+        None => {
+            return Err(Failure::usage(
+                "there is no terminal to ask for the recovery code on; run this in one, or give \
+                 --recovery-code-file FILE",
+            ));
+        }
+    };
+    // A code is ASCII, so this also reads it from UTF-16 and from the older code pages.
+    let mut text = Zeroizing::new(String::with_capacity(input.len()));
+    text.extend(input.iter().filter(|byte| byte.is_ascii()).map(|byte| char::from(*byte)));
+    Ok(RecoveryCode::parse(&text)?)
 }
 
 /// The value for `name`: from a hidden prompt if standard input is a terminal, or else all of it.

@@ -10,7 +10,7 @@ use sealpoint_core::record::Event;
 use sealpoint_core::secret::{DataKey, Passphrase};
 use sealpoint_core::time::Time;
 use sealpoint_os::lock::WriterLock;
-use sealpoint_vault::Vault;
+use sealpoint_vault::{RecoveryCode, Vault};
 use serde_json::json;
 
 use crate::replace::{replace, sync_name};
@@ -20,16 +20,18 @@ const STICKY: u32 = 0o1000;
 
 impl Store {
     /// Creates the folder, the log, the manifest and the vault. Never overwrites a vault or a log.
-    pub fn create(home: &Home, passphrase: &Passphrase) -> Result<DataKey, StoreError> {
+    pub fn create(
+        home: &Home,
+        passphrase: &Passphrase,
+        code: &RecoveryCode,
+    ) -> Result<DataKey, StoreError> {
         Self::check_vacant(home)?;
-        let lock = make_private(home.dir()).and_then(|()| WriterLock::try_take(home.dir()));
-        let lock = lock.map_err(|cause| StoreError::Folder { path: home.dir().into(), cause })?;
-        let _lock = lock.ok_or_else(|| StoreError::Busy(home.dir().into()))?;
+        let _lock = take_private(home)?;
         // Another `sp init` may have finished since the first look.
         Self::check_vacant(home)?;
 
         let (vault, key) =
-            Vault::create(passphrase, |seed| json!(AuditKeys::derive(seed).public()))?;
+            Vault::create(passphrase, code, |seed| json!(AuditKeys::derive(seed).public()))?;
         set_old_log_aside(home)?;
         if let Err(error) = fill(home, vault) {
             if !home.has_vault() {
@@ -46,6 +48,13 @@ impl Store {
     pub fn check_vacant(home: &Home) -> Result<(), StoreError> {
         if home.has_vault() { Err(StoreError::Exists(home.vault())) } else { Ok(()) }
     }
+}
+
+/// Makes the home's folder if need be, and takes its lock.
+pub(crate) fn take_private(home: &Home) -> Result<WriterLock, StoreError> {
+    let lock = make_private(home.dir()).and_then(|()| WriterLock::try_take(home.dir()));
+    let lock = lock.map_err(|cause| StoreError::Folder { path: home.dir().into(), cause })?;
+    lock.ok_or_else(|| StoreError::Busy(home.dir().into()))
 }
 
 fn make_private(dir: &Path) -> io::Result<()> {

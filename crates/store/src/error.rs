@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use sealpoint_audit::LogError;
 use sealpoint_vault::VaultError;
+use sealpoint_vault::backup::BackupError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -35,6 +36,15 @@ pub enum StoreError {
         path.display()
     )]
     Unsynced { path: PathBuf, cause: io::Error },
+    #[error("can't read {}: {cause}; check its permissions, then try again", path.display())]
+    Unread { path: PathBuf, cause: io::Error },
+    #[error(
+        "can't copy {} into {}: {cause}. No backup was made; check the free space, then try again",
+        from.display(), to.display()
+    )]
+    Uncopied { from: PathBuf, to: PathBuf, cause: io::Error },
+    #[error("can't restore from {}: {cause}", path.display())]
+    Backup { path: PathBuf, cause: BackupError },
 }
 
 impl StoreError {
@@ -42,9 +52,14 @@ impl StoreError {
     pub fn is_bad_input(&self) -> bool {
         match self {
             Self::Vault(error) => error.is_bad_input(),
-            Self::Folder { .. } => true,
+            Self::Backup { cause, .. } => !matches!(cause, BackupError::Damaged(_)),
+            Self::Folder { .. } | Self::Unread { .. } => true,
             _ => false,
         }
+    }
+
+    pub(crate) fn unread(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        |cause| Self::Unread { path: path.to_owned(), cause }
     }
 
     pub(crate) fn unwritten(path: &Path) -> impl FnOnce(io::Error) -> Self {

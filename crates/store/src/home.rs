@@ -29,6 +29,11 @@ impl Home {
         &self.0
     }
 
+    /// A folder inside this home that is laid out as one.
+    pub(crate) fn within(&self, name: &str) -> Self {
+        Self(self.0.join(name))
+    }
+
     pub fn vault(&self) -> PathBuf {
         self.0.join("vault")
     }

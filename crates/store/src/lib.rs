@@ -1,14 +1,19 @@
 //! A home: its vault, manifest and log, kept consistent by one writer.
 
+mod archive;
+mod backup;
 mod create;
 mod error;
 mod home;
 mod manifest;
 mod quarantine;
 mod replace;
+mod restore;
 mod store;
 
+pub use backup::{Contents, Snapshot};
 pub use error::StoreError;
 pub use home::Home;
 pub use manifest::Manifest;
+pub use restore::{Backup, Restored};
 pub use store::Store;

@@ -5,7 +5,7 @@ use sealpoint_core::change::Change;
 use sealpoint_core::record::Event;
 use sealpoint_core::secret::DataKey;
 use sealpoint_os::lock::WriterLock;
-use sealpoint_vault::{Sealed, Vault, VaultError};
+use sealpoint_vault::{Rekeying, Sealed, Vault, VaultError};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -68,6 +68,34 @@ impl Store {
         Ok(next)
     }
 
+    /// Puts the vault under a new data key, in the one write that also stores its slots.
+    ///
+    /// An owner who has `recovered` the key may do so in quarantine, since leaving it takes the
+    /// passphrase. The revision then stays, or the change could pass a rolled-back vault as current.
+    pub fn rekey(
+        &mut self,
+        key: &DataKey,
+        rekeying: &Rekeying,
+        changes: Vec<String>,
+        recovered: bool,
+    ) -> Result<Vault, StoreError> {
+        let current = self.prove(key)?;
+        let (next, revision) = (current.rekeyed(rekeying)?, current.revision());
+        match self.check(&current) {
+            Err(StoreError::Quarantined(_)) if recovered => {
+                self.write(&next)?;
+                self.log.note(Event::VaultChange { revision, changes }.into());
+                return Ok(next);
+            }
+            checked => checked?,
+        }
+        let next = next.succeeding(revision, changes);
+        self.log_revision(&current)?;
+        self.write(&next)?;
+        self.settle(&next);
+        Ok(next)
+    }
+
     /// Signs all rows so far.
     pub fn checkpoint(&mut self, vault: &Vault) -> Result<(), StoreError> {
         if !self.checked {
@@ -99,29 +127,55 @@ impl Store {
     /// Records the contradiction, if there is one, and goes on from the files as they are.
     pub fn accept(&mut self, key: &DataKey) -> Result<Option<String>, StoreError> {
         let vault = self.prove(key)?;
-        self.set_quarantine(quarantine::with_key(&self.log, &vault)?);
-        let reason = match self.quarantine() {
-            Some(reason) => reason,
-            // Damage before the log's tail causes no quarantine, yet fails every verification.
-            None => match verify(&self.home.audit(), &Expected::default(), |_, _| {})?.fault {
-                Some(fault) => format!("the audit log is damaged: {fault}"),
-                None => return Ok(None),
-            },
-        };
+        let Some(reason) = self.fault(&vault)? else { return Ok(None) };
+        self.log.accept(&AuditKeys::derive(vault.audit_seed()), &reason)?;
+        self.go_on(vault, "accept a break")?;
+        Ok(Some(reason))
+    }
 
-        let keys = AuditKeys::derive(vault.audit_seed());
-        self.log.accept(&keys, &reason)?;
+    /// Goes on from a backup's files under a new log id, and records `restore`. Returns the break
+    /// that those files had, which is accepted as by [`Self::accept`].
+    pub(crate) fn resume(
+        &mut self,
+        key: &DataKey,
+        restore: Event,
+    ) -> Result<Option<String>, StoreError> {
+        let vault = self.prove(key)?;
+        let fault = self.fault(&vault)?;
+        self.log.restart(&AuditKeys::derive(vault.audit_seed()), fault.as_deref())?;
+        if fault.is_none() {
+            // The backup may have come between a change and its row.
+            self.log_revision(&vault)?;
+        }
+        self.log.note(restore.into());
+        self.go_on(vault, "restore from a backup")?;
+        Ok(fault)
+    }
+
+    /// What is wrong with the whole log, or between it and `vault`.
+    fn fault(&mut self, vault: &Vault) -> Result<Option<String>, StoreError> {
+        self.set_quarantine(quarantine::with_key(&self.log, vault)?);
+        if let Some(reason) = self.quarantine() {
+            return Ok(Some(reason));
+        }
+        // Damage before the log's tail causes no quarantine, yet fails every verification.
+        let report = verify(&self.home.audit(), &Expected::default(), |_, _| {})?;
+        Ok(report.fault.map(|fault| format!("the audit log is damaged: {fault}")))
+    }
+
+    /// Ties `vault` to a log that has just begun anew.
+    fn go_on(&mut self, vault: Vault, change: &str) -> Result<(), StoreError> {
         // Past both counts, so that neither of the files that disagreed can come back unseen.
         // A forged count must not use up the numbers, though.
         let furthest = vault.revision().saturating_add(u32::MAX.into());
         let last = logged_revision(&self.log).clamp(vault.revision(), furthest);
         self.log.mark_revision(last)?;
-        let checkpoint = json!(self.log.checkpoint(&keys)?);
-        let vault = vault.succeeding(last, vec!["accept a break".into()]).anchored(checkpoint);
+        let checkpoint = json!(self.log.checkpoint(&AuditKeys::derive(vault.audit_seed()))?);
+        let vault = vault.succeeding(last, vec![change.into()]).anchored(checkpoint);
         self.write(&vault)?;
         self.check(&vault)?;
         self.settle(&vault);
-        Ok(Some(reason))
+        Ok(())
     }
 
     /// Marks a clean stop and gives up the home.

@@ -137,7 +137,7 @@ impl Vault {
             match change {
                 Change::AddAction(action) => written.insert(&action.name),
                 Change::ReplaceAction { new, .. } => written.insert(&new.name),
-                Change::SetSecret { name, .. } => set.insert(name),
+                Change::SetSecret { name, .. } | Change::NewSecret { name, .. } => set.insert(name),
                 _ => continue,
             };
         }

@@ -17,12 +17,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use zeroize::Zeroizing;
 
-use crate::key::{Boxed, KEY_BYTES, Keys, VaultId, place};
+use crate::key::{Boxed, KEY_BYTES, Keys, VaultId, fresh_data_key, place};
 use crate::sealed::{self, Header};
 use crate::slot::Slots;
-use crate::{Sealed, VaultError};
+use crate::{RecoveryCode, Sealed, VaultError};
 
-const AUDIT_SEED: &str = "audit seed";
+pub(crate) const AUDIT_SEED: &str = "audit seed";
 
 /// One state of the vault. Cheap to clone; a change makes a new one.
 #[derive(Clone)]
@@ -37,7 +37,7 @@ pub struct Vault {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Body {
-    audit_seed: Boxed,
+    pub audit_seed: Boxed,
     checkpoint: Option<Value>,
     /// What made this revision, so that the log can be told after a crash.
     pub changes: Vec<String>,
@@ -67,10 +67,11 @@ impl Vault {
     /// An empty vault at revision 1. `audit_keys` turns its audit seed into the log's public keys.
     pub fn create(
         passphrase: &Passphrase,
+        code: &RecoveryCode,
         audit_keys: impl FnOnce(&[u8; KEY_BYTES]) -> Value,
     ) -> Result<(Self, DataKey), VaultError> {
         let id = VaultId(random());
-        let key = DataKey::new(Zeroizing::new(random::<KEY_BYTES>()).to_vec());
+        let key = fresh_data_key();
         let keys = Keys::derive(id, key.expose())?;
         let mut audit_seed = Locked::zeroed();
         *audit_seed = random();
@@ -79,7 +80,7 @@ impl Vault {
             revision: 1,
             audit_keys: audit_keys(&audit_seed),
             key_check: keys.check,
-            slots: Slots::new(id, &key, passphrase)?,
+            slots: Slots::new(id, &key, passphrase, Some(&code.recipient(id)?))?,
         };
         let body = Body {
             audit_seed: keys.values.seal(&place(AUDIT_SEED), &audit_seed[..])?,
@@ -130,6 +131,10 @@ impl Vault {
     /// Counts the changes to the vault, from 1.
     pub fn revision(&self) -> u64 {
         self.header.revision
+    }
+
+    pub fn has_recovery_code(&self) -> bool {
+        self.header.slots.has_recovery()
     }
 
     /// What made this revision, in words that hold no value.
@@ -234,7 +239,9 @@ mod tests {
     use super::*;
 
     fn new_vault() -> Vault {
-        Vault::create(&Passphrase::new("x".into()), |_| Value::Null).unwrap().0
+        Vault::create(&Passphrase::new("x".into()), &RecoveryCode::fresh(), |_| Value::Null)
+            .unwrap()
+            .0
     }
 
     fn set(name: &str, value: &[u8]) -> Change {

@@ -18,7 +18,16 @@ pub enum VaultError {
     Newer(String),
     #[error("wrong passphrase")]
     WrongPassphrase,
-    #[error("the key is not this vault's; if the vault file was replaced, run the command again")]
+    #[error("the recovery code is mistyped: {0}; compare it with what you wrote down")]
+    MistypedCode(String),
+    #[error("wrong recovery code: it is another vault's, or was replaced by a newer one")]
+    WrongCode,
+    #[error("this vault has no recovery code, so only its passphrase opens it")]
+    NoRecoveryCode,
+    #[error(
+        "the key is not this vault's; if the passphrase was changed or the file replaced meanwhile, \
+         run the command again"
+    )]
     WrongKey,
     #[error("deriving the key from the passphrase needs {0} MiB of memory; free some and retry")]
     NoMemory(u32),
@@ -33,6 +42,14 @@ pub enum VaultError {
 impl VaultError {
     /// Whether the request or the file was unusable, as opposed to the request being refused.
     pub fn is_bad_input(&self) -> bool {
-        !matches!(self, Self::WrongPassphrase | Self::WrongKey | Self::Full)
+        !matches!(
+            self,
+            Self::WrongPassphrase
+                | Self::MistypedCode(_)
+                | Self::WrongCode
+                | Self::NoRecoveryCode
+                | Self::WrongKey
+                | Self::Full
+        )
     }
 }

@@ -6,6 +6,7 @@ use chacha20poly1305::XChaCha20Poly1305;
 use chacha20poly1305::aead::{Aead, KeyInit, Payload};
 use hkdf::Hkdf;
 use sealpoint_core::id::random;
+use sealpoint_core::secret::DataKey;
 use sealpoint_os::memory::Locked;
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
@@ -64,18 +65,24 @@ pub struct Keys {
 
 impl Keys {
     pub fn derive(id: VaultId, data_key: &[u8]) -> Result<Self, VaultError> {
-        let hkdf = Hkdf::<Sha256>::new(Some(&id.0), data_key);
-        let expand = |purpose: &str| {
-            let mut key = Locked::<KEY_BYTES>::zeroed();
-            let expanded = hkdf.expand(&place(purpose), &mut key[..]);
-            expanded.map(|()| key).map_err(|_| VaultError::WrongKey)
-        };
+        let expand = |purpose: &str| derive(&id.0, data_key, &place(purpose));
         Ok(Self {
             check: KeyCheck(*expand("key check")?),
             body: Key(expand("body key")?),
             values: Key(expand("value key")?),
         })
     }
+}
+
+pub fn fresh_data_key() -> DataKey {
+    DataKey::new(Zeroizing::new(random::<KEY_BYTES>()).to_vec())
+}
+
+/// HKDF-SHA-256, into locked memory.
+pub fn derive(salt: &[u8], input: &[u8], info: &[u8]) -> Result<Locked<KEY_BYTES>, VaultError> {
+    let mut key = Locked::<KEY_BYTES>::zeroed();
+    let expanded = Hkdf::<Sha256>::new(Some(salt), input).expand(info, &mut key[..]);
+    expanded.map(|()| key).map_err(|_| VaultError::WrongKey)
 }
 
 /// The label of a derived key, or the associated data of a box.

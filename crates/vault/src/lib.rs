@@ -1,17 +1,23 @@
 //! Keys and the vault file. `docs/vault-format.md` specifies what is stored.
 //!
-//! A [`Sealed`] is the file as anyone can read it. A passphrase unwraps its data key, and the data
-//! key opens it into a [`Vault`].
+//! A [`Sealed`] is the file as anyone can read it. A passphrase or the recovery code unwraps its
+//! data key, and the data key opens it into a [`Vault`].
 
+pub mod backup;
 mod changes;
 mod contents;
 mod error;
 mod key;
 mod logins;
+mod recipient;
+mod recovery;
+mod rekey;
 mod sealed;
 mod slot;
 mod vouchers;
 
 pub use contents::Vault;
 pub use error::VaultError;
+pub use recovery::RecoveryCode;
+pub use rekey::Rekeying;
 pub use sealed::Sealed;

@@ -56,6 +56,6 @@ impl Vault {
     }
 }
 
-fn login_place(name: &ActionName) -> Vec<u8> {
+pub(crate) fn login_place(name: &ActionName) -> Vec<u8> {
     place(&format!("login {name}"))
 }

@@ -13,7 +13,7 @@ use zeroize::Zeroizing;
 
 use crate::key::{Boxed, Key, KeyCheck, VaultId};
 use crate::slot::Slots;
-use crate::{Vault, VaultError};
+use crate::{RecoveryCode, Vault, VaultError};
 
 const MAGIC: &str = "sealpoint-vault ";
 const VERSION: u32 = 1;
@@ -95,6 +95,14 @@ impl Sealed {
         self.header.slots.unwrap_key(self.header.id, passphrase)
     }
 
+    pub fn recover_key(&self, code: &RecoveryCode) -> Result<DataKey, VaultError> {
+        self.header.slots.recover_key(self.header.id, code)
+    }
+
+    pub fn has_recovery_code(&self) -> bool {
+        self.header.slots.has_recovery()
+    }
+
     pub fn open(&self, key: &DataKey) -> Result<Vault, VaultError> {
         Vault::open(self, key)
     }
@@ -132,7 +140,7 @@ fn version(bytes: &[u8]) -> Option<u32> {
 }
 
 /// The last line of a file that has `parts` before it.
-fn checksum(parts: &[&str]) -> String {
+pub(crate) fn checksum(parts: &[&str]) -> String {
     let hash = parts.iter().fold(Sha256::new(), Digest::chain_update);
     hex::encode(hash.finalize()) + "\n"
 }
@@ -144,7 +152,9 @@ mod tests {
     use super::*;
 
     fn new_file() -> (String, DataKey) {
-        let (vault, key) = Vault::create(&Passphrase::new("x".into()), |_| json!("keys")).unwrap();
+        let (vault, key) =
+            Vault::create(&Passphrase::new("x".into()), &RecoveryCode::fresh(), |_| json!("keys"))
+                .unwrap();
         (String::from_utf8(vault.encode().unwrap()).unwrap(), key)
     }
 

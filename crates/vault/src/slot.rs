@@ -7,14 +7,16 @@ use sealpoint_core::limits::{ARGON2_MEMORY_KIB, ARGON2_PASSES, KEY_SLOTS};
 use sealpoint_core::secret::{DataKey, Passphrase};
 use sealpoint_os::memory::Locked;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use zeroize::Zeroizing;
 
-use crate::VaultError;
-use crate::key::{Boxed, Key, VaultId, place};
+use crate::key::{Boxed, Key, Keys, VaultId, place};
+use crate::recipient::{self, Recipient};
+use crate::{RecoveryCode, VaultError};
 
 /// The second recommended setting of RFC 9106.
 const NEW_COST: Cost = Cost { memory_kib: 64 * 1024, passes: 3, lanes: 4 };
+const RECIPIENT: &str = "recovery recipient";
 const UNREADABLE: VaultError = VaultError::Damaged("a key slot can't be read");
 
 /// Slots stay JSON, so that those of a later kind outlive this version's changes to the vault.
@@ -30,6 +32,12 @@ enum Slot {
         salt: [u8; 16],
         key: Boxed,
     },
+    Recovery {
+        #[serde(with = "hex")]
+        encapsulated: Vec<u8>,
+        key: Boxed,
+        recipient: Boxed,
+    },
     #[serde(other)]
     Later,
 }
@@ -43,20 +51,31 @@ struct Cost {
 }
 
 impl Slots {
-    pub fn new(id: VaultId, key: &DataKey, passphrase: &Passphrase) -> Result<Self, VaultError> {
+    /// Wraps `key` for `passphrase`, and for the recovery code of `recipient` if there is one.
+    pub fn new(
+        id: VaultId,
+        key: &DataKey,
+        passphrase: &Passphrase,
+        recipient: Option<&Recipient>,
+    ) -> Result<Self, VaultError> {
         let salt = random();
-        let key = stretch(passphrase, &salt, NEW_COST)?.seal(&slot_place(id), key.expose())?;
-        let slot = Slot::Passphrase { argon2id: NEW_COST, salt, key };
-        Ok(Self(vec![serde_json::to_value(slot).map_err(|_| UNREADABLE)?]))
+        let boxed = stretch(passphrase, &salt, NEW_COST)?.seal(&slot_place(id), key.expose())?;
+        let mut slots = vec![json!(Slot::Passphrase { argon2id: NEW_COST, salt, key: boxed })];
+        if let Some(recipient) = recipient {
+            let (slot_key, encapsulated) = recipient.slot_key(id)?;
+            let values = Keys::derive(id, key.expose())?.values;
+            slots.push(json!(Slot::Recovery {
+                encapsulated,
+                key: slot_key.seal(&recipient::slot_place(id), key.expose())?,
+                recipient: values.seal(&place(RECIPIENT), &recipient.0)?,
+            }));
+        }
+        Ok(Self(slots))
     }
 
     pub fn unwrap_key(&self, id: VaultId, passphrase: &Passphrase) -> Result<DataKey, VaultError> {
-        if !(1..=KEY_SLOTS).contains(&self.0.len()) {
-            return Err(VaultError::Damaged("it has no key slot, or too many"));
-        }
         let mut failure = VaultError::Newer("none of its key slots takes a passphrase".into());
-        for slot in &self.0 {
-            let slot = Slot::deserialize(slot).map_err(|_| UNREADABLE)?;
+        for slot in self.read()? {
             let Slot::Passphrase { argon2id, salt, key } = slot else { continue };
             match stretch(passphrase, &salt, argon2id)?.open(&slot_place(id), &key) {
                 Some(key) => return Ok(DataKey::new(key.to_vec())),
@@ -64,6 +83,42 @@ impl Slots {
             }
         }
         Err(failure)
+    }
+
+    pub fn recover_key(&self, id: VaultId, code: &RecoveryCode) -> Result<DataKey, VaultError> {
+        let mut failure = VaultError::NoRecoveryCode;
+        for slot in self.read()? {
+            let Slot::Recovery { encapsulated, key, .. } = slot else { continue };
+            match code.slot_key(id, &encapsulated)?.open(&recipient::slot_place(id), &key) {
+                Some(key) => return Ok(DataKey::new(key.to_vec())),
+                None => failure = VaultError::WrongCode,
+            }
+        }
+        Err(failure)
+    }
+
+    pub fn has_recovery(&self) -> bool {
+        self.read()
+            .is_ok_and(|slots| slots.iter().any(|slot| matches!(slot, Slot::Recovery { .. })))
+    }
+
+    /// Whom a new key must be wrapped for besides the passphrase. Fails rather than lose a way in.
+    pub fn recipient(&self, keys: &Keys) -> Result<Option<Recipient>, VaultError> {
+        match &self.read()?[..] {
+            [Slot::Passphrase { .. }] => Ok(None),
+            [Slot::Passphrase { .. }, Slot::Recovery { recipient, .. }] => {
+                let opened = keys.values.open(&place(RECIPIENT), recipient).ok_or(UNREADABLE)?;
+                Ok(Some(Recipient(opened.to_vec())))
+            }
+            _ => Err(VaultError::Newer("it has a key slot that this one can't renew".into())),
+        }
+    }
+
+    fn read(&self) -> Result<Vec<Slot>, VaultError> {
+        if !(1..=KEY_SLOTS).contains(&self.0.len()) {
+            return Err(VaultError::Damaged("it has no key slot, or too many"));
+        }
+        self.0.iter().map(|slot| Slot::deserialize(slot).map_err(|_| UNREADABLE)).collect()
     }
 }
 
@@ -106,8 +161,6 @@ fn composed(passphrase: &Passphrase) -> Zeroizing<Vec<u8>> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     const ID: VaultId = VaultId([1; 16]);
@@ -119,7 +172,7 @@ mod tests {
     #[test]
     fn either_spelling_of_an_accent_opens_the_slot_past_one_of_a_later_kind() {
         let key = DataKey::new(vec![7; 32]);
-        let mut slots = Slots::new(ID, &key, &typed("caf\u{e9}")).unwrap();
+        let mut slots = Slots::new(ID, &key, &typed("caf\u{e9}"), None).unwrap();
         slots.0.insert(0, json!({"kind": "abacus", "beads": 12}));
         assert_eq!(slots.unwrap_key(ID, &typed("cafe\u{301}")).unwrap(), key);
         assert!(matches!(slots.unwrap_key(ID, &typed("cafe")), Err(VaultError::WrongPassphrase)));

@@ -71,6 +71,13 @@ pub enum Request {
         grant: Option<Span>,
     },
     Accept,
+    /// Puts the vault under the new data `key`, which `slots` wrap. `changes` are for the log.
+    Rekey {
+        key: Proof,
+        slots: Value,
+        changes: Vec<String>,
+        recovered: bool,
+    },
     Checkpoint,
     /// A call of the owner's own, stamped with the greeting's epoch.
     Call {

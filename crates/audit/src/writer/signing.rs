@@ -1,5 +1,7 @@
 //! What the writer does when the owner's keys are at hand: sign, check, and accept a break.
 
+use std::fs::File;
+
 use sealpoint_core::limits::RECORDED_CHARS;
 use sealpoint_core::text;
 use sealpoint_core::time::Time;
@@ -58,9 +60,35 @@ impl Writer {
         if tail.keys != keys.public() {
             tail = Tail { link: tail.link, ..Tail::empty(keys.public()) };
         }
+        self.go_on(tail, keys, reason, false)
+    }
+
+    /// Begins a log with a new id after this one, whose `fault` is accepted if it has one.
+    pub fn restart(&mut self, keys: &AuditKeys, fault: Option<&str>) -> Result<(), LogError> {
+        self.reread()?;
+        if fault.is_none() {
+            // A torn row is legal only in the last segment, which this one is about not to be.
+            self.open_last()?;
+            self.with_file("sync", File::sync_data)?;
+        }
+        let own = self.tail.keys == keys.public();
+        let (link, revision) = (self.tail.link, self.tail.revision.filter(|_| own));
+        let tail = Tail { link, revision, ..Tail::empty(keys.public()) };
+        self.go_on(tail, keys, fault.unwrap_or("restored from a backup"), fault.is_none())
+    }
+
+    /// Continues `tail` in a segment that pins all earlier ones under the owner's signature.
+    fn go_on(
+        &mut self,
+        mut tail: Tail,
+        keys: &AuditKeys,
+        reason: &str,
+        restore: bool,
+    ) -> Result<(), LogError> {
         tail.broken = None;
         let earlier = segment::digest(&self.dir, &Segment::list(&self.dir)?)?;
-        let acceptance = Acceptance { reason: text::clip(reason, RECORDED_CHARS), earlier };
+        let acceptance =
+            Acceptance { reason: text::clip(reason, RECORDED_CHARS), earlier, restore };
         self.begin_segment(tail, Some(acceptance), Some(keys))?;
         self.checkpoint(keys).map(drop)
     }

@@ -2,7 +2,7 @@
 //!
 //! Never write the sample again. A new format gets a new sample beside it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use sealpoint_testkit::{Home, Receiver};
 use serde_json::{Value, json};
@@ -10,9 +10,13 @@ use serde_json::{Value, json};
 use crate::quarantine::copy;
 use crate::vault::secrets;
 
-fn thawed() -> Home {
+fn frozen(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/frozen").join(name)
+}
+
+pub fn thawed(name: &str) -> Home {
     let home = Home::empty();
-    copy(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/frozen/home-1"), home.dir());
+    copy(&frozen(name), home.dir());
     home
 }
 
@@ -22,7 +26,7 @@ fn column(rows: &[Value], field: &str) -> Value {
 
 #[test]
 fn the_frozen_vault_still_holds_its_secrets_actions_and_settings() {
-    let home = thawed();
+    let home = thawed("home-1");
     let secrets = secrets(&home);
     assert_eq!(column(&secrets, "name"), json!(["deploy.KEY", "token"]));
     assert_eq!(column(&secrets, "confirm"), json!([true, false]));
@@ -41,7 +45,7 @@ fn the_frozen_vault_still_holds_its_secrets_actions_and_settings() {
 
 #[test]
 fn the_frozen_log_still_verifies_and_reads() {
-    let home = thawed();
+    let home = thawed("home-1");
     home.sp(&["audit", "verify"]).ok();
     let calls = home.journal("activity");
     assert_eq!(column(&calls, "decision"), json!(["allowed", "refused"]));
@@ -52,7 +56,7 @@ fn the_frozen_log_still_verifies_and_reads() {
 
 #[test]
 fn the_frozen_home_unlocks_and_goes_on() {
-    let (home, receiver) = (thawed(), Receiver::http());
+    let (home, receiver) = (thawed("home-1"), Receiver::http());
     home.unlock();
     home.add_action("today", &receiver, &["--secret", "token"]);
     home.agent().http(json!({"action": "today", "path": "/"})).ok();

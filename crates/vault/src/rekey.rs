@@ -1,0 +1,96 @@
+//! Replaces the data key, so that what an old copy of the vault yields opens no later one.
+//!
+//! The owner's command draws the key and wraps it. The holder of the home seals the vault under it,
+//! and so never sees a passphrase or a recovery code.
+
+use std::sync::Arc;
+
+use sealpoint_core::secret::{DataKey, Passphrase};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::contents::{AUDIT_SEED, secret_place};
+use crate::key::{Boxed, Keys, fresh_data_key, place};
+use crate::logins::login_place;
+use crate::slot::Slots;
+use crate::{RecoveryCode, Vault, VaultError};
+
+/// A new data key, and the slots that wrap it.
+pub struct Rekeying {
+    pub key: DataKey,
+    pub slots: Value,
+}
+
+impl Vault {
+    /// A new key for `passphrase` and for `new_code`, or else for the code that the vault has.
+    pub fn rekeying(
+        &self,
+        passphrase: &Passphrase,
+        new_code: Option<&RecoveryCode>,
+    ) -> Result<Rekeying, VaultError> {
+        let (id, key) = (self.header.id, fresh_data_key());
+        let kept = self.header.slots.recipient(&self.keys)?;
+        let recipient = new_code.map(|code| code.recipient(id)).transpose()?.or(kept);
+        let slots = json!(Slots::new(id, &key, passphrase, recipient.as_ref())?);
+        Ok(Rekeying { key, slots })
+    }
+
+    /// The same revision, with every box sealed again under the new key.
+    pub fn rekeyed(&self, rekeying: &Rekeying) -> Result<Self, VaultError> {
+        let keys = Keys::derive(self.header.id, rekeying.key.expose())?;
+        let slots = Slots::deserialize(&rekeying.slots)
+            .map_err(|_| VaultError::Damaged("its new key slots can't be read"))?;
+        // Slots that were made for another key would lock the owner out.
+        slots.recipient(&keys)?;
+        let seal_again = |place: &[u8], boxed: &mut Boxed| {
+            let plain = self.keys.values.open(place, boxed);
+            let plain = plain.ok_or(VaultError::Damaged("a value does not open"))?;
+            keys.values.seal(place, &plain).map(|sealed| *boxed = sealed)
+        };
+        let mut next = self.clone();
+        let body = Arc::make_mut(&mut next.body);
+        seal_again(&place(AUDIT_SEED), &mut body.audit_seed)?;
+        for (name, secret) in &mut body.secrets {
+            seal_again(&secret_place(name), &mut secret.value)?;
+        }
+        for (name, login) in &mut body.logins {
+            seal_again(&login_place(name), login)?;
+        }
+        let header = Arc::make_mut(&mut next.header);
+        (header.key_check, header.slots) = (keys.check, slots);
+        next.keys = Arc::new(keys);
+        Ok(next)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Sealed;
+
+    #[test]
+    fn a_new_key_opens_the_logins_and_the_old_key_opens_nothing() {
+        let (typed, code) = (Passphrase::new("x".into()), RecoveryCode::fresh());
+        let (mut vault, old) = Vault::create(&typed, &code, |_| Value::Null).unwrap();
+        let name = "api".parse().unwrap();
+        let login = vault.keys.values.seal(&login_place(&name), b"token").unwrap();
+        Arc::make_mut(&mut vault.body).logins.insert(name.clone(), login);
+
+        let rekeying = vault.rekeying(&typed, None).unwrap();
+        let sealed = Sealed::parse(&vault.rekeyed(&rekeying).unwrap().encode().unwrap()).unwrap();
+        assert!(matches!(sealed.open(&old), Err(VaultError::WrongKey)));
+        let next = sealed.open(&sealed.recover_key(&code).unwrap()).unwrap();
+        let login = next.keys.values.open(&login_place(&name), &next.body.logins[&name]);
+        assert_eq!(*login.unwrap(), b"token");
+        assert_eq!(next.audit_seed(), vault.audit_seed());
+    }
+
+    #[test]
+    fn a_slot_that_could_not_be_wrapped_again_is_never_dropped() {
+        let typed = Passphrase::new("x".into());
+        let (mut vault, _) = Vault::create(&typed, &RecoveryCode::fresh(), |_| json!(0)).unwrap();
+        let later = Slots::deserialize(json!([{"kind": "abacus"}])).unwrap();
+        Arc::make_mut(&mut vault.header).slots = later;
+        assert!(matches!(vault.rekeying(&typed, None), Err(VaultError::Newer(_))));
+    }
+}
