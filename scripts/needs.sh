@@ -111,3 +111,12 @@ need_proxied_tools() {
     micromamba create --quiet --yes --root-prefix "$PWD/target/tools/mamba" --prefix "$conda" \
         --override-channels --channel conda-forge nodejs=24 rsync
 }
+
+# Installs the Claude Code, Codex and Gemini command lines, which the tests run without a network.
+need_agents() {
+    unshare --map-root-user --net true ||
+        die "The tests of sp setup need util-linux, and unprivileged user namespaces."
+    clients=$clients/agents
+    need_node_packages
+    clients=${clients%/agents}
+}

@@ -6,6 +6,7 @@ pub mod identity;
 pub mod input;
 pub mod interrupt;
 pub mod keeper;
+pub mod kernel;
 pub mod lock;
 pub mod memory;
 pub mod process;

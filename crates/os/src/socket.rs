@@ -83,6 +83,13 @@ impl Peer {
     }
 }
 
+/// Whether the kernel gives a handle on the peer, and not only its number.
+pub(crate) fn names_peer(socket: impl AsFd) -> bool {
+    let handle = option(socket.as_fd(), libc::SO_PEERPIDFD, -1);
+    // SAFETY: the kernel has just made this descriptor for us, and nothing else owns it.
+    handle.map(|handle| unsafe { OwnedFd::from_raw_fd(handle) }).is_ok()
+}
+
 /// Types for which any bytes are a valid value.
 trait Plain: Copy {}
 impl Plain for libc::ucred {}

@@ -3,10 +3,10 @@
 mod callback;
 mod http;
 mod login;
-mod mcp;
+pub(crate) mod mcp;
 mod policy;
 mod preset;
-mod refresh;
+pub(crate) mod refresh;
 mod ssh;
 mod trial;
 

@@ -1,13 +1,99 @@
-//! `sp doctor`.
+//! `sp doctor`: finds what is wrong with a set-up, and says how to mend it. It changes nothing.
+
+mod clients;
+mod exposure;
+mod home;
+mod kernel;
+
+use std::path::Path;
+
+use serde::Serialize;
+use serde_json::json;
 
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
+use crate::output;
+use crate::setup::config::Config;
 
 #[derive(clap::Args)]
 pub struct DoctorCommand {}
 
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Verdict {
+    Ok,
+    /// Worth knowing, and no fault.
+    Note,
+    Problem,
+}
+
+#[derive(Serialize)]
+struct Check {
+    check: &'static str,
+    status: Verdict,
+    message: String,
+    fix: Option<String>,
+}
+
+impl Check {
+    fn ok(check: &'static str, message: impl Into<String>) -> Self {
+        Self { check, status: Verdict::Ok, message: message.into(), fix: None }
+    }
+
+    fn problem(check: &'static str, message: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { check, status: Verdict::Problem, message: message.into(), fix: Some(fix.into()) }
+    }
+
+    fn note(check: &'static str, message: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { status: Verdict::Note, ..Self::problem(check, message, fix) }
+    }
+
+    /// `found`, or else the word that nothing was.
+    fn all_or_ok(found: Vec<Self>, check: &'static str, message: &str) -> Vec<Self> {
+        if found.is_empty() { vec![Self::ok(check, message)] } else { found }
+    }
+}
+
 impl DoctorCommand {
-    pub fn run(self, _: &Context) -> Done {
-        Err(Failure::usage("this version lacks the command"))
+    pub fn run(self, cx: &Context) -> Done {
+        let configs = Config::all();
+        let readable: Vec<_> = configs.iter().flatten().collect();
+        let mut checks = vec![home::daemon(&cx.home)];
+        checks.extend(home::permissions(&cx.home));
+        checks.extend(clients::check(&cx.home, &configs));
+        checks.extend(exposure::passphrase_files(cx, &readable));
+        checks.extend(exposure::tokens(&readable));
+        checks.extend(kernel::check(sealpoint_os::kernel::Features::probe()));
+
+        let problems = checks.iter().filter(|check| check.status == Verdict::Problem).count();
+        checks.iter().filter(|_| !cx.json).for_each(print);
+        let said = match problems {
+            0 => "Found nothing wrong.".into(),
+            1 => "Found 1 problem.".into(),
+            _ => format!("Found {problems} problems."),
+        };
+        output::done(cx, &said, json!({"ok": problems == 0, "checks": checks}));
+        if problems == 0 { Ok(()) } else { Err(Failure::silent(1)) }
+    }
+}
+
+fn print(Check { check, status, message, fix }: &Check) {
+    let status = match status {
+        Verdict::Ok => "ok",
+        Verdict::Note => "note",
+        Verdict::Problem => "PROBLEM",
+    };
+    output::line(format!("{status:<9}{check:<13}{message}"));
+    if let Some(fix) = fix {
+        output::line(format!("{:22}{fix}", ""));
+    }
+}
+
+/// A path as one word of a command that the user may paste.
+fn word(path: &Path) -> String {
+    let path = path.to_string_lossy();
+    match path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
+        true => path.into_owned(),
+        false => format!("'{}'", path.replace('\'', r"'\''")),
     }
 }

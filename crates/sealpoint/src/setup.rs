@@ -1,13 +1,101 @@
-//! `sp setup`.
+//! `sp setup`: registers `sp mcp` with an agent's client, and takes over that client's servers.
 
+mod adopt;
+pub mod client;
+pub mod config;
+mod file;
+mod json;
+mod local;
+mod plan;
+pub mod registration;
+mod remote;
+pub mod server;
+pub mod token;
+mod toml;
+
+use serde_json::json;
+
+use self::client::{Client, Scope};
+use self::config::Config;
+use self::registration::Registration;
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
+use crate::output;
+
+/// The name of Sealpoint's own entry among a client's servers.
+pub const ENTRY: &str = "sealpoint";
 
 #[derive(clap::Args)]
-pub struct SetupCommand {}
+pub struct SetupCommand {
+    client: Client,
+    /// Use the config of the project in this folder, and not your own
+    #[arg(long)]
+    project: bool,
+    /// Take Sealpoint out of the config again
+    #[arg(long, conflicts_with_all = ["adopt", "yes"])]
+    remove: bool,
+    /// Also move the client's MCP servers and their tokens into the vault, which must be open
+    #[arg(long)]
+    adopt: bool,
+    /// Carry out the plan of --adopt without being asked
+    #[arg(long, requires = "adopt")]
+    yes: bool,
+}
 
 impl SetupCommand {
-    pub fn run(self, _: &Context) -> Done {
-        Err(Failure::usage("this version lacks the command"))
+    pub fn run(self, cx: &Context) -> Done {
+        let scope = if self.project { Scope::Project } else { Scope::User };
+        let files = self.client.files(scope)?;
+        let configs = files.into_iter().map(|path| Config::read(self.client, scope, path));
+        let configs = configs.collect::<Result<Vec<_>, _>>()?;
+        if self.remove {
+            return remove(cx, self.client, configs);
+        }
+        let registration = Registration::prepare(cx, &configs)?;
+        if self.adopt {
+            return adopt::run(cx, &configs, registration, self.yes);
+        }
+        let changed = registration.save()?;
+        if cx.json {
+            output::json(&registration.json(changed));
+        } else {
+            registration.report(cx, changed);
+            let (name, flag) = (self.client.name(), scope.flag());
+            if configs.iter().flat_map(Config::servers).any(|server| !server.tokens().is_empty()) {
+                output::line(format!(
+                    "Other servers there have tokens in plain text; `sp setup {name}{flag} \
+                     --adopt` moves them into the vault."
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn remove(cx: &Context, client: Client, configs: Vec<Config>) -> Done {
+    let mut file = configs.first().map(|config| config.path.clone()).unwrap_or_default();
+    let mut changed = false;
+    for mut config in configs {
+        let Some(own) = config.own() else { continue };
+        if !own.is_sealpoint() {
+            return Err(registration::name_taken(&config));
+        }
+        config.remove(&own.place)?;
+        changed |= config.save()?;
+        file = config.path;
+    }
+    let file = file.to_string_lossy();
+    let said = match changed {
+        true => format!("Removed Sealpoint from {file}. Actions and secrets stay in the vault."),
+        false => format!("Sealpoint is not in {file}; nothing changed."),
+    };
+    let facts = json!({"ok": true, "client": client.name(), "file": file, "changed": changed});
+    output::done(cx, &said, facts);
+    Ok(())
+}
+
+impl From<config::Unusable> for Failure {
+    fn from(unusable: config::Unusable) -> Self {
+        Self::usage(format!("{unusable}; it was not changed, so mend that and try again"))
     }
 }

@@ -1,6 +1,7 @@
 //! The flags that define an upstream MCP server.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -13,7 +14,7 @@ use super::http::{self, HttpFlags, HttpRemovals};
 use crate::exit::{Done, Failure};
 
 /// What a local server gets of the environment in which it was added. None of it is secret.
-const INHERITED: [&str; 4] = ["PATH", "HOME", "LANG", "TMPDIR"];
+pub const INHERITED: [&str; 4] = ["PATH", "HOME", "LANG", "TMPDIR"];
 
 #[derive(clap::Args, Default, PartialEq)]
 pub struct McpFlags {
@@ -38,16 +39,8 @@ impl McpFlags {
                 Server::Remote(RemoteServer { http: Default::default(), suffix: String::new() })
             }
             (false, true) => {
-                let inherited = INHERITED
-                    .iter()
-                    .filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?)));
                 let (command, folder, secret_env) = (Vec::new(), String::new(), BTreeMap::new());
-                Server::Local(LocalServer {
-                    command,
-                    folder,
-                    plain_env: inherited.collect(),
-                    secret_env,
-                })
+                Server::Local(LocalServer { command, folder, plain_env: inherited(), secret_env })
             }
             _ => return Err(Failure::usage("give either --url URL or, last of all, -- COMMAND")),
         };
@@ -107,33 +100,41 @@ impl McpFlags {
             let folder = std::env::current_dir()
                 .map_err(|why| Failure::usage(format!("this folder is gone: {why}")))?;
             local.command =
-                [located(program)?].into_iter().chain(arguments.iter().cloned()).collect();
+                [located(program, &folder)?].into_iter().chain(arguments.iter().cloned()).collect();
             local.folder = folder.to_string_lossy().into_owned();
         }
         Ok(())
     }
 }
 
+pub fn inherited() -> BTreeMap<String, String> {
+    INHERITED
+        .iter()
+        .filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?)))
+        .collect()
+}
+
 /// The program's path as of now, since the daemon has another `PATH` and folder.
-fn located(program: &str) -> Done<String> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let places: Vec<PathBuf> = match program.contains('/') {
-        true => vec![program.into()],
-        false => std::env::split_paths(&path).map(|folder| folder.join(program)).collect(),
-    };
-    let runs = |path: &Path| {
-        path.metadata().is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0)
-    };
-    let found = places
-        .into_iter()
-        .find(|place| runs(place))
-        .and_then(|place| std::path::absolute(place).ok());
-    found.map(|path| path.to_string_lossy().into_owned()).ok_or_else(|| {
+fn located(program: &str, folder: &Path) -> Done<String> {
+    located_in(program, &std::env::var_os("PATH").unwrap_or_default(), folder).ok_or_else(|| {
         Failure::usage(format!(
             "there is no program {}; install it, or give its path",
             text::quoted(program)
         ))
     })
+}
+
+/// The program that a shell in `folder` would run, with `path` as its `PATH`.
+pub fn located_in(program: &str, path: &OsStr, folder: &Path) -> Option<String> {
+    let places: Vec<PathBuf> = match program.contains('/') {
+        true => vec![program.into()],
+        false => std::env::split_paths(path).map(|folder| folder.join(program)).collect(),
+    };
+    let runs = |path: &Path| {
+        path.metadata().is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0)
+    };
+    let found = places.into_iter().map(|place| folder.join(place)).find(|place| runs(place))?;
+    Some(std::path::absolute(found).ok()?.to_string_lossy().into_owned())
 }
 
 /// What `show` prints: each flag with its value.

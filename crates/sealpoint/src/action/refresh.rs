@@ -4,6 +4,7 @@ use sealpoint_core::action::{Action, Target};
 use sealpoint_core::change::Change;
 use sealpoint_core::mcp::pin::{self, Pin};
 use sealpoint_core::name::ActionName;
+use sealpoint_core::refusal::Refusal;
 use sealpoint_core::tool::LIST_UPSTREAM;
 use sealpoint_os::terminal;
 use serde_json::{Value, json};
@@ -66,8 +67,13 @@ impl Refresh {
 }
 
 impl Offer {
-    /// Asks through the daemon, as a call like any other.
+    /// As [`Self::ask`], where a refusal ends the command.
     pub fn fetch(cx: &Context, owner: &Owner, action: &Action) -> Done<Self> {
+        Self::ask(cx, owner, action)?.map_err(|refusal| report_refusal(cx, &refusal))
+    }
+
+    /// Asks through the daemon, as a call like any other.
+    pub fn ask(cx: &Context, owner: &Owner, action: &Action) -> Done<Result<Self, Refusal>> {
         let Target::Mcp(target) = &action.target else {
             return Err(Failure::usage(format!(
                 "{} is no MCP action, and has no tools to pin",
@@ -75,13 +81,22 @@ impl Offer {
             )));
         };
         let listed = link::call(cx, &owner.key, LIST_UPSTREAM, json!({"action": action.name}))?;
-        let offered = match listed.map_err(|refusal| report_refusal(cx, &refusal))?.remove("tools")
-        {
-            Some(Value::Array(tools)) => tools,
-            _ => return Err(link::unexpected()),
+        let offered = match listed.map(|mut result| result.remove("tools")) {
+            Ok(Some(Value::Array(tools))) => tools,
+            Ok(_) => return Err(link::unexpected()),
+            Err(refusal) => return Ok(Err(refusal)),
         };
         let (pins, left_out) = pin::pin(&action.name, offered, &target.tools);
-        Ok(Self { old: Box::new(action.clone()), before: target.tools.clone(), pins, left_out })
+        Ok(Ok(Self { old: Box::new(action.clone()), before: target.tools.clone(), pins, left_out }))
+    }
+
+    /// Whether nothing is pinned yet.
+    pub fn is_first(&self) -> bool {
+        self.before.is_empty()
+    }
+
+    pub fn differs(&self) -> bool {
+        !self.differences().is_empty()
     }
 
     pub fn accept(&self, cx: &Context, owner: &Owner) -> Done {

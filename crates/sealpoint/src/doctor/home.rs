@@ -1,0 +1,95 @@
+//! Whether the daemon serves the home, and whether other users are kept out of it.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use sealpoint_os::socket;
+use sealpoint_store::Home;
+use sealpoint_vault::Sealed;
+use sealpoint_wire::owner::{Reply, Request, State};
+
+use super::{Check, word};
+use crate::link::{self, Holder};
+
+const STICKY: u32 = 0o1000;
+
+pub fn daemon(home: &Home) -> Check {
+    let problem = |message: String, fix: &str| Check::problem("daemon", message, fix);
+    let dir = home.dir().display();
+    if let Err(why) = home.dir().read_dir().map(drop).or_else(|why| match why.kind() {
+        std::io::ErrorKind::NotFound => Ok(()),
+        _ => Err(why),
+    }) {
+        return problem(format!("{dir} can't be opened: {why}."), "Check --home, and who owns it.");
+    }
+    if !home.has_vault() {
+        return problem(format!("There is no vault in {dir}."), "Run `sp up` to create one.");
+    }
+    if let Err(why) = Sealed::read(&home.vault()) {
+        let fix = "Mend the file, or bring back a backup with `sp restore`.";
+        return problem(format!("The vault can't be read: {why}."), fix);
+    }
+    let restart = "Run `sp stop`, then `sp up`.";
+    let status = match link::holder(home) {
+        Ok(Holder::Daemon(mut daemon)) => daemon.ask(None, Request::Status),
+        Ok(Holder::Us(_) | Holder::Nobody) => {
+            let message = "The daemon is stopped, so every call is refused.";
+            return problem(message.into(), "Run `sp up` or `sp unlock`.");
+        }
+        Ok(Holder::Silent(process)) => {
+            return problem(
+                format!("The daemon (pid {}) does not answer.", process.pid()),
+                restart,
+            );
+        }
+        Err(_) => {
+            let fix = "`lslocks` names it; end it, then run `sp up`.";
+            return problem(format!("A process that does not answer holds {dir}."), fix);
+        }
+    };
+    let Ok(Reply::Status(status)) = status else {
+        return problem("The daemon gives no status; it may be another version.".into(), restart);
+    };
+    match (status.state, socket::connect(&home.agent_socket())) {
+        (State::Quarantined, _) => problem(
+            format!("The vault is in quarantine: {}.", status.reason.unwrap_or_default()),
+            "See `sp audit verify`, then run `sp audit accept`.",
+        ),
+        (_, Err(why)) => problem(format!("Agents can't reach the daemon: {why}."), restart),
+        (State::Open, _) => Check::ok("daemon", "It runs, and the vault is open."),
+        _ => Check::ok("daemon", "It runs, and the vault is locked; `sp up` opens it."),
+    }
+}
+
+pub fn permissions(home: &Home) -> Vec<Check> {
+    let Ok(real) = home.dir().canonicalize() else { return Vec::new() };
+    let dir = home.dir().to_owned();
+    let private = [dir, home.vault(), home.audit(), home.recordings(), home.owner_socket()];
+    let mut found: Vec<_> = private.iter().filter_map(|path| not_private(path)).collect();
+    found.extend(real.ancestors().skip(1).filter_map(replaceable));
+    found.extend(std::env::current_exe().iter().filter_map(|program| replaceable(program)));
+    Check::all_or_ok(found, "permissions", "Only you can open the home.")
+}
+
+fn not_private(path: &Path) -> Option<Check> {
+    let (meta, user) = (path.metadata().ok()?, rustix::process::geteuid().as_raw());
+    let (mode, shown) = (meta.mode() & 0o777, path.display());
+    if meta.uid() != user {
+        let message = format!("{shown} belongs to another user ({}).", meta.uid());
+        let fix = format!("Run sp as that user, or run `sudo chown -R {user} {}`.", word(path));
+        return Some(Check::problem("permissions", message, fix));
+    }
+    let wanted = if meta.is_dir() { 0o700 } else { 0o600 };
+    (mode & 0o077 != 0).then(|| {
+        let message = format!("{shown} is open to other users (mode {mode:o}).");
+        Check::problem("permissions", message, format!("Run `chmod {wanted:o} {}`.", word(path)))
+    })
+}
+
+fn replaceable(path: &Path) -> Option<Check> {
+    let mode = path.metadata().ok()?.mode();
+    (mode & 0o002 != 0 && mode & STICKY == 0).then(|| {
+        let message = format!("Any user can replace what is in {}.", path.display());
+        Check::problem("permissions", message, format!("Run `chmod o-w {}`.", word(path)))
+    })
+}

@@ -1,0 +1,199 @@
+//! One client's config file: the servers in it, and edits that leave every other byte alone.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use serde_json::{Map, Value};
+
+use super::client::{Client, Scope};
+use super::server::Server;
+use super::{ENTRY, file, json, toml};
+
+const MARK: &str = "\u{feff}";
+
+/// Why a file can't be read or changed. It never quotes the file, which may hold tokens.
+#[derive(Debug, thiserror::Error)]
+#[error("{} {why}", path.display())]
+pub struct Unusable {
+    path: PathBuf,
+    why: String,
+}
+
+/// Text that takes the place of a range of bytes.
+pub type Splice = (Range<usize>, String);
+
+#[derive(Clone)]
+pub struct Config {
+    pub client: Client,
+    pub scope: Scope,
+    pub path: PathBuf,
+    /// As on the disk, if it is there.
+    stored: Option<String>,
+    /// As edited, without a byte order mark.
+    text: String,
+    value: Value,
+}
+
+impl Config {
+    /// A missing file reads like an empty one.
+    pub fn read(client: Client, scope: Scope, path: PathBuf) -> Result<Self, Unusable> {
+        let (text, value) = (String::new(), Value::Null);
+        let mut config = Self { client, scope, path, stored: None, text, value };
+        config.stored = file::read(&config.path)
+            .map_err(|why| config.unusable(format!("can't be read: {why}")))?;
+        let stored = config.stored.as_deref().unwrap_or_default();
+        config.text = stored.strip_prefix(MARK).unwrap_or(stored).to_owned();
+        config.value = config.parse(&config.text).map_err(|why| config.unusable(why))?;
+        match config.value.get(client.key()) {
+            None | Some(Value::Object(_) | Value::Null) => Ok(config),
+            Some(_) => Err(config.unusable(format!("has no servers by name in {}", client.key()))),
+        }
+    }
+
+    /// Every config that exists for this user and this folder, each once.
+    pub fn all() -> Vec<Result<Self, Unusable>> {
+        let (mut seen, mut all) = (Vec::new(), Vec::new());
+        for &client in <Client as clap::ValueEnum>::value_variants() {
+            for scope in [Scope::User, Scope::Project] {
+                for path in client.files(scope).unwrap_or_default() {
+                    let Ok(real) = path.canonicalize() else { continue };
+                    if !seen.contains(&(client, real.clone())) {
+                        seen.push((client, real));
+                        all.push(Self::read(client, scope, path));
+                    }
+                }
+            }
+        }
+        all
+    }
+
+    /// Whether `bytes` are anywhere in the file, comments included.
+    pub fn holds(&self, bytes: &[u8]) -> bool {
+        str::from_utf8(bytes).is_ok_and(|text| self.text.contains(text))
+    }
+
+    /// Sealpoint's own entry, or whatever has its name.
+    pub fn own(&self) -> Option<Server> {
+        self.servers().into_iter().find(|server| server.place == [self.client.key(), ENTRY])
+    }
+
+    pub fn servers(&self) -> Vec<Server> {
+        let key = self.client.key();
+        let mut groups = vec![(vec![key], None)];
+        // This is where `claude mcp add` puts a server unless it is told otherwise.
+        if self.client == Client::ClaudeCode {
+            let projects = self.value.get("projects").and_then(Value::as_object);
+            let folders = projects.into_iter().flat_map(Map::keys);
+            groups.extend(folders.map(|folder| (vec!["projects", folder, key], Some(folder))));
+        }
+        let mut servers = Vec::new();
+        for (group, project) in groups {
+            let entries = group.iter().try_fold(&self.value, |value, key| value.get(key));
+            for (name, entry) in entries.and_then(Value::as_object).into_iter().flatten() {
+                servers.push(Server {
+                    client: self.client,
+                    name: name.clone(),
+                    place: group.iter().map(ToString::to_string).chain([name.clone()]).collect(),
+                    project: project.map(PathBuf::from),
+                    off: self.switched_off(name, entry, project),
+                    entry: entry.clone(),
+                });
+            }
+        }
+        servers
+    }
+
+    fn switched_off(&self, name: &str, entry: &Value, project: Option<&String>) -> bool {
+        let names = |list: Option<&Value>| Some(list?.as_array()?.iter().any(|it| it == name));
+        let project = project.and_then(|folder| self.value.get("projects")?.get(folder));
+        let gemini = self.value.get("mcp").filter(|_| self.client == Client::Gemini);
+        entry.get("enabled") == Some(&false.into())
+            || entry.get("disabled") == Some(&true.into())
+            || project.and_then(|it| names(it.get("disabledMcpServers"))) == Some(true)
+            || gemini.and_then(|it| names(it.get("excluded"))) == Some(true)
+            || gemini.and_then(|it| names(it.get("allowed"))) == Some(false)
+    }
+
+    pub fn set(&mut self, place: &[String], new: &Value) -> Result<(), Unusable> {
+        let mut expected = self.value.clone();
+        let slot = place.iter().try_fold(&mut expected, |value, key| {
+            if value.is_null() {
+                *value = Map::new().into();
+            }
+            Some(value.as_object_mut()?.entry(key).or_insert(Value::Null))
+        });
+        match slot {
+            Some(slot) if slot == new => return Ok(()),
+            Some(slot) => slot.clone_from(new),
+            None => return Err(self.unusable("has something else where the entry belongs".into())),
+        }
+        let set = if self.client == Client::Codex { toml::set } else { json::set };
+        self.apply(set(&self.text, place, new), expected)
+    }
+
+    pub fn remove(&mut self, place: &[String]) -> Result<(), Unusable> {
+        let mut expected = self.value.clone();
+        let Some((name, above)) = place.split_last() else { return Ok(()) };
+        let parent = above.iter().try_fold(&mut expected, |value, key| value.get_mut(key));
+        if parent.and_then(|parent| parent.as_object_mut()?.shift_remove(name)).is_none() {
+            return Ok(());
+        }
+        let remove = if self.client == Client::Codex { toml::remove } else { json::remove };
+        self.apply(remove(&self.text, place), expected)
+    }
+
+    /// Takes an edit only if the result parses to exactly what was meant.
+    fn apply(&mut self, splices: Option<Vec<Splice>>, mut expected: Value) -> Result<(), Unusable> {
+        let text = splices.and_then(|splices| spliced(&self.text, splices));
+        let value = text.as_ref().and_then(|text| self.parse(text).ok());
+        let key = self.client.key();
+        // TOML has no trace of a table that only its last server implied.
+        if value.as_ref().is_some_and(|value| value.get(key).is_none())
+            && let Some(root) = expected.as_object_mut()
+        {
+            root.retain(|name, servers| name != key || *servers != Value::from(Map::new()));
+        }
+        match (text, value) {
+            (Some(text), Some(value)) if value == expected => {
+                (self.text, self.value) = (text, value);
+                Ok(())
+            }
+            _ => Err(self.unusable(
+                "repeats a key, or spells its servers in a way that can't be edited safely".into(),
+            )),
+        }
+    }
+
+    /// Returns whether the file changed.
+    pub fn save(&self) -> Result<bool, Unusable> {
+        let stored = self.stored.as_deref();
+        let mark = if stored.is_some_and(|text| text.starts_with(MARK)) { MARK } else { "" };
+        let new = format!("{mark}{}", self.text);
+        if stored.unwrap_or_default() == new {
+            return Ok(false);
+        }
+        file::replace(&self.path, stored, &new)
+            .map(|()| true)
+            .map_err(|why| self.unusable(format!("can't be written: {why}")))
+    }
+
+    fn parse(&self, text: &str) -> Result<Value, String> {
+        if self.client == Client::Codex { toml::parse(text) } else { json::parse(text) }
+    }
+
+    fn unusable(&self, why: String) -> Unusable {
+        Unusable { path: self.path.clone(), why }
+    }
+}
+
+fn spliced(text: &str, mut splices: Vec<Splice>) -> Option<String> {
+    splices.sort_by_key(|(range, _)| range.start);
+    let newline = if text.contains("\r\n") { "\r\n" } else { "\n" };
+    let (mut edited, mut copied) = (String::new(), 0);
+    for (range, new) in splices {
+        edited.push_str(text.get(copied..range.start.max(copied))?);
+        edited.push_str(&new.replace('\n', newline));
+        copied = range.end.max(copied);
+    }
+    Some(edited + text.get(copied..)?)
+}

@@ -1,0 +1,66 @@
+//! Reads and replaces a file that belongs to another program.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{MetadataExt, fchown};
+use std::path::{Path, PathBuf};
+
+use sealpoint_core::limits::MIB;
+
+/// Claude Code keeps much else in the file that has its servers.
+const CONFIG_BYTES: usize = 64 * MIB;
+/// As many as the kernel follows.
+const LINKS: usize = 40;
+
+/// `None` if there is no such file.
+pub fn read(path: &Path) -> io::Result<Option<String>> {
+    match path.metadata() {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        // Opening a pipe would wait for ever.
+        Ok(meta) if !meta.is_file() => return Err(io::Error::other("it is not a regular file")),
+        other => other?,
+    };
+    let mut bytes = Vec::new();
+    File::open(path)?.take(CONFIG_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > CONFIG_BYTES {
+        return Err(io::Error::other(format!("it is over {} MiB", CONFIG_BYTES / MIB)));
+    }
+    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    text.map(Some).ok_or_else(|| io::Error::other("it is not saved as UTF-8"))
+}
+
+/// Puts `new` in the place of `old` in one step, with the old mode and owner. A link stays a link.
+pub fn replace(path: &Path, old: Option<&str>, new: &str) -> io::Result<()> {
+    let target = behind_links(path)?;
+    let folder = target.parent().ok_or(ErrorKind::InvalidInput)?;
+    let before = target.metadata().ok();
+    if before.as_ref().is_some_and(|meta| meta.permissions().readonly()) {
+        return Err(io::Error::other("it is read-only"));
+    }
+    fs::create_dir_all(folder)?;
+    // The draft has the mode 0600, and is removed on every way out.
+    let mut draft = tempfile::Builder::new().prefix(".sp-setup-").tempfile_in(folder)?;
+    draft.write_all(new.as_bytes())?;
+    if let Some(meta) = before {
+        fchown(draft.as_file(), Some(meta.uid()), Some(meta.gid()))?;
+        draft.as_file().set_permissions(meta.permissions())?;
+    }
+    draft.as_file().sync_all()?;
+    // A running client may write the file too, and shares no lock with us.
+    if read(&target)?.as_deref() != old {
+        return Err(io::Error::other("another program has just changed it"));
+    }
+    draft.persist(&target)?;
+    File::open(folder)?.sync_all()
+}
+
+/// Unlike `canonicalize`, this also follows a link to a file that doesn't exist yet.
+fn behind_links(path: &Path) -> io::Result<PathBuf> {
+    let mut path = path.to_owned();
+    for _ in 0..LINKS {
+        let Ok(next) = path.read_link() else { return Ok(path) };
+        path.pop();
+        path.push(next);
+    }
+    Err(io::Error::other("its links form a loop"))
+}

@@ -1,0 +1,147 @@
+//! A client's local server as Sealpoint would start it, with its tokens in variables.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use sealpoint_core::mcp::LocalServer;
+use sealpoint_core::text;
+
+use super::client::{self, Scope};
+use super::plan::Tokens;
+use super::server::{Server, VARIABLES};
+use super::token;
+use crate::action::mcp::{inherited, located_in};
+
+pub fn server(
+    server: &Server,
+    scope: Scope,
+    mut words: Vec<String>,
+    tokens: &mut Tokens,
+) -> Result<LocalServer, String> {
+    let mut variables: BTreeMap<_, _> = server.pairs(&VARIABLES)?.into_iter().collect();
+    variables.extend(take_env_prefix(&mut words));
+    let mut secret_env = BTreeMap::new();
+    for at in token::in_arguments(&words) {
+        // Any user can read a process's arguments, so Sealpoint puts no secret there.
+        let (variable, value) = move_to_variable(&mut words, at).ok_or_else(|| {
+            format!(
+                "argument {at} looks like a token, and every user can read a process's arguments; \
+                 give it to the server in a variable, and run this again"
+            )
+        })?;
+        if variables.contains_key(&variable) || secret_env.contains_key(&variable) {
+            return Err(format!("it sets {} twice", text::quoted(&variable)));
+        }
+        let secret = tokens.take(&variable, format!("argument {at}"), &value)?;
+        secret_env.insert(variable, secret);
+    }
+    let mut plain_env = inherited();
+    for (name, value) in variables {
+        if token::is_token(&name, &value) {
+            let secret = tokens.take(&name, format!("the variable {name}"), &value)?;
+            secret_env.insert(name, secret);
+        } else {
+            plain_env.insert(name, value);
+        }
+    }
+    plain_env.retain(|name, _| !secret_env.contains_key(name));
+
+    let folder = folder(server, scope, &words)?;
+    if let Some(program) = words.first_mut() {
+        let path = plain_env.get("PATH").map(String::as_str).unwrap_or_default();
+        *program = located_in(program, path.as_ref(), &folder)
+            .ok_or("its program can't be found; install it, or give its whole path")?;
+    }
+    let folder = folder.to_string_lossy().into_owned();
+    Ok(LocalServer { command: words, folder, plain_env, secret_env })
+}
+
+/// Makes `env A=b program` into `program`, and returns the variables.
+fn take_env_prefix(words: &mut Vec<String>) -> Vec<(String, String)> {
+    let Some((_, rest)) = words.split_first().filter(|(first, _)| is_program(first, "env")) else {
+        return Vec::new();
+    };
+    let pairs: Vec<_> = rest.iter().map_while(|word| assignment(word)).collect();
+    if rest.get(pairs.len()).is_none_or(|program| program.starts_with('-')) {
+        return Vec::new();
+    }
+    words.drain(..=pairs.len());
+    pairs
+}
+
+/// Rewrites the word at `at` for the programs that can take the same from a variable.
+fn move_to_variable(words: &mut [String], at: usize) -> Option<(String, String)> {
+    let (before, rest) = words.split_at_mut_checked(at)?;
+    let (program, flag, word) = (before.first()?, before.last()?.as_str(), rest.first_mut()?);
+    if ["docker", "podman"].iter().any(|name| is_program(program, name)) {
+        let joined = word.strip_prefix("--env=");
+        let pair = joined.or(matches!(flag, "-e" | "--env").then_some(word))?;
+        let (name, value) = assignment(pair)?;
+        *word = if joined.is_some() { format!("--env={name}") } else { name.clone() };
+        return Some((name, value));
+    }
+    let bridge =
+        |word: &String| word.split('@').next().is_some_and(|it| is_program(it, "mcp-remote"));
+    let (header, value) = word.split_once(':').filter(|_| flag == "--header")?;
+    let (name, value) = (format!("MCP_HEADER_{at}"), value.trim().to_owned());
+    before.iter().any(bridge).then_some(())?;
+    *word = format!("{header}:${{{name}}}");
+    Some((name, value))
+}
+
+fn is_program(word: &str, name: &str) -> bool {
+    Path::new(word).ends_with(name)
+}
+
+fn assignment(word: &str) -> Option<(String, String)> {
+    let (name, value) = word.split_once('=')?;
+    let fits = !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
+    fits.then(|| (name.into(), value.into()))
+}
+
+/// A client starts a server in whichever project is open, and an action has one folder for good.
+fn folder(server: &Server, scope: Scope, words: &[String]) -> Result<PathBuf, String> {
+    let chosen = server.list(&["cwd"])?.pop().map(PathBuf::from);
+    let of_project = scope == Scope::Project || server.project.is_some();
+    let relative = |word: &String| word.split('/').next().is_some_and(|it| it == "." || it == "..");
+    let follows_project = chosen.as_ref().map_or(words.iter().any(relative), |it| it.is_relative());
+    if follows_project && !of_project {
+        return Err("it has a path that is relative to whichever project is open".into());
+    }
+    let base = if of_project { client::here() } else { client::user_home() };
+    let mut folder = base.map_err(|why| why.to_string())?;
+    folder.extend(chosen);
+    Ok(folder)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn moved(command: &str, at: usize) -> Option<(String, (String, String))> {
+        let mut words: Vec<_> = command.split('|').map(str::to_owned).collect();
+        move_to_variable(&mut words, at).map(|variable| (words.join("|"), variable))
+    }
+
+    #[test]
+    fn a_token_leaves_the_arguments_only_of_programs_that_can_take_a_variable() {
+        let expect = |words: &str, name: &str, value: &str| {
+            Some((words.to_owned(), (name.to_owned(), value.to_owned())))
+        };
+        assert_eq!(
+            moved("docker|run|-e|KEY=a=b|x", 3),
+            expect("docker|run|-e|KEY|x", "KEY", "a=b")
+        );
+        assert_eq!(moved("podman|run|--env=KEY=a", 2), expect("podman|run|--env=KEY", "KEY", "a"));
+        assert_eq!(
+            moved("npx|mcp-remote@1|--header|Authorization: Bearer a", 3),
+            expect(
+                "npx|mcp-remote@1|--header|Authorization:${MCP_HEADER_3}",
+                "MCP_HEADER_3",
+                "Bearer a"
+            )
+        );
+        assert_eq!(moved("npx|other|--header|Authorization: Bearer a", 3), None);
+        assert_eq!(moved("docker|run|x|--token|a", 4), None);
+    }
+}

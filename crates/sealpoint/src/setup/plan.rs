@@ -1,0 +1,205 @@
+//! Turns a client's server into an action, or says why it must stay where it is.
+//!
+//! No reason quotes a value from the config.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use sealpoint_core::action::{Action, Actions, Target};
+use sealpoint_core::limits::MCP_ACTION_NAME_CHARS;
+use sealpoint_core::mcp::{self, McpTarget};
+use sealpoint_core::name::{ActionName, SecretName};
+use sealpoint_core::rules::Rules;
+use sealpoint_core::secret::{SecretValue, Secrets};
+use sealpoint_core::text;
+use sealpoint_core::time::Span;
+use sealpoint_vault::Vault;
+use serde_json::Value;
+
+use super::client::{self, CLIENT_WAIT_SECONDS, Scope};
+use super::server::{HEADERS, Server, URLS, VARIABLES};
+use super::{local, remote};
+
+/// For a server whose entry sets none. Its first call may have to download it.
+const ADOPTED_TIMEOUT: Duration = Duration::from_secs(120);
+/// How many names are tried for one server.
+const NAME_TRIES: usize = 100;
+
+const ALLOWED: [&str; 2] = ["enabled_tools", "includeTools"];
+const DENIED: [&str; 2] = ["disabled_tools", "excludeTools"];
+const CARRIED: [&str; 7] =
+    ["args", "command", "cwd", "description", "timeout", "tool_timeout_sec", "type"];
+/// Dropping one of these takes no restriction away. Any other field might be one.
+const HARMLESS: [&str; 10] = [
+    "alwaysAllow",
+    "autoApprove",
+    "disabled",
+    "enabled",
+    "gallery",
+    "required",
+    "startup_timeout_ms",
+    "startup_timeout_sec",
+    "trust",
+    "version",
+];
+
+pub struct Move {
+    pub action: Action,
+    pub tokens: Tokens,
+    /// Whether the vault has this very server already, from another client or an earlier run.
+    pub known: bool,
+}
+
+/// The tokens of one server, under the names that they get in the vault.
+pub struct Tokens {
+    action: ActionName,
+    pub secrets: Secrets,
+    /// Where each was found.
+    pub places: BTreeMap<SecretName, String>,
+}
+
+impl Tokens {
+    pub fn take(&mut self, label: &str, place: String, value: &str) -> Result<SecretName, String> {
+        let label = label.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+        let mut name = format!("{}.{label}", self.action);
+        if self.secrets.contains_key(name.as_str()) {
+            name = format!("{name}-{}", self.secrets.len() + 1);
+        }
+        let name: SecretName = name.parse().map_err(|_| format!("{place} has too long a name"))?;
+        self.secrets.insert(name.clone(), SecretValue::new(value.into()));
+        self.places.insert(name.clone(), place);
+        Ok(name)
+    }
+}
+
+/// `planned` has the actions that other servers of the same plan become.
+pub fn plan(
+    server: &Server,
+    scope: Scope,
+    vault: &Vault,
+    planned: &Actions,
+) -> Result<Move, String> {
+    check_movable(server)?;
+    for name in names(&server.name).filter(|name| !planned.contains_key(name)) {
+        let mut draft = draft(server, scope, name)?;
+        match vault.actions().get(&draft.action.name) {
+            None if !draft.tokens.secrets.keys().any(|name| vault.has_secret(name)) => {
+                return Ok(draft);
+            }
+            Some(stored) if is_same(stored, &draft, vault) => {
+                (draft.action, draft.known) = (Action::clone(stored), true);
+                return Ok(draft);
+            }
+            _ => {}
+        }
+    }
+    Err("the vault has no free name for it; rename it".into())
+}
+
+fn check_movable(server: &Server) -> Result<(), String> {
+    let fields = server.entry.as_object().ok_or("its entry is no set of fields")?;
+    if server.off {
+        return Err("it is switched off".into());
+    }
+    if let Some(project) = server.project.as_ref().filter(|it| client::here().as_ref() != Ok(it)) {
+        return Err(format!("it belongs to {}; run this command there", project.display()));
+    }
+    let known = [&CARRIED[..], &HARMLESS, &ALLOWED, &DENIED, &VARIABLES, &HEADERS, &URLS].concat();
+    for (field, value) in fields {
+        let reason = match (field.as_str(), value.as_str()) {
+            ("type", Some("stdio" | "local" | "http" | "streamable-http" | "remote")) => continue,
+            ("type", _) => "it uses neither stdio nor Streamable HTTP".into(),
+            ("oauth", _) if *value == false => continue,
+            ("oauth" | "auth", _) => {
+                "it logs in; add it with `sp action add mcp NAME --url URL --oauth`".into()
+            }
+            ("bearer_token_env_var" | "env_http_headers" | "env_vars" | "envFile", _) => {
+                format!("its {field} has the client supply values; use `sp action add mcp`")
+            }
+            _ if !known.contains(&field.as_str()) => {
+                format!("Sealpoint can't carry over its field {}", text::quoted(field))
+            }
+            ("description", _) => continue,
+            _ if has_variable(server, value) => {
+                format!("the client fills a variable into its {field}; use `sp action add mcp`")
+            }
+            _ => continue,
+        };
+        return Err(reason);
+    }
+    Ok(())
+}
+
+fn has_variable(server: &Server, value: &Value) -> bool {
+    match value {
+        Value::String(text) => server.client.expands(text),
+        Value::Array(items) => items.iter().any(|item| has_variable(server, item)),
+        Value::Object(fields) => fields.values().any(|field| has_variable(server, field)),
+        _ => false,
+    }
+}
+
+fn draft(server: &Server, scope: Scope, name: ActionName) -> Result<Move, String> {
+    let (secrets, places) = Default::default();
+    let mut tokens = Tokens { action: name.clone(), secrets, places };
+    let reached = match (server.url(), server.words()?) {
+        (Some(url), words) if words.is_empty() => {
+            mcp::Server::Remote(remote::server(server, url, &mut tokens)?)
+        }
+        (None, words) if !words.is_empty() => {
+            mcp::Server::Local(local::server(server, scope, words, &mut tokens)?)
+        }
+        _ => return Err("it needs either a command or a URL".into()),
+    };
+    let allow = match server.field(&ALLOWED) {
+        Some(_) => server.list(&ALLOWED)?,
+        None => vec![mcp::EVERYTHING.into()],
+    };
+    let action = Action {
+        name,
+        about: server.entry.get("description").and_then(Value::as_str).map(str::to_owned),
+        timeout: timeout(&server.entry),
+        rules: Rules { allow, deny: server.list(&DENIED)?, confirm: Vec::new() },
+        target: Target::Mcp(Box::new(McpTarget { server: reached, tools: Vec::new() })),
+    };
+    action.check(&tokens.secrets).map_err(|why| why.to_string())?;
+    Ok(Move { action, tokens, known: false })
+}
+
+fn timeout(entry: &Value) -> Span {
+    let number = |field| entry.get(field).and_then(Value::as_f64);
+    let set = number("tool_timeout_sec").or(number("timeout").map(|millis| millis / 1000.0));
+    // Some clients mean only the server's start by it, so a short one is no limit on calls.
+    let seconds = set.unwrap_or_default() as u64;
+    Span::seconds(seconds.clamp(ADOPTED_TIMEOUT.as_secs(), CLIENT_WAIT_SECONDS))
+}
+
+fn is_same(stored: &Action, draft: &Move, vault: &Vault) -> bool {
+    let reached = |action: &Action| {
+        let Target::Mcp(target) = &action.target else { return None };
+        let mut server = target.server.clone();
+        // These differ from one shell to the next.
+        if let mcp::Server::Local(local) = &mut server {
+            local.plain_env.retain(|name, _| !crate::action::mcp::INHERITED.contains(&&**name));
+        }
+        Some(server)
+    };
+    let rules = &draft.action.rules;
+    let unrestricted = rules.allow == [mcp::EVERYTHING] && rules.deny.is_empty();
+    reached(stored) == reached(&draft.action)
+        && (unrestricted || stored.rules == *rules)
+        && vault.reveal(&stored.secrets()).is_ok_and(|secrets| secrets == draft.tokens.secrets)
+}
+
+/// The server's own name as far as an action can have it, and then others like it.
+fn names(own: &str) -> impl Iterator<Item = ActionName> {
+    let own = own.to_ascii_lowercase();
+    let words = own.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let stem = Some(words.collect::<Vec<_>>().join("-")).filter(|stem| !stem.is_empty());
+    let stem = stem.unwrap_or_else(|| "server".into());
+    let numbered = (2..NAME_TRIES).map(|number| format!("-{number}"));
+    [String::new(), "-mcp".into()].into_iter().chain(numbered).filter_map(move |ending| {
+        let start: String = stem.chars().take(MCP_ACTION_NAME_CHARS - ending.len()).collect();
+        format!("{}{ending}", start.trim_end_matches('-')).parse().ok()
+    })
+}

@@ -1,0 +1,133 @@
+//! Edits TOML by splicing its text.
+//!
+//! Printing a parsed document would change its line ends and the order of its dotted keys, so only
+//! the parser's spans are used.
+
+use std::ops::Range;
+
+use serde_json::{Value, json};
+use toml_edit::{Document, InlineTable, Item, Key};
+
+use super::config::Splice;
+
+pub fn parse(text: &str) -> Result<Value, String> {
+    match Document::parse(text) {
+        Ok(document) => Ok(plain(document.as_item())),
+        Err(error) => {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or(text);
+            Err(format!("is not valid TOML at line {}", before.matches('\n').count() + 1))
+        }
+    }
+}
+
+fn plain(item: &Item) -> Value {
+    use toml_edit::Value as Toml;
+    if let Some(table) = item.as_table_like() {
+        return table.iter().map(|(key, item)| (key, plain(item))).collect();
+    }
+    match item {
+        Item::ArrayOfTables(tables) => tables.iter().map(|it| plain(&it.clone().into())).collect(),
+        Item::Value(Toml::Array(values)) => values.iter().map(|it| plain(&it.into())).collect(),
+        Item::Value(Toml::String(text)) => json!(text.value()),
+        Item::Value(Toml::Integer(number)) => json!(number.value()),
+        Item::Value(Toml::Float(number)) => json!(number.value()),
+        Item::Value(Toml::Boolean(truth)) => json!(truth.value()),
+        Item::Value(Toml::Datetime(time)) => json!(time.value().to_string()),
+        _ => Value::Null,
+    }
+}
+
+fn written(value: &Value) -> Option<toml_edit::Value> {
+    Some(match value {
+        Value::String(text) => text.into(),
+        Value::Number(number) => number.as_i64()?.into(),
+        Value::Array(values) => {
+            values.iter().map(written).collect::<Option<toml_edit::Array>>()?.into()
+        }
+        Value::Object(fields) => {
+            let fields = fields.iter().map(|(key, value)| Some((key, written(value)?)));
+            fields.collect::<Option<InlineTable>>()?.into()
+        }
+        Value::Bool(_) | Value::Null => return None,
+    })
+}
+
+/// Sets a whole new server, or one field of a server that has a `command`.
+pub fn set(text: &str, place: &[String], new: &Value) -> Option<Vec<Splice>> {
+    let (document, (name, above)) = (Document::parse(text).ok()?, place.split_last()?);
+    let (key, value) = (Key::new(name), written(new)?);
+    let parent = above.iter().try_fold(document.as_item(), |item, key| item.get(key));
+    if let Some(old) = parent.and_then(|parent| parent.get(name)) {
+        return Some(vec![(old.as_value()?.span()?, value.to_string())]);
+    }
+    let (at, added) = match (parent, new.as_object()) {
+        (Some(Item::Value(toml_edit::Value::InlineTable(table))), _) => {
+            let comma = if table.is_empty() { " " } else { "," };
+            (table.span()?.start + 1, format!(" {key} = {value}{comma}"))
+        }
+        (_, Some(fields)) => {
+            let gap = match text {
+                "" => "",
+                _ if text.ends_with('\n') => "\n",
+                _ => "\n\n",
+            };
+            let lines = fields
+                .iter()
+                .map(|(field, value)| Some(format!("{field} = {}\n", written(value)?)));
+            let lines: String = lines.collect::<Option<_>>()?;
+            (text.len(), format!("{gap}[{}]\n{lines}", place.join(".")))
+        }
+        // Beside `command`, behind the same dotted keys.
+        (parent, None) => {
+            let (beside, item) = parent?.as_table()?.get_key_value("command")?;
+            let line = lines(text, item.span()?)?;
+            let start = text.get(line.start..beside.span()?.start)?;
+            (line.start, format!("{start}{key} = {value}\n"))
+        }
+    };
+    Some(vec![(at..at, added)])
+}
+
+pub fn remove(text: &str, place: &[String]) -> Option<Vec<Splice>> {
+    let (document, (name, above)) = (Document::parse(text).ok()?, place.split_last()?);
+    let parent = above.iter().try_fold(document.as_item(), |item, key| item.get(key))?;
+    let (key, item) = parent.as_table_like()?.get_key_value(name)?;
+    let mut ranges = Vec::new();
+    if parent.is_inline_table() {
+        let (start, end) = (key.span()?.start, item.span()?.end);
+        let (before, after) = (text.get(..start)?.trim_end_matches(' '), text.get(end..)?);
+        ranges.push(match after.trim_start().strip_prefix(',') {
+            Some(rest) => before.len()..text.len() - rest.len(),
+            None => before.strip_suffix(',').unwrap_or(before).len()..end,
+        });
+    } else {
+        gather(text, item, &mut ranges)?;
+    }
+    Some(ranges.into_iter().map(|range| (range, String::new())).collect())
+}
+
+/// The lines that define `item`, which may be all over the file.
+fn gather(text: &str, item: &Item, ranges: &mut Vec<Range<usize>>) -> Option<()> {
+    let Item::Table(table) = item else {
+        ranges.push(lines(text, item.as_value()?.span()?)?);
+        return Some(());
+    };
+    if !table.is_implicit() && !table.is_dotted() {
+        let header = table.span()?;
+        let ends = table.get_values().into_iter().filter_map(|(_, value)| value.span());
+        let end = ends.map(|span| span.end).max().unwrap_or(header.end);
+        let whole = lines(text, header.start..end)?;
+        // With the blank line that sets it apart.
+        let before = text.get(..whole.start)?;
+        let blank = ["\n\n", "\n\r\n"].iter().find(|blank| before.ends_with(**blank));
+        ranges.push(whole.start - blank.map_or(0, |blank| blank.len() - 1)..whole.end);
+    }
+    table.iter().try_for_each(|(_, item)| gather(text, item, ranges))
+}
+
+/// `span`, widened to whole lines.
+fn lines(text: &str, span: Range<usize>) -> Option<Range<usize>> {
+    let start = text.get(..span.start)?.rfind('\n').map_or(0, |at| at + 1);
+    let end = text.get(span.end..)?.find('\n').map_or(text.len(), |at| span.end + at + 1);
+    Some(start..end)
+}
