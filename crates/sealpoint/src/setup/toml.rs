@@ -66,16 +66,16 @@ pub fn set(text: &str, place: &[String], new: &Value) -> Option<Vec<Splice>> {
             (table.span()?.start + 1, format!(" {key} = {value}{comma}"))
         }
         (_, Some(fields)) => {
-            let gap = match text {
-                "" => "",
-                _ if text.ends_with('\n') => "\n",
-                _ => "\n\n",
+            let (gap, end) = match text {
+                "" => ("", "\n"),
+                _ if text.ends_with('\n') => ("\n", "\n"),
+                _ => ("\n\n", ""),
             };
             let lines = fields
                 .iter()
-                .map(|(field, value)| Some(format!("{field} = {}\n", written(value)?)));
+                .map(|(field, value)| Some(format!("\n{field} = {}", written(value)?)));
             let lines: String = lines.collect::<Option<_>>()?;
-            (text.len(), format!("{gap}[{}]\n{lines}", place.join(".")))
+            (text.len(), format!("{gap}[{}]{lines}{end}", place.join(".")))
         }
         // Beside `command`, behind the same dotted keys.
         (parent, None) => {
@@ -118,11 +118,21 @@ fn gather(text: &str, item: &Item, ranges: &mut Vec<Range<usize>>) -> Option<()>
         let end = ends.map(|span| span.end).max().unwrap_or(header.end);
         let whole = lines(text, header.start..end)?;
         // With the blank line that sets it apart.
-        let before = text.get(..whole.start)?;
-        let blank = ["\n\n", "\n\r\n"].iter().find(|blank| before.ends_with(**blank));
-        ranges.push(whole.start - blank.map_or(0, |blank| blank.len() - 1)..whole.end);
+        let mut before = text.get(..whole.start)?;
+        if before.ends_with("\n\n") || before.ends_with("\n\r\n") {
+            before = without_line_end(before);
+        }
+        // A file that has no last line end gets none.
+        if !text.get(whole.clone())?.ends_with('\n') {
+            before = without_line_end(before);
+        }
+        ranges.push(before.len()..whole.end);
     }
     table.iter().try_for_each(|(_, item)| gather(text, item, ranges))
+}
+
+fn without_line_end(text: &str) -> &str {
+    text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(text)
 }
 
 /// `span`, widened to whole lines.
