@@ -1,5 +1,7 @@
 //! What a process is, as far as the kernel will tell: its program, script, folder and parents.
 
+mod interpreter;
+
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -12,6 +14,7 @@ use std::time::SystemTime;
 
 use sha2::{Digest, Sha256};
 
+pub use self::interpreter::{is_interpreter, script_among};
 use crate::process::Process;
 
 const PARENTS: usize = 8;
@@ -19,15 +22,11 @@ const COMMAND_LINE_BYTES: u64 = 64 << 10;
 /// A larger file gets no digest.
 const PROGRAM_BYTES: u64 = 1 << 30;
 const REMEMBERED_DIGESTS: usize = 1024;
-const INTERPRETERS: [&str; 16] = [
-    "bash", "bun", "dash", "deno", "fish", "java", "ksh", "lua", "node", "nodejs", "perl", "php",
-    "python", "ruby", "sh", "zsh",
-];
 
 #[derive(Debug, Default)]
 pub struct Identity {
     pub exe: Option<Program>,
-    /// An interpreter's first argument that names a file. A process can rewrite its arguments.
+    /// The file that an interpreter was told to run. A process can rewrite its arguments.
     pub script: Option<Program>,
     pub started: Option<SystemTime>,
     pub cwd: Option<PathBuf>,
@@ -46,11 +45,13 @@ impl Identity {
     pub fn of(process: &Process) -> Self {
         let entry = |name| Path::new("/proc").join(process.pid().to_string()).join(name);
         let exe = exe(process).map(|path| Program { path, file: regular_file(&entry("exe")) });
-        let interprets = exe.as_ref().is_some_and(|exe| is_interpreter(&exe.path));
         let cwd = fs::read_link(entry("cwd")).ok();
-        let script = cwd.as_deref().filter(|_| interprets).and_then(|cwd| {
-            let path = cwd.join(script_argument(&entry("cmdline"), cwd)?);
+        let script = exe.as_ref().zip(cwd.as_deref()).and_then(|(exe, cwd)| {
+            let path = cwd.join(script_argument(&exe.path, &entry("cmdline"))?);
             let file = regular_file(&entry("root").join(path.strip_prefix("/").ok()?));
+            if file.is_none() && !path.is_file() {
+                return None;
+            }
             Some(Program { path: path.canonicalize().unwrap_or(path), file })
         });
         let parents = std::iter::successors(process.parent(), Process::parent)
@@ -67,21 +68,11 @@ fn exe(process: &Process) -> Option<PathBuf> {
     fs::read_link(format!("/proc/{}/exe", process.pid())).ok()
 }
 
-pub fn is_interpreter(exe: &Path) -> bool {
-    let name = exe.file_name().unwrap_or_default().to_string_lossy();
-    INTERPRETERS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
-}
-
-fn script_argument(command_line: &Path, cwd: &Path) -> Option<PathBuf> {
+fn script_argument(exe: &Path, command_line: &Path) -> Option<PathBuf> {
     let mut bytes = Vec::new();
     File::open(command_line).ok()?.take(COMMAND_LINE_BYTES).read_to_end(&mut bytes).ok()?;
-    bytes
-        .split(|byte| *byte == 0)
-        .skip(1)
-        .take_while(|argument| !matches!(*argument, b"-" | b"-c" | b"-e" | b"-m" | b"--eval"))
-        .filter(|argument| !argument.starts_with(b"-"))
-        .map(|argument| PathBuf::from(OsStr::from_bytes(argument)))
-        .find(|argument| cwd.join(argument).is_file())
+    let script = script_among(exe, bytes.split(|byte| *byte == 0).skip(1))?;
+    Some(OsStr::from_bytes(script).into())
 }
 
 fn regular_file(path: &Path) -> Option<File> {
