@@ -1,13 +1,136 @@
-//! `sp generate`.
+//! `sp generate`: shell completions, man pages and a systemd user unit.
 
-use crate::cli::Context;
+mod unit;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use clap::{Arg, Args, Command, CommandFactory, Subcommand};
+use clap_complete::Shell;
+use clap_mangen::Man;
+use serde_json::json;
+
+use crate::cli::{Cli, Context};
 use crate::exit::{Done, Failure};
+use crate::output;
 
-#[derive(clap::Args)]
-pub struct GenerateCommand {}
+#[derive(Args)]
+pub struct GenerateCommand {
+    #[command(subcommand)]
+    what: What,
+}
+
+#[derive(Subcommand)]
+enum What {
+    /// Print a shell's completion script
+    Completions {
+        /// The shell that will read it
+        shell: Shell,
+    },
+    /// Write a man page for every command
+    Man {
+        /// The folder, such as ~/.local/share/man/man1; it is made if need be
+        dir: PathBuf,
+    },
+    /// Print a systemd user unit that runs this binary's daemon on this home, locked
+    Systemd,
+}
 
 impl GenerateCommand {
-    pub fn run(self, _: &Context) -> Done {
-        Err(Failure::usage("this version lacks the command"))
+    pub fn run(self, cx: &Context) -> Done {
+        match self.what {
+            What::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut offered(&Cli::command()), "sp", &mut script);
+                print(cx, "script", &String::from_utf8_lossy(&script))
+            }
+            What::Man { dir } => man(cx, &dir),
+            What::Systemd => {
+                let binary = std::env::current_exe().map_err(|error| {
+                    Failure::usage(format!("this binary's own path is unknown: {error}"))
+                })?;
+                print(cx, "unit", &unit::text(&binary, cx.home.dir())?)
+            }
+        }
     }
+}
+
+/// A file's text as it is, or as the one `field` of an object.
+fn print(cx: &Context, field: &str, text: &str) -> Done {
+    if cx.json {
+        output::json(&json!({field: text}));
+        return Ok(());
+    }
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::usage(format!("the output could not be written: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A copy of `command` without what is hidden, which clap's completion scripts would offer too.
+fn offered(command: &Command) -> Command {
+    let mut copy = Command::new(lasting(command.get_name()))
+        .version(command.get_version().map(lasting))
+        .visible_aliases(command.get_visible_aliases().map(lasting))
+        .args(command.get_arguments().filter(|arg| !arg.is_hide_set()).map(unrelated))
+        .subcommands(command.get_subcommands().filter(|sub| !sub.is_hide_set()).map(offered));
+    if let Some(about) = command.get_about() {
+        copy = copy.about(about.clone());
+    }
+    copy
+}
+
+/// `arg` without its ties to others, which may be hidden.
+fn unrelated(arg: &Arg) -> Arg {
+    let mut copy = Arg::new(arg.get_id().clone())
+        .short(arg.get_short())
+        .long(arg.get_long().map(lasting))
+        .action(arg.get_action().clone())
+        .global(arg.is_global_set())
+        .required(arg.is_required_set())
+        .last(arg.is_last_set())
+        .trailing_var_arg(arg.is_trailing_var_arg_set());
+    if let Some(help) = arg.get_help() {
+        copy = copy.help(help.clone());
+    }
+    if arg.get_action().takes_values() {
+        copy = copy.value_parser(arg.get_value_parser().clone()).value_hint(arg.get_value_hint());
+        copy = copy.value_names(arg.get_value_names().unwrap_or_default().iter().cloned());
+    }
+    arg.get_num_args().into_iter().fold(copy, Arg::num_args)
+}
+
+/// clap keeps names for the life of the process.
+fn lasting(name: &str) -> &'static str {
+    name.to_owned().leak()
+}
+
+fn man(cx: &Context, dir: &Path) -> Done {
+    let mut root = Cli::command().disable_help_subcommand(true);
+    root.build();
+    let mut pages = Vec::new();
+    std::fs::create_dir_all(dir).and_then(|()| write_pages(&root, dir, &mut pages)).map_err(
+        |error| {
+            let dir = dir.display();
+            Failure::usage(format!("{dir} can't take the pages: {error}; name another folder"))
+        },
+    )?;
+    let said = format!("Wrote {} man pages to {}.", pages.len(), dir.display());
+    output::done(cx, &said, json!({"dir": dir.to_string_lossy(), "pages": pages}));
+    Ok(())
+}
+
+fn write_pages(command: &Command, dir: &Path, pages: &mut Vec<String>) -> io::Result<()> {
+    let title = command.get_display_name().unwrap_or(command.get_name()).to_uppercase();
+    let page = Man::new(command.clone())
+        .title(title)
+        .date(jiff::Timestamp::now().strftime("%F").to_string())
+        .source(concat!("Sealpoint ", env!("CARGO_PKG_VERSION")))
+        .manual("Sealpoint Manual");
+    page.generate_to(dir)?;
+    pages.push(page.get_filename());
+    let mut visible = command.get_subcommands().filter(|sub| !sub.is_hide_set());
+    visible.try_for_each(|sub| write_pages(sub, dir, pages))
 }
