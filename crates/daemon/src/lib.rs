@@ -1,6 +1,7 @@
 //! The daemon: the one process that holds an open vault. [`pipeline`] is the way of a call.
 
 mod custody;
+mod desktop;
 mod door;
 mod feed;
 mod gateway;

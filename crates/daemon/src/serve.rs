@@ -1,7 +1,7 @@
 //! The daemon's threads, from its start to its stop.
 //!
 //! One thread runs all calls. The main thread accepts the owner and keeps watch, and so never waits
-//! for the disk or for an agent. A third signs the log.
+//! for the disk or for an agent. A third signs the log, and a fourth talks to the desktop.
 
 use std::io::{self, Write};
 use std::os::unix::net::UnixListener;
@@ -23,6 +23,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Semaphore;
 use tokio::task::AbortHandle;
 
+use crate::desktop::Desktop;
 use crate::gateway::Gateway;
 use crate::sockets::{Known, Sockets};
 use crate::{door, owner};
@@ -93,7 +94,8 @@ pub fn run(home: &Home, lock: WriterLock) -> Result<(), ServeError> {
     let agents = accept_agents(&gateway, &places, agents)?;
     say(format_args!("serving {}, locked; sp unlock opens the vault", home.dir().display()));
 
-    let mut daemon = Daemon { home, folder, gateway, controls, sockets, places, agents };
+    let desktop = Desktop::start(&gateway, home);
+    let mut daemon = Daemon { home, folder, gateway, controls, sockets, places, agents, desktop };
     let ended = daemon.keep_watch();
     daemon.stop();
     ended
@@ -107,6 +109,7 @@ struct Daemon<'a> {
     sockets: Sockets,
     places: Arc<Semaphore>,
     agents: AbortHandle,
+    desktop: Desktop,
 }
 
 impl Daemon<'_> {
@@ -126,6 +129,7 @@ impl Daemon<'_> {
                 self.gateway.lock(LockReason::SocketLost);
                 self.bind_again()?;
             }
+            self.desktop.look(&self.gateway);
         }
         Ok(())
     }
@@ -160,6 +164,7 @@ impl Daemon<'_> {
         self.agents.abort();
         self.sockets.remove();
         gateway.lock_and_wait(LockReason::Stop);
+        self.desktop.leave(gateway);
         // Calls that the lock overtook still owe a row and an answer.
         let began = Instant::now();
         while !gateway.room.is_empty() && began.elapsed() < LOCK_BOOKKEEPING {

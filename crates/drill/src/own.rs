@@ -114,6 +114,11 @@ impl Own {
             format!("sp {}", arguments.iter().take(2).copied().collect::<Vec<_>>().join(" "));
         let unpiped = |error| Halt::Trouble(format!("`{name}` could not start: {error}"));
         let mut command = child::command(&self.words(arguments), Path::new("/"));
+        if self.throwaway.is_some() {
+            // Its cards are not for the person at this desk, and their screen lock is not the drill's.
+            command.env("DBUS_SESSION_BUS_ADDRESS", "disabled:");
+            command.env("DBUS_SYSTEM_BUS_ADDRESS", "disabled:");
+        }
         command.stdin(filled_pipe(input.as_bytes()).map_err(unpiped)?);
         if as_owner {
             let passphrase = filled_pipe(self.passphrase.expose()).map_err(unpiped)?;

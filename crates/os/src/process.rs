@@ -121,6 +121,20 @@ pub fn detach(command: &mut Command) -> &mut Command {
     }
 }
 
+/// Starts `command` as [`detach`] has it, and as no child of ours.
+pub fn disown(mut command: Command) -> io::Result<()> {
+    // SAFETY: the closure runs in a child with one thread, makes two system calls and allocates
+    // nothing. The child leaves at once, and its own child goes on to the exec.
+    unsafe {
+        command.pre_exec(|| match libc::fork() {
+            -1 => Err(io::Error::last_os_error()),
+            0 => Ok(()),
+            _ => libc::_exit(0),
+        })
+    };
+    detach(&mut command).spawn()?.wait().map(drop)
+}
+
 /// Has `command` inherit `descriptor`, and returns the path under which it can open that.
 /// Call this after [`detach`].
 pub fn hand_down(command: &mut Command, descriptor: OwnedFd) -> String {

@@ -21,9 +21,31 @@ use crate::link::{self, Daemon, Holder};
 use crate::output;
 use crate::owner::Owner;
 
-/// Variables that decide which certificates the daemon trusts. It inherits no others, since a
-/// shell's environment often holds tokens.
-const INHERITED: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];
+/// All that a background daemon inherits, since a shell's environment often holds tokens.
+const INHERITED: &[&str] = &[
+    // Which certificates it trusts.
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    // Where the buses are.
+    "DBUS_SESSION_BUS_ADDRESS",
+    "DBUS_SYSTEM_BUS_ADDRESS",
+    "XDG_RUNTIME_DIR",
+    // What the console that a notification opens needs to find a browser, and that to find a screen.
+    "BROWSER",
+    "DISPLAY",
+    "HOME",
+    "KDE_SESSION_VERSION",
+    "LANG",
+    "PATH",
+    "WAYLAND_DISPLAY",
+    "XAUTHORITY",
+    "XDG_CONFIG_DIRS",
+    "XDG_CONFIG_HOME",
+    "XDG_CURRENT_DESKTOP",
+    "XDG_DATA_DIRS",
+    "XDG_DATA_HOME",
+    "XDG_SESSION_TYPE",
+];
 
 pub fn unlock(cx: &Context) -> Done {
     let owner = Owner::prove(cx, "unlock")?;
@@ -65,7 +87,7 @@ fn spawn(home: &Home) -> io::Result<Child> {
     let log = options.write(true).create(true).truncate(true).mode(0o600).open(home.daemon_log());
     let mut command = Command::new(std::env::current_exe()?);
     command.arg("daemon").arg("--home").arg(home.dir()).current_dir("/").env_clear();
-    command.envs(INHERITED.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+    command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
     command.stdin(Stdio::null()).stdout(Stdio::null());
     command.stderr(log.map_or_else(|_| Stdio::null(), Stdio::from));
     process::detach(&mut command).spawn()

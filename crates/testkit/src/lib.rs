@@ -18,6 +18,7 @@
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
 mod agent;
+pub mod bus;
 mod home;
 pub mod mcp;
 mod process;

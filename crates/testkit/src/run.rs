@@ -13,6 +13,10 @@ use crate::process::Process;
 use crate::terminal::Terminal;
 use crate::wait::PATIENCE;
 
+/// No daemon of a test may notify the developer, or hold up their machine's sleep.
+const NO_BUSES: [(&str, &str); 2] =
+    [("DBUS_SESSION_BUS_ADDRESS", "disabled:"), ("DBUS_SYSTEM_BUS_ADDRESS", "disabled:")];
+
 /// The `sp` that cargo built beside the running test.
 pub fn binary() -> PathBuf {
     let test = std::env::current_exe().unwrap();
@@ -116,7 +120,13 @@ impl Run {
         let (stdout, stderr) = (tempfile::tempfile().unwrap(), tempfile::tempfile().unwrap());
         // setsid(1) executes the command in place, out of reach of the developer's own terminal.
         let mut command = Command::new("setsid");
-        command.args(flags).args(&self.words).env_clear().envs(self.environment).stdin(input);
+        command
+            .args(flags)
+            .args(&self.words)
+            .env_clear()
+            .envs(NO_BUSES)
+            .envs(self.environment)
+            .stdin(input);
         command.stdout(out.unwrap_or_else(|| stdout.try_clone().unwrap().into()));
         command.stderr(err.unwrap_or_else(|| stderr.try_clone().unwrap().into()));
         if let Some(folder) = self.folder {

@@ -1,0 +1,100 @@
+//! The owner's desktop: cards are announced there, and the vault locks when the owner leaves it.
+//!
+//! All talk with the buses happens on one thread, for which no call, lock or start waits. What comes
+//! from a bus can only take rights away or start a console, which asks for the passphrase.
+
+mod away;
+mod bus;
+mod notice;
+mod notifier;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use sealpoint_core::id::{CardId, Epoch};
+use sealpoint_store::Home;
+use tokio::runtime;
+use tokio::sync::watch;
+
+use crate::gateway::Gateway;
+use crate::serve::say;
+
+/// How long a stopping daemon lets the closing of its notifications be written, if it shows any.
+const FAREWELL: Duration = Duration::from_millis(200);
+
+/// The main thread's end. It tells the desktop's thread of changes, so that one never polls.
+pub struct Desktop {
+    /// The cards to announce.
+    cards: watch::Sender<Vec<CardId>>,
+    /// The open epoch, if the owner's absence is to end it.
+    guarded: watch::Sender<Option<Epoch>>,
+    showing: Arc<AtomicBool>,
+}
+
+impl Desktop {
+    pub fn start(gateway: &Arc<Gateway>, home: &Home) -> Self {
+        let desktop = Self {
+            cards: watch::Sender::default(),
+            guarded: watch::Sender::default(),
+            showing: Arc::default(),
+        };
+        if let Err(error) = desktop.spawn(Arc::clone(gateway), home.clone()) {
+            say(format_args!("there will be no notifications and no lock when away: {error}"));
+        }
+        desktop
+    }
+
+    fn spawn(&self, gateway: Arc<Gateway>, home: Home) -> io::Result<()> {
+        let (session, system) = (bus::session_address(), bus::system_address());
+        if session.is_none() && system.is_none() {
+            return Ok(());
+        }
+        let (cards, guarded) = (self.cards.subscribe(), self.guarded.subscribe());
+        let showing = Arc::clone(&self.showing);
+        let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+        // A connection each, so that a hung notification server can't hold up a lock.
+        let work = async move || {
+            tokio::join!(
+                bus::attend(session.clone(), &notifier::SERVICES, cards, async |bus, cards| {
+                    notifier::announce(bus, cards, &gateway, &home, &showing).await
+                }),
+                bus::attend(session, &away::SCREEN_SAVERS, guarded.clone(), async |bus, _| {
+                    away::follow_screen_saver(bus, &gateway).await
+                }),
+                bus::attend(system, &away::LOGIND, guarded, async |bus, guarded| {
+                    away::follow_logind(bus, guarded, &gateway).await
+                }),
+            )
+        };
+        thread::Builder::new().name("desktop".into()).spawn(move || runtime.block_on(work()))?;
+        Ok(())
+    }
+
+    /// Passes on what has changed since the last look.
+    pub fn look(&self, gateway: &Gateway) {
+        let cards = gateway.gate.if_open(|grants| {
+            grants.vault.settings().notifications.then(|| grants.desk.card_ids())
+        });
+        tell(&self.cards, cards.flatten().unwrap_or_default());
+        tell(&self.guarded, gateway.gate.epoch().filter(|_| away::is_guarded(gateway)));
+    }
+
+    /// Takes the notifications of a locked daemon off the screen. Waits for no answer from the bus.
+    pub fn leave(&self, gateway: &Gateway) {
+        self.look(gateway);
+        let began = Instant::now();
+        while self.showing.load(Ordering::SeqCst) && began.elapsed() < FAREWELL {
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+}
+
+fn tell<T: PartialEq>(sender: &watch::Sender<T>, news: T) {
+    sender.send_if_modified(|known| {
+        let differs = *known != news;
+        *known = news;
+        differs
+    });
+}
