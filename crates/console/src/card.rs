@@ -6,14 +6,24 @@ use sealpoint_core::time::Time;
 
 /// Every line is safe to print. The call's own lines stand behind a bar, so none can pose as ours.
 pub fn lines(card: &Card) -> Vec<String> {
-    let what = match card.kind {
-        CardKind::Session => "New session",
-        CardKind::Call => "Confirm a call",
-        CardKind::Credential => "Credential wanted",
-    };
-    let left = card.expires.since(Time::now()).as_secs();
-    let mut lines = vec![format!("{}  {what}, {left}s left", card.id)];
+    let mut lines = vec![format!("{}  {}, {} left", card.id, title(card), left(card))];
     lines.extend(card.facts().iter().map(|(label, fact)| format!("  {label:<11} {fact}")));
     lines.extend(card.call.lines.iter().map(|line| format!("  | {}", text::line(line))));
     lines
+}
+
+pub fn title(card: &Card) -> &'static str {
+    match card.kind {
+        CardKind::Session => "New session",
+        CardKind::Call => "Confirm a call",
+        CardKind::Credential => "Credential wanted",
+    }
+}
+
+/// The time until the card expires.
+pub fn left(card: &Card) -> String {
+    match card.expires.since(Time::now()).as_secs() {
+        seconds @ ..100 => format!("{seconds}s"),
+        seconds => format!("{}m {:02}s", seconds / 60, seconds % 60),
+    }
 }

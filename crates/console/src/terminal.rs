@@ -1,184 +1,64 @@
-//! The terminal console: shows calls as they end, and one card at a time to answer with a key.
+//! The terminal console: a full screen where the terminal can show one, and plain lines elsewhere.
 
-use std::io::{self, Write};
-use std::sync::Arc;
+mod app;
+mod deck;
+mod draw;
+mod errand;
+mod form;
+mod input;
+mod keys;
+mod lines;
+mod list;
+mod look;
+mod screen;
+mod tabs;
+mod wrap;
+
+use std::io;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use sealpoint_core::action::Action;
-use sealpoint_core::card::Card;
-use sealpoint_core::id::CardId;
-use sealpoint_core::limits::CARD_READING_TIME;
-use sealpoint_core::secret::SecretValue;
-use sealpoint_core::{proposal, text};
-use sealpoint_os::terminal::{END_OF_INPUT, INTERRUPT, Keys, ask_hidden};
-use sealpoint_wire::owner::{Activity, Connection, Order, Reply, Request, State, View};
+use sealpoint_core::secret::{DataKey, Passphrase};
+use sealpoint_os::interrupt;
+use sealpoint_wire::owner::Connection;
 
+pub use lines::{Leave, Lines};
+pub use screen::is_possible as has_full_screen;
+
+/// How often a console asks the daemon for news, and the pause that sets a key apart from a stream.
 const REFRESH: Duration = Duration::from_millis(100);
-/// Calls that end while a card is up are told afterwards, so that they can't scroll it away.
-const HELD_LINES: usize = 200;
 
-/// Why the console has returned.
-pub enum Leave {
-    Quit,
-    /// The owner wants to unlock, which takes the passphrase again.
-    Unlock,
+/// Gets the vault's key for another unlock. A console can't open the vault file itself.
+pub trait Keyholder {
+    /// False where the passphrase comes from a file.
+    fn needs_typing(&self) -> bool;
+    fn key(&self, typed: Option<&Passphrase>) -> Result<DataKey, String>;
 }
 
-pub struct Console<'a> {
-    daemon: &'a mut Connection,
-    /// `None` without a terminal; cards are then answered with `sp approve`.
-    keys: Option<Keys>,
-    state: State,
-    asking: Option<Asking>,
-    /// The cards that have been printed, where there are no keys to answer them with.
-    printed: Vec<CardId>,
-    held: Vec<String>,
-    missed: u64,
-}
-
-struct Asking {
-    card: CardId,
-    proposal: Option<Arc<Action>>,
-    /// When keys begin to count. `None` once they do.
-    arms: Option<Instant>,
-}
-
-impl<'a> Console<'a> {
-    /// `daemon` must have been made a console.
-    pub fn new(daemon: &'a mut Connection, state: State) -> Self {
-        let (keys, printed, held) = (Keys::take().ok(), Vec::new(), Vec::new());
-        Self { daemon, keys, state, asking: None, printed, held, missed: 0 }
-    }
-
-    pub fn run(mut self) -> io::Result<Leave> {
-        loop {
-            let Reply::View(view) = self.ask(Request::View)? else {
-                return Err(io::Error::other("the daemon is of another version"));
-            };
-            self.show(view)?;
-            match self.key() {
-                Some(b'q' | INTERRUPT | END_OF_INPUT) => return Ok(Leave::Quit),
-                Some(b'u') if self.state != State::Open => return Ok(Leave::Unlock),
-                Some(b'l') => drop(self.ask(Request::Lock)?),
-                Some(key @ (b'y' | b'n')) => self.answer(key == b'y')?,
-                _ => {}
-            }
+/// Runs until the owner leaves or a signal comes. `daemon` must have been made a console.
+pub fn full_screen(daemon: &mut Connection, keyholder: &dyn Keyholder) -> io::Result<()> {
+    interrupt::catch();
+    let mut screen = screen::Screen::take()?;
+    let mut app = app::App::new(daemon, keyholder);
+    while !app.leaving && !interrupt::happened() {
+        if app.refresh()? {
+            screen.ring()?;
         }
-    }
+        screen.show(|page| draw::all(&mut app, page))?;
+        app.deck.drawn(Instant::now());
 
-    fn ask(&mut self, request: Request) -> io::Result<Reply> {
-        self.daemon.ask(&Order::new(None, request))
-    }
-
-    fn show(&mut self, view: View) -> io::Result<()> {
-        if self.asking.take_if(|asking| !view.cards.contains(&asking.card)).is_some() {
-            say("  That card is gone: answered elsewhere, expired or withdrawn.")?;
-        }
-        let room = HELD_LINES.saturating_sub(self.held.len());
-        self.held.extend(view.calls.iter().take(room).map(call_line));
-        self.missed += view.missed + view.calls.len().saturating_sub(room) as u64;
-        if self.asking.is_some() {
-            return self.arm();
-        }
-        self.held.drain(..).try_for_each(|line| say(&line))?;
-        match std::mem::take(&mut self.missed) {
-            0 => {}
-            more => say(&format!("… and {more} more calls; sp journal activity has them all."))?,
-        }
-        if std::mem::replace(&mut self.state, view.status.state) != self.state {
-            let hint = if self.keys.is_some() { "Press u to unlock." } else { "Run sp unlock." };
-            say(&match (self.state, view.status.reason) {
-                (State::Open, _) => "The vault is open.".to_owned(),
-                (_, Some(reason)) => format!("In quarantine: {reason}. See sp audit verify."),
-                (_, None) => format!("The vault is locked. {hint}"),
-            })?;
-        }
-        self.printed.retain(|card| view.cards.contains(card));
-        if let Some(next) = view.cards.into_iter().find(|card| !self.printed.contains(card))
-            && let Reply::Card(Some(card)) = self.ask(Request::Card(next))?
+        let began = Instant::now();
+        let Some(first) = screen.key(REFRESH)? else {
+            // Not the clock's time: this process may have stood still since it last looked.
+            app.quiet(began + REFRESH)?;
+            continue;
+        };
+        app.press(first, true)?;
+        while !app.leaving
+            && began.elapsed() < REFRESH
+            && let Some(next) = screen.key(Duration::ZERO)?
         {
-            self.present(&card)?;
-        }
-        Ok(())
-    }
-
-    fn present(&mut self, card: &Card) -> io::Result<()> {
-        say("")?;
-        crate::card::lines(card).iter().try_for_each(|line| say(line))?;
-        if self.keys.is_none() {
-            self.printed.push(card.id.clone());
-            return say(&format!("  sp approve {0}   or   sp deny {0}", card.id));
-        }
-        let arms = Some(Instant::now() + CARD_READING_TIME);
-        self.asking = Some(Asking { card: card.id.clone(), proposal: card.proposal.clone(), arms });
-        Ok(())
-    }
-
-    /// A key that was pressed before the card could be read must not answer it.
-    fn arm(&mut self) -> io::Result<()> {
-        if let (Some(asking), Some(keys)) = (&mut self.asking, &self.keys)
-            && asking.arms.take_if(|at| *at <= Instant::now()).is_some()
-        {
-            keys.discard();
-            say("  Allow? Press y or n.")?;
-        }
-        Ok(())
-    }
-
-    fn answer(&mut self, yes: bool) -> io::Result<()> {
-        let Some(Asking { card, proposal, .. }) =
-            self.asking.take_if(|asking| asking.arms.is_none())
-        else {
-            return Ok(());
-        };
-        if let Some(action) = proposal.filter(|_| yes) {
-            // Without an answer the card stays, and is shown again.
-            let Ok(typed) = ask_hidden(&format!("  Value for {}: ", action.name)) else {
-                return Ok(());
-            };
-            let changes =
-                proposal::changes(Arc::unwrap_or_clone(action), &SecretValue::new(typed.to_vec()));
-            if let Reply::Failed { message, .. } = self.ask(Request::Change(changes))? {
-                return say(&format!("  Not done: {message}."));
-            }
-            say("  Added the action and its secret.")?;
-        }
-        let (request, done) = if yes {
-            (Request::Approve { card, actions: None, grant: None }, "Approved.")
-        } else {
-            (Request::Deny(card), "Denied.")
-        };
-        match self.ask(request)? {
-            Reply::Failed { message, .. } => say(&format!("  Not done: {message}.")),
-            _ => say(&format!("  {done}")),
+            app.press(next, false)?;
         }
     }
-
-    /// Waits a moment for a key. A terminal that is gone counts as leaving.
-    fn key(&mut self) -> Option<u8> {
-        let Some(keys) = &mut self.keys else {
-            std::thread::sleep(REFRESH);
-            return None;
-        };
-        let wait = Timespec::try_from(REFRESH).ok()?;
-        let ready = poll(&mut [PollFd::new(keys, PollFlags::IN)], Some(&wait)).ok()?;
-        (ready > 0).then(|| keys.read().map_or(END_OF_INPUT, |key| key.to_ascii_lowercase()))
-    }
-}
-
-fn call_line(call: &Activity) -> String {
-    let time = jiff::tz::TimeZone::system().to_datetime(call.time.0);
-    let ended = match call.ended {
-        Ok(Some(status)) => status.to_string(),
-        Ok(None) => "ok".to_owned(),
-        Err(code) => code.to_string(),
-    };
-    let action = call.action.as_ref().unwrap_or(&call.tool);
-    let target = text::clip(call.target.as_deref().unwrap_or_default(), 120);
-    format!("{}  {ended:<16} {}  {action}  {target}", time.strftime("%T"), call.agent)
-}
-
-fn say(line: &str) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", text::line(line.trim_end()))
+    Ok(())
 }

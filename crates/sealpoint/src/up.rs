@@ -1,83 +1,112 @@
 //! `sp up`: from nothing to an open vault, and then the console.
 
-use sealpoint_console::terminal::{Console, Leave};
+use std::io;
+
+use sealpoint_console::terminal::{self, Keyholder, Leave, Lines};
+use sealpoint_core::secret::{DataKey, Passphrase};
+use sealpoint_os::interrupt;
+use sealpoint_vault::{Sealed, VaultError};
 use sealpoint_wire::owner::{Request, State};
-use serde_json::json;
 
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
-use crate::link::Daemon;
+use crate::link::{self, Daemon};
 use crate::owner::Owner;
-use crate::{init, lifecycle, output};
+use crate::{init, lifecycle, output, prompt};
 
 pub fn run(cx: &Context) -> Done {
-    let mut daemon = open(cx)?;
-    loop {
-        let state = match daemon.ask(None, Request::Status)? {
-            sealpoint_wire::owner::Reply::Status(status) => status.state,
-            _ => State::Locked,
-        };
-        match Console::new(&mut daemon.connection, state).run() {
-            Ok(Leave::Quit) => return lifecycle::lock(cx),
-            Ok(Leave::Unlock) => {
-                let unlocked = Owner::prove(cx, "up")
-                    .and_then(|owner| daemon.ask(Some(&owner.key), Request::Unlock));
-                match unlocked {
-                    Ok(_) => output::line("The vault is open."),
-                    Err(failure) => drop(failure.report()),
-                }
-            }
-            Err(error) => {
-                lifecycle::lock(cx)?;
-                let ended = matches!(crate::link::daemon(&cx.home), Ok(None));
-                return if ended {
-                    Ok(())
-                } else {
-                    Err(Failure::refused(format!("the console ended: {error}")))
-                };
-            }
+    let is_new = !cx.home.has_vault();
+    let (mut daemon, actions) = open(cx, is_new)?;
+    let full = !cx.json && terminal::has_full_screen();
+    let mut ended = Ok(Leave::Onward);
+    // A full screen would cover a new vault's recovery code. Lines leave it in sight, and miss no card.
+    if is_new || !full {
+        introduce(actions == 0 && !full);
+        ended = lines(cx, &mut daemon, full);
+    }
+    let ended = match ended {
+        Ok(Leave::Onward) => terminal::full_screen(&mut daemon.connection, &Prover(cx)),
+        other => other.map(drop),
+    };
+    lifecycle::lock(cx)?;
+    match ended {
+        Err(error) if !matches!(link::daemon(&cx.home), Ok(None)) => {
+            Err(Failure::refused(format!("the console ended: {error}")))
         }
+        _ => Ok(()),
     }
 }
 
-/// The key serves this step and is gone before the console starts.
-fn open(cx: &Context) -> Done<Daemon> {
-    let (key, actions) = if cx.home.has_vault() {
-        let owner = Owner::prove(cx, "up")?;
-        (owner.key, owner.vault.actions().len())
-    } else {
+/// Also counts the actions. The key serves this step and is gone before the console starts.
+fn open(cx: &Context, is_new: bool) -> Done<(Daemon, usize)> {
+    let (key, actions) = if is_new {
         output::line(format!("Creating a vault in {}.", cx.home.dir().display()));
         (init::create(cx)?, 0)
+    } else {
+        let owner = Owner::prove(cx, "up")?;
+        (owner.key, owner.vault.actions().len())
     };
     let mut daemon = lifecycle::started(&cx.home)?;
     // First, so that there is no moment at which killing this process leaves the vault open.
     daemon.ask(Some(&key), Request::Console)?;
     daemon.ask(Some(&key), Request::Unlock)?;
     output::line("The vault is open.");
-    if actions == 0 {
-        next_steps(cx);
+    Ok((daemon, actions))
+}
+
+fn introduce(with_first_steps: bool) {
+    if with_first_steps {
+        output::line("");
+        output::line("1. In another terminal, add an action:  sp action add github");
+        output::line("2. Connect your agent:                  sp setup claude-code");
+        output::line("3. Ask the agent to use the action. Its card appears here.");
+        output::line("");
     }
     output::line(if sealpoint_os::terminal::available() {
         "Calls and cards appear here. Keys: l locks, q locks and leaves."
     } else {
         "Calls and cards appear here. Ending this process locks the vault."
     });
-    Ok(daemon)
 }
 
-fn next_steps(cx: &Context) {
-    let program = std::env::current_exe().unwrap_or_else(|_| "sp".into());
-    let home = cx.home.dir().to_string_lossy();
-    let server = json!({"command": program.to_string_lossy(), "args": ["mcp", "--home", home]});
-    for line in [
-        "",
-        "1. In another terminal, add an action. It asks for the secret:",
-        "     sp action add http github --url https://api.github.com --secret github",
-        "2. Add this MCP server to your agent's client:",
-        &format!("     {server}"),
-        "3. Ask the agent to use it, and answer its card here.",
-        "",
-    ] {
-        output::line(line);
+fn lines(cx: &Context, daemon: &mut Daemon, onward: bool) -> io::Result<Leave> {
+    let mut state = State::Open;
+    loop {
+        match Lines::new(&mut daemon.connection, state).run(onward)? {
+            Leave::Unlock => {}
+            leave => return Ok(leave),
+        }
+        let owner = Owner::prove(cx, "up");
+        if interrupt::happened() {
+            return Ok(Leave::Quit);
+        }
+        state = State::Locked;
+        if let Err(failure) = owner.and_then(|owner| daemon.ask(Some(&owner.key), Request::Unlock))
+        {
+            failure.report();
+        }
+    }
+}
+
+/// Does the work of [`Owner::prove`] with a passphrase from the console's own form.
+struct Prover<'a>(&'a Context);
+
+impl Keyholder for Prover<'_> {
+    fn needs_typing(&self) -> bool {
+        self.0.passphrase_file.is_none()
+    }
+
+    fn key(&self, typed: Option<&Passphrase>) -> Result<DataKey, String> {
+        let passphrase = match typed {
+            Some(typed) => typed.clone(),
+            None => prompt::passphrase(self.0).map_err(|_| "the passphrase file can't be read")?,
+        };
+        let sealed = Sealed::read(&self.0.home.vault());
+        sealed.and_then(|sealed| sealed.unwrap_key(&passphrase)).map_err(|error| {
+            if matches!(error, VaultError::WrongPassphrase) {
+                link::failed_unlock(self.0, "up");
+            }
+            error.to_string()
+        })
     }
 }

@@ -28,6 +28,7 @@ mod run;
 mod sshd;
 mod terminal;
 mod tls;
+mod tmux;
 mod wait;
 
 pub use agent::Agent;
@@ -39,4 +40,5 @@ pub use reply::Reply;
 pub use run::{Output, Run, Running, binary};
 pub use sshd::{SSH_PASSWORD, SSH_USER, SshKey, Sshd, with_openssh};
 pub use terminal::Terminal;
+pub use tmux::Tmux;
 pub use wait::{Latch, PATIENCE, eventually, until};

@@ -3,7 +3,7 @@
 use sealpoint_testkit::{Agent, Home, Receiver, Run};
 use serde_json::{Value, json};
 
-use crate::up::{QUESTION, console};
+use crate::terminal::{ARMED, console};
 
 const TOOL: &str = "request_credential";
 const TYPED: &str = "typed-by-the-owner-4711";
@@ -42,20 +42,20 @@ fn owner_supplies_the_value_and_the_agent_learns_only_the_name() {
 fn console_takes_the_value_unseen_and_goes_on_taking_keys() {
     let receiver = Receiver::http();
     let home = Home::open(&receiver);
-    let mut terminal = console(&home);
+    let tmux = console(&home);
     let mut agent = home.agent();
     let call = agent.begin(TOOL, wish("shop", &receiver));
-    terminal.expect("credential wanted").expect(QUESTION).press("y");
-    terminal.enter_hidden("value for shop", "").expect("not done").expect(QUESTION).press("y");
-    terminal.enter_hidden("value for shop", TYPED);
+    tmux.expect("Credential wanted").expect(ARMED).press("y").expect("Credential for shop");
+    tmux.write("\n\n").expect("is empty").press("Up").write(TYPED).expect("••••••••••••");
+    assert!(!tmux.screen().contains(TYPED));
+    tmux.write("\n\n");
     assert_eq!(agent.answer(call).ok()["action"], "shop");
     agent.http(json!({"action": "shop", "path": "/"})).ok();
     assert_eq!(receiver.only().header("authorization"), Some(format!("Bearer {TYPED}").as_str()));
 
     let call = agent.begin(TOOL, wish("bank", &receiver));
-    terminal.expect(QUESTION).press("n");
+    tmux.expect("bank").expect(ARMED).press("n");
     agent.answer(call).refused("call_denied");
-    assert!(!terminal.screen().contains(TYPED));
 }
 
 #[test]

@@ -1,12 +1,16 @@
-//! `sp up`: from nothing to an open vault, and the console that stays.
+//! `sp up`: from nothing to an open vault, and the console as plain lines.
 
-use sealpoint_testkit::{Home, PASSPHRASE, Receiver, SECRET, Terminal, until};
+use sealpoint_testkit::{Home, PASSPHRASE, Receiver, Run, SECRET, Terminal, until};
 use serde_json::json;
 
-pub const QUESTION: &str = "y or n";
+const QUESTION: &str = "y or n";
 
-pub fn console(home: &Home) -> Terminal {
-    let mut terminal = home.owner(&["up"]).in_terminal();
+fn dumb(command: Run) -> Terminal {
+    command.under_shell(r#"TERM=dumb exec "$@""#).in_terminal()
+}
+
+fn console(home: &Home) -> Terminal {
+    let mut terminal = dumb(home.owner(&["up"]));
     terminal.expect("vault is open");
     until("the console to take the keyboard", || !terminal.echoes());
     terminal
@@ -16,9 +20,9 @@ pub fn console(home: &Home) -> Terminal {
 fn newcomer_gets_from_nothing_to_an_approved_call() {
     let receiver = Receiver::http();
     let home = Home::empty();
-    let mut terminal = home.sp(&["up"]).in_terminal();
+    let mut terminal = dumb(home.sp(&["up"]));
     terminal.enter_hidden("passphrase", PASSPHRASE).enter_hidden("repeat", PASSPHRASE);
-    terminal.expect("vault is open").expect("sp action add").expect("mcp");
+    terminal.expect("vault is open").expect("sp action add").expect("sp setup");
     assert_eq!(home.state(), "open");
 
     let add = ["action", "add", "http", "api", "--url", &receiver.url(), "--secret", "token"];
@@ -40,7 +44,7 @@ fn newcomer_gets_from_nothing_to_an_approved_call() {
 #[test]
 fn mistyped_repeat_of_the_passphrase_creates_no_vault() {
     let home = Home::empty();
-    let mut terminal = home.sp(&["up"]).in_terminal();
+    let mut terminal = dumb(home.sp(&["up"]));
     terminal.enter_hidden("passphrase", PASSPHRASE).enter_hidden("repeat", "something else");
     assert_ne!(terminal.wait(), Some(0));
     home.owner(&["init"]).ok();
@@ -49,10 +53,13 @@ fn mistyped_repeat_of_the_passphrase_creates_no_vault() {
 #[test]
 fn leaving_locks_and_gives_the_terminal_back() {
     let home = Home::initialized();
-    for key in ["q", "\x03"] {
+    for key in [Some("q"), Some("\x03"), None] {
         let mut terminal = console(&home);
         assert_eq!(home.state(), "open");
-        terminal.press(key);
+        match key {
+            Some(key) => _ = terminal.press(key),
+            None => terminal.process().terminate(),
+        }
         assert_eq!(terminal.wait(), Some(0), "{}", terminal.screen());
         assert_eq!(home.state(), "locked");
         assert!(terminal.echoes());
@@ -120,9 +127,21 @@ fn agent_cannot_write_escape_sequences_to_the_console() {
 }
 
 #[test]
+fn credential_is_typed_unseen() {
+    let receiver = Receiver::http();
+    let home = Home::open(&receiver);
+    let (mut terminal, mut agent) = (console(&home), home.agent());
+    let wish = json!({"name": "shop", "url": receiver.url(), "reason": "r"});
+    let call = agent.begin("request_credential", wish);
+    terminal.expect(QUESTION).press("y").enter_hidden("value for shop", SECRET);
+    assert_eq!(agent.answer(call).ok()["action"], "shop");
+    assert!(!terminal.screen().contains(SECRET));
+}
+
+#[test]
 fn console_unlocks_again_only_with_the_passphrase() {
     let home = Home::initialized();
-    let mut terminal = home.sp(&["up"]).in_terminal();
+    let mut terminal = dumb(home.sp(&["up"]));
     terminal.enter_hidden("passphrase:", PASSPHRASE).expect("vault is open");
     home.lock();
     terminal.expect("vault is locked").press("u").enter_hidden("passphrase:", "a wrong guess");

@@ -1,0 +1,228 @@
+//! The waiting cards, the one in front, and the rule for when a key may answer it.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::time::{Duration, Instant};
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Rect, Size};
+use ratatui::style::Modifier;
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{BorderType, Widget};
+use sealpoint_core::card::{Card, CardKind};
+use sealpoint_core::id::CardId;
+use sealpoint_core::limits::CARD_READING_TIME;
+
+use super::input::Key;
+use super::look::{self, FAINT, PLAIN, STRONG, URGENT};
+use super::wrap;
+use crate::card;
+
+/// For this long after a card vanished from the screen, no other takes its place by itself.
+const GAP: Duration = Duration::from_secs(3);
+/// The oldest cards, which are fetched to be listed below the one in front.
+const LISTED: usize = 3;
+
+#[derive(Default)]
+pub struct Deck {
+    /// Oldest first.
+    pub ids: Vec<CardId>,
+    listed: BTreeMap<CardId, Card>,
+    pub front: Option<Reading>,
+    /// When the front card vanished while the owner may have been about to answer it.
+    pub gap: Option<Instant>,
+    wanted: Option<CardId>,
+}
+
+pub struct Reading {
+    pub card: Card,
+    rows: Vec<Line<'static>>,
+    /// The room for which `rows` were made.
+    size: Size,
+    top: usize,
+    pub end_seen: bool,
+    on_screen: bool,
+    /// Since when it has been on screen with nothing typed but scrolling.
+    calm_since: Option<Instant>,
+    pub armed: bool,
+}
+
+impl Deck {
+    /// Returns whether there is a new card.
+    pub fn update(
+        &mut self,
+        ids: Vec<CardId>,
+        mut fetch: impl FnMut(&CardId) -> io::Result<Option<Card>>,
+    ) -> io::Result<bool> {
+        let news = ids.iter().any(|id| !self.ids.contains(id));
+        self.ids = ids;
+        let gone = self.front.take_if(|front| !self.ids.contains(&front.card.id));
+        if gone.is_some_and(|front| front.on_screen) {
+            self.gap = Some(Instant::now());
+        }
+        self.gap.take_if(|began| self.ids.is_empty() && began.elapsed() > GAP);
+
+        // Only a session's card changes, as calls join it and leave it.
+        self.listed.retain(|id, card| self.ids.contains(id) && card.kind != CardKind::Session);
+        for id in self.ids.iter().take(LISTED) {
+            if !self.listed.contains_key(id) {
+                self.listed.extend(fetch(id)?.map(|card| (id.clone(), card)));
+            }
+        }
+        let wanted = self.wanted.take();
+        match &mut self.front {
+            Some(front) if front.card.kind == CardKind::Session => match fetch(&front.card.id)? {
+                Some(card) if card.facts() == front.card.facts() => front.card = card,
+                Some(card) => *front = Reading::new(card),
+                None => {}
+            },
+            None if self.gap.is_none() => {
+                if let Some(id) = wanted.as_ref().or(self.ids.first()) {
+                    self.front = fetch(id)?.map(Reading::new);
+                }
+            }
+            _ => {}
+        }
+        Ok(news)
+    }
+
+    /// The place of the front card among all.
+    fn place(&self) -> Option<usize> {
+        self.ids.iter().position(|id| self.front.as_ref().is_some_and(|front| front.card.id == *id))
+    }
+
+    pub fn turn(&mut self, forward: bool) {
+        if let (Some(place), count @ 2..) = (self.place(), self.ids.len()) {
+            let step = if forward { 1 } else { count - 1 };
+            self.wanted = self.ids.get((place + step) % count).cloned();
+            self.front = None;
+        }
+    }
+
+    /// The owner has answered `card` here, and so expects the next.
+    pub fn answered(&mut self, card: &CardId) {
+        self.front.take_if(|front| front.card.id == *card);
+    }
+
+    /// The oldest cards but the one in front.
+    pub fn others(&self) -> impl Iterator<Item = &Card> {
+        let front = self.front.as_ref().map(|front| &front.card.id);
+        self.ids.iter().filter(move |id| Some(*id) != front).filter_map(|id| self.listed.get(id))
+    }
+
+    pub fn oldest(&self) -> Option<&Card> {
+        self.listed.get(self.ids.first()?)
+    }
+
+    pub fn drawing(&mut self) {
+        self.front.iter_mut().for_each(|front| front.on_screen = false);
+    }
+
+    /// The page has gone out to the terminal.
+    pub fn drawn(&mut self, now: Instant) {
+        match &mut self.front {
+            Some(front) if front.on_screen => drop(front.calm_since.get_or_insert(now)),
+            _ => self.disturb(),
+        }
+    }
+
+    /// Every key typed until `now` has been read.
+    pub fn quiet(&mut self, now: Instant) {
+        if let Some(front) = &mut self.front {
+            front.armed = front.calm_since.is_some_and(|since| since + CARD_READING_TIME <= now);
+        }
+    }
+
+    /// Starts the reading time again.
+    pub fn disturb(&mut self) {
+        if let Some(front) = &mut self.front {
+            (front.calm_since, front.armed) = (None, false);
+        }
+    }
+
+    /// Draws the front card at the top of `room`, and returns the rows that it took.
+    pub fn draw(&mut self, room: Rect, page: &mut Buffer) -> u16 {
+        let (place, count) = (self.place().unwrap_or_default() + 1, self.ids.len());
+        let Some(front) = &mut self.front else { return 0 };
+        let mut title = card::title(&front.card).to_owned();
+        if count > 1 {
+            title += &format!(" · {place} of {count}");
+        }
+        let left = look::badge(&format!("{} left", card::left(&front.card)), URGENT);
+        let mut frame = (look::frame(&title).border_type(BorderType::Thick))
+            .border_style(PLAIN)
+            .title(Line::from(left).right_aligned());
+        front.fit(frame.inner(room).as_size());
+
+        let height = front.rows.len().min(front.size.height.into());
+        let below = front.rows.len() - front.top - height;
+        if front.top > 0 {
+            frame = frame.title_bottom(look::badge(&format!("↑ {} above", front.top), STRONG));
+        }
+        frame = frame.title_bottom(match below {
+            0 => Line::from(look::badge(front.card.id.as_str(), FAINT)).right_aligned(),
+            1 => Line::from(look::badge("↓ 1 more line", URGENT)).right_aligned(),
+            _ => Line::from(look::badge(&format!("↓ {below} more lines"), URGENT)).right_aligned(),
+        });
+        let area = Rect { height: u16::try_from(height + 2).unwrap_or(room.height), ..room };
+        look::put(front.rows.iter().skip(front.top).cloned(), frame.inner(area), page);
+        frame.render(area, page);
+        front.on_screen = true;
+        front.end_seen |= below == 0;
+        area.height
+    }
+}
+
+impl Reading {
+    fn new(card: Card) -> Self {
+        let (rows, size) = (Vec::new(), Size::ZERO);
+        let (end_seen, on_screen, armed) = (false, false, false);
+        Self { card, rows, size, top: 0, end_seen, on_screen, calm_since: None, armed }
+    }
+
+    pub fn scrolls(&self) -> bool {
+        self.rows.len() > self.size.height.into()
+    }
+
+    /// Returns whether `key` is one that scrolls.
+    pub fn scroll(&mut self, key: &Key) -> bool {
+        let page = usize::from(self.size.height).saturating_sub(1).max(1);
+        self.top = match key {
+            Key::Down | Key::Char('j') => self.top + 1,
+            Key::Up | Key::Char('k') => self.top.saturating_sub(1),
+            Key::PageDown | Key::Char(' ') => self.top + page,
+            Key::PageUp => self.top.saturating_sub(page),
+            Key::Home | Key::Char('g') => 0,
+            Key::End | Key::Char('G') => self.rows.len(),
+            _ => return false,
+        };
+        true
+    }
+
+    fn fit(&mut self, size: Size) {
+        if size.width != self.size.width {
+            (self.rows, self.top) = (rows(&self.card, size.width.into()), 0);
+        }
+        self.size = size;
+        self.top = self.top.min(self.rows.len().saturating_sub(size.height.into()));
+    }
+}
+
+/// Each row of the call stands behind a mark, which also tells a new line from a wrapped one.
+fn rows(card: &Card, width: usize) -> Vec<Line<'static>> {
+    let facts = card.facts();
+    let mut rows: Vec<_> =
+        facts.iter().flat_map(|(label, fact)| wrap::fact(label, fact, width)).collect();
+    if !card.call.lines.is_empty() {
+        rows.push(Line::default());
+    }
+    for (number, line) in card.call.lines.iter().enumerate() {
+        let style = if number == 0 { PLAIN.add_modifier(Modifier::BOLD) } else { PLAIN };
+        let marks = std::iter::once("│ ").chain(std::iter::repeat("↳ "));
+        let parts = wrap::rows(line, width.saturating_sub(2)).into_iter().zip(marks);
+        rows.extend(parts.map(|(part, mark)| {
+            Line::from(vec![Span::styled(mark, FAINT), Span::styled(part, style)])
+        }));
+    }
+    rows
+}

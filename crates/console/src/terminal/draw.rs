@@ -1,0 +1,214 @@
+//! The page: the vault's state and the tabs, a row for waiting cards, the view, a notice, the keys.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Layout, Position, Rect};
+use ratatui::style::Modifier;
+use ratatui::text::{Line, Span};
+use ratatui::widgets::Widget;
+use sealpoint_wire::owner::State;
+
+use super::app::{App, Overlay};
+use super::errand::Errand;
+use super::keys::can_grant;
+use super::look::{self, BAD, CHOSEN, FAINT, GOOD, PLAIN, STRONG, URGENT};
+use super::tabs::{self, Tab};
+use super::{list, wrap};
+use crate::card;
+
+const LEAST_COLUMNS: u16 = 40;
+const LEAST_ROWS: u16 = 10;
+const GONE: &str = "It expired, was withdrawn, or was answered elsewhere.";
+
+type Hints = Vec<(&'static str, &'static str)>;
+
+/// Returns the cursor's place, if a form wants it shown.
+pub fn all(app: &mut App<'_>, page: &mut Buffer) -> Option<Position> {
+    app.deck.drawing();
+    let area = page.area;
+    if area.width < LEAST_COLUMNS || area.height < LEAST_ROWS {
+        cramped(app, page);
+        return None;
+    }
+    let row = Constraint::Length(1);
+    let [top, alert, body, notice, bottom] =
+        Layout::vertical([row, row, Constraint::Fill(1), row, row]).areas(area);
+    header(app, top, page);
+    let mut cursor = None;
+    match &app.overlay {
+        Some(Overlay::Form(form)) => cursor = form.draw(body, page),
+        Some(Overlay::Presets { presets, chosen }) => {
+            tabs::presets(presets).draw(Some(chosen), body, page);
+        }
+        None if app.tab == Tab::Calls => calls(app, body, page),
+        None => tabs::list(app).draw(app.chosen.as_deref(), body, page),
+    }
+    let width = usize::from(area.width) - 1;
+    if let Some(text) = banner(app) {
+        Line::styled(format!(" {}", wrap::cell(&text, width)), URGENT).render(alert, page);
+    }
+    if let Some((text, style, _)) = &app.notice {
+        let text = wrap::cell(text, width);
+        Line::from(vec![" ".into(), Span::styled(text.trim_end(), *style)]).render(notice, page);
+    }
+    footer(app, bottom, page);
+    cursor
+}
+
+/// No card is drawn here, so none can be answered.
+fn cramped(app: &App<'_>, page: &mut Buffer) {
+    let mut lines = vec![Line::from(state(app))];
+    lines.extend((!app.deck.ids.is_empty()).then(|| Line::styled(waiting(app), URGENT)));
+    let advice = format!("Needs {LEAST_COLUMNS}x{LEAST_ROWS}. Ctrl-L locks, Ctrl-C leaves.");
+    lines.extend(wrap::prose(&advice, page.area.width.into(), PLAIN));
+    look::put(lines, page.area, page);
+}
+
+fn state(app: &App<'_>) -> Span<'static> {
+    let colour = if app.state == State::Open { GOOD } else { BAD };
+    look::badge(&app.state.to_string().to_uppercase(), colour.patch(CHOSEN).patch(STRONG))
+}
+
+fn header(app: &App<'_>, area: Rect, page: &mut Buffer) {
+    let line = |roomy: bool| {
+        let name = Span::styled(if roomy { " Sealpoint " } else { " " }, STRONG);
+        let mut line = Line::from(vec![name, state(app), "  ".into()]);
+        for (number, tab) in (1..).zip(Tab::ALL) {
+            let here = tab == app.tab;
+            let name = match (tab, app.sessions.len()) {
+                _ if !roomy && !here => String::new(),
+                (Tab::Sessions, count @ 1..) => format!("Sessions ({count})"),
+                _ => tab.name().to_owned(),
+            };
+            let style = if here { STRONG.add_modifier(Modifier::UNDERLINED) } else { PLAIN };
+            line.push_span(Span::styled(format!(" {number} "), FAINT));
+            line.push_span(Span::styled(name, style));
+            line.push_span(if roomy { "  " } else { "" });
+        }
+        line
+    };
+    line(line(true).width() <= area.width.into()).render(area, page);
+}
+
+fn waiting(app: &App<'_>) -> String {
+    match app.deck.ids.len() {
+        1 => "1 card waits".to_owned(),
+        count => format!("{count} cards wait"),
+    }
+}
+
+/// Tells of cards wherever the front one is not on screen.
+fn banner(app: &App<'_>) -> Option<String> {
+    let way = match &app.overlay {
+        Some(Overlay::Form(form))
+            if !form.void
+                && let Some(own) = form.errand.card() =>
+        {
+            let front = app.deck.front.as_ref().filter(|front| front.card.id == *own);
+            let own = front.map_or_else(
+                || "This form's card is gone".to_owned(),
+                |front| format!("{} left for this card", card::left(&front.card)),
+            );
+            return Some(match app.deck.ids.len().saturating_sub(front.iter().len()) {
+                0 => own,
+                more => format!("{own} · {more} more waiting"),
+            });
+        }
+        Some(_) if app.tab == Tab::Calls => "press Esc",
+        Some(_) => "press Esc, then 1",
+        None if app.tab != Tab::Calls => "press 1",
+        None if app.deck.gap.is_some() => "press Enter",
+        None => return None,
+    };
+    let oldest = app.deck.oldest()?;
+    Some(format!("{} · {} left · {way} · {}", waiting(app), card::left(oldest), oldest.summary))
+}
+
+/// The front card takes the rows that it needs, then come the other cards, then the activity.
+fn calls(app: &mut App<'_>, mut room: Rect, page: &mut Buffer) {
+    let shrink = |room: &mut Rect, rows: u16| {
+        (room.y, room.height) = (room.y + rows, room.height.saturating_sub(rows));
+    };
+    if app.deck.gap.is_some() {
+        list::explain("That card is gone", &[GONE], Rect { height: 3, ..room }, page);
+        shrink(&mut room, 3);
+    }
+    let taken = app.deck.draw(room, page);
+    shrink(&mut room, taken);
+    for card in app.deck.others().take(room.height.into()) {
+        let left = Span::styled(format!("  {:>7}  ", card::left(card)), STRONG);
+        let summary =
+            wrap::cell(&card.summary, usize::from(room.width).saturating_sub(left.width() + 2));
+        look::put([Line::from(vec![left, summary.into()])], room, page);
+        shrink(&mut room, 1);
+    }
+    let activity = tabs::list(app);
+    if app.deck.ids.is_empty() && app.deck.gap.is_none() {
+        activity.draw(app.chosen.as_deref(), room, page);
+    } else if room.height >= 4 && !activity.rows.is_empty() {
+        activity.draw(None, room, page);
+    }
+}
+
+fn footer(app: &App<'_>, area: Rect, page: &mut Buffer) {
+    let always = match (&app.overlay, app.state) {
+        (Some(Overlay::Form(_)), State::Open) => vec![("Ctrl-L", "lock")],
+        (Some(Overlay::Form(_)), _) => vec![("Ctrl-C", "quit")],
+        (_, State::Open) => vec![("l", "lock"), ("q", "quit")],
+        _ => vec![("u", "unlock"), ("q", "quit")],
+    };
+    let line = |hints: &Hints| {
+        Line::from_iter(hints.iter().flat_map(|(key, effect)| {
+            [Span::styled(format!(" {key}"), STRONG), Span::raw(format!(" {effect} "))]
+        }))
+    };
+    let (always, mut hints) = (line(&always), hints(app));
+    while line(&hints).width() + always.width() > area.width.into() && hints.pop().is_some() {}
+    line(&hints).render(area, page);
+    always.right_aligned().render(area, page);
+}
+
+/// The most needed first, since a narrow window drops the last.
+fn hints(app: &App<'_>) -> Hints {
+    let (choose, views) = (("↑↓", "choose"), ("Tab", "next view"));
+    match (&app.overlay, app.tab, &app.deck.front) {
+        (Some(Overlay::Form(form)), ..) if form.void => vec![("Esc", "close")],
+        (Some(Overlay::Form(form)), ..) => {
+            let enter = match form.errand {
+                _ if !form.is_at_end() => "next",
+                Errand::Unlock => "unlock",
+                Errand::Grant(_) => "approve",
+                _ => "save",
+            };
+            let mut hints = vec![("Enter", enter), ("Esc", "cancel")];
+            hints.extend((form.fields.len() > 1).then_some(("↑↓", "field")));
+            hints.extend((!form.fields.is_empty()).then_some(("Ctrl-U", "clear")));
+            hints
+        }
+        (Some(Overlay::Presets { .. }), ..) => vec![("Enter", "next"), ("Esc", "cancel"), choose],
+        (None, Tab::Calls, Some(front)) => {
+            let (card, mut hints) = (&front.card, Vec::new());
+            if front.armed {
+                hints.push(match &card.proposal {
+                    _ if card.needs_passkey => ("sp console", "approves"),
+                    _ if !front.end_seen => ("Space", "read on"),
+                    Some(_) => ("y", "enter the value"),
+                    None => ("y", "approve"),
+                });
+                hints.push(("n", "deny"));
+                let grants = front.end_seen && !card.needs_passkey && can_grant(card);
+                hints.extend(grants.then_some(("t", "for a time")));
+                hints.extend(front.scrolls().then_some(("↑↓", "scroll")));
+                hints.extend((app.deck.ids.len() > 1).then_some(("←→", "cards")));
+            }
+            hints
+        }
+        (None, Tab::Calls, None) if !app.deck.ids.is_empty() => vec![("Enter", "next card")],
+        _ if app.state != State::Open => vec![views],
+        (None, Tab::Calls, None) if app.calls.is_empty() => vec![("a", "add an action"), views],
+        (None, Tab::Calls, None) => vec![("↑↓", "details"), views],
+        (None, Tab::Sessions, _) if app.sessions.is_empty() => vec![views],
+        (None, Tab::Sessions, _) => vec![("r", "revoke"), choose, views],
+        (None, Tab::Actions, _) => vec![("a", "add an action"), choose, views],
+        (None, Tab::Secrets, _) => vec![("a", "add a secret"), choose, views],
+    }
+}

@@ -1,0 +1,191 @@
+//! What each form asks for, and the requests that its answers make.
+
+use std::sync::Arc;
+
+use sealpoint_blueprint::preset::Preset;
+use sealpoint_core::action::{Action, Target};
+use sealpoint_core::card::Card;
+use sealpoint_core::change::Change;
+use sealpoint_core::http::credential::Scheme;
+use sealpoint_core::id::CardId;
+use sealpoint_core::name::{Invalid, SecretName};
+use sealpoint_core::proposal;
+use sealpoint_core::secret::SecretValue;
+use sealpoint_core::time::Span;
+use sealpoint_wire::owner::{Inventory, Request};
+
+use super::form::{Field, Form};
+use crate::draft::{self, Draft};
+
+const VALUE_HINT: &str = "Type or paste it. It is never shown, here or anywhere else.";
+const AUTH_HINT: &str = "How the secret is sent: bearer, basic:USER, header:NAME or query:NAME.";
+
+pub enum Errand {
+    Unlock,
+    Secret,
+    Action,
+    /// With the secrets that the vault lacks, one for each field.
+    Preset(String, Vec<SecretName>),
+    Credential(CardId, Arc<Action>),
+    Grant(CardId),
+}
+
+/// Requests to make in order, each with what to say once it has succeeded.
+pub type Steps = Vec<(Request, String)>;
+
+pub fn unlock() -> Form {
+    let about = vec!["Calls that the lock refused stay refused. Unlocking runs nothing.".into()];
+    Form::new(Errand::Unlock, "Unlock the vault", about, vec![Field::hidden("Passphrase", "")])
+}
+
+pub fn secret() -> Form {
+    let about = vec!["Agents use a secret through an action, and never see it.".into()];
+    let fields = vec![
+        Field::plain("Name", "", "Letters, digits, '-', '_' or '.'."),
+        Field::hidden("Value", VALUE_HINT),
+        Field::plain("Always ask", "no", "With yes, every use of this secret raises a card."),
+    ];
+    Form::new(Errand::Secret, "New secret", about, fields)
+}
+
+pub fn action() -> Form {
+    let about = vec!["An HTTP API for agents to call. For SSH and MCP, use sp action add.".into()];
+    let fields = vec![
+        Field::plain("Name", "", "What agents call it: lower-case letters, digits, '-' or '_'."),
+        Field::plain("Base URL", "", "Such as https://api.example.com/v1. Calls stay below it."),
+        Field::hidden("Token", "Type or paste it. Leave it empty to use a stored secret, or none."),
+        Field::plain(
+            "Secret",
+            "",
+            "A stored secret, or a name for the token other than the action's.",
+        ),
+        Field::plain("Send as", "bearer", AUTH_HINT),
+        Field::plain("Confirm", "", "Calls that ask you each time, such as POST,DELETE /**."),
+    ];
+    Form::new(Errand::Action, "New action", about, fields)
+}
+
+pub fn preset(preset: &Preset, inventory: &Inventory) -> Form {
+    let mut about = vec![preset.about.clone()];
+    about.extend(
+        preset.actions.iter().map(|new| format!("  {}: {}", new.name, new.places().join(", "))),
+    );
+    let (stored, lacking): (Vec<_>, Vec<_>) =
+        preset.secrets.iter().partition(|(name, _)| holds(inventory, name));
+    about.extend(stored.iter().map(|(name, _)| format!("It uses your stored secret {name}.")));
+    let fields = lacking.iter().map(|(name, hint)| Field::hidden(name.as_str(), hint)).collect();
+    let names = lacking.iter().map(|(name, _)| name.clone()).collect();
+    Form::new(
+        Errand::Preset(preset.name.clone(), names),
+        &format!("Add {}", preset.name),
+        about,
+        fields,
+    )
+}
+
+pub fn credential(card: &Card, action: &Arc<Action>) -> Form {
+    let about = vec![format!("What you enter will be sent to {}.", action.places().concat())];
+    let fields =
+        vec![Field::hidden("Value", VALUE_HINT), Field::plain("Send as", "bearer", AUTH_HINT)];
+    let errand = Errand::Credential(card.id.clone(), Arc::clone(action));
+    Form::new(errand, &format!("Credential for {}", action.name), about, fields)
+}
+
+pub fn grant(card: &Card) -> Form {
+    let (who, action) = (card.agent.name(), &card.action);
+    let mut about =
+        vec![format!("Approves this call, and all that {who} sends to {action} under:")];
+    about.extend(card.rules.iter().map(|rule| format!("  {rule}")));
+    about
+        .extend(card.secrets.iter().map(|name| format!("The secret {name} still asks each time.")));
+    let fields = vec![Field::plain(
+        "For",
+        "15m",
+        "Such as 90s, 15m or 8h. It ends with the session, or at a lock.",
+    )];
+    Form::new(Errand::Grant(card.id.clone()), "Approve for a time", about, fields)
+}
+
+pub fn holds(inventory: &Inventory, name: &SecretName) -> bool {
+    inventory.secrets.iter().any(|secret| secret.name == *name)
+}
+
+impl Errand {
+    /// The card that the form answers.
+    pub fn card(&self) -> Option<&CardId> {
+        match self {
+            Self::Credential(card, _) | Self::Grant(card) => Some(card),
+            _ => None,
+        }
+    }
+}
+
+/// An unlock has no steps here, since it takes the key.
+pub fn steps(form: &Form, inventory: &Inventory) -> Result<Steps, Invalid> {
+    let approve =
+        |card: &CardId, grant| Request::Approve { card: card.clone(), actions: None, grant };
+    Ok(match (&form.errand, form.fields.as_slice()) {
+        (Errand::Secret, [name, typed, asks]) => {
+            let name: SecretName = name.text().trim().parse()?;
+            let (value, said) = (value(&name, typed)?, format!("Stored the secret {name}."));
+            let mut changes = vec![Change::NewSecret { name: name.clone(), value: value.clone() }];
+            match asks.text().trim().to_lowercase().as_str() {
+                "y" | "yes" => changes.push(Change::SetSecret { name, value, confirm: Some(true) }),
+                "n" | "no" => {}
+                _ => return Err(Invalid("answer \"Always ask\" with yes or no".into())),
+            }
+            vec![(Request::Change(changes), said)]
+        }
+        (Errand::Action, [name, url, token, secret, auth, confirm]) => {
+            let [name, url, mut secret, auth, confirm] =
+                [name, url, secret, auth, confirm].map(|field| field.text().trim().to_owned());
+            if secret.is_empty() && !token.text().is_empty() {
+                secret.clone_from(&name);
+            }
+            let draft = Draft { name, url, auth, secret, confirm, ..Draft::default() };
+            let (actions, mut secrets) = (draft.actions()?, Vec::new());
+            if !draft.secret.is_empty() {
+                let name = draft.secret.parse()?;
+                if !token.text().is_empty() || !holds(inventory, &name) {
+                    secrets.push((name.clone(), value(&name, token)?));
+                }
+            }
+            let said = format!("Added the action {}.", draft.name);
+            vec![(Request::Change(draft::additions(actions, secrets)), said)]
+        }
+        (Errand::Preset(preset, names), fields) => {
+            let actions = Draft { preset: preset.clone(), ..Draft::default() }.actions()?;
+            let filled = names.iter().zip(fields);
+            let secrets = filled.map(|(name, typed)| Ok((name.clone(), value(name, typed)?)));
+            let changes = draft::additions(actions, secrets.collect::<Result<_, Invalid>>()?);
+            vec![(Request::Change(changes), format!("Added {preset}."))]
+        }
+        (Errand::Credential(card, action), [typed, auth]) => {
+            let (mut action, scheme) =
+                (Action::clone(action), auth.text().trim().parse::<Scheme>()?);
+            if let Target::Http(target) = &mut action.target {
+                target.auth.iter_mut().for_each(|auth| auth.scheme = scheme.clone());
+            }
+            let value = value(&action.name.as_str().parse()?, typed)?;
+            let said = format!("Added the action {} and its secret.", action.name);
+            let add = Request::Change(proposal::changes(action, &value));
+            vec![(add, said.clone()), (approve(card, None), said)]
+        }
+        (Errand::Grant(card), [span]) => {
+            let span: Span = span.text().parse()?;
+            vec![(approve(card, Some(span)), format!("Approved, and its rule for {span}."))]
+        }
+        _ => Vec::new(),
+    })
+}
+
+fn value(name: &SecretName, field: &Field) -> Result<SecretValue, Invalid> {
+    let text = field.text();
+    if text.is_empty() {
+        return Err(Invalid(format!("the value of {name} is empty; type or paste it")));
+    }
+    // Readers of PEM want the last line's end, which a selection often leaves out.
+    let end: &[u8] =
+        if text.starts_with("-----BEGIN ") && !text.ends_with('\n') { b"\n" } else { b"" };
+    Ok(SecretValue::new([text.as_bytes(), end].concat()))
+}

@@ -1,0 +1,232 @@
+//! The console's four views, and the rows of each.
+
+use sealpoint_blueprint::preset::Preset;
+use sealpoint_core::action::Action;
+use sealpoint_core::card::listed;
+use sealpoint_core::secret::SecretFacts;
+use sealpoint_core::time::Time;
+use sealpoint_wire::owner::{Activity, Inventory, Session, SessionState, State};
+
+use super::app::App;
+use super::errand::holds;
+use super::list::{List, Row};
+use super::look::{BAD, FAINT, GOOD, PLAIN, STRONG};
+
+const FIRST_STEPS: &[&str] = &[
+    "The vault is open. Three steps lead to a first call:",
+    "",
+    "1. Add an action. Press a, or run this in another terminal:",
+    "     sp action add github",
+    "",
+    "2. Connect your agent:",
+    "     sp setup claude-code",
+    "",
+    "3. Ask the agent to use the action. Its card appears here.",
+];
+const NO_CALLS: &[&str] = &[
+    "No calls yet. Cards and calls appear here as agents work.",
+    "",
+    "If your agent is not connected, run this in another terminal:",
+    "     sp setup claude-code",
+];
+const LOCKED: &[&str] = &[
+    "The vault is locked. Every call is refused, and none is kept for later.",
+    "",
+    "Press u to unlock.",
+];
+const QUARANTINED: &[&str] = &[
+    "The vault and its audit log contradict each other, so nothing runs.",
+    "",
+    "See what is wrong, and accept it if you know the cause:",
+    "     sp audit verify",
+    "     sp audit accept",
+];
+const NO_SESSIONS: &[&str] = &[
+    "No session is running.",
+    "",
+    "A session is one run of an agent, from its first call until it exits, you revoke it, or the vault locks.",
+];
+const NO_ACTIONS: &[&str] = &[
+    "No actions yet. An action is an API or a server that agents may call with a secret that they never see.",
+    "",
+    "Press a to add one, or run this in another terminal:",
+    "     sp action add github",
+];
+const NO_SECRETS: &[&str] = &[
+    "No secrets yet. Press a to add one, or take over a file of them:",
+    "     sp secret import .env",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Tab {
+    Calls,
+    Sessions,
+    Actions,
+    Secrets,
+}
+
+impl Tab {
+    pub const ALL: [Self; 4] = [Self::Calls, Self::Sessions, Self::Actions, Self::Secrets];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Calls => "Calls",
+            Self::Sessions => "Sessions",
+            Self::Actions => "Actions",
+            Self::Secrets => "Secrets",
+        }
+    }
+}
+
+pub fn list(app: &App<'_>) -> List {
+    let inventory = app.inventory.as_ref();
+    let mut title = app.tab.name().to_owned();
+    let (headings, rows, empty): (&[&str], Vec<Row>, _) = match app.tab {
+        Tab::Calls => {
+            title = match app.missed {
+                0 => "Activity".to_owned(),
+                missed => format!("Activity · {missed} more only in sp journal activity"),
+            };
+            let is_new = inventory.is_some_and(|inventory| inventory.actions.is_empty());
+            let rows = app.calls.iter().map(|(number, ended)| call(*number, ended)).collect();
+            let empty = if is_new { FIRST_STEPS } else { NO_CALLS };
+            (&["TIME", "RESULT", "AGENT", "ACTION", "CALL"], rows, empty)
+        }
+        Tab::Sessions => {
+            let rows = app.sessions.iter().map(session).collect();
+            (&["SINCE", "STATE", "AGENT", "PID", "MAY USE"], rows, NO_SESSIONS)
+        }
+        Tab::Actions => {
+            let rows =
+                inventory.iter().flat_map(|all| all.actions.iter().map(|one| action(one, all)));
+            (&["NAME", "KIND", "SECRETS", "TARGET"], rows.collect(), NO_ACTIONS)
+        }
+        Tab::Secrets => {
+            let rows = inventory.iter().flat_map(|all| &all.secrets).map(secret).collect();
+            (&["NAME", "ASKS", "CHANGED", "USED BY"], rows, NO_SECRETS)
+        }
+    };
+    let empty = match app.state {
+        State::Open => empty,
+        State::Quarantined => QUARANTINED,
+        State::Locked | State::Stopped => LOCKED,
+    };
+    List { title, headings, rows, empty }
+}
+
+/// The row for an action without a preset has an empty id.
+pub fn presets(presets: &[Preset]) -> List {
+    let row = |id: &str, name: &str, about: &str| Row {
+        id: id.to_owned(),
+        cells: vec![(name.to_owned(), STRONG), (about.to_owned(), PLAIN)],
+        facts: Vec::new(),
+    };
+    let own = row("", "other", "Any HTTP API, by its URL");
+    let known = presets.iter().map(|preset| row(&preset.name, &preset.name, &preset.about));
+    let rows = std::iter::once(own).chain(known).collect();
+    List { title: "New action".into(), headings: &["PRESET", "FOR"], rows, empty: &[] }
+}
+
+pub fn local(time: Time, format: &str) -> String {
+    jiff::tz::TimeZone::system().to_datetime(time.0).strftime(format).to_string()
+}
+
+pub fn result(call: &Activity) -> String {
+    match call.ended {
+        Ok(Some(status)) => status.to_string(),
+        Ok(None) => "ok".to_owned(),
+        Err(code) => code.to_string(),
+    }
+}
+
+fn call(number: u64, call: &Activity) -> Row {
+    let style = match call.ended {
+        Ok(None | Some(0 | 200..300)) => GOOD,
+        Ok(Some(_)) => PLAIN,
+        Err(_) => BAD,
+    };
+    let action = call.action.as_ref().unwrap_or(&call.tool);
+    let target = call.target.clone().unwrap_or_default();
+    let cells = vec![
+        (local(call.time, "%T"), FAINT),
+        (result(call), style),
+        (call.agent.clone(), PLAIN),
+        (action.clone(), PLAIN),
+        (target.clone(), PLAIN),
+    ];
+    let facts = vec![("Agent", call.agent.clone()), ("Tool", call.tool.clone()), ("Call", target)];
+    Row { id: number.to_string(), cells, facts }
+}
+
+fn session(session: &Session) -> Row {
+    let agent = &session.agent;
+    let known = |fact: &Option<String>| fact.clone().unwrap_or_else(|| "unknown".to_owned());
+    let cells = vec![
+        (local(session.started, "%T"), FAINT),
+        (
+            session.state.to_string(),
+            if session.state == SessionState::Admitted { GOOD } else { PLAIN },
+        ),
+        (agent.name().to_owned(), STRONG),
+        (agent.pid.map_or_else(|| "-".to_owned(), |pid| pid.to_string()), PLAIN),
+        (
+            match session.state {
+                SessionState::Admitted => listed(session.actions.as_deref(), "all actions"),
+                SessionState::Waiting | SessionState::Unadmitted => "nothing".to_owned(),
+            },
+            PLAIN,
+        ),
+    ];
+    let mut facts =
+        vec![("Session", session.session_id.to_string()), ("Program", known(&agent.exe))];
+    facts.extend(agent.script.iter().map(|script| ("Script", script.path.clone())));
+    facts.extend([("Folder", known(&agent.cwd)), ("Parents", agent.lineage())]);
+    facts.extend(
+        session.client.iter().map(|it| ("Claims", format!("to be {} {}", it.name, it.version))),
+    );
+    facts.extend(session.admitted_by.map(|by| ("Admitted", format!("by {by}"))));
+    Row { id: session.session_id.to_string(), cells, facts }
+}
+
+fn action(action: &Action, inventory: &Inventory) -> Row {
+    let secrets = action.secrets();
+    let names = |names: Vec<&str>| if names.is_empty() { "-".to_owned() } else { names.join(", ") };
+    let used = match secrets.iter().find(|name| !holds(inventory, name)) {
+        Some(name) if action.login().is_none() => (format!("missing: {name}"), BAD),
+        _ => (names(secrets.iter().map(|name| name.as_str()).collect()), PLAIN),
+    };
+    let (name, places) = (action.name.to_string(), action.places().join(", "));
+    let cells =
+        vec![(name.clone(), STRONG), (action.kind().into(), PLAIN), used, (places.clone(), PLAIN)];
+    let mut facts = vec![("Target", places)];
+    facts.extend(action.about.clone().map(|about| ("About", about)));
+    let rules = &action.rules;
+    for (label, rules) in
+        [("Allow", &rules.allow), ("Deny", &rules.deny), ("Confirm", &rules.confirm)]
+    {
+        facts.extend((!rules.is_empty()).then(|| (label, rules.join("  ·  "))));
+    }
+    Row { id: name, cells, facts }
+}
+
+fn secret(secret: &SecretFacts) -> Row {
+    let asks = match (secret.verify, secret.confirm) {
+        (true, _) => "a passkey",
+        (false, true) => "every use",
+        (false, false) => "-",
+    };
+    let users = listed(Some(secret.actions.as_slice()).filter(|all| !all.is_empty()), "no action");
+    let (name, changed) = (secret.name.to_string(), local(secret.updated, "%F %R"));
+    let cells = vec![
+        (name.clone(), STRONG),
+        (asks.into(), PLAIN),
+        (changed, FAINT),
+        (users.clone(), PLAIN),
+    ];
+    let facts = vec![
+        ("Name", name.clone()),
+        ("Stored", local(secret.created, "%F %R")),
+        ("Used by", users),
+    ];
+    Row { id: name, cells, facts }
+}
