@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sealpoint_testkit::{Agent, Home, PASSPHRASE, Receiver, SECRET, Tmux, until};
+use sealpoint_testkit::{Agent, Home, PASSPHRASE, Receiver, SECRET, SshKey, Sshd, Tmux, until};
 use serde_json::{Value, json};
 
 /// In the row of keys once a card takes an answer.
@@ -39,10 +39,7 @@ fn newcomer_reads_the_recovery_code_fills_in_the_form_and_approves_a_call() {
     home.unlock();
     tmux.press("Enter").expect("sp action add github").expect("sp setup claude-code");
 
-    tmux.press("a").expect("New action");
-    if tmux.screen().contains("PRESET") {
-        tmux.press("Enter");
-    }
+    tmux.press("a").expect("PRESET").press("Enter");
     tmux.expect("Base URL").write(&format!("Shop\t{}\t", receiver.url()));
     tmux.paste(&format!("{SECRET}\n")).expect("••••").write("\n\n\n\n");
     assert!(!tmux.expect("can't name an action").screen().contains(SECRET));
@@ -130,10 +127,7 @@ fn card_shows_over_a_form_and_takes_none_of_its_keys() {
     let receiver = Receiver::http();
     let home = guarded(&receiver);
     let (tmux, mut agent) = (console(&home), home.agent());
-    tmux.press("a").expect("New action");
-    if tmux.screen().contains("PRESET") {
-        tmux.press("Enter");
-    }
+    tmux.press("a").expect("PRESET").press("Enter");
     assert_eq!(tmux.expect("Base URL").variable("window_bell_flag"), "0");
     let call = agent.begin("http_request", to("/call"));
     tmux.expect("1 card waits");
@@ -214,9 +208,41 @@ fn revoke_ends_the_chosen_session_and_never_its_neighbour() {
 
 #[test]
 fn pasted_private_key_is_stored_whole_whether_or_not_the_terminal_marks_the_paste() {
+    let (sshd, key, home) = (Sshd::start(), SshKey::ed25519(), Home::initialized());
+    sshd.authorize(&key.public);
+    home.configure("session-approval", "off");
+    let tmux = console(&home);
+    let lines = format!("• {} lines", key.private.lines().count());
+    tmux.press("4").press("a").write("marked\t").paste(&"x".repeat(70_000)).expect("holds 64 KiB");
+    tmux.paste(&key.private.replace('\n', "\r\n")).expect(&lines).write("\n\n");
+    tmux.expect("Stored the secret marked").press("a").write(&format!("bare\t{}", key.private));
+    tmux.expect(&lines).write("yes\n").expect("Stored the secret bare").expect("every use");
+    tmux.press("a").write("bare\tanother\n\n").expect("secret bare already").press("Escape");
+
+    let mut agent = home.agent();
+    for name in ["marked", "bare"] {
+        let add = home.owner(&["action", "add", "ssh", name, "--secret", name]);
+        add.args(&["--to", &sshd.destination(), "--host-key", &sshd.host_key.public]).ok();
+        let call = agent.begin("ssh_exec", json!({"action": name, "command": "true"}));
+        if name == "bare" {
+            tmux.expect("1 card waits").press("1").expect(ARMED).press("y");
+        }
+        assert_eq!(agent.answer(call).ok()["exit_code"], 0);
+    }
+}
+
+#[test]
+fn preset_asks_only_for_its_secret() {
     let home = Home::initialized();
     let tmux = console(&home);
-    tmux.press("4");
+    tmux.press("3").press("a").expect("PRESET");
+    while !tmux.screen().contains("›github ") {
+        let before = tmux.screen();
+        tmux.press("Down");
+        until("the choice to move", || tmux.screen() != before);
+    }
+    tmux.press("Enter").expect("https://api.github.com").paste(SECRET).press("Enter");
+    tmux.expect("Added github").expect("KIND").press("4").expect("USED BY").expect("github");
 }
 
 #[test]
