@@ -46,7 +46,8 @@ pub fn all(app: &mut App<'_>, page: &mut Buffer) -> Option<Position> {
     if let Some(text) = banner(app) {
         Line::styled(format!(" {}", wrap::cell(&text, width)), URGENT).render(alert, page);
     }
-    if let Some((text, style, _)) = &app.notice {
+    // Under a form, word of an earlier step would read as that form's result.
+    if let (Some((text, style, _)), None) = (&app.notice, &app.overlay) {
         let text = wrap::cell(text, width);
         Line::from(vec![" ".into(), Span::styled(text.trim_end(), *style)]).render(notice, page);
     }

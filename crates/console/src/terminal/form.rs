@@ -14,6 +14,7 @@ use super::wrap;
 
 /// The mask has one length for all values but the shortest.
 const MASK_DOTS: usize = 12;
+const BLANK: &str = "____________";
 const LABEL_CELLS: usize = 26;
 
 pub struct Form {
@@ -54,17 +55,16 @@ impl Field {
 
     /// Adds all of `text` or none. Terminals send a pasted line's end as a carriage return.
     fn add(&mut self, text: &str) -> Result<(), String> {
+        // Some do that to both halves of a CRLF. Only in PEM can it be told from an empty line.
+        let doubled = text.starts_with("-----BEGIN ") && text.contains("-----\r\r");
+        let pair = if doubled { "\r\r" } else { "\r\n" };
         let most = if self.hidden { SECRET_BYTES } else { ACTION_TEXT_BYTES };
-        if self.text.len() + text.len() - text.matches("\r\n").count() > most {
+        if self.text.len() + text.len() - text.matches(pair).count() > most {
             return Err(format!("That was not taken: this field holds {} KiB.", most / KIB));
         }
-        let mut previous = None;
-        for c in text.chars() {
-            match (previous.replace(c), c) {
-                (Some('\r'), '\n') => {}
-                (_, '\r') => self.text.push('\n'),
-                _ => self.text.push(c),
-            }
+        for (number, part) in text.split(pair).enumerate() {
+            self.text.extend((number > 0).then_some('\n'));
+            self.text.extend(part.chars().map(|c| if c == '\r' { '\n' } else { c }));
         }
         Ok(())
     }
@@ -161,7 +161,8 @@ impl Form {
                 cursor = (line.width(), lines.len());
             }
             if field.text.is_empty() {
-                line.push_span(Span::styled(field.default, FAINT));
+                let blank = if field.default.is_empty() { BLANK } else { field.default };
+                line.push_span(Span::styled(blank, FAINT));
             }
             lines.push(line);
         }

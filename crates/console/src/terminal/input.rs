@@ -44,10 +44,10 @@ pub enum Key {
 /// Reads the key that starts with `first`. `next` waits for one more byte.
 pub fn decode(first: u8, mut next: impl FnMut(Duration) -> Option<u8>) -> Key {
     let mut byte = first;
-    if byte == ESCAPE {
+    // The last of several escapes may open a paste, whose text must not be taken for keys.
+    while byte == ESCAPE {
         match next(SEQUENCE_WAIT) {
             None => return Key::Escape,
-            Some(ESCAPE) => return after_two_escapes(next),
             Some(b'[' | b'O') => return sequence(next),
             // Ctrl-C and Ctrl-L count, however soon after Esc they come.
             Some(control @ ..b' ') => byte = control,
@@ -68,25 +68,6 @@ pub fn decode(first: u8, mut next: impl FnMut(Duration) -> Option<u8>) -> Key {
             let text = str::from_utf8(bytes.as_slice()).ok();
             text.and_then(|text| text.chars().next()).map_or(Key::Other, Key::Char)
         }
-        _ => Key::Other,
-    }
-}
-
-/// The last escape may open a paste, whose text must not be taken for keys.
-fn after_two_escapes(mut next: impl FnMut(Duration) -> Option<u8>) -> Key {
-    loop {
-        match next(SEQUENCE_WAIT) {
-            Some(ESCAPE) => {}
-            Some(b'[' | b'O') => return sequence(next),
-            None => return Key::Escape,
-            Some(byte) => return decode_after_escape(byte),
-        }
-    }
-}
-
-fn decode_after_escape(byte: u8) -> Key {
-    match byte {
-        0x01..=0x1a => Key::Ctrl(char::from(byte + b'a' - 1)),
         _ => Key::Other,
     }
 }

@@ -176,3 +176,71 @@ impl App<'_> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixStream;
+    use std::time::Duration;
+
+    use ratatui::buffer::{Buffer, Cell};
+    use ratatui::layout::Rect;
+    use sealpoint_core::limits::CARD_READING_TIME;
+    use sealpoint_core::secret::{DataKey, Passphrase};
+    use sealpoint_core::time::Time;
+    use sealpoint_wire::frame;
+    use sealpoint_wire::owner::{Connection, Greeting, Order, Reply};
+    use serde_json::json;
+
+    use super::super::{Keyholder, draw};
+    use super::*;
+
+    struct Nobody;
+
+    impl Keyholder for Nobody {
+        fn needs_typing(&self) -> bool {
+            true
+        }
+
+        fn key(&self, _: Option<&Passphrase>) -> Result<DataKey, String> {
+            Err("no key".into())
+        }
+    }
+
+    /// What the daemon is asked, and what the page says, when `y` comes after `reading`.
+    fn approving(needs_passkey: bool, reading: Duration) -> (Option<Request>, String) {
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        frame::send(&theirs, &Greeting { protocol: 0, epoch: None }).unwrap();
+        frame::send(&theirs, &Reply::Done).unwrap();
+        let card: Card = serde_json::from_value(json!({
+            "id": "a-1", "kind": "call", "session_id": "s-1", "summary": "", "agent": {},
+            "expires": Time::now(), "action": "api", "call": {"summary": "", "lines": []},
+            "rules": [], "secrets": [], "needs_passkey": needs_passkey,
+        }))
+        .unwrap();
+        let mut daemon = Connection::greeted(ours, Duration::from_secs(1)).unwrap();
+        let (mut app, shown) = (App::new(&mut daemon, &Nobody), Instant::now());
+        let mut page = Buffer::empty(Rect::new(0, 0, 80, 24));
+        app.deck.update(vec![card.id.clone()], |_| Ok(Some(card.clone()))).unwrap();
+        draw::all(&mut app, &mut page);
+        app.deck.drawn(shown);
+        app.quiet(shown + reading).unwrap();
+        app.press(Key::Char('y'), true).unwrap();
+        app.quiet(shown + reading + CARD_READING_TIME).unwrap();
+        draw::all(&mut app, &mut page);
+        theirs.set_nonblocking(true).unwrap();
+        let asked = frame::receive(&theirs).ok().map(|order: Order| order.request);
+        (asked, page.content.iter().map(Cell::symbol).collect())
+    }
+
+    #[test]
+    fn a_key_counts_from_the_end_of_the_reading_time() {
+        assert!(approving(false, CARD_READING_TIME - Duration::from_millis(1)).0.is_none());
+        assert!(matches!(approving(false, CARD_READING_TIME).0, Some(Request::Approve { .. })));
+    }
+
+    #[test]
+    fn a_card_that_needs_a_passkey_points_to_the_web_console() {
+        let (asked, page) = approving(true, CARD_READING_TIME);
+        assert!(asked.is_none() && page.contains("Run sp console"), "{page}");
+    }
+}

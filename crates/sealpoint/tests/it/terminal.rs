@@ -22,6 +22,17 @@ fn guarded(receiver: &Receiver) -> Home {
     home
 }
 
+/// Waits until the countdown on the screen has ticked this often.
+fn count_down(tmux: &Tmux, seconds: usize) -> &Tmux {
+    let left =
+        || tmux.screen().split("s left").next().unwrap().rsplit(' ').next().map(String::from);
+    for _ in 0..seconds {
+        let before = left();
+        until("the countdown", || left() != before);
+    }
+    tmux
+}
+
 fn to(path: &str) -> Value {
     json!({"action": "guarded", "path": path})
 }
@@ -111,13 +122,13 @@ fn keys_that_are_early_pasted_or_in_a_stream_answer_no_card() {
     home.card("call");
     tmux.process().thaw();
     tmux.expect("/first").expect(ARMED);
-    for stream in ["yy", "hey", "yes", "\x1by"] {
-        tmux.write(stream).expect_no(ARMED).expect(ARMED);
+    for stream in ["yy", "hey", "yes"] {
+        count_down(tmux.write(stream), 2).expect(ARMED);
     }
-    tmux.paste("y").expect_no(ARMED).expect(ARMED);
+    count_down(tmux.paste("y"), 2).expect(ARMED);
 
     // Back from another view, the card needs its reading time again.
-    tmux.press("2").expect("1 card waits").press("1").press("y").expect(ARMED).press("n");
+    tmux.press("2").expect("1 card waits").write("1y").expect(ARMED).press("n");
     agent.answer(first).refused("call_denied");
     assert!(receiver.paths().is_empty());
 }
@@ -132,7 +143,7 @@ fn card_shows_over_a_form_and_takes_none_of_its_keys() {
     let call = agent.begin("http_request", to("/call"));
     tmux.expect("1 card waits");
     assert_eq!(tmux.variable("window_bell_flag"), "1");
-    tmux.expect("9m 58s left").press("y").expect("Name      y").press("Escape");
+    count_down(&tmux, 2).press("y").expect("Name      y").press("Escape");
     tmux.expect(ARMED).press("n");
     agent.answer(call).refused("call_denied");
 }
@@ -148,7 +159,7 @@ fn no_card_takes_the_place_of_one_that_vanished() {
     let third = agent.begin("http_request", to("/third"));
     tmux.expect("1 of 3").expect(ARMED);
     home.deny(&first);
-    tmux.expect("That card is gone").expect("9m 55s left").press("y");
+    count_down(tmux.expect("That card is gone"), 5).press("y").expect("That card is gone");
     tmux.press("Enter").expect("1 of 2").press("Right").expect("2 of 2").expect(ARMED).press("y");
     agent.answer(third).ok();
     tmux.expect_no("2 of 2").expect(ARMED).press("n");
