@@ -3,7 +3,7 @@
 mod aws;
 mod clients;
 mod fence;
-mod git;
+pub mod git;
 mod hosts;
 mod process;
 mod streams;

@@ -19,7 +19,7 @@ fn init(shell: &mut Shell, path: &Path) {
 }
 
 /// git's own server, as CGI.
-fn backend(root: &Path, request: &Request) -> Reply {
+pub fn backend(root: &Path, request: &Request) -> Reply {
     let (path, query) = request.target.split_once('?').unwrap_or((&request.target, ""));
     let mut body = std::fs::File::options()
         .read(true)
