@@ -39,8 +39,15 @@ pub fn vault(home: &Home) -> Vault {
 /// Enrolling takes a browser, and these tests never ask for a touch.
 pub fn give_passkey(home: &Home) {
     let (credential_id, user_handle, key, state) = (vec![1], vec![2], vec![3], vec![4]);
-    let passkey =
-        Passkey { name: "key".into(), added: Time::now(), credential_id, user_handle, key, state };
+    let passkey = Passkey {
+        name: "key".into(),
+        origin: "http://localhost:1".into(),
+        added: Time::now(),
+        credential_id,
+        user_handle,
+        key,
+        state,
+    };
     let next = vault(home).changed(&[Change::AddPasskey(passkey)]).unwrap();
     fs::write(home.dir().join("vault"), next.encode().unwrap()).unwrap();
 }
