@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use sealpoint_testkit::{Home, Receiver};
 use serde_json::{Value, json};
 
+use crate::passphrase::{adopt, recovering, saved};
 use crate::quarantine::copy;
 use crate::vault::secrets;
 
@@ -63,4 +64,40 @@ fn the_frozen_home_unlocks_and_goes_on() {
     assert_eq!(receiver.only().header("authorization"), Some("Bearer frozen-sample-token"));
     home.stop();
     home.sp(&["audit", "verify"]).ok();
+}
+
+/// Opens `backup-1`, and `home-1-restored`, which was made from it.
+const RECOVERY_CODE: &str = "N2TK-8164-YJ50-M5N7-A0K1-V53K-KWVA-3JKE";
+
+#[track_caller]
+fn assert_holds_one_of_each_kind(home: &Home) {
+    assert_eq!(column(&secrets(home), "name"), json!(["inner", "jump", "token"]));
+    let actions = home.owner(&["action", "list", "--json"]).ok().json_lines();
+    assert_eq!(column(&actions, "kind"), json!(["http", "ssh", "ssh", "mcp"]));
+    assert_eq!(actions[3]["tools"][0]["name"], "work");
+    home.owner(&["config", "get", "auto-lock"]).ok().says("3h");
+    let shown = home.owner(&["journal", "show", "c-0e843d4417bb22bb-1", "--json"]).ok().json();
+    assert_eq!(shown["recording"]["stdout"], "frozen");
+    let report = home.sp(&["audit", "verify", "--json"]).ok().json();
+    assert_eq!((&report["restore_count"], &report["accepted_break_count"]), (&json!(1), &json!(0)));
+    home.unlock();
+}
+
+#[test]
+fn the_frozen_backup_still_restores() {
+    let home = Home::empty();
+    let code = saved(&home, "code", RECOVERY_CODE);
+    home.sp(&["restore", "--check", "--recovery-code-file"]).arg(code).arg(frozen("backup-1")).ok();
+    home.owner(&["restore"]).arg(frozen("backup-1")).ok();
+    assert_holds_one_of_each_kind(&home);
+}
+
+#[test]
+fn the_frozen_recovery_code_still_sets_a_passphrase_and_loses_nothing() {
+    let home = thawed("home-1-restored");
+    for _ in 0..2 {
+        recovering(&home, RECOVERY_CODE).ok();
+    }
+    adopt(&home);
+    assert_holds_one_of_each_kind(&home);
 }

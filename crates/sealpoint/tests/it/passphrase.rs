@@ -36,7 +36,7 @@ pub fn adopt(home: &Home) {
     fs::write(home.passphrase_file(), NEW).unwrap();
 }
 
-fn recovering(home: &Home, code: &str) -> Run {
+pub fn recovering(home: &Home, code: &str) -> Run {
     (home.sp(&["passphrase", "--recovery-code-file"]).arg(saved(home, "code", code)))
         .arg("--new-passphrase-file")
         .arg(saved(home, "new", NEW))
