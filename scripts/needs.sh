@@ -54,43 +54,44 @@ need_python_packages() {
     cp "$clients/$1" "$clients/.venv/$1"
 }
 
-# Uses the system's ShellCheck, or unpacks Debian's package under target/.
-need_shellcheck() {
-    tools=$PWD/target/tools
-    PATH=$PATH:$tools/usr/bin
-    command -v shellcheck >/dev/null && return
-    command -v apt-get >/dev/null || die "shellcheck is missing. Install ShellCheck."
+tools=$PWD/target/tools
+
+# Uses the system's program $1, or unpacks the Debian packages after it under target/, with the libraries
+# that they lack. Unpacking, unlike installing, needs no root, adds no account and starts no service.
+need_debian() {
+    case :$PATH: in
+    *":$tools/usr/bin:"*) ;;
+    *) PATH=$PATH:/usr/sbin:$tools/usr/sbin:$tools/usr/bin ;;
+    esac
+    program=$1
+    shift
+    command -v "$program" >/dev/null && return
+    command -v apt-get >/dev/null || die "$program is missing. Install $*."
     mkdir -p "$tools/apt/lists/partial"
     (
         cd "$tools/apt" || exit
-        set -- -qq -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD"
+        apt() { apt-get -qq -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD" "$@"; }
         # One unreachable source fails the update; the download shows whether that matters.
-        apt-get "$@" update || true
-        apt-get "$@" download shellcheck && dpkg-deb --extract shellcheck_*.deb "$tools"
-    ) || die "shellcheck is missing, and apt could not fetch it. Install ShellCheck."
-    rm -r "$tools/apt"
+        apt update || true
+        libraries=$(apt --simulate --no-install-recommends install "$@" |
+            awk '$1 == "Inst" && $2 ~ /^lib/ && $3 !~ /^\[/ { print $2 }')
+        # shellcheck disable=SC2086 # A list of names.
+        apt download "$@" $libraries || exit
+        for package in *.deb; do dpkg-deb --extract "$package" "$tools" && rm "$package" || exit; done
+    ) || die "$program is missing, and apt could not fetch it. Install $*."
 }
 
-# Uses the system's OpenSSH, or unpacks Debian's packages under target/, where the test kit looks.
-# Unpacking, unlike installing, adds no account and starts no service.
 need_openssh() {
     unshare --map-root-user --mount unshare --map-user=1000 true ||
         die "The SSH tests need util-linux 2.35 or later, and unprivileged user namespaces."
-    tools=$PWD/target/tools
-    PATH=$tools/usr/sbin:$tools/usr/bin:$PATH:/usr/sbin
-    command -v sshd >/dev/null && command -v ssh-keygen >/dev/null && return
-    command -v apt-get >/dev/null || die "sshd is missing. Install OpenSSH's server and client."
-    mkdir -p "$tools/apt/lists/partial"
-    (
-        cd "$tools/apt" || exit
-        set -- -qq -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD"
-        apt-get "$@" update || true
-        apt-get "$@" --simulate --no-install-recommends install openssh-server |
-            awk '$1 == "Inst" && $2 ~ /^lib/ { print $2 }' |
-            xargs apt-get "$@" download openssh-server openssh-client || exit
-        for package in *.deb; do dpkg-deb --extract "$package" "$tools" || exit; done
-    ) || die "sshd is missing, and apt could not fetch it. Install OpenSSH's server and client."
-    rm -r "$tools/apt"
+    need_debian sshd openssh-server openssh-client
+}
+
+# What the tests of the consoles and the desktop drive.
+need_screens() {
+    need_debian tmux tmux
+    need_debian dbus-daemon dbus-daemon
+    need_debian chromium chromium chromium-common
 }
 
 # What the tests of `sp run` drive. A missing rsync, or a Node.js whose fetch ignores proxies, comes

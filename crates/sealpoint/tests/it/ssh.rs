@@ -37,7 +37,7 @@ fn authorized(sshd: &Sshd) -> SshKey {
 }
 
 /// A server, and an open vault whose action `box` leads there.
-fn served(flags: &[&str]) -> (Sshd, Home) {
+pub fn served(flags: &[&str]) -> (Sshd, Home) {
     let (sshd, home) = (Sshd::start(), open_home());
     add(&home, "box", &sshd).args(flags).stdin(authorized(&sshd).private).ok();
     (sshd, home)

@@ -1,0 +1,85 @@
+//! Signing in, and answering cards.
+
+use sealpoint_testkit::{Home, Receiver};
+use serde_json::json;
+
+use super::{Browser, serve};
+
+#[test]
+fn owner_answers_cards_and_a_lock_ends_the_sign_in() {
+    let receiver = Receiver::http();
+    let home = Home::asking(&receiver);
+    home.owner(&["action", "edit", "api", "--confirm", "POST /**"]).ok();
+    let (console, mut agent) = (serve(&home), home.agent());
+    let mut page = Browser::at(&console.url);
+    page.sees("A lock or a reload").photograph("sign-in");
+    page.fill("Passphrase", "a guess").click("Sign in").sees("passphrase is wrong");
+    page.sign_in().sees("Nothing waits for you").photograph("cards-empty");
+
+    let hostile = "<img src=x onerror=alert(1)>\u{202e}txt.exe";
+    let call = agent.begin("http_request", json!({"path": "/refunds", "body": hostile}));
+    page.sees("New session").sees("SHA-256").photograph("card-session").click("Approve");
+    page.sees("<img src=x onerror=alert(1)>\\u{202e}txt.exe");
+    assert_eq!(page.run("return document.querySelectorAll('main img').length"), 0);
+    assert!(receiver.paths().is_empty());
+    page.press("j").press("n");
+    agent.answer(call).refused("call_denied");
+
+    let call = agent.begin_post("/granted");
+    page.sees("/granted").photograph("card-call").click("Approve this rule for 15m");
+    agent.answer(call).ok();
+    agent.post("/unasked").ok();
+    assert_eq!(
+        home.row("activity", |row| row["target"] == "POST /granted")["approved_by"],
+        "console"
+    );
+
+    let asked = json!({"name": "mail", "url": receiver.url(), "reason": "To send the report"});
+    let call = agent.begin("request_credential", asked);
+    page.fill("The secret's value", "typed-in-a-page")
+        .photograph("card-credential")
+        .click("Approve");
+    agent.answer(call).ok();
+    agent.http(json!({"action": "mail", "path": "/inbox"})).ok();
+    assert_eq!(receiver.wait_for("/inbox").header("authorization"), Some("Bearer typed-in-a-page"));
+
+    page.click("Revoke").sees("No agent is at work");
+    agent.http(json!({"action": "mail", "path": "/late"})).refused("session_denied");
+
+    // However quickly the vault opens again.
+    let console_process = console.process.process();
+    console_process.freeze();
+    home.lock();
+    home.unlock();
+    console_process.thaw();
+    page.sees("You are signed out").sign_in().press("l").sees("You are signed out");
+    assert_eq!(home.state(), "locked");
+
+    // The journals can be read while locked. That opens nothing, and gains nothing from an unlock.
+    page.sign_in()
+        .sees("The vault is locked")
+        .photograph("cards-locked")
+        .press("4")
+        .sees("command: console");
+    assert_eq!(home.state(), "locked");
+    home.unlock();
+    page.sees("You are signed out").assert_clean(&console);
+}
+
+#[test]
+fn yes_counts_only_once_the_card_has_stood_still() {
+    let receiver = Receiver::http();
+    let home = Home::asking(&receiver);
+    let (console, mut agent) = (serve(&home), home.agent());
+    let mut page = Browser::signed_in(&console);
+    page.run(
+        "window.early = new Promise((done) => new MutationObserver(() => {
+            const yes = document.querySelector('.card .primary');
+            if (yes) done(yes.disabled);
+        }).observe(document.body, {childList: true, subtree: true}))",
+    );
+    let call = agent.begin_post("/first");
+    assert_eq!(page.run("return await window.early"), true);
+    page.click("Approve");
+    agent.answer(call).ok();
+}

@@ -1,0 +1,134 @@
+//! Passkeys, on Chromium's virtual authenticator.
+
+use sealpoint_testkit::{Home, PASSPHRASE, Receiver, Reply, until};
+use serde_json::{Value, json};
+
+use super::{Browser, serve};
+
+impl Browser {
+    fn enrol(&mut self) -> &mut Self {
+        self.press("7").sees("No passkeys yet").click("Enrol a passkey");
+        self.fill("Name", "Blue key")
+            .fill("Passphrase", PASSPHRASE)
+            .photograph("enrol")
+            .click("Enrol");
+        self.sees("Enrolled Blue key")
+    }
+
+    /// Runs `script` with the page's own `request` and `touch`, and gives its result or its error.
+    fn asks(&mut self, script: &str) -> Value {
+        self.run(&format!(
+            "const {{request, touch}} = await import('/api.js');
+            try {{ return await ({script}); }} catch (error) {{ return error.message; }}"
+        ))
+    }
+}
+
+#[track_caller]
+fn assert_refused(result: Value, why: &str) {
+    assert!(result.as_str().is_some_and(|error| error.contains(why)), "{result}");
+}
+
+#[test]
+fn with_verify_only_a_touch_for_that_very_card_approves_it() {
+    let receiver = Receiver::http();
+    let home = Home::asking(&receiver);
+    home.owner(&["config", "set", "session-approval", "verify"]).exits(2).says("passkey");
+    let console = serve(&home);
+    let mut page = Browser::signed_in(&console);
+    page.enrol();
+    home.configure("session-approval", "verify");
+    home.owner(&["passkey", "rm", "Blue key"]).exits(2).says("session-approval verify");
+
+    let (mut agent, mut other) = (home.agent(), home.agent());
+    let call = agent.begin_post("/wanted");
+    let wanted = home.card("session")["id"].clone();
+    other.begin_post("/unwanted");
+    until("both cards", || home.cards().len() == 2);
+    let unwanted = home.cards()[1]["id"].clone();
+
+    home.owner(&["approve", wanted.as_str().unwrap()]).exits(1).says("passkey");
+    assert_refused(page.asks(&format!("request('approve', {{id: {wanted}}})")), "passkey");
+    let touched = format!("await touch(await request('touch', {{id: {wanted}}}))");
+    let moved = format!("request('approve', {{id: {unwanted}, touch: {touched}}})");
+    assert_refused(page.asks(&moved), "something else");
+    let old = page.asks(&touched);
+    page.asks(&format!("request('touch', {{id: {unwanted}}})"));
+    assert_refused(
+        page.asks(&format!("request('approve', {{id: {unwanted}, touch: {old}}})")),
+        "not accepted",
+    );
+    assert!(receiver.paths().is_empty());
+
+    page.press("1").sees("/wanted").photograph("card-passkey").click("Approve with passkey");
+    agent.answer(call).ok();
+    assert_eq!(receiver.paths(), ["/wanted"]);
+    assert_eq!(home.sessions()[0]["admitted_by"], "passkey");
+}
+
+#[test]
+fn marked_secret_takes_a_touch_at_every_use() {
+    let receiver = Receiver::http();
+    let home = Home::open(&receiver);
+    let (console, mut agent) = (serve(&home), home.agent());
+    let mut page = Browser::signed_in(&console);
+    page.enrol().press("6").click("Add a secret").fill("Name", "token").fill("Value", "second");
+    page.then("check", &["Require a touch"])
+        .photograph("add-secret")
+        .click("Store")
+        .sees("needs a passkey");
+    // A new value from a console keeps the mark.
+    page.click("Add a secret").fill("Name", "token").fill("Value", "third").click("Store");
+    page.misses("This replaces").press("1");
+
+    for path in ["/one", "/two"] {
+        let call = agent.begin_post(path);
+        let card = home.card("call");
+        assert_eq!(card["needs_passkey"], true);
+        home.owner(&["approve", card["id"].as_str().unwrap()]).exits(1).says("passkey");
+        page.sees(path).click("Approve with passkey");
+        agent.answer(call).ok();
+    }
+    assert_eq!(receiver.wait_for("/two").header("authorization"), Some("Bearer third"));
+    assert_eq!(home.row("activity", |row| row["target"] == "POST /two")["approved_by"], "passkey");
+}
+
+#[test]
+fn passkey_signs_in_but_neither_unlocks_nor_works_from_another_page() {
+    let elsewhere = Receiver::http().answering(|_| Reply::json(&json!({})));
+    let home = Home::open(&elsewhere);
+    let console = serve(&home);
+    let mut page = Browser::signed_in(&console);
+    page.enrol().click("Sign out").click("Use a passkey").sees("Blue key").photograph("security");
+    home.row("events", |row| row["kind"] == "sign_in" && row["by"] == "passkey");
+
+    // Any page on localhost can have the device answer.
+    let challenge = page.asks("request('challenge')");
+    let answer = page.open(&format!("http://localhost:{}/", elsewhere.port())).run(&format!(
+        "const publicKey = PublicKeyCredential.parseRequestOptionsFromJSON({});
+        return JSON.stringify(await navigator.credentials.get({{publicKey}}))",
+        challenge["options"]
+    ));
+    let credential = json!({"ceremony": challenge["ceremony"], "answer": answer});
+    assert_refused(
+        page.open(&console.url).asks(&format!("request('sign-in', {credential})")),
+        "works only at",
+    );
+
+    // A touch alone, without the device's PIN, is no substitute for the passphrase.
+    let touch_only = "request('challenge').then(async ({ceremony, options}) => request('sign-in',
+        {ceremony, answer: await touch({options: {...options, userVerification: 'discouraged'}})}))";
+    assert_refused(page.asks(touch_only), "not accepted");
+
+    let challenge = page.asks("request('challenge')");
+    let answer = page.asks(&format!("touch({challenge})"));
+    home.lock();
+    let credential = json!({"ceremony": challenge["ceremony"], "answer": answer});
+    assert_refused(page.asks(&format!("request('sign-in', {credential})")), "locked");
+    assert_eq!(home.state(), "locked");
+
+    assert_eq!(home.owner(&["passkey", "list", "--json"]).ok().json()["origin"], console.url);
+    home.owner(&["passkey", "rm", "Blue key"]).ok();
+    home.unlock();
+    page.click("Use a passkey").sees("No passkey is enrolled");
+}
