@@ -31,7 +31,7 @@
  *   "sign-out": unknown, view: View, card: Card, touch: Challenge, approve: unknown, deny: unknown,
  *   revoke: unknown, journal: {rows: Place[], more: boolean, unreadable: number}, recording: Recording,
  *   chain: Chain, inventory: Inventory, change: unknown, enrol: unknown, "remove-passkey": unknown,
- *   enrolment: {options: {publicKey: PublicKeyCredentialCreationOptionsJSON}},
+ *   enrolment: {options: PublicKeyCredentialCreationOptionsJSON},
  * }} Answers
  * @typedef {{element: HTMLElement, update?: (view: View) => unknown, key?: (key: string) => void}} Screen
  */

@@ -75,7 +75,7 @@ function enrol(redraw) {
   const submit = async () => {
     const typed = { name: name.value, passphrase: passphrase.value };
     const { options } = await request("enrolment", typed);
-    await request("enrol", { ...typed, answer: await create(options.publicKey) });
+    await request("enrol", { ...typed, answer: await create(options) });
     toast(`Enrolled ${typed.name}.`);
     await redraw();
   };

@@ -13,7 +13,7 @@ fn owner_answers_cards_and_a_lock_ends_the_sign_in() {
     let (console, mut agent) = (serve(&home), home.agent());
     let mut page = Browser::at(&console.url);
     page.sees("A lock or a reload").photograph("sign-in");
-    page.fill("Passphrase", "a guess").click("Sign in").sees("passphrase is wrong");
+    page.fill("Passphrase", "a guess").click("Sign in").sees("Wrong passphrase");
     page.sign_in().sees("Nothing waits for you").photograph("cards-empty");
 
     let hostile = "<img src=x onerror=alert(1)>\u{202e}txt.exe";
