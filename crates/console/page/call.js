@@ -1,13 +1,13 @@
 // One call in full, with its recording.
 
 import { request } from "./api.js";
-import { badge, button, dialog, el, facts, fill, sentence, time, words } from "./dom.js";
+import { badge, button, code, dialog, el, facts, fill, sentence, time, words } from "./dom.js";
 
 /** @import {CallRow} from "./api.js" */
 
 /** @param {CallRow} call */
-export function outcome({ decision, code, status, executed, tool }) {
-  if (code) return badge(words(code), decision === "refused" ? "bad" : "warn");
+export function outcome({ decision, code: failure, status, executed, tool }) {
+  if (failure) return badge(words(failure), decision === "refused" ? "bad" : "warn");
   if (executed === "unknown") return badge("no outcome", "plain");
   const failed = status !== null && (tool === "ssh_exec" ? status !== 0 : status >= 400);
   return badge(status === null ? "ok" : `${tool === "ssh_exec" ? "exit " : ""}${String(status)}`, failed ? "warn" : "good");
@@ -27,7 +27,7 @@ export async function showCall(call) {
     ["Repeats", call.repeats],
     ["Call", call.call_id],
     ["Session", call.session_id],
-    [`Row ${String(call.seq)}`, call.hash],
+    [`Row ${String(call.seq)}`, code(call.hash)],
   ]);
   const close = button("Close", () => { box.close(); });
   const box = dialog(call.action ?? call.tool, known, recorded, el("footer", {}, close));

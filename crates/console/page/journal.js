@@ -104,17 +104,17 @@ export const recordings = () =>
 
 /** @param {SessionRow} session */
 function showSession({ session_id, agent, client, actions, seq, hash }) {
-  /** @type {[string, string | null | undefined][]} */
+  /** @type {[string, Child][]} */
   const known = [
     ["Session", session_id],
     ["Program", agent.exe],
-    ["SHA-256", agent.sha256],
+    ["SHA-256", agent.sha256 && code(agent.sha256)],
     ["Script", agent.script?.path],
     ["Process", agent.pid?.toString()],
     ["Folder", agent.cwd],
     ["Claims", client && `to be ${client.name} ${client.version} (its own word, not the kernel's)`],
     ["May use", actions?.join(", ") ?? "all actions"],
-    [`Row ${String(seq)}`, hash],
+    [`Row ${String(seq)}`, code(hash)],
   ];
   const box = dialog(program(agent), facts(known), el("footer", {}, button("Close", () => { box.close(); })));
 }

@@ -76,8 +76,8 @@ function enrol(redraw) {
     const typed = { name: name.value, passphrase: passphrase.value };
     const { options } = await request("enrolment", typed);
     await request("enrol", { ...typed, answer: await create(options) });
-    toast(`Enrolled ${typed.name}.`);
     await redraw();
+    toast(`Enrolled ${typed.name}.`);
   };
   ask("Enrol a passkey", "Enrol", submit, field("Name", name), field("Passphrase", passphrase, "A passkey can approve calls, so adding one takes the passphrase."));
 }

@@ -17,8 +17,8 @@ export function fromInventory(draw) {
   /** @type {Change} */
   const change = async (edit, done) => {
     await request("change", edit);
-    toast(done);
     await redraw();
+    toast(done);
   };
   void attempt(redraw);
   return { element };
