@@ -1,5 +1,7 @@
 //! Notifications and locking when away, on a private bus with stand-ins for the desktop's services.
 
+use std::os::unix::fs::PermissionsExt;
+
 use sealpoint_testkit::bus::{Bus, LOGIND, NOTIFICATIONS, Peer};
 use sealpoint_testkit::{Agent, Home, Receiver, eventually, until};
 use serde_json::json;
@@ -244,4 +246,28 @@ fn with_lock_when_away_off_nothing_locks_and_sleep_is_not_delayed() {
     home.configure("lock-when-away", "on");
     eventually("the delay", || logind.inhibitors().pop());
     assert_eq!(home.state(), "open");
+}
+
+#[test]
+fn open_starts_a_console_that_finds_the_browser_and_answers_nothing() {
+    let (bus, receiver) = (Bus::start(), Receiver::http());
+    let (server, home) = (bus.peer(&[NOTIFICATIONS]), Home::initialized());
+    home.add_action("api", &receiver, &[]);
+    home.configure("approval-timeout", "10m");
+    let (browser, seen) = (home.scratch("xdg-open"), home.scratch("xdg-open.seen"));
+    std::fs::write(&browser, "#!/bin/sh\necho \"$1 $DISPLAY ${TOKEN-none}\" > \"$0.seen\"\n")
+        .unwrap();
+    std::fs::set_permissions(&browser, PermissionsExt::from_mode(0o755)).unwrap();
+    let path = format!("{}:/usr/bin:/bin", home.scratch("").display());
+    let unlock = home.owner(&["unlock"]).env("BROWSER", browser).env("PATH", path);
+    bus.serving(unlock.env("DISPLAY", ":none").env("TOKEN", "private")).ok();
+    let mut agent = home.agent();
+    agent.begin_post("/waits");
+    assert!(server.notification(1).title.contains("New session"));
+    server.press(1, "open");
+    let whole = || std::fs::read_to_string(&seen).ok().filter(|line| line.ends_with('\n'));
+    let line = eventually("the browser", whole);
+    assert!(line.starts_with("http://localhost:") && line.ends_with(" :none none\n"), "{line}");
+    assert_eq!(home.cards().len(), 1);
+    assert!(receiver.paths().is_empty());
 }
