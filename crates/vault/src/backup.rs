@@ -67,6 +67,18 @@ impl Chunks {
         Ok(Self { cipher: ChaCha20Poly1305::new((&*key).into()), next: 0 })
     }
 
+    fn seal(&mut self, plain: &[u8], last: bool) -> io::Result<Vec<u8>> {
+        let nonce = self.nonce(last);
+        let sealed = self.cipher.encrypt((&nonce).into(), plain);
+        sealed.map_err(|_| io::Error::other("encryption failed"))
+    }
+
+    fn open(&mut self, sealed: &[u8], last: bool) -> io::Result<Vec<u8>> {
+        let nonce = self.nonce(last);
+        let plain = self.cipher.decrypt((&nonce).into(), sealed);
+        plain.map_err(|_| io::Error::other(BackupError::Damaged("it was changed or cut short")))
+    }
+
     fn nonce(&mut self, last: bool) -> [u8; 12] {
         let [_, _, _, _, nonce @ ..] =
             (u128::from(self.next) << 8 | u128::from(last)).to_be_bytes();
@@ -99,10 +111,9 @@ impl<W: Write> BackupWriter<W> {
     }
 
     fn seal(&mut self, last: bool) -> io::Result<()> {
-        let nonce = self.chunks.nonce(last);
-        let sealed = self.chunks.cipher.encrypt((&nonce).into(), &self.plain[..]);
+        let sealed = self.chunks.seal(&self.plain, last)?;
         self.plain.clear();
-        self.output.write_all(&sealed.map_err(|_| io::Error::other("encryption failed"))?)
+        self.output.write_all(&sealed)
     }
 }
 
@@ -186,11 +197,7 @@ impl<R: Read> Read for BackupReader<R> {
             let whole = CHUNK_BYTES + TAG_BYTES;
             let mut sealed = Vec::with_capacity(whole);
             let last = self.input.by_ref().take(whole as u64).read_to_end(&mut sealed)? < whole;
-            let nonce = self.chunks.nonce(last);
-            self.plain =
-                self.chunks.cipher.decrypt((&nonce).into(), &sealed[..]).map_err(|_| {
-                    io::Error::other(BackupError::Damaged("it was changed or cut short"))
-                })?;
+            self.plain = self.chunks.open(&sealed, last)?;
             (self.used, self.ended) = (0, last);
         }
         let given = self.plain.get(self.used..).unwrap_or_default().read(into)?;

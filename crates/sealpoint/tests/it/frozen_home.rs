@@ -76,6 +76,7 @@ fn assert_holds_one_of_each_kind(home: &Home) {
     assert_eq!(column(&actions, "kind"), json!(["http", "ssh", "ssh", "mcp"]));
     assert_eq!(actions[3]["tools"][0]["name"], "work");
     home.owner(&["config", "get", "auto-lock"]).ok().says("3h");
+    home.owner(&["trust", "list"]).ok().says("/usr/bin/true");
     let shown = home.owner(&["journal", "show", "c-0e843d4417bb22bb-1", "--json"]).ok().json();
     assert_eq!(shown["recording"]["stdout"], "frozen");
     let report = home.sp(&["audit", "verify", "--json"]).ok().json();
