@@ -5,10 +5,9 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
-use sealpoint_core::limits::MIB;
+use sealpoint_core::limits::{CLIENT_CONFIG_BYTES, MIB};
 
 /// Claude Code keeps much else in the file that has its servers.
-const CONFIG_BYTES: usize = 64 * MIB;
 /// As many as the kernel follows.
 const LINKS: usize = 40;
 
@@ -21,9 +20,9 @@ pub fn read(path: &Path) -> io::Result<Option<String>> {
         other => other?,
     };
     let mut bytes = Vec::new();
-    File::open(path)?.take(CONFIG_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    if bytes.len() > CONFIG_BYTES {
-        return Err(io::Error::other(format!("it is over {} MiB", CONFIG_BYTES / MIB)));
+    File::open(path)?.take(CLIENT_CONFIG_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > CLIENT_CONFIG_BYTES {
+        return Err(io::Error::other(format!("it is over {} MiB", CLIENT_CONFIG_BYTES / MIB)));
     }
     let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
     text.map(Some).ok_or_else(|| io::Error::other("it is not saved as UTF-8"))
