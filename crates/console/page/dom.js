@@ -114,6 +114,7 @@ export function form(submit, ...children) {
     problem.textContent = "";
     await submit().catch((/** @type {unknown} */ error) => (problem.textContent = sentence(error)));
     element.ariaBusy = null;
+    problem.scrollIntoView({ block: "nearest" });
   };
   return element;
 }

@@ -57,7 +57,7 @@ function actionRow({ name, kind, about, places, secrets, rules }, change) {
     el("span", { className: "whole" }, el("strong", {}, name), " ", badge(kind, "plain")),
     stack(...places.map(code), about && el("span", { className: "dim" }, about)),
     rules.allow.length > 0 ? folded : "allows nothing",
-    secrets.join(", "),
+    stack(...secrets.map((secret) => el("span", { className: "whole" }, secret))),
     removal(`the action ${name}`, "Its secrets stay in the vault.", () => change({ remove_action: name }, `Removed ${name}.`)),
   ]);
 }
@@ -96,7 +96,7 @@ function addSecret({ secrets, passkeys }, change) {
 
 /** @param {Inventory} inventory @param {Change} change */
 function addAction({ presets, secrets }, change) {
-  const options = presets.map(({ name, about }) => el("option", { value: name }, `${name}: ${about}`));
+  const options = presets.map(({ name, about }) => el("option", { value: name, title: about }, name));
   const preset = el("select", {}, el("option", { value: "" }, "None: any HTTP API"), ...options);
   const [name, url] = [input({ required: true }), input({ required: true, placeholder: "https://api.example.com/v1" })];
   const [auth, secret, confirm] = [input({ placeholder: "bearer" }), input(), input({ value: "DELETE /**" })];

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 
 use sealpoint_core::limits::{CLIENT_CONFIG_BYTES, MIB};
 
-/// Claude Code keeps much else in the file that has its servers.
 /// As many as the kernel follows.
 const LINKS: usize = 40;
 
