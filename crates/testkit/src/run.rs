@@ -20,7 +20,8 @@ const NO_BUSES: [(&str, &str); 2] =
 /// The `sp` that cargo built beside the running test.
 pub fn binary() -> PathBuf {
     let test = std::env::current_exe().unwrap();
-    test.ancestors().nth(2).expect("a test under target/PROFILE/deps").join("sp")
+    let mut folders = test.ancestors().skip(1);
+    folders.find(|folder| !folder.ends_with("deps")).expect("a test under target/PROFILE").join("sp")
 }
 
 /// A command not yet started.

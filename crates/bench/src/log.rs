@@ -1,0 +1,108 @@
+//! A long log: verifying it, and what must not slow down with its length.
+
+use std::fs;
+use std::process::{Command, Stdio};
+
+use sealpoint_audit::Log;
+use sealpoint_core::id::{RunId, SessionId, Ticket};
+use sealpoint_core::record::{CallRecord, Decision, Entry, OutcomeRecord};
+use sealpoint_core::refusal::Executed;
+use sealpoint_core::time::Time;
+use sealpoint_testkit::Home;
+use serde_json::Value;
+
+use crate::rig::{memory, sp};
+use crate::table::Reach::{AtMost, Unset};
+use crate::table::Unit::{Bytes, Seconds};
+use crate::table::{alone, beside, timed};
+
+const MILLION: u64 = 1_000_000;
+
+/// A stopped home whose log has about `rows` rows, written by the daemon's own writer and then signed.
+fn filled(rows: u64) -> Home {
+    let home = Home::initialized();
+    let mut manifest: Value = serde_json::from_slice(&fs::read(home.dir().join("manifest.json")).unwrap()).unwrap();
+    let keys = serde_json::from_value(manifest["audit_keys"].take()).unwrap();
+    let log = Log::open(&home.dir().join("audit"), &keys).unwrap();
+    let (run, session) = (RunId::fresh(), SessionId::fresh());
+    for number in 0..rows / 2 {
+        let (time, call_id) = (Time::now(), run.call(Ticket(number)));
+        log.note(Entry::Call(CallRecord {
+            time,
+            call_id: call_id.clone(),
+            session_id: session.clone(),
+            tool: "http_request".into(),
+            action: Some("api".into()),
+            target: Some(format!("POST /orders/{number}/items")),
+            digest: format!("{number:064x}"),
+            decision: Decision::Allowed,
+            code: None,
+            secrets: vec!["token".parse().unwrap()],
+            approved_by: None,
+            repeats: None,
+            duration_ms: 0,
+        }));
+        let (executed, status) = (Executed::Yes, Some(200));
+        log.note(Entry::Outcome(OutcomeRecord { time, call_id, executed, code: None, status, duration_ms: 1, recording: None }));
+        if number % 4096 == 0 {
+            log.flush().unwrap();
+        }
+    }
+    log.close();
+    home.unlock();
+    home.stop();
+    home
+}
+
+/// The seconds that `command` takes, and the most memory that it was seen to hold in its second half.
+/// That leaves out the key derivation of a long command.
+fn watched(command: &mut Command) -> (f64, f64) {
+    let mut held = vec![0.0];
+    let seconds = timed(|| {
+        let mut child = command.spawn().unwrap();
+        let process = sealpoint_testkit::Process::find(child.id()).unwrap();
+        let status = loop {
+            if let Some(status) = child.try_wait().unwrap() {
+                break status;
+            }
+            held.push(memory(&process, "VmRSS:"));
+            std::thread::sleep(std::time::Duration::from_millis(2));
+        };
+        assert!(status.success());
+    });
+    (seconds, held[held.len() / 2..].iter().copied().fold(0.0, f64::max))
+}
+
+pub fn verify() {
+    let home = filled(MILLION);
+    let files: Vec<_> = fs::read_dir(home.dir().join("audit")).unwrap().map(|file| file.unwrap().path()).collect();
+    let round = |_| {
+        let (ours, held) = watched(sp(&home, "audit").arg("verify"));
+        ((ours, watched(Command::new("sha256sum").args(&files).stdout(Stdio::null())).0), held)
+    };
+    let (rounds, held): (Vec<_>, Vec<_>) = (0..3).map(round).unzip();
+    beside("`sp audit verify`, a million rows", "`sha256sum`", Seconds, &rounds, AtMost(2.0));
+    alone("Its memory", Bytes, &held, Unset);
+}
+
+pub fn long() {
+    let (long, short) = (filled(10 * MILLION), filled(MILLION));
+    let compare = |work: &str, reach, rounds, measure: &dyn Fn(&Home) -> f64| {
+        let rounds: Vec<_> = (0..rounds).map(|_| (measure(&long), measure(&short))).collect();
+        beside(&format!("{work}, ten million rows"), "One million", Seconds, &rounds, reach);
+    };
+    let owner = |home: &Home, words: &[&str]| {
+        watched(sp(home, words[0]).args(&words[1..]).arg("--passphrase-file").arg(home.passphrase_file()))
+    };
+    compare("Start and unlock", AtMost(1.2), 5, &|home| {
+        let (seconds, _) = owner(home, &["unlock"]);
+        home.stop();
+        seconds
+    });
+    compare("`sp journal activity --last 100`", AtMost(1.2), 5, &|home| owner(home, &["journal", "activity", "--last", "100"]).0);
+    for (work, words) in [("A full search", &["journal", "activity", "--grep", "/4242/"][..]), ("`sp audit verify`", &["audit", "verify"])] {
+        let (long, short) = (owner(&long, words), owner(&short, words));
+        beside(&format!("{work}, ten million rows"), "One million", Seconds, &[(long.0, short.0)], AtMost(12.0));
+        beside("Its memory", "One million", Bytes, &[(long.1, short.1)], AtMost(1.2));
+    }
+}
