@@ -9,6 +9,8 @@ use sealpoint_core::limits::ROW_BYTES;
 /// Cloneable, because one failed write is the answer to every row that shared it.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum LogError {
+    #[error("nothing was removed from the log: {0}")]
+    Unarchivable(String),
     #[error("can't {verb} {}: {source}; check the path, its permissions and the free space", path.display())]
     Io { verb: &'static str, path: PathBuf, source: Arc<io::Error> },
     #[error("{} already holds an audit log; move it away first", .0.display())]

@@ -3,6 +3,7 @@
 //! Writing needs no secret, so a locked daemon records and can't read. Verifying needs no key at
 //! all. `docs/log-format.md` specifies the files.
 
+pub mod archive;
 mod checkpoint;
 mod cipher;
 mod error;
@@ -27,5 +28,6 @@ pub use keys::{AuditKeys, Fingerprint, PublicKeys};
 pub use log::{Durable, Log};
 pub use reader::{Item, Reader};
 pub use row::{Hash, LogId};
+pub use segment::first_row;
 pub use verify::{AcceptedBreak, Expected, Report, Restore, UncleanStop, verify};
 pub use walk::Fault;

@@ -105,6 +105,12 @@ impl Log {
         self.ask(move |writer| writer.mark_revision(revision))
     }
 
+    /// Signs that the rows up to `through` may leave the folder; see [`crate::archive`].
+    pub fn mark_archived(&self, keys: &AuditKeys, through: u64) -> Result<(), LogError> {
+        let keys = keys.share();
+        self.ask(move |writer| writer.mark_archived(&keys, through))
+    }
+
     /// Says whether the vault's key is at hand for the rows from here on. It starts as absent.
     pub fn key_present(&self, present: bool) {
         let _ = self.jobs.send(Job::Task(Box::new(move |writer, _| writer.key_present = present)));

@@ -126,7 +126,7 @@ impl Decoder {
                 None
             }
             Some(Kind::Entry) => Some(self.open(&row).unwrap_or(Item::Unreadable)),
-            Some(Kind::Revision | Kind::Sign) | None => None,
+            Some(Kind::Revision | Kind::Sign | Kind::Archive) | None => None,
         })
     }
 

@@ -109,11 +109,19 @@ pub(crate) enum Kind {
     Entry,
     Revision,
     Sign,
+    Archive,
 }
 
 impl Kind {
-    const ALL: [Self; 6] =
-        [Self::Entry, Self::Segment, Self::Start, Self::Cipher, Self::Revision, Self::Sign];
+    const ALL: [Self; 7] = [
+        Self::Entry,
+        Self::Segment,
+        Self::Start,
+        Self::Cipher,
+        Self::Revision,
+        Self::Sign,
+        Self::Archive,
+    ];
 
     fn word(self) -> &'static str {
         match self {
@@ -123,6 +131,7 @@ impl Kind {
             Self::Entry => "entry",
             Self::Revision => "revision",
             Self::Sign => "sign",
+            Self::Archive => "archive",
         }
     }
 }
@@ -225,6 +234,29 @@ impl Sign {
     ) -> String {
         let (key, Link { seq, hash }) = (keys.fingerprint(), after);
         format!("sealpoint audit 1 sign {log} {key} {seq} {hash} {time} {attended}")
+    }
+}
+
+/// The owner's word that old segments may be elsewhere. Anyone can add a row for the next `Sign` to
+/// cover, so this one has a signature of its own.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Archive {
+    pub time: Time,
+    /// The last row that may be missing.
+    pub through: u64,
+    pub signature: Signature,
+}
+
+impl Archive {
+    pub fn statement(
+        log: LogId,
+        keys: &PublicKeys,
+        after: Link,
+        time: Time,
+        through: u64,
+    ) -> String {
+        let (key, Link { seq, hash }) = (keys.fingerprint(), after);
+        format!("sealpoint audit 1 archive {log} {key} {seq} {hash} {time} {through}")
     }
 }
 

@@ -49,6 +49,11 @@ impl Segment {
     }
 }
 
+/// The number of the first row that `dir` holds.
+pub fn first_row(dir: &Path) -> Result<u64, LogError> {
+    Ok(Segment::list(dir)?.first().map_or(1, |first| first.0))
+}
+
 /// The SHA-256 of what `sha256sum` prints for these segments.
 pub(crate) fn digest(dir: &Path, segments: &[Segment]) -> Result<Hash, LogError> {
     let mut listing = Sha256::new();
@@ -65,8 +70,12 @@ pub(crate) fn publish(dir: &Path, name: &str, bytes: &[u8]) -> Result<File, LogE
     let (unfinished, path) = (dir.join(UNFINISHED), dir.join(name));
     let attempt = || {
         let _ = fs::remove_file(&unfinished);
-        let mut file =
-            OpenOptions::new().write(true).create_new(true).mode(0o600).open(&unfinished)?;
+        let mut file = OpenOptions::new()
+            .read(true)
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(&unfinished)?;
         file.write_all(bytes)?;
         file.sync_all()?;
         fs::rename(&unfinished, &path)?;

@@ -18,12 +18,16 @@ use crate::walk::{Fact, Fault, Walk};
 pub struct Expected {
     pub key: Option<Fingerprint>,
     pub checkpoint: Option<Checkpoint>,
+    /// Only the segments from the one that holds this row are of interest.
+    pub from: Option<u64>,
 }
 
 /// After a fault, the figures describe the rows before it.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
     pub ok: bool,
+    /// More than 1 if the rows before it are archived, or were not asked for.
+    pub first_row: u64,
     /// The number of the last row. A break can leave numbers unused.
     pub rows: u64,
     /// The rows up to this one are under a signature.
@@ -81,7 +85,9 @@ pub fn verify(
     std::fs::read_dir(dir).map_err(LogError::io("read", dir))?;
     // The head comes first: a live log then only ever holds more than the head asks for.
     let head = Head::read(dir)?;
-    let segments = Segment::list(dir)?;
+    let mut segments = Segment::list(dir)?;
+    let from = expected.from.unwrap_or(1);
+    segments.drain(..segments.iter().rposition(|segment| segment.0 <= from).unwrap_or(0));
     let (earlier, current) = segments.split_at(last_acceptance(dir, &segments)?);
 
     let mut claims = Vec::new();
@@ -94,7 +100,13 @@ pub fn verify(
 
     let mut audit = Audit {
         dir,
-        report: Report::default(),
+        report: Report {
+            first_row: segments.first().map_or(1, |first| first.0),
+            ..Report::default()
+        },
+        excused: from.saturating_sub(1),
+        whole: expected.from.is_none(),
+        missing: 0,
         claims,
         last: None,
         unsigned_entries: 0,
@@ -126,7 +138,7 @@ pub fn verify(
 }
 
 /// The index of the last segment that accepts a break, or zero.
-fn last_acceptance(dir: &Path, segments: &[Segment]) -> Result<usize, LogError> {
+pub(crate) fn last_acceptance(dir: &Path, segments: &[Segment]) -> Result<usize, LogError> {
     for (index, segment) in segments.iter().enumerate().rev() {
         if Walk::begin(dir, *segment)?.is_ok_and(|walk| accepted_break(&walk.header).is_some()) {
             return Ok(index);
@@ -160,6 +172,11 @@ struct Audit<'a> {
     /// The header and the last good row of the segment before.
     last: Option<(Header, Link)>,
     unsigned_entries: u64,
+    /// The rows up to this one need not be here, and those up to that one are not.
+    excused: u64,
+    missing: u64,
+    /// No earlier segment has been left out on request.
+    whole: bool,
     /// No fault so far, or none since the last accepted break.
     intact: bool,
     /// The last accepted break is behind us, or there is none.
@@ -175,7 +192,7 @@ impl Audit<'_> {
     ) -> Result<Result<(), Fault>, LogError> {
         (self.intact, self.strict) = (true, true);
         if let Ok(walk) = Walk::begin(self.dir, segment)?
-            && let Some(acceptance) = walk.header.accepts
+            && let Some(acceptance) = accepted_break(&walk.header).filter(|_| self.whole)
             && acceptance.earlier != segment::digest(self.dir, earlier)?
         {
             let what = "accepts a break, and the segments before it have changed since";
@@ -195,6 +212,9 @@ impl Audit<'_> {
             let accepted = AcceptedBreak { row: segment.0, time: header.time, reason };
             keep_latest(&mut self.report.accepted_breaks, accepted);
             self.report.accepted_break_count += 1;
+        } else if self.strict && self.last.is_none() && segment.0 > 1 && header.broken.is_none() {
+            // Whether the owner has archived them shows further on.
+            self.missing = segment.0 - 1;
         } else if let Err(fault) = self.joins(segment, &header) {
             if self.strict {
                 return Ok(Err(fault));
@@ -225,8 +245,7 @@ impl Audit<'_> {
             last.keys == header.keys && (last.log == header.log || header.is_restore())
         };
         let what = if segment.0 > after.seq + 1 {
-            let reason = format!("rows {} to {} are missing", after.seq + 1, segment.0 - 1);
-            return Err(Fault { row: Some(after.seq + 1), ..Fault::general(reason) });
+            return Err(missing_rows(after.seq + 1, segment.0 - 1));
         } else if let Some(reason) = &header.broken {
             format!("records a break that the owner has not accepted: {reason}")
         } else if segment.0 != after.seq + 1 || header.previous != after.hash {
@@ -264,6 +283,7 @@ impl Audit<'_> {
                 keep_latest(&mut report.unclean_stops, stop);
                 report.unclean_stop_count += 1;
             }
+            Fact::Archived(through) => self.excused = self.excused.max(through),
             Fact::Start(_) | Fact::Revision(_) | Fact::Other => {}
         }
     }
@@ -279,6 +299,9 @@ impl Audit<'_> {
         let (Some((header, end)), Some(last)) = (&self.last, last) else {
             return Err(Fault::general("the folder holds no segment of an audit log"));
         };
+        if self.missing > self.excused {
+            return Err(missing_rows(self.excused + 1, self.missing));
+        }
         let key = header.keys.fingerprint();
         if let Some(wanted) = expected.key.filter(|wanted| *wanted != key) {
             return Err(Fault::general(format!("the log's key is {key}, not {wanted}")));
@@ -303,6 +326,12 @@ impl Audit<'_> {
                 let what = format!("is cut off: {name} counts {} rows", link.seq);
                 Err(Fault::at(last, end.seq + 1, what))
             }
+            Some(Claim { name, link, .. }) if link.seq <= self.missing => {
+                let row = link.seq;
+                Err(Fault::general(format!(
+                    "{name} is of row {row}, before the first here; check the archive against it"
+                )))
+            }
             Some(Claim { name, link, .. }) => {
                 let reason = format!("the rows up to {} are not those of {name}", link.seq);
                 Err(Fault { row: Some(link.seq), ..Fault::general(reason) })
@@ -310,6 +339,10 @@ impl Audit<'_> {
             None => Ok(()),
         }
     }
+}
+
+fn missing_rows(first: u64, last: u64) -> Fault {
+    Fault { row: Some(first), ..Fault::general(format!("rows {first} to {last} are missing")) }
 }
 
 fn keep_latest<T>(list: &mut Vec<T>, item: T) {

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::error::LogError;
-use crate::row::{self, FORMAT, Header, Kind, Link, Row, Sign, Start};
+use crate::row::{self, Archive, FORMAT, Header, Kind, Link, Row, Sign, Start};
 use crate::segment::{Line, Lines, Segment};
 
 /// What is wrong with a log, and where it first shows.
@@ -51,6 +51,8 @@ pub(crate) enum Fact {
     Entry,
     Revision(u64),
     Sign(Sign),
+    /// The rows up to this one may be elsewhere.
+    Archived(u64),
     Other,
 }
 
@@ -153,6 +155,16 @@ fn check(
         Some(Kind::Start) => row.json().map(Fact::Start),
         Some(Kind::Revision) => row.json().map(Fact::Revision),
         Some(Kind::Sign) => row.json().map(Fact::Sign),
+        Some(Kind::Archive) => match row.json() {
+            Some(Archive { time, through, signature }) => {
+                let statement = Archive::statement(header.log, &header.keys, after, time, through);
+                if !header.keys.signed(&statement, &signature) {
+                    return Err("has a false signature on the archiving of earlier rows".into());
+                }
+                Some(Fact::Archived(through))
+            }
+            None => None,
+        },
         Some(Kind::Segment) => None,
         Some(Kind::Cipher) | None => Some(Fact::Other),
     }

@@ -3,11 +3,12 @@
 //! Rows are staged, written, then synced. Any failure goes back to the last synced row, so the
 //! files never hold a gap and nothing builds on a row that may not be on the disk.
 
+mod file;
 mod signing;
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use base64::Engine;
@@ -16,6 +17,7 @@ use sealpoint_core::limits::SEGMENT_BYTES;
 use sealpoint_core::record::{Entry, Event};
 use sealpoint_core::time::Time;
 
+use self::file::OpenSegment;
 use crate::checkpoint::Head;
 use crate::cipher::Ratchet;
 use crate::error::LogError;
@@ -30,7 +32,9 @@ pub(crate) struct Writer {
     tail: Tail,
     synced: Tail,
     head: Option<Head>,
-    file: Option<File>,
+    file: Option<OpenSegment>,
+    /// Bytes written since the last signature.
+    lately: u64,
     /// The file may hold bytes past the last good row.
     ragged: bool,
     staged: Vec<u8>,
@@ -49,6 +53,7 @@ impl Writer {
             tail,
             head,
             file: None,
+            lately: 0,
             ragged: false,
             staged: Vec::new(),
             ratchet: None,
@@ -101,7 +106,7 @@ impl Writer {
             return Ok(());
         }
         self.write()
-            .and_then(|()| self.with_file("sync", File::sync_data))
+            .and_then(|()| self.with_file("sync", |file| file.sync()))
             .inspect_err(|_| self.go_back())?;
         let reported = self.synced.start.as_ref().is_some_and(|start| start.missing_rows > 0);
         (self.synced, self.at_risk) = (self.tail.clone(), 0);
@@ -130,6 +135,7 @@ impl Writer {
     /// Notes in the head file that the log ends here by intent.
     pub fn close(&mut self) -> Result<(), LogError> {
         self.flush()?;
+        self.give_back_room();
         let wrote = self.tail.start.is_none() && self.tail.broken.is_none();
         match self.head.clone().filter(|_| wrote && self.in_place()) {
             Some(head) => self.replace_head(Head { stop: Some(self.tail.link), ..head }),
@@ -146,7 +152,7 @@ impl Writer {
             self.sync()?;
             if self.tail.segment.is_some() {
                 // What a killed writer left in the page cache must not be overtaken on the disk.
-                self.with_file("sync", File::sync_data)?;
+                self.with_file("sync", |file| file.sync())?;
             }
             self.begin_segment(self.tail.clone(), None, None)?;
         }
@@ -160,7 +166,8 @@ impl Writer {
     fn open_last(&mut self) -> Result<(), LogError> {
         if let (None, Some(segment)) = (&self.file, self.tail.segment) {
             let path = segment.path(&self.dir);
-            let file = OpenOptions::new().write(true).open(&path);
+            let file = OpenOptions::new().read(true).write(true).open(&path);
+            let file = file.and_then(|file| OpenSegment::new(file, path.clone()));
             (self.file, self.ragged) = (Some(file.map_err(LogError::io("write", &path))?), true);
             self.trim()?;
         }
@@ -173,11 +180,8 @@ impl Writer {
     }
 
     fn in_place(&self) -> bool {
-        let (Some(file), Some(segment)) = (&self.file, self.tail.segment) else { return false };
-        let (Ok(held), Ok(named)) = (file.metadata(), fs::metadata(segment.path(&self.dir))) else {
-            return false;
-        };
-        (held.dev(), held.ino(), self.tail.offset) == (named.dev(), named.ino(), named.len())
+        let file = self.file.as_ref().filter(|_| self.tail.segment.is_some());
+        file.is_some_and(|file| file.is_in_place(self.tail.offset))
     }
 
     /// Reads the tail from the disk again. Nobody else may have changed it.
@@ -236,6 +240,9 @@ impl Writer {
             return Err(LogError::io("create", &path)(io::ErrorKind::AlreadyExists.into()));
         }
         let file = segment::publish(&self.dir, &segment.name(), &lines)
+            .and_then(|file| {
+                OpenSegment::new(file, path.clone()).map_err(LogError::io("write", &path))
+            })
             .inspect_err(|_| drop(fs::remove_file(&path)))?;
         (tail.segment, tail.offset) = (Some(segment), lines.len() as u64);
         (self.file, self.ratchet) = (Some(file), None);
@@ -263,7 +270,13 @@ impl Writer {
     }
 
     fn write(&mut self) -> Result<(), LogError> {
-        self.with_file("write", |file| file.write_all_at(&self.staged, self.tail.offset))?;
+        if self.staged.is_empty() {
+            return Ok(());
+        }
+        let file = self.file.as_mut().ok_or(LogError::Closed)?;
+        self.lately += self.staged.len() as u64;
+        let written = file.write(&self.staged, self.tail.offset, self.lately);
+        written.map_err(LogError::io("write", &self.dir))?;
         self.tail.offset += self.staged.len() as u64;
         self.staged.clear();
         Ok(())
@@ -282,13 +295,19 @@ impl Writer {
 
     fn trim(&mut self) -> Result<(), LogError> {
         if self.ragged {
-            self.with_file("write", |file| match file.metadata()?.len() {
-                length if length > self.tail.offset => file.set_len(self.tail.offset),
-                _ => Ok(()),
-            })?;
+            let offset = self.tail.offset;
+            self.with_file("write", |file| file.cut(offset))?;
             self.ragged = false;
         }
         Ok(())
+    }
+
+    /// A log at rest ends with its last row.
+    fn give_back_room(&mut self) {
+        self.lately = 0;
+        self.ragged |= self.in_place();
+        // Room that stays is harmless.
+        let _ = self.trim();
     }
 
     fn replace_head(&mut self, head: Head) -> Result<(), LogError> {
@@ -298,11 +317,11 @@ impl Writer {
     }
 
     fn with_file(
-        &self,
+        &mut self,
         verb: &'static str,
-        act: impl FnOnce(&File) -> io::Result<()>,
+        act: impl FnOnce(&mut OpenSegment) -> io::Result<()>,
     ) -> Result<(), LogError> {
-        let file = self.file.as_ref().ok_or(LogError::Closed)?;
+        let file = self.file.as_mut().ok_or(LogError::Closed)?;
         act(file).map_err(LogError::io(verb, &self.dir))
     }
 }

@@ -16,7 +16,8 @@ pub fn one() {
     let rig = Rig::new();
     let (mut ours, mut peer) = (agent(&rig.home), rig.peer());
     // The peer gets the time to compile its hot code.
-    (0..3 * CALLS).for_each(|_| [&mut ours, &mut peer].into_iter().for_each(|client| client.call()));
+    (0..3 * CALLS)
+        .for_each(|_| [&mut ours, &mut peer].into_iter().for_each(|client| client.call()));
     let [mut floors, mut medians, mut tails] = [const { Vec::new() }; 3];
     let mut parts = [const { Vec::new() }; 4];
     for _ in 0..ROUNDS {
@@ -40,20 +41,32 @@ pub fn many() {
     [&mut ours, &mut peer].into_iter().for_each(|client| client.call());
     let idle = (memory(&daemon, "VmRSS:"), memory(&peer.process(), "VmRSS:"));
     peer.load(WIDTH, 3.0);
-    let rounds: Vec<_> = (0..ROUNDS).map(|_| (ours.load(WIDTH, 1.0), peer.load(WIDTH, 1.0))).collect();
+    let rounds: Vec<_> =
+        (0..ROUNDS).map(|_| (ours.load(WIDTH, 1.0), peer.load(WIDTH, 1.0))).collect();
     beside("32 calls in flight", SDK, PerSecond, &rounds, AtLeast(10.0));
     let peaks = (memory(&daemon, "VmHWM:"), memory(&peer.process(), "VmHWM:"));
     for (when, (ours, peer), most) in [("idle", idle, 20.0), ("at its peak", peaks, 50.0)] {
         let work = format!("The daemon's memory, {when} (the SDK server's: {:.0} MiB)", peer / MIB);
         alone(&work, Bytes, &[ours], AtMost(most * MIB));
     }
-    alone("The shim's own memory, after that load", Bytes, &[memory(&ours.process(), "RssAnon:")], AtMost(5.0 * MIB));
+    alone(
+        "The shim's own memory, after that load",
+        Bytes,
+        &[memory(&ours.process(), "RssAnon:")],
+        AtMost(5.0 * MIB),
+    );
 }
 
 pub fn start() {
     let rig = Rig::new();
     let round = |_| (timed(|| agent(&rig.home)), timed(|| rig.peer()));
-    beside("Start to `tools/list`", SDK, Seconds, &(0..ROUNDS).map(round).collect::<Vec<_>>(), AtMost(0.02));
+    beside(
+        "Start to `tools/list`",
+        SDK,
+        Seconds,
+        &(0..ROUNDS).map(round).collect::<Vec<_>>(),
+        AtMost(0.02),
+    );
 }
 
 /// The agent's first refusal comes after the gate has closed, so it bounds when that was.
@@ -78,6 +91,11 @@ pub fn lock() {
         })
     };
     let (refused, returned): (Vec<_>, Vec<_>) = (0..ROUNDS).map(round).unzip();
-    alone("`sp lock` under load, from its start to the first refusal", Seconds, &refused, AtMost(0.01));
+    alone(
+        "`sp lock` under load, from its start to the first refusal",
+        Seconds,
+        &refused,
+        AtMost(0.01),
+    );
     alone("The same, until it returns with its rows signed", Seconds, &returned, Unset);
 }

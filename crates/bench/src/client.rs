@@ -30,7 +30,11 @@ impl Client {
         client.write(b"{\"jsonrpc\":\"2.0\",\"method\":\"notifications/initialized\"}\n");
         client.send("tools/list", "{}", 1);
         assert!(client.hears("http_request"));
-        client.calling("http_request", &format!(r#"{{"path":"/orders","body":{BODY}}}"#), "ord_1042")
+        client.calling(
+            "http_request",
+            &format!(r#"{{"path":"/orders","body":{BODY}}}"#),
+            "ord_1042",
+        )
     }
 
     pub fn calling(mut self, tool: &str, arguments: &str, success: &'static str) -> Self {
@@ -73,7 +77,11 @@ impl Client {
     /// Reads one answer. False for `vault_locked`; any other failure ends the run.
     pub fn is_served(&mut self) -> bool {
         let served = self.hears(self.call.1);
-        assert!(served || memmem::find(&self.line, b"vault_locked").is_some(), "{}", self.line.escape_ascii());
+        assert!(
+            served || memmem::find(&self.line, b"vault_locked").is_some(),
+            "{}",
+            self.line.escape_ascii()
+        );
         served
     }
 
@@ -85,7 +93,12 @@ impl Client {
         let mut lines = Vec::new();
         for _ in 0..count {
             self.ids += 1;
-            writeln!(lines, r#"{{"jsonrpc":"2.0","id":{},"method":"{method}","params":{params}}}"#, self.ids).unwrap();
+            writeln!(
+                lines,
+                r#"{{"jsonrpc":"2.0","id":{},"method":"{method}","params":{params}}}"#,
+                self.ids
+            )
+            .unwrap();
         }
         self.write(&lines);
     }

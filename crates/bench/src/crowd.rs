@@ -32,8 +32,12 @@ pub fn actions() {
         let mut agent = agent(&rig.home).calling("http_request", &arguments, "ord_1042");
         median(&samples(500, || agent.call()))
     };
-    compare("One call by the action's name", &|rig| call(rig, r#""action":"api","path":"/orders""#.into()));
-    compare("One call by its URL", &|rig| call(rig, format!(r#""url":"http://127.0.0.1:{}/orders""#, rig.target)));
+    compare("One call by the action's name", &|rig| {
+        call(rig, r#""action":"api","path":"/orders""#.into())
+    });
+    compare("One call by its URL", &|rig| {
+        call(rig, format!(r#""url":"http://127.0.0.1:{}/orders""#, rig.target))
+    });
     compare("Start to `tools/list`", &|rig| timed(|| agent(&rig.home)));
     compare("Unlock", &|rig| {
         rig.home.lock();
@@ -53,7 +57,12 @@ pub fn agents() {
     };
     let rates: Vec<_> = (0..50).map(|_| AGENTS as f64 / all_at_once()).collect();
     alone("500 agents, each with a call in flight", PerSecond, &rates, Unset);
-    alone("The daemon's memory with them, at its peak", Bytes, &[memory(&rig.home.daemon(), "VmHWM:")], AtMost(50.0 * MIB));
+    alone(
+        "The daemon's memory with them, at its peak",
+        Bytes,
+        &[memory(&rig.home.daemon(), "VmHWM:")],
+        AtMost(50.0 * MIB),
+    );
     let round = |_| {
         let times = (timed(|| rig.home.lock()), timed(|| rig.home.unlock()));
         // No healthy agent may be refused as stale.
@@ -66,7 +75,8 @@ pub fn agents() {
 }
 
 fn greed(rig: &Rig) {
-    let (mut modest, mut greedy, done) = (agent(&rig.home), agent(&rig.home), AtomicBool::new(false));
+    let (mut modest, mut greedy, done) =
+        (agent(&rig.home), agent(&rig.home), AtomicBool::new(false));
     let waits = std::thread::scope(|scope| {
         scope.spawn(|| {
             while !done.load(Ordering::Relaxed) {

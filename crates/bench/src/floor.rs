@@ -41,7 +41,10 @@ pub fn direct_post(rig: &Rig) -> f64 {
     median(&samples(SAMPLES, || poster.post(&stream)))
 }
 
-fn round_trip(mut near: (impl Read, impl Write), mut far: (impl Read + Send, impl Write + Send)) -> f64 {
+fn round_trip(
+    mut near: (impl Read, impl Write),
+    mut far: (impl Read + Send, impl Write + Send),
+) -> f64 {
     let mut message = [0; 200];
     std::thread::scope(|scope| {
         scope.spawn(move || {

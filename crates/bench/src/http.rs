@@ -39,12 +39,15 @@ impl Poster {
     pub fn load(&self, width: usize, seconds: f64) -> f64 {
         let streams: Vec<_> = (0..width).map(|_| self.connect()).collect();
         let send = |mut stream: &TcpStream| stream.write_all(self.request.as_bytes()).unwrap();
-        let mut watched: Vec<_> = streams.iter().map(|stream| PollFd::new(stream, PollFlags::IN)).collect();
+        let mut watched: Vec<_> =
+            streams.iter().map(|stream| PollFd::new(stream, PollFlags::IN)).collect();
         let (began, mut done) = (Instant::now(), width);
         streams.iter().for_each(send);
         while began.elapsed().as_secs_f64() < seconds {
             poll(&mut watched, None).unwrap();
-            for (stream, _) in streams.iter().zip(&watched).filter(|(_, it)| !it.revents().is_empty()) {
+            for (stream, _) in
+                streams.iter().zip(&watched).filter(|(_, it)| !it.revents().is_empty())
+            {
                 await_success(stream);
                 send(stream);
                 done += 1;
@@ -61,7 +64,11 @@ fn await_success(mut stream: &TcpStream) {
     while !reply[..length].ends_with(b"}") {
         let count = stream.read(&mut reply[length..]).unwrap();
         length += count;
-        assert!(count > 0 && reply.starts_with(b"HTTP/1.1 200"), "{}", reply[..length].escape_ascii());
+        assert!(
+            count > 0 && reply.starts_with(b"HTTP/1.1 200"),
+            "{}",
+            reply[..length].escape_ascii()
+        );
     }
     assert!(memmem::find(&reply[..length], b"ord_1042").is_some());
 }

@@ -21,7 +21,8 @@ const MILLION: u64 = 1_000_000;
 /// A stopped home whose log has about `rows` rows, written by the daemon's own writer and then signed.
 fn filled(rows: u64) -> Home {
     let home = Home::initialized();
-    let mut manifest: Value = serde_json::from_slice(&fs::read(home.dir().join("manifest.json")).unwrap()).unwrap();
+    let mut manifest: Value =
+        serde_json::from_slice(&fs::read(home.dir().join("manifest.json")).unwrap()).unwrap();
     let keys = serde_json::from_value(manifest["audit_keys"].take()).unwrap();
     let log = Log::open(&home.dir().join("audit"), &keys).unwrap();
     let (run, session) = (RunId::fresh(), SessionId::fresh());
@@ -43,7 +44,15 @@ fn filled(rows: u64) -> Home {
             duration_ms: 0,
         }));
         let (executed, status) = (Executed::Yes, Some(200));
-        log.note(Entry::Outcome(OutcomeRecord { time, call_id, executed, code: None, status, duration_ms: 1, recording: None }));
+        log.note(Entry::Outcome(OutcomeRecord {
+            time,
+            call_id,
+            executed,
+            code: None,
+            status,
+            duration_ms: 1,
+            recording: None,
+        }));
         if number % 4096 == 0 {
             log.flush().unwrap();
         }
@@ -75,7 +84,8 @@ fn watched(command: &mut Command) -> (f64, f64) {
 
 pub fn verify() {
     let home = filled(MILLION);
-    let files: Vec<_> = fs::read_dir(home.dir().join("audit")).unwrap().map(|file| file.unwrap().path()).collect();
+    let files: Vec<_> =
+        fs::read_dir(home.dir().join("audit")).unwrap().map(|file| file.unwrap().path()).collect();
     let round = |_| {
         let (ours, held) = watched(sp(&home, "audit").arg("verify"));
         ((ours, watched(Command::new("sha256sum").args(&files).stdout(Stdio::null())).0), held)
@@ -92,17 +102,33 @@ pub fn long() {
         beside(&format!("{work}, ten million rows"), "One million", Seconds, &rounds, reach);
     };
     let owner = |home: &Home, words: &[&str]| {
-        watched(sp(home, words[0]).args(&words[1..]).arg("--passphrase-file").arg(home.passphrase_file()))
+        watched(
+            sp(home, words[0])
+                .args(&words[1..])
+                .arg("--passphrase-file")
+                .arg(home.passphrase_file()),
+        )
     };
     compare("Start and unlock", AtMost(1.2), 5, &|home| {
         let (seconds, _) = owner(home, &["unlock"]);
         home.stop();
         seconds
     });
-    compare("`sp journal activity --last 100`", AtMost(1.2), 5, &|home| owner(home, &["journal", "activity", "--last", "100"]).0);
-    for (work, words) in [("A full search", &["journal", "activity", "--grep", "/4242/"][..]), ("`sp audit verify`", &["audit", "verify"])] {
+    compare("`sp journal activity --last 100`", AtMost(1.2), 5, &|home| {
+        owner(home, &["journal", "activity", "--last", "100"]).0
+    });
+    for (work, words) in [
+        ("A full search", &["journal", "activity", "--grep", "/4242/"][..]),
+        ("`sp audit verify`", &["audit", "verify"]),
+    ] {
         let (long, short) = (owner(&long, words), owner(&short, words));
-        beside(&format!("{work}, ten million rows"), "One million", Seconds, &[(long.0, short.0)], AtMost(12.0));
+        beside(
+            &format!("{work}, ten million rows"),
+            "One million",
+            Seconds,
+            &[(long.0, short.0)],
+            AtMost(12.0),
+        );
         beside("Its memory", "One million", Bytes, &[(long.1, short.1)], AtMost(1.2));
     }
 }

@@ -17,7 +17,9 @@ pub fn run() {
     let address = rig.home.scratch("proxy");
     let run = rig.home.sp(&["run", "--", "/bin/sh", "-c", r#"echo "$http_proxy"; read -r _"#]);
     let _running = run.spawn_on(input, std::fs::File::create(&address).unwrap());
-    let url = eventually("the proxy's address", || std::fs::read_to_string(&address).ok().filter(|url| url.ends_with('\n')));
+    let url = eventually("the proxy's address", || {
+        std::fs::read_to_string(&address).ok().filter(|url| url.ends_with('\n'))
+    });
     let (login, port) = url.trim().trim_start_matches("http://").split_once("@127.0.0.1:").unwrap();
     let ours = Poster::new(
         port.trim_end_matches('/').parse().unwrap(),

@@ -22,13 +22,19 @@ pub struct Rig {
 impl Rig {
     pub fn new() -> Self {
         let home = Home::initialized();
-        let (target, first) = nginx(&home, "", &format!(
-            r#"if ($http_authorization != "Bearer {SECRET}") {{ return 401; }}
+        let (target, first) = nginx(
+            &home,
+            "",
+            &format!(
+                r#"if ($http_authorization != "Bearer {SECRET}") {{ return 401; }}
             default_type application/json; return 200 '{{"id":"ord_1042","status":"accepted"}}';"#
-        ));
+            ),
+        );
         let (nginx_proxy, second) = nginx(
             &home,
-            &format!("upstream target {{ server 127.0.0.1:{target}; keepalive 64; keepalive_requests 100000000; }}"),
+            &format!(
+                "upstream target {{ server 127.0.0.1:{target}; keepalive 64; keepalive_requests 100000000; }}"
+            ),
             &format!(
                 r#"proxy_pass http://target; proxy_http_version 1.1; proxy_set_header Connection "";
                 proxy_set_header Authorization "Bearer {SECRET}";"#
@@ -36,7 +42,9 @@ impl Rig {
         );
         home.configure("session-approval", "off");
         let url = format!("http://127.0.0.1:{target}");
-        home.owner(&["action", "add", "http", "api", "--url", &url, "--secret", "token"]).stdin(SECRET).ok();
+        home.owner(&["action", "add", "http", "api", "--url", &url, "--secret", "token"])
+            .stdin(SECRET)
+            .ok();
         home.unlock();
         Self { home, target, nginx_proxy, _servers: [first, second] }
     }
@@ -65,7 +73,8 @@ fn nginx(home: &Home, upstream: &str, location: &str) -> (u16, Running) {
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let folder = home.scratch(&format!("nginx-{port}"));
     fs::create_dir(&folder).unwrap();
-    let spools = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path .;"));
+    let spools = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+        .map(|kind| format!("{kind}_temp_path .;"));
     let config = format!(
         "daemon off; master_process off; pid pid; events {{ worker_connections 4096; }}
         http {{ access_log off; keepalive_requests 100000000; {} {upstream}
@@ -73,7 +82,16 @@ fn nginx(home: &Home, upstream: &str, location: &str) -> (u16, Running) {
         spools.join(" ")
     );
     fs::write(folder.join("config"), config).unwrap();
-    let nginx = with_openssh(Run::program("setpriv")).args(&["--pdeathsig", "KILL", "nginx", "-e", "stderr", "-c", "config", "-p"]);
+    let nginx = with_openssh(Run::program("setpriv")).args(&[
+        "--pdeathsig",
+        "KILL",
+        "nginx",
+        "-e",
+        "stderr",
+        "-c",
+        "config",
+        "-p",
+    ]);
     let running = nginx.arg(&folder).spawn();
     until("nginx to listen", || {
         assert!(running.process().is_alive(), "{}", running.stderr());

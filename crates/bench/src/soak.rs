@@ -18,11 +18,33 @@ pub fn run() {
     let (rig, sshd, key) = (Rig::new(), Sshd::start(), SshKey::ed25519());
     let (home, target) = (&rig.home, format!("http://127.0.0.1:{}", rig.target));
     sshd.authorize(&key.public);
-    let add = home.owner(&["action", "add", "ssh", "box", "--secret", "key", "--to", &sshd.destination()]);
+    let add = home.owner(&[
+        "action",
+        "add",
+        "ssh",
+        "box",
+        "--secret",
+        "key",
+        "--to",
+        &sshd.destination(),
+    ]);
     add.args(&["--host-key", &sshd.host_key.public]).stdin(&key.private).ok();
-    let node = std::process::Command::new("node").args(["-p", "process.execPath"]).output().unwrap();
+    let node =
+        std::process::Command::new("node").args(["-p", "process.execPath"]).output().unwrap();
     let node = String::from_utf8(node.stdout).unwrap();
-    home.owner(&["action", "add", "mcp", "up", "--env", "TOKEN=token", "--", node.trim(), UPSTREAM, &target]).ok();
+    home.owner(&[
+        "action",
+        "add",
+        "mcp",
+        "up",
+        "--env",
+        "TOKEN=token",
+        "--",
+        node.trim(),
+        UPSTREAM,
+        &target,
+    ])
+    .ok();
 
     let (daemon, began, mut lasting) = (home.daemon(), Instant::now(), agent(home));
     let (mut holdings, mut calls) = (Vec::new(), 0.0);
@@ -46,11 +68,23 @@ pub fn run() {
     alone("Soak: lock cycles", Count, &[holdings.len() as f64], Unset);
     alone("Soak: calls", Count, &[calls], Unset);
     let tenth = holdings.len() / 10;
-    let kinds = [("memory", Bytes, 1.1), ("descriptors", Count, 1.0), ("threads and child processes", Count, 1.0)];
+    let kinds = [
+        ("memory", Bytes, 1.1),
+        ("descriptors", Count, 1.0),
+        ("threads and child processes", Count, 1.0),
+    ];
     for (index, (what, unit, most)) in kinds.into_iter().enumerate() {
-        let usual = |part: &[[f64; 3]]| median(&part.iter().map(|held| held[index]).collect::<Vec<_>>());
-        let figures = (usual(&holdings[holdings.len() - tenth..]), usual(&holdings[tenth..2 * tenth]));
-        beside(&format!("Soak: {what}, last tenth"), "Second tenth", unit, &[figures], AtMost(most));
+        let usual =
+            |part: &[[f64; 3]]| median(&part.iter().map(|held| held[index]).collect::<Vec<_>>());
+        let figures =
+            (usual(&holdings[holdings.len() - tenth..]), usual(&holdings[tenth..2 * tenth]));
+        beside(
+            &format!("Soak: {what}, last tenth"),
+            "Second tenth",
+            unit,
+            &[figures],
+            AtMost(most),
+        );
     }
 }
 
@@ -60,7 +94,10 @@ fn holding(daemon: &Process) -> [f64; 3] {
     let descriptors = fs::metadata(entry("fd")).unwrap().len();
     assert!(descriptors > 0, "this kernel does not count descriptors");
     let with_children = |task: fs::DirEntry| {
-        1 + fs::read_to_string(task.path().join("children")).unwrap_or_default().split_whitespace().count()
+        1 + fs::read_to_string(task.path().join("children"))
+            .unwrap_or_default()
+            .split_whitespace()
+            .count()
     };
     let tasks: usize = fs::read_dir(entry("task")).unwrap().flatten().map(with_children).sum();
     [memory(daemon, "RssAnon:"), descriptors as f64, tasks as f64]

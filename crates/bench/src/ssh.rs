@@ -15,7 +15,16 @@ pub fn run() {
     let (sshd, home, key) = (Sshd::start(), Home::initialized(), SshKey::ed25519());
     sshd.authorize(&key.public);
     home.configure("session-approval", "off");
-    let add = home.owner(&["action", "add", "ssh", "box", "--secret", "key", "--to", &sshd.destination()]);
+    let add = home.owner(&[
+        "action",
+        "add",
+        "ssh",
+        "box",
+        "--secret",
+        "key",
+        "--to",
+        &sshd.destination(),
+    ]);
     add.args(&["--host-key", &sshd.host_key.public]).stdin(&key.private).ok();
     home.unlock();
     let mut ours = agent(&home).calling("ssh_exec", r#"{"command":"true"}"#, r#""exit_code":0"#);
@@ -25,16 +34,24 @@ pub fn run() {
          UserKnownHostsFile known\nControlMaster auto\nControlPath control\nControlPersist 30\n",
         sshd.port()
     );
-    for (name, text) in [("config", config), ("key", key.private), ("known", format!("box {}", sshd.host_key.public))] {
+    for (name, text) in [
+        ("config", config),
+        ("key", key.private),
+        ("known", format!("box {}", sshd.host_key.public)),
+    ] {
         fs::write(home.scratch(name), text).unwrap();
         fs::set_permissions(home.scratch(name), fs::Permissions::from_mode(0o600)).unwrap();
     }
     let ssh = |words: &[&str]| {
         let mut ssh = Command::new("ssh");
-        ssh.current_dir(home.scratch("")).args(["-qnF", "config"]).args(words).stdout(Stdio::null());
+        ssh.current_dir(home.scratch(""))
+            .args(["-qnF", "config"])
+            .args(words)
+            .stdout(Stdio::null());
         assert!(ssh.status().unwrap().success());
     };
-    let mut round = || (median(&samples(30, || ours.call())), median(&samples(30, || ssh(&["box", "true"]))));
+    let mut round =
+        || (median(&samples(30, || ours.call())), median(&samples(30, || ssh(&["box", "true"]))));
     let rounds: Vec<_> = (0..ROUNDS).map(|_| round()).collect();
     ssh(&["-O", "exit", "box"]);
     beside("Warm SSH command", "`ssh` with ControlMaster", Seconds, &rounds, AtMost(1.0));

@@ -43,7 +43,9 @@ pub fn median(values: &[f64]) -> f64 {
 }
 
 pub fn heading() {
-    println!("| Work | Sealpoint | Beside | Ratio (least to most) | Reach |\n|---|---|---|---|---|");
+    println!(
+        "| Work | Sealpoint | Beside | Ratio (least to most) | Reach |\n|---|---|---|---|---|"
+    );
 }
 
 /// `rounds` holds Sealpoint's figure and the peer's.
@@ -64,7 +66,8 @@ pub fn beside(work: &str, peer: &str, unit: Unit, rounds: &[(f64, f64)], reach: 
 
 pub fn alone(work: &str, unit: Unit, rounds: &[f64], reach: Reach) {
     let [least, usual, most] = [0.0, 0.5, 1.0].map(|share| quantile(rounds, share));
-    let spread = (rounds.len() > 1).then(|| format!(" ({} to {})", unit.show(least), unit.show(most)));
+    let spread =
+        (rounds.len() > 1).then(|| format!(" ({} to {})", unit.show(least), unit.show(most)));
     let verdict = reach.judge(usual, |bound| unit.show(bound));
     println!("| {work} | {}{} | | | {verdict} |", unit.show(usual), spread.unwrap_or_default());
 }

@@ -123,6 +123,8 @@ pub const CHECKPOINT_BYTES: usize = 64 * KIB;
 pub const LOG_QUEUE_BYTES: usize = 8 * MIB;
 /// Entries that share one write.
 pub const LOG_BATCH_BYTES: usize = 256 * KIB;
+/// A log that has grown by the first of these since its last signature gets room ahead, up to the second.
+pub const LOG_ROOM_BYTES: std::ops::RangeInclusive<u64> = 16 * KIB as u64..=512 * KIB as u64;
 /// How long a row that nobody waits for may stay unsynced.
 pub const LOG_SYNC_DELAY: Duration = Duration::from_millis(50);
 /// How often a log that has lost rows tries to record their number.

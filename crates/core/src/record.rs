@@ -182,6 +182,10 @@ pub enum Event {
         backup_time: Time,
         opened_with: String,
     },
+    /// The log's rows up to this one were moved to another folder.
+    Archive {
+        through: u64,
+    },
     /// Rows that could not be written, counted once the log could be written again.
     RowsLost {
         count: u64,

@@ -123,6 +123,10 @@ impl<'a> Caller<'a> {
 
             // These need the key itself.
             Request::Unlock => self.unlock(key.ok_or_else(Declined::unproved)?)?,
+            Request::Archive(through) => {
+                let key = key.ok_or_else(Declined::unproved)?;
+                gateway.with_store(|store| store.mark_archived(key, through))?;
+            }
             Request::Accept => {
                 let key = key.ok_or_else(Declined::unproved)?;
                 return Ok(Reply::Accepted(gateway.with_store(|store| store.accept(key))?));

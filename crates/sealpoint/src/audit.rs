@@ -4,7 +4,9 @@ use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
-use sealpoint_audit::{Checkpoint, Expected, Fault, Fingerprint, LogError, Report};
+use sealpoint_audit::{AuditKeys, Checkpoint, Expected, Fault, Fingerprint, LogError, Report};
+use sealpoint_core::time::Time;
+use sealpoint_wire::owner::Request;
 use serde_json::json;
 
 use crate::cli::Context;
@@ -24,6 +26,17 @@ pub enum AuditCommand {
         /// Require that the log is signed by this key
         #[arg(long, value_name = "FINGERPRINT")]
         key: Option<Fingerprint>,
+        /// Leave out the segments before the one that holds this row
+        #[arg(long, value_name = "ROW")]
+        from: Option<u64>,
+    },
+    /// Move the log's old segments to another folder. Both parts still verify
+    Archive {
+        /// A new folder, or the one that the last archiving filled
+        dir: PathBuf,
+        /// Only segments that ended by this time: RFC 3339, a date in UTC, or an age such as 90d
+        #[arg(long, value_name = "TIME", value_parser = crate::journal::moment)]
+        until: Time,
     },
     /// Print the newest signed checkpoint, to keep elsewhere
     Checkpoint {
@@ -38,9 +51,14 @@ pub enum AuditCommand {
 impl AuditCommand {
     pub fn run(self, cx: &Context) -> Done {
         match self {
-            Self::Verify { dir, checkpoint, key } => {
-                verify(cx, &dir.unwrap_or_else(|| cx.home.audit()), checkpoint.as_deref(), key)
-            }
+            Self::Verify { dir, checkpoint, key, from } => verify(
+                cx,
+                &dir.unwrap_or_else(|| cx.home.audit()),
+                checkpoint.as_deref(),
+                key,
+                from,
+            ),
+            Self::Archive { dir, until } => archive(cx, &dir, until),
             Self::Checkpoint { sign } => checkpoint(cx, sign || cx.passphrase_file.is_some()),
             Self::Accept => accept(cx),
         }
@@ -50,15 +68,23 @@ impl AuditCommand {
 impl From<LogError> for Failure {
     fn from(error: LogError) -> Self {
         match error {
-            LogError::Contradicted(_) | LogError::ForeignKey => Self::refused(error),
+            LogError::Contradicted(_) | LogError::Unarchivable(_) | LogError::ForeignKey => {
+                Self::refused(error)
+            }
             _ => Self::usage(error),
         }
     }
 }
 
-fn verify(cx: &Context, dir: &Path, checkpoint: Option<&Path>, key: Option<Fingerprint>) -> Done {
+fn verify(
+    cx: &Context,
+    dir: &Path,
+    checkpoint: Option<&Path>,
+    key: Option<Fingerprint>,
+    from: Option<u64>,
+) -> Done {
     let given = checkpoint.map(Checkpoint::read).transpose()?;
-    let expected = Expected { key, checkpoint: given.clone().flatten() };
+    let expected = Expected { key, from, checkpoint: given.clone().flatten() };
     let mut report = sealpoint_audit::verify(dir, &expected, show_progress)?;
     if report.ok && given == Some(None) {
         report.ok = false;
@@ -74,10 +100,14 @@ fn verify(cx: &Context, dir: &Path, checkpoint: Option<&Path>, key: Option<Finge
 
 /// Leaves the cursor at the start of the line, for the report to overwrite.
 fn show_progress(done: u64, total: u64) {
+    const WIDTH: u64 = 40;
     let mut screen = std::io::stderr();
     if screen.is_terminal() {
-        let percent = (done < total).then(|| format!("{:3}%", done * 100 / total));
-        let _ = write!(screen, "{:4}\r", percent.unwrap_or_default());
+        let bar = (done < total).then(|| {
+            let filled = "#".repeat((done * WIDTH / total) as usize);
+            format!("[{filled:-<0$}] {1:3}%", WIDTH as usize, done * 100 / total)
+        });
+        let _ = write!(screen, "{:1$}\r", bar.unwrap_or_default(), WIDTH as usize + 7);
     }
 }
 
@@ -91,6 +121,9 @@ fn describe(report: &Report, pinned: bool) {
         return;
     }
     output::line(format!("OK: {} rows, {} of them signed.", report.rows, report.signed_rows));
+    if report.first_row > 1 {
+        field("first row", format!("{}; those before it were not checked here", report.first_row));
+    }
     report.key.iter().for_each(|key| field("key", key.to_string()));
     report.log.iter().for_each(|log| field("log", log.to_string()));
     report.signed_at.iter().for_each(|time| field("last signed", time.to_string()));
@@ -126,6 +159,23 @@ fn checkpoint(cx: &Context, sign: bool) -> Done {
         link::checkpoint(cx, &Owner::prove(cx, "audit checkpoint")?.key)?;
     }
     output::json(&Checkpoint::newest(&cx.home.audit())?);
+    Ok(())
+}
+
+fn archive(cx: &Context, dir: &Path, until: Time) -> Done {
+    let owner = Owner::prove(cx, "audit archive")?;
+    link::checkpoint(cx, &owner.key)?;
+    let keys = AuditKeys::derive(owner.vault.audit_seed());
+    let Some(copied) = sealpoint_audit::archive::copy(&cx.home.audit(), dir, until, &keys)? else {
+        let said = "No whole segment is that old, so nothing was moved.";
+        output::done(cx, said, json!({"first_row": null, "last_row": null, "bytes": 0}));
+        return Ok(());
+    };
+    link::ask(cx, Some(&owner.key), Request::Archive(copied.last_row))?;
+    copied.remove_originals()?;
+    let said =
+        format!("Moved rows {} to {} to {}.", copied.first_row, copied.last_row, dir.display());
+    output::done(cx, &said, json!(copied));
     Ok(())
 }
 

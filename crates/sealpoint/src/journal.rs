@@ -5,18 +5,20 @@ mod layout;
 mod show;
 
 use std::io::Write;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
-use sealpoint_audit::journal::{Activity, Events, Journal, Patience, Sessions};
+use sealpoint_audit::journal::{self, Activity, Events, Journal, Patience, Sessions};
 use sealpoint_audit::recordings::Recordings;
-use sealpoint_audit::{AuditKeys, Expected, Item, Reader};
-use sealpoint_core::limits::JOURNAL_POLL;
+use sealpoint_audit::{AuditKeys, Expected, Item, Reader, verify};
+use sealpoint_core::limits::{JOURNAL_POLL, JOURNAL_WINDOW_ROWS};
 use sealpoint_core::text;
 use sealpoint_core::time::Time;
 use sealpoint_os::lock::PidFile;
 use serde_json::json;
 
 use self::filter::Filter;
+pub use self::filter::moment;
 use self::layout::{Format, Layout};
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
@@ -35,6 +37,13 @@ pub struct JournalCommand {
     asciicast: bool,
     #[command(flatten)]
     filter: Filter,
+    /// Only the newest N rows. Reads no more of the log than it must
+    #[arg(long, value_name = "N", conflicts_with_all = ["follow", "call"])]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=JOURNAL_WINDOW_ROWS as i64))]
+    last: Option<u32>,
+    /// Read a folder that `sp audit archive` has filled
+    #[arg(long, value_name = "DIR", conflicts_with = "follow")]
+    archive: Option<PathBuf>,
     /// Keep printing new rows; calls and sessions appear when they end
     #[arg(long)]
     follow: bool,
@@ -67,7 +76,9 @@ impl JournalCommand {
         };
         match (self.view, &self.call, self.filter.only_until()) {
             (View::Show, ..) | (View::Activity | View::Sessions | View::Events, None, _) => {}
-            (View::Prune, None, Some(until)) => return prune(cx, until),
+            (View::Prune, None, Some(until)) if self.last.is_none() && self.archive.is_none() => {
+                return prune(cx, until);
+            }
             (View::Prune, ..) => {
                 return Err(Failure::usage(
                     "prune takes --until and no other filter, as in `sp journal prune --until 30d`",
@@ -77,40 +88,63 @@ impl JournalCommand {
         }
         let keys = AuditKeys::derive(Owner::prove(cx, "journal")?.vault.audit_seed());
 
-        // Anyone can encrypt to a public key, so a row that decrypts is not yet a true one.
-        let expected = Expected { key: Some(keys.public().fingerprint()), checkpoint: None };
-        if let Some(fault) = sealpoint_audit::verify(&cx.home.audit(), &expected, |_, _| {})?.fault
-        {
-            warn(&format!("the log fails verification, so rows may be missing or false: {fault}"));
-        }
-
-        let reader = Reader::new(&cx.home.audit(), keys);
+        let dir = &self.archive.clone().unwrap_or_else(|| cx.home.audit());
         match self.view {
-            View::Activity => self.print::<Activity>(cx, reader, &layout::ACTIVITY, format),
-            View::Sessions => self.print::<Sessions>(cx, reader, &layout::SESSIONS, format),
-            View::Events => self.print::<Events>(cx, reader, &layout::EVENTS, format),
+            View::Activity => self.print::<Activity>(cx, dir, keys, &layout::ACTIVITY, format),
+            View::Sessions => self.print::<Sessions>(cx, dir, keys, &layout::SESSIONS, format),
+            View::Events => self.print::<Events>(cx, dir, keys, &layout::EVENTS, format),
             View::Show => {
-                show::run(cx, reader, self.call.as_deref().unwrap_or_default(), self.asciicast)
+                let id = self.call.as_deref().unwrap_or_default();
+                let found =
+                    journal::newest::<Activity>(dir, &keys.journal_key(), 1, false, |row| {
+                        row.call.call_id.as_str() == id
+                    })?;
+                self.warn_unless_verified(dir, &keys, found.from)?;
+                show::run(cx, found.rows.into_iter().next(), id, self.asciicast)
             }
             View::Prune => Ok(()),
         }
     }
 
+    /// Anyone can encrypt to a public key, so a row that decrypts is not yet a true one.
+    fn warn_unless_verified(&self, dir: &Path, keys: &AuditKeys, from: Option<u64>) -> Done {
+        // An archive may begin where another ends.
+        let first = self.archive.as_ref().map(|_| sealpoint_audit::first_row(dir)).transpose()?;
+        let (key, from) = (Some(keys.public().fingerprint()), from.or(first));
+        if let Some(fault) =
+            verify(dir, &Expected { key, checkpoint: None, from }, |_, _| {})?.fault
+        {
+            warn(&format!("the log fails verification, so rows may be missing or false: {fault}"));
+        }
+        Ok(())
+    }
+
     fn print<J: Journal>(
         &self,
         cx: &Context,
-        mut reader: Reader,
+        dir: &Path,
+        keys: AuditKeys,
         layout: &Layout,
         format: Format,
     ) -> Done {
+        let stopped = || self.archive.is_none() && PidFile::holder(&cx.home.pid_file()).is_none();
+        if let Some(count) = self.last {
+            let wanted = |row: &J::Row| self.filter.admits(row);
+            let page =
+                journal::newest::<J>(dir, &keys.journal_key(), count as usize, stopped(), wanted)?;
+            self.warn_unless_verified(dir, &keys, page.from)?;
+            warn_of_unreadable(page.unreadable);
+            layout.print_headings(format);
+            page.rows.iter().rev().for_each(|row| layout.print_row(&json!(row), format));
+            return Ok(());
+        }
+        self.warn_unless_verified(dir, &keys, None)?;
+        let mut reader = Reader::new(dir, keys);
         let print_due = |journal: &mut J, patience| {
             let due = std::iter::from_fn(|| journal.pop(patience));
-            due.filter(|row| self.filter.covers(row))
-                .map(|row| json!(row))
-                .filter(|row| self.filter.finds(row))
-                .for_each(|row| layout.print_row(&row, format));
+            due.filter(|row| self.filter.admits(row))
+                .for_each(|row| layout.print_row(&json!(row), format));
         };
-        let stopped = || PidFile::holder(&cx.home.pid_file()).is_none();
         let mut journal = J::default();
         layout.print_headings(format);
         loop {
@@ -120,12 +154,7 @@ impl JournalCommand {
                 journal.feed(item);
                 print_due(&mut journal, Patience::InOrder);
             }
-            if unreadable > 0 {
-                warn(&format!(
-                    "{unreadable} rows are left out: they are damaged, or from another vault or a \
-                     newer Sealpoint"
-                ));
-            }
+            warn_of_unreadable(unreadable);
             if was_stopped && stopped() {
                 // A daemon that died has ended its sessions, though no row says so yet.
                 journal.feed(Item::NewWriter);
@@ -148,6 +177,14 @@ fn prune(cx: &Context, until: Time) -> Done {
     let said = format!("Removed {} recordings, {} bytes.", pruned.recordings, pruned.bytes);
     output::done(cx, &said, json!(pruned));
     Ok(())
+}
+
+fn warn_of_unreadable(rows: u64) {
+    if rows > 0 {
+        warn(&format!(
+            "{rows} rows are left out: they are damaged, or from another vault or a newer Sealpoint"
+        ));
+    }
 }
 
 fn warn(message: &str) {

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 use std::time::SystemTime;
 
-use sealpoint_core::limits::CHECKPOINT_BYTES;
+use sealpoint_core::limits::{CHECKPOINT_BYTES, SEGMENT_BYTES};
 use sealpoint_core::secret::DataKey;
 use sealpoint_core::time::Time;
 use sealpoint_vault::backup::BackupWriter;
@@ -118,7 +118,17 @@ fn segments(home: &Home) -> io::Result<Vec<(Name, u64)>> {
     names.sort_unstable_by(|a, b| a.path().cmp(b.path()));
     let measured =
         |name: Name| fs::metadata(home.dir().join(name.path())).map(|file| (name, file.len()));
-    names.into_iter().map(measured).collect()
+    let mut segments = names.into_iter().map(measured).collect::<io::Result<Vec<_>>>()?;
+    // A busy log has room of zeros ahead, which would fill with rows from after this moment.
+    if let Some((name, length)) = segments.last_mut()
+        && let Some(file) =
+            open(&home.dir().join(name.path()))?.filter(|_| *length <= SEGMENT_BYTES as u64)
+    {
+        let mut bytes = Vec::new();
+        file.take(*length).read_to_end(&mut bytes)?;
+        *length = bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last as u64 + 1);
+    }
+    Ok(segments)
 }
 
 /// The files of `folder` that belong in a backup. A missing folder has none.

@@ -119,6 +119,14 @@ impl Store {
         self.write(&current.anchored(checkpoint))
     }
 
+    /// Has the log allow for its oldest rows being gone, and the vault remember a later one.
+    pub fn mark_archived(&mut self, key: &DataKey, through: u64) -> Result<(), StoreError> {
+        let vault = self.unseal(key)?;
+        self.log.mark_archived(&AuditKeys::derive(vault.audit_seed()), through)?;
+        self.log.note(Event::Archive { through }.into());
+        self.anchor(&vault)
+    }
+
     /// Tells the log whether the rows from here on are written with the vault open.
     pub fn key_present(&self, present: bool) {
         self.log.key_present(present);

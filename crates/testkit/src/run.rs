@@ -21,7 +21,10 @@ const NO_BUSES: [(&str, &str); 2] =
 pub fn binary() -> PathBuf {
     let test = std::env::current_exe().unwrap();
     let mut folders = test.ancestors().skip(1);
-    folders.find(|folder| !folder.ends_with("deps")).expect("a test under target/PROFILE").join("sp")
+    folders
+        .find(|folder| !folder.ends_with("deps"))
+        .expect("a test under target/PROFILE")
+        .join("sp")
 }
 
 /// A command not yet started.

@@ -71,6 +71,8 @@ pub enum Request {
         grant: Option<Span>,
     },
     Accept,
+    /// Signs that the log's rows up to this one may be elsewhere.
+    Archive(u64),
     /// Puts the vault under the new data `key`, which `slots` wrap. `changes` are for the log.
     Rekey {
         key: Proof,

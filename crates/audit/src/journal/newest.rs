@@ -15,8 +15,8 @@ use crate::segment::Segment;
 pub struct Page<R> {
     /// Newest first.
     pub rows: Vec<R>,
-    /// The first row of the oldest segment that was read.
-    pub from: u64,
+    /// The first row of the oldest segment that was read, if that filled the page.
+    pub from: Option<u64>,
     pub unreadable: u64,
 }
 
@@ -29,7 +29,7 @@ pub fn newest<J: Journal>(
     stopped: bool,
     wanted: impl Fn(&J::Row) -> bool,
 ) -> Result<Page<J::Row>, LogError> {
-    let mut page = Page { rows: Vec::new(), from: 1, unreadable: 0 };
+    let mut page = Page { rows: Vec::new(), from: None, unreadable: 0 };
     let mut later: Vec<Item> = stopped.then_some(Item::NewWriter).into_iter().collect();
     for segment in Segment::list(dir)?.into_iter().rev() {
         let room = count - page.rows.len();
@@ -48,7 +48,7 @@ pub fn newest<J: Journal>(
 
         let rows: Vec<_> = std::iter::from_fn(|| journal.pop(Patience::Done)).collect();
         page.rows.extend(rows.into_iter().rev().filter(&wanted).take(room));
-        page.from = segment.0;
+        page.from = (page.rows.len() == count).then_some(segment.0);
     }
     Ok(page)
 }

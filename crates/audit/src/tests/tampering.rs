@@ -86,7 +86,7 @@ fn checkpoint_of_another_log_or_key_is_refused() {
     for other in [Folder::signed(), Folder::signed_by(&AuditKeys::derive(&[8; 32]))] {
         let checkpoint = Some(Checkpoint::newest(&other.dir).unwrap());
         assert!(folder.open().check(&keys().public(), checkpoint.as_ref()).unwrap().is_err());
-        assert!(!folder.report_against(&Expected { key: None, checkpoint }).ok);
+        assert!(!folder.report_against(&Expected { checkpoint, ..Expected::default() }).ok);
     }
 }
 
@@ -148,7 +148,7 @@ fn accepting_one_break_hides_no_later_change_and_no_lost_checkpoint() {
     folder.edit(|lines| lines.truncate(6));
     folder.open().accept(&keys(), "cut").unwrap();
     folder.sound();
-    assert!(!folder.report_against(&Expected { key: None, checkpoint }).ok);
+    assert!(!folder.report_against(&Expected { checkpoint, ..Expected::default() }).ok);
     folder.edit(|lines| lines.truncate(5));
     assert!(folder.fault().reason.contains("changed since"));
 }
@@ -166,7 +166,7 @@ fn acceptance_counts_only_under_the_owners_signature() {
 #[test]
 fn foreign_log_is_not_signed_and_can_be_left_behind() {
     let folder = Folder::signed_by(&AuditKeys::derive(&[8; 32]));
-    let ours = Expected { key: Some(keys().public().fingerprint()), checkpoint: None };
+    let ours = Expected { key: Some(keys().public().fingerprint()), ..Expected::default() };
     assert!(!folder.report_against(&ours).ok);
     let log = folder.open();
     assert!(log.check(&keys().public(), None).unwrap().is_err());

@@ -1,7 +1,5 @@
 //! What the writer does when the owner's keys are at hand: sign, check, and accept a break.
 
-use std::fs::File;
-
 use sealpoint_core::limits::RECORDED_CHARS;
 use sealpoint_core::text;
 use sealpoint_core::time::Time;
@@ -10,7 +8,7 @@ use super::Writer;
 use crate::checkpoint::{Checkpoint, Head};
 use crate::error::LogError;
 use crate::keys::{AuditKeys, PublicKeys};
-use crate::row::{self, Acceptance, Kind, Sign};
+use crate::row::{self, Acceptance, Archive, Kind, Sign};
 use crate::segment::{self, Segment};
 use crate::tail::Tail;
 
@@ -26,6 +24,7 @@ impl Writer {
             self.may_sign(keys).inspect_err(|_| self.go_back())?;
             sign(&mut self.tail, &mut self.staged, keys);
             self.sync()?;
+            self.give_back_room();
         }
         if let Some(checkpoint) = self.current_checkpoint() {
             return Ok(checkpoint.clone());
@@ -54,6 +53,16 @@ impl Writer {
         }
     }
 
+    /// Signs that the rows up to `through` may be elsewhere.
+    pub fn mark_archived(&mut self, keys: &AuditKeys, through: u64) -> Result<(), LogError> {
+        self.flush()?;
+        self.prepare().and_then(|()| self.may_sign(keys)).inspect_err(|_| self.go_back())?;
+        let (time, Tail { log, link, .. }) = (Time::now(), &self.tail);
+        let signature = keys.sign(&Archive::statement(*log, &self.tail.keys, *link, time, through));
+        self.stage(Kind::Archive, &row::json(&Archive { time, through, signature }));
+        self.sync()
+    }
+
     pub fn accept(&mut self, keys: &AuditKeys, reason: &str) -> Result<(), LogError> {
         self.reread()?;
         let mut tail = self.tail.clone();
@@ -69,7 +78,7 @@ impl Writer {
         if fault.is_none() {
             // A torn row is legal only in the last segment, which this one is about not to be.
             self.open_last()?;
-            self.with_file("sync", File::sync_data)?;
+            self.with_file("sync", |file| file.sync())?;
         }
         let own = self.tail.keys == keys.public();
         let (link, revision) = (self.tail.link, self.tail.revision.filter(|_| own));

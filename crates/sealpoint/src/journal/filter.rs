@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 use sealpoint_audit::journal::{JournalRow, mentions};
 use sealpoint_core::name::Invalid;
 use sealpoint_core::time::{Span, Time};
-use serde_json::Value;
+use serde_json::json;
 
 #[derive(Args)]
 pub struct Filter {
@@ -30,15 +30,12 @@ impl Filter {
         self.until.filter(|_| self.grep.is_none() && self.since.is_none() && self.session.is_none())
     }
 
-    pub fn covers(&self, row: &impl JournalRow) -> bool {
+    pub fn admits(&self, row: &impl JournalRow) -> bool {
         let session = row.session().map(|session| session.as_str());
         self.since.is_none_or(|since| since <= row.time())
             && self.until.is_none_or(|until| row.time() <= until)
             && self.session.as_deref().is_none_or(|wanted| Some(wanted) == session)
-    }
-
-    pub fn finds(&self, row: &Value) -> bool {
-        self.grep.as_ref().is_none_or(|text| mentions(row, text))
+            && self.grep.as_ref().is_none_or(|text| mentions(&json!(row), text))
     }
 }
 
@@ -46,7 +43,7 @@ fn folded(text: &str) -> Result<String, Invalid> {
     Ok(text.to_lowercase())
 }
 
-fn moment(text: &str) -> Result<Time, Invalid> {
+pub fn moment(text: &str) -> Result<Time, Invalid> {
     let civil = || TimeZone::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
     let age = || Time::now().0.checked_sub(text.parse::<Span>().ok()?.0).ok();
     text.parse().ok().or_else(civil).or_else(age).map(Time).ok_or_else(|| {

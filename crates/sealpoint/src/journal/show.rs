@@ -1,7 +1,6 @@
 //! `sp journal show`: one call in full, with its recording.
 
-use sealpoint_audit::Reader;
-use sealpoint_audit::journal::{Activity, ActivityRow, Journal, Patience};
+use sealpoint_audit::journal::ActivityRow;
 use sealpoint_audit::recordings::{RecordingError, Recordings};
 use sealpoint_core::text;
 use sealpoint_core::transcript::{Recording, Stream};
@@ -11,8 +10,8 @@ use crate::cli::Context;
 use crate::exit::{Done, Failure};
 use crate::output;
 
-pub fn run(cx: &Context, reader: Reader, id: &str, asciicast: bool) -> Done {
-    let row = find(reader, id)?.ok_or_else(|| {
+pub fn run(cx: &Context, row: Option<ActivityRow>, id: &str, asciicast: bool) -> Done {
+    let row = row.ok_or_else(|| {
         Failure::refused(format!(
             "the journal has no call {}; see `sp journal activity --json`",
             text::quoted(id)
@@ -43,24 +42,6 @@ pub fn run(cx: &Context, reader: Reader, id: &str, asciicast: bool) -> Done {
     match opened {
         Ok(_) | Err(RecordingError::Gone) => Ok(()),
         Err(error) => Err(Failure::refused(error)),
-    }
-}
-
-fn find(mut reader: Reader, id: &str) -> Done<Option<ActivityRow>> {
-    let mut journal = Activity::default();
-    loop {
-        let patience = match reader.read()? {
-            Some(item) => {
-                journal.feed(item);
-                Patience::Live
-            }
-            None => Patience::Done,
-        };
-        let found = std::iter::from_fn(|| journal.pop(patience))
-            .find(|row| row.call.call_id.as_str() == id);
-        if found.is_some() || matches!(patience, Patience::Done) {
-            return Ok(found);
-        }
     }
 }
 
