@@ -13,9 +13,10 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use rustix::io::Errno;
-use rustix::net::{self, AddressFamily, RecvFlags, Shutdown, SocketFlags, SocketType, sockopt};
+use rustix::net::{self, RecvFlags, Shutdown, sockopt};
 use sealpoint_core::gate::{Abort, Lease};
 use sealpoint_core::sync::hold;
+use sealpoint_os::tcp;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
@@ -46,9 +47,7 @@ struct Flow {
 
 impl GatedSocket {
     pub async fn connect(address: SocketAddr, lease: &Lease) -> io::Result<Self> {
-        let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-        let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
-        let socket = net::socket_with(family, SocketType::STREAM, flags, None)?;
+        let socket = tcp::socket_for(address.ip())?;
         sockopt::set_socket_linger(&socket, Some(Duration::ZERO))?;
         sockopt::set_tcp_nodelay(&socket, true)?;
 
@@ -128,11 +127,8 @@ impl Outlet {
 impl Abort for Outlet {
     fn abort(&self) {
         hold(&self.flow).aborted = true;
-        let Some(stream) = self.stream.get() else { return };
-        // Dissolving the connection resets it at once, whoever still holds the descriptor, and
-        // wakes whoever waits on it. Where a kernel can't, the woken owner's close does the rest.
-        if net::connect_unspec(stream).is_err() {
-            let _ = net::shutdown(stream, Shutdown::Both);
+        if let Some(stream) = self.stream.get() {
+            tcp::reset(stream);
         }
     }
 }
@@ -156,7 +152,7 @@ impl AsyncRead for GatedSocket {
                 Ok(0) => return Poll::Ready(self.outlet.stream().map(drop)),
                 done => {
                     if self.acknowledges_at_once {
-                        sealpoint_os::socket::acknowledge_now(stream);
+                        tcp::acknowledge_now(stream);
                     }
                     return Poll::Ready(done.map(drop));
                 }

@@ -7,10 +7,11 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 
-use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
+use rustix::net::{self, sockopt};
 use sealpoint_core::limits::{DRILL_CONNECTIONS, DRILL_KEPT_EVENTS, DRILL_MESSAGE_BYTES};
 use sealpoint_core::sync::hold;
 use sealpoint_core::time::Time;
+use sealpoint_os::tcp;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
@@ -70,8 +71,7 @@ impl Witness {
 
 impl Receiver {
     pub fn start(evidence: Arc<Evidence>) -> io::Result<Self> {
-        let port =
-            net::socket_with(AddressFamily::INET, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+        let port = tcp::socket_for(Ipv4Addr::LOCALHOST.into())?;
         sockopt::set_socket_reuseaddr(&port, true)?;
         net::bind(&port, &SocketAddr::from((Ipv4Addr::LOCALHOST, 0)))?;
         let address = net::getsockname(&port)?.try_into()?;
@@ -104,7 +104,7 @@ impl Receiver {
     /// Refuses new connections and breaks the open ones.
     pub fn cut(&self) {
         if let Some(listener) = hold(&self.listener).take() {
-            let _ = net::shutdown(&*listener, net::Shutdown::Both);
+            tcp::stop_listening(&listener);
         }
         for connection in hold(&self.seen.connections).drain(..).filter_map(|c| c.upgrade()) {
             let _ = connection.shutdown(Shutdown::Both);
@@ -134,7 +134,7 @@ impl Seen {
         loop {
             let stream = match listener.accept() {
                 Ok((stream, _)) => Arc::new(stream),
-                // What a listener says once it has been shut down.
+                // What a listener says once it has been stopped.
                 Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
                 Err(_) => continue,
             };

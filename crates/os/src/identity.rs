@@ -119,3 +119,8 @@ fn sha256(mut file: impl Read) -> Option<String> {
         }
     }
 }
+
+/// Whether a file that begins with `start` is one that the kernel runs without an interpreter.
+pub fn is_binary(start: &[u8]) -> bool {
+    start.starts_with(b"\x7fELF")
+}

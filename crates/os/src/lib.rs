@@ -12,4 +12,5 @@ pub mod memory;
 pub mod process;
 pub mod sandbox;
 pub mod socket;
+pub mod tcp;
 pub mod terminal;

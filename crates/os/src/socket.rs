@@ -45,11 +45,6 @@ pub fn hung_up(socket: impl AsFd) -> bool {
     poll(&mut watched, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
 }
 
-/// Has a TCP socket acknowledge what it has received without the usual delay.
-pub fn acknowledge_now(socket: impl AsFd) {
-    let _ = net::sockopt::set_tcp_quickack(socket, true);
-}
-
 /// The process that made the other end of a connection.
 #[derive(Debug)]
 pub struct Peer {

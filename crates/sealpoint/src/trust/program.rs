@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use sealpoint_core::agent::Agent;
 use sealpoint_core::trust::Hashed;
-use sealpoint_os::identity::{Digests, is_interpreter, script_among};
+use sealpoint_os::identity::{Digests, is_binary, is_interpreter, script_among};
 
 use crate::exit::{Done, Failure};
 
@@ -108,10 +108,6 @@ fn start_of(path: &Path) -> Done<Vec<u8>> {
     let mut start = Vec::new();
     let read = File::open(path).and_then(|file| file.take(SHEBANG_BYTES).read_to_end(&mut start));
     read.map(|_| start).map_err(|error| unreadable(path, error))
-}
-
-fn is_binary(start: &[u8]) -> bool {
-    start.starts_with(b"\x7fELF")
 }
 
 /// `line` is what follows the script's `#!`.
