@@ -78,7 +78,7 @@ impl Card {
             let rules = self.rules.iter().map(|rule| format!("rule {rule}"));
             let secrets = self.secrets.iter().map(|secret| format!("secret {secret}"));
             add("Action", self.action.as_str());
-            add("Asked by", &rules.chain(secrets).collect::<Vec<_>>().join(", "));
+            add("Asked by", &text::listed(rules.chain(secrets)));
         }
         if let Some(earlier) = &self.repeats {
             add("Repeats", &format!("{earlier}, a call that was refused"));
@@ -92,8 +92,5 @@ impl Card {
 
 /// `names` with commas between them, or `all` for no list.
 pub fn listed(names: Option<&[ActionName]>, all: &str) -> String {
-    names.map_or_else(
-        || all.to_owned(),
-        |names| names.iter().map(ActionName::as_str).collect::<Vec<_>>().join(", "),
-    )
+    names.map_or_else(|| all.to_owned(), text::listed)
 }

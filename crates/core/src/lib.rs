@@ -29,6 +29,7 @@ pub mod route;
 pub mod rules;
 pub mod secret;
 pub mod settings;
+mod spelling;
 pub mod ssh;
 pub mod stream;
 pub mod sync;

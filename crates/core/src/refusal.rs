@@ -143,16 +143,4 @@ impl Code {
     }
 }
 
-/// Prints a unit variant under the name that JSON gives it.
-#[macro_export]
-macro_rules! display_as_serialized {
-    ($($name:ty),+) => {$(
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                serde::Serialize::serialize(self, f)
-            }
-        }
-    )+};
-}
-
-display_as_serialized!(Code, Executed);
+crate::display_as_serialized!(Code, Executed);

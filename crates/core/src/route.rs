@@ -33,8 +33,7 @@ pub fn routes(actions: &Actions) -> Vec<Route> {
 }
 
 /// `VAR[=PREFIX]`: a variable that `sp run` sets, for a tool that won't start without a token.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Placeholder {
     pub variable: String,
     prefix: String,
@@ -84,16 +83,4 @@ impl fmt::Display for Placeholder {
     }
 }
 
-impl TryFrom<String> for Placeholder {
-    type Error = Invalid;
-
-    fn try_from(given: String) -> Result<Self, Invalid> {
-        given.parse()
-    }
-}
-
-impl From<Placeholder> for String {
-    fn from(placeholder: Placeholder) -> Self {
-        placeholder.to_string()
-    }
-}
+crate::stored_as_text!(Placeholder);

@@ -63,7 +63,9 @@ impl Settings {
         match key {
             "session-approval" => Ok(self.session_approval.to_string()),
             "approval-timeout" => Ok(self.approval_timeout.to_string()),
-            "auto-lock" => Ok(self.auto_lock.map_or_else(|| "off".to_owned(), String::from)),
+            "auto-lock" => {
+                Ok(self.auto_lock.map_or_else(|| "off".to_owned(), |span| span.to_string()))
+            }
             "lock-when-away" => Ok(switch_word(self.lock_when_away)),
             "notifications" => Ok(switch_word(self.notifications)),
             "outbound-proxy" => {

@@ -53,6 +53,11 @@ pub fn quoted(text: &str) -> String {
     format!("\"{}\"", line(&clip(text, 80)))
 }
 
+/// `items` with commas between them.
+pub fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
 /// Controls, bidirectional marks, and characters that take no room or look like a space.
 fn misleads(c: char) -> bool {
     c.is_control()

@@ -18,6 +18,7 @@ use sealpoint_core::change::Change;
 use sealpoint_core::limits::CALL_TIMEOUT;
 use sealpoint_core::name::{ActionName, SecretName};
 use sealpoint_core::rules::Rules;
+use sealpoint_core::text::listed;
 use sealpoint_core::time::Span;
 use serde_json::{Value, json};
 
@@ -384,8 +385,4 @@ fn in_full(action: &Action) -> Value {
 fn stored<'a>(owner: &'a Owner, name: &ActionName) -> Done<&'a Action> {
     let missing = || Failure::refused(format!("there is no action {name}; see `sp action list`"));
     owner.vault.actions().get(name).map(AsRef::as_ref).ok_or_else(missing)
-}
-
-pub fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }

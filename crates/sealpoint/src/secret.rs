@@ -12,9 +12,9 @@ use sealpoint_core::action::Target;
 use sealpoint_core::change::Change;
 use sealpoint_core::name::SecretName;
 use sealpoint_core::text;
+use sealpoint_core::text::listed;
 use serde_json::json;
 
-use crate::action::listed;
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
 use crate::owner::Owner;

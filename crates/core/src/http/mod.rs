@@ -85,21 +85,4 @@ impl HttpTarget {
     }
 }
 
-/// Stores a type as the text that the owner types for it.
-macro_rules! stored_as_text {
-    ($($name:ty),+) => {$(
-        impl serde::Serialize for $name {
-            fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-                to.collect_str(self)
-            }
-        }
-
-        impl<'de> serde::Deserialize<'de> for $name {
-            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
-            }
-        }
-    )+};
-}
-
-stored_as_text!(BaseUrl, Header, credential::Scheme, credential::Param, proxy::Proxy);
+crate::stored_as_text!(BaseUrl, Header, credential::Scheme, credential::Param, proxy::Proxy);

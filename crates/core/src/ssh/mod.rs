@@ -30,8 +30,7 @@ pub struct SshTarget {
 }
 
 /// `USER@HOST[:PORT]`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Destination {
     pub user: String,
     /// Counts as encrypted, so that it may lie anywhere that HTTPS may.
@@ -78,16 +77,4 @@ impl fmt::Display for Destination {
     }
 }
 
-impl TryFrom<String> for Destination {
-    type Error = Invalid;
-
-    fn try_from(to: String) -> Result<Self, Invalid> {
-        to.parse()
-    }
-}
-
-impl From<Destination> for String {
-    fn from(to: Destination) -> Self {
-        to.to_string()
-    }
-}
+crate::stored_as_text!(Destination);

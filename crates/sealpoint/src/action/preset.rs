@@ -5,10 +5,11 @@ use sealpoint_blueprint::preset;
 use sealpoint_core::action::{Action, Target};
 use sealpoint_core::change::Change;
 use sealpoint_core::name::{ActionName, SecretName};
+use sealpoint_core::text::listed;
 use serde_json::json;
 
+use super::missing_secrets;
 use super::policy::PolicyFlags;
-use super::{listed, missing_secrets};
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
 use crate::owner::Owner;

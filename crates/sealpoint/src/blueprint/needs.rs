@@ -11,9 +11,9 @@ use sealpoint_core::change::Change;
 use sealpoint_core::mcp::Server;
 use sealpoint_core::name::SecretName;
 use sealpoint_core::secret::SecretValue;
+use sealpoint_core::text::listed;
 use sealpoint_vault::Vault;
 
-use crate::action::listed;
 use crate::exit::Done;
 use crate::{prompt, secret, ssh_key};
 

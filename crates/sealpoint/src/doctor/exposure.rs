@@ -32,10 +32,10 @@ pub fn passphrase_files(cx: &Context, configs: &[&Config]) -> Vec<Check> {
 
     let own = settings.as_ref().map(|folder| folder.join("sealpoint"));
     let folders = [Some(cx.home.dir().to_owned()), own, user.clone(), here().ok()];
-    files.extend(folders.iter().flatten().flat_map(|it| listed(it)).filter(|it| is_named_so(it)));
+    files.extend(folders.iter().flatten().flat_map(|it| files_in(it)).filter(|it| is_named_so(it)));
 
     if let Some(user) = &user {
-        let units = settings.iter().flat_map(|folder| listed(&folder.join("systemd/user")));
+        let units = settings.iter().flat_map(|folder| files_in(&folder.join("systemd/user")));
         let scripts = START_UP_FILES.iter().map(|name| user.join(name)).chain(units);
         files.extend(scripts.filter_map(|it| contents(&it)).flat_map(|it| named_in(&it, user)));
     }
@@ -126,7 +126,7 @@ fn in_env_file(file: &Path) -> Option<Check> {
     })
 }
 
-fn listed(folder: &Path) -> Vec<PathBuf> {
+fn files_in(folder: &Path) -> Vec<PathBuf> {
     folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect()
 }
 

@@ -7,10 +7,10 @@ use sealpoint_core::change::Change;
 use sealpoint_core::limits::{IMPORT_BYTES, KIB, SECRET_BYTES, SECRET_NAME_CHARS};
 use sealpoint_core::name::SecretName;
 use sealpoint_core::secret::SecretValue;
+use sealpoint_core::text::listed;
 use serde_json::json;
 
 use super::{dotenv, is_for_ssh, json_file};
-use crate::action::listed;
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
 use crate::owner::Owner;
