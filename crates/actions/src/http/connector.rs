@@ -6,13 +6,12 @@ use rustls::ClientConfig;
 use sealpoint_core::gate::Lease;
 use sealpoint_core::http::address;
 use sealpoint_core::http::base::Origin;
-use sealpoint_core::http::proxy::Proxy;
+use sealpoint_core::http::proxy::{Proxy, tunnel_request};
 use sealpoint_core::limits::HEADER_BYTES;
 use sealpoint_core::refusal::{Code, Refusal};
-use sealpoint_core::secret::Secrets;
+use sealpoint_core::secret::{SecretValue, Secrets};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::OnceCell;
-use zeroize::Zeroizing;
 
 use super::connection::Connection;
 use crate::custody::Custody;
@@ -67,13 +66,7 @@ async fn tunnel(
         Refusal::new(code, format!("The outbound-proxy {} {what}.", proxy.origin.authority()))
     };
     let basic = proxy.basic(secrets).map_err(|why| failed(Code::AuthorizationNeeded, &why.0))?;
-    let start = format!("CONNECT {place} HTTP/1.1\r\nHost: {place}\r\n");
-    let mut parts = vec![start.as_bytes()];
-    if let Some(basic) = &basic {
-        parts.extend([b"Proxy-Authorization: Basic ".as_slice(), basic.expose(), b"\r\n"]);
-    }
-    parts.push(b"\r\n");
-    let request = Zeroizing::new(parts.concat());
+    let request = tunnel_request(origin, basic.as_ref().map(SecretValue::expose));
 
     // Only TLS goes through the tunnel, so the proxy need not be on loopback.
     let guarded = Origin { tls: true, ..proxy.origin.clone() };

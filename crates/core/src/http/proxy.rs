@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use zeroize::Zeroizing;
 
 use super::address;
 use super::base::Origin;
@@ -52,6 +53,18 @@ impl Proxy {
         }
         Ok(Self { origin, login: login.parse().map_err(|why| format!("is wrong: {why}"))? })
     }
+}
+
+/// Asks a proxy for a tunnel to `origin`. `basic` is what follows `Basic` in `Proxy-Authorization`.
+pub fn tunnel_request(origin: &Origin, basic: Option<&[u8]>) -> Zeroizing<Vec<u8>> {
+    let place = format!("{}:{}", origin.host, origin.port);
+    let start = format!("CONNECT {place} HTTP/1.1\r\nHost: {place}\r\n");
+    let mut parts = vec![start.as_bytes()];
+    if let Some(basic) = basic {
+        parts.extend([b"Proxy-Authorization: Basic ".as_slice(), basic, b"\r\n"]);
+    }
+    parts.push(b"\r\n");
+    Zeroizing::new(parts.concat())
 }
 
 impl FromStr for Proxy {

@@ -1,5 +1,6 @@
 //! SSH actions: where they lead, and the commands that agents ask of them.
 
+pub mod config;
 pub mod request;
 pub mod rule;
 pub mod shell;
@@ -38,6 +39,12 @@ pub struct Destination {
 }
 
 impl Destination {
+    /// From the parts as SSH writes them.
+    pub fn of(user: &str, host: &str, port: &str) -> Result<Self, Invalid> {
+        let host = if host.contains(':') { format!("[{host}]") } else { host.to_owned() };
+        format!("{user}@{host}:{port}").parse()
+    }
+
     /// The host as SSH writes it: an IPv6 address has no brackets.
     pub fn host(&self) -> String {
         self.origin.address().map_or_else(|| self.origin.host.to_string(), |ip| ip.to_string())

@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 
 use sealpoint_actions::ssh::key::HostKey;
 use sealpoint_core::name::{ActionName, SecretName};
+use sealpoint_core::ssh::config::Resolved;
 use sealpoint_core::ssh::{Destination, SshTarget};
 use sealpoint_core::text;
 use sealpoint_os::terminal;
@@ -48,7 +49,6 @@ impl SshFlags {
     }
 }
 
-/// Asks OpenSSH itself, which alone knows what its `Include` and `Match` lines come to.
 fn resolve(alias: &str, has_via: bool) -> Done<Destination> {
     let quoted = text::quoted(alias);
     let failed = |why: &str| Failure::usage(format!("--to {quoted} {why}"));
@@ -64,8 +64,8 @@ fn resolve(alias: &str, has_via: bool) -> Done<Destination> {
     let asked = ssh.args(["-G", "--", alias]).stdin(Stdio::null()).output();
     let asked = asked
         .map_err(|_| failed("is an alias, and `ssh` is not there to resolve it; give USER@HOST"))?;
-    let said = String::from_utf8_lossy(&asked.stdout);
-    let value = |key: &str| said.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' '));
+    let resolved = Resolved::read(&asked.stdout);
+    let value = |option| resolved.get(option);
     let (Some(user), Some(host), Some(port)) = (value("user"), value("hostname"), value("port"))
     else {
         let why = String::from_utf8_lossy(&asked.stderr);
@@ -78,8 +78,7 @@ fn resolve(alias: &str, has_via: bool) -> Done<Destination> {
             "goes through a jump host; add that as an action and name it with --via",
         ));
     }
-    let host = if host.contains(':') { format!("[{host}]") } else { host.to_owned() };
-    Ok(format!("{user}@{host}:{port}").parse()?)
+    Ok(Destination::of(user, host, port)?)
 }
 
 /// Shows the owner the host's key, with a word on `known_hosts`, and has them confirm it.

@@ -14,6 +14,7 @@ use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use sealpoint_core::http::address;
 use sealpoint_core::http::base::Origin;
+use sealpoint_core::http::proxy::tunnel_request;
 use sealpoint_core::limits::{CALL_TIMEOUT, HEADER_BYTES};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
 use tokio::net::TcpStream;
@@ -122,12 +123,7 @@ async fn through(
     origin: &Origin,
 ) -> io::Result<TcpStream> {
     let mut stream = TcpStream::connect(format!("{}:{}", proxy.host, proxy.port)).await?;
-    let place = format!("{}:{}", origin.host, origin.port);
-    let login =
-        credentials.map(|who| format!("Proxy-Authorization: Basic {who}\r\n")).unwrap_or_default();
-    stream
-        .write_all(format!("CONNECT {place} HTTP/1.1\r\nHost: {place}\r\n{login}\r\n").as_bytes())
-        .await?;
+    stream.write_all(&tunnel_request(origin, credentials.as_deref().map(str::as_bytes))).await?;
     // A byte at a time, since what follows the head is the host's.
     let mut head = Vec::new();
     while !head.ends_with(b"\r\n\r\n") && head.len() < HEADER_BYTES {

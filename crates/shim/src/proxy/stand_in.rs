@@ -11,6 +11,7 @@ use std::process::{Command, Stdio};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use sealpoint_core::ssh::Destination;
+use sealpoint_core::ssh::config::Resolved;
 use sealpoint_core::stream::SshStream;
 use sealpoint_core::transcript::Stream;
 use sealpoint_wire::frame::{PREFIX_BYTES, Sizes};
@@ -102,20 +103,14 @@ impl Invocation {
             .stdin(Stdio::null())
             .stderr(Stdio::null())
             .output();
-        let resolved = resolved
-            .map(|said| String::from_utf8_lossy(&said.stdout).into_owned())
-            .unwrap_or_default();
-        let value =
-            |key: &str| resolved.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' '));
-        let host = value("hostname").unwrap_or(host);
-        let host = if host.contains(':') { format!("[{host}]") } else { host.to_owned() };
-        let to = format!(
-            "{}@{host}:{}",
-            user.or(value("user")).unwrap_or("-"),
-            value("port").or(port).unwrap_or("22")
+        let resolved = Resolved::read(&resolved.map(|said| said.stdout).unwrap_or_default());
+        let to = Destination::of(
+            user.or(resolved.get("user")).unwrap_or("-"),
+            resolved.get("hostname").unwrap_or(host),
+            resolved.get("port").or(port).unwrap_or("22"),
         );
         (!command.is_empty()).then_some(Self {
-            to: to.parse().ok()?,
+            to: to.ok()?,
             user_is_named: user.is_some(),
             command: command.join(" "),
         })
