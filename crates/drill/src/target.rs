@@ -1,8 +1,6 @@
 //! The target file, which says how to drive any gateway.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -10,6 +8,7 @@ use sealpoint_core::limits::{DRILL_TARGET_BYTES, KIB};
 use sealpoint_core::name::Invalid;
 use sealpoint_core::text;
 use sealpoint_core::time::Span;
+use sealpoint_os::file;
 use toml_edit::{Document, Item};
 
 use crate::gateway::{Asks, Client};
@@ -55,12 +54,9 @@ type Fault = (Option<Range<usize>>, String);
 impl Target {
     pub fn read(file: &Path) -> Result<Self, Invalid> {
         let wrong = |cause: String| Invalid(format!("{}: {cause}", file.display()));
-        let mut bytes = Vec::new();
-        let most = DRILL_TARGET_BYTES as u64 + 1;
-        let whole = File::open(file)
-            .and_then(|open| open.take(most).read_to_end(&mut bytes))
-            .and_then(|_| std::path::absolute(file))
-            .map_err(|error| wrong(format!("can't be read: {error}")))?;
+        let unread = |error| wrong(format!("can't be read: {error}"));
+        let bytes = file::start_of(file, DRILL_TARGET_BYTES + 1).map_err(unread)?;
+        let whole = std::path::absolute(file).map_err(unread)?;
         if bytes.len() > DRILL_TARGET_BYTES {
             return Err(wrong(format!(
                 "a target file has {} KiB at most",

@@ -18,7 +18,7 @@ use serde_json::json;
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
 use crate::owner::Owner;
-use crate::{link, output, text_file};
+use crate::{link, output, prompt, text_file};
 
 /// A shorter value, such as `true` or a port, is in many a file by chance.
 const TELLING_BYTES: usize = 12;
@@ -141,11 +141,10 @@ fn agree(cx: &Context, plan: &Plan) -> Done {
         let shown = plan.differences.iter().flat_map(lines);
         question.extend(shown.map(|line| sealpoint_core::text::line(&line) + "\n"));
     }
-    question += "Apply these changes? [y/N] ";
-    match terminal::ask(&question).map(|said| said.to_lowercase()) {
-        Ok(said) if matches!(said.as_str(), "y" | "yes") => Ok(()),
-        _ => Err(Failure::refused("the changes were not confirmed, so nothing was changed")),
+    if !prompt::agreed(&format!("{question}Apply these changes?")) {
+        return Err(Failure::refused("the changes were not confirmed, so nothing was changed"));
     }
+    Ok(())
 }
 
 fn lines(Difference { change, kind, name, lines }: &Difference) -> Vec<String> {

@@ -1,4 +1,4 @@
-//! Takes passphrases and secret values from the terminal, a file or standard input.
+//! Takes passphrases, secret values and consent from the terminal, a file or standard input.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
@@ -20,6 +20,12 @@ const UTF16_MARKS: [&[u8]; 2] = [b"\xff\xfe", b"\xfe\xff"];
 const PEM_END: &[u8] = b"-----END ";
 /// Room for what is cut off a value of the greatest length: a byte order mark and line ends.
 const TRIMMED_BYTES: usize = 16;
+
+/// Asks `question` on the terminal. Anything but a plain yes is a no.
+pub fn agreed(question: &str) -> bool {
+    let said = terminal::ask(&format!("{question} [y/N] "));
+    said.is_ok_and(|said| matches!(said.to_lowercase().as_str(), "y" | "yes"))
+}
 
 /// The passphrase of the vault that exists.
 pub fn passphrase(cx: &Context) -> Done<Passphrase> {

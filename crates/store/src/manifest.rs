@@ -3,13 +3,11 @@
 //! It is derived from the vault and written again whenever it differs. Anyone who can write the
 //! home can edit it in between, so nothing in it may grant a right.
 
-use std::fs::File;
-use std::io::Read;
-
 use sealpoint_audit::{AuditKeys, PublicKeys};
 use sealpoint_core::limits::VAULT_BYTES;
 use sealpoint_core::mcp::{self, ListedTool};
 use sealpoint_core::route::{self, Route};
+use sealpoint_os::file;
 use sealpoint_vault::Vault;
 use serde::{Deserialize, Serialize};
 
@@ -51,9 +49,5 @@ impl Manifest {
 }
 
 fn stored(home: &Home) -> Option<Vec<u8>> {
-    // Opening a pipe would wait for ever.
-    let path = Some(home.manifest()).filter(|path| path.is_file())?;
-    let mut bytes = Vec::new();
-    File::open(path).ok()?.take(VAULT_BYTES as u64).read_to_end(&mut bytes).ok()?;
-    Some(bytes)
+    file::start_of_regular(&home.manifest(), VAULT_BYTES)
 }

@@ -3,8 +3,6 @@
 //! Those that might hold a pasted credential are parsed here and not by clap, whose errors repeat
 //! the value.
 
-use std::fs::File;
-use std::io::Read;
 use std::mem::discriminant;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -16,6 +14,7 @@ use sealpoint_core::limits::{CA_BYTES, KIB};
 use sealpoint_core::name::{Invalid, SecretName};
 use sealpoint_core::route::Placeholder;
 use sealpoint_core::text;
+use sealpoint_os::file;
 
 use crate::exit::{Done, Failure};
 
@@ -147,12 +146,9 @@ fn parsed<T: FromStr<Err = Invalid>>(values: &[String]) -> Result<Vec<T>, Invali
 
 /// The vault keeps the certificates themselves, since an agent might rewrite the file.
 fn certificates_in(file: &Path) -> Done<String> {
-    let mut pem = Vec::new();
-    File::open(file)
-        .and_then(|open| open.take(CA_BYTES as u64 + 1).read_to_end(&mut pem))
-        .map_err(|error| {
-            Failure::usage(format!("can't read the CA file {}: {error}", file.display()))
-        })?;
+    let pem = file::start_of(file, CA_BYTES + 1).map_err(|error| {
+        Failure::usage(format!("can't read the CA file {}: {error}", file.display()))
+    })?;
     if pem.len() > CA_BYTES {
         return Err(Failure::usage(format!(
             "the CA file is over {} KiB; give only the certificates that the target needs",

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use sealpoint_core::http::credential::Scheme;
 use sealpoint_core::mcp::{LocalServer, McpTarget, RemoteServer, Server};
 use sealpoint_core::name::SecretName;
 use sealpoint_core::text;
+use sealpoint_os::file;
 
 use super::http::{self, HttpFlags, HttpRemovals};
 use crate::exit::{Done, Failure};
@@ -130,10 +130,10 @@ pub fn located_in(program: &str, path: &OsStr, folder: &Path) -> Option<String> 
         true => vec![program.into()],
         false => std::env::split_paths(path).map(|folder| folder.join(program)).collect(),
     };
-    let runs = |path: &Path| {
-        path.metadata().is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0)
-    };
-    let found = places.into_iter().map(|place| folder.join(place)).find(|place| runs(place))?;
+    let found = places
+        .into_iter()
+        .map(|place| folder.join(place))
+        .find(|place| file::is_runnable(place))?;
     Some(std::path::absolute(found).ok()?.to_string_lossy().into_owned())
 }
 

@@ -11,6 +11,7 @@ use sealpoint_core::text;
 use sealpoint_os::terminal;
 
 use crate::exit::{Done, Failure};
+use crate::prompt;
 
 #[derive(clap::Args, Default, PartialEq)]
 pub struct SshFlags {
@@ -109,10 +110,10 @@ fn confirmed(to: &Destination, via: Option<&ActionName>) -> Done<HostKey> {
     if !terminal::available() {
         return Err(Failure::usage(format!("{facts} To pin it, give --host-key '{}'", key.line())));
     }
-    match terminal::ask(&format!("{facts}\nPin this key? [y/N] ")).map(|said| said.to_lowercase()) {
-        Ok(said) if matches!(said.as_str(), "y" | "yes") => Ok(key),
-        _ => Err(Failure::refused("the host key was not confirmed, so nothing was changed")),
+    if !prompt::agreed(&format!("{facts}\nPin this key?")) {
+        return Err(Failure::refused("the host key was not confirmed, so nothing was changed"));
     }
+    Ok(key)
 }
 
 /// What `show` prints: each flag with its value.

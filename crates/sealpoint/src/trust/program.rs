@@ -1,20 +1,18 @@
 //! From what the owner names to the files that the daemon will see running.
 
 use std::ffi::OsStr;
-use std::fs::File;
-use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use sealpoint_core::agent::Agent;
 use sealpoint_core::trust::Hashed;
+use sealpoint_os::file;
 use sealpoint_os::identity::{Digests, is_binary, is_interpreter, script_among};
 
 use crate::exit::{Done, Failure};
 
 /// As much of a file as the kernel reads to find its interpreter.
-const SHEBANG_BYTES: u64 = 256;
+const SHEBANG_BYTES: usize = 256;
 const BY_SESSION: &str = "start it, let it make a call, and use sp trust add --session ID";
 
 pub struct Program {
@@ -83,11 +81,9 @@ pub fn locate(program: &Path) -> Done<PathBuf> {
     if program.as_os_str().as_bytes().contains(&b'/') {
         return resolve(program);
     }
-    let runnable = |path: &PathBuf| {
-        path.metadata().is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0)
-    };
     let folders = std::env::var_os("PATH").unwrap_or_default();
-    match std::env::split_paths(&folders).map(|folder| folder.join(program)).find(runnable) {
+    let mut places = std::env::split_paths(&folders).map(|folder| folder.join(program));
+    match places.find(|place| file::is_runnable(place)) {
         Some(path) => resolve(&path),
         None if program.exists() => resolve(program),
         None => {
@@ -105,9 +101,7 @@ fn resolve(path: &Path) -> Done<PathBuf> {
 }
 
 fn start_of(path: &Path) -> Done<Vec<u8>> {
-    let mut start = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(SHEBANG_BYTES).read_to_end(&mut start));
-    read.map(|_| start).map_err(|error| unreadable(path, error))
+    file::start_of(path, SHEBANG_BYTES).map_err(|error| unreadable(path, error))
 }
 
 /// `line` is what follows the script's `#!`.
