@@ -8,8 +8,8 @@ use sealpoint_core::name::{ActionName, SecretName};
 use sealpoint_core::text::listed;
 use serde_json::json;
 
-use super::missing_secrets;
 use super::policy::PolicyFlags;
+use super::secrets::missing_secrets;
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
 use crate::owner::Owner;

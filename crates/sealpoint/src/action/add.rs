@@ -1,0 +1,150 @@
+//! `sp action add`: a preset, or an action that the flags define.
+
+use sealpoint_core::action::{Action, Target};
+use sealpoint_core::change::Change;
+use sealpoint_core::limits::CALL_TIMEOUT;
+use sealpoint_core::name::{ActionName, SecretName};
+use sealpoint_core::rules::Rules;
+use sealpoint_core::text::listed;
+use sealpoint_core::time::Span;
+use serde_json::json;
+
+use super::http::HttpFlags;
+use super::login;
+use super::mcp::McpFlags;
+use super::policy::PolicyFlags;
+use super::preset::PresetFlags;
+use super::refresh::Offer;
+use super::secrets::{missing_secrets, secrets_for};
+use super::ssh::SshFlags;
+use crate::cli::Context;
+use crate::exit::{Done, Failure};
+use crate::owner::Owner;
+use crate::{link, output};
+
+#[derive(clap::Args)]
+#[command(
+    arg_required_else_help = true,
+    override_usage = "sp action add <PRESET> [OPTIONS]\n       sp action add <http|ssh|mcp> <NAME> [OPTIONS]"
+)]
+pub struct Addition {
+    #[command(subcommand)]
+    own: Option<Add>,
+    #[command(flatten)]
+    preset: PresetFlags,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Add {
+    /// An HTTP API
+    #[command(mut_arg("urls", |url| url.required(true)))]
+    Http {
+        name: ActionName,
+        #[command(flatten)]
+        http: HttpFlags,
+        #[command(flatten)]
+        policy: PolicyFlags,
+    },
+    /// Commands on a server
+    #[command(mut_arg("to", |to| to.required(true)))]
+    Ssh {
+        name: ActionName,
+        /// The name of the secret that holds the private key or the password
+        #[arg(long, value_name = "NAME")]
+        secret: SecretName,
+        #[command(flatten)]
+        ssh: SshFlags,
+        #[command(flatten)]
+        policy: PolicyFlags,
+    },
+    /// An MCP server, remote or local; the vault must be open
+    Mcp {
+        name: ActionName,
+        #[command(flatten)]
+        http: HttpFlags,
+        #[command(flatten)]
+        policy: PolicyFlags,
+        #[command(flatten)]
+        mcp: McpFlags,
+    },
+}
+
+impl Addition {
+    pub fn run(self, cx: &Context) -> Done {
+        match self.own {
+            None => self.preset.add(cx),
+            Some(own) if self.preset == PresetFlags::default() => add(cx, own),
+            // A rule in the wrong place must not be dropped.
+            Some(_) => Err(Failure::usage(
+                "give a preset or one of http, ssh and mcp, and its flags after it",
+            )),
+        }
+    }
+}
+
+fn add(cx: &Context, command: Add) -> Done {
+    let (name, target, policy, key_passphrase_file, trial) = match command {
+        Add::Http { name, http, policy } => {
+            let mut target = Box::default();
+            http.apply(&mut target)?;
+            (name, Target::Http(target), policy, None, "PATH")
+        }
+        Add::Mcp { name, http, policy, mcp } => {
+            (name, Target::Mcp(Box::new(mcp.target(http)?)), policy, None, "")
+        }
+        Add::Ssh { name, secret, ssh, policy } => {
+            let target = Target::Ssh(Box::new(ssh.target(Some(secret), None)?));
+            (name, target, policy, ssh.key_passphrase_file, "COMMAND")
+        }
+    };
+    let (timeout, rules) = (Span(CALL_TIMEOUT), Rules::default());
+    let mut action = Action { name: name.clone(), about: None, timeout, rules, target };
+    action.rules.allow.push(action.everything().into());
+    policy.apply(&mut action);
+    action.check_definition()?;
+
+    let owner = Owner::prove(cx, "action add")?;
+    if owner.vault.actions().contains_key(&name) {
+        return Err(Failure::refused(format!(
+            "there is already an action {name}; change it with `sp action edit {name}`"
+        )));
+    }
+    if matches!(action.target, Target::Mcp(_)) {
+        return add_server(cx, &owner, action);
+    }
+    let mut changes = secrets_for(&owner, &action, key_passphrase_file.as_deref())?;
+    changes.push(Change::AddAction(action));
+    link::change(cx, &owner.key, changes)?;
+    let said = format!("Added the action {name}. Try it with `sp action test {name} {trial}`.");
+    output::done(cx, &said, json!({"ok": true, "name": name}));
+    Ok(())
+}
+
+/// Only the daemon may use a secret, so the action is stored first, without tools, and then asked.
+fn add_server(cx: &Context, owner: &Owner, action: Action) -> Done {
+    if link::daemon(&cx.home)?.is_none_or(|daemon| daemon.connection.greeting.epoch.is_none()) {
+        return Err(Failure::refused(
+            "the vault must be open to ask the server for its tools; run `sp unlock`",
+        ));
+    }
+    let (name, mut changes) = (&action.name, missing_secrets(owner, action.secrets())?);
+    changes.push(Change::AddAction(action.clone()));
+    link::change(cx, &owner.key, changes)?;
+    let login = action.login().map(|_| login::log_in(cx, owner, &action, true)).transpose();
+    let pinned = login
+        .and_then(|_| Offer::fetch(cx, owner, &action))
+        .and_then(|offer| offer.accept(cx, owner).map(|()| offer));
+    let offer = pinned.inspect_err(|_| {
+        drop(link::change(cx, &owner.key, vec![Change::RemoveAction(name.clone())]))
+    })?;
+    offer.report_left_out(cx);
+    let tools = offer.names();
+    let said =
+        format!("Added the action {name} and pinned {} tools: {}", tools.len(), listed(&tools));
+    output::done(
+        cx,
+        &said,
+        json!({"ok": true, "name": name, "tools": tools, "left_out": offer.left_out()}),
+    );
+    Ok(())
+}

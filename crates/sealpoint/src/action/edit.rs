@@ -1,0 +1,87 @@
+//! `sp action edit`: changes what the flags name, and keeps the rest.
+
+use sealpoint_core::action::Target;
+use sealpoint_core::change::Change;
+use sealpoint_core::name::ActionName;
+use serde_json::json;
+
+use super::http::{HttpFlags, HttpRemovals};
+use super::mcp::McpFlags;
+use super::policy::{PolicyFlags, RuleRemovals};
+use super::secrets::secrets_for;
+use super::ssh::SshFlags;
+use super::stored;
+use crate::cli::Context;
+use crate::exit::{Done, Failure};
+use crate::owner::Owner;
+use crate::{link, output};
+
+#[derive(clap::Args)]
+pub struct Edit {
+    name: ActionName,
+    #[command(flatten)]
+    http: HttpFlags,
+    #[command(flatten)]
+    http_removals: HttpRemovals,
+    #[command(flatten)]
+    ssh: SshFlags,
+    /// Reach an SSH action's host directly again
+    #[arg(long, conflicts_with = "via")]
+    remove_via: bool,
+    #[command(flatten)]
+    policy: PolicyFlags,
+    #[command(flatten)]
+    rule_removals: RuleRemovals,
+    #[command(flatten)]
+    mcp: McpFlags,
+}
+
+pub fn edit(cx: &Context, command: Edit) -> Done {
+    let Edit { name, mut http, http_removals, ssh, remove_via, policy, rule_removals, mcp } =
+        command;
+    let owner = Owner::prove(cx, "action edit")?;
+    let old = Box::new(stored(&owner, &name)?.clone());
+    let mut new = old.clone();
+    let foreign = Failure::usage(format!(
+        "{name} is an {} action, and a flag given is for another kind; see `sp action add {0} --help`",
+        old.kind()
+    ));
+    match &mut new.target {
+        Target::Mcp(target) if ssh == SshFlags::default() && !remove_via => {
+            mcp.apply(http, http_removals, target)?
+        }
+        _ if mcp != McpFlags::default() => return Err(foreign),
+        Target::Http(target) if ssh == SshFlags::default() && !remove_via => {
+            http_removals.apply(target)?;
+            http.apply(target)?;
+        }
+        Target::Ssh(target) => {
+            let secret = http.secret.take();
+            if (http, http_removals) != Default::default() {
+                return Err(foreign);
+            }
+            target.via.take_if(|_| remove_via);
+            **target = ssh.target(secret, Some(target))?;
+        }
+        Target::Http(_) | Target::Mcp(_) => return Err(foreign),
+    }
+    rule_removals.apply(&mut new.rules)?;
+    policy.apply(&mut new);
+    new.check_definition()?;
+
+    let changed = new != old;
+    let said = match (changed, new.rules.allow.is_empty()) {
+        (false, _) => format!("Nothing in the action {name} changed; see `sp action edit --help`."),
+        (true, true) => {
+            format!("Changed the action {name}. It has no --allow, so it allows nothing.")
+        }
+        (true, false) => format!("Changed the action {name}."),
+    };
+    if changed {
+        let mut changes = secrets_for(&owner, &new, ssh.key_passphrase_file.as_deref())?;
+        changes.push(Change::ReplaceAction { old, new });
+        link::change(cx, &owner.key, changes)?;
+    }
+    output::done(cx, &said, json!({"ok": true, "name": name, "changed": changed}));
+    Ok(())
+}
