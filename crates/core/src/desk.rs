@@ -3,23 +3,25 @@
 //! It belongs to one epoch and owns the calls that wait, so a lock that drops it leaves nothing to
 //! run. Cards are only a view of those calls: none exists without one.
 
+mod cards;
+mod seat;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_channel::oneshot;
 
+use self::seat::{Next, Seat};
 use crate::action::Action;
 use crate::agent::Agent;
 use crate::call::Shown;
-use crate::card::{Card, CardKind};
+use crate::card::CardKind;
 use crate::id::{CallId, CardId, SessionId};
-use crate::limits::{CARDS, CARDS_PER_SESSION};
 use crate::name::{ActionName, SecretName};
 use crate::permit::{Admitted, Allowed};
 use crate::record::{Approver, Entry, Event, SessionAdmitted, SessionStart};
 use crate::refusal::{Code, Refusal};
-use crate::text;
 use crate::time::Time;
 
 /// A call that the gate and the rules have passed.
@@ -77,14 +79,6 @@ pub struct Desk<C> {
     waiting: Vec<Waiting<C>>,
 }
 
-struct Seat {
-    start: SessionStart,
-    admitted_by: Option<Approver>,
-    /// The owner's own command, whose passphrase confirms its one call.
-    owner: bool,
-    grants: BTreeMap<(ActionName, String), Time>,
-}
-
 struct Waiting<C> {
     petition: Petition<C>,
     kind: CardKind,
@@ -102,8 +96,7 @@ impl<C> Default for Desk<C> {
 impl<C> Desk<C> {
     /// Makes a session known, without rights.
     pub fn seat(&mut self, start: SessionStart) {
-        let seat = Seat { start, admitted_by: None, owner: false, grants: BTreeMap::new() };
-        self.seats.insert(seat.start.session_id.clone(), seat);
+        self.seats.insert(start.session_id.clone(), Seat::new(start));
     }
 
     /// Admits a session that an owner's command made for a call of its own.
@@ -159,19 +152,6 @@ impl<C> Desk<C> {
             Err(refusal) => Err(refusal),
         };
         let _ = verdict.send(word);
-    }
-
-    fn card_for(&self, session: &SessionId, kind: CardKind) -> Result<CardId, Refusal> {
-        let mut own = self.waiting.iter().filter(|call| call.petition.session == *session);
-        if kind == CardKind::Session
-            && let Some(earlier) = own.next()
-        {
-            return Ok(earlier.card.clone());
-        }
-        if own.count() >= CARDS_PER_SESSION || self.card_ids().len() >= CARDS {
-            return Err(Refusal::new(Code::Busy, "Too many calls already wait for the user."));
-        }
-        Ok(CardId::fresh())
     }
 
     /// Ends the waiting calls that `which` picks.
@@ -280,96 +260,8 @@ impl<C> Desk<C> {
         Ok(None)
     }
 
-    /// Oldest first.
-    pub fn card_ids(&self) -> Vec<CardId> {
-        let mut seen = std::collections::BTreeSet::new();
-        let cards = self.waiting.iter().map(|call| &call.card);
-        cards.filter(|card| seen.insert(*card)).cloned().collect()
-    }
-
     pub fn is_waiting(&self, session: &SessionId) -> bool {
         self.waiting.iter().any(|call| call.petition.session == *session)
-    }
-
-    pub fn card(&self, id: &CardId) -> Option<Card> {
-        let (_, first @ Waiting { petition, kind, .. }) = self.find(id)?;
-        let start = &self.seats.get(&petition.session)?.start;
-        let behind = || self.waiting.iter().filter(|call| call.card == *id);
-        let (who, what) = (text::line(start.agent.name()), &petition.shown.summary);
-        let (summary, lines) = match kind {
-            CardKind::Session => (format!("{who} asks for a session, first for {what}"), vec![]),
-            CardKind::Credential => {
-                (format!("{who} asks for {what}"), petition.shown.lines.clone())
-            }
-            CardKind::Call => (format!("{who} asks to send {what}"), petition.shown.lines.clone()),
-        };
-        Some(Card {
-            id: id.clone(),
-            kind: *kind,
-            session_id: petition.session.clone(),
-            summary,
-            expires: behind().map(|call| call.petition.expires).max()?,
-            agent: start.agent.clone(),
-            client: start.client.clone(),
-            actions: start.actions.clone(),
-            action: petition.action.clone(),
-            call: Shown { summary: what.clone(), lines },
-            rules: petition.rules.clone(),
-            secrets: petition.secrets.clone(),
-            proposal: petition.proposal.clone().filter(|_| *kind == CardKind::Credential),
-            needs_passkey: first.needs_passkey(),
-            repeats: behind().find_map(|call| call.petition.repeats.clone()),
-        })
-    }
-
-    fn find(&self, card: &CardId) -> Option<(usize, &Waiting<C>)> {
-        self.waiting.iter().enumerate().find(|(_, call)| call.card == *card)
-    }
-}
-
-impl<C> Waiting<C> {
-    fn needs_passkey(&self) -> bool {
-        match self.kind {
-            CardKind::Session => self.petition.verify_session,
-            CardKind::Call => self.petition.verify_call,
-            // The owner types a secret, and the action's first call meets its own cards.
-            CardKind::Credential => false,
-        }
-    }
-}
-
-enum Next {
-    Clear(Option<Approver>),
-    Ask(CardKind),
-}
-
-impl Seat {
-    fn may_use(&self, action: &ActionName) -> bool {
-        self.start.actions.as_ref().is_none_or(|only| only.contains(action))
-    }
-
-    fn consider<C>(&self, petition: &Petition<C>, now: Time) -> Result<Next, Refusal> {
-        let action = &petition.action;
-        if !self.may_use(action) {
-            let message = format!("This session may not use the action {action}.");
-            return Err(Refusal::new(Code::NotAllowed, message));
-        }
-        let granted = |rule: &String| {
-            self.grants.get(&(action.clone(), rule.clone())).is_some_and(|until| now < *until)
-        };
-        Ok(if self.admitted_by.is_none() {
-            Next::Ask(CardKind::Session)
-        } else if petition.proposal.is_some() {
-            Next::Ask(CardKind::Credential)
-        } else if petition.rules.is_empty() && petition.secrets.is_empty() {
-            Next::Clear(None)
-        } else if self.owner && !petition.verify_call {
-            Next::Clear(Some(Approver::Passphrase))
-        } else if petition.secrets.is_empty() && petition.rules.iter().all(granted) {
-            Next::Clear(Some(Approver::Grant))
-        } else {
-            Next::Ask(CardKind::Call)
-        })
     }
 }
 

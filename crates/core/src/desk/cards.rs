@@ -1,0 +1,77 @@
+//! The waiting calls as the owner sees them. Nothing here changes the desk.
+
+use super::{Desk, Waiting};
+use crate::call::Shown;
+use crate::card::{Card, CardKind};
+use crate::id::{CardId, SessionId};
+use crate::limits::{CARDS, CARDS_PER_SESSION};
+use crate::refusal::{Code, Refusal};
+use crate::text;
+
+impl<C> Desk<C> {
+    pub(super) fn card_for(&self, session: &SessionId, kind: CardKind) -> Result<CardId, Refusal> {
+        let mut own = self.waiting.iter().filter(|call| call.petition.session == *session);
+        if kind == CardKind::Session
+            && let Some(earlier) = own.next()
+        {
+            return Ok(earlier.card.clone());
+        }
+        if own.count() >= CARDS_PER_SESSION || self.card_ids().len() >= CARDS {
+            return Err(Refusal::new(Code::Busy, "Too many calls already wait for the user."));
+        }
+        Ok(CardId::fresh())
+    }
+
+    /// Oldest first.
+    pub fn card_ids(&self) -> Vec<CardId> {
+        let mut seen = std::collections::BTreeSet::new();
+        let cards = self.waiting.iter().map(|call| &call.card);
+        cards.filter(|card| seen.insert(*card)).cloned().collect()
+    }
+
+    pub fn card(&self, id: &CardId) -> Option<Card> {
+        let (_, first @ Waiting { petition, kind, .. }) = self.find(id)?;
+        let start = &self.seats.get(&petition.session)?.start;
+        let behind = || self.waiting.iter().filter(|call| call.card == *id);
+        let (who, what) = (text::line(start.agent.name()), &petition.shown.summary);
+        let (summary, lines) = match kind {
+            CardKind::Session => (format!("{who} asks for a session, first for {what}"), vec![]),
+            CardKind::Credential => {
+                (format!("{who} asks for {what}"), petition.shown.lines.clone())
+            }
+            CardKind::Call => (format!("{who} asks to send {what}"), petition.shown.lines.clone()),
+        };
+        Some(Card {
+            id: id.clone(),
+            kind: *kind,
+            session_id: petition.session.clone(),
+            summary,
+            expires: behind().map(|call| call.petition.expires).max()?,
+            agent: start.agent.clone(),
+            client: start.client.clone(),
+            actions: start.actions.clone(),
+            action: petition.action.clone(),
+            call: Shown { summary: what.clone(), lines },
+            rules: petition.rules.clone(),
+            secrets: petition.secrets.clone(),
+            proposal: petition.proposal.clone().filter(|_| *kind == CardKind::Credential),
+            needs_passkey: first.needs_passkey(),
+            repeats: behind().find_map(|call| call.petition.repeats.clone()),
+        })
+    }
+
+    pub(super) fn find(&self, card: &CardId) -> Option<(usize, &Waiting<C>)> {
+        self.waiting.iter().enumerate().find(|(_, call)| call.card == *card)
+    }
+}
+
+impl<C> Waiting<C> {
+    pub(super) fn needs_passkey(&self) -> bool {
+        match self.kind {
+            CardKind::Session => self.petition.verify_session,
+            CardKind::Call => self.petition.verify_call,
+            // The owner types a secret, and the action's first call meets its own cards.
+            CardKind::Credential => false,
+        }
+    }
+}

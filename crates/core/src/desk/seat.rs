@@ -1,0 +1,57 @@
+//! One session's rights, and what they make of a call.
+
+use std::collections::BTreeMap;
+
+use super::Petition;
+use crate::card::CardKind;
+use crate::name::ActionName;
+use crate::record::{Approver, SessionStart};
+use crate::refusal::{Code, Refusal};
+use crate::time::Time;
+
+pub(super) struct Seat {
+    pub start: SessionStart,
+    pub admitted_by: Option<Approver>,
+    /// The owner's own command, whose passphrase confirms its one call.
+    pub owner: bool,
+    pub grants: BTreeMap<(ActionName, String), Time>,
+}
+
+pub(super) enum Next {
+    Clear(Option<Approver>),
+    Ask(CardKind),
+}
+
+impl Seat {
+    pub fn new(start: SessionStart) -> Self {
+        Self { start, admitted_by: None, owner: false, grants: BTreeMap::new() }
+    }
+
+    pub fn may_use(&self, action: &ActionName) -> bool {
+        self.start.actions.as_ref().is_none_or(|only| only.contains(action))
+    }
+
+    pub fn consider<C>(&self, petition: &Petition<C>, now: Time) -> Result<Next, Refusal> {
+        let action = &petition.action;
+        if !self.may_use(action) {
+            let message = format!("This session may not use the action {action}.");
+            return Err(Refusal::new(Code::NotAllowed, message));
+        }
+        let granted = |rule: &String| {
+            self.grants.get(&(action.clone(), rule.clone())).is_some_and(|until| now < *until)
+        };
+        Ok(if self.admitted_by.is_none() {
+            Next::Ask(CardKind::Session)
+        } else if petition.proposal.is_some() {
+            Next::Ask(CardKind::Credential)
+        } else if petition.rules.is_empty() && petition.secrets.is_empty() {
+            Next::Clear(None)
+        } else if self.owner && !petition.verify_call {
+            Next::Clear(Some(Approver::Passphrase))
+        } else if petition.secrets.is_empty() && petition.rules.iter().all(granted) {
+            Next::Clear(Some(Approver::Grant))
+        } else {
+            Next::Ask(CardKind::Call)
+        })
+    }
+}
