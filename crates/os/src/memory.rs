@@ -29,7 +29,6 @@ pub fn prefer_large_pages<T>(area: &mut [T]) {
 /// `N` bytes on pages of their own, pinned in memory and wiped when dropped.
 pub struct Locked<const N: usize> {
     bytes: NonNull<[u8; N]>,
-    pinned: bool,
 }
 
 // SAFETY: the mapping belongs to this value alone, as a `Box`'s contents do.
@@ -46,12 +45,13 @@ impl<const N: usize> Locked<N> {
             handle_alloc_error(Layout::new::<[u8; N]>())
         };
         // SAFETY: the range is the mapping just made, and none of these changes its contents here.
-        let pinned = unsafe {
+        unsafe {
             let _ = mm::madvise(pages.as_ptr(), N, Advice::LinuxDontDump);
             let _ = mm::madvise(pages.as_ptr(), N, Advice::LinuxWipeOnFork);
-            mm::mlock(pages.as_ptr(), N).is_ok()
-        };
-        Self { bytes: pages.cast(), pinned }
+            // Where `RLIMIT_MEMLOCK` leaves no room, the bytes may reach swap.
+            let _ = mm::mlock(pages.as_ptr(), N);
+        }
+        Self { bytes: pages.cast() }
     }
 
     /// `None` unless `bytes` has the length `N`.
@@ -61,11 +61,6 @@ impl<const N: usize> Locked<N> {
             locked.copy_from_slice(bytes);
             locked
         })
-    }
-
-    /// False where `RLIMIT_MEMLOCK` left no room, so that the bytes may reach swap.
-    pub fn is_pinned(&self) -> bool {
-        self.pinned
     }
 }
 
