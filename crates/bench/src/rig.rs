@@ -4,7 +4,7 @@ use std::fs;
 use std::net::{TcpListener, TcpStream};
 use std::process::{Command, Stdio};
 
-use sealpoint_testkit::{Home, Process, Run, Running, SECRET, binary, until, with_openssh};
+use sealpoint_testkit::{Home, Process, Run, Running, SECRET, binary, until, with_tools};
 
 use crate::client::Client;
 
@@ -82,7 +82,7 @@ fn nginx(home: &Home, upstream: &str, location: &str) -> (u16, Running) {
         spools.join(" ")
     );
     fs::write(folder.join("config"), config).unwrap();
-    let nginx = with_openssh(Run::program("setpriv")).args(&[
+    let nginx = with_tools(Run::program("setpriv")).args(&[
         "--pdeathsig",
         "KILL",
         "nginx",

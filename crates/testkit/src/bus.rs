@@ -18,7 +18,7 @@ use zbus::{
 
 use crate::process::Process;
 use crate::run::{Run, Running};
-use crate::sshd::with_openssh;
+use crate::tools::with_tools;
 use crate::wait::{eventually, until};
 
 pub const NOTIFICATIONS: &str = "org.freedesktop.Notifications";
@@ -45,7 +45,7 @@ impl Bus {
 
     fn daemon(dir: &TempDir) -> Running {
         // It is unpacked where OpenSSH is, on a machine that lacks it.
-        let run = with_openssh(Run::program("dbus-daemon")).current_dir(dir.path());
+        let run = with_tools(Run::program("dbus-daemon")).current_dir(dir.path());
         let daemon = run.args(&["--nofork", "--print-address", "--config-file=config"]).spawn();
         until("dbus-daemon to listen", || {
             assert!(daemon.process().is_alive(), "dbus-daemon: {}", daemon.stderr());

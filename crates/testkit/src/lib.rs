@@ -29,6 +29,7 @@ mod sshd;
 mod terminal;
 mod tls;
 mod tmux;
+mod tools;
 mod wait;
 
 pub use agent::Agent;
@@ -38,7 +39,8 @@ pub use process::Process;
 pub use receiver::{Receiver, Request};
 pub use reply::Reply;
 pub use run::{Output, Run, Running, binary};
-pub use sshd::{SSH_PASSWORD, SSH_USER, SshKey, Sshd, with_openssh};
+pub use sshd::{SSH_PASSWORD, SSH_USER, SshKey, Sshd};
 pub use terminal::Terminal;
 pub use tmux::Tmux;
+pub use tools::with_tools;
 pub use wait::{Latch, PATIENCE, eventually, until};

@@ -8,13 +8,14 @@ use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::thread;
 
 use tempfile::TempDir;
 
 use crate::run::{Run, Running};
+use crate::tools::{unpacked, with_tools};
 use crate::wait::{Latch, until};
 
 pub const SSH_USER: &str = "sp-test";
@@ -24,20 +25,6 @@ const PASSWORD_HASH: &str = "$6$sealpoint$AFvk6MTXR9P2J5fkQcip82YlIGg0/dU.s7kqC8
 
 const START: &str = r#"mount --bind passwd /etc/passwd && mount --bind pam.d /etc/pam.d &&
     exec unshare --map-user=1000 --map-group=1000 "$(command -v sshd)" -i -f "$PWD/config" -E "$PWD/log""#;
-
-/// Where `scripts/test` unpacks OpenSSH on a machine that lacks it.
-fn unpacked() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/tools")
-}
-
-/// Lets `run` find OpenSSH's programs.
-pub fn with_openssh(run: Run) -> Run {
-    let (tools, arch) = (unpacked().display().to_string(), std::env::consts::ARCH);
-    let path = std::env::var("PATH").unwrap_or_default();
-    let libraries = format!("{tools}/usr/lib/{arch}-linux-gnu:{tools}/lib/{arch}-linux-gnu");
-    run.env("PATH", format!("{tools}/usr/sbin:{tools}/usr/bin:{path}:/usr/sbin"))
-        .env("LD_LIBRARY_PATH", libraries)
-}
 
 /// A key pair from `ssh-keygen`.
 pub struct SshKey {
@@ -54,7 +41,7 @@ impl SshKey {
 
     pub fn generate(flags: &[&str], passphrase: &str) -> Self {
         let dir = tempfile::tempdir().unwrap();
-        let keygen = || with_openssh(Run::program("ssh-keygen")).current_dir(dir.path());
+        let keygen = || with_tools(Run::program("ssh-keygen")).current_dir(dir.path());
         keygen().args(&["-q", "-a", "2", "-C", "", "-f", "key", "-N", passphrase]).args(flags).ok();
         let listed = keygen().args(&["-l", "-f", "key.pub"]).ok().stdout;
         let read = |name| fs::read_to_string(dir.path().join(name)).unwrap();
@@ -208,7 +195,7 @@ impl Relay {
         client.set_nodelay(true).unwrap();
         let (server, theirs) = UnixStream::pair().unwrap();
         let end = || OwnedFd::from(theirs.try_clone().unwrap());
-        let sshd = with_openssh(Run::program("unshare"))
+        let sshd = with_tools(Run::program("unshare"))
             .args(&["--map-root-user", "--mount", "sh", "-c", START])
             .current_dir(self.dir.path())
             .spawn_on(end(), end());

@@ -6,7 +6,7 @@ use tempfile::TempDir;
 
 use crate::process::Process;
 use crate::run::{Run, Running};
-use crate::sshd::with_openssh;
+use crate::tools::with_tools;
 use crate::wait::{PATIENCE, eventually, until};
 
 /// Stands in for the owner's shell: it outlives the command, and shows how that left the terminal.
@@ -24,7 +24,7 @@ impl Tmux {
         let folder = tempfile::Builder::new().prefix("sp-tmux-").tempdir().unwrap();
         std::fs::write(folder.path().join("pane"), PANE).unwrap();
         // The server also dies with a test that is killed.
-        let server = with_openssh(Run::program("setpriv"))
+        let server = with_tools(Run::program("setpriv"))
             .args(&["--pdeathsig", "KILL", "tmux", "-D", "-f", "/dev/null", "-S", "socket"])
             .env("LANG", "C.UTF-8")
             .current_dir(folder.path())
@@ -32,12 +32,12 @@ impl Tmux {
         let tmux = Self { server, folder };
         until("tmux to listen", || tmux.client(&["list-sessions"]).output().code == Some(0));
         let window = r#"exec tmux -N -S socket new-session -d -x 80 -y 24 sh pane "$@""#;
-        with_openssh(command).under_shell(window).current_dir(tmux.folder.path()).ok();
+        with_tools(command).under_shell(window).current_dir(tmux.folder.path()).ok();
         tmux
     }
 
     fn client(&self, words: &[&str]) -> Run {
-        let tmux = with_openssh(Run::program("tmux")).args(&["-N", "-u", "-S", "socket"]);
+        let tmux = with_tools(Run::program("tmux")).args(&["-N", "-u", "-S", "socket"]);
         tmux.args(words).current_dir(self.folder.path())
     }
 

@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use sealpoint_blueprint::preset;
 use sealpoint_core::action::Actions;
 use sealpoint_core::call::Call;
-use sealpoint_testkit::{Home, PASSPHRASE, Receiver, Reply, SECRET, with_openssh};
+use sealpoint_testkit::{Home, PASSPHRASE, Receiver, Reply, SECRET, with_tools};
 use serde_json::{Value, json};
 
 use crate::blueprint::{apply, export};
@@ -157,7 +157,7 @@ fn github_takes_a_path_alone_and_serves_git_whose_push_asks() {
          git push -q origin HEAD",
         receiver.url()
     );
-    let run = with_openssh(home.sp(&["run", "--", "sh", "-c", &script]));
+    let run = with_tools(home.sp(&["run", "--", "sh", "-c", &script]));
     let mut run = run.env("HOME", home.scratch("")).current_dir(home.scratch("")).spawn();
     // git probes before it sends a large pack.
     for sent in 0..2 {

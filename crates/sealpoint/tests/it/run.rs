@@ -14,9 +14,7 @@ use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use sealpoint_testkit::{
-    Home, PATIENCE, Process, Running, SECRET, eventually, until, with_openssh,
-};
+use sealpoint_testkit::{Home, PATIENCE, Process, Running, SECRET, eventually, until, with_tools};
 
 fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
@@ -37,7 +35,7 @@ impl Shell {
         let folder = home.scratch("work");
         std::fs::create_dir_all(&folder).unwrap();
         let (commands, input) = std::io::pipe().unwrap();
-        let run = with_openssh(home.sp(&["run"]).args(flags).args(&["--", "sh"]))
+        let run = with_tools(home.sp(&["run"]).args(flags).args(&["--", "sh"]))
             .env("HOME", &folder)
             .env("TMPDIR", &folder)
             .env("CLIENTS", repository("tests/clients"))

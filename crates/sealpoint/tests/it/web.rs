@@ -7,7 +7,7 @@ mod screens;
 
 use std::path::Path;
 
-use sealpoint_testkit::{Agent, Home, PASSPHRASE, Run, Running, eventually, with_openssh};
+use sealpoint_testkit::{Agent, Home, PASSPHRASE, Run, Running, eventually, with_tools};
 use serde_json::{Value, json};
 
 use crate::sdk::{installed, node};
@@ -32,11 +32,11 @@ impl Browser {
         // Debian's own launcher works only where the package is installed.
         let unpacked = Path::new(env!("CARGO_MANIFEST_DIR"))
             .join("../../target/tools/usr/lib/chromium/chromium");
-        let found = with_openssh(Run::program("sh")).args(&["-c", "command -v chromium"]).output();
+        let found = with_tools(Run::program("sh")).args(&["-c", "command -v chromium"]).output();
         let chromium =
             if unpacked.exists() { unpacked } else { found.exits(0).text().trim().into() };
         let driver =
-            with_openssh(Run::program(node())).arg(installed("dist/browser.js")).arg(chromium);
+            with_tools(Run::program(node())).arg(installed("dist/browser.js")).arg(chromium);
         let mut browser = Self(Agent::on_pipes(driver));
         browser.open(url);
         browser

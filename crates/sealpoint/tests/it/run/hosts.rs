@@ -37,7 +37,7 @@ fn other_host_gets_no_credential_until_it_is_made_an_action() {
 fn other_host_keeps_its_own_certificate_and_earlier_roots_stay_trusted() {
     let (receiver, other) = (Receiver::http(), Receiver::tls());
     let home = Home::open(&receiver);
-    let curl = || sealpoint_testkit::with_openssh(home.sp(&["run", "curl", "-fsS", &other.url()]));
+    let curl = || sealpoint_testkit::with_tools(home.sp(&["run", "curl", "-fsS", &other.url()]));
     curl().exits(60);
     curl().env("SSL_CERT_FILE", other.ca_file().unwrap()).ok();
     assert_eq!(other.only().header("authorization"), None);

@@ -1,6 +1,6 @@
 //! Where an action leads: aliases, pinned host keys and jump hosts.
 
-use sealpoint_testkit::{Home, Receiver, Run, SSH_PASSWORD, SSH_USER, SshKey, Sshd, with_openssh};
+use sealpoint_testkit::{Home, Receiver, Run, SSH_PASSWORD, SSH_USER, SshKey, Sshd, with_tools};
 use serde_json::json;
 
 use super::{add, assert_says, authorized, exec, exec_on, open_home, served};
@@ -12,7 +12,7 @@ fn dot_ssh(home: &Home, name: &str, text: &str) {
 }
 
 fn add_unpinned(home: &Home, to: &str) -> Run {
-    with_openssh(home.owner(&["action", "add", "ssh", "box", "--secret", "box", "--to", to]))
+    with_tools(home.owner(&["action", "add", "ssh", "box", "--secret", "box", "--to", to]))
         .env("HOME", home.scratch("user"))
 }
 
@@ -41,7 +41,7 @@ fn unpinned_key_is_shown_with_a_word_on_known_hosts() {
     dot_ssh(&home, "known_hosts", &line(&sshd.host_key));
     shown().says("known_hosts agrees");
     let known_hosts = home.scratch("user/.ssh/known_hosts");
-    with_openssh(Run::program("ssh-keygen")).args(&["-H", "-f"]).arg(known_hosts).ok();
+    with_tools(Run::program("ssh-keygen")).args(&["-H", "-f"]).arg(known_hosts).ok();
     shown().says("known_hosts agrees");
     assert!(!sshd.read("log").contains(SSH_USER), "asking for a host key named the user");
 }
