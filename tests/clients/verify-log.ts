@@ -7,7 +7,7 @@
 
 import assert from "node:assert/strict";
 import * as crypto from "node:crypto";
-import { readFileSync, readdirSync } from "node:fs";
+import { existsSync, readFileSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 
 interface Row {
@@ -24,7 +24,13 @@ interface Header {
   keys: { ed25519: string; x25519: string };
   previous: string;
   broken?: string;
-  accepts?: { earlier: string };
+  accepts?: { earlier: string; restore?: boolean };
+}
+
+interface Archive {
+  time: string;
+  through: number;
+  signature: string;
 }
 
 interface Head {
@@ -78,24 +84,43 @@ function readSegment(dir: string, name: string): Segment {
   return { name, bytes, rows, header: JSON.parse(rows[0].payload) as Header, torn };
 }
 
-function verify(head: Head, all: Segment[]): { rows: number; signed_rows: number; key: string } {
-  const from = all.findLastIndex((segment) => segment.header.accepts !== undefined);
+/** The last row that the owner lets be missing, by a word given after the row `last`. */
+function archived(header: Header, last: { seq: number; hash: string }, json: string): number {
+  const { time, through, signature } = JSON.parse(json) as Archive;
+  const text = words("archive", header.log, fingerprint(header), last.seq, last.hash, time, through);
+  checkSignature(header, text, signature);
+  return through;
+}
+
+function verify(
+  head: Head,
+  all: Segment[],
+  earlier: string | undefined,
+): { rows: number; signed_rows: number; key: string } {
+  const from = all.findLastIndex(({ header }) => header.accepts && !header.accepts.restore);
   const segments = all.slice(Math.max(from, 0));
   const [first] = segments;
   assert(first, "no segment");
-  const { log, keys, accepts, previous } = first.header;
+  const { keys, accepts, previous } = first.header;
   const key = fingerprint(first.header);
-  let last = { seq: 0, hash: "0".repeat(64) };
-  if (accepts) {
+  let { log } = first.header;
+  let last = { seq: parseInt(first.name, 10) - 1, hash: previous };
+  const missing = from < 0 ? last.seq : 0;
+  let excused = missing > 0 && earlier ? archived(first.header, last, earlier) : 0;
+  if (from >= 0) {
     const listing = all.slice(0, from).map(({ bytes, name }) => `${sha256(bytes)}  ${name}\n`);
-    assert.equal(sha256(listing.join("")), accepts.earlier);
-    assert.equal(first.rows[1]?.kind, "sign");
-    last = { seq: parseInt(first.name, 10) - 1, hash: previous };
+    assert.equal(sha256(listing.join("")), accepts?.earlier);
+  } else if (missing === 0) {
+    assert.equal(previous, "0".repeat(64));
   }
 
-  let signed = 0;
+  let signed = head.rows;
   for (const segment of segments) {
     const { header } = segment;
+    if (header.accepts) {
+      assert.equal(segment.rows[1]?.kind, "sign");
+      log = header.log;
+    }
     assert.deepEqual([header.format, header.log, header.keys], [1, log, keys]);
     assert.deepEqual([parseInt(segment.name, 10), header.previous], [last.seq + 1, last.hash]);
     assert(header.broken === undefined && (!segment.torn || segment === segments.at(-1)));
@@ -106,11 +131,14 @@ function verify(head: Head, all: Segment[]): { rows: number; signed_rows: number
         const sign = JSON.parse(row.payload) as Head & { attended: number };
         const text = words("sign", log, key, last.seq, last.hash, sign.time, sign.attended);
         checkSignature(header, text, sign.signature);
-        signed = row.seq;
+        signed = Math.max(signed, row.seq);
+      } else if (row.kind === "archive") {
+        excused = Math.max(excused, archived(header, last, row.payload));
       }
       last = row;
     }
   }
+  assert(missing <= excused, "the first rows are missing");
 
   const has = (among: Segment[], seq: number, hash: string): boolean =>
     among.some(({ rows }) => rows.some((row) => row.seq === seq && row.hash === hash));
@@ -179,6 +207,8 @@ const [dir = ".", seed] = process.argv.slice(2);
 const head = JSON.parse(readFileSync(join(dir, "head.json"), "utf8")) as Head;
 const names = readdirSync(dir).filter((name) => /^\d{16}\.log$/.test(name));
 const segments = names.sort().map((name) => readSegment(dir, name));
-const report = verify(head, segments);
+const earlier = join(dir, "earlier.json");
+const word = existsSync(earlier) ? readFileSync(earlier, "utf8") : undefined;
+const report = verify(head, segments, word);
 const entries = seed ? segments.flatMap((segment) => [...decrypt(hex(seed), segment)]) : [];
 console.log(JSON.stringify({ ...report, entries }));

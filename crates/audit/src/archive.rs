@@ -1,30 +1,55 @@
 //! Moves a log's oldest segments to another folder, so that each part verifies alone.
 //!
 //! The segments are copied and the copy is verified. Then the log's writer signs that they may be
-//! gone, and only then are they removed. A crash at any step leaves every row somewhere.
+//! gone, and only then are they removed. A crash at any step leaves every row somewhere, and the
+//! same command then finishes the job.
 
-use std::fs::{self, DirBuilder};
+use std::fs::{self, DirBuilder, File};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use sealpoint_core::time::Time;
 use serde::Serialize;
 
-use crate::checkpoint::{Checkpoint, Head};
+use crate::checkpoint::{Checkpoint, Head, read_bounded};
 use crate::error::LogError;
 use crate::keys::AuditKeys;
+use crate::row::{self, Archive};
 use crate::segment::{self, Segment};
-use crate::verify::{Expected, last_acceptance, verify};
+use crate::verify::{Expected, Report, last_acceptance, verify};
 use crate::walk::Walk;
 
+/// In an archive that doesn't begin at row 1: the owner's word that the rows before are elsewhere.
+pub(crate) const EARLIER: &str = "earlier.json";
+
 /// Segments that lie in both folders.
-#[derive(Serialize)]
+#[derive(Debug, Serialize)]
 pub struct Copied {
     pub first_row: u64,
     pub last_row: u64,
     pub bytes: u64,
     #[serde(skip)]
     files: Vec<PathBuf>,
+}
+
+impl Copied {
+    fn new(dir: &Path, segments: &[Segment], last_row: u64) -> Option<Self> {
+        Some(Self {
+            first_row: segments.first()?.0,
+            last_row,
+            bytes: segments.iter().map(|segment| segment.size(dir)).sum(),
+            files: segments.iter().map(|segment| segment.path(dir)).collect(),
+        })
+    }
+
+    /// Call it once the log says that these rows may be elsewhere. The oldest go first, so that what
+    /// a crash leaves has no gap.
+    pub fn remove_originals(&self) -> Result<(), LogError> {
+        self.files
+            .iter()
+            .try_for_each(|file| fs::remove_file(file).map_err(LogError::io("remove", file)))
+    }
 }
 
 /// Copies the segments that ended by `until` from the log in `dir`. `None` if there are none.
@@ -34,65 +59,166 @@ pub fn copy(
     until: Time,
     keys: &AuditKeys,
 ) -> Result<Option<Copied>, LogError> {
-    let refuse = |why: String| Err(LogError::Unarchivable(why));
-    let key = Some(keys.public().fingerprint());
-    // The archive's head is signed below, and must vouch for nothing false.
-    let whole = verify(dir, &Expected { key, ..Expected::default() }, |_, _| {})?;
-    if let Some(fault) = whole.fault {
-        return refuse(format!("the log fails verification: {fault}"));
+    if to.canonicalize().is_ok_and(|to| dir.canonicalize().is_ok_and(|dir| dir == to)) {
+        return refuse("that is the log's own folder; name another".into());
     }
     let segments = Segment::list(dir)?;
+    let (old, _) = segments.split_at(ended_by(dir, &segments, until)?);
+    let (Some(first), Some(last)) = (old.first(), old.last()) else { return Ok(None) };
+    let accepted = last_acceptance(dir, &segments)?;
+    if let Some(segment) = segments.get(accepted).filter(|_| accepted >= old.len()) {
+        return refuse(format!(
+            "the break accepted at row {} pins all segments before it, so they can move only with \
+             its own; give a later --until once that segment is full",
+            segment.0
+        ));
+    }
+
+    // The archive's head must vouch for nothing false, whatever happens to the files meanwhile. So
+    // it stays in memory until the log's own signatures are seen to cover the very row it names.
+    let last = Walk::begin(dir, *last)?.or_else(|fault| unverified(&fault))?;
+    let head = Checkpoint::sign(keys, last.header.log, last.run(|_, _| {})?.link);
+    let whole = check(dir, keys, &head, None)?;
+    if let Some(fault) = &whole.fault {
+        return left_over(dir, &segments, to, keys)?
+            .map(Some)
+            .map_or_else(|| unverified(fault), Ok);
+    }
+    if whole.signed_rows <= head.rows {
+        return refuse("the log's old rows are not signed yet; try again".into());
+    }
+
+    let start = Walk::begin(dir, *first)?.ok();
+    let continued = continues(dir, old, start.as_ref(), to)?;
+    let begins_with_break =
+        start.as_ref().is_some_and(|walk| walk.header.accepted_break().is_some());
+    if continued && (accepted > 0 || begins_with_break) {
+        return refuse(
+            "these segments hold an accepted break, so they verify only in a folder of their own; \
+             name an empty folder"
+                .into(),
+        );
+    }
+    make_folder(to).map_err(LogError::io("create", to))?;
+    if let Some(start) =
+        start.filter(|_| !continued && (2..=whole.archived_rows + 1).contains(&first.0))
+    {
+        let (before, time) = (start.before(), Time::now());
+        let statement =
+            Archive::statement(start.header.log, &keys.public(), before, time, before.seq);
+        let word = Archive { time, through: before.seq, signature: keys.sign(&statement) };
+        segment::publish(to, EARLIER, (row::json(&word) + "\n").as_bytes())?;
+    }
+    for segment in old {
+        segment::publish(to, &segment.name(), &content(dir, *segment)?)?;
+    }
+    Head { checkpoint: head.clone(), stop: None }.write(to)?;
+    if let Some(fault) = check(to, keys, &head, None)?.fault {
+        return refuse(format!("the copy in {} fails verification: {fault}", to.display()));
+    }
+    Ok(Copied::new(dir, old, head.rows))
+}
+
+/// How many segments were followed by a signed one by `until`.
+fn ended_by(dir: &Path, segments: &[Segment], until: Time) -> Result<usize, LogError> {
+    let signed = Head::read(dir)?.or_else(|reason| unverified(&reason))?.checkpoint.rows;
     let mut count = 0;
     for (index, next) in segments.iter().enumerate().skip(1) {
         match Walk::begin(dir, *next)? {
-            Ok(walk) if walk.header.time > until || next.0 > whole.signed_rows => break,
-            _ => count = index,
+            Ok(walk) if walk.header.time > until || next.0 > signed => break,
+            Ok(_) => count = index,
+            Err(_) => {}
         }
     }
-    // An accepted break pins all segments before it, so they stay together.
-    let old = segments
-        .get(..count)
-        .filter(|_| last_acceptance(dir, &segments).is_ok_and(|at| at < count));
-    let Some(old @ [first, ..]) = old else { return Ok(None) };
-
-    DirBuilder::new().recursive(true).mode(0o700).create(to).map_err(LogError::io("create", to))?;
-    if to.canonicalize().ok() == dir.canonicalize().ok() {
-        return refuse("that is the log's own folder; name another".into());
-    }
-    let Ok(last) = Walk::begin(dir, *old.last().unwrap_or(first))? else { return Ok(None) };
-    let (log, link, mut bytes) = (last.header.log, last.run(|_, _| {})?.link, 0);
-    let earlier = Head::read(to)?.ok().map(|head| head.checkpoint);
-    if earlier
-        .is_some_and(|head| Some(head.key) != key || !(first.0 - 1..=link.seq).contains(&head.rows))
-    {
-        return refuse(format!(
-            "{} holds rows that these don't continue; name an empty folder",
-            to.display()
-        ));
-    }
-    for segment in old {
-        let (source, copy) = (segment.path(dir), segment.path(to));
-        let content = fs::read(&source).map_err(LogError::io("read", &source))?;
-        if fs::read(&copy).is_ok_and(|there| there != content) {
-            return refuse(format!("{} exists and differs; name an empty folder", copy.display()));
-        }
-        segment::publish(to, &segment.name(), &content)?;
-        bytes += content.len() as u64;
-    }
-    Head { checkpoint: Checkpoint::sign(keys, log, link), stop: None }.write(to)?;
-    let expected = Expected { key, from: Some(first.0), ..Expected::default() };
-    if let Some(fault) = verify(to, &expected, |_, _| {})?.fault {
-        return refuse(format!("the copy in {} fails verification: {fault}", to.display()));
-    }
-    let files = old.iter().map(|segment| segment.path(dir)).collect();
-    Ok(Some(Copied { first_row: first.0, last_row: link.seq, bytes, files }))
+    Ok(count)
 }
 
-impl Copied {
-    /// Call it once the log says that these rows may be elsewhere.
-    pub fn remove_originals(&self) -> Result<(), LogError> {
-        self.files
-            .iter()
-            .try_for_each(|file| fs::remove_file(file).map_err(LogError::io("remove", file)))
+/// Whether `to` holds segments that `old` continues. Refuses a folder that holds anything else.
+fn continues(
+    dir: &Path,
+    old: &[Segment],
+    start: Option<&Walk>,
+    to: &Path,
+) -> Result<bool, LogError> {
+    let there = Segment::list(to)?;
+    let (earlier, shared) = there.split_at(there.partition_point(|it| Some(it) < old.first()));
+    let fits = match Head::read(to)? {
+        Ok(head) if shared.first().is_some_and(|first| first.0 <= head.checkpoint.rows) => true,
+        Ok(head) => start.is_some_and(|start| start.before() == head.checkpoint.link()),
+        Err(_) => earlier.is_empty(),
+    };
+    if fits && old.starts_with(shared) && identical(dir, to, shared)? {
+        return Ok(!earlier.is_empty());
     }
+    refuse(format!("{} holds rows that these don't continue; name an empty folder", to.display()))
+}
+
+/// What an interrupted removal has left of the segments that an accepted break pins. Those alone
+/// don't verify, so the rest of the log and the archive must.
+fn left_over(
+    dir: &Path,
+    segments: &[Segment],
+    to: &Path,
+    keys: &AuditKeys,
+) -> Result<Option<Copied>, LogError> {
+    let Ok(Head { checkpoint: end, .. }) = Head::read(to)? else { return Ok(None) };
+    let (left, kept) = segments.split_at(segments.partition_point(|it| it.0 <= end.rows));
+    let there = Segment::list(to)?;
+    let rest = check(dir, keys, &end, kept.first().map(|first| first.0))?;
+    let archived = rest.ok && rest.archived_rows >= end.rows && there.ends_with(left);
+    let safe = archived && identical(dir, to, left)? && check(to, keys, &end, None)?.ok;
+    Ok(Copied::new(dir, left, end.rows).filter(|_| safe))
+}
+
+/// The last row that [`EARLIER`] in `dir` lets be missing before the segment `first`, or zero.
+pub(crate) fn vouched_before(dir: &Path, first: &Walk) -> Result<u64, LogError> {
+    let path = dir.join(EARLIER);
+    let bytes = match read_bounded(&path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(0),
+        bytes => bytes.map_err(LogError::io("read", &path))?,
+    };
+    let word = serde_json::from_slice::<Archive>(&bytes).ok();
+    Ok(word.filter(|word| word.holds(&first.header, first.before())).map_or(0, |word| word.through))
+}
+
+/// Whether the log in `dir` goes on exactly where `archive` ends.
+pub(crate) fn follows(dir: &Path, archive: &Path) -> Result<bool, LogError> {
+    let Ok(Head { checkpoint: end, .. }) = Head::read(archive)? else { return Ok(false) };
+    let Some(first) = Segment::list(dir)?.first().copied() else { return Ok(false) };
+    Ok(Walk::begin(dir, first)?.is_ok_and(|walk| walk.before() == end.link()))
+}
+
+fn check(
+    dir: &Path,
+    keys: &AuditKeys,
+    checkpoint: &Checkpoint,
+    from: Option<u64>,
+) -> Result<Report, LogError> {
+    let (key, checkpoint) = (Some(keys.public().fingerprint()), Some(checkpoint.clone()));
+    verify(dir, &Expected { key, checkpoint, from }, |_, _| {})
+}
+
+fn identical(dir: &Path, to: &Path, segments: &[Segment]) -> Result<bool, LogError> {
+    Ok(segment::digest(dir, segments)? == segment::digest(to, segments)?)
+}
+
+fn content(dir: &Path, segment: Segment) -> Result<Vec<u8>, LogError> {
+    let path = segment.path(dir);
+    fs::read(&path).map_err(LogError::io("read", &path))
+}
+
+/// Durably: the originals must not be gone before the folder's own name is on the disk.
+fn make_folder(to: &Path) -> io::Result<()> {
+    let to = std::path::absolute(to)?;
+    let new = to.ancestors().take_while(|folder| !folder.exists()).count();
+    DirBuilder::new().recursive(true).mode(0o700).create(&to)?;
+    to.ancestors().skip(1).take(new).try_for_each(|parent| File::open(parent)?.sync_all())
+}
+
+fn unverified<T>(fault: &impl std::fmt::Display) -> Result<T, LogError> {
+    refuse(format!("it fails verification: {fault}; see `sp audit verify`"))
+}
+
+fn refuse<T>(why: String) -> Result<T, LogError> {
+    Err(LogError::Unarchivable(why))
 }

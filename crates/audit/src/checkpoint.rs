@@ -105,7 +105,7 @@ impl Head {
     }
 }
 
-fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
+pub(crate) fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(CHECKPOINT_BYTES as u64).read_to_end(&mut bytes)?;
     Ok(bytes)

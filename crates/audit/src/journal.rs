@@ -9,7 +9,7 @@ mod window;
 
 pub use activity::{Activity, ActivityRow};
 pub use events::{EventRow, Events};
-pub use newest::{Page, newest};
+pub use newest::{Page, newest, newest_before, sequel};
 use sealpoint_core::id::SessionId;
 use sealpoint_core::time::Time;
 pub use search::mentions;

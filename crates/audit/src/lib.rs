@@ -28,6 +28,5 @@ pub use keys::{AuditKeys, Fingerprint, PublicKeys};
 pub use log::{Durable, Log};
 pub use reader::{Item, Reader};
 pub use row::{Hash, LogId};
-pub use segment::first_row;
 pub use verify::{AcceptedBreak, Expected, Report, Restore, UncleanStop, verify};
 pub use walk::Fault;

@@ -15,6 +15,7 @@ use crate::error::LogError;
 use crate::keys::AuditKeys;
 use crate::row::{FORMAT, Hash, Header, Kind, LogId, Row};
 use crate::segment::{Line, Lines, Segment};
+use crate::walk::Walk;
 
 #[derive(Clone, Debug)]
 pub enum Item {
@@ -76,14 +77,21 @@ impl Reader {
     }
 }
 
-/// Gives `take` the items of one segment, which needs no other to be read.
+/// Gives `take` the items of one segment. The `earlier` ones matter only if its header is damaged.
 pub(crate) fn read_segment(
     dir: &Path,
+    earlier: &[Segment],
     segment: Segment,
     key: &JournalKey,
     mut take: impl FnMut(Item),
 ) -> Result<(), LogError> {
     let (mut lines, mut decoder) = (Lines::open(dir, segment)?, Decoder::new(key.clone()));
+    for named in [&segment].into_iter().chain(earlier.iter().rev()) {
+        if let Ok(walk) = Walk::begin(dir, *named)? {
+            decoder.log = Some(walk.header.log);
+            break;
+        }
+    }
     loop {
         match lines.next()? {
             Line::Whole(line) => decoder.decode(line)?.into_iter().for_each(&mut take),

@@ -186,6 +186,11 @@ pub(crate) struct Header {
 }
 
 impl Header {
+    /// The chain runs on through a restore, so a fault before one still shows at its own row.
+    pub fn accepted_break(&self) -> Option<&Acceptance> {
+        self.accepts.as_ref().filter(|acceptance| !acceptance.restore)
+    }
+
     pub fn is_restore(&self) -> bool {
         self.accepts.as_ref().is_some_and(|acceptance| acceptance.restore)
     }
@@ -248,6 +253,12 @@ pub(crate) struct Archive {
 }
 
 impl Archive {
+    /// Whether the keys in `header` signed this for the place `after`.
+    pub fn holds(&self, header: &Header, after: Link) -> bool {
+        let statement = Self::statement(header.log, &header.keys, after, self.time, self.through);
+        header.keys.signed(&statement, &self.signature)
+    }
+
     pub fn statement(
         log: LogId,
         keys: &PublicKeys,

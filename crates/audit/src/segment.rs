@@ -49,11 +49,6 @@ impl Segment {
     }
 }
 
-/// The number of the first row that `dir` holds.
-pub fn first_row(dir: &Path) -> Result<u64, LogError> {
-    Ok(Segment::list(dir)?.first().map_or(1, |first| first.0))
-}
-
 /// The SHA-256 of what `sha256sum` prints for these segments.
 pub(crate) fn digest(dir: &Path, segments: &[Segment]) -> Result<Hash, LogError> {
     let mut listing = Sha256::new();
@@ -143,13 +138,15 @@ impl Lines {
     }
 
     /// The bytes after the last whole line that are not zero.
-    pub fn torn_bytes(self) -> Result<u64, LogError> {
-        let mut torn = 0;
+    pub fn torn_bytes(mut self) -> Result<u64, LogError> {
+        let (end, mut torn) = (self.offset, 0);
         self.rest(|bytes| torn += bytes.iter().filter(|byte| **byte != 0).count() as u64)?;
-        Ok(torn)
+        // Rows that a live writer has added meanwhile are not torn.
+        self.offset = end;
+        Ok(if torn > 0 && matches!(self.next()?, Line::Whole(_)) { 0 } else { torn })
     }
 
-    fn rest(mut self, mut take: impl FnMut(&[u8])) -> Result<(), LogError> {
+    fn rest(&mut self, mut take: impl FnMut(&[u8])) -> Result<(), LogError> {
         loop {
             self.used = self.buffer.len();
             if self.fill()? == 0 {

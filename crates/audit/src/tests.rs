@@ -1,7 +1,10 @@
 //! The log against crashes and tampering, in more variations than whole processes could afford.
 
+mod archiving;
 mod frozen;
+mod newest;
 mod recovery;
+mod room;
 mod tampering;
 
 use std::fs;
@@ -9,9 +12,11 @@ use std::path::PathBuf;
 
 use sealpoint_core::limits::{MIB, SEGMENT_BYTES};
 use sealpoint_core::record::{Entry, Event};
+use sealpoint_core::time::Time;
 
-use crate::row::{Kind, Link, Row};
+use crate::row::{Header, Kind, Link, Row};
 use crate::segment::Segment;
+use crate::walk::Walk;
 use crate::{AuditKeys, Expected, Fault, Item, Log, Reader, Report, verify};
 
 fn keys() -> AuditKeys {
@@ -58,6 +63,17 @@ impl Folder {
         log.note(entry(text));
         log.flush().unwrap();
         log.close();
+    }
+
+    /// Begins a segment, as a writer does once the last is full.
+    fn roll(&self) {
+        let last = *Segment::list(&self.dir).unwrap().last().unwrap();
+        let walk = Walk::begin(&self.dir, last).unwrap().unwrap();
+        let header = walk.header.clone();
+        let (mut link, mut lines) = (walk.run(|_, _| {}).unwrap().link, Vec::new());
+        let header = Header { time: Time::now(), previous: link.hash, accepts: None, ..header };
+        link.extend(&mut lines, Kind::Segment, &crate::row::json(&header));
+        fs::write(Segment(link.seq).path(&self.dir), lines).unwrap();
     }
 
     fn copy(&self) -> Self {

@@ -99,6 +99,11 @@ impl Walk {
         Ok(Ok(Self { segment, header, link, lines }))
     }
 
+    /// The row that the segment says it continues.
+    pub fn before(&self) -> Link {
+        Link { seq: self.segment.0.saturating_sub(1), hash: self.header.previous }
+    }
+
     /// Shows `visit` each good row, the header included, up to the end or the first fault.
     pub fn run(mut self, mut visit: impl FnMut(Link, Fact)) -> Result<Walked, LogError> {
         visit(self.link, Fact::Other);
@@ -155,15 +160,11 @@ fn check(
         Some(Kind::Start) => row.json().map(Fact::Start),
         Some(Kind::Revision) => row.json().map(Fact::Revision),
         Some(Kind::Sign) => row.json().map(Fact::Sign),
-        Some(Kind::Archive) => match row.json() {
-            Some(Archive { time, through, signature }) => {
-                let statement = Archive::statement(header.log, &header.keys, after, time, through);
-                if !header.keys.signed(&statement, &signature) {
-                    return Err("has a false signature on the archiving of earlier rows".into());
-                }
-                Some(Fact::Archived(through))
+        Some(Kind::Archive) => match row.json::<Archive>() {
+            Some(archive) if !archive.holds(header, after) => {
+                return Err("has a false signature on the archiving of earlier rows".into());
             }
-            None => None,
+            archive => archive.map(|archive| Fact::Archived(archive.through)),
         },
         Some(Kind::Segment) => None,
         Some(Kind::Cipher) | None => Some(Fact::Other),

@@ -1,4 +1,4 @@
-//! `sp audit`: verifies a log, prints its checkpoint, and accepts a break.
+//! `sp audit`: verifies a log, prints its checkpoint, archives its old rows, and accepts a break.
 
 use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -85,7 +85,10 @@ fn verify(
 ) -> Done {
     let given = checkpoint.map(Checkpoint::read).transpose()?;
     let expected = Expected { key, from, checkpoint: given.clone().flatten() };
-    let mut report = sealpoint_audit::verify(dir, &expected, show_progress)?;
+    let report = sealpoint_audit::verify(dir, &expected, show_progress);
+    // A fault or an error ends the check with the bar still drawn.
+    show_progress(0, 0);
+    let mut report = report?;
     if report.ok && given == Some(None) {
         report.ok = false;
         report.fault = Some(Fault::general("the given checkpoint is malformed"));
@@ -98,7 +101,7 @@ fn verify(
     if report.ok { Ok(()) } else { Err(Failure::silent(1)) }
 }
 
-/// Leaves the cursor at the start of the line, for the report to overwrite.
+/// Erases the bar at the end. Leaves the cursor at the start of the line, for the report to overwrite.
 fn show_progress(done: u64, total: u64) {
     const WIDTH: u64 = 40;
     let mut screen = std::io::stderr();
@@ -120,9 +123,13 @@ fn describe(report: &Report, pinned: bool) {
         );
         return;
     }
-    output::line(format!("OK: {} rows, {} of them signed.", report.rows, report.signed_rows));
-    if report.first_row > 1 {
-        field("first row", format!("{}; those before it were not checked here", report.first_row));
+    let Report { first_row, rows, signed_rows, archived_rows, .. } = *report;
+    if first_row > 1 {
+        output::line(format!("OK: rows {first_row} to {rows}, signed up to row {signed_rows}."));
+        let whereabouts = if archived_rows >= first_row - 1 { "archived, and " } else { "" };
+        field("earlier rows", format!("{whereabouts}not checked here"));
+    } else {
+        output::line(format!("OK: {rows} rows, {signed_rows} of them signed."));
     }
     report.key.iter().for_each(|key| field("key", key.to_string()));
     report.log.iter().for_each(|log| field("log", log.to_string()));

@@ -3,23 +3,22 @@
 mod filter;
 mod layout;
 mod show;
+mod source;
 
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use sealpoint_audit::journal::{self, Activity, Events, Journal, Patience, Sessions};
+use sealpoint_audit::journal::{Activity, Events, Journal, Patience, Sessions};
 use sealpoint_audit::recordings::Recordings;
-use sealpoint_audit::{AuditKeys, Expected, Item, Reader, verify};
+use sealpoint_audit::{AuditKeys, Item, Reader};
 use sealpoint_core::limits::{JOURNAL_POLL, JOURNAL_WINDOW_ROWS};
-use sealpoint_core::text;
 use sealpoint_core::time::Time;
-use sealpoint_os::lock::PidFile;
 use serde_json::json;
 
 use self::filter::Filter;
 pub use self::filter::moment;
 use self::layout::{Format, Layout};
+use self::source::{Source, warn_of_unreadable, warn_unless_verified};
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
 use crate::output;
@@ -88,58 +87,37 @@ impl JournalCommand {
         }
         let keys = AuditKeys::derive(Owner::prove(cx, "journal")?.vault.audit_seed());
 
-        let dir = &self.archive.clone().unwrap_or_else(|| cx.home.audit());
+        let source = Source::new(cx, self.archive.as_deref(), &keys)?;
         match self.view {
-            View::Activity => self.print::<Activity>(cx, dir, keys, &layout::ACTIVITY, format),
-            View::Sessions => self.print::<Sessions>(cx, dir, keys, &layout::SESSIONS, format),
-            View::Events => self.print::<Events>(cx, dir, keys, &layout::EVENTS, format),
+            View::Activity => self.print::<Activity>(&source, keys, &layout::ACTIVITY, format),
+            View::Sessions => self.print::<Sessions>(&source, keys, &layout::SESSIONS, format),
+            View::Events => self.print::<Events>(&source, keys, &layout::EVENTS, format),
             View::Show => {
                 let id = self.call.as_deref().unwrap_or_default();
                 let found =
-                    journal::newest::<Activity>(dir, &keys.journal_key(), 1, false, |row| {
-                        row.call.call_id.as_str() == id
-                    })?;
-                self.warn_unless_verified(dir, &keys, found.from)?;
+                    source.newest::<Activity>(&keys, 1, |row| row.call.call_id.as_str() == id)?;
                 show::run(cx, found.rows.into_iter().next(), id, self.asciicast)
             }
             View::Prune => Ok(()),
         }
     }
 
-    /// Anyone can encrypt to a public key, so a row that decrypts is not yet a true one.
-    fn warn_unless_verified(&self, dir: &Path, keys: &AuditKeys, from: Option<u64>) -> Done {
-        // An archive may begin where another ends.
-        let first = self.archive.as_ref().map(|_| sealpoint_audit::first_row(dir)).transpose()?;
-        let (key, from) = (Some(keys.public().fingerprint()), from.or(first));
-        if let Some(fault) =
-            verify(dir, &Expected { key, checkpoint: None, from }, |_, _| {})?.fault
-        {
-            warn(&format!("the log fails verification, so rows may be missing or false: {fault}"));
-        }
-        Ok(())
-    }
-
     fn print<J: Journal>(
         &self,
-        cx: &Context,
-        dir: &Path,
+        source: &Source,
         keys: AuditKeys,
         layout: &Layout,
         format: Format,
     ) -> Done {
-        let stopped = || self.archive.is_none() && PidFile::holder(&cx.home.pid_file()).is_none();
         if let Some(count) = self.last {
-            let wanted = |row: &J::Row| self.filter.admits(row);
-            let page =
-                journal::newest::<J>(dir, &keys.journal_key(), count as usize, stopped(), wanted)?;
-            self.warn_unless_verified(dir, &keys, page.from)?;
+            let page = source.newest::<J>(&keys, count as usize, |row| self.filter.admits(row))?;
             warn_of_unreadable(page.unreadable);
             layout.print_headings(format);
             page.rows.iter().rev().for_each(|row| layout.print_row(&json!(row), format));
             return Ok(());
         }
-        self.warn_unless_verified(dir, &keys, None)?;
-        let mut reader = Reader::new(dir, keys);
+        warn_unless_verified(&source.dir, &keys, None)?;
+        let mut reader = Reader::new(&source.dir, keys);
         let print_due = |journal: &mut J, patience| {
             let due = std::iter::from_fn(|| journal.pop(patience));
             due.filter(|row| self.filter.admits(row))
@@ -148,17 +126,17 @@ impl JournalCommand {
         let mut journal = J::default();
         layout.print_headings(format);
         loop {
-            let (was_stopped, mut unreadable) = (stopped(), 0_u64);
+            let (was_stopped, mut unreadable) = (source.is_stopped(), 0_u64);
             while let Some(item) = reader.read()? {
                 unreadable += u64::from(matches!(item, Item::Unreadable));
                 journal.feed(item);
                 print_due(&mut journal, Patience::InOrder);
             }
             warn_of_unreadable(unreadable);
-            if was_stopped && stopped() {
-                // A daemon that died has ended its sessions, though no row says so yet.
-                journal.feed(Item::NewWriter);
-            }
+            source
+                .later(was_stopped && source.is_stopped())
+                .into_iter()
+                .for_each(|item| journal.feed(item));
             if !self.follow {
                 print_due(&mut journal, Patience::Done);
                 return Ok(());
@@ -177,16 +155,4 @@ fn prune(cx: &Context, until: Time) -> Done {
     let said = format!("Removed {} recordings, {} bytes.", pruned.recordings, pruned.bytes);
     output::done(cx, &said, json!(pruned));
     Ok(())
-}
-
-fn warn_of_unreadable(rows: u64) {
-    if rows > 0 {
-        warn(&format!(
-            "{rows} rows are left out: they are damaged, or from another vault or a newer Sealpoint"
-        ));
-    }
-}
-
-fn warn(message: &str) {
-    let _ = writeln!(std::io::stderr(), "sp: warning: {}", text::line(message));
 }

@@ -8,6 +8,7 @@ use sealpoint_core::record::{Decision, Entry};
 use sealpoint_core::secret::JournalKey;
 
 use super::{Journal, Patience};
+use crate::archive;
 use crate::error::LogError;
 use crate::reader::{self, Item};
 use crate::segment::Segment;
@@ -29,9 +30,41 @@ pub fn newest<J: Journal>(
     stopped: bool,
     wanted: impl Fn(&J::Row) -> bool,
 ) -> Result<Page<J::Row>, LogError> {
+    newest_before::<J>(
+        dir,
+        key,
+        count,
+        stopped.then_some(Item::NewWriter).into_iter().collect(),
+        wanted,
+    )
+}
+
+/// What the log in `dir` says of the calls and sessions that `archive` leaves unfinished. `None` if
+/// it doesn't go on where the archive ends.
+pub fn sequel(archive: &Path, dir: &Path, key: &JournalKey) -> Result<Option<Vec<Item>>, LogError> {
+    if !archive::follows(dir, archive)? {
+        return Ok(None);
+    }
+    let mut loose = LooseEnds::default();
+    for segment in Segment::list(dir)? {
+        if !loose.are_tied() {
+            reader::read_segment(dir, &[], segment, key, |item| loose.notice(&item))?;
+        }
+    }
+    Ok(Some(loose.items))
+}
+
+/// As [`newest`], for a log that the items `later` follow.
+pub fn newest_before<J: Journal>(
+    dir: &Path,
+    key: &JournalKey,
+    count: usize,
+    mut later: Vec<Item>,
+    wanted: impl Fn(&J::Row) -> bool,
+) -> Result<Page<J::Row>, LogError> {
     let mut page = Page { rows: Vec::new(), from: None, unreadable: 0 };
-    let mut later: Vec<Item> = stopped.then_some(Item::NewWriter).into_iter().collect();
-    for segment in Segment::list(dir)?.into_iter().rev() {
+    let mut earlier = Segment::list(dir)?;
+    while let Some(segment) = earlier.pop() {
         let room = count - page.rows.len();
         if room == 0 {
             break;
@@ -42,7 +75,7 @@ pub fn newest<J: Journal>(
             loose.notice(&item);
             journal.feed(item);
         };
-        reader::read_segment(dir, segment, key, &mut feed)?;
+        reader::read_segment(dir, &earlier, segment, key, &mut feed)?;
         later.into_iter().for_each(feed);
         later = loose.items;
 
@@ -61,9 +94,13 @@ struct LooseEnds {
 }
 
 impl LooseEnds {
+    /// A new writer has finished all that came before it.
+    fn are_tied(&self) -> bool {
+        matches!(self.items.last(), Some(Item::NewWriter))
+    }
+
     fn notice(&mut self, item: &Item) {
-        // A new writer has finished all that came before it.
-        if matches!(self.items.last(), Some(Item::NewWriter)) {
+        if self.are_tied() {
             return;
         }
         let loose = match item {

@@ -13,7 +13,7 @@ use crate::output;
 pub fn run(cx: &Context, row: Option<ActivityRow>, id: &str, asciicast: bool) -> Done {
     let row = row.ok_or_else(|| {
         Failure::refused(format!(
-            "the journal has no call {}; see `sp journal activity --json`",
+            "the journal has no call {}; see `sp journal activity --json`, or name an --archive",
             text::quoted(id)
         ))
     })?;

@@ -53,7 +53,7 @@ fn save_checkpoint(home: &Home, name: &str) -> PathBuf {
     home.scratch(name)
 }
 
-fn second_implementation(log: &Path, seed: &[&str]) -> Output {
+pub fn second_implementation(log: &Path, seed: &[&str]) -> Output {
     let script =
         Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/clients/dist/verify-log.js");
     assert!(script.exists(), "tests/clients/dist is missing; scripts/test builds it");
@@ -210,8 +210,10 @@ fn accepted_break_verifies_and_stays_in_the_report() {
 #[test]
 fn second_implementation_of_the_format_agrees() {
     let home = used_home();
-    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("../audit/samples/format-1");
-    for log in [&copy_of_log(&home, "copy"), &sample] {
+    let samples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../audit/samples");
+    let sample = samples.join("format-1");
+    let parts = ["first", "second", "rest"].map(|part| samples.join("archived").join(part));
+    for log in [&copy_of_log(&home, "copy"), &sample].into_iter().chain(&parts) {
         let (ours, theirs) =
             (verify(log).ok().json(), second_implementation(log, &[]).exits(0).json());
         for field in ["rows", "signed_rows", "key"] {

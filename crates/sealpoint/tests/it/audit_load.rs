@@ -13,8 +13,10 @@ fn verified(home: &Home) -> Value {
     home.sp(&["audit", "verify", "--json"]).ok().json()
 }
 
+/// Without the room ahead.
 fn log_bytes(home: &Home) -> u64 {
-    std::fs::metadata(home.dir().join("audit/0000000000000001.log")).unwrap().len()
+    let bytes = std::fs::read(home.dir().join("audit/0000000000000001.log")).unwrap();
+    bytes.partition_point(|byte| *byte != 0) as u64
 }
 
 fn limit_files(daemon: &Process, bytes: Option<u64>) {
