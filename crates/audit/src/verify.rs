@@ -75,13 +75,12 @@ pub fn verify(
     }
 
     let unpinned = unpinned.map(|start| {
-        let what = if chain.report.archived_rows >= start.0 {
-            "accepts a break, and the segments before it have changed since they were archived; \
-             if `sp audit archive` was interrupted, run it again"
-        } else {
-            "accepts a break, and the segments before it have changed since"
-        };
-        Fault::at(start, start.0, what)
+        let what = "accepts a break, and the segments before it have changed since";
+        if chain.report.archived_rows < start.0 {
+            return Fault::at(start, start.0, what);
+        }
+        let advice = "if `sp audit archive` was interrupted, run it again";
+        Fault::at(start, start.0, format!("{what}; {advice}")).advising()
     });
     let ends = start.zip(segments.last().copied());
     let fault = unpinned.or(fault).or_else(|| conclude(&mut chain, head, expected, ends).err());
@@ -153,11 +152,16 @@ fn conclude(
             Err(Fault::general(format!(
                 "{name} is of row {}, before the first here; check the archive against it",
                 link.seq
-            )))
+            ))
+            .advising())
         }
         Some(Claim { name, link, .. }) => {
             let reason = format!("the rows up to {} are not those of {name}", link.seq);
             Err(Fault { row: Some(link.seq), ..Fault::general(reason) })
+        }
+        None if chain.skipped >= end.seq => {
+            let reason = format!("the log ends at row {}; give --from a row that it has", end.seq);
+            Err(Fault::general(reason).advising())
         }
         None => {
             // An archive's last rows are signed by its head alone.

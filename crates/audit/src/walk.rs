@@ -17,12 +17,19 @@ pub struct Fault {
     pub row: Option<u64>,
     pub file: Option<String>,
     pub line: Option<u64>,
+    /// The log may well be whole, and `reason` names the next step.
+    #[serde(skip)]
+    pub advises: bool,
 }
 
 impl Fault {
     /// A fault of the log as a whole.
     pub fn general(reason: impl Into<String>) -> Self {
-        Self { reason: reason.into(), row: None, file: None, line: None }
+        Self { reason: reason.into(), row: None, file: None, line: None, advises: false }
+    }
+
+    pub(crate) fn advising(self) -> Self {
+        Self { advises: true, ..self }
     }
 
     /// `what` completes "row N …".
@@ -32,6 +39,7 @@ impl Fault {
             row: Some(row),
             file: Some(segment.name()),
             line: Some(row.saturating_sub(segment.0) + 1),
+            advises: false,
         }
     }
 }

@@ -118,9 +118,11 @@ fn describe(report: &Report, pinned: bool) {
     let field = |name: &str, value: String| output::line(format!("  {name:<17}{value}"));
     if let Some(fault) = &report.fault {
         output::line(format!("FAILED: {fault}."));
-        output::line(
-            "Restore the log from a good copy, or record the break with `sp audit accept`.",
-        );
+        if !fault.advises {
+            output::line(
+                "Restore the log from a good copy, or record the break with `sp audit accept`.",
+            );
+        }
         return;
     }
     let Report { first_row, rows, signed_rows, archived_rows, .. } = *report;

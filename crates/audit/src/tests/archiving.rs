@@ -303,6 +303,7 @@ fn verifying_from_a_row_skips_only_what_comes_before_it() {
     assert!(!home.starting_at(second - 1).ok);
     let report = home.starting_at(second + 1);
     assert_eq!((report.fault, report.first_row), (None, second));
+    assert!(home.starting_at(report.rows).ok && !home.starting_at(report.rows + 1).ok);
 
     // The rows of a locked daemon count only as far as they hang on a signed one.
     home.roll();
