@@ -121,3 +121,15 @@ need_agents() {
     need_node_packages
     clients=${clients%/agents}
 }
+
+# Uses the system's cargo-deny, or else conda-forge's, or else builds one under target/.
+need_cargo_deny() {
+    PATH=$PATH:$tools/deny/bin
+    command -v cargo-deny >/dev/null && return
+    if command -v micromamba >/dev/null; then
+        micromamba create --quiet --yes --root-prefix "$tools/mamba" --prefix "$tools/deny" \
+            --override-channels --channel conda-forge cargo-deny=0.19
+    else
+        cargo install --locked --debug --root "$tools/deny" cargo-deny@0.19.0
+    fi
+}
