@@ -49,7 +49,7 @@ export function cards() {
 
 /** @param {View} view */
 function nothingWaits({ state, reason }) {
-  if (reason) return empty("In quarantine", `${reason}. See `, code("sp audit verify"), ".");
+  if (reason) return empty("In quarantine", `${reason}. Put the right vault or audit folder back, or run `, code("sp audit accept"), ".");
   if (state !== "open") return empty("The vault is locked", "Every call is refused, and none is kept. Open it with ", code("sp up"), ".");
   return empty("Nothing waits for you", "A card appears here when a new agent calls, or when a call matches a confirm rule.");
 }

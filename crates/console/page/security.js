@@ -30,7 +30,7 @@ export function security() {
   const rest = fromInventory(({ passkeys, trusted, settings }, change, redraw) => [
     heading("Passkeys", button("Enrol a passkey", () => { enrol(redraw); }, "primary")),
     passkeyTable(passkeys, redraw),
-    heading("Trusted programs"),
+    heading("Trusted programs", settings.some(([, value]) => value === "verify") && el("span", { className: "dim" }, "Without effect under verify")),
     trusted.length > 0
       ? table(
           ["Program", "May use", ""],

@@ -34,7 +34,7 @@ export async function timeline(calls) {
     until = Math.min(until, from);
   }
   const ticks = calls.map((call) => {
-    const place = { x: share(Date.parse(call.time) - start), width: "3", y: "6", height: "24", rx: "1.5", class: call.decision };
+    const place = { x: share(Date.parse(call.time) - start), width: "3", y: call.decision === "allowed" ? "2" : "18", height: "14", rx: "1.5", class: call.decision };
     return shape("rect", place, shape("title", {}, `${clock(call.time)} ${words(call.code ?? call.decision)} ${call.target ?? call.tool}`));
   });
   const legend = ["allowed", "refused", "open", "locked"].map((name) => el("span", { className: `key ${name}` }, name));

@@ -19,12 +19,12 @@ use std::time::{Duration, Instant};
 
 use sealpoint_core::secret::{DataKey, Passphrase};
 use sealpoint_os::interrupt;
-use sealpoint_wire::owner::Connection;
+use sealpoint_wire::owner::{Activity, Connection};
 
 pub use lines::{Leave, Lines};
 pub use screen::is_possible as has_full_screen;
 
-/// How often a console asks the daemon for news, and the pause that sets a key apart from a stream.
+/// How often a console asks the daemon for news.
 const REFRESH: Duration = Duration::from_millis(100);
 
 /// Gets the vault's key for another unlock. A console can't open the vault file itself.
@@ -35,10 +35,15 @@ pub trait Keyholder {
 }
 
 /// Runs until the owner leaves or a signal comes. `daemon` must have been made a console.
-pub fn full_screen(daemon: &mut Connection, keyholder: &dyn Keyholder) -> io::Result<()> {
+pub fn full_screen(
+    daemon: &mut Connection,
+    keyholder: &dyn Keyholder,
+    earlier: Vec<Activity>,
+) -> io::Result<()> {
     interrupt::catch();
     let mut screen = screen::Screen::take()?;
     let mut app = app::App::new(daemon, keyholder);
+    app.list(earlier);
     while !app.leaving && !interrupt::happened() {
         if app.refresh()? {
             screen.ring()?;

@@ -86,13 +86,13 @@ impl Change {
             | Self::Trust(_)
             | Self::AddPasskey(_)
             | Self::RemovePasskey(_)
+            | Self::ReplaceAction { .. }
             | Self::SetLogin { .. } => true,
             Self::MarkSecret { verify, .. } => !verify,
             Self::SetSecret { confirm, .. } => *confirm == Some(false),
             Self::NewSecret { .. }
             | Self::RemoveSecret(_)
             | Self::AddAction(_)
-            | Self::ReplaceAction { .. }
             | Self::RemoveAction(_)
             | Self::Distrust(_) => false,
         }

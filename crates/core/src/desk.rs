@@ -203,6 +203,15 @@ impl<C> Desk<C> {
         self.refuse(|petition| recalled.contains(&petition.session), refusal);
     }
 
+    /// Takes back every admission and grant, and ends the calls that wait.
+    pub fn start_over(&mut self, refusal: &Refusal) {
+        for seat in self.seats.values_mut() {
+            seat.admitted_by = None;
+            seat.grants.clear();
+        }
+        self.refuse(|_| true, refusal);
+    }
+
     /// Ends the grants on an action, whose rules may now mean something else.
     pub fn forget_grants(&mut self, action: &ActionName) {
         for seat in self.seats.values_mut() {

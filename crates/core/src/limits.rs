@@ -79,6 +79,9 @@ pub const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 pub const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 /// How long a console shows a card before a key can answer it.
 pub const CARD_READING_TIME: Duration = Duration::from_millis(500);
+/// How long no other key may follow one that answers a card. Longer than the gaps within a typed word,
+/// and than a keyboard's wait before it repeats.
+pub const KEY_PAUSE: Duration = Duration::from_millis(700);
 /// Ended calls kept for a console between two of its views.
 pub const FEED_CALLS: usize = 256;
 /// How often an open daemon signs the rows written since its last checkpoint.

@@ -288,8 +288,7 @@ impl Grants {
             self.desk.recall(Approver::Trust, &changed());
         }
         if approval == SessionApproval::Verify && before.settings().session_approval != approval {
-            self.desk.recall(Approver::Trust, &changed());
-            self.desk.refuse(|_| true, &changed());
+            self.desk.start_over(&changed());
         }
         // The owner is at work, and a shorter `auto-lock` counts from now.
         self.last_call = clock::since_boot();

@@ -14,6 +14,7 @@ use sealpoint_core::id::{CardId, Epoch, Ticket};
 use sealpoint_core::limits::{CLIENT_NAME_CHARS, OWNER_WAIT, RECONNECT_GRACE, TOUCH_WAIT};
 use sealpoint_core::record::{Approver, EndReason, Event, LockReason};
 use sealpoint_core::secret::DataKey;
+use sealpoint_core::settings::SessionApproval;
 use sealpoint_core::sync::hold;
 use sealpoint_core::text;
 use sealpoint_os::socket::{self, Peer};
@@ -139,10 +140,13 @@ impl<'a> Caller<'a> {
 
             // For these, a console will do while the vault is open.
             Request::Change(changes) => {
-                if key.is_none() && changes.iter().any(Change::needs_passphrase) {
-                    return Err(Declined::unproved());
+                let (vault, _) = self.authority(key)?;
+                if key.is_none() && changes.iter().any(|change| beyond_a_console(change, &vault)) {
+                    return Err(Declined::refused(
+                        "that would stand in for a passkey's touch, so it takes the passphrase; use the command line",
+                    ));
                 }
-                gateway.change(&self.authority(key)?.0, &changes)?;
+                gateway.change(&vault, &changes)?;
             }
             Request::Inventory => return Ok(Reply::Inventory(inventory(&self.authority(key)?.0))),
             Request::Checkpoint => {
@@ -257,6 +261,18 @@ impl<'a> Caller<'a> {
         });
         hold(&gateway.roster).leave(&run, &gateway.gate);
         Ok(Reply::Called(ended.map(Answer::into_fields)))
+    }
+}
+
+/// Under `verify`, a second action on a stored secret would be a way round the first one's rules.
+fn beyond_a_console(change: &Change, vault: &Vault) -> bool {
+    let verifies = vault.settings().session_approval == SessionApproval::Verify;
+    match change {
+        Change::AddAction(action) if verifies => {
+            action.http().is_none()
+                || action.secrets().iter().any(|secret| vault.has_secret(secret))
+        }
+        change => change.needs_passphrase(),
     }
 }
 

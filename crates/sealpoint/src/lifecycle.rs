@@ -200,7 +200,10 @@ pub fn status(cx: &Context) -> Done {
         State::Stopped if home.has_vault() => "sp up or sp unlock starts it".to_owned(),
         State::Stopped => "there is no vault yet; sp up creates one".to_owned(),
         State::Quarantined => {
-            format!("{}; see sp audit verify, then sp audit accept", reason.unwrap_or_default())
+            format!(
+                "{}; put the right vault or audit folder back, or record the break with sp audit accept",
+                reason.unwrap_or_default()
+            )
         }
     };
     output::line(format!("State:         {state} ({meaning})"));

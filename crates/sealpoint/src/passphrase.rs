@@ -118,6 +118,6 @@ pub fn show_code(code: &RecoveryCode) {
     output::line("");
     output::line(format_args!("    Recovery code: {}", *code.spelled()));
     output::line("");
-    output::line("Write it down and keep it off this machine; it is not shown again.");
+    output::line("Write it down and keep it off this machine; no command shows it again.");
     output::line("With it, `sp passphrase --recover` replaces a forgotten passphrase.");
 }

@@ -18,14 +18,16 @@ pub fn run(cx: &Context) -> Done {
     let is_new = !cx.home.has_vault();
     let (mut daemon, actions) = open(cx, is_new)?;
     let full = !cx.json && terminal::has_full_screen();
-    let mut ended = Ok(Leave::Onward);
+    let mut ended = Ok(Leave::Onward(Vec::new()));
     // A full screen would cover a new vault's recovery code. Lines leave it in sight, and miss no card.
     if is_new || !full {
         introduce(actions == 0 && !full);
         ended = lines(cx, &mut daemon, full);
     }
     let ended = match ended {
-        Ok(Leave::Onward) => terminal::full_screen(&mut daemon.connection, &Prover(cx)),
+        Ok(Leave::Onward(calls)) => {
+            terminal::full_screen(&mut daemon.connection, &Prover(cx), calls)
+        }
         other => other.map(drop),
     };
     lifecycle::lock(cx)?;

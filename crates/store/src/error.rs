@@ -14,8 +14,8 @@ pub enum StoreError {
     #[error(transparent)]
     Log(#[from] LogError),
     #[error(
-        "the home is quarantined: {0}. Find out why (`sp audit verify`), then put the right files \
-         back or record the break with `sp audit accept`"
+        "the home is quarantined: {0}. Put the right vault or audit folder back, or \
+         record the break with `sp audit accept`"
     )]
     Quarantined(String),
     #[error("there is a vault at {} already; use it, or choose another --home", .0.display())]

@@ -92,6 +92,23 @@ impl Tmux {
         }
     }
 
+    /// Two keys, as far apart as in a typed word.
+    pub fn press_with_gap(&self, first: &str, second: &str) -> &Self {
+        self.client(&[
+            "send-keys",
+            first,
+            ";",
+            "run-shell",
+            "-d",
+            "0.22",
+            ";",
+            "send-keys",
+            second,
+        ])
+        .ok();
+        self
+    }
+
     /// One key by its name in tmux, such as `y`, `Enter` or `C-l`.
     pub fn press(&self, key: &str) -> &Self {
         self.client(&["send-keys", key]).ok();

@@ -41,7 +41,7 @@ pub struct App<'a> {
     pub chosen: Option<String>,
     pub overlay: Option<Overlay>,
     /// A key that answers or revokes. It counts once a pause has followed it.
-    pub pending: Option<char>,
+    pub pending: Option<(char, Instant)>,
     pub notice: Option<(String, Style, Instant)>,
     pub leaving: bool,
 }
@@ -98,15 +98,11 @@ impl<'a> App<'a> {
         if std::mem::replace(&mut self.state, view.status.state) != self.state {
             self.changed_state();
         }
-        if let Some(reason) = view.status.reason {
-            self.say(format!("In quarantine: {reason}."), BAD);
+        if view.status.reason.is_some() {
+            self.say("In quarantine. sp status says why, and what to do.", BAD);
         }
         self.missed += view.missed;
-        for call in view.calls {
-            let number = self.calls.front().map_or(0, |(newest, _)| newest + 1);
-            self.calls.push_front((number, call));
-        }
-        self.calls.truncate(KEPT_CALLS);
+        self.list(view.calls);
 
         if let Reply::Sessions(mut sessions) = self.ask(Request::Sessions)? {
             // New ones go last, so that no row moves.
@@ -128,10 +124,22 @@ impl<'a> App<'a> {
         })
     }
 
+    pub fn list(&mut self, calls: Vec<Activity>) {
+        for call in calls {
+            let number = self.calls.front().map_or(0, |(newest, _)| newest + 1);
+            self.calls.push_front((number, call));
+        }
+        self.calls.truncate(KEPT_CALLS);
+    }
+
     fn changed_state(&mut self) {
         (self.inventory, self.inventory_taken, self.deck) = (None, None, Deck::default());
         let is_open = self.state == State::Open;
-        let now = if is_open { "The vault is open." } else { "The vault is locked." };
+        let now = match self.state {
+            State::Open => "The vault is open.",
+            State::Quarantined => "The home is in quarantine.",
+            State::Locked | State::Stopped => "The vault is locked.",
+        };
         self.say(now, if is_open { GOOD } else { PLAIN });
         match &mut self.overlay {
             Some(Overlay::Form(form)) => {

@@ -9,6 +9,7 @@ use std::time::Instant;
 
 use sealpoint_blueprint::preset;
 use sealpoint_core::card::{Card, CardKind};
+use sealpoint_core::limits::KEY_PAUSE;
 use sealpoint_wire::owner::{Request, State};
 
 use super::app::{App, Overlay};
@@ -28,6 +29,7 @@ impl App<'_> {
     /// `fresh` says that no other key has come since the page was drawn.
     pub fn press(&mut self, key: Key, fresh: bool) -> io::Result<()> {
         if self.pending.take().is_some() {
+            self.say(NOT_ALONE, PLAIN);
             self.deck.disturb();
         }
         if self.tab == Tab::Calls
@@ -39,7 +41,7 @@ impl App<'_> {
             }
             if let Key::Char(answer @ ('y' | 'n' | 't' | 'Y' | 'N' | 'T')) = key {
                 if front.armed && fresh {
-                    self.pending = Some(answer.to_ascii_lowercase());
+                    self.hold(answer.to_ascii_lowercase());
                     return Ok(());
                 }
                 self.say(NOT_ALONE, PLAIN);
@@ -84,11 +86,7 @@ impl App<'_> {
             (Key::Char('u' | 'U'), _) if !is_open && self.keyholder.needs_typing() => {
                 self.overlay = Some(Overlay::Form(errand::unlock()));
             }
-            (Key::Char('u' | 'U'), _) if !is_open => {
-                if let Err(why) = self.unlock(None)? {
-                    self.say(format!("Not done: {why}."), BAD);
-                }
-            }
+            (Key::Char('u' | 'U'), _) if !is_open && fresh => self.hold('u'),
             (Key::Char('a'), Tab::Secrets) if is_open => {
                 self.overlay = Some(Overlay::Form(errand::secret()));
             }
@@ -98,7 +96,7 @@ impl App<'_> {
                     presets => Overlay::Presets { presets, chosen: String::new() },
                 });
             }
-            (Key::Char('r'), Tab::Sessions) if fresh => self.pending = Some('r'),
+            (Key::Char('r'), Tab::Sessions) if fresh => self.hold('r'),
             (Key::Enter, Tab::Calls) => self.deck.gap = None,
             (Key::Left | Key::Right, Tab::Calls) => self.deck.turn(*key == Key::Right),
             (Key::Escape, Tab::Calls) => self.chosen = None,
@@ -120,12 +118,23 @@ impl App<'_> {
 
     /// Nothing was typed in the moments up to `now`.
     pub fn quiet(&mut self, now: Instant) -> io::Result<()> {
-        match self.pending.take() {
-            Some('r') => self.revoke()?,
-            Some(key) => self.answer(key)?,
+        match self.pending.take_if(|(_, due)| *due <= now) {
+            Some(('r', _)) => self.revoke()?,
+            Some(('u', _)) => match self.unlock(None)? {
+                Ok(()) => self.say("The vault is open.", PLAIN),
+                Err(why) => self.say(format!("Not done: {why}."), BAD),
+            },
+            Some((key, _)) => self.answer(key)?,
+            // A card that has come since the key was pressed must not be armed in time for it.
+            None if self.pending.is_some() => {}
             None => self.deck.quiet(now),
         }
         Ok(())
+    }
+
+    fn hold(&mut self, key: char) {
+        self.pending = Some((key, Instant::now() + KEY_PAUSE));
+        self.say(format!("You pressed {key}. Any other key takes that back."), PLAIN);
     }
 
     fn revoke(&mut self) -> io::Result<()> {

@@ -2,13 +2,13 @@
 
 use std::io::{self, Write};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use sealpoint_core::action::Action;
 use sealpoint_core::card::Card;
 use sealpoint_core::id::CardId;
-use sealpoint_core::limits::CARD_READING_TIME;
+use sealpoint_core::limits::{CARD_READING_TIME, KEY_PAUSE};
 use sealpoint_core::secret::SecretValue;
 use sealpoint_core::{proposal, text};
 use sealpoint_os::interrupt;
@@ -25,8 +25,9 @@ pub enum Leave {
     Quit,
     /// The owner wants to unlock, which takes the passphrase again.
     Unlock,
-    /// The owner has read what was printed, and a full screen may now cover it.
-    Onward,
+    /// The owner has read what was printed, and a full screen may now cover it. With the
+    /// latest calls that were printed.
+    Onward(Vec<Activity>),
 }
 
 pub struct Lines<'a> {
@@ -39,6 +40,7 @@ pub struct Lines<'a> {
     printed: Vec<CardId>,
     held: Vec<String>,
     missed: u64,
+    latest: Vec<Activity>,
 }
 
 struct Asking {
@@ -53,7 +55,7 @@ impl<'a> Lines<'a> {
     /// `daemon` must have been made a console.
     pub fn new(daemon: &'a mut Connection, state: State) -> Self {
         let (keys, printed, held) = (Keys::take().ok(), Vec::new(), Vec::new());
-        Self { daemon, keys, state, asking: None, printed, held, missed: 0 }
+        Self { daemon, keys, state, asking: None, printed, held, missed: 0, latest: Vec::new() }
     }
 
     /// With `onward`, the Enter key leaves for the full screen.
@@ -71,12 +73,12 @@ impl<'a> Lines<'a> {
                 return Err(io::Error::other("the daemon is of another version"));
             };
             self.show(view)?;
-            match self.key() {
+            match self.lone_key() {
                 Some(b'q' | INTERRUPT | END_OF_INPUT) => return Ok(Leave::Quit),
                 Some(b'u') if self.state != State::Open => return Ok(Leave::Unlock),
                 Some(b'l') => drop(self.ask(Request::Lock)?),
                 Some(key @ (b'y' | b'n')) => self.answer(key == b'y')?,
-                Some(b'\r' | b'\n') if onward => return Ok(Leave::Onward),
+                Some(b'\r' | b'\n') if onward => return Ok(Leave::Onward(self.latest)),
                 _ => {}
             }
         }
@@ -91,6 +93,8 @@ impl<'a> Lines<'a> {
         if self.asking.take_if(|asking| !view.cards.contains(&asking.card)).is_some() {
             say("  That card is gone: answered elsewhere, expired or withdrawn.")?;
         }
+        self.latest.extend_from_slice(&view.calls);
+        self.latest.drain(..self.latest.len().saturating_sub(HELD_LINES));
         let room = HELD_LINES.saturating_sub(self.held.len());
         self.held.extend(view.calls.iter().take(room).map(call_line));
         self.missed += view.missed + view.calls.len().saturating_sub(room) as u64;
@@ -106,7 +110,7 @@ impl<'a> Lines<'a> {
             let hint = if self.keys.is_some() { "Press u to unlock." } else { "Run sp unlock." };
             say(&match (self.state, view.status.reason) {
                 (State::Open, _) => "The vault is open.".to_owned(),
-                (_, Some(reason)) => format!("In quarantine: {reason}. See sp audit verify."),
+                (_, Some(reason)) => format!("In quarantine: {reason}. See sp status."),
                 (_, None) => format!("The vault is locked. {hint}"),
             })?;
         }
@@ -176,13 +180,28 @@ impl<'a> Lines<'a> {
         }
     }
 
+    /// A key that answers or unlocks counts only if a pause or Enter follows, and no rest of a word.
+    fn lone_key(&mut self) -> Option<u8> {
+        let key = self.key(REFRESH)?;
+        match matches!(key, b'y' | b'n' | b'u').then(|| self.key(KEY_PAUSE)).flatten() {
+            None | Some(b'\r' | b'\n') => Some(key),
+            Some(next @ (INTERRUPT | END_OF_INPUT | b'l' | b'q')) => Some(next),
+            Some(_) => {
+                self.asking
+                    .iter_mut()
+                    .for_each(|asking| asking.arms = Some(Instant::now() + KEY_PAUSE));
+                None
+            }
+        }
+    }
+
     /// Waits a moment for a key. A terminal that is gone counts as leaving.
-    fn key(&mut self) -> Option<u8> {
+    fn key(&mut self, wait: Duration) -> Option<u8> {
         let Some(keys) = &mut self.keys else {
-            std::thread::sleep(REFRESH);
+            std::thread::sleep(wait);
             return None;
         };
-        let wait = Timespec::try_from(REFRESH).ok()?;
+        let wait = Timespec::try_from(wait).ok()?;
         let ready = poll(&mut [PollFd::new(keys, PollFlags::IN)], Some(&wait)).ok()?;
         (ready > 0).then(|| keys.read().map_or(END_OF_INPUT, |key| key.to_ascii_lowercase()))
     }

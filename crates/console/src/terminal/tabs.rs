@@ -38,7 +38,7 @@ const QUARANTINED: &[&str] = &[
     "The vault and its audit log contradict each other, so nothing runs.",
     "",
     "See what is wrong, and accept it if you know the cause:",
-    "     sp audit verify",
+    "     sp status",
     "     sp audit accept",
 ];
 const NO_SESSIONS: &[&str] = &[

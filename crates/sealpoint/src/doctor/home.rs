@@ -53,7 +53,7 @@ pub fn daemon(home: &Home) -> Check {
     match (status.state, socket::connect(&home.agent_socket())) {
         (State::Quarantined, _) => problem(
             format!("The vault is in quarantine: {}.", status.reason.unwrap_or_default()),
-            "See `sp audit verify`, then run `sp audit accept`.",
+            "Put the right vault or audit folder back, or record the break with `sp audit accept`.",
         ),
         (_, Err(why)) => problem(format!("Agents can't reach the daemon: {why}."), restart),
         (State::Open, _) => Check::ok("daemon", "It runs, and the vault is open."),

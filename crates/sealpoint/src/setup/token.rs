@@ -61,14 +61,23 @@ fn is_reference(value: &str) -> bool {
 }
 
 fn holds_one(value: &str) -> bool {
-    if value.contains("://") {
-        return in_url(value);
-    }
     let mut assignments = value.split([';', ' ', ',']).filter_map(|part| part.split_once('='));
-    value.contains("PRIVATE KEY-----")
+    let telling = value.contains("PRIVATE KEY-----")
         || value.contains("Bearer ")
-        || assignments.any(|(name, value)| names_one(name) && !value.is_empty())
-        || value.split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c)).any(is_random)
+        || assignments.any(|(name, value)| names_one(name) && !value.is_empty());
+    // A value may be a URL, or hold one among other things.
+    let mut parts =
+        value.split([' ', '"', '\'', '\n']).flat_map(|part| match part.split_once("://") {
+            Some((before, _)) if before.contains(';') => part.split(';').collect(),
+            _ => vec![part],
+        });
+    telling
+        || parts.any(|part| match part.contains("://") {
+            true => in_url(part),
+            false => {
+                part.split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c)).any(is_random)
+            }
+        })
 }
 
 pub fn is_random(word: &str) -> bool {
@@ -125,6 +134,9 @@ mod tests {
             ("CONNECTION", "Server=db;Password=hunter2"),
             ("OPENAPI_MCP_HEADERS", r#"{"Authorization": "Bearer abc"}"#),
             ("HOOK", "https://example.com/hook/9f8e7d6c5b4a39281706f5e4"),
+            ("ACCOUNT", r#"{"uri": "https://example.com", "k": "-----BEGIN PRIVATE KEY-----"}"#),
+            ("ACCOUNT", r#"{"uri":"https://example.com","k":"9f8e7d6c5b4a39281706f5e4"}"#),
+            ("STORAGE", "AccountKey=abc;BlobEndpoint=https://example.com"),
             ("X", "123e4567-e89b-12d3-a456-426614174000"),
             ("AWS_SECRET_ACCESS_KEY", "/JalrXUtnFEMIK7MDENGbPxRfiCYEXAMPLEKEY12"),
         ] {

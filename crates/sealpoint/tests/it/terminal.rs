@@ -277,3 +277,21 @@ fn idle_console_writes_nothing() {
     });
     assert_eq!(written[0], written[1]);
 }
+
+#[test]
+fn word_typed_into_the_wrong_window_neither_approves_nor_unlocks() {
+    let receiver = Receiver::http();
+    let home = guarded(&receiver);
+    let (tmux, mut agent) = (console(&home), home.agent());
+    // One command of tmux's, so that a busy machine can't stretch the gap between the keys.
+    let slowly = |first, second| tmux.press_with_gap(first, second).expect("came too soon");
+    agent.begin("http_request", to("/typed"));
+    tmux.expect(ARMED);
+    slowly("y", "e");
+    assert_eq!(home.cards().len(), 1);
+    assert!(receiver.paths().is_empty());
+
+    tmux.press("l").expect("LOCKED").expect_no("came too soon");
+    slowly("u", "d");
+    assert_eq!(home.state(), "locked");
+}

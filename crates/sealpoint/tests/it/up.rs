@@ -91,7 +91,7 @@ fn keys_typed_before_a_card_appeared_do_not_answer_it() {
 }
 
 #[test]
-fn repeated_key_answers_one_card_and_not_the_next() {
+fn repeated_key_answers_no_card() {
     let receiver = Receiver::http();
     let home = Home::open(&receiver);
     home.add_action("guarded", &receiver, &["--confirm", "* /**"]);
@@ -102,7 +102,9 @@ fn repeated_key_answers_one_card_and_not_the_next() {
     terminal.expect("/first").expect(QUESTION);
     let second = ask("/second");
     until("both cards", || home.cards().len() == 2);
-    terminal.press("yyyy").expect("/second").expect(QUESTION).press("n");
+    terminal.press("yyyy").expect(QUESTION);
+    assert_eq!(home.cards().len(), 2);
+    terminal.press("y\r").expect("/second").expect(QUESTION).press("n");
     agent.answer(first).ok();
     agent.answer(second).refused("call_denied");
     assert_eq!(receiver.paths(), ["/first"]);

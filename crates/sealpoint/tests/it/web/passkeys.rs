@@ -67,6 +67,33 @@ fn with_verify_only_a_touch_for_that_very_card_approves_it() {
 }
 
 #[test]
+fn nothing_that_was_given_without_a_touch_counts_under_verify() {
+    let receiver = Receiver::http();
+    let home = Home::asking(&receiver);
+    home.owner(&["action", "edit", "api", "--confirm", "POST /**"]).ok();
+    let (console, mut agent) = (serve(&home), home.agent());
+    let call = agent.begin_post("/before");
+    home.approve(&home.card("session"));
+    home.owner(&["approve", home.card("call")["id"].as_str().unwrap(), "--for", "8h"]).ok();
+    agent.answer(call).ok();
+    home.owner(&["trust", "add", "--session", home.sessions()[0]["session_id"].as_str().unwrap()])
+        .ok();
+
+    let mut page = Browser::signed_in(&console);
+    page.enrol().press("1");
+    home.configure("session-approval", "verify");
+    agent.begin_post("/after");
+    page.sees("New session").click("Approve with passkey").sees("Confirm a call");
+
+    let draft = json!({"name": "twin", "url": receiver.url(), "secret": "token"});
+    assert_refused(
+        page.asks(&format!("request('change', {{add_action: {{draft: {draft}, values: {{}}}}}})")),
+        "passphrase",
+    );
+    assert_eq!(receiver.paths(), ["/before"]);
+}
+
+#[test]
 fn marked_secret_takes_a_touch_at_every_use() {
     let receiver = Receiver::http();
     let home = Home::open(&receiver);
