@@ -40,9 +40,7 @@ impl Refresh {
             differences.iter().flat_map(Difference::lines).for_each(output::line);
         }
         let asks = !cx.json && !self.yes && !differences.is_empty() && terminal::available();
-        let agreed = asks
-            && terminal::ask("Accept these tools? [y/N] ")
-                .is_ok_and(|said| said.to_lowercase().starts_with('y'));
+        let agreed = asks && crate::prompt::agreed("Accept these tools?");
         let ok = differences.is_empty() || self.yes || agreed;
         if ok && !differences.is_empty() {
             offer.accept(cx, &owner)?;

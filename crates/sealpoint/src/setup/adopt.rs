@@ -45,12 +45,8 @@ pub fn run(cx: &Context, configs: &[Config], registration: Registration, yes: bo
     if !cx.json {
         show(&registration.config, &steps, moves);
     }
-    let agreed = yes
-        || !moves
-        || (!cx.json
-            && terminal::available()
-            && terminal::ask("Move them? [y/N] ")
-                .is_ok_and(|it| it.to_lowercase().starts_with('y')));
+    let agreed =
+        yes || !moves || (!cx.json && terminal::available() && crate::prompt::agreed("Move them?"));
     let mut changed = false;
     if agreed {
         // The client may have written its file while the question waited.
@@ -248,7 +244,7 @@ impl Step<'_> {
             None => {}
             Some(Err(reason)) => output::line(format!("{name} stays: {reason}.")),
             Some(Ok(Moved { tools, left_out, copies })) => {
-                output::line(format!("Moved {name} and pinned {} tools.", tools.len()));
+                output::line(format!("Moved {name}. Tools pinned: {}.", tools.len()));
                 for tool in left_out.as_array().into_iter().flatten() {
                     let [tool, reason] = ["tool", "reason"]
                         .map(|field| tool.get(field).and_then(Value::as_str).unwrap_or_default());
