@@ -95,6 +95,16 @@ impl Log {
         self.enqueue(&entry, None);
     }
 
+    /// Makes one row durable, for a step that must not be taken without it. A `note` and a `flush`
+    /// won't do: they also succeed if the row was lost and has been counted.
+    pub fn record(&self, entry: Entry) -> Result<(), LogError> {
+        let entry = row::json(&entry);
+        if entry.len() > ENTRY_BYTES {
+            return Err(LogError::TooLarge);
+        }
+        self.ask(move |writer| writer.write_entries(&[entry]).and_then(|()| writer.sync()))
+    }
+
     /// Makes the queued rows durable. Fails while any row is lost and not yet counted in the log.
     pub fn flush(&self) -> Result<(), LogError> {
         self.ask(Writer::flush)

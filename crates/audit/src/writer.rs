@@ -151,7 +151,7 @@ impl Writer {
         if self.tail.segment.is_none() || self.tail.offset >= SEGMENT_BYTES as u64 {
             self.sync()?;
             if self.tail.segment.is_some() {
-                // What a killed writer left in the page cache must not be overtaken on the disk.
+                // Rows that were just copied here must not be overtaken on the disk.
                 self.with_file("sync", |file| file.sync())?;
             }
             self.begin_segment(self.tail.clone(), None, None)?;
@@ -167,9 +167,16 @@ impl Writer {
         if let (None, Some(segment)) = (&self.file, self.tail.segment) {
             let path = segment.path(&self.dir);
             let file = OpenOptions::new().read(true).write(true).open(&path);
-            let file = file.and_then(|file| OpenSegment::new(file, path.clone()));
-            (self.file, self.ragged) = (Some(file.map_err(LogError::io("write", &path))?), true);
-            self.trim()?;
+            let clean = self.tail.start.as_ref().is_some_and(|start| start.clean);
+            let file = file.and_then(|file| {
+                let mut file = OpenSegment::new(file, path.clone())?;
+                file.cut(self.tail.offset)?;
+                if !clean {
+                    file.adopt(self.tail.offset)?;
+                }
+                Ok(file)
+            });
+            self.file = Some(file.map_err(LogError::io("write", &path))?);
         }
         Ok(())
     }
@@ -193,6 +200,8 @@ impl Writer {
         found.start = found.start.filter(|_| known.start.is_some());
         if found.link == known.link {
             found.attended = known.attended;
+            // A takeover that failed may have dropped the torn row, which is still to be reported.
+            found.start = known.start.clone().filter(|start| start.torn_bytes > 0).or(found.start);
         } else if found.broken.is_none() || known.segment.is_some() {
             if found.link == row::Link::ORIGIN || found.keys != known.keys {
                 (found.log, found.keys) = (known.log, known.keys);
@@ -296,7 +305,8 @@ impl Writer {
     fn trim(&mut self) -> Result<(), LogError> {
         if self.ragged {
             let offset = self.tail.offset;
-            self.with_file("write", |file| file.cut(offset))?;
+            // Synced, or a power cut could join the dropped bytes and their successors into one line.
+            self.with_file("write", |file| file.cut(offset).and_then(|()| file.sync()))?;
             self.ragged = false;
         }
         Ok(())
@@ -305,9 +315,11 @@ impl Writer {
     /// A log at rest ends with its last row.
     fn give_back_room(&mut self) {
         self.lately = 0;
-        self.ragged |= self.in_place();
-        // Room that stays is harmless.
-        let _ = self.trim();
+        if self.in_place() {
+            let offset = self.tail.offset;
+            // Room that stays, or comes back after a power cut, is harmless.
+            let _ = self.with_file("write", |file| file.cut(offset));
+        }
     }
 
     fn replace_head(&mut self, head: Head) -> Result<(), LogError> {

@@ -65,6 +65,7 @@ pub async fn serve(gateway: Arc<Gateway>, stream: UnixStream) {
     let (input, output) = stream.into_split();
     let (outbox, outgoing) = mpsc::unbounded_channel();
     let outbox = Outbox(outbox);
+    gateway.watch_clock();
     let run = hold(&gateway.roster).join(Some(outbox.clone()));
     let (known, agent) = watch::channel(None);
     let mut door = Door {

@@ -1,6 +1,6 @@
 //! The gate, what an unlock grants, and the changes between the two states.
 //!
-//! Mutexes are taken in the order store, roster, gate. Only the store's is ever held across a wait,
+//! Mutexes are taken in the order store, clock, roster, gate. Only the store's is ever held across a wait,
 //! and a lock does without it.
 
 use std::sync::{Arc, Condvar, Mutex, mpsc};
@@ -21,9 +21,8 @@ use sealpoint_core::record::{Approver, EndReason, Event, LockReason};
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::settings::SessionApproval;
 use sealpoint_core::sync::hold;
-use sealpoint_core::time::Time;
 use sealpoint_os::clock;
-use sealpoint_store::{Home, Store, StoreError};
+use sealpoint_store::{Home, Store, StoreError, Stored};
 use sealpoint_vault::Vault;
 use sealpoint_wire::owner::{State, Status};
 
@@ -35,6 +34,7 @@ use crate::results::Results;
 use crate::room::Room;
 use crate::roster::Roster;
 use crate::trail::Repeats;
+use crate::wall_clock::WallClock;
 
 pub struct Gateway {
     pub gate: Gate<Grants>,
@@ -53,8 +53,7 @@ pub struct Gateway {
     quarantine: Mutex<Option<String>>,
     /// The vault of an epoch that has ended, until it has signed that epoch's rows.
     closing: Mutex<Option<Arc<Vault>>>,
-    /// The latest time that the clock has shown.
-    latest: Mutex<Time>,
+    clock: Mutex<WallClock>,
 }
 
 /// Everything that an unlock grants. A lock drops it.
@@ -84,11 +83,12 @@ impl Gateway {
             quarantine: Mutex::new(store.quarantine()),
             store: Mutex::new(store),
             closing: Mutex::new(None),
-            latest: Mutex::new(Time::now()),
+            clock: Mutex::new(WallClock::new()),
         })
     }
 
     pub fn admit(&self, stamp: Option<Epoch>) -> Result<Admitted, Refusal> {
+        self.watch_clock();
         self.gate.admit(stamp).map_err(|locked| match *hold(&self.quarantine) {
             None => locked,
             Some(_) => quarantined(),
@@ -145,9 +145,11 @@ impl Gateway {
         let listing = Listing::of(&vault);
         store.key_present(true);
         // The vault does not open without a record of it.
-        self.log.note(Event::Unlock.into());
-        store.checkpoint(&vault).inspect_err(|_| store.key_present(false))?;
+        (self.log.record(Event::Unlock.into()).map_err(StoreError::from))
+            .and_then(|()| store.checkpoint(&vault))
+            .inspect_err(|_| store.key_present(false))?;
 
+        let mut wall = hold(&self.clock);
         let mut roster = hold(&self.roster);
         if roster.locks != locks {
             self.log.note(Event::Lock { reason: LockReason::Owner }.into());
@@ -164,7 +166,7 @@ impl Gateway {
             last_call: clock::since_boot(),
         });
         if let Some(epoch) = opened {
-            roster.turn(Some(Opening { epoch, since: self.watch_clock() }), EndReason::Unlocked);
+            roster.turn(Some(Opening { epoch, since: wall.latest() }), EndReason::Unlocked);
         }
         Ok(true)
     }
@@ -178,11 +180,18 @@ impl Gateway {
         clock::wait_until_dated_after(unlocked);
     }
 
-    /// Reads the clock, and returns the latest time that it has shown.
-    pub fn watch_clock(&self) -> Time {
-        let mut latest = hold(&self.latest);
-        *latest = Time::now().max(*latest);
-        *latest
+    /// Reads the clock. If it has been set, ends what was measured by it.
+    pub fn watch_clock(&self) {
+        let mut wall = hold(&self.clock);
+        let (jumped, latest) = (wall.jumped(), wall.latest());
+        if jumped {
+            // A process is dated by its age, so one from before the unlock may now seem younger.
+            hold(&self.roster).postdate(latest);
+            // A grant would last longer by as much as the clock went back.
+            self.gate.if_open(|grants| {
+                grants.vault.actions().keys().for_each(|name| grants.desk.forget_grants(name));
+            });
+        }
     }
 
     /// Closes the gate before anything is written. The receiver tells when the books are closed too.
@@ -222,28 +231,29 @@ impl Gateway {
     /// Stores `changes`, and ends the calls that wait on what they touch.
     pub fn change(&self, vault: &Vault, changes: &[Change]) -> Result<(), StoreError> {
         self.with_store(|store| {
-            let next = store.change(vault, changes)?;
+            let Stored { vault: next, confirmed } = store.change(vault, changes)?;
             let listing = Listing::of(&next);
             self.gate.if_open(|grants| grants.revise(next, changes));
             hold(&self.roster).list(listing);
-            Ok(())
+            confirmed
         })
     }
 
     /// Has `write` put the vault under a new key, and keeps no vault that has the old one.
     pub fn rekey(
         &self,
-        write: impl FnOnce(&mut Store) -> Result<Vault, StoreError>,
+        write: impl FnOnce(&mut Store) -> Result<Stored, StoreError>,
     ) -> Result<(), StoreError> {
         self.with_store(|store| {
-            let next = Arc::new(write(store)?);
+            let Stored { vault, confirmed } = write(store)?;
+            let next = Arc::new(vault);
             // Held, so that a lock takes the vault from the gate before all this or after it.
             let _roster = hold(&self.roster);
             self.gate.if_open(|grants| grants.vault = Arc::clone(&next));
             if let Some(closing) = hold(&self.closing).as_mut() {
                 *closing = next;
             }
-            Ok(())
+            confirmed
         })
     }
 

@@ -16,6 +16,7 @@ mod roster;
 mod serve;
 mod sockets;
 mod trail;
+mod wall_clock;
 
 pub use owner::stand_in;
 pub use serve::{ServeError, run};

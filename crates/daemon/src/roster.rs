@@ -107,6 +107,13 @@ impl Roster {
         }
     }
 
+    /// Front doors that join from now on take no input for fresh that is dated before `since`.
+    pub fn postdate(&mut self, since: Time) {
+        if let Some(opening) = &mut self.opening {
+            opening.since = opening.since.max(since);
+        }
+    }
+
     pub fn all_adopted(&self) -> bool {
         let Some(opening) = self.opening else { return true };
         self.runs.values().all(|run| run.outbox.is_none() || run.adopted == Some(opening.epoch))

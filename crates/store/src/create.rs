@@ -82,8 +82,9 @@ fn fill(home: &Home, vault: Vault) -> Result<(), StoreError> {
     let keys = AuditKeys::derive(vault.audit_seed());
     let log = Log::create(&home.audit(), &keys)?;
     log.key_present(true);
-    log.note(Event::Init.into());
-    let signed = log.mark_revision(vault.revision()).and_then(|()| log.checkpoint(&keys));
+    let signed = (log.record(Event::Init.into()))
+        .and_then(|()| log.mark_revision(vault.revision()))
+        .and_then(|()| log.checkpoint(&keys));
     log.close();
     let vault = vault.anchored(json!(signed?));
     Manifest::mend(home, &vault)?;

@@ -31,8 +31,8 @@ pub enum StoreError {
     )]
     Unwritten { path: PathBuf, cause: io::Error },
     #[error(
-        "{} was replaced, but the disk did not confirm it: {cause}. Check the disk, then lock and \
-         unlock to load what it holds",
+        "{} was replaced, but the disk did not confirm it: {cause}. The change is in effect, \
+         but a power cut may undo it; check the disk",
         path.display()
     )]
     Unsynced { path: PathBuf, cause: io::Error },

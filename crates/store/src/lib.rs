@@ -16,4 +16,4 @@ pub use error::StoreError;
 pub use home::Home;
 pub use manifest::Manifest;
 pub use restore::{Backup, Restored};
-pub use store::Store;
+pub use store::{Store, Stored};

@@ -23,6 +23,14 @@ pub struct Store {
     _lock: WriterLock,
 }
 
+/// A vault that has taken the old one's place, and so is the one to use.
+#[must_use]
+pub struct Stored {
+    pub vault: Vault,
+    /// An error if a power cut may yet bring the old one back.
+    pub confirmed: Result<(), StoreError>,
+}
+
 impl Store {
     /// Needs a readable vault file. A log that is damaged, missing or contradicted means quarantine.
     pub fn open(home: &Home, lock: WriterLock) -> Result<Self, StoreError> {
@@ -59,13 +67,11 @@ impl Store {
     }
 
     /// Makes all of `changes` or none, and returns the new revision.
-    pub fn change(&mut self, vault: &Vault, changes: &[Change]) -> Result<Vault, StoreError> {
+    pub fn change(&mut self, vault: &Vault, changes: &[Change]) -> Result<Stored, StoreError> {
         let current = self.current(vault)?;
         let next = current.changed(changes)?;
         self.log_revision(&current)?;
-        self.write(&next)?;
-        self.settle(&next);
-        Ok(next)
+        self.advance(next)
     }
 
     /// Puts the vault under a new data key, in the one write that also stores its slots.
@@ -78,22 +84,20 @@ impl Store {
         rekeying: &Rekeying,
         changes: Vec<String>,
         recovered: bool,
-    ) -> Result<Vault, StoreError> {
+    ) -> Result<Stored, StoreError> {
         let current = self.prove(key)?;
         let (next, revision) = (current.rekeyed(rekeying)?, current.revision());
         match self.check(&current) {
             Err(StoreError::Quarantined(_)) if recovered => {
-                self.write(&next)?;
+                let stored = self.store(next)?;
                 self.log.note(Event::VaultChange { revision, changes }.into());
-                return Ok(next);
+                return Ok(stored);
             }
             checked => checked?,
         }
         let next = next.succeeding(revision, changes);
         self.log_revision(&current)?;
-        self.write(&next)?;
-        self.settle(&next);
-        Ok(next)
+        self.advance(next)
     }
 
     /// Signs all rows so far.
@@ -123,7 +127,7 @@ impl Store {
     pub fn mark_archived(&mut self, key: &DataKey, through: u64) -> Result<(), StoreError> {
         let vault = self.unseal(key)?;
         self.log.mark_archived(&AuditKeys::derive(vault.audit_seed()), through)?;
-        self.log.note(Event::Archive { through }.into());
+        self.log.record(Event::Archive { through }.into())?;
         self.anchor(&vault)
     }
 
@@ -155,7 +159,7 @@ impl Store {
             // The backup may have come between a change and its row.
             self.log_revision(&vault)?;
         }
-        self.log.note(restore.into());
+        self.log.record(restore.into())?;
         self.go_on(vault, "restore from a backup")?;
         Ok(fault)
     }
@@ -227,6 +231,20 @@ impl Store {
         replace(&self.home.vault(), &vault.encode()?)
     }
 
+    fn store(&self, vault: Vault) -> Result<Stored, StoreError> {
+        match self.write(&vault) {
+            confirmed @ (Ok(()) | Err(StoreError::Unsynced { .. })) => {
+                Ok(Stored { vault, confirmed })
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Stores the next revision, and records it.
+    fn advance(&self, next: Vault) -> Result<Stored, StoreError> {
+        self.store(next).inspect(|stored| self.settle(&stored.vault))
+    }
+
     /// Brings the log and the manifest up to `vault`, as far as the disk allows. The vault holds
     /// either way; what is missed here is made up for by the next unseal or change.
     fn settle(&self, vault: &Vault) {
@@ -242,8 +260,8 @@ impl Store {
         }
         // If the log outlived the rename in a power cut, the vault would seem rolled back.
         sync_name(&self.home.vault())?;
-        self.log.note(Event::VaultChange { revision, changes: vault.changes().to_vec() }.into());
-        self.log.flush()?;
+        self.log
+            .record(Event::VaultChange { revision, changes: vault.changes().to_vec() }.into())?;
         self.log.mark_revision(revision)?;
         self.sign(vault).map(drop)
     }

@@ -8,7 +8,9 @@ use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 
-use sealpoint_core::limits::{LOG_ROOM_BYTES, SEGMENT_BYTES};
+use sealpoint_core::limits::{KIB, LOG_ROOM_BYTES, SEGMENT_BYTES};
+
+const ADOPTED_BYTES: usize = 64 * KIB;
 
 pub(super) struct OpenSegment {
     file: File,
@@ -45,6 +47,21 @@ impl OpenSegment {
 
     pub fn sync(&self) -> io::Result<()> {
         self.file.sync_data()
+    }
+
+    /// Makes the rows up to `offset` durable, and the file's name, after a writer that may not have.
+    ///
+    /// A sync alone won't do. Once one has failed, the kernel takes its pages for written, though they
+    /// can still be read; only writing them again gets them to the disk.
+    pub fn adopt(&mut self, offset: u64) -> io::Result<()> {
+        let mut block = vec![0; ADOPTED_BYTES];
+        for at in (0..offset).step_by(ADOPTED_BYTES) {
+            block.truncate((offset - at).try_into().unwrap_or(usize::MAX));
+            self.file.read_exact_at(&mut block, at)?;
+            self.file.write_all_at(&block, at)?;
+        }
+        self.sync()?;
+        File::open(self.path.parent().unwrap_or(&self.path))?.sync_all()
     }
 
     /// Drops what follows `offset`.

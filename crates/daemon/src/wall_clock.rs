@@ -1,0 +1,48 @@
+//! Notices that the wall clock was set, by comparing it with the time since boot.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use sealpoint_core::time::Time;
+use sealpoint_os::clock;
+
+/// The two clocks are slewed together, so any more than this between them is a jump.
+const CLOCK_JUMP: Duration = Duration::from_millis(10);
+
+pub struct WallClock {
+    latest: Time,
+    /// When the machine booted, by the wall clock since its last jump, in nanoseconds.
+    boot: RangeInclusive<i128>,
+}
+
+impl WallClock {
+    pub fn new() -> Self {
+        Self { latest: Time::now(), boot: boot() }
+    }
+
+    /// The latest time that the clock has shown, now included.
+    pub fn latest(&mut self) -> Time {
+        self.latest = Time::now().max(self.latest);
+        self.latest
+    }
+
+    /// Whether the clock was set, either way, since this last said so.
+    pub fn jumped(&mut self) -> bool {
+        let now = boot();
+        let (from, to) = (*now.start().max(self.boot.start()), *now.end().min(self.boot.end()));
+        let jumped = from - to > CLOCK_JUMP.as_nanos().cast_signed();
+        if jumped {
+            self.boot = now;
+        } else if from <= to {
+            self.boot = from..=to;
+        }
+        jumped
+    }
+}
+
+/// A range, since the thread may stand still between the readings.
+fn boot() -> RangeInclusive<i128> {
+    let uptime = || clock::since_boot().as_nanos().cast_signed();
+    let (before, now, after) = (uptime(), Time::now().0.as_nanosecond(), uptime());
+    now - after..=now - before
+}
