@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, mpsc};
 use std::task::{Context, Poll};
+use std::time::Instant;
 
 use futures_channel::oneshot;
 use sealpoint_core::limits::{KIB, LOG_QUEUE_BYTES, ROW_BYTES};
@@ -14,7 +15,7 @@ use sealpoint_core::sync::hold;
 use crate::checkpoint::Checkpoint;
 use crate::error::LogError;
 use crate::keys::{AuditKeys, PublicKeys};
-use crate::queue::{self, Job, Receipt, Shared};
+use crate::queue::{self, Job, Pen, Receipt, Shared};
 use crate::row;
 use crate::writer::Writer;
 
@@ -62,13 +63,15 @@ impl Log {
         let (jobs, queued) = mpsc::channel();
         let shared = Arc::new(Shared {
             queued_bytes: 0.into(),
+            jobs: 0.into(),
             turned_away: 0.into(),
             synced: Mutex::new(writer.synced().clone()),
+            pen: Mutex::new(Some(Pen { writer, due: None })),
         });
         let log = Self { jobs, shared: Arc::clone(&shared) };
         std::thread::Builder::new()
             .name("audit".into())
-            .spawn(move || queue::serve(writer, queued, &shared))
+            .spawn(move || queue::serve(queued, &shared))
             .map_err(LogError::io("start a thread to write", dir))?;
         Ok(log)
     }
@@ -86,13 +89,25 @@ impl Log {
     /// Queues a row at once. Rows that fail are counted, and the count is logged when it can be.
     pub fn append(&self, entry: Entry) -> Durable {
         let (receipt, durable) = oneshot::channel();
-        self.enqueue(&entry, Some(receipt));
+        self.enqueue(row::json(&entry), Some(receipt));
         Durable(durable)
     }
 
     /// Queues a row that nobody waits for. It is synced with the next that somebody does, or soon.
     pub fn note(&self, entry: Entry) {
-        self.enqueue(&entry, None);
+        self.enqueue(row::json(&entry), None);
+    }
+
+    /// As [`Self::append`], for a thread that has nothing else to do. It may wait for the disk itself.
+    pub fn append_here(&self, entry: Entry) -> Durable {
+        let (receipt, durable) = oneshot::channel();
+        self.write_here(row::json(&entry), Some(receipt));
+        Durable(durable)
+    }
+
+    /// Likewise for [`Self::note`].
+    pub fn note_here(&self, entry: Entry) {
+        self.write_here(row::json(&entry), None);
     }
 
     /// Makes one row durable, for a step that must not be taken without it. A `note` and a `flush`
@@ -123,7 +138,7 @@ impl Log {
 
     /// Says whether the vault's key is at hand for the rows from here on. It starts as absent.
     pub fn key_present(&self, present: bool) {
-        let _ = self.jobs.send(Job::Task(Box::new(move |writer, _| writer.key_present = present)));
+        self.send(Job::Task(Box::new(move |writer, _| writer.key_present = present)));
     }
 
     /// Signs all rows so far, adding none if all are signed. Refuses a contradicted log.
@@ -167,12 +182,31 @@ impl Log {
     /// Writes what is queued and marks a clean stop. Later rows fail, through any clone.
     pub fn close(&self) {
         let (done, closed) = mpsc::channel();
-        let _ = self.jobs.send(Job::Close(done));
+        self.send(Job::Close(done));
         let _ = closed.recv();
     }
 
-    fn enqueue(&self, entry: &Entry, receipt: Option<Receipt>) {
-        let entry = row::json(entry);
+    fn send(&self, job: Job) {
+        self.shared.jobs.fetch_add(1, Ordering::SeqCst);
+        let _ = self.jobs.send(job);
+    }
+
+    fn write_here(&self, entry: String, receipt: Option<Receipt>) {
+        let mut held = self.shared.pen.try_lock().ok();
+        let idle = self.shared.jobs.load(Ordering::SeqCst) == 0 && entry.len() <= ENTRY_BYTES;
+        let Some(pen) = held.as_mut().and_then(|pen| pen.as_mut()).filter(|_| idle) else {
+            drop(held);
+            return self.enqueue(entry, receipt);
+        };
+        self.shared.write(&mut pen.writer, &[entry], receipt.into_iter().collect());
+        if pen.next_flush(Instant::now()) != pen.due {
+            drop(held);
+            // Any job has the thread set its timer anew.
+            self.send(Job::Task(Box::new(|_, _| {})));
+        }
+    }
+
+    fn enqueue(&self, entry: String, receipt: Option<Receipt>) {
         let reserve = |queued| Some(queued + entry.len()).filter(|sum| *sum <= LOG_QUEUE_BYTES);
         let queued = &self.shared.queued_bytes;
         let error = if entry.len() > ENTRY_BYTES {
@@ -181,7 +215,7 @@ impl Log {
             LogError::Backlog
         } else {
             // Once the log is closed, the dropped receipt says so.
-            return drop(self.jobs.send(Job::Entry(entry, receipt)));
+            return self.send(Job::Entry(entry, receipt));
         };
         self.shared.turned_away.fetch_add(1, Ordering::Relaxed);
         if let Some(receipt) = receipt {
@@ -194,7 +228,7 @@ impl Log {
         task: impl FnOnce(&mut Writer) -> Result<T, LogError> + Send + 'static,
     ) -> Result<T, LogError> {
         let (answer, answered) = mpsc::channel();
-        let _ = self.jobs.send(Job::Task(Box::new(move |writer, shared| {
+        self.send(Job::Task(Box::new(move |writer, shared| {
             let result = task(writer);
             shared.update(writer);
             let _ = answer.send(result);
@@ -214,7 +248,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let log = Log::create(&folder.path().join("audit"), &AuditKeys::derive(&[1; 32])).unwrap();
         let (resume, stalled) = mpsc::channel::<()>();
-        log.jobs.send(Job::Task(Box::new(move |_, _| stalled.recv().unwrap()))).unwrap();
+        log.send(Job::Task(Box::new(move |_, _| stalled.recv().unwrap())));
 
         let entry = Entry::from(Event::FailedUnlock { command: "x".repeat(MIB - KIB) });
         (0..LOG_QUEUE_BYTES / MIB).for_each(|_| log.note(entry.clone()));

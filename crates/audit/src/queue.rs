@@ -1,4 +1,6 @@
 //! The writer's thread. It takes jobs in order, and lets the entries that wait share one sync.
+//!
+//! While it has none, a caller may write its own entry and so spare both threads a wake-up.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
@@ -24,12 +26,23 @@ pub(crate) enum Job {
     Close(std::sync::mpsc::Sender<()>),
 }
 
-/// What the handles can learn without waiting for the disk.
 pub(crate) struct Shared {
     pub queued_bytes: AtomicUsize,
+    /// Jobs that have been sent and are not done. No entry may pass them.
+    pub jobs: AtomicUsize,
     /// Entries that never reached the queue.
     pub turned_away: AtomicU64,
+    /// What the handles can learn without waiting for the disk.
     pub synced: Mutex<Tail>,
+    /// `None` once the log is closed.
+    pub pen: Mutex<Option<Pen>>,
+}
+
+/// The right to write.
+pub(crate) struct Pen {
+    pub writer: Writer,
+    /// When the thread will flush, if no job does it first.
+    pub due: Option<Instant>,
 }
 
 impl Shared {
@@ -37,18 +50,41 @@ impl Shared {
         writer.lost += self.turned_away.swap(0, Ordering::Relaxed);
         hold(&self.synced).clone_from(writer.synced());
     }
+
+    /// Syncs only if somebody waits.
+    pub fn write(&self, writer: &mut Writer, entries: &[String], receipts: Vec<Receipt>) {
+        let written = writer.write_entries(entries);
+        let result =
+            if receipts.is_empty() { written } else { written.and_then(|()| writer.sync()) };
+        // First, so that whoever is told of a row can learn whether the log was still whole.
+        self.update(writer);
+        for receipt in receipts {
+            let _ = receipt.send(result.clone());
+        }
+    }
+}
+
+impl Pen {
+    /// When a flush is due at the latest, given what has been written or lost by `now`.
+    pub fn next_flush(&self, now: Instant) -> Option<Instant> {
+        let delay = if self.writer.unsynced() { LOG_SYNC_DELAY } else { LOG_RETRY };
+        let own = (self.writer.unsynced() || self.writer.lost > 0).then(|| now + delay);
+        own.into_iter().chain(self.due).min()
+    }
 }
 
 /// Serves `jobs` until the log is closed or its last handle is dropped.
-pub(crate) fn serve(mut writer: Writer, jobs: Receiver<Job>, shared: &Shared) {
-    // When to flush if no job does it first.
+pub(crate) fn serve(jobs: Receiver<Job>, shared: &Shared) {
     let mut due: Option<Instant> = None;
     loop {
         let wait = due.map_or(Duration::MAX, |due| due.saturating_duration_since(Instant::now()));
-        let mut next = match jobs.recv_timeout(wait) {
+        let received = jobs.recv_timeout(wait);
+        let mut held = hold(&shared.pen);
+        let Some(pen) = held.as_mut() else { return };
+        let mut next = match received {
             Ok(job) => Some(job),
             Err(RecvTimeoutError::Timeout) => None,
-            Err(RecvTimeoutError::Disconnected) => return drop(writer.flush()),
+            Err(RecvTimeoutError::Disconnected) => return drop(pen.writer.flush()),
         };
 
         let (mut entries, mut receipts, mut bytes) = (Vec::new(), Vec::new(), 0);
@@ -61,37 +97,31 @@ pub(crate) fn serve(mut writer: Writer, jobs: Receiver<Job>, shared: &Shared) {
             next = (bytes < LOG_BATCH_BYTES).then(|| jobs.try_recv().ok()).flatten();
         }
         shared.queued_bytes.fetch_sub(bytes, Ordering::Relaxed);
+        // The pen is held until they are done.
+        shared.jobs.fetch_sub(entries.len() + usize::from(next.is_some()), Ordering::SeqCst);
         if !entries.is_empty() {
-            let written = writer.write_entries(&entries);
-            let result =
-                if receipts.is_empty() { written } else { written.and_then(|()| writer.sync()) };
-            // First, so that whoever is told of a row can learn whether the log was still whole.
-            shared.update(&mut writer);
-            for receipt in receipts {
-                let _ = receipt.send(result.clone());
-            }
+            shared.write(&mut pen.writer, &entries, receipts);
         }
 
-        shared.update(&mut writer);
+        shared.update(&mut pen.writer);
         match next {
-            Some(Job::Task(task)) => task(&mut writer, shared),
+            Some(Job::Task(task)) => task(&mut pen.writer, shared),
             Some(Job::Close(done)) => {
                 // A log that can't be closed shows as an unclean stop, which is the truth.
-                let _ = writer.close();
-                drop((writer, jobs));
+                let _ = pen.writer.close();
+                drop((held.take(), jobs));
                 return drop(done);
             }
             _ => {}
         }
 
         let now = Instant::now();
-        if due.take_if(|due| *due <= now).is_some() {
+        if pen.due.take_if(|due| *due <= now).is_some() {
             // What fails here is counted, and the count is tried again.
-            let _ = writer.flush();
-            shared.update(&mut writer);
+            let _ = pen.writer.flush();
+            shared.update(&mut pen.writer);
         }
-        let delay = if writer.unsynced() { LOG_SYNC_DELAY } else { LOG_RETRY };
-        due = (writer.unsynced() || writer.lost > 0)
-            .then(|| due.map_or(now + delay, |due| due.min(now + delay)));
+        pen.due = pen.next_flush(now);
+        due = pen.due;
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::action::{Action, Actions, Target};
+pub use crate::arguments::digest;
 use crate::limits::{CARD_BYTES, RECORDED_CHARS, TOOL_LIST_WAIT};
 use crate::name::{ActionName, SecretName};
 use crate::refusal::{Code, Refusal};
@@ -15,16 +16,8 @@ pub use crate::tool::HTTP_REQUEST;
 use crate::tool::{LIST_UPSTREAM, LOGIN, REQUEST_CREDENTIAL, SSH_EXEC};
 use crate::{arguments, http, login, mcp, proposal, ssh, stream, text};
 
-/// What the log keeps of a call that was refused before it was planned. Nothing in it can be run.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Sketch {
-    pub action: Option<String>,
-    pub target: Option<String>,
-    pub digest: String,
-}
-
-/// Describes any call, however malformed.
-pub fn sketch(tool: &str, arguments: &str) -> Sketch {
+/// The action and the target of any call, however malformed. Nothing in them can be run.
+pub fn sketch(tool: &str, arguments: &str) -> (Option<String>, Option<String>) {
     let (action, target) = match tool {
         HTTP_REQUEST => http::arguments::sketch(arguments),
         SSH_EXEC => ssh::request::sketch(arguments),
@@ -33,11 +26,7 @@ pub fn sketch(tool: &str, arguments: &str) -> Sketch {
         _ => mcp::split(tool).map(|(action, name)| (action.to_owned(), name.to_owned())).unzip(),
     };
     let clip = |said: String| text::clip(&said, RECORDED_CHARS);
-    Sketch {
-        action: action.map(clip),
-        target: target.map(clip),
-        digest: arguments::digest(tool, arguments),
-    }
+    (action.map(clip), target.map(clip))
 }
 
 /// A call that stays within its action's target. It holds no secret, and can be neither cloned nor
@@ -46,6 +35,7 @@ pub struct Call {
     pub action: Arc<Action>,
     /// The actions through whose hosts it goes, nearest first.
     pub jumps: Vec<Arc<Action>>,
+    secrets: BTreeSet<SecretName>,
     request: Request,
 }
 
@@ -121,7 +111,7 @@ impl Call {
             REQUEST_CREDENTIAL => {
                 let (action, reason) = proposal::read(arguments, actions)?;
                 let request = Request::Credential { reason };
-                return Ok(Self { action: Arc::new(action), jumps: Vec::new(), request });
+                return Ok(Self::new(Arc::new(action), Vec::new(), request));
             }
             _ => {
                 let (named, name) = mcp::split(tool).ok_or_else(|| {
@@ -156,7 +146,13 @@ impl Call {
         let jumps = ssh::request::jumps(action, actions).map_err(|why| {
             Refusal::new(Code::NotAllowed, format!("The action is unusable: {why}."))
         })?;
-        Ok(Self { action: Arc::clone(action), jumps, request })
+        Ok(Self::new(Arc::clone(action), jumps, request))
+    }
+
+    fn new(action: Arc<Action>, jumps: Vec<Arc<Action>>, request: Request) -> Self {
+        let mut call = Self { action, jumps, secrets: BTreeSet::new(), request };
+        call.secrets = call.route().flat_map(|action| action.secrets()).collect();
+        call
     }
 
     /// As [`Self::plan`], with the tools that only the owner has.
@@ -171,7 +167,7 @@ impl Call {
             LOGIN => Request::Login(login::Step::read(&given)?),
             _ => Request::Mcp(mcp::Request::List),
         };
-        Ok(Self { action, jumps: Vec::new(), request })
+        Ok(Self::new(action, Vec::new(), request))
     }
 
     /// The action that the call asks the owner to make, if that is what it does.
@@ -184,8 +180,8 @@ impl Call {
         self.jumps.iter().chain(self.proposal().is_none().then_some(&self.action))
     }
 
-    pub fn secrets(&self) -> BTreeSet<SecretName> {
-        self.route().flat_map(|action| action.secrets()).collect()
+    pub fn secrets(&self) -> &BTreeSet<SecretName> {
+        &self.secrets
     }
 
     pub fn timeout(&self) -> Duration {

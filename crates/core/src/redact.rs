@@ -85,7 +85,12 @@ impl Redactor {
             let marks = marks.get_or_insert_with(|| vec![false; text.len()]);
             marks.get_mut(span).unwrap_or_default().fill(true);
         };
-        for form in self.forms.iter().filter(|form| form.len() <= text.len()) {
+        // Most texts are short and hold no echo, and a single search needs no preparation.
+        for form in self
+            .forms
+            .iter()
+            .filter(|form| form.len() <= text.len() && memmem::find(text, form).is_some())
+        {
             memmem::find_iter(text, form.as_slice()).for_each(|at| mark(at..at + form.len()));
         }
         for escape in ESCAPES.iter().filter(|_| layers > 0 && !self.forms.is_empty()) {

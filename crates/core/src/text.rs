@@ -42,7 +42,7 @@ pub fn json(json: &str) -> String {
 
 /// At most `chars` characters of `text`, the last being an ellipsis if any are left out.
 pub fn clip(text: &str, chars: usize) -> String {
-    if text.chars().nth(chars).is_none() {
+    if text.len() <= chars || text.chars().nth(chars).is_none() {
         return text.to_owned();
     }
     text.chars().take(chars.saturating_sub(1)).chain(['…']).collect()

@@ -30,7 +30,7 @@ use crate::pipeline::{self, Asked};
 use crate::room::Share;
 
 /// Answers that go out in one write, at most.
-const WRITE_BATCH: usize = 32;
+const WRITE_BATCH: usize = 128;
 
 /// The way to a front door.
 #[derive(Clone)]
@@ -40,7 +40,7 @@ pub struct Outbox(mpsc::UnboundedSender<Outgoing>);
 struct Outgoing {
     message: ToDoor,
     payload: Vec<u8>,
-    _room: Option<Box<dyn Send>>,
+    _room: Option<Arc<dyn Send + Sync>>,
 }
 
 impl Outbox {
@@ -97,7 +97,8 @@ pub async fn serve(gateway: Arc<Gateway>, stream: UnixStream) {
 async fn write(mut output: OwnedWriteHalf, mut outgoing: mpsc::UnboundedReceiver<Outgoing>) {
     let mut batch = Vec::new();
     while outgoing.recv_many(&mut batch, WRITE_BATCH).await > 0 {
-        let mut bytes = Vec::new();
+        let size = |answer: &Outgoing| answer.payload.len() + 128;
+        let mut bytes = Vec::with_capacity(batch.iter().map(size).sum());
         for Outgoing { message, payload, .. } in &mut batch {
             frame::encode(&mut bytes, message, &std::mem::take(payload));
         }
@@ -303,13 +304,16 @@ impl Door<'_> {
             let tell = |report: Option<_>| {
                 outbox.tell(report.map_or(ToDoor::Waiting(ticket), |r| ToDoor::Progress(ticket, r)))
             };
-            let (message, payload) = match pipeline::call(&gateway, asked, tell).await {
+            let (ended, last_row) = pipeline::call(&gateway, asked, tell).await;
+            let (message, payload) = match ended {
                 Ok(answer) => (ToDoor::Result(ticket), answer.into_result()),
                 Err(refusal) => (ToDoor::Refused(ticket, refusal), Vec::new()),
             };
             drop(bytes);
-            let _ =
-                outbox.0.send(Outgoing { message, payload, _room: Some(Box::new((owed, place))) });
+            // A daemon that stops waits for both the answer and the row.
+            let room = Arc::new((owed, place));
+            let _ = outbox.0.send(Outgoing { message, payload, _room: Some(room.clone()) });
+            last_row.write(&gateway).await;
         });
         // Begun here and not in its task, so that calls and cancellations keep their order.
         if std::future::poll_fn(|cx| Poll::Ready(task.as_mut().poll(cx))).await.is_pending() {

@@ -257,7 +257,9 @@ impl<'a> Caller<'a> {
                 cancelled: Arc::default(),
                 duct: None,
             };
-            pipeline::call(gateway, asked, |_| ()).await
+            let (ended, last_row) = pipeline::call(gateway, asked, |_| ()).await;
+            last_row.write(gateway).await;
+            ended
         });
         hold(&gateway.roster).leave(&run, &gateway.gate);
         Ok(Reply::Called(ended.map(Answer::into_fields)))

@@ -24,7 +24,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::gateway::{self, Gateway, Grants};
 use crate::results::Answer;
-use crate::trail::Trail;
+use crate::trail::{LastRow, Trail};
 
 /// A call as a front door hands it over.
 pub struct Asked {
@@ -42,7 +42,7 @@ pub struct Asked {
     pub duct: Option<Duct>,
 }
 
-/// Takes a call to its end and journals it. `tell` gets its target's reports on it, and now and
+/// Takes a call to its end, and journals all but its last row. `tell` gets its target's reports on it, and now and
 /// then `None` while a card holds it up.
 ///
 /// The first poll takes the call as far as the desk, so that a cancellation that follows finds it.
@@ -50,11 +50,11 @@ pub async fn call(
     gateway: &Gateway,
     asked: Asked,
     tell: impl Fn(Option<Report>) + Sync,
-) -> Result<Answer, Refusal> {
+) -> (Result<Answer, Refusal>, LastRow) {
     let mut trail = Trail::begin(gateway, &asked);
     let ended = attempt(gateway, asked, &mut trail, tell).await;
-    trail.end(&ended).await;
-    ended
+    let last_row = trail.end(&ended).await;
+    (ended, last_row)
 }
 
 async fn attempt(
@@ -66,16 +66,17 @@ async fn attempt(
     let Asked { stamp, tool, arguments, flaw, by_owner, cancelled, duct, .. } = asked;
 
     // The gate.
-    let admitted = gateway.admit(stamp)?;
+    let admitted = gateway.admit(stamp).and_then(|admitted| flaw.map_or(Ok(admitted), Err));
+    let admitted = admitted.inspect_err(|_| trail.sketched(&tool, &arguments))?;
     let lease = admitted.lease().clone();
-    flaw.map_or(Ok(()), Err)?;
     if matches!(tool.as_str(), LIST_ACTIONS | READ_RESULT) {
-        return look_up(gateway, admitted, &tool, &arguments, trail).await;
+        return Box::pin(look_up(gateway, admitted, &tool, &arguments, trail)).await;
     }
 
     // The rules.
-    let (petition, deadline) =
-        judge(gateway, admitted, &tool, arguments, by_owner, duct.is_some(), trail)?;
+    let judged = judge(gateway, admitted, &tool, &arguments, by_owner, duct.is_some(), trail);
+    let (petition, deadline) = judged.inspect_err(|_| trail.sketched(&tool, &arguments))?;
+    drop(arguments);
 
     // The session, then the confirmation.
     trail.unbarred()?;
@@ -110,7 +111,7 @@ fn judge(
     gateway: &Gateway,
     permit: Admitted,
     tool: &str,
-    arguments: String,
+    arguments: &str,
     by_owner: bool,
     streamed: bool,
     trail: &mut Trail<'_>,
@@ -119,18 +120,19 @@ fn judge(
         (Arc::clone(&grants.vault), grants.desk.limit(trail.session()).map(<[_]>::to_vec))
     })?;
     let call = match by_owner {
-        true => Call::plan_for_owner(tool, &arguments, vault.actions())?,
+        true => Call::plan_for_owner(tool, arguments, vault.actions())?,
         false if streamed => {
-            Call::plan_streamed(tool, &arguments, vault.actions(), limit.as_deref())?
+            Call::plan_streamed(tool, arguments, vault.actions(), limit.as_deref())?
         }
-        false => Call::plan(tool, &arguments, vault.actions(), limit.as_deref())?,
+        false => Call::plan(tool, arguments, vault.actions(), limit.as_deref())?,
     };
     let proposal = call.proposal().cloned();
-    trail.planned(&call);
+    let target = call.target();
+    trail.planned(&call, target.clone());
     let rules = call.ruling()?;
-    let secrets: Vec<_> = call.secrets().into_iter().filter(|s| vault.confirms(s)).collect();
+    let secrets: Vec<_> = call.secrets().iter().filter(|s| vault.confirms(s)).cloned().collect();
     let shown = if rules.is_empty() && secrets.is_empty() && proposal.is_none() {
-        Shown { summary: text::line(&call.target()), lines: Vec::new() }
+        Shown { summary: text::line(&target), lines: Vec::new() }
     } else {
         call.shown()?
     };
@@ -218,7 +220,7 @@ fn reveal(
     recorded: &Recorded<Call>,
 ) -> Result<sealpoint_core::secret::Secrets, Refusal> {
     unchanged(vault, recorded.call())?;
-    vault.reveal(&recorded.call().secrets()).map_err(|error| {
+    vault.reveal(recorded.call().secrets()).map_err(|error| {
         Refusal::new(Code::AuthorizationNeeded, format!("The secret can't be used: {error}."))
     })
 }

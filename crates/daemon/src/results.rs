@@ -9,7 +9,7 @@ use sealpoint_core::name::ActionName;
 use sealpoint_core::outcome::{Outcome, Page};
 use sealpoint_core::refusal::{Code, Executed, Refusal};
 use sealpoint_vault::Vault;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
@@ -29,7 +29,8 @@ impl Answer {
     pub fn page(id: &CallId, outcome: &Outcome, offset: usize) -> Result<Self, Refusal> {
         let whole = outcome.whole(id);
         let page = if whole.is_some() { Page::default() } else { outcome.page(offset)? };
-        let mut structured = Map::from_iter([("call_id".to_owned(), json!(id))]);
+        let mut structured = Map::with_capacity(page.structured.len() + 1);
+        structured.insert("call_id".to_owned(), id.as_str().into());
         structured.extend(page.structured);
         Ok(Self {
             structured,
@@ -87,13 +88,22 @@ impl Answer {
         if let Some(whole) = self.whole {
             return whole.into_bytes();
         }
-        let content = json!([{"type": "text", "text": self.text}]);
-        let result = Map::from_iter([
-            ("content".to_owned(), content),
-            ("structuredContent".to_owned(), self.structured.into()),
-            ("isError".to_owned(), self.code.is_some().into()),
-        ]);
-        serde_json::to_vec(&result).unwrap_or_default()
+        #[derive(Serialize)]
+        #[serde(tag = "type", rename = "text")]
+        struct Text<'a> {
+            text: &'a str,
+        }
+        #[derive(Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct ToolResult<'a> {
+            content: [Text<'a>; 1],
+            structured_content: &'a Map<String, Value>,
+            is_error: bool,
+        }
+        let (content, is_error) = ([Text { text: &self.text }], self.code.is_some());
+        let mut result = Vec::with_capacity(2 * self.text.len() + 256);
+        let fields = ToolResult { content, structured_content: &self.structured, is_error };
+        serde_json::to_writer(&mut result, &fields).map_or(Vec::new(), |()| result)
     }
 }
 

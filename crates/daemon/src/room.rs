@@ -40,6 +40,11 @@ impl Room {
         self.calls.available_permits() == CALLS_IN_FLIGHT
     }
 
+    /// Whether no other call would be held up if the one in flight waited for the disk in its thread.
+    pub fn has_one_call(&self) -> bool {
+        self.calls.available_permits() == CALLS_IN_FLIGHT - 1
+    }
+
     pub fn place(&self, share: &Share) -> Result<Place, Refusal> {
         let take = |from: &Arc<Semaphore>, limit, whose| {
             Arc::clone(from).try_acquire_owned().map_err(|_| {

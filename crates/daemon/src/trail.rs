@@ -34,16 +34,16 @@ impl<'a> Trail<'a> {
     pub fn begin(gateway: &'a Gateway, asked: &Asked) -> Self {
         let (session_id, barred) =
             hold(&gateway.roster).session(&asked.run, &asked.agent, &gateway.gate);
-        let sketch = call::sketch(&asked.tool, &asked.arguments);
+        let digest = call::digest(&asked.tool, &asked.arguments);
         let row = CallRecord {
             time: Time::now(),
             call_id: asked.id.clone(),
             session_id,
             tool: text::clip(&asked.tool, RECORDED_CHARS),
-            action: sketch.action,
-            target: sketch.target,
-            repeats: hold(&gateway.repeats).by_digest.get(&sketch.digest).cloned(),
-            digest: sketch.digest,
+            action: None,
+            target: None,
+            repeats: hold(&gateway.repeats).by_digest.get(&digest).cloned(),
+            digest,
             decision: Decision::Refused,
             code: None,
             secrets: Vec::new(),
@@ -80,17 +80,27 @@ impl<'a> Trail<'a> {
         if self.barred { Err(Refusal::barred()) } else { Ok(()) }
     }
 
-    pub fn planned(&mut self, call: &Call) {
+    /// Describes a call that was refused before it was planned.
+    pub fn sketched(&mut self, tool: &str, arguments: &str) {
+        if self.row.action.is_none() {
+            (self.row.action, self.row.target) = call::sketch(tool, arguments);
+        }
+    }
+
+    pub fn planned(&mut self, call: &Call, target: String) {
         self.row.action = Some(call.action.name.to_string());
-        self.row.target = Some(call.target());
-        self.row.secrets = call.secrets().into_iter().collect();
+        self.row.target = Some(target);
+        self.row.secrets = call.secrets().iter().cloned().collect();
     }
 
     /// Writes the row that must be durable before the call's first byte leaves.
     pub async fn allow(&mut self, approved_by: Option<Approver>) -> Result<(), Refusal> {
         let (decision, duration_ms) = (Decision::Allowed, self.elapsed_ms());
         let row = CallRecord { decision, approved_by, duration_ms, ..self.row.clone() };
-        self.gateway.log.append(Entry::Call(row)).await.map_err(|error| {
+        let (log, row) = (&self.gateway.log, Entry::Call(row));
+        let durable =
+            if self.gateway.room.has_one_call() { log.append_here(row) } else { log.append(row) };
+        durable.await.map_err(|error| {
             let message = format!("The call could not be recorded, so it was not sent: {error}.");
             Refusal::new(Code::AuditUnavailable, message)
         })?;
@@ -107,7 +117,7 @@ impl<'a> Trail<'a> {
         self.recording = stored.ok().and_then(Result::ok);
     }
 
-    pub async fn end(self, ended: &Result<Answer, Refusal>) {
+    pub async fn end(self, ended: &Result<Answer, Refusal>) -> LastRow {
         let duration_ms = self.elapsed_ms();
         let Self { gateway, agent, row, recording, .. } = self;
         let (executed, code, status) = match ended {
@@ -130,16 +140,34 @@ impl<'a> Trail<'a> {
             let row = CallRecord { code, secrets: Vec::new(), duration_ms, ..row };
             // Waiting here is what slows a flood. A row that fails is counted by the log.
             let _ = gateway.log.append(Entry::Call(row)).await;
+            LastRow(None)
         } else {
             let (time, call_id) = (Time::now(), row.call_id);
             let outcome =
                 OutcomeRecord { time, call_id, executed, code, status, duration_ms, recording };
-            gateway.log.note(Entry::Outcome(outcome));
+            LastRow(Some(outcome))
         }
     }
 
     fn elapsed_ms(&self) -> u64 {
         self.arrived.elapsed().as_millis().try_into().unwrap_or(u64::MAX)
+    }
+}
+
+/// The outcome of a call that was allowed. Its answer need not wait for it.
+#[must_use]
+pub struct LastRow(Option<OutcomeRecord>);
+
+impl LastRow {
+    pub async fn write(self, gateway: &Gateway) {
+        let Some(outcome) = self.0.map(Entry::Outcome) else { return };
+        if gateway.room.has_one_call() {
+            // The answer goes out meanwhile.
+            tokio::task::yield_now().await;
+            gateway.log.note_here(outcome);
+        } else {
+            gateway.log.note(outcome);
+        }
     }
 }
 

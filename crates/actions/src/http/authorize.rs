@@ -47,7 +47,7 @@ pub async fn authorize(
         Scheme::OAuth2 | Scheme::Login => {
             let before = progress.stage();
             progress.reach(Stage::Authorizing);
-            let (bearer, values) = tokens.bearer(action, auth, secrets, lease).await?;
+            let (bearer, values) = Box::pin(tokens.bearer(action, auth, secrets, lease)).await?;
             progress.reach(before);
             head.headers_mut().insert(AUTHORIZATION, sensitive("Bearer ", bearer.token())?);
             Ok(Derived { values, bearer: Some(bearer) })

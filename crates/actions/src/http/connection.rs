@@ -66,10 +66,15 @@ impl Connection {
         .await
     }
 
-    /// Whether the last exchange is over in both directions, and the target still listens.
+    /// Whether the last exchange is over, and the target still listens.
     pub fn is_reusable(&mut self) -> bool {
+        self.is_idle() && self.socket.is_quiet()
+    }
+
+    /// Whether the last exchange is over in both directions.
+    pub fn is_idle(&mut self) -> bool {
         self.step(&mut Context::from_waker(Waker::noop()));
-        self.driver.is_some() && self.requests.is_ready() && self.socket.is_quiet()
+        self.driver.is_some() && self.requests.is_ready()
     }
 
     fn step(&mut self, cx: &mut Context<'_>) {

@@ -129,9 +129,9 @@ impl HttpSender {
             let mut connection = match pool.take(&origin) {
                 Some(idle) => idle,
                 None => {
-                    self.connector
-                        .connect(&origin, target.ca.as_deref(), &pool.tls, lease, progress)
-                        .await?
+                    // Boxed, so that a call on a kept connection carries no room for a handshake.
+                    let (ca, tls) = (target.ca.as_deref(), &pool.tls);
+                    Box::pin(self.connector.connect(&origin, ca, tls, lease, progress)).await?
                 }
             };
             // A token or a connection may have taken long.

@@ -60,7 +60,7 @@ impl Pool {
     }
 
     pub fn keep(self: &Arc<Self>, origin: Origin, mut connection: Connection) {
-        if !connection.is_reusable() {
+        if !connection.is_idle() {
             return;
         }
         let mut state = hold(&self.state);

@@ -36,12 +36,16 @@ impl Reply {
 
     /// The page from `offset` on, and where it ends. Only the first holds the headers.
     pub fn page(&self, offset: usize) -> (Page, usize) {
-        let mut structured = Map::from_iter([("status".into(), json!(self.status))]);
+        let mut structured = Map::with_capacity(4);
+        structured.insert("status".into(), self.status.into());
         let mut text = format!("HTTP {}\n", self.status);
         let mut room = PAGE_BYTES;
         if offset == 0 {
             structured.insert("headers".into(), json!(self.headers));
-            text.extend(self.headers.iter().map(|(name, value)| format!("{name}: {value}\n")));
+            text.reserve(
+                self.header_bytes() + 3 * self.headers.len() + self.body.len().min(room) + 1,
+            );
+            text.extend(self.headers.iter().flat_map(|(name, value)| [name, ": ", value, "\n"]));
             room = room.saturating_sub(self.header_bytes()).max(PAGE_BYTES / 4);
         }
         if self.body.is_binary() {

@@ -49,7 +49,7 @@ async fn converse(
     greetings.iter().for_each(|greeting| shared.gateway.send(greeting, &[]));
     let write = async {
         let mut frames = Vec::new();
-        while outgoing.recv_many(&mut frames, 16).await > 0 {
+        while outgoing.recv_many(&mut frames, 64).await > 0 {
             output.write_all(&std::mem::take(&mut frames).concat()).await?;
         }
         Ok(())
