@@ -17,7 +17,7 @@ use rustix::net::{self, RecvFlags, Shutdown, sockopt};
 use sealpoint_core::gate::{Abort, Lease};
 use sealpoint_core::sync::hold;
 use sealpoint_os::tcp;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
 /// A TCP connection that belongs to one epoch.
@@ -133,6 +133,19 @@ impl Abort for Outlet {
     }
 }
 
+/// A read that leaves room has emptied the socket, which saves asking the kernel once more.
+fn read_available(stream: &TcpStream, buffer: &mut ReadBuf<'_>) -> io::Result<usize> {
+    let mut short = None;
+    let read = stream.try_io(Interest::READABLE, || match stream.try_read_buf(buffer)? {
+        count @ 1.. if buffer.remaining() > 0 => {
+            short = Some(count);
+            Err(ErrorKind::WouldBlock.into())
+        }
+        count => Ok(count),
+    });
+    short.map_or(read, Ok)
+}
+
 fn aborted() -> io::Error {
     ErrorKind::ConnectionAborted.into()
 }
@@ -146,7 +159,7 @@ impl AsyncRead for GatedSocket {
         loop {
             let stream = self.outlet.stream()?;
             ready!(stream.poll_read_ready(cx))?;
-            match stream.try_read_buf(buffer) {
+            match read_available(stream, buffer) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 // An abort must not pass for the orderly end of a reply.
                 Ok(0) => return Poll::Ready(self.outlet.stream().map(drop)),

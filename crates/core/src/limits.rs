@@ -75,6 +75,8 @@ pub const LOCK_BOOKKEEPING: Duration = Duration::from_secs(1);
 pub const OWNER_WAIT: Duration = Duration::from_secs(30);
 /// How often the daemon looks at its sockets and at the idle time.
 pub const WATCH_INTERVAL: Duration = Duration::from_millis(100);
+/// The wall clock and the time since boot are slewed together, so any more between them is a jump.
+pub const CLOCK_JUMP: Duration = Duration::from_millis(10);
 /// How often a client is told that its call still waits for a card.
 pub const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 /// How long a console shows a card before a key can answer it.

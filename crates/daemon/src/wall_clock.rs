@@ -1,13 +1,10 @@
 //! Notices that the wall clock was set, by comparing it with the time since boot.
 
 use std::ops::RangeInclusive;
-use std::time::Duration;
 
+use sealpoint_core::limits::CLOCK_JUMP;
 use sealpoint_core::time::Time;
 use sealpoint_os::clock;
-
-/// The two clocks are slewed together, so any more than this between them is a jump.
-const CLOCK_JUMP: Duration = Duration::from_millis(10);
 
 pub struct WallClock {
     latest: Time,

@@ -2,8 +2,11 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+
+use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 
 /// The first `most` bytes. Not for secrets: the buffer leaves copies as it grows.
 pub fn start_of(path: &Path, most: usize) -> io::Result<Vec<u8>> {
@@ -20,4 +23,29 @@ pub fn start_of_regular(path: &Path, most: usize) -> Option<Vec<u8>> {
 /// Whether a shell that searches its `PATH` would stop at `path`.
 pub fn is_runnable(path: &Path) -> bool {
     path.metadata().is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0)
+}
+
+/// Which file has a name, and how long it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Extent {
+    device: (u32, u32),
+    inode: u64,
+    pub length: u64,
+}
+
+impl Extent {
+    pub fn at(path: &Path) -> io::Result<Self> {
+        Self::look(CWD, path, AtFlags::empty())
+    }
+
+    pub fn of(file: &File) -> io::Result<Self> {
+        Self::look(file, Path::new(""), AtFlags::EMPTY_PATH)
+    }
+
+    /// Asks for no times. Once they have been read, the next write must update the inode.
+    fn look(from: impl AsFd, path: &Path, flags: AtFlags) -> io::Result<Self> {
+        let found = statx(from, path, flags, StatxFlags::INO | StatxFlags::SIZE)?;
+        let device = (found.stx_dev_major, found.stx_dev_minor);
+        Ok(Self { device, inode: found.stx_ino, length: found.stx_size })
+    }
 }

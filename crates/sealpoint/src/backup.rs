@@ -1,11 +1,10 @@
 //! `sp backup` and `sp restore`.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::path::{self, Path, PathBuf};
 
 use sealpoint_core::secret::DataKey;
-use sealpoint_core::text;
 use sealpoint_store::{Contents, Snapshot, StoreError};
 use sealpoint_vault::VaultError;
 use sealpoint_vault::backup::MAGIC;
@@ -15,6 +14,7 @@ use serde_json::{Value, json};
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
 use crate::link::{self, Holder};
+use crate::output::warn;
 use crate::owner::Owner;
 use crate::passphrase::Recovery;
 use crate::{output, prompt};
@@ -201,8 +201,4 @@ fn joined(mut fields: Value, more: Value) -> Value {
         fields.extend(more);
     }
     fields
-}
-
-fn warn(message: &str) {
-    let _ = writeln!(io::stderr(), "sp: warning: {}", text::line(message));
 }

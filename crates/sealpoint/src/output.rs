@@ -59,3 +59,7 @@ fn give_up(error: &io::Error) -> ! {
     let _ = writeln!(io::stderr(), "sp: the output could not be written: {error}");
     std::process::exit(2)
 }
+
+pub fn warn(message: &str) {
+    let _ = writeln!(io::stderr(), "sp: warning: {}", text::line(message));
+}

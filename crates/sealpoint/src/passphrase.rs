@@ -74,7 +74,11 @@ impl PassphraseCommand {
         ];
         let changes = changes.into_iter().flatten().map(String::from).collect();
         let request = Request::Rekey { key: Proof(key), slots, changes, recovered };
-        link::ask(cx, Some(&owner.key), request)?;
+        link::ask(cx, Some(&owner.key), request).inspect_err(|_| {
+            if code.is_some() {
+                output::warn("if this change took effect all the same, the old recovery code is void; make a new one again");
+            }
+        })?;
         report(cx, !keeps_passphrase, code.as_ref(), owner.vault.has_recovery_code());
         Ok(())
     }

@@ -3,44 +3,42 @@
 //! Syncing a write that lengthens a file also syncs the file system's own journal. So a busy log gets
 //! room of zeros ahead of its rows, which the format allows, and gives it back when it is signed.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use sealpoint_core::limits::{KIB, LOG_ROOM_BYTES, SEGMENT_BYTES};
+use sealpoint_os::file::Extent;
 
 const ADOPTED_BYTES: usize = 64 * KIB;
 
 pub(super) struct OpenSegment {
     file: File,
     path: PathBuf,
-    /// Device and inode.
-    identity: (u64, u64),
     /// With the room.
-    length: u64,
+    extent: Extent,
 }
 
 impl OpenSegment {
     pub fn new(file: File, path: PathBuf) -> io::Result<Self> {
-        let found = file.metadata()?;
-        Ok(Self { file, path, identity: (found.dev(), found.ino()), length: found.len() })
+        Ok(Self { extent: Extent::of(&file)?, file, path })
     }
 
     /// `lately` is how much the log has grown since it was signed.
     pub fn write(&mut self, rows: &[u8], offset: u64, lately: u64) -> io::Result<()> {
         self.file.write_all_at(rows, offset)?;
         let end = offset + rows.len() as u64;
-        if end <= self.length {
+        if end <= self.extent.length {
             return Ok(());
         }
-        self.length = end;
+        self.extent.length = end;
         let room =
             lately.min(*LOG_ROOM_BYTES.end()).min((SEGMENT_BYTES as u64).saturating_sub(end));
         if room >= *LOG_ROOM_BYTES.start() {
             // A disk that is nearly full still takes rows, and whatever room it gave is as good.
             let _ = self.file.write_all_at(&vec![0; room as usize], end);
-            self.length = self.file.metadata()?.len();
+            self.extent.length = self.file.metadata()?.len();
         }
         Ok(())
     }
@@ -69,20 +67,17 @@ impl OpenSegment {
         if self.file.metadata()?.len() > offset {
             self.file.set_len(offset)?;
         }
-        self.length = offset;
+        self.extent.length = offset;
         Ok(())
     }
 
     /// Whether the file is still under its name, and its rows still end at `offset`.
     pub fn is_in_place(&self, offset: u64) -> bool {
-        let as_left = |named: fs::Metadata| {
-            ((named.dev(), named.ino()), named.len()) == (self.identity, self.length)
-        };
         // An older copy can be as long as the file is with its room.
-        let ends_there = || {
-            let mut edge = [0; 2];
-            self.file.read_exact_at(&mut edge, offset.saturating_sub(1)).is_ok() && edge == *b"\n\0"
-        };
-        fs::metadata(&self.path).is_ok_and(as_left) && (self.length == offset || ends_there())
+        let (mut edge, expected) =
+            ([0; 2], if self.extent.length == offset { &b"\n"[..] } else { b"\n\0" });
+        let read = self.file.read_at(&mut edge, offset.saturating_sub(1));
+        Extent::at(&self.path).is_ok_and(|named| named == self.extent)
+            && read.is_ok_and(|count| edge.get(..count) == Some(expected))
     }
 }

@@ -1,15 +1,14 @@
 //! Where a journal's rows come from, the home's log or an archive, and whether they can be trusted.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use sealpoint_audit::journal::{self, Journal, Page};
 use sealpoint_audit::{AuditKeys, Expected, Item, verify};
-use sealpoint_core::text;
 use sealpoint_os::lock::PidFile;
 
 use crate::cli::Context;
 use crate::exit::Done;
+use crate::output::warn;
 
 pub struct Source {
     pub dir: PathBuf,
@@ -82,8 +81,4 @@ pub fn warn_of_unreadable(rows: u64) {
             "{rows} rows are left out: they are damaged, or from another vault or a newer Sealpoint"
         ));
     }
-}
-
-fn warn(message: &str) {
-    let _ = writeln!(std::io::stderr(), "sp: warning: {}", text::line(message));
 }
