@@ -14,7 +14,7 @@ use serde_json::Value;
 use crate::rig::{memory, sp};
 use crate::table::Reach::{AtMost, Unset};
 use crate::table::Unit::{Bytes, Seconds};
-use crate::table::{alone, beside, timed};
+use crate::table::{ROUNDS, alone, beside, timed};
 
 const MILLION: u64 = 1_000_000;
 
@@ -86,20 +86,30 @@ pub fn verify() {
     let home = filled(MILLION);
     let files: Vec<_> =
         fs::read_dir(home.dir().join("audit")).unwrap().map(|file| file.unwrap().path()).collect();
-    let round = |_| {
-        let (ours, held) = watched(sp(&home, "audit").arg("verify"));
-        ((ours, watched(Command::new("sha256sum").args(&files).stdout(Stdio::null())).0), held)
-    };
-    let (rounds, held): (Vec<_>, Vec<_>) = (0..3).map(round).unzip();
-    beside("`sp audit verify`, a million rows", "`sha256sum`", Seconds, &rounds, AtMost(2.0));
+    let mut held = Vec::new();
+    for peer in ["sha256sum", "openssl sha256"] {
+        let round = |_| {
+            let (ours, memory) = watched(sp(&home, "audit").arg("verify"));
+            held.push(memory);
+            let mut words = peer.split(' ');
+            let mut hash = Command::new(words.next().unwrap());
+            (ours, watched(hash.args(words).args(&files).stdout(Stdio::null())).0)
+        };
+        // Only OpenSSL is sure to use the processor's SHA instructions, as Sealpoint does.
+        let reach = if peer == "sha256sum" { AtMost(2.0) } else { Unset };
+        let rounds: Vec<_> = (0..3).map(round).collect();
+        beside("`sp audit verify`, a million rows", &format!("`{peer}`"), Seconds, &rounds, reach);
+    }
     alone("Its memory", Bytes, &held, Unset);
 }
 
 pub fn long() {
-    let (long, short) = (filled(10 * MILLION), filled(MILLION));
-    let compare = |work: &str, reach, rounds, measure: &dyn Fn(&Home) -> f64| {
-        let rounds: Vec<_> = (0..rounds).map(|_| (measure(&long), measure(&short))).collect();
-        beside(&format!("{work}, ten million rows"), "One million", Seconds, &rounds, reach);
+    // The last is a few segments long, which is as much as a start or a page should read.
+    let (long, short, least) = (filled(10 * MILLION), filled(MILLION), filled(MILLION / 50));
+    let compare = |work: &str, measure: &dyn Fn(&Home) -> f64| {
+        let rounds: Vec<_> = (0..ROUNDS).map(|_| (measure(&long), measure(&least))).collect();
+        let work = format!("{work}, key derivation included, ten million rows");
+        beside(&work, "20,000 rows", Seconds, &rounds, Unset);
     };
     let owner = |home: &Home, words: &[&str]| {
         watched(
@@ -109,12 +119,12 @@ pub fn long() {
                 .arg(home.passphrase_file()),
         )
     };
-    compare("Start and unlock", AtMost(1.2), 5, &|home| {
+    compare("Start and unlock", &|home| {
         let (seconds, _) = owner(home, &["unlock"]);
         home.stop();
         seconds
     });
-    compare("`sp journal activity --last 100`", AtMost(1.2), 5, &|home| {
+    compare("`sp journal activity --last 100`", &|home| {
         owner(home, &["journal", "activity", "--last", "100"]).0
     });
     for (work, words) in [

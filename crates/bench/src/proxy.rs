@@ -39,5 +39,5 @@ pub fn run() {
     let added: Vec<_> = (0..ROUNDS).map(round).collect();
     beside("Proxy, added median", "nginx's plus one sync", Seconds, &added, AtMost(1.0));
     let rates: Vec<_> = (0..ROUNDS).map(|_| (ours.load(32, 1.0), nginx.load(32, 1.0))).collect();
-    beside("Proxy, 32 connections", "nginx", PerSecond, &rates, AtLeast(0.7));
+    beside("Proxy, 32 connections", "nginx, one worker", PerSecond, &rates, AtLeast(0.7));
 }

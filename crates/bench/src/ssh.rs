@@ -54,5 +54,11 @@ pub fn run() {
         || (median(&samples(30, || ours.call())), median(&samples(30, || ssh(&["box", "true"]))));
     let rounds: Vec<_> = (0..ROUNDS).map(|_| round()).collect();
     ssh(&["-O", "exit", "box"]);
-    beside("Warm SSH command", "`ssh` with ControlMaster", Seconds, &rounds, AtMost(1.0));
+    beside(
+        "Warm SSH command",
+        "`ssh` with ControlMaster, its start included",
+        Seconds,
+        &rounds,
+        AtMost(1.0),
+    );
 }

@@ -64,11 +64,12 @@ pub fn beside(work: &str, peer: &str, unit: Unit, rounds: &[(f64, f64)], reach: 
     );
 }
 
+/// `reach` is a bound on every round.
 pub fn alone(work: &str, unit: Unit, rounds: &[f64], reach: Reach) {
     let [least, usual, most] = [0.0, 0.5, 1.0].map(|share| quantile(rounds, share));
     let spread =
         (rounds.len() > 1).then(|| format!(" ({} to {})", unit.show(least), unit.show(most)));
-    let verdict = reach.judge(usual, |bound| unit.show(bound));
+    let verdict = reach.judge(most, |bound| unit.show(bound));
     println!("| {work} | {}{} | | | {verdict} |", unit.show(usual), spread.unwrap_or_default());
 }
 

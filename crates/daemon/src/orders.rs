@@ -27,6 +27,7 @@ use self::visit::Visit;
 use crate::gateway::Gateway;
 use crate::pipeline::{self, Asked};
 use crate::results::Answer;
+use crate::room::Share;
 use crate::serve::Controls;
 
 pub struct Caller<'a> {
@@ -239,6 +240,11 @@ impl<'a> Caller<'a> {
         arguments: String,
     ) -> Result<Reply, Declined> {
         let (gateway, Line { peer, controls, .. }) = (self.gateway, self.line()?);
+        // A daemon that stops waits for the calls that hold a place.
+        let _place = match gateway.room.place(&Share::default()) {
+            Ok(place) => place,
+            Err(busy) => return Ok(Reply::Called(Err(busy))),
+        };
         let run = hold(&gateway.roster).join(None);
         let ended = controls.runtime.block_on(async {
             let agent = gateway.identifier.identify(peer.process.as_ref(), peer.uid).await;

@@ -40,7 +40,8 @@ impl Room {
         self.calls.available_permits() == CALLS_IN_FLIGHT
     }
 
-    /// Whether no other call would be held up if the one in flight waited for the disk in its thread.
+    /// Whether the call in flight may wait for the disk on the thread for calls. That holds up only
+    /// what arrives meanwhile, which needs the disk too, and never a lock.
     pub fn has_one_call(&self) -> bool {
         self.calls.available_permits() == CALLS_IN_FLIGHT - 1
     }

@@ -86,10 +86,7 @@ pub fn run(home: &Home, lock: WriterLock) -> Result<(), ServeError> {
     let (sockets, agents) = Sockets::bind(home)?;
     let (runtime, listening) = (handle.clone(), Instant::now());
     let controls = Arc::new(Controls { runtime, listening, stopping: AtomicBool::new(false) });
-    for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()] {
-        let (mut signal, gateway, controls) = (signal(kind)?, gateway.clone(), controls.clone());
-        tokio::spawn(async move { signal.recv().await.map(|()| controls.stop(&gateway)) });
-    }
+    stop_on_signals(&gateway, &controls)?;
     let places = Arc::new(Semaphore::new(AGENT_CONNECTIONS));
     let agents = accept_agents(&gateway, &places, agents)?;
     say(format_args!("serving {}, locked; sp unlock opens the vault", home.dir().display()));
@@ -99,6 +96,18 @@ pub fn run(home: &Home, lock: WriterLock) -> Result<(), ServeError> {
     let ended = daemon.keep_watch();
     daemon.stop();
     ended
+}
+
+/// On a thread of its own, since the one for calls may be waiting for the disk.
+fn stop_on_signals(gateway: &Arc<Gateway>, controls: &Arc<Controls>) -> io::Result<()> {
+    let runtime = runtime::Builder::new_current_thread().enable_io().build()?;
+    for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()] {
+        let _entered = runtime.enter();
+        let (mut signal, gateway, controls) = (signal(kind)?, gateway.clone(), controls.clone());
+        runtime.spawn(async move { signal.recv().await.map(|()| controls.stop(&gateway)) });
+    }
+    let wait = move || runtime.block_on(std::future::pending::<()>());
+    thread::Builder::new().name("signals".into()).spawn(wait).map(drop)
 }
 
 struct Daemon<'a> {

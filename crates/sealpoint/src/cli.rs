@@ -77,7 +77,7 @@ enum Command {
     Passkey(passkey::PasskeyCommand),
     /// Read the record of calls, sessions or events
     Journal(journal::JournalCommand),
-    /// Verify the audit log, print its checkpoint, or accept a break
+    /// Verify the audit log, print its checkpoint, archive old rows, or accept a break
     #[command(subcommand)]
     Audit(audit::AuditCommand),
     /// Print the actions and settings as TOML, without any secret's value

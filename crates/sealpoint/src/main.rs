@@ -35,11 +35,6 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-/// A call makes a few hundred small allocations, on which the system's allocator spends a fifth of the
-/// daemon's time.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
     let mut arguments = std::env::args_os().skip(1);
     let ran = match arguments.next() {

@@ -7,6 +7,7 @@ mod disk;
 mod judge;
 mod mounts;
 mod sample;
+mod stall;
 mod sweep;
 
 use std::path::{Path, PathBuf};
