@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use sealpoint_testkit::{Process, SshKey, Sshd};
+use sealpoint_testkit::Process;
 
 use crate::rig::{Rig, agent, memory};
 use crate::table::Reach::{AtMost, Unset};
@@ -15,20 +15,9 @@ const CYCLE: Duration = Duration::from_secs(4);
 const UPSTREAM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/clients/dist/peer.js");
 
 pub fn run() {
-    let (rig, sshd, key) = (Rig::new(), Sshd::start(), SshKey::ed25519());
+    let rig = Rig::new();
+    let _server = crate::ssh::server(&rig.home);
     let (home, target) = (&rig.home, format!("http://127.0.0.1:{}", rig.target));
-    sshd.authorize(&key.public);
-    let add = home.owner(&[
-        "action",
-        "add",
-        "ssh",
-        "box",
-        "--secret",
-        "key",
-        "--to",
-        &sshd.destination(),
-    ]);
-    add.args(&["--host-key", &sshd.host_key.public]).stdin(&key.private).ok();
     let node =
         std::process::Command::new("node").args(["-p", "process.execPath"]).output().unwrap();
     let node = String::from_utf8(node.stdout).unwrap();

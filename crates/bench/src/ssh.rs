@@ -11,21 +11,20 @@ use crate::table::Reach::AtMost;
 use crate::table::Unit::Seconds;
 use crate::table::{ROUNDS, beside, median, samples};
 
-pub fn run() {
-    let (sshd, home, key) = (Sshd::start(), Home::initialized(), SshKey::ed25519());
+/// A server, and the key with which the action `box` logs in there.
+pub fn server(home: &Home) -> (Sshd, SshKey) {
+    let (sshd, key) = (Sshd::start(), SshKey::ed25519());
     sshd.authorize(&key.public);
+    let add = home.owner(&["action", "add", "ssh", "box", "--secret", "key"]);
+    let add = add.args(&["--to", &sshd.destination(), "--host-key", &sshd.host_key.public]);
+    add.stdin(&key.private).ok();
+    (sshd, key)
+}
+
+pub fn run() {
+    let home = Home::initialized();
+    let (sshd, key) = server(&home);
     home.configure("session-approval", "off");
-    let add = home.owner(&[
-        "action",
-        "add",
-        "ssh",
-        "box",
-        "--secret",
-        "key",
-        "--to",
-        &sshd.destination(),
-    ]);
-    add.args(&["--host-key", &sshd.host_key.public]).stdin(&key.private).ok();
     home.unlock();
     let mut ours = agent(&home).calling("ssh_exec", r#"{"command":"true"}"#, r#""exit_code":0"#);
 

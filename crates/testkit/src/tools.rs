@@ -13,7 +13,9 @@ pub(crate) fn unpacked() -> PathBuf {
 pub fn with_tools(run: Run) -> Run {
     let (tools, arch) = (unpacked().display().to_string(), std::env::consts::ARCH);
     let path = std::env::var("PATH").unwrap_or_default();
-    let libraries = format!("{tools}/usr/lib/{arch}-linux-gnu:{tools}/lib/{arch}-linux-gnu");
+    // One of Chromium's libraries looks for its other half by an absolute path.
+    let usual = format!("{tools}/usr/lib/{arch}-linux-gnu");
+    let libraries = format!("{usual}:{usual}/pulseaudio:{tools}/lib/{arch}-linux-gnu");
     run.env("PATH", format!("{tools}/usr/sbin:{tools}/usr/bin:{path}:/usr/sbin"))
         .env("LD_LIBRARY_PATH", libraries)
 }

@@ -165,7 +165,9 @@ fn bad_input_or_a_full_disk_leaves_the_old_passphrase() {
 fn on_a_terminal_the_code_is_shown_at_first_and_typed_back_unseen() {
     let home = Home::empty();
     let mut up = home.sp(&["up"]).in_terminal();
-    up.enter_hidden("choose", PASSPHRASE).enter_hidden("repeat", PASSPHRASE).expect("not shown");
+    up.enter_hidden("choose", PASSPHRASE)
+        .enter_hidden("repeat", PASSPHRASE)
+        .expect("Write it down");
     let screen = up.screen();
     let code = screen.split("Recovery code: ").nth(1).unwrap().get(..39).unwrap();
     drop(up);
