@@ -37,7 +37,12 @@ static SAMPLE: LazyLock<Sample> = LazyLock::new(|| {
     std::fs::create_dir(&scratch).expect("a scratch folder");
     let key = Some(keys().public().fingerprint());
     let entries = items(&dir).filter_map(entry).collect();
-    Sample { expected: Expected { key, checkpoint: Some(checkpoint), from: None }, signed, entries, scratch }
+    Sample {
+        expected: Expected { key, checkpoint: Some(checkpoint), from: None },
+        signed,
+        entries,
+        scratch,
+    }
 });
 
 fuzz_target!(|data: &[u8]| {
