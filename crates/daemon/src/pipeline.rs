@@ -42,8 +42,8 @@ pub struct Asked {
     pub duct: Option<Duct>,
 }
 
-/// Takes a call to its end, and journals all but its last row. `tell` gets its target's reports on it, and now and
-/// then `None` while a card holds it up.
+/// Takes a call to its end, and journals all but its last row. `tell` gets its target's reports on
+/// it, and now and then `None` while a card holds it up.
 ///
 /// The first poll takes the call as far as the desk, so that a cancellation that follows finds it.
 pub async fn call(
