@@ -11,14 +11,14 @@ use sealpoint_core::limits::OWNER_WAIT;
 use sealpoint_core::secret::{DataKey, Passphrase};
 use sealpoint_os::lock::PidFile;
 use sealpoint_store::Home;
-use sealpoint_vault::{Sealed, VaultError};
+use sealpoint_vault::Sealed;
 use sealpoint_wire::owner::Connection;
 use serde::Deserialize;
 use serde_json::json;
 
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
-use crate::{browser, lifecycle, link, output};
+use crate::{browser, lifecycle, link, output, owner};
 
 /// Below the ports that the kernel hands out by itself.
 const PORTS: std::ops::Range<u16> = 20_000..30_000;
@@ -118,12 +118,7 @@ impl Site for OwnHome {
     }
 
     fn prove(&self, passphrase: &Passphrase) -> Result<DataKey, String> {
-        let key =
-            Sealed::read(&self.0.home.vault()).and_then(|sealed| sealed.unwrap_key(passphrase));
-        if matches!(key, Err(VaultError::WrongPassphrase)) {
-            link::failed_unlock(&self.0, "console");
-        }
-        key.map_err(|error| error.to_string())
+        owner::key_for_console(&self.0, "console", passphrase)
     }
 
     fn daemon_runs(&self) -> bool {

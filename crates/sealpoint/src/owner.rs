@@ -28,9 +28,8 @@ impl Owner {
         let sealed = Sealed::read(&cx.home.vault())?;
         let passphrase = prompt::passphrase(cx)?;
         let padded = passphrase.expose().trim_ascii().len() != passphrase.expose().len();
-        let key = match sealed.unwrap_key(&passphrase) {
+        let key = match try_passphrase(cx, command, &sealed, &passphrase) {
             Err(wrong @ VaultError::WrongPassphrase) => {
-                link::failed_unlock(cx, command);
                 return Err(Failure::refused(match &cx.passphrase_file {
                     _ if padded => format!("{wrong}; it starts or ends with a space, which counts"),
                     Some(file) => format!("{wrong}; check what {} holds", file.display()),
@@ -43,6 +42,31 @@ impl Owner {
         let vault = Sealed::read(&cx.home.vault())?.open(&key)?;
         Ok((Self { key, vault }, passphrase))
     }
+}
+
+/// The data key, for a console that has the passphrase from a form of its own.
+pub fn key_for_console(
+    cx: &Context,
+    command: &str,
+    passphrase: &Passphrase,
+) -> Result<DataKey, String> {
+    let sealed = Sealed::read(&cx.home.vault());
+    let key = sealed.and_then(|sealed| try_passphrase(cx, command, &sealed, passphrase));
+    key.map_err(|error| error.to_string())
+}
+
+/// Journals a wrong one.
+fn try_passphrase(
+    cx: &Context,
+    command: &str,
+    sealed: &Sealed,
+    passphrase: &Passphrase,
+) -> Result<DataKey, VaultError> {
+    sealed.unwrap_key(passphrase).inspect_err(|error| {
+        if matches!(error, VaultError::WrongPassphrase) {
+            link::failed_unlock(cx, command);
+        }
+    })
 }
 
 impl From<VaultError> for Failure {

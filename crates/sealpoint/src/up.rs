@@ -5,13 +5,12 @@ use std::io;
 use sealpoint_console::terminal::{self, Keyholder, Leave, Lines};
 use sealpoint_core::secret::{DataKey, Passphrase};
 use sealpoint_os::interrupt;
-use sealpoint_vault::{Sealed, VaultError};
 use sealpoint_wire::owner::{Request, State};
 
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
 use crate::link::{self, Daemon};
-use crate::owner::Owner;
+use crate::owner::{self, Owner};
 use crate::{init, lifecycle, output, prompt};
 
 pub fn run(cx: &Context) -> Done {
@@ -103,12 +102,6 @@ impl Keyholder for Prover<'_> {
             Some(typed) => typed.clone(),
             None => prompt::passphrase(self.0).map_err(|_| "the passphrase file can't be read")?,
         };
-        let sealed = Sealed::read(&self.0.home.vault());
-        sealed.and_then(|sealed| sealed.unwrap_key(&passphrase)).map_err(|error| {
-            if matches!(error, VaultError::WrongPassphrase) {
-                link::failed_unlock(self.0, "up");
-            }
-            error.to_string()
-        })
+        owner::key_for_console(self.0, "up", &passphrase)
     }
 }
