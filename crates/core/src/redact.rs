@@ -23,6 +23,11 @@ const SHORTEST_LINE: usize = 12;
 
 type Wiped = Zeroizing<Vec<u8>>;
 
+/// Whether `secret` can be told from ordinary text, and so is taken out of results.
+pub fn is_redacted(secret: &[u8]) -> bool {
+    !secret.trim_ascii().is_empty()
+}
+
 #[derive(Clone)]
 pub struct Redactor {
     forms: Vec<Wiped>,

@@ -1,6 +1,7 @@
 //! What the owner can ask, and the proof that each request needs.
 
 mod approval;
+mod recognize;
 mod visit;
 
 use std::fmt::Display;
@@ -112,6 +113,7 @@ impl<'a> Caller<'a> {
                     return Err(Declined::refused("no such session runs; see sp session list"));
                 }
             }
+            Request::Recognize(texts) => return self.recognize(&texts),
             Request::FailedUnlock { command } => {
                 let command = text::clip(&command, CLIENT_NAME_CHARS);
                 gateway.log.note(Event::FailedUnlock { command }.into());

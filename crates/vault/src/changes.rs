@@ -11,7 +11,7 @@ use sealpoint_core::secret::SecretValue;
 use sealpoint_core::time::Time;
 use sealpoint_core::{mcp, ssh};
 
-use crate::contents::{StoredSecret, secret_place};
+use crate::secrets::{StoredSecret, secret_place};
 use crate::{Vault, VaultError};
 
 impl Vault {

@@ -1,6 +1,6 @@
 //! An opened vault. Its secrets stay sealed, each on its own, until a call needs them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -8,9 +8,8 @@ use sealpoint_core::action::Action;
 use sealpoint_core::id::random;
 use sealpoint_core::name::{ActionName, SecretName};
 use sealpoint_core::passkey::Passkey;
-use sealpoint_core::secret::{DataKey, Passphrase, SecretFacts, SecretValue, Secrets};
+use sealpoint_core::secret::{DataKey, Passphrase};
 use sealpoint_core::settings::Settings;
-use sealpoint_core::time::Time;
 use sealpoint_core::trust::Trusted;
 use sealpoint_os::memory::Locked;
 use serde::{Deserialize, Serialize};
@@ -19,6 +18,7 @@ use zeroize::Zeroizing;
 
 use crate::key::{Boxed, KEY_BYTES, Keys, VaultId, fresh_data_key, place};
 use crate::sealed::{self, Header};
+use crate::secrets::StoredSecret;
 use crate::slot::Slots;
 use crate::{RecoveryCode, Sealed, VaultError};
 
@@ -50,17 +50,6 @@ pub(crate) struct Body {
     pub trusted: Vec<Trusted>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub passkeys: Vec<Passkey>,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct StoredSecret {
-    pub value: Boxed,
-    pub confirm: bool,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub verify: bool,
-    pub created: Time,
-    pub updated: Time,
 }
 
 impl Vault {
@@ -150,56 +139,12 @@ impl Vault {
         &self.body.settings
     }
 
-    pub fn has_secret(&self, name: &SecretName) -> bool {
-        self.body.secrets.contains_key(name)
-    }
-
-    /// Whether every use of this secret needs the owner's word.
-    pub fn confirms(&self, name: &SecretName) -> bool {
-        self.body.secrets.get(name).is_some_and(|secret| secret.confirm || secret.verify)
-    }
-
-    /// Whether that word must be a passkey's touch.
-    pub fn verifies(&self, name: &SecretName) -> bool {
-        self.body.secrets.get(name).is_some_and(|secret| secret.verify)
-    }
-
     pub fn trusted(&self) -> &[Trusted] {
         &self.body.trusted
     }
 
     pub fn passkeys(&self) -> &[Passkey] {
         &self.body.passkeys
-    }
-
-    pub fn secrets(&self) -> Vec<SecretFacts> {
-        let mut users = BTreeMap::<SecretName, Vec<ActionName>>::new();
-        for action in self.actions().values() {
-            for secret in action.secrets() {
-                users.entry(secret).or_default().push(action.name.clone());
-            }
-        }
-        let facts = self.body.secrets.iter().map(|(name, secret)| SecretFacts {
-            name: name.clone(),
-            confirm: secret.confirm || secret.verify,
-            verify: secret.verify,
-            actions: users.remove(name).unwrap_or_default(),
-            created: secret.created,
-            updated: secret.updated,
-        });
-        facts.collect()
-    }
-
-    /// Decrypts these secrets and no others.
-    pub fn reveal(&self, names: &BTreeSet<SecretName>) -> Result<Secrets, VaultError> {
-        let reveal = |name: &SecretName| {
-            let stored = self.body.secrets.get(name);
-            let stored = stored.ok_or_else(|| VaultError::MissingSecret(name.clone()))?;
-            let value = self.keys.values.open(&secret_place(name), &stored.value);
-            let value = value.ok_or(VaultError::Damaged("a secret does not open"))?;
-            Ok((name.clone(), SecretValue::new(value.to_vec())))
-        };
-        names.iter().map(reveal).collect()
     }
 
     /// The seed of the keys that read and sign the audit log.
@@ -225,15 +170,12 @@ impl fmt::Debug for Vault {
     }
 }
 
-pub(crate) fn secret_place(name: &SecretName) -> Vec<u8> {
-    place(&format!("secret {name}"))
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::{Config, RngSeed, TestRunner};
     use sealpoint_core::change::Change;
+    use sealpoint_core::secret::SecretValue;
     use serde_json::json;
 
     use super::*;

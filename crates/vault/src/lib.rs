@@ -13,6 +13,7 @@ mod recipient;
 mod recovery;
 mod rekey;
 mod sealed;
+mod secrets;
 mod slot;
 mod vouchers;
 

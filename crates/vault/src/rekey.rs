@@ -9,7 +9,7 @@ use sealpoint_core::secret::{DataKey, Passphrase};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::contents::{AUDIT_SEED, secret_place};
+use crate::contents::AUDIT_SEED;
 use crate::key::{Boxed, Keys, fresh_data_key, place};
 use crate::logins::login_place;
 use crate::slot::Slots;
@@ -51,7 +51,9 @@ impl Vault {
         let body = Arc::make_mut(&mut next.body);
         seal_again(&place(AUDIT_SEED), &mut body.audit_seed)?;
         for (name, secret) in &mut body.secrets {
-            seal_again(&secret_place(name), &mut secret.value)?;
+            for (place, boxed) in secret.boxes(name) {
+                seal_again(&place, boxed)?;
+            }
         }
         for (name, login) in &mut body.logins {
             seal_again(&login_place(name), login)?;

@@ -58,6 +58,8 @@ pub enum Request {
     Deny(CardId),
     Sessions,
     Revoke(SessionId),
+    /// Which of these texts hold a stored secret, for a sandbox that must not show one.
+    Recognize(Vec<String>),
     FailedUnlock {
         command: String,
     },
@@ -120,6 +122,8 @@ pub enum Reply {
     Cards(Vec<CardId>),
     Card(Option<Box<Card>>),
     Sessions(Vec<Session>),
+    /// `None` while the vault is locked.
+    Recognized(Option<Vec<bool>>),
     Accepted(Option<String>),
     Called(Result<Map<String, Value>, Refusal>),
     View(View),
