@@ -100,6 +100,7 @@ impl<'a> Caller<'a> {
                 }
                 return Ok(Reply::Status(gateway.status()));
             }
+            Request::Locks => return Ok(Reply::Locks(hold(&gateway.roster).locks)),
             Request::Stop => self.line()?.controls.stop(gateway),
             Request::Cards => return Ok(Reply::Cards(self.cards())),
             Request::Card(id) => {
@@ -126,7 +127,13 @@ impl<'a> Caller<'a> {
             Request::SignIn(answer) => return self.sign_in(key, answer.as_deref()),
 
             // These need the key itself.
-            Request::Unlock => self.unlock(key.ok_or_else(Declined::unproved)?)?,
+            Request::Unlock => {
+                let locks = hold(&gateway.roster).locks;
+                self.unlock(key.ok_or_else(Declined::unproved)?, locks)?;
+            }
+            Request::UnlockIfLocks(locks) => {
+                self.unlock(key.ok_or_else(Declined::unproved)?, locks)?;
+            }
             Request::Archive(through) => {
                 let key = key.ok_or_else(Declined::unproved)?;
                 gateway.with_store(|store| store.mark_archived(key, through))?;
@@ -214,9 +221,8 @@ impl<'a> Caller<'a> {
         self.gateway.gate.if_open(|grants| grants.desk.card_ids()).unwrap_or_default()
     }
 
-    fn unlock(&self, key: &DataKey) -> Result<(), Declined> {
+    fn unlock(&self, key: &DataKey, locks: u64) -> Result<(), Declined> {
         let (gateway, line) = (self.gateway, self.line()?);
-        let locks = hold(&gateway.roster).locks;
         // Shims that outlived the last daemon must be back in time to be waited for.
         std::thread::sleep(RECONNECT_GRACE.saturating_sub(line.controls.listening.elapsed()));
         let opened = gateway.with_store(|store| {

@@ -52,6 +52,8 @@ pub enum Request {
     // These need no proof.
     Status,
     Lock,
+    /// How often this daemon has been asked to lock, open or not.
+    Locks,
     Stop,
     Cards,
     Card(CardId),
@@ -66,6 +68,8 @@ pub enum Request {
 
     // These do.
     Unlock,
+    /// `Unlock`, unless the daemon has been asked to lock more often than this.
+    UnlockIfLocks(u64),
     Change(Vec<Change>),
     Approve {
         card: CardId,
@@ -119,6 +123,7 @@ pub enum Reply {
         bad_input: bool,
     },
     Status(Status),
+    Locks(u64),
     Cards(Vec<CardId>),
     Card(Option<Box<Card>>),
     Sessions(Vec<Session>),
