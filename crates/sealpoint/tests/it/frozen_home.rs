@@ -2,6 +2,9 @@
 //!
 //! Never write the sample again. A new format gets a new sample beside it.
 
+mod counterparts;
+mod full;
+
 use std::path::{Path, PathBuf};
 
 use sealpoint_testkit::{Home, Receiver};
