@@ -8,11 +8,11 @@
  * @typedef {{state: string, reason: string | null, cards: string[], sessions: Session[], calls: number}} View
  * @typedef {{id: string, kind: "session" | "call" | "credential", summary: string, left_ms: number,
  *   facts: [string, string][], lines: string[], grantable: boolean, needs_passkey: boolean}} Card
- * @typedef {{seq: number, hash: string}} Place
+ * @typedef {{seq: number, hash: string, keyless: boolean}} Place
  * @typedef {Place & {time: string, call_id: string, session_id: string, tool: string, action: string | null,
  *   target: string | null, decision: string, code: string | null, executed: string, status: number | null,
  *   duration_ms: number, secrets: string[], approved_by: string | null, repeats: string | null,
- *   recording_sha256: string | null}} CallRow
+ *   recording_sha256: string | null, recording_lost: string | null}} CallRow
  * @typedef {Place & Session & {ended: string | null, end_reason: string | null}} SessionRow
  * @typedef {Place & {time: string, kind: string}} EventRow
  * @typedef {{name: string, kind: string, about: string | null, places: string[], secrets: string[],

@@ -138,6 +138,11 @@ impl<'a> Caller<'a> {
                 let key = key.ok_or_else(Declined::unproved)?;
                 gateway.with_store(|store| store.mark_archived(key, through))?;
             }
+            Request::Record(event) => {
+                let key = key.ok_or_else(Declined::unproved)?;
+                gateway.with_store(|store| store.prove(key))?;
+                gateway.log.record(event.into()).map_err(Declined::refused)?;
+            }
             Request::Accept => {
                 let key = key.ok_or_else(Declined::unproved)?;
                 return Ok(Reply::Accepted(gateway.with_store(|store| store.accept(key))?));

@@ -1,6 +1,6 @@
 //! `sp secret`: stores, imports, lists and removes secrets. Nothing here prints a value.
 
-mod dotenv;
+pub mod dotenv;
 mod import;
 mod json_file;
 

@@ -13,7 +13,7 @@ use sealpoint_core::change::Change;
 use sealpoint_core::id::{CardId, Epoch, SessionId};
 use sealpoint_core::name::ActionName;
 use sealpoint_core::passkey::Passkey;
-use sealpoint_core::record::Approver;
+use sealpoint_core::record::{Approver, Event};
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::secret::{DataKey, JournalKey, SecretFacts, exposed};
 use sealpoint_core::settings::Settings;
@@ -87,6 +87,8 @@ pub enum Request {
         recovered: bool,
     },
     Checkpoint,
+    /// Has the log record a step that the owner's command is about to take.
+    Record(Event),
     /// A call of the owner's own, stamped with the greeting's epoch.
     Call {
         stamp: Option<Epoch>,
