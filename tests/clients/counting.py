@@ -10,6 +10,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,8 @@ def hear() -> Json:
     line = sys.stdin.readline() or sys.exit()
     with (FOLDER / "heard").open("a") as heard:
         heard.write(line)
+    if not line.endswith("}\n"):
+        return {}
     message: Json = json.loads(line)
     return message
 
@@ -61,6 +64,9 @@ def call(params: Json) -> Json | None:
             return {"result": {"resultType": "input_required", "requestState": "again"}}
         case "error":
             return {"error": {"code": -32602, "message": f"bad {TOKEN}"}}
+        case "block":
+            while not (FOLDER / "go").exists():
+                time.sleep(0.02)
         case "announce":
             send(method="notifications/tools/list_changed")
         case "shout":

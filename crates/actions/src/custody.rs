@@ -1,7 +1,5 @@
 //! What the senders need of the vault beyond a call's own secrets. The daemon provides it.
 
-use std::sync::Arc;
-
 use sealpoint_core::action::Action;
 use sealpoint_core::gate::Lease;
 use sealpoint_core::http::proxy::Proxy;
@@ -10,9 +8,6 @@ use sealpoint_core::secret::{SecretValue, Secrets};
 
 /// Each method fails once the lease has ended.
 pub trait Custody: Send + Sync {
-    /// Fails if the owner has changed or removed `action` since the call was allowed.
-    fn still_has(&self, action: &Arc<Action>, lease: &Lease) -> Result<(), Refusal>;
-
     /// The `outbound-proxy`, with the secrets that it names.
     fn proxy(&self, lease: &Lease) -> Result<Option<(Proxy, Secrets)>, Refusal>;
 

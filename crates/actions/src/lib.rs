@@ -1,7 +1,7 @@
 //! Sends recorded calls to their targets, each at most once, over the gated socket.
 //!
 //! Nothing here retries, follows a redirect or reads a proxy variable, and nothing here knows of
-//! sessions or cards.
+//! cards.
 
 pub mod custody;
 pub mod dial;
@@ -10,9 +10,11 @@ pub mod http;
 mod mcp;
 pub mod progress;
 mod senders;
+mod session;
 pub mod socket;
 pub mod ssh;
 pub mod tls;
 
 pub use mcp::Keepers;
 pub use senders::{Caller, Senders};
+pub use session::{Session, Slots};

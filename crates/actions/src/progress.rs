@@ -1,13 +1,16 @@
-//! How far a call has come, which tells after a failure whether the target may have acted.
+//! How far a call has come. That tells whether the end of its lease still stops it, and after a
+//! failure whether the target may have acted.
 
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use sealpoint_core::gate::{Abort, Lease};
 use sealpoint_core::refusal::{Code, Executed, Refusal};
 use sealpoint_core::sync::hold;
 use sealpoint_core::time::Span;
+use tokio::sync::Notify;
 
+use crate::mcp::Unread;
 use crate::socket::SocketHandle;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,12 +31,50 @@ pub enum Stage {
     Running,
 }
 
+pub struct Progress {
+    lease: Lease,
+    state: Mutex<State>,
+    stopped: Notify,
+}
+
 #[derive(Default)]
-pub struct Progress(Mutex<(Stage, Option<SocketHandle>)>, AtomicBool);
+struct State {
+    stage: Stage,
+    way: Option<Way>,
+    rest: Rest,
+    /// Some of the call has left by a way that this no longer holds.
+    sent: bool,
+    /// Its lease ended only when all of it had left, so it runs on to its result.
+    spared: bool,
+}
+
+/// What carries the call, and may still hold some of it.
+enum Way {
+    Socket(SocketHandle),
+    Pipe(Arc<Unread>),
+}
+
+/// Whether the call has more to write.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Rest {
+    /// Only a further write would show it, and the socket would refuse that.
+    #[default]
+    Unknown,
+    More,
+    None,
+}
 
 impl Progress {
+    pub fn new(lease: &Lease) -> Self {
+        Self { lease: lease.clone(), state: Mutex::default(), stopped: Notify::new() }
+    }
+
+    pub(crate) fn lease(&self) -> &Lease {
+        &self.lease
+    }
+
     pub fn stage(&self) -> Stage {
-        hold(&self.0).0
+        hold(&self.state).stage
     }
 
     pub(crate) fn timed_out(&self, timeout: Duration) -> Refusal {
@@ -44,32 +85,97 @@ impl Progress {
     }
 
     pub(crate) fn reach(&self, stage: Stage) {
-        hold(&self.0).0 = stage;
+        hold(&self.state).stage = stage;
     }
 
-    /// From here on, every byte that `socket` writes counts as part of the call.
+    /// From here on, every byte that `socket` writes is part of the call and needs its lease.
     pub(crate) fn hand_over(&self, socket: &SocketHandle) {
-        socket.count_afresh();
-        *hold(&self.0) = (Stage::Sending, Some(socket.clone()));
+        socket.hand_over(&self.lease);
+        let mut state = hold(&self.state);
+        state.stage = Stage::Sending;
+        state.way = Some(Way::Socket(socket.clone()));
     }
 
-    /// Some of the call has left by a way that this holds no socket for.
+    /// The call goes into a local server's pipe.
+    pub(crate) fn hand_to_pipe(&self, line: &Arc<Unread>) {
+        hold(&self.state).way = Some(Way::Pipe(Arc::clone(line)));
+    }
+
+    /// The call has not left before [`Self::finish_sending`], however long it is silent.
+    pub(crate) fn expect_more(&self) {
+        hold(&self.state).rest = Rest::More;
+    }
+
+    /// What the connection writes from here on only keeps it alive.
+    pub(crate) fn finish_sending(&self) {
+        hold(&self.state).rest = Rest::None;
+    }
+
+    /// Some of the call has left by a way that this no longer holds.
     pub(crate) fn mark_sent(&self) {
-        self.1.store(true, Ordering::SeqCst);
+        hold(&self.state).sent = true;
     }
 
-    /// The whole answer is in, and the socket may serve another call.
+    /// Nothing is left to stop, and the socket may serve another call.
     pub(crate) fn release(&self) {
-        hold(&self.0).1 = None;
+        let mut state = hold(&self.state);
+        state.rest = Rest::None;
+        if let Some(Way::Socket(socket)) = state.way.take() {
+            socket.hand_back();
+        }
+    }
+
+    /// Returns once the end of the lease has stopped the call.
+    pub(crate) async fn stopped(&self) {
+        self.stopped.notified().await;
+    }
+
+    /// Why the call was stopped, if that was a lock or the end of its lease.
+    pub(crate) fn overtaken(&self) -> Option<Refusal> {
+        let ended = self.lease.check().err()?;
+        let locked = self.lease.of_epoch().check().err();
+        let state = hold(&self.state);
+        let cut = matches!(&state.way, Some(Way::Socket(socket)) if socket.is_aborted());
+        locked.or((cut || !state.spared).then_some(ended))
     }
 
     /// Stops whatever of the call has not left, so that the answer stays true.
-    pub fn abort(&self) -> Executed {
-        let (stage, socket) = &*hold(&self.0);
-        match (socket.as_ref().map_or(0, SocketHandle::abort), stage) {
+    pub fn give_up(&self) -> Executed {
+        let state = hold(&self.state);
+        match (state.way.as_ref().map_or(0, Way::stop), state.stage) {
             (_, Stage::Reading) => Executed::Yes,
-            (0, _) if !self.1.load(Ordering::SeqCst) => Executed::No,
+            (0, _) if !state.sent => Executed::No,
             _ => Executed::Unknown,
+        }
+    }
+}
+
+impl Way {
+    /// Tells how many bytes may have left.
+    fn stop(&self) -> usize {
+        match self {
+            Self::Socket(socket) => socket.abort(),
+            Self::Pipe(line) => line.take_back(),
+        }
+    }
+}
+
+/// A call that has left can't be recalled, and stopping it would only lose its result.
+impl Abort for Progress {
+    fn abort(&self) {
+        let mut state = hold(&self.state);
+        state.spared = match &state.way {
+            None => state.rest == Rest::None,
+            Some(Way::Socket(socket)) => state.rest != Rest::More && socket.has_sent_all(),
+            Some(Way::Pipe(line)) => line.take_back() == line.len(),
+        };
+        match (&state.way, state.spared) {
+            (Some(Way::Socket(socket)), true) if state.rest == Rest::None => socket.hand_back(),
+            (_, true) => {}
+            (way, false) => {
+                way.as_ref().map(Way::stop);
+                self.stopped.notify_one();
+            }
         }
     }
 }

@@ -1,15 +1,17 @@
-//! The one way out for a call: it ends with its result, at its timeout, or at the lock.
+//! The one way out for a call: it ends with its result, at its timeout, or with its lease.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use sealpoint_core::call::{Call, Request};
-use sealpoint_core::gate::{Abort, Lease};
-use sealpoint_core::limits::{FAREWELL, STREAM_LIFE};
+use sealpoint_core::gate::Abort;
+use sealpoint_core::id::SessionId;
+use sealpoint_core::limits::{ACTIVE_SESSION, FAREWELL, SMALL_REPLY_BYTES, STREAM_LIFE};
 use sealpoint_core::name::ActionName;
 use sealpoint_core::outcome::Outcome;
 use sealpoint_core::permit::Recorded;
-use sealpoint_core::refusal::{Executed, Refusal};
+use sealpoint_core::refusal::{Code, Executed, Refusal};
 use sealpoint_core::secret::Secrets;
 use sealpoint_core::sync::hold;
 use sealpoint_core::tool::Report;
@@ -21,6 +23,7 @@ use crate::duct::Duct;
 use crate::http::HttpSender;
 use crate::mcp::{self, Keepers, McpSender};
 use crate::progress::Progress;
+use crate::session::{self, Session, Slots};
 use crate::ssh::{self, Errand, SshSender};
 
 /// The senders of one epoch, with their idle connections.
@@ -28,6 +31,9 @@ pub struct Senders {
     http: HttpSender,
     ssh: SshSender,
     mcp: McpSender,
+    /// Each with the time of its last call.
+    sessions: Mutex<HashMap<SessionId, (Arc<Session>, Instant)>>,
+    shared: session::Shared,
 }
 
 /// Whoever waits for a call. Only an upstream server reports progress or takes a cancellation.
@@ -36,9 +42,34 @@ pub struct Caller<'a> {
     pub cancelled: &'a Notify,
     /// For a call that came with streams.
     pub duct: Option<&'a Duct>,
+    pub session: &'a Session,
+    pub slots: &'a Slots,
 }
 
-/// Tells a call of the lock, also while it has no socket yet.
+impl Caller<'_> {
+    /// Waits until the call may hold a large reply.
+    pub(crate) async fn large_reply(&self) {
+        self.slots.large_reply(self.session).await;
+    }
+
+    /// Between two pieces of a large reply: a fast target must not keep the thread from other calls.
+    pub(crate) async fn give_way(&self) {
+        let _turn = self.session.work_turn().await;
+        tokio::task::yield_now().await;
+    }
+
+    /// As [`compute`], in turns with the session's other calls.
+    pub(crate) async fn compute<T: Send + 'static>(
+        &self,
+        bytes: usize,
+        work: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let _turn = if bytes > SMALL_REPLY_BYTES { self.session.work_turn().await } else { None };
+        compute(bytes, work).await
+    }
+}
+
+/// Tells a call of the lock, also one that has left.
 #[derive(Default)]
 struct LockSignal(Notify);
 
@@ -54,7 +85,24 @@ impl Senders {
             http: HttpSender::new(custody),
             ssh: SshSender::default(),
             mcp: McpSender::new(keepers),
+            sessions: Mutex::default(),
+            shared: session::Shared::default(),
         }
+    }
+
+    /// The session of a new call, and whether another session has called lately.
+    pub fn session(&self, id: &SessionId) -> (Arc<Session>, bool) {
+        let (mut sessions, now) = (hold(&self.sessions), Instant::now());
+        let contended =
+            sessions.iter().any(|(other, (_, last))| now - *last < ACTIVE_SESSION && other != id);
+        let new = || (Arc::new(Session::new(&self.shared)), now);
+        let (session, last) = sessions.entry(id.clone()).or_insert_with(new);
+        *last = now;
+        (Arc::clone(session), contended)
+    }
+
+    pub fn end_session(&self, id: &SessionId) {
+        hold(&self.sessions).remove(id);
     }
 
     /// Closes the idle connections of an action that was changed or removed.
@@ -62,6 +110,7 @@ impl Senders {
         self.http.forget(action);
         self.ssh.forget(action);
         self.mcp.forget(action);
+        hold(&self.sessions).values().for_each(|(session, _)| session.forget(action));
     }
 
     /// Closes the idle connections that were made under another `outbound-proxy`.
@@ -79,16 +128,16 @@ impl Senders {
         let (call, lease) = call.spend()?;
         let (action, timeout) = (Arc::clone(&call.action), call.timeout());
         let route = call.route().cloned().collect();
-        let (lease, progress) = (&lease, &Progress::default());
+        let (lease, progress) = (&lease, &Arc::new(Progress::new(&lease)));
         match call.into_request() {
             Request::Http(request) if let Some(duct) = caller.duct => {
                 let streaming =
                     self.http.stream(&action, *request, duct, &secrets, lease, progress);
-                supervise(Box::pin(streaming), STREAM_LIFE, lease, progress).await
+                supervise(Box::pin(streaming), STREAM_LIFE, progress).await
             }
             Request::Http(request) => {
-                let sending = self.http.send(&action, *request, &secrets, lease, progress);
-                supervise(sending, timeout, lease, progress).await
+                let sending = self.http.send(&action, *request, caller, &secrets, lease, progress);
+                supervise(sending, timeout, progress).await
             }
             Request::Mcp(request) => {
                 let (action, secrets, http) = (&action, &secrets, &self.http);
@@ -97,14 +146,13 @@ impl Senders {
                 supervise(
                     Box::pin(self.mcp.send(request, errand)),
                     timeout + 2 * FAREWELL,
-                    lease,
                     progress,
                 )
                 .await
             }
             Request::Login(step) => {
-                let stepping = Box::pin(self.http.tokens.log_in(&action, step, &secrets, lease));
-                supervise(stepping, timeout, lease, progress).await
+                let stepping = Box::pin(self.http.tokens.log_in(&action, step, &secrets, progress));
+                supervise(stepping, timeout, progress).await
             }
             // The owner's answer to its card was all that it asked for.
             Request::Credential { .. } => Ok(Outcome::granted(action.name.clone())),
@@ -117,41 +165,58 @@ impl Senders {
                     lease,
                     progress,
                     transcript,
-                    duct: caller.duct,
+                    caller,
                 };
                 // Boxed, so that no other kind of call carries room for a login.
                 let running = Box::pin(self.ssh.run(&action.name, request, errand));
                 // The sender keeps the time itself, in order to signal the command at its end.
                 let limit = caller.duct.map_or(timeout, |_| STREAM_LIFE);
-                let ended = supervise(running, limit + 2 * FAREWELL, lease, progress).await;
+                let ended = supervise(running, limit + 2 * FAREWELL, progress).await;
                 let transcript = std::mem::take(&mut *hold(transcript));
-                ssh::outcome(transcript, ended.err(), &secrets).await
+                ssh::outcome(transcript, ended.err(), &secrets, caller).await
             }
         }
     }
 }
 
-/// Lets `sending` go on until it ends, the time is up or the vault locks.
+/// Lets `sending` go on until it ends, the time is up, the vault locks, or the lease ends before the
+/// call has left.
 async fn supervise<T>(
     sending: impl Future<Output = Result<T, Refusal>>,
     timeout: Duration,
-    lease: &Lease,
-    progress: &Progress,
+    progress: &Arc<Progress>,
 ) -> Result<T, Refusal> {
     let locked = Arc::new(LockSignal::default());
-    lease.attach(Arc::<LockSignal>::downgrade(&locked))?;
+    progress.lease().of_epoch().attach(Arc::<LockSignal>::downgrade(&locked))?;
+    progress.lease().attach(Arc::<Progress>::downgrade(progress))?;
     let ended = tokio::select! {
         biased;
         () = locked.0.notified() => Err(Refusal::overtaken()),
+        () = progress.stopped() => Err(Refusal::overtaken()),
         ended = sending => ended,
         () = tokio::time::sleep(timeout) => Err(progress.timed_out(timeout)),
     };
-    // The lock shows below as a broken connection, but it is the lock that ended the call.
+    // The end of a lease shows below as a broken connection, which is not what ended the call.
     ended.map_err(|failure| {
-        let executed = match (progress.abort(), failure.executed) {
+        let overtaken = progress.overtaken();
+        let executed = match (progress.give_up(), failure.executed) {
             (measured, Executed::No) => measured,
             (_, known) => known,
         };
-        lease.check().err().unwrap_or(failure).executed(executed)
+        overtaken.unwrap_or(failure).executed(executed)
+    })
+}
+
+/// Does `work` on `bytes` of a result. Megabytes of it must not hold up other calls.
+pub(crate) async fn compute<T: Send + 'static>(
+    bytes: usize,
+    work: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
+) -> Result<T, Refusal> {
+    if bytes <= SMALL_REPLY_BYTES {
+        return work();
+    }
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| {
+        let withheld = "The call ran, but its result could not be searched for secrets.";
+        Err(Refusal::new(Code::TargetFailed, withheld).executed(Executed::Yes))
     })
 }

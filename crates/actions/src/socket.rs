@@ -1,7 +1,7 @@
 //! The gated socket: the last check before a byte leaves, under every protocol.
 //!
-//! Libraries queue bytes and write them later, so each write happens under the mutex that a lock
-//! takes. The kernel queues bytes too, and goes on delivering them after a plain close. So
+//! Libraries queue bytes and write them later, so each write happens under the mutex that ends
+//! the lease of the call that it serves. The kernel queues bytes too, and goes on delivering them after a plain close. So
 //! `SO_LINGER` is 0 from the start: however the socket ends, also by the daemon's death, what has
 //! not left is discarded.
 
@@ -22,7 +22,6 @@ use tokio::net::TcpStream;
 
 /// A TCP connection that belongs to one epoch.
 pub struct GatedSocket {
-    lease: Lease,
     outlet: Arc<Outlet>,
     acknowledges_at_once: bool,
 }
@@ -31,18 +30,19 @@ pub struct GatedSocket {
 #[derive(Clone)]
 pub struct SocketHandle(Arc<Outlet>);
 
-#[derive(Default)]
 struct Outlet {
     /// Set once connecting has begun.
     stream: OnceLock<TcpStream>,
     flow: Mutex<Flow>,
 }
 
-#[derive(Default)]
 struct Flow {
+    /// That of the call that the socket serves, or between calls that of the epoch.
+    lease: Lease,
     /// Bytes given to the kernel since the last hand-over.
     written: usize,
     aborted: bool,
+    outlasts_lock: bool,
 }
 
 impl GatedSocket {
@@ -51,8 +51,9 @@ impl GatedSocket {
         sockopt::set_socket_linger(&socket, Some(Duration::ZERO))?;
         sockopt::set_tcp_nodelay(&socket, true)?;
 
-        let outlet = Arc::new(Outlet::default());
-        lease.attach(Arc::<Outlet>::downgrade(&outlet)).map_err(|_| aborted())?;
+        let flow = Flow { lease: lease.clone(), written: 0, aborted: false, outlasts_lock: false };
+        let outlet = Arc::new(Outlet { stream: OnceLock::new(), flow: Mutex::new(flow) });
+        lease.of_epoch().attach(Arc::<Outlet>::downgrade(&outlet)).map_err(|_| aborted())?;
         let start = || match net::connect(&socket, &address) {
             Ok(()) | Err(Errno::INPROGRESS) => TcpStream::from_std(socket.into())
                 .map(|stream| outlet.stream.get_or_init(|| stream)),
@@ -62,7 +63,7 @@ impl GatedSocket {
         stream.writable().await?;
         match stream.take_error()? {
             Some(error) => Err(error),
-            None => Ok(Self { lease: lease.clone(), outlet, acknowledges_at_once: false }),
+            None => Ok(Self { outlet, acknowledges_at_once: false }),
         }
     }
 
@@ -91,22 +92,50 @@ impl GatedSocket {
                 }
                 write(stream).inspect(|bytes| flow.written = flow.written.saturating_add(*bytes))
             };
-            match self.lease.while_open(counted).map_err(|_| aborted())? {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                done => return Poll::Ready(done),
+            let lease = hold(&self.outlet.flow).lease.clone();
+            match lease.while_open(counted) {
+                Ok(Err(error)) if error.kind() == ErrorKind::WouldBlock => {}
+                Ok(done) => return Poll::Ready(done),
+                Err(_) => {
+                    self.outlet.reset();
+                    return Poll::Ready(Err(aborted()));
+                }
             }
         }
     }
 }
 
 impl SocketHandle {
-    pub(crate) fn count_afresh(&self) {
-        hold(&self.0.flow).written = 0;
+    /// Counts afresh, and writes only under `lease` from here on.
+    pub(crate) fn hand_over(&self, lease: &Lease) {
+        let mut flow = hold(&self.0.flow);
+        flow.lease = lease.clone();
+        flow.written = 0;
+    }
+
+    /// What it writes from here on is no part of a call.
+    pub(crate) fn hand_back(&self) {
+        let mut flow = hold(&self.0.flow);
+        flow.lease = flow.lease.of_epoch();
+    }
+
+    /// Has a lock stop only its writes, if its request has left by then.
+    pub(crate) fn outlast_lock(&self) {
+        hold(&self.0.flow).outlasts_lock = true;
+    }
+
+    /// Whether something was written since the hand-over, and the kernel holds none of it back.
+    pub(crate) fn has_sent_all(&self) -> bool {
+        self.0.has_sent_all()
+    }
+
+    pub(crate) fn is_aborted(&self) -> bool {
+        hold(&self.0.flow).aborted
     }
 
     /// Resets the connection, and tells how many bytes may have left since the hand-over.
     pub fn abort(&self) -> usize {
-        self.0.abort();
+        self.0.reset();
         hold(&self.0.flow).written
     }
 
@@ -122,13 +151,25 @@ impl Outlet {
     fn stream(&self) -> io::Result<&TcpStream> {
         self.stream.get().filter(|_| !hold(&self.flow).aborted).ok_or_else(aborted)
     }
+
+    fn has_sent_all(&self) -> bool {
+        let written = hold(&self.flow).written;
+        written > 0 && self.stream().is_ok_and(tcp::has_sent_all)
+    }
+
+    fn reset(&self) {
+        hold(&self.flow).aborted = true;
+        if let Some(stream) = self.stream.get() {
+            tcp::reset(stream);
+        }
+    }
 }
 
 impl Abort for Outlet {
     fn abort(&self) {
-        hold(&self.flow).aborted = true;
-        if let Some(stream) = self.stream.get() {
-            tcp::reset(stream);
+        let outlasts_lock = hold(&self.flow).outlasts_lock;
+        if !(outlasts_lock && self.has_sent_all()) {
+            self.reset();
         }
     }
 }
@@ -234,6 +275,10 @@ mod tests {
         (gate, socket, peer)
     }
 
+    fn lease_of(socket: &GatedSocket) -> Lease {
+        hold(&socket.outlet.flow).lease.clone()
+    }
+
     /// Writes until the kernel holds bytes that the peer has no room for.
     async fn fill(socket: &mut GatedSocket) -> usize {
         let mut written = 0;
@@ -276,7 +321,7 @@ mod tests {
     async fn a_socket_never_writes_again_after_a_lock_and_an_unlock() {
         let (gate, mut socket, _peer) = connected().await;
         socket.write_all(b"handshake").await.unwrap();
-        socket.handle().count_afresh();
+        socket.handle().hand_over(&lease_of(&socket));
         gate.lock();
         gate.unlock(|_| ());
         assert!(socket.write_all(b"call").await.is_err());
@@ -289,7 +334,9 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
         gate.lock();
-        assert!(GatedSocket::connect(listener.local_addr().unwrap(), &socket.lease).await.is_err());
+        assert!(
+            GatedSocket::connect(listener.local_addr().unwrap(), &lease_of(&socket)).await.is_err()
+        );
         assert!(listener.accept().is_err());
     }
 

@@ -1,4 +1,4 @@
-//! Many actions, many agents, and one greedy agent among modest ones.
+//! Many actions, many agents, and a modest agent beside a greedy one.
 
 use std::fmt::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,7 +7,7 @@ use crate::client::{BODY, Client};
 use crate::rig::{MIB, Rig, agent, memory};
 use crate::table::Reach::{AtMost, Unset};
 use crate::table::Unit::{Bytes, PerSecond, Seconds};
-use crate::table::{ROUNDS, alone, beside, median, quantile, samples, timed};
+use crate::table::{ROUNDS, alone, beside, median, samples, timed};
 
 const ACTIONS: usize = 1000;
 const AGENTS: usize = 500;
@@ -47,7 +47,6 @@ pub fn actions() {
 
 pub fn agents() {
     let rig = Rig::new();
-    greed(&rig);
     let mut agents: Vec<Client> = (0..AGENTS).map(|_| agent(&rig.home)).collect();
     let mut all_at_once = || {
         timed(|| {
@@ -74,21 +73,50 @@ pub fn agents() {
     alone("`sp unlock` with them", Seconds, &unlocks, Unset);
 }
 
-fn greed(rig: &Rig) {
-    let (mut modest, mut greedy, done) =
-        (agent(&rig.home), agent(&rig.home), AtomicBool::new(false));
-    let waits = std::thread::scope(|scope| {
-        scope.spawn(|| {
-            while !done.load(Ordering::Relaxed) {
-                greedy.load(GREED, 1.0);
-            }
-        });
-        let waits = samples(1000, || modest.call());
-        done.store(true, Ordering::Relaxed);
-        waits
-    });
-    for (which, share) in [("median", 0.5), ("worst of 1,000", 1.0)] {
-        let work = format!("One call beside an agent with 256 in flight, {which}");
-        alone(&work, Seconds, &[quantile(&waits, share)], Unset);
+pub fn fairness() {
+    let rig = Rig::new();
+    let long = rig.home.scratch("long");
+    std::fs::write(long, "A line of a long reply, much as any other.\n".repeat(100_000)).unwrap();
+    let greeds = [
+        ("256 small calls in flight", GREED, agent(&rig.home)),
+        (
+            "40 replies of 4 MB in flight",
+            40,
+            agent(&rig.home).calling("http_request", r#"{"path":"/long"}"#, "next_offset"),
+        ),
+    ];
+    let mut modest = agent(&rig.home);
+    for (greed, width, mut greedy) in greeds {
+        let round = |_| {
+            let alone = median(&samples(500, || modest.call()));
+            let done = AtomicBool::new(false);
+            std::thread::scope(|scope| {
+                greedy.begin(width);
+                scope.spawn(|| {
+                    while !done.load(Ordering::Relaxed) {
+                        greedy.succeeds();
+                        greedy.begin(1);
+                    }
+                    (0..width).for_each(|_| greedy.succeeds());
+                });
+                let crowded = median(&samples(500, || modest.call()));
+                done.store(true, Ordering::Relaxed);
+                (crowded, alone)
+            })
+        };
+        let rounds: Vec<_> = (0..ROUNDS).map(round).collect();
+        beside(
+            &format!("One call beside an agent with {greed}, median"),
+            "Alone",
+            Seconds,
+            &rounds,
+            AtMost(3.0),
+        );
     }
+    alone(
+        "The daemon's memory with them, at its peak",
+        Bytes,
+        &[memory(&rig.home.daemon(), "VmHWM:")],
+        AtMost(150.0 * MIB),
+    );
 }

@@ -18,13 +18,14 @@ mod table;
 use std::process::ExitCode;
 
 /// The parts, and whether each runs unasked.
-const PARTS: [(&str, fn(), bool); 11] = [
+const PARTS: [(&str, fn(), bool); 12] = [
     ("call", calls::one, true),
     ("load", calls::many, true),
     ("start", calls::start, true),
     ("proxy", proxy::run, true),
     ("ssh", ssh::run, true),
     ("lock", calls::lock, true),
+    ("fairness", crowd::fairness, true),
     ("verify", log::verify, true),
     ("long-log", log::long, false),
     ("actions", crowd::actions, false),

@@ -78,7 +78,7 @@ fn nginx(home: &Home, upstream: &str, location: &str) -> (u16, Running) {
     let config = format!(
         "daemon off; master_process off; pid pid; events {{ worker_connections 4096; }}
         http {{ access_log off; keepalive_requests 100000000; {} {upstream}
-            server {{ listen 127.0.0.1:{port} backlog=4096; location / {{ {location} }} }} }}",
+            server {{ listen 127.0.0.1:{port} backlog=4096; location / {{ {location} }} location /long {{ root ..; }} }} }}",
         spools.join(" ")
     );
     fs::write(folder.join("config"), config).unwrap();

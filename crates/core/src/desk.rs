@@ -17,6 +17,7 @@ use crate::action::Action;
 use crate::agent::Agent;
 use crate::call::Shown;
 use crate::card::CardKind;
+use crate::gate::Right;
 use crate::id::{CallId, CardId, SessionId};
 use crate::name::{ActionName, SecretName};
 use crate::permit::{Admitted, Allowed};
@@ -31,6 +32,8 @@ pub struct Petition<C> {
     pub id: CallId,
     pub session: SessionId,
     pub action: ActionName,
+    /// The stored actions that it rests on: its own, and its jump hosts.
+    pub route: Vec<ActionName>,
     pub shown: Shown,
     /// The `--confirm` rules that match it, and its `--confirm` secrets.
     pub rules: Vec<String>,
@@ -75,6 +78,8 @@ pub enum AnswerError {
 
 pub struct Desk<C> {
     seats: BTreeMap<SessionId, Seat>,
+    /// Each ends when its action or one of that action's secrets changes.
+    actions: BTreeMap<ActionName, Right>,
     /// Oldest first.
     waiting: Vec<Waiting<C>>,
 }
@@ -89,7 +94,7 @@ struct Waiting<C> {
 
 impl<C> Default for Desk<C> {
     fn default() -> Self {
-        Self { seats: BTreeMap::new(), waiting: Vec::new() }
+        Self { seats: BTreeMap::new(), actions: BTreeMap::new(), waiting: Vec::new() }
     }
 }
 
@@ -105,10 +110,16 @@ impl<C> Desk<C> {
         self.admit(session, Approver::Passphrase, None, Time::now(), record);
     }
 
-    /// Forgets a session and ends the calls that wait for it.
+    /// Forgets a session and ends its calls that have not left.
     pub fn unseat(&mut self, session: &SessionId, refusal: &Refusal) {
-        self.seats.remove(session);
-        self.refuse(|petition| petition.session == *session, refusal);
+        if let Some(seat) = self.seats.remove(session) {
+            seat.right.end(refusal);
+        }
+        self.sweep();
+    }
+
+    pub fn is_seated(&self, session: &SessionId) -> bool {
+        self.seats.contains_key(session)
     }
 
     pub fn admitted_by(&self, session: &SessionId) -> Option<Approver> {
@@ -126,10 +137,28 @@ impl<C> Desk<C> {
         self.seats.get(session)?.start.actions.as_deref()
     }
 
+    /// From here on the call's lease ends with its session and its actions.
     pub fn submit(&mut self, petition: Petition<C>, now: Time) -> Verdict<C> {
         let (verdict, receiver) = oneshot::channel();
-        self.judge(petition, verdict, now);
+        match self.bind(&petition) {
+            Ok(()) => self.judge(petition, verdict, now),
+            Err(refusal) => drop(verdict.send(Err(refusal))),
+        }
         receiver
+    }
+
+    fn bind(&mut self, petition: &Petition<C>) -> Result<(), Refusal> {
+        let lease = petition.permit.lease();
+        lease.rest_on(&self.seat_of(petition)?.right)?;
+        for action in &petition.route {
+            lease.rest_on(self.actions.entry(action.clone()).or_default())?;
+        }
+        Ok(())
+    }
+
+    fn seat_of(&self, petition: &Petition<C>) -> Result<&Seat, Refusal> {
+        let ended = || Refusal::new(Code::SessionDenied, "This call's session has ended.");
+        self.seats.get(&petition.session).ok_or_else(ended)
     }
 
     /// Session, then confirmation.
@@ -139,10 +168,7 @@ impl<C> Desk<C> {
         verdict: oneshot::Sender<Result<Cleared<C>, Refusal>>,
         now: Time,
     ) {
-        let next = match self.seats.get(&petition.session) {
-            Some(seat) => seat.consider(&petition, now),
-            None => Err(Refusal::new(Code::SessionDenied, "This call's session has ended.")),
-        };
+        let next = self.seat_of(&petition).and_then(|seat| seat.consider(&petition, now));
         let word = match next {
             Ok(Next::Clear(approved_by)) => petition.clear(approved_by),
             Ok(Next::Ask(kind)) => match self.card_for(&petition.session, kind) {
@@ -158,6 +184,16 @@ impl<C> Desk<C> {
     pub fn refuse(&mut self, which: impl Fn(&Petition<C>) -> bool, refusal: &Refusal) {
         for call in self.waiting.extract_if(.., |call| which(&call.petition)) {
             let _ = call.verdict.send(Err(refusal.clone()));
+        }
+    }
+
+    /// Answers the waiting calls whose leases have ended.
+    pub fn sweep(&mut self) {
+        let ended = |call: &Waiting<C>| call.petition.permit.lease().check().err();
+        for call in self.waiting.extract_if(.., |call| ended(call).is_some()) {
+            if let Some(refusal) = ended(&call) {
+                let _ = call.verdict.send(Err(refusal));
+            }
         }
     }
 
@@ -193,23 +229,27 @@ impl<C> Desk<C> {
 
     /// Takes back the admissions that `by` gave.
     pub fn recall(&mut self, by: Approver, refusal: &Refusal) {
-        let given = self.seats.iter_mut().filter(|(_, seat)| seat.admitted_by == Some(by));
-        let recalled: Vec<_> = given
-            .map(|(session, seat)| {
-                seat.admitted_by = None;
-                session.clone()
-            })
-            .collect();
-        self.refuse(|petition| recalled.contains(&petition.session), refusal);
+        let given = self.seats.values_mut().filter(|seat| seat.admitted_by == Some(by));
+        given.for_each(|seat| seat.take_back(refusal));
+        self.sweep();
     }
 
-    /// Takes back every admission and grant, and ends the calls that wait.
+    /// Takes back every admission and grant, and ends the calls that have not left.
     pub fn start_over(&mut self, refusal: &Refusal) {
         for seat in self.seats.values_mut() {
-            seat.admitted_by = None;
+            seat.take_back(refusal);
             seat.grants.clear();
         }
-        self.refuse(|_| true, refusal);
+        self.sweep();
+    }
+
+    /// An action or its secret has changed: ends its grants, and its calls that have not left.
+    pub fn revise(&mut self, action: &ActionName, refusal: &Refusal) {
+        if let Some(right) = self.actions.remove(action) {
+            right.end(refusal);
+        }
+        self.forget_grants(action);
+        self.sweep();
     }
 
     /// Ends the grants on an action, whose rules may now mean something else.

@@ -3,9 +3,10 @@
 //! The gate alone owns what an unlock grants, and lends it only to a caller that shows the lease of
 //! the current epoch. Nothing here can wait, so nothing can wait for an unlock.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Mutex;
 
 use crate::id::Epoch;
+pub use crate::lease::{Abort, Lease, Right};
 use crate::permit::Admitted;
 use crate::refusal::Refusal;
 use crate::sync::hold;
@@ -41,25 +42,27 @@ impl<G> Gate<G> {
     pub fn lock(&self) -> Option<G> {
         let mut open = hold(&self.open);
         let Open { lease, grants } = open.take()?;
-        lease.end();
+        lease.end(&Refusal::overtaken());
         Some(grants)
     }
 
-    /// Admits a call only if it was written under the current epoch.
+    /// Admits a call only if it was written under the current epoch, and gives it a lease of its own.
     pub fn admit(&self, stamp: Option<Epoch>) -> Result<Admitted, Refusal> {
         match &*hold(&self.open) {
             None => Err(Refusal::locked()),
             Some(open) if stamp == Some(open.lease.epoch()) => {
-                Ok(Admitted::new(open.lease.clone()))
+                open.lease.for_call().map(Admitted::new)
             }
             Some(_) => Err(Refusal::stale()),
         }
     }
 
-    /// Lends the grants to a call, unless a lock has overtaken it.
+    /// Lends the grants to a call, unless its lease has ended.
     pub fn enter<T>(&self, lease: &Lease, work: impl FnOnce(&mut G) -> T) -> Result<T, Refusal> {
         match &mut *hold(&self.open) {
-            Some(open) if open.lease.epoch() == lease.epoch() => Ok(work(&mut open.grants)),
+            Some(open) if open.lease.epoch() == lease.epoch() => {
+                lease.check().map(|()| work(&mut open.grants))
+            }
             _ => Err(Refusal::overtaken()),
         }
     }
@@ -71,62 +74,5 @@ impl<G> Gate<G> {
 
     pub fn epoch(&self) -> Option<Epoch> {
         hold(&self.open).as_ref().map(|open| open.lease.epoch())
-    }
-}
-
-/// Something that can carry bytes out, and that a lock must cut.
-pub trait Abort: Send + Sync {
-    /// Discards whatever has not left yet. Must not block, nor use the lease.
-    fn abort(&self);
-}
-
-/// A handle on one epoch. Once ended it never works again, whatever the gate does later.
-#[derive(Clone)]
-pub struct Lease(Arc<Term>);
-
-struct Term {
-    epoch: Epoch,
-    /// `None` once the epoch has ended.
-    outlets: Mutex<Option<Vec<Weak<dyn Abort>>>>,
-}
-
-impl Lease {
-    fn fresh() -> Self {
-        Self(Arc::new(Term { epoch: Epoch::fresh(), outlets: Mutex::new(Some(Vec::new())) }))
-    }
-
-    pub fn epoch(&self) -> Epoch {
-        self.0.epoch
-    }
-
-    pub fn check(&self) -> Result<(), Refusal> {
-        self.while_open(|| ())
-    }
-
-    /// Runs `write`, which must not block, under the mutex that a lock takes. So a write happens
-    /// wholly before the lock or not at all.
-    pub fn while_open<T>(&self, write: impl FnOnce() -> T) -> Result<T, Refusal> {
-        match &*hold(&self.0.outlets) {
-            Some(_) => Ok(write()),
-            None => Err(Refusal::overtaken()),
-        }
-    }
-
-    /// Has the lock abort `outlet`.
-    pub fn attach(&self, outlet: Weak<dyn Abort>) -> Result<(), Refusal> {
-        let mut outlets = hold(&self.0.outlets);
-        let outlets = outlets.as_mut().ok_or_else(Refusal::overtaken)?;
-        if outlets.len() == outlets.capacity() {
-            outlets.retain(|outlet| outlet.strong_count() > 0);
-        }
-        outlets.push(outlet);
-        Ok(())
-    }
-
-    fn end(&self) {
-        let outlets = hold(&self.0.outlets).take();
-        for outlet in outlets.iter().flatten().filter_map(Weak::upgrade) {
-            outlet.abort();
-        }
     }
 }

@@ -14,6 +14,7 @@ pub mod fence;
 pub mod gate;
 pub mod http;
 pub mod id;
+mod lease;
 pub mod limits;
 pub mod login;
 pub mod mcp;

@@ -52,9 +52,12 @@ pub const CALLS_PER_SESSION: usize = 256;
 pub const UNANSWERED_CALLS: usize = 512;
 /// Admitted calls in flight through all front doors.
 pub const CALLS_IN_FLIGHT: usize = 2048;
-/// Arguments of all calls in flight, small ones aside.
+/// Arguments of the calls in flight, small ones aside: through one front door, and through all.
+pub const BYTES_PER_SESSION: usize = 40 * MIB;
 pub const BYTES_IN_FLIGHT: usize = 64 * MIB;
 pub const SMALL_CALL_BYTES: usize = 16 * KIB;
+/// How long after its last call a session still has the others start their calls one at a time.
+pub const ACTIVE_SESSION: Duration = Duration::from_secs(30);
 /// Cards waiting for one session.
 pub const CARDS_PER_SESSION: usize = 16;
 /// Cards waiting in all.
@@ -63,8 +66,15 @@ pub const CARDS: usize = 256;
 pub const CARD_BYTES: usize = 256 * KIB;
 /// Refused calls whose digests are remembered in order to mark repeats.
 pub const REMEMBERED_REFUSALS: usize = 4096;
-/// Truncated results kept for `read_result`, in all.
-pub const KEPT_RESULT_BYTES: usize = 32 * MIB;
+/// Truncated results kept for `read_result`: for one session, and in all.
+pub const OWN_KEPT_RESULT_BYTES: usize = 32 * MIB;
+pub const KEPT_RESULT_BYTES: usize = 64 * MIB;
+/// Results longer than the first of these that one front door has yet to read: in memory, and then on disk.
+pub const SMALL_RESULT_BYTES: usize = 128 * KIB;
+pub const UNREAD_MEMORY_BYTES: usize = 16 * MIB;
+pub const UNREAD_DISK_BYTES: usize = 256 * MIB;
+/// How long a front door may take to read an answer, or to finish a call that it has begun to write.
+pub const DOOR_WAIT: Duration = Duration::from_secs(600);
 /// One message on the owner socket.
 pub const OWNER_MESSAGE_BYTES: usize = 32 * MIB;
 /// How long `sp lock` waits for an answer before it kills the daemon.
@@ -163,8 +173,9 @@ pub const FORM_BYTES: usize = 16 * MIB;
 pub const PATH_ENCODINGS: usize = 4;
 /// A reply longer than this, or a compressed one, is a large reply.
 pub const SMALL_REPLY_BYTES: usize = 64 * KIB;
-/// Large replies being read at once. Further ones wait for their turn.
-pub const LARGE_REPLIES: usize = 16;
+/// Large replies being read at once: for each session, and beyond that for all of them together.
+pub const OWN_LARGE_REPLIES: usize = 2;
+pub const LARGE_REPLIES: usize = 6;
 /// Layers of compression on a reply.
 pub const REPLY_ENCODINGS: usize = 3;
 /// Layers of percent, JSON and HTML escapes under which an echoed secret is found.
@@ -193,8 +204,9 @@ pub const STDOUT_BYTES: usize = 8 * MIB;
 pub const STDERR_BYTES: usize = MIB;
 /// Jump hosts on the way to one server.
 pub const SSH_HOPS: usize = 4;
-/// Commands running at once, in all. Further ones wait within their timeout.
-pub const SSH_COMMANDS: usize = 32;
+/// Commands running at once: for each session, and beyond that for all of them together.
+pub const OWN_SSH_COMMANDS: usize = 8;
+pub const SSH_COMMANDS: usize = 24;
 /// Connections of one action that log in at once, and that are kept idle.
 pub const SSH_LOGINS: usize = 4;
 pub const SSH_IDLE_CONNECTIONS: usize = 8;
@@ -225,12 +237,12 @@ pub const TOOL_BYTES: usize = 64 * KIB;
 pub const TOOL_DEPTH: usize = 64;
 /// All tools that agents are shown.
 pub const CATALOG_BYTES: usize = 8 * MIB;
-/// How old a server's list of tools may be when a call is checked against it.
-pub const TOOL_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 /// How long the owner's command waits for a list, since a server may first have to be downloaded.
 pub const TOOL_LIST_WAIT: Duration = Duration::from_secs(120);
-/// Calls in flight to one server. Further ones wait within their timeout.
+/// One session's calls to one server, until their results are read. Further ones wait within their timeout.
 pub const UPSTREAM_CALLS: usize = 32;
+/// Large results of one local server that are being made ready at once.
+pub const LOCAL_LARGE_RESULTS: usize = 2;
 /// Progress reports that are passed on for one call.
 pub const PROGRESS_REPORTS: usize = 1000;
 /// The most of a server's notification, id or error that is looked at.

@@ -66,7 +66,7 @@ impl<C> Recorded<C> {
         &self.call
     }
 
-    /// Gives up the call for its one sending, unless a lock has come since it was allowed.
+    /// Gives up the call for its one sending, unless its lease has ended since it was allowed.
     pub fn spend(self) -> Result<(C, Lease), Refusal> {
         self.lease.check()?;
         Ok((self.call, self.lease))

@@ -75,6 +75,10 @@ impl Refusal {
         Self::new(Code::SessionDenied, "The user denied or revoked this agent's session.")
     }
 
+    pub fn cancelled() -> Self {
+        Self::new(Code::Cancelled, "The client cancelled this call.")
+    }
+
     pub fn unanswered() -> Self {
         Self::new(Code::ApprovalTimeout, "The user did not answer Sealpoint's question in time.")
     }

@@ -11,24 +11,19 @@ use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::secret::{SecretValue, Secrets};
 use sealpoint_vault::Vault;
 
-use crate::gateway::{self, Gateway};
+use crate::gateway::Gateway;
 
 pub struct Custodian(pub Weak<Gateway>);
 
 impl Custodian {
     fn open(&self, lease: &Lease) -> Result<(Arc<Gateway>, Arc<Vault>), Refusal> {
         let gateway = self.0.upgrade().ok_or_else(Refusal::overtaken)?;
-        let vault = gateway.gate.enter(lease, |grants| Arc::clone(&grants.vault))?;
+        let vault = gateway.gate.enter(&lease.of_epoch(), |grants| Arc::clone(&grants.vault))?;
         Ok((gateway, vault))
     }
 }
 
 impl Custody for Custodian {
-    fn still_has(&self, action: &Arc<Action>, lease: &Lease) -> Result<(), Refusal> {
-        let stands = self.open(lease)?.1.actions().get(&action.name) == Some(action);
-        if stands { Ok(()) } else { Err(gateway::changed()) }
-    }
-
     fn proxy(&self, lease: &Lease) -> Result<Option<(Proxy, Secrets)>, Refusal> {
         let (_, vault) = self.open(lease)?;
         let Some(proxy) = vault.settings().outbound_proxy.clone() else { return Ok(None) };

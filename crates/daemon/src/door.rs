@@ -5,11 +5,12 @@ use std::io;
 use std::sync::{Arc, Weak};
 use std::task::Poll;
 
+use sealpoint_actions::Slots;
 use sealpoint_actions::duct::{self, Duct, Flow, Tap};
 use sealpoint_core::agent::{Agent, Client};
 use sealpoint_core::id::{RunId, Ticket};
 use sealpoint_core::limits::{
-    AGENT_CONNECTIONS, CLIENT_NAME_CHARS, STREAM_PIECE_BYTES, UNANSWERED_CALLS,
+    AGENT_CONNECTIONS, CLIENT_NAME_CHARS, DOOR_WAIT, STREAM_PIECE_BYTES, UNANSWERED_CALLS,
 };
 use sealpoint_core::record::EndReason;
 use sealpoint_core::refusal::{Code, Refusal};
@@ -19,39 +20,17 @@ use sealpoint_os::process::Process;
 use sealpoint_os::socket::Peer;
 use sealpoint_wire::agent::{Submission, ToDaemon, ToDoor};
 use sealpoint_wire::frame::{self, PREFIX_BYTES, Sizes};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncReadExt, BufReader};
 use tokio::net::UnixStream;
-use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf, pipe};
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, watch};
-use tokio::time::Instant;
+use tokio::net::unix::{OwnedReadHalf, pipe};
+use tokio::sync::{Semaphore, watch};
+use tokio::time::{Instant, timeout};
 
 use crate::gateway::Gateway;
-use crate::pipeline::{self, Asked};
-use crate::room::Share;
-
-/// Answers that go out in one write, at most.
-const WRITE_BATCH: usize = 128;
-
-/// The way to a front door.
-#[derive(Clone)]
-pub struct Outbox(mpsc::UnboundedSender<Outgoing>);
-
-/// The queue needs no bound of its own, since each answer holds its call's room until it is written.
-struct Outgoing {
-    message: ToDoor,
-    payload: Vec<u8>,
-    _room: Option<Arc<dyn Send + Sync>>,
-}
-
-impl Outbox {
-    pub fn tell(&self, message: ToDoor) {
-        self.give(message, Vec::new());
-    }
-
-    pub fn give(&self, message: ToDoor, payload: Vec<u8>) {
-        let _ = self.0.send(Outgoing { message, payload, _room: None });
-    }
-}
+use crate::outbox::Outbox;
+use crate::pipeline::{self, Asked, Cancellation};
+use crate::results::Answer;
+use crate::room::{Place, Share};
 
 pub fn turn_away(stream: &UnixStream) {
     let message = format!("{AGENT_CONNECTIONS} agents are connected to Sealpoint already.");
@@ -63,8 +42,7 @@ pub fn turn_away(stream: &UnixStream) {
 pub async fn serve(gateway: Arc<Gateway>, stream: UnixStream) {
     let Ok(peer) = Peer::of(&stream) else { return };
     let (input, output) = stream.into_split();
-    let (outbox, outgoing) = mpsc::unbounded_channel();
-    let outbox = Outbox(outbox);
+    let (outbox, writer) = Outbox::new(&gateway.room.folder);
     gateway.watch_clock();
     let run = hold(&gateway.roster).join(Some(outbox.clone()));
     let (known, agent) = watch::channel(None);
@@ -87,25 +65,11 @@ pub async fn serve(gateway: Arc<Gateway>, stream: UnixStream) {
     tokio::select! {
         biased;
         _ = door.read() => {}
-        () = write(output, outgoing) => {}
+        () = writer.run(output) => {}
         () = follow_agent(&gateway, &run, &peer, known) => {}
     }
     hold(&gateway.roster).leave(&run, &gateway.gate);
     gateway.acknowledged.notify_all();
-}
-
-async fn write(mut output: OwnedWriteHalf, mut outgoing: mpsc::UnboundedReceiver<Outgoing>) {
-    let mut batch = Vec::new();
-    while outgoing.recv_many(&mut batch, WRITE_BATCH).await > 0 {
-        let size = |answer: &Outgoing| answer.payload.len() + 128;
-        let mut bytes = Vec::with_capacity(batch.iter().map(size).sum());
-        for Outgoing { message, payload, .. } in &mut batch {
-            frame::encode(&mut bytes, message, &std::mem::take(payload));
-        }
-        // After a failure, go on emptying the queue: what the door wrote must still be recorded.
-        let _ = output.write_all(&bytes).await;
-        batch.clear();
-    }
 }
 
 /// The agent is the front door's parent. When it exits its session ends, and whoever writes to the
@@ -139,7 +103,7 @@ struct Door<'a> {
     unanswered: Arc<Semaphore>,
     share: Share,
     last_ticket: Option<Ticket>,
-    cancellable: BTreeMap<Ticket, Weak<Notify>>,
+    cancellable: BTreeMap<Ticket, Weak<Cancellation>>,
     taps: BTreeMap<Ticket, Tap>,
     peer: &'a Peer,
     /// For `sp run`: how many processes down its command is, and what that was found to be.
@@ -182,12 +146,9 @@ impl Door<'_> {
                 }
                 ToDaemon::Cancel(ticket) => {
                     self.taps.remove(&ticket);
-                    let refusal = Refusal::new(Code::Cancelled, "The client cancelled this call.");
-                    gateway.withdraw(&run.call(ticket), &refusal);
-                    self.cancellable
-                        .get(&ticket)
-                        .and_then(Weak::upgrade)
-                        .inspect(|call| call.notify_one());
+                    if let Some(call) = self.cancellable.get(&ticket).and_then(Weak::upgrade) {
+                        call.cancel(gateway);
+                    }
                 }
                 ToDaemon::InputEnded => {
                     let message = "The client's input ended while this call waited for the user.";
@@ -252,8 +213,8 @@ impl Door<'_> {
     async fn arguments(
         &mut self,
         size: usize,
-    ) -> io::Result<(String, Result<Option<OwnedSemaphorePermit>, Refusal>)> {
-        let room = self.gateway.room.bytes(size);
+    ) -> io::Result<(String, Result<Option<Place>, Refusal>)> {
+        let room = self.gateway.room.bytes(&self.share, size);
         if room.is_err() {
             tokio::io::copy(&mut (&mut self.input).take(size as u64), &mut tokio::io::sink())
                 .await?;
@@ -275,12 +236,13 @@ impl Door<'_> {
         }
         let arrived = Instant::now();
         let owed = Arc::clone(&self.unanswered).acquire_owned().await.map_err(io::Error::other)?;
-        let (arguments, bytes) = self.arguments(size).await?;
+        let (arguments, bytes) = timeout(DOOR_WAIT, self.arguments(size)).await??;
         let agent = self.agent().await?;
         // A call that the gate will refuse takes no room from those that can run.
         let fresh = stamp.is_some() && stamp == self.gateway.gate.epoch();
         let place = fresh.then(|| self.gateway.room.place(&self.share)).transpose();
         let crowded = bytes.as_ref().err().or(place.as_ref().err()).cloned();
+        let slots = Arc::<Slots>::default();
         let asked = Asked {
             id: self.run.call(ticket),
             run: self.run.clone(),
@@ -291,13 +253,14 @@ impl Door<'_> {
             arguments,
             flaw: flaw.or(crowded),
             by_owner: false,
-            cancelled: Arc::default(),
+            cancellation: Arc::default(),
+            slots: Arc::clone(&slots),
             duct: streamed.then(|| self.open_duct(ticket)),
         };
         if self.cancellable.len() >= 2 * UNANSWERED_CALLS {
             self.cancellable.retain(|_, call| call.strong_count() > 0);
         }
-        self.cancellable.insert(ticket, Arc::downgrade(&asked.cancelled));
+        self.cancellable.insert(ticket, Arc::downgrade(&asked.cancellation));
 
         let (gateway, outbox) = (Arc::clone(self.gateway), self.outbox.clone());
         let mut task = Box::pin(async move {
@@ -305,14 +268,11 @@ impl Door<'_> {
                 outbox.tell(report.map_or(ToDoor::Waiting(ticket), |r| ToDoor::Progress(ticket, r)))
             };
             let (ended, last_row) = pipeline::call(&gateway, asked, tell).await;
-            let (message, payload) = match ended {
-                Ok(answer) => (ToDoor::Result(ticket), answer.into_result()),
-                Err(refusal) => (ToDoor::Refused(ticket, refusal), Vec::new()),
-            };
             drop(bytes);
             // A daemon that stops waits for both the answer and the row.
-            let room = Arc::new((owed, place));
-            let _ = outbox.0.send(Outgoing { message, payload, _room: Some(room.clone()) });
+            let room = Arc::new((owed, place, Arc::clone(&slots)));
+            outbox.answer(ticket, ended.map(Answer::into_result), room.clone()).await;
+            slots.free_memory();
             last_row.write(&gateway).await;
         });
         // Begun here and not in its task, so that calls and cancellations keep their order.

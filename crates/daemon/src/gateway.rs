@@ -11,7 +11,7 @@ use sealpoint_audit::Log;
 use sealpoint_audit::recordings::Recordings;
 use sealpoint_core::call::Call;
 use sealpoint_core::change::Change;
-use sealpoint_core::desk::{Desk, Petition};
+use sealpoint_core::desk::Desk;
 use sealpoint_core::fence::Opening;
 use sealpoint_core::gate::Gate;
 use sealpoint_core::id::Epoch;
@@ -75,7 +75,7 @@ impl Gateway {
             acknowledged: Condvar::new(),
             log,
             recordings: Arc::new(Recordings::new(home.recordings())),
-            room: Room::default(),
+            room: Room::new(home.dir()),
             repeats: Mutex::default(),
             feed: Mutex::default(),
             keepers: Keepers::default(),
@@ -228,7 +228,7 @@ impl Gateway {
         true
     }
 
-    /// Stores `changes`, and ends the calls that wait on what they touch.
+    /// Stores `changes`, and ends the calls on what they touch that have not left.
     pub fn change(&self, vault: &Vault, changes: &[Change]) -> Result<(), StoreError> {
         self.with_store(|store| {
             let Stored { vault: next, confirmed } = store.change(vault, changes)?;
@@ -282,10 +282,7 @@ impl Grants {
         }
         for (name, action) in before.actions() {
             if changes.iter().any(|change| change.touches(action)) {
-                let on_it =
-                    |petition: &Petition<Call>| petition.call.route().any(|hop| hop.name == *name);
-                self.desk.refuse(on_it, &changed());
-                self.desk.forget_grants(name);
+                self.desk.revise(name, &changed());
                 self.senders.forget(name);
             }
         }

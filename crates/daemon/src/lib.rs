@@ -8,6 +8,7 @@ mod gateway;
 mod identify;
 mod listing;
 mod orders;
+mod outbox;
 mod owner;
 mod pipeline;
 mod results;

@@ -6,7 +6,7 @@ use sealpoint_store::{Home, Manifest};
 use sealpoint_vault::Vault;
 use sealpoint_wire::agent::ToDoor;
 
-use crate::door::Outbox;
+use crate::outbox::Outbox;
 
 /// Both as JSON.
 #[derive(PartialEq, Eq)]

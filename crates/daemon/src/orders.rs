@@ -273,7 +273,8 @@ impl<'a> Caller<'a> {
                 arguments,
                 flaw: None,
                 by_owner: true,
-                cancelled: Arc::default(),
+                cancellation: Arc::default(),
+                slots: Arc::default(),
                 duct: None,
             };
             let (ended, last_row) = pipeline::call(gateway, asked, |_| ()).await;

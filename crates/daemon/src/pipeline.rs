@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sealpoint_actions::Caller;
 use sealpoint_actions::duct::Duct;
+use sealpoint_actions::{Caller, Slots};
 use sealpoint_core::agent::Agent;
 use sealpoint_core::call::{Call, Shown};
 use sealpoint_core::desk::{Cleared, Petition, Verdict};
+use sealpoint_core::gate::Right;
 use sealpoint_core::id::{CallId, Epoch, RunId};
 use sealpoint_core::limits::PROGRESS_INTERVAL;
 use sealpoint_core::permit::{Admitted, Recorded};
@@ -38,8 +39,25 @@ pub struct Asked {
     /// Why it can't run, as far as the front door could already tell.
     pub flaw: Option<Refusal>,
     pub by_owner: bool,
-    pub cancelled: Arc<Notify>,
+    pub cancellation: Arc<Cancellation>,
+    pub slots: Arc<Slots>,
     pub duct: Option<Duct>,
+}
+
+/// A client's way to take its call back.
+#[derive(Default)]
+pub struct Cancellation {
+    wanted: Right,
+    /// For a call that has left, whose upstream server can still be told.
+    signal: Notify,
+}
+
+impl Cancellation {
+    pub fn cancel(&self, gateway: &Gateway) {
+        self.wanted.end(&Refusal::cancelled());
+        self.signal.notify_one();
+        gateway.gate.if_open(|grants| grants.desk.sweep());
+    }
 }
 
 /// Takes a call to its end, and journals all but its last row. `tell` gets its target's reports on
@@ -63,12 +81,13 @@ async fn attempt(
     trail: &mut Trail<'_>,
     tell: impl Fn(Option<Report>) + Sync,
 ) -> Result<Answer, Refusal> {
-    let Asked { stamp, tool, arguments, flaw, by_owner, cancelled, duct, .. } = asked;
+    let Asked { stamp, tool, arguments, flaw, by_owner, cancellation, slots, duct, .. } = asked;
 
     // The gate.
     let admitted = gateway.admit(stamp).and_then(|admitted| flaw.map_or(Ok(admitted), Err));
     let admitted = admitted.inspect_err(|_| trail.sketched(&tool, &arguments))?;
     let lease = admitted.lease().clone();
+    lease.rest_on(&cancellation.wanted)?;
     if matches!(tool.as_str(), LIST_ACTIONS | READ_RESULT) {
         return Box::pin(look_up(gateway, admitted, &tool, &arguments, trail)).await;
     }
@@ -83,24 +102,36 @@ async fn attempt(
     let verdict = gateway.gate.enter(&lease, |grants| submit(gateway, grants, petition))??;
     let cleared = await_owner(gateway, verdict, deadline, trail, || tell(None)).await?;
 
-    // The record.
+    // The record, in turns with other sessions.
+    let (session, contended) =
+        gateway.gate.enter(&lease, |grants| grants.senders.session(trail.session()))?;
+    let turn = if contended { session.start_turn().await } else { None };
+    lease.check()?;
     let recorded = cleared.permit.record(trail.allow(cleared.approved_by)).await?;
+    drop(turn);
 
     // The send. Only now is a secret touched.
     let (senders, secrets) = gateway.gate.enter(&lease, |grants| {
         grants.last_call = clock::since_boot();
         Ok::<_, Refusal>((Arc::clone(&grants.senders), reveal(&grants.vault, &recorded)?))
     })??;
-    let caller =
-        Caller { report: &|report| tell(Some(report)), cancelled: &cancelled, duct: duct.as_ref() };
+    let caller = Caller {
+        report: &|report| tell(Some(report)),
+        cancelled: &cancellation.signal,
+        duct: duct.as_ref(),
+        session: &session,
+        slots: &slots,
+    };
     let mut outcome = senders.send(recorded, secrets, &caller).await?;
     trail.keep(outcome.recording.take()).await;
 
     let answer =
         Answer::page(trail.id(), &outcome, 0)?.despite(trail.id(), outcome.failure.take())?;
     if answer.truncated {
-        let _ = gateway.gate.enter(&lease, |grants| {
-            grants.results.keep(trail.session(), trail.id(), outcome);
+        let _ = gateway.gate.enter(&lease.of_epoch(), |grants| {
+            if grants.desk.is_seated(trail.session()) {
+                grants.results.keep(trail.session(), trail.id(), outcome);
+            }
         });
     }
     Ok(answer)
@@ -142,6 +173,7 @@ fn judge(
         id: trail.id().clone(),
         session: trail.session().clone(),
         action: call.action.name.clone(),
+        route: call.route().map(|action| action.name.clone()).collect(),
         call,
         shown,
         rules,
@@ -161,7 +193,10 @@ fn submit(
     mut petition: Petition<Call>,
 ) -> Result<Verdict<Call>, Refusal> {
     let (vault, now) = (&grants.vault, Time::now());
-    unchanged(vault, &petition.call)?;
+    // A change since the rules ran has ended no lease, since this one rests on its actions only from here.
+    if !petition.call.route().all(|action| vault.actions().get(&action.name) == Some(action)) {
+        return Err(gateway::changed());
+    }
     let secrets = petition.call.secrets();
     if !secrets.iter().filter(|secret| vault.confirms(secret)).eq(&petition.secrets) {
         return Err(gateway::changed());
@@ -205,21 +240,16 @@ async fn await_owner(
             waiting();
             pause = PROGRESS_INTERVAL;
         } else {
-            gateway.withdraw(trail.id(), &Refusal::unanswered());
+            let this = |petition: &Petition<Call>| petition.id == *trail.id();
+            gateway.gate.if_open(|grants| grants.desk.refuse(this, &Refusal::unanswered()));
         }
     }
-}
-
-fn unchanged(vault: &Vault, call: &Call) -> Result<(), Refusal> {
-    let stands = call.route().all(|action| vault.actions().get(&action.name) == Some(action));
-    if stands { Ok(()) } else { Err(gateway::changed()) }
 }
 
 fn reveal(
     vault: &Vault,
     recorded: &Recorded<Call>,
 ) -> Result<sealpoint_core::secret::Secrets, Refusal> {
-    unchanged(vault, recorded.call())?;
     vault.reveal(recorded.call().secrets()).map_err(|error| {
         Refusal::new(Code::AuthorizationNeeded, format!("The secret can't be used: {error}."))
     })
@@ -247,11 +277,4 @@ async fn look_up(
     };
     trail.allow(None).await?;
     lease.check().map(|()| answer)
-}
-
-impl Gateway {
-    /// Ends a call if it still waits for a card. One that has been sent runs on.
-    pub fn withdraw(&self, call: &CallId, refusal: &Refusal) {
-        self.gate.if_open(|grants| grants.desk.refuse(|petition| petition.id == *call, refusal));
-    }
 }

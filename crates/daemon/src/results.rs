@@ -1,10 +1,10 @@
 //! What an agent gets back, and the long results that are kept for `read_result`.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use sealpoint_core::id::{CallId, SessionId};
-use sealpoint_core::limits::KEPT_RESULT_BYTES;
+use sealpoint_core::limits::{KEPT_RESULT_BYTES, OWN_KEPT_RESULT_BYTES};
 use sealpoint_core::name::ActionName;
 use sealpoint_core::outcome::{Outcome, Page};
 use sealpoint_core::refusal::{Code, Executed, Refusal};
@@ -125,23 +125,41 @@ pub fn wanted(arguments: &str) -> Result<(CallId, usize), Refusal> {
     Ok((call_id, digits.parse().map_err(|_| wrong())?))
 }
 
-/// Oldest first.
+/// Each session's, oldest first.
 #[derive(Default)]
-pub struct Results(VecDeque<(SessionId, CallId, Arc<Outcome>)>);
+pub struct Results(HashMap<SessionId, Kept>);
+
+#[derive(Default)]
+struct Kept {
+    results: VecDeque<(CallId, Arc<Outcome>)>,
+    bytes: usize,
+}
+
+impl Kept {
+    fn drop_oldest(&mut self) {
+        self.bytes -= self.results.pop_front().map_or(0, |(_, oldest)| oldest.bytes());
+    }
+}
 
 impl Results {
+    /// Makes room at the cost of this session, and then of whichever keeps the most.
     pub fn keep(&mut self, session: &SessionId, id: &CallId, outcome: Outcome) {
-        self.0.push_back((session.clone(), id.clone(), Arc::new(outcome)));
-        let mut bytes: usize = self.0.iter().map(|(.., outcome)| outcome.bytes()).sum();
-        while bytes > KEPT_RESULT_BYTES
-            && let Some((.., oldest)) = self.0.pop_front()
+        let own = self.0.entry(session.clone()).or_default();
+        own.bytes += outcome.bytes();
+        own.results.push_back((id.clone(), Arc::new(outcome)));
+        while own.bytes > OWN_KEPT_RESULT_BYTES {
+            own.drop_oldest();
+        }
+        while self.0.values().map(|kept| kept.bytes).sum::<usize>() > KEPT_RESULT_BYTES
+            && let Some(largest) = self.0.values_mut().max_by_key(|kept| kept.bytes)
         {
-            bytes -= oldest.bytes();
+            largest.drop_oldest();
         }
     }
 
     pub fn find(&self, session: &SessionId, id: &CallId) -> Result<Arc<Outcome>, Refusal> {
-        let kept = self.0.iter().find(|(owner, call, _)| owner == session && call == id);
+        let kept =
+            self.0.get(session).and_then(|own| own.results.iter().find(|(call, _)| call == id));
         kept.map(|(.., outcome)| Arc::clone(outcome)).ok_or_else(|| {
             Refusal::new(
                 Code::InvalidArguments,
@@ -152,6 +170,6 @@ impl Results {
     }
 
     pub fn forget(&mut self, session: &SessionId) {
-        self.0.retain(|(owner, ..)| owner != session);
+        self.0.remove(session);
     }
 }

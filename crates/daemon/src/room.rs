@@ -1,9 +1,10 @@
 //! How much may be in flight. A call that finds no room is refused; none waits for it.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use sealpoint_core::limits::{
-    BYTES_IN_FLIGHT, CALLS_IN_FLIGHT, CALLS_PER_SESSION, SMALL_CALL_BYTES,
+    BYTES_IN_FLIGHT, BYTES_PER_SESSION, CALLS_IN_FLIGHT, CALLS_PER_SESSION, SMALL_CALL_BYTES,
 };
 use sealpoint_core::refusal::{Code, Refusal};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -11,31 +12,41 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 pub struct Room {
     calls: Arc<Semaphore>,
     bytes: Arc<Semaphore>,
+    /// Where results wait that find no room in memory.
+    pub folder: PathBuf,
 }
 
 /// One front door's part of the room.
-pub struct Share(Arc<Semaphore>);
-
-/// Held until a call's answer has been written, so that unread answers count too.
-pub struct Place {
-    _own: OwnedSemaphorePermit,
-    _call: OwnedSemaphorePermit,
+pub struct Share {
+    calls: Arc<Semaphore>,
+    bytes: Arc<Semaphore>,
 }
 
-impl Default for Room {
-    fn default() -> Self {
-        let room = |size| Arc::new(Semaphore::new(size));
-        Self { calls: room(CALLS_IN_FLIGHT), bytes: room(BYTES_IN_FLIGHT) }
-    }
+/// Counts against its front door's share and against the whole, until it is dropped.
+pub struct Place {
+    _own: OwnedSemaphorePermit,
+    _all: OwnedSemaphorePermit,
+}
+
+fn room(size: usize) -> Arc<Semaphore> {
+    Arc::new(Semaphore::new(size))
 }
 
 impl Default for Share {
     fn default() -> Self {
-        Self(Arc::new(Semaphore::new(CALLS_PER_SESSION)))
+        Self { calls: room(CALLS_PER_SESSION), bytes: room(BYTES_PER_SESSION) }
     }
 }
 
 impl Room {
+    pub fn new(folder: &Path) -> Self {
+        Self {
+            calls: room(CALLS_IN_FLIGHT),
+            bytes: room(BYTES_IN_FLIGHT),
+            folder: folder.to_owned(),
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.calls.available_permits() == CALLS_IN_FLIGHT
     }
@@ -46,6 +57,7 @@ impl Room {
         self.calls.available_permits() == CALLS_IN_FLIGHT - 1
     }
 
+    /// Held until the call's answer has been written, so that unread answers count too.
     pub fn place(&self, share: &Share) -> Result<Place, Refusal> {
         let take = |from: &Arc<Semaphore>, limit, whose| {
             Arc::clone(from).try_acquire_owned().map_err(|_| {
@@ -53,18 +65,21 @@ impl Room {
             })
         };
         Ok(Place {
-            _own: take(&share.0, CALLS_PER_SESSION, "This session")?,
-            _call: take(&self.calls, CALLS_IN_FLIGHT, "Sealpoint")?,
+            _own: take(&share.calls, CALLS_PER_SESSION, "This session")?,
+            _all: take(&self.calls, CALLS_IN_FLIGHT, "Sealpoint")?,
         })
     }
 
     /// Room for a call's arguments, before they are read. Small ones always fit, so that one agent's
     /// uploads can't shut the others out.
-    pub fn bytes(&self, count: usize) -> Result<Option<OwnedSemaphorePermit>, Refusal> {
+    pub fn bytes(&self, share: &Share, count: usize) -> Result<Option<Place>, Refusal> {
         if count <= SMALL_CALL_BYTES {
             return Ok(None);
         }
-        let taken = Arc::clone(&self.bytes).try_acquire_many_owned(count as u32);
-        taken.map(Some).map_err(|_| Refusal::new(Code::Busy, "Too many large calls are in flight."))
+        let take = |from: &Arc<Semaphore>| {
+            let taken = Arc::clone(from).try_acquire_many_owned(count as u32);
+            taken.map_err(|_| Refusal::new(Code::Busy, "Too many large calls are in flight."))
+        };
+        Ok(Some(Place { _own: take(&share.bytes)?, _all: take(&self.bytes)? }))
     }
 }

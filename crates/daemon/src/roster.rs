@@ -17,9 +17,9 @@ use sealpoint_wire::PROTOCOL;
 use sealpoint_wire::agent::ToDoor;
 use sealpoint_wire::owner::{Session, SessionState};
 
-use crate::door::Outbox;
 use crate::gateway::Grants;
 use crate::listing::Listing;
+use crate::outbox::Outbox;
 
 pub struct Roster {
     /// How often a lock was asked for, also of a gate that was closed.
@@ -165,6 +165,7 @@ impl Roster {
         gate.if_open(|grants| {
             grants.desk.unseat(&session, &refusal);
             grants.results.forget(&session);
+            grants.senders.end_session(&session);
         });
     }
 

@@ -63,6 +63,7 @@ pub fn say(news: fmt::Arguments<'_>) {
 /// Serves `home`, locked at first, until it is told to stop.
 pub fn run(home: &Home, lock: WriterLock) -> Result<(), ServeError> {
     sealpoint_os::process::raise_descriptor_limit();
+    sealpoint_os::memory::return_large_blocks();
     let folder = Known::at(home.dir())?;
     let gateway = Gateway::locked(home, Store::open(home, lock)?);
     let version = env!("CARGO_PKG_VERSION").to_owned();

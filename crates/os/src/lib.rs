@@ -10,6 +10,7 @@ pub mod keeper;
 pub mod kernel;
 pub mod lock;
 pub mod memory;
+pub mod pipe;
 pub mod process;
 pub mod sandbox;
 pub mod socket;

@@ -16,6 +16,17 @@ pub fn harden() -> io::Result<()> {
     Ok(process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum })?)
 }
 
+/// Has large blocks go back to the kernel when they are freed. Left alone, glibc keeps ever larger ones
+/// for each thread, and a few long replies would stay in the daemon's memory many times over.
+pub fn return_large_blocks() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: these only set two of the allocator's thresholds, under its own lock.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20);
+    }
+}
+
 /// Asks for large pages under `area`, which spares thousands of faults when it is first written.
 pub fn prefer_large_pages<T>(area: &mut [T]) {
     let (page, start) = (rustix::param::page_size(), area.as_mut_ptr().cast::<u8>());

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::{IpAddr, TcpListener};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use rustix::net::{self, AddressFamily, Shutdown, SocketFlags, SocketType};
 
@@ -29,4 +29,13 @@ pub fn acknowledge_now(socket: impl AsFd) {
 /// Refuses connections from now on. An `accept`, also one that waits, fails with `InvalidInput`.
 pub fn stop_listening(listener: &TcpListener) {
     let _ = net::shutdown(listener, Shutdown::Both);
+}
+
+/// Whether the kernel has put all that was written to `socket` on the network.
+pub fn has_sent_all(socket: impl AsFd) -> bool {
+    let mut unsent: libc::c_int = 0;
+    // SAFETY: this request writes one `int` through the pointer, which outlives the call.
+    let status =
+        unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::SIOCOUTQNSD as _, &raw mut unsent) };
+    status == 0 && unsent == 0
 }

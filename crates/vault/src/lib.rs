@@ -6,6 +6,7 @@
 pub mod backup;
 mod changes;
 mod contents;
+mod ephemeral;
 mod error;
 mod key;
 mod logins;
@@ -18,6 +19,7 @@ mod slot;
 mod vouchers;
 
 pub use contents::Vault;
+pub use ephemeral::EphemeralKey;
 pub use error::VaultError;
 pub use recovery::RecoveryCode;
 pub use rekey::Rekeying;

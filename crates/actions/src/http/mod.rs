@@ -34,24 +34,24 @@ use self::connector::Connector;
 pub(crate) use self::exchange::Exchange;
 use self::oauth::Tokens;
 use self::pool::Pool;
-use self::reply::{LargeReplies, Reply};
+use self::reply::Reply;
 use crate::custody::Custody;
 use crate::duct::Duct;
 use crate::progress::Progress;
+use crate::senders::Caller;
 
 pub(crate) struct HttpSender {
     /// Actions share no connection, since they may trust different certificates.
     pools: Mutex<HashMap<ActionName, Arc<Pool>>>,
     connector: Arc<Connector>,
     pub tokens: Tokens,
-    large_replies: LargeReplies,
 }
 
 impl HttpSender {
     pub fn new(custody: Box<dyn Custody>) -> Self {
         let connector = Arc::new(Connector::new(custody));
         let tokens = Tokens::new(Arc::clone(&connector));
-        Self { pools: Mutex::default(), connector, tokens, large_replies: LargeReplies::default() }
+        Self { pools: Mutex::default(), connector, tokens }
     }
 
     pub fn forget(&self, action: &ActionName) {
@@ -67,14 +67,15 @@ impl HttpSender {
         &self,
         action: &Arc<Action>,
         request: Request,
+        caller: &Caller<'_>,
         secrets: &Secrets,
         lease: &Lease,
         progress: &Progress,
     ) -> Result<Outcome, Refusal> {
         let mut exchange = self.open(action, request, None, secrets, lease, progress).await?;
-        let reply = Reply::read(&mut exchange, &self.large_replies).await?;
+        let reply = Reply::read(&mut exchange, caller).await?;
         progress.release();
-        reply.into_outcome(exchange.finish(), &self.large_replies).await
+        reply.into_outcome(exchange.finish(), caller).await
     }
 
     /// As [`Self::send`], with both bodies passed on as they come. The action's timeout applies while
@@ -89,6 +90,9 @@ impl HttpSender {
         progress: &Progress,
     ) -> Result<Outcome, Refusal> {
         let method = request.method.clone();
+        if request.rest == Rest::Messages {
+            progress.expect_more();
+        }
         let mut exchange = tokio::select! {
             opened = self.open(action, request, Some(duct), secrets, lease, progress) => opened?,
             () = duct.stalled(action.timeout.0) => return Err(progress.timed_out(action.timeout.0)),
@@ -134,8 +138,7 @@ impl HttpSender {
                     Box::pin(self.connector.connect(&origin, ca, tls, lease, progress)).await?
                 }
             };
-            // A token or a connection may have taken long.
-            self.connector.custody.still_has(action, lease)?;
+
             Ok((connection.send(outgoing, progress).await?.into_parts(), connection))
         };
         // A certificate can echo a secret as well as a reply can.

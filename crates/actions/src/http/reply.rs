@@ -1,52 +1,42 @@
 //! Reads a whole reply within the limits, and makes a scrubbed result of it.
 
 use std::io::{self, ErrorKind};
-use std::sync::Arc;
 
 use http::HeaderMap;
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING};
 use hyper::body::Body;
-use sealpoint_core::limits::{LARGE_REPLIES, MIB, REPLY_BYTES, SMALL_REPLY_BYTES};
+use sealpoint_core::limits::{MIB, REPLY_BYTES, SMALL_REPLY_BYTES};
 use sealpoint_core::outcome::Outcome;
 use sealpoint_core::redact::Redactor;
 use sealpoint_core::refusal::{Code, Refusal};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Exchange;
 use super::connection::cause;
 use super::decode::{self, Undecodable};
-
-/// Bounds the memory that the replies of all calls take together.
-pub struct LargeReplies(Arc<Semaphore>);
-
-impl Default for LargeReplies {
-    fn default() -> Self {
-        Self(Arc::new(Semaphore::new(LARGE_REPLIES)))
-    }
-}
+use crate::senders::Caller;
 
 /// As the target sent it, secrets and all.
 pub struct Reply {
     status: u16,
     headers: HeaderMap,
     body: Vec<u8>,
-    turn: Option<OwnedSemaphorePermit>,
 }
 
 impl Reply {
-    pub async fn read(exchange: &mut Exchange, large: &LargeReplies) -> Result<Self, Refusal> {
+    pub async fn read(exchange: &mut Exchange, caller: &Caller<'_>) -> Result<Self, Refusal> {
         let status = exchange.head.status.as_u16();
         if exchange.body.size_hint().lower() > REPLY_BYTES as u64 {
             return Err(too_large(status));
         }
-        let mut reply = Self { status, headers: HeaderMap::new(), body: Vec::new(), turn: None };
+        let mut reply = Self { status, headers: HeaderMap::new(), body: Vec::new() };
         while let Some(bytes) = exchange.chunk().await? {
             let length = reply.body.len() + bytes.len();
             if length > REPLY_BYTES {
                 return Err(too_large(status));
             }
             if length > SMALL_REPLY_BYTES {
-                reply.wait_for_turn(large).await;
+                caller.large_reply().await;
+                caller.give_way().await;
             }
             reply.body.extend_from_slice(&bytes);
         }
@@ -54,18 +44,18 @@ impl Reply {
     }
 
     pub async fn into_outcome(
-        mut self,
+        self,
         redactor: Redactor,
-        large: &LargeReplies,
+        caller: &Caller<'_>,
     ) -> Result<Outcome, Refusal> {
         let (status, codings) = (self.status, decode::codings(&self.headers));
-        if self.body.is_empty() || self.turn.is_none() && codings.is_empty() {
+        if self.body.is_empty() || self.body.len() <= SMALL_REPLY_BYTES && codings.is_empty() {
             return Ok(Outcome::http(status, &self.headers, self.body, &redactor));
         }
-        self.wait_for_turn(large).await;
-        // Megabytes of work must not hold up the threads that answer `sp lock`.
-        let work = tokio::task::spawn_blocking(move || {
-            let Self { mut headers, body, turn: _held, .. } = self;
+        caller.large_reply().await;
+        // A few compressed bytes can be megabytes.
+        let work = caller.compute(REPLY_BYTES, move || {
+            let Self { mut headers, body, .. } = self;
             let body = decode::decode(&codings, body).map_err(|why| match why {
                 Undecodable::TooLarge => too_large(status),
                 Undecodable::Unknown => withheld(status, "has an encoding that can't be undone"),
@@ -77,13 +67,7 @@ impl Reply {
             }
             Ok(Outcome::http(status, &headers, body, &redactor))
         });
-        work.await.unwrap_or_else(|_| Err(withheld(status, "could not be searched for secrets")))
-    }
-
-    async fn wait_for_turn(&mut self, large: &LargeReplies) {
-        if self.turn.is_none() {
-            self.turn = Arc::clone(&large.0).acquire_owned().await.ok();
-        }
+        work.await
     }
 }
 

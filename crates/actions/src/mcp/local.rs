@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 
 use sealpoint_core::gate::{Abort, Lease};
 use sealpoint_core::limits::{
-    KIB, LAST_WORDS_BYTES, LAST_WORDS_WAIT, MIB, PROGRESS_REPORTS, REPLY_BYTES, UPSTREAM_ANSWERS,
-    UPSTREAM_ERROR_CHARS,
+    KIB, LAST_WORDS_BYTES, LAST_WORDS_WAIT, LOCAL_LARGE_RESULTS, MIB, PROGRESS_REPORTS,
+    REPLY_BYTES, SMALL_REPLY_BYTES, UPSTREAM_ANSWERS, UPSTREAM_ERROR_CHARS,
 };
 use sealpoint_core::mcp::LocalServer;
 use sealpoint_core::redact::Redactor;
@@ -23,10 +23,14 @@ use sealpoint_core::text;
 use sealpoint_os::process::{self, Process};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::pipe;
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 
+use super::OnDrop;
+use super::input::Input;
 use super::rpc::{self, Incoming, Outgoing, Response};
 use crate::progress::Progress;
+use crate::senders::compute;
+use crate::session::{self, Slot, Slots};
 
 /// The keepers that have been started, so that a lock can see them gone.
 #[derive(Clone, Default)]
@@ -42,9 +46,9 @@ impl Keepers {
 
 /// Dropping it ends the server's whole process tree.
 pub struct Local {
+    /// The epoch's.
     lease: Lease,
-    /// Held for the length of a line.
-    input: tokio::sync::Mutex<pipe::Sender>,
+    input: Arc<Input>,
     shared: Arc<Shared>,
     /// For standard error, of which only the end is kept and so may hold only part of a long secret.
     line_redactor: Redactor,
@@ -54,8 +58,7 @@ pub struct Local {
 struct Shared {
     /// The keeper ends everything once this is closed, which the daemon's death does too.
     lifeline: Mutex<Option<PipeWriter>>,
-    waiting: Mutex<HashMap<u64, mpsc::Sender<Incoming>>>,
-    tools_changed: AtomicBool,
+    waiting: Mutex<HashMap<u64, mpsc::Sender<(Incoming, Slot)>>>,
     overflowed: AtomicBool,
     /// As written, secrets and all, and whether its start is missing.
     stderr: Mutex<(zeroize::Zeroizing<Vec<u8>>, bool)>,
@@ -82,7 +85,7 @@ impl Local {
         keepers: &Keepers,
     ) -> Result<Arc<Self>, Refusal> {
         let shared = Arc::<Shared>::default();
-        lease.attach(Arc::<Shared>::downgrade(&shared))?;
+        lease.of_epoch().attach(Arc::<Shared>::downgrade(&shared))?;
         let started = spawn(server, secrets, lease, &shared, keepers);
         let (input, output, errors) = started.map_err(|why| {
             Refusal::new(
@@ -93,8 +96,8 @@ impl Local {
         let values = || secrets.values().map(AsRef::as_ref);
         let local = Arc::new(Self {
             line_redactor: Redactor::new(values()).and_lines_of(values()),
-            lease: lease.clone(),
-            input: input.into(),
+            lease: lease.of_epoch(),
+            input,
             shared: Arc::clone(&shared),
         });
         tokio::spawn(read_errors(errors, Arc::clone(&shared)));
@@ -106,31 +109,32 @@ impl Local {
         hold(&self.shared.lifeline).is_some()
     }
 
-    pub fn take_tools_changed(&self) -> bool {
-        self.shared.tools_changed.swap(false, Ordering::SeqCst)
-    }
-
     /// Writes `message` once, and waits for its response if it has an id.
     pub async fn exchange(
         &self,
         message: Outgoing,
         progress: &Progress,
+        slots: &Slots,
         report: &(dyn Fn(serde_json::Value) + Sync),
     ) -> Result<Option<Response>, Refusal> {
         let (sender, mut heard) = mpsc::channel(PROGRESS_REPORTS + 1);
-        let _listening = message.id.map(|id| {
+        let id = message.id;
+        let _listening = id.map(|id| {
             hold(&self.shared.waiting).insert(id, sender);
             OnDrop(Some(move || drop(hold(&self.shared.waiting).remove(&id))))
         });
-        if self.write(message.text, progress).await.is_ok() {
-            if message.id.is_none() {
+        if self.is_running() && self.input.write(message, progress).await.is_ok() {
+            if id.is_none() {
                 return Ok(None);
             }
-            while let Some(incoming) = heard.recv().await {
+            while let Some((incoming, memory)) = heard.recv().await {
                 match incoming {
-                    Incoming::Response(_, response) => return Ok(Some(response)),
+                    Incoming::Response(_, response) => {
+                        slots.keep(memory);
+                        return Ok(Some(response));
+                    }
                     Incoming::Progress(_, params) => report(params),
-                    Incoming::ToolsChanged | Incoming::Asked(_) => {}
+                    Incoming::Asked(_) => {}
                 }
             }
         }
@@ -148,29 +152,6 @@ impl Local {
         ))
     }
 
-    /// Each write happens under the mutex that a lock takes.
-    async fn write(&self, mut line: String, progress: &Progress) -> io::Result<()> {
-        line.push('\n');
-        let (input, mut rest) = (self.input.lock().await, line.as_bytes());
-        let mut half_written = OnDrop(None);
-        while !rest.is_empty() {
-            if !self.is_running() {
-                return Err(ErrorKind::BrokenPipe.into());
-            }
-            input.writable().await?;
-            let write = || input.try_write(rest).inspect(|_| progress.mark_sent());
-            match self.lease.while_open(write).map_err(io::Error::other)? {
-                Ok(count) => rest = rest.get(count..).unwrap_or_default(),
-                Err(error) if error.kind() == ErrorKind::WouldBlock => continue,
-                Err(error) => return Err(error),
-            }
-            // The next line would complete a call that was given up.
-            half_written.0 = Some(|| self.shared.abort());
-        }
-        half_written.0 = None;
-        Ok(())
-    }
-
     fn last_words(&self) -> String {
         let (bytes, cut) = &*hold(&self.shared.stderr);
         let said = self.line_redactor.scrub_text(String::from_utf8_lossy(bytes).into_owned());
@@ -186,25 +167,16 @@ impl Local {
     }
 }
 
-struct OnDrop<F: FnOnce()>(Option<F>);
-
-impl<F: FnOnce()> Drop for OnDrop<F> {
-    fn drop(&mut self) {
-        if let Some(act) = self.0.take() {
-            act();
-        }
-    }
-}
-
 fn spawn(
     server: &LocalServer,
     secrets: &Secrets,
     lease: &Lease,
     shared: &Shared,
     keepers: &Keepers,
-) -> io::Result<(pipe::Sender, pipe::Receiver, pipe::Receiver)> {
+) -> io::Result<(Arc<Input>, pipe::Receiver, pipe::Receiver)> {
     let [(stdin, input), (output, stdout), (errors, stderr), (lifeline, life)] =
         [io::pipe()?, io::pipe()?, io::pipe()?, io::pipe()?];
+    let input = Input::new(input)?;
     let mut command = Command::new(sealpoint_os::keeper::OWN_PROGRAM);
     let lifeline = process::hand_down(process::detach(&mut command), lifeline.into());
     command.args([sealpoint_os::keeper::COMMAND, &lifeline, "--"]).args(&server.command);
@@ -230,12 +202,14 @@ fn spawn(
         tokio::spawn(async move { exit.readable().await.and_then(|()| keeper.wait()) });
     }
     let receiver = |end: io::PipeReader| pipe::Receiver::from_owned_fd(end.into());
-    Ok((pipe::Sender::from_owned_fd(input.into())?, receiver(output)?, receiver(errors)?))
+    Ok((input, receiver(output)?, receiver(errors)?))
 }
 
 async fn read_output(output: pipe::Receiver, local: Weak<Local>, shared: Arc<Shared>) {
-    let (mut output, most) = (BufReader::new(output), REPLY_BYTES as u64 + 1);
-    let answering = Arc::new(tokio::sync::Semaphore::new(UPSTREAM_ANSWERS));
+    let (mut output, most) =
+        (BufReader::with_capacity(SMALL_REPLY_BYTES, output), REPLY_BYTES as u64 + 1);
+    let answering = Arc::new(Semaphore::new(UPSTREAM_ANSWERS));
+    let large = Arc::new(Semaphore::new(LOCAL_LARGE_RESULTS));
     loop {
         let mut line = Vec::new();
         if !(&mut output).take(most).read_until(b'\n', &mut line).await.is_ok_and(|count| count > 0)
@@ -246,16 +220,18 @@ async fn read_output(output: pipe::Receiver, local: Weak<Local>, shared: Arc<Sha
             shared.overflowed.store(true, Ordering::SeqCst);
             break;
         }
-        match rpc::read(&line, None) {
+        // This waits for the daemon's own work on earlier results, and never for a client.
+        let memory =
+            if line.len() > SMALL_REPLY_BYTES { session::take(&large).await } else { None };
+        match compute(line.len(), move || Ok(rpc::read(&line, None))).await.unwrap_or_default() {
             None => {}
-            Some(Incoming::ToolsChanged) => shared.tools_changed.store(true, Ordering::SeqCst),
             Some(Incoming::Asked(answer)) => {
                 // Apart from this loop, since the server may not read until it has finished writing.
                 if let (Some(local), Ok(turn)) =
                     (local.upgrade(), Arc::clone(&answering).try_acquire_owned())
                 {
                     tokio::spawn(async move {
-                        (local.write(answer.text, &Progress::default()).await, drop(turn))
+                        (local.input.write(answer, &Progress::new(&local.lease)).await, drop(turn))
                     });
                 }
             }
@@ -265,7 +241,7 @@ async fn read_output(output: pipe::Receiver, local: Weak<Local>, shared: Arc<Sha
                 if let Some(caller) =
                     hold(&shared.waiting).get(&id).filter(|c| c.capacity() > reserved)
                 {
-                    let _ = caller.try_send(incoming);
+                    let _ = caller.try_send((incoming, memory));
                 }
             }
         }

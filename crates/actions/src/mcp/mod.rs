@@ -4,6 +4,7 @@
 //! the call is written. After that, every failure is the call's end.
 
 mod events;
+mod input;
 mod local;
 mod remote;
 mod rpc;
@@ -16,9 +17,7 @@ use std::time::Duration;
 
 use sealpoint_core::action::{Action, Target};
 use sealpoint_core::gate::Lease;
-use sealpoint_core::limits::{
-    FAREWELL, PROGRESS_REPORTS, RECORDED_CHARS, TOOL_CHECK_INTERVAL, UPSTREAM_CALLS,
-};
+use sealpoint_core::limits::{FAREWELL, PROGRESS_REPORTS, RECORDED_CHARS};
 use sealpoint_core::mcp::Request;
 use sealpoint_core::mcp::pin::{Pin, own_name};
 use sealpoint_core::name::ActionName;
@@ -31,9 +30,9 @@ use sealpoint_core::text;
 use sealpoint_core::time::Span;
 use sealpoint_core::tool::Report;
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
+pub(crate) use self::input::Unread;
 pub use self::local::Keepers;
 use self::session::Session;
 use crate::http::HttpSender;
@@ -49,7 +48,6 @@ pub(crate) struct McpSender {
 struct Upstream {
     action: Arc<Action>,
     state: tokio::sync::Mutex<Option<Checked>>,
-    calls: Semaphore,
 }
 
 /// A running server, with what it offered when it was last asked.
@@ -57,10 +55,11 @@ struct Upstream {
 struct Checked {
     session: Arc<Session>,
     offered: Arc<Vec<Value>>,
-    at: Instant,
+    asked_at: Instant,
 }
 
 /// One call's surroundings.
+#[derive(Clone, Copy)]
 pub(crate) struct Errand<'a> {
     pub action: &'a Arc<Action>,
     pub secrets: &'a Secrets,
@@ -69,6 +68,13 @@ pub(crate) struct Errand<'a> {
     pub progress: &'a Progress,
     pub caller: &'a Caller<'a>,
     pub http: &'a HttpSender,
+}
+
+impl<'a> Errand<'a> {
+    /// The caller, if `progress` is that of the call itself and not of a message beside it.
+    fn caller_of(&self, progress: &Progress) -> Option<&'a Caller<'a>> {
+        std::ptr::eq(progress, self.progress).then_some(self.caller)
+    }
 }
 
 impl McpSender {
@@ -89,17 +95,12 @@ impl McpSender {
                 format!("The action's timeout of {} ran out {stage}.", Span(errand.timeout)),
             )
         };
-        let cancelled = || Refusal::new(Code::Cancelled, "The client cancelled this call.");
-        let anew = matches!(request, Request::List);
+        let Caller { session: own, slots, cancelled, .. } = errand.caller;
         let ready = async {
-            (upstream.calls.acquire().await, upstream.ready(&errand, &self.keepers, anew).await)
+            slots.upstream_call(&own.of(&errand.action.name)).await;
+            upstream.ready(&errand, &self.keepers).await
         };
-        let (_turn, checked) = tokio::select! {
-            biased;
-            () = errand.caller.cancelled.notified() => return Err(cancelled()),
-            ready = ready => ready,
-            () = sleep_until(deadline) => return Err(late(Stage::Starting)),
-        };
+        let checked = timeout_at(deadline, ready).await.map_err(|_| late(Stage::Starting))?;
         let Checked { session, offered, .. } = checked?;
         let Request::Call { pin, arguments } = request else {
             return Outcome::tool(&json!({"tools": *offered}).to_string(), &Redactor::new([]));
@@ -124,12 +125,15 @@ impl McpSender {
             heard = session.exchange(&errand, message, errand.progress, &report) => {
                 // An error doesn't say whether it came before the tool ran or after.
                 let (result, redactor) = heard?.result("the call")?;
-                return Outcome::tool(result.get(), &redactor);
+                return errand.caller.compute(result.get().len(), move || Outcome::tool(result.get(), &redactor)).await;
             }
-            () = errand.caller.cancelled.notified() => cancelled(),
+            () = cancelled.notified() => Refusal::cancelled(),
             () = sleep_until(deadline) => late(Stage::Sending),
         };
-        if errand.progress.abort() != Executed::No {
+        // The notice takes the action's credential, which may have been changed or removed.
+        let changed = errand.lease.check().is_err_and(|why| why.code == Code::NotAllowed);
+        if errand.progress.give_up() != Executed::No && !changed {
+            let errand = Errand { lease: &errand.lease.of_epoch(), ..errand };
             let members = format!(r#""requestId":{}"#, json!(id));
             let _ = timeout(FAREWELL, session.notify(&errand, "notifications/cancelled", &members))
                 .await;
@@ -142,8 +146,8 @@ impl McpSender {
         match upstreams.get(&action.name) {
             Some(upstream) if upstream.action == *action => Arc::clone(upstream),
             _ => {
-                let (state, calls) = (Default::default(), Semaphore::new(UPSTREAM_CALLS));
-                let upstream = Arc::new(Upstream { action: Arc::clone(action), state, calls });
+                let upstream =
+                    Arc::new(Upstream { action: Arc::clone(action), state: Default::default() });
                 upstreams.insert(action.name.clone(), Arc::clone(&upstream));
                 upstream
             }
@@ -152,43 +156,40 @@ impl McpSender {
 }
 
 impl Upstream {
-    /// A running server whose tools have been looked at lately, or `anew`.
-    async fn ready(
-        &self,
-        errand: &Errand<'_>,
-        keepers: &Keepers,
-        anew: bool,
-    ) -> Result<Checked, Refusal> {
+    /// A running server, with a list of tools that was asked for after this call came. A server need
+    /// not announce a change, so no older list will do. Calls that wait together share one.
+    async fn ready(&self, errand: &Errand<'_>, keepers: &Keepers) -> Result<Checked, Refusal> {
         let Target::Mcp(target) = &self.action.target else {
             return Err(Refusal::new(Code::UnknownAction, "This is no MCP action."));
         };
+        let came = Instant::now();
         let mut state = self.state.lock().await;
-        // Taken, so that a look that is cut short leaves nothing to be trusted.
-        let checked = match state.take().filter(|checked| checked.session.is_running()) {
-            Some(checked)
-                if !checked.session.take_tools_changed()
-                    && !anew
-                    && checked.at.elapsed() < TOOL_CHECK_INTERVAL =>
-            {
-                Some(checked)
+        if let Some(last) = state.clone().filter(|last| last.session.is_running()) {
+            if last.asked_at > came {
+                return Ok(last);
             }
-            Some(Checked { session, .. }) => check(session, errand).await.ok(),
-            None => None,
-        };
-        let checked = match checked {
-            Some(checked) => checked,
-            None => {
-                check(Arc::new(Session::begin(&target.server, errand, keepers).await?), errand)
-                    .await?
+            let mut checked = check(Arc::clone(&last.session), errand).await;
+            // A token that was turned down has been dropped, and the list is not the call.
+            if checked.as_ref().is_err_and(|failed| failed.code == Code::AuthorizationNeeded) {
+                checked = check(Arc::clone(&last.session), errand).await;
             }
-        };
-        Ok(state.insert(checked).clone())
+            match checked {
+                Ok(checked) => return Ok(state.insert(checked).clone()),
+                // Other sessions may have calls and state in it.
+                Err(failed) if last.session.is_running() => return Err(failed),
+                Err(_) => {}
+            }
+        }
+        *state = None;
+        let session = Arc::new(Session::begin(&target.server, errand, keepers).await?);
+        Ok(state.insert(check(session, errand).await?).clone())
     }
 }
 
 async fn check(session: Arc<Session>, errand: &Errand<'_>) -> Result<Checked, Refusal> {
+    let asked_at = Instant::now();
     let offered = Arc::new(session.tools(errand).await?);
-    Ok(Checked { session, offered, at: Instant::now() })
+    Ok(Checked { session, offered, asked_at })
 }
 
 fn still_offered(pin: &Pin, offered: &[Value], action: &Action) -> Result<(), Refusal> {
@@ -213,4 +214,14 @@ fn read_report(params: &Value, redactor: &Redactor) -> Option<Report> {
         message: message
             .map(|said| text::clip(&redactor.scrub_text(said.to_owned()), RECORDED_CHARS)),
     })
+}
+
+struct OnDrop<F: FnOnce()>(Option<F>);
+
+impl<F: FnOnce()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        if let Some(act) = self.0.take() {
+            act();
+        }
+    }
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE, LOCATION};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use sealpoint_core::http::Request;
-use sealpoint_core::limits::{MIB, REPLY_BYTES, STREAM_END_WAIT};
+use sealpoint_core::limits::{MIB, REPLY_BYTES, SMALL_REPLY_BYTES, STREAM_END_WAIT};
 use sealpoint_core::mcp::RemoteServer;
 use sealpoint_core::redact::Redactor;
 use sealpoint_core::refusal::{Code, Refusal};
@@ -20,6 +20,7 @@ use super::events::Events;
 use super::rpc::{self, Incoming, Outgoing, Response};
 use crate::http::Exchange;
 use crate::progress::{Progress, Stage};
+use crate::senders::Caller;
 
 const SESSION: &str = "mcp-session-id";
 
@@ -27,25 +28,15 @@ pub struct Remote {
     server: RemoteServer,
     session: Mutex<Option<HeaderValue>>,
     expired: AtomicBool,
-    tools_changed: AtomicBool,
 }
 
 impl Remote {
     pub fn new(server: RemoteServer) -> Self {
-        Self {
-            server,
-            session: Mutex::default(),
-            expired: false.into(),
-            tools_changed: false.into(),
-        }
+        Self { server, session: Mutex::default(), expired: false.into() }
     }
 
     pub fn is_running(&self) -> bool {
         !self.expired.load(Ordering::SeqCst)
-    }
-
-    pub fn take_tools_changed(&self) -> bool {
-        self.tools_changed.swap(false, Ordering::SeqCst)
     }
 
     /// Also gives what finds this request's credential, which may be a token derived for it.
@@ -62,9 +53,10 @@ impl Remote {
         progress.reach(Stage::Sending);
         let answer = |answer: Outgoing| {
             let answer = Outgoing { headers: routing.iter().cloned().collect(), ..answer };
-            async move { drop(self.post(errand, answer, &Progress::default()).await) }
+            async move { drop(self.post(errand, answer, &Progress::new(errand.lease)).await) }
         };
-        let heard = self.listen(&mut exchange, id, report, answer).await;
+        let heard =
+            self.listen(&mut exchange, errand.caller_of(progress), id, report, answer).await;
         let heard = heard.map_err(|failed| exchange.scrubbed(failed))?;
         let _ = tokio::time::timeout(STREAM_END_WAIT, exchange.skip_rest()).await;
         progress.release();
@@ -97,6 +89,7 @@ impl Remote {
     async fn listen<F: Future<Output = ()>>(
         &self,
         exchange: &mut Exchange,
+        caller: Option<&Caller<'_>>,
         id: Option<u64>,
         report: &(dyn Fn(Value, &Redactor) + Sync),
         answer: impl Fn(Outgoing) -> F,
@@ -148,7 +141,15 @@ impl Remote {
             if messages.is_none() {
                 whole.extend_from_slice(&chunk);
             }
-            if whole.len().max(events.as_ref().map_or(0, Events::pending)) > REPLY_BYTES {
+            let length = whole.len().max(events.as_ref().map_or(0, Events::pending));
+            // A list of tools is fetched for all sessions, and must not wait for this one's replies.
+            if length > SMALL_REPLY_BYTES
+                && let Some(caller) = caller
+            {
+                caller.large_reply().await;
+                caller.give_way().await;
+            }
+            if length > REPLY_BYTES {
                 let message =
                     format!("The server's answer is larger than {} MiB.", REPLY_BYTES / MIB);
                 return Err(Refusal::new(Code::TooLarge, message));
@@ -161,9 +162,7 @@ impl Remote {
                     Some(Incoming::Progress(to, params)) if Some(to) == id => {
                         report(params, &exchange.redactor)
                     }
-                    Some(Incoming::ToolsChanged) => {
-                        self.tools_changed.store(true, Ordering::SeqCst)
-                    }
+
                     Some(Incoming::Asked(reply)) => answer(reply).await,
                     _ => {}
                 }

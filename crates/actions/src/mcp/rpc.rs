@@ -26,7 +26,6 @@ pub type Response = Result<Box<RawValue>, Value>;
 pub enum Incoming {
     Response(u64, Response),
     Progress(u64, Value),
-    ToolsChanged,
     /// The server asked for something, and this is the answer to send it.
     Asked(Outgoing),
 }
@@ -146,7 +145,7 @@ pub fn read(text: &[u8], otherwise: Option<u64>) -> Option<Incoming> {
             let params = small(params)?;
             Incoming::Progress(number(params.get("progressToken")?)?, params)
         }
-        (Some("notifications/tools/list_changed"), None) => Incoming::ToolsChanged,
+
         (Some(_), None) => return None,
     })
 }

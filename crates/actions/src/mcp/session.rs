@@ -16,6 +16,7 @@ use super::local::{Keepers, Local};
 use super::remote::Remote;
 use super::rpc::{self, HANDSHAKES, Outgoing, Response, STATELESS};
 use crate::progress::Progress;
+use crate::session::Slots;
 
 pub struct Session {
     transport: Transport,
@@ -111,13 +112,6 @@ impl Session {
         }
     }
 
-    pub fn take_tools_changed(&self) -> bool {
-        match &self.transport {
-            Transport::Local(local, _) => local.take_tools_changed(),
-            Transport::Remote(remote) => remote.take_tools_changed(),
-        }
-    }
-
     pub fn request(&self, method: &str, members: &str) -> Outgoing {
         Outgoing::new(
             Some(self.last_id.fetch_add(1, Ordering::Relaxed) + 1),
@@ -138,7 +132,7 @@ impl Session {
 
     /// Sends something that is not the call, and so doesn't count as the call having left.
     async fn aside(&self, errand: &Errand<'_>, message: Outgoing) -> Result<Heard, Refusal> {
-        self.exchange(errand, message, &Progress::default(), &|_, _| ()).await
+        self.exchange(errand, message, &Progress::new(errand.lease), &|_, _| ()).await
     }
 
     pub async fn exchange(
@@ -150,7 +144,10 @@ impl Session {
     ) -> Result<Heard, Refusal> {
         Ok(match &self.transport {
             Transport::Local(local, redactor) => {
-                let response = local.exchange(message, progress, &|p| report(p, redactor)).await?;
+                let aside = Slots::default();
+                let slots = errand.caller_of(progress).map_or(&aside, |caller| caller.slots);
+                let response =
+                    local.exchange(message, progress, slots, &|p| report(p, redactor)).await?;
                 Heard { response, redactor: Arc::clone(redactor) }
             }
             Transport::Remote(remote) => {

@@ -222,7 +222,7 @@ pub fn scan(to: &Destination, known: &[HostKey]) -> Result<HostKey, Invalid> {
         // The socket wants a lease, and this one grants nothing.
         let gate = Gate::locked();
         let admitted = gate.admit(gate.unlock(|_| ()))?;
-        let socket = dial(&to.origin, admitted.lease(), &Progress::default()).await?;
+        let socket = dial(&to.origin, admitted.lease(), &Progress::new(admitted.lease())).await?;
         let handler = Pinned { key: None, shown: Arc::clone(&shown) };
         let ended = client::connect_stream(config(known), socket, handler).await.err();
         let why = ended.map_or_else(String::new, |why| text::clip(&why.to_string(), 300));

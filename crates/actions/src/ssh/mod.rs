@@ -15,8 +15,7 @@ use russh::{Channel, ChannelMsg, ChannelReadHalf, Sig};
 use sealpoint_core::action::{Action, Target};
 use sealpoint_core::gate::Lease;
 use sealpoint_core::limits::{
-    FAREWELL, SMALL_REPLY_BYTES, SSH_COMMANDS, SSH_IDLE_CONNECTIONS, SSH_LOGINS, SSH_PROBE_WAIT,
-    STREAM_LIFE,
+    FAREWELL, RECORDING_BYTES, SSH_IDLE_CONNECTIONS, SSH_LOGINS, SSH_PROBE_WAIT, STREAM_LIFE,
 };
 use sealpoint_core::name::ActionName;
 use sealpoint_core::outcome::Outcome;
@@ -28,18 +27,17 @@ use sealpoint_core::sync::hold;
 use sealpoint_core::text;
 use sealpoint_core::time::Span;
 use sealpoint_core::transcript::{Stream, Transcript};
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use self::connection::Connection;
 pub use self::connection::scan;
-use crate::duct::Duct;
 use crate::progress::{Progress, Stage};
+use crate::senders::Caller;
 
+#[derive(Default)]
 pub(crate) struct SshSender {
     pools: Mutex<HashMap<ActionName, Arc<Pool>>>,
-    /// Bounds the memory that the output of all commands takes together.
-    commands: Semaphore,
 }
 
 struct Pool {
@@ -59,14 +57,7 @@ pub(crate) struct Errand<'a> {
     pub progress: &'a Progress,
     /// Filled as output comes, so that it outlasts a call that is cut short.
     pub transcript: &'a Mutex<Transcript>,
-    /// Where the streams of a command from `sp run` come from and go to.
-    pub duct: Option<&'a Duct>,
-}
-
-impl Default for SshSender {
-    fn default() -> Self {
-        Self { pools: Mutex::default(), commands: Semaphore::new(SSH_COMMANDS) }
-    }
+    pub caller: &'a Caller<'a>,
 }
 
 impl SshSender {
@@ -80,37 +71,44 @@ impl SshSender {
         request: Request,
         errand: Errand<'_>,
     ) -> Result<(), Refusal> {
-        let Errand { progress, duct, .. } = errand;
+        let Errand { progress, caller: &Caller { duct, session, .. }, .. } = errand;
         let (pool, deadline) = (self.pool(name, &errand.route), Instant::now() + errand.timeout);
         let late = |stage: Stage| {
             let message = format!("The timeout of {} ran out {stage}.", Span(errand.timeout));
             Refusal::new(Code::Timeout, message)
         };
         progress.reach(Stage::Queued);
-        let ready = async { Ok((self.commands.acquire().await, pool.channel(&errand).await?)) };
+        let ready = async { Ok((session.command().await, pool.channel(&errand).await?)) };
         let ready: Result<_, Refusal> =
             timeout_at(deadline, ready).await.map_err(|_| late(progress.stage()))?;
         let (_turn, (connection, channel)) = ready?;
 
+        progress.expect_more();
         progress.hand_over(&connection.socket);
         let (mut output, input) = channel.split();
         let mut fed = false;
+        let started = Notify::new();
         let feed = async {
             input.exec(true, request.command).await?;
             input.data_bytes(request.stdin).await?;
-            while let Some(duct) = errand.duct
+            while let Some(duct) = duct
                 && let Some(piece) = duct.read().await?
             {
                 input.data_bytes(piece).await?;
             }
-            input.eof().await.map(|()| fed = true)
+            input.eof().await?;
+            fed = true;
+            // The library only queues, so it takes the server's word to know that the command has left.
+            started.notified().await;
+            progress.finish_sending();
+            Ok::<_, russh::Error>(())
         };
         let exchange = async {
             tokio::select! {
                 biased;
                 // A command may end without reading its input, so only the output decides.
                 never = async { drop(feed.await); std::future::pending().await } => never,
-                ended = listen(&mut output, &errand) => ended,
+                ended = listen(&mut output, &errand, &started) => ended,
             }
         };
         let exchange = async {
@@ -190,8 +188,13 @@ impl Pool {
     }
 }
 
-async fn listen(output: &mut ChannelReadHalf, errand: &Errand<'_>) -> Result<(), Refusal> {
-    let Errand { transcript, progress, duct, .. } = *errand;
+async fn listen(
+    output: &mut ChannelReadHalf,
+    errand: &Errand<'_>,
+    on_start: &Notify,
+) -> Result<(), Refusal> {
+    let Errand { transcript, progress, caller, .. } = *errand;
+    let duct = caller.duct;
     let redactor = duct.map(|_| redactor(errand.secrets));
     let mut relay = duct
         .zip(redactor.as_ref().map(|redactor| [Scrubber::new(redactor), Scrubber::new(redactor)]));
@@ -210,6 +213,9 @@ async fn listen(output: &mut ChannelReadHalf, errand: &Errand<'_>) -> Result<(),
                 _ => {}
             }
         }
+        if duct.is_none() && hold(transcript).len() > RECORDING_BYTES {
+            caller.large_reply().await;
+        }
         let mut transcript = hold(transcript);
         match message {
             ChannelMsg::Data { data } => transcript.push(Stream::Stdout, &data, began.elapsed()),
@@ -223,7 +229,10 @@ async fn listen(output: &mut ChannelReadHalf, errand: &Errand<'_>) -> Result<(),
                     known => format!("{known:?}"),
                 });
             }
-            ChannelMsg::Success => started = true,
+            ChannelMsg::Success => {
+                started = true;
+                on_start.notify_one();
+            }
             ChannelMsg::Failure if !started => {
                 progress.release();
                 return Err(Refusal::new(
@@ -251,21 +260,17 @@ pub(crate) async fn outcome(
     transcript: Transcript,
     failure: Option<Refusal>,
     secrets: &Secrets,
+    caller: &Caller<'_>,
 ) -> Result<Outcome, Refusal> {
     let redactor = redactor(secrets);
     let failure =
         failure.map(|failed| Refusal { message: redactor.scrub_text(failed.message), ..failed });
     match failure {
         Some(failure) if failure.executed == Executed::No => Err(failure),
-        _ if transcript.len() <= SMALL_REPLY_BYTES => {
-            Ok(Outcome::ssh(transcript, failure, &redactor))
-        }
         _ => {
-            let work =
-                tokio::task::spawn_blocking(move || Outcome::ssh(transcript, failure, &redactor));
-            let withheld = "The command ran, but its output could not be searched for secrets.";
-            work.await
-                .map_err(|_| Refusal::new(Code::TargetFailed, withheld).executed(Executed::Yes))
+            caller
+                .compute(transcript.len(), move || Ok(Outcome::ssh(transcript, failure, &redactor)))
+                .await
         }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Petition;
 use crate::card::CardKind;
+use crate::gate::Right;
 use crate::name::ActionName;
 use crate::record::{Approver, SessionStart};
 use crate::refusal::{Code, Refusal};
@@ -12,6 +13,8 @@ use crate::time::Time;
 pub(super) struct Seat {
     pub start: SessionStart,
     pub admitted_by: Option<Approver>,
+    /// What the leases of its calls rest on.
+    pub right: Right,
     /// The owner's own command, whose passphrase confirms its one call.
     pub owner: bool,
     pub grants: BTreeMap<(ActionName, String), Time>,
@@ -24,7 +27,19 @@ pub(super) enum Next {
 
 impl Seat {
     pub fn new(start: SessionStart) -> Self {
-        Self { start, admitted_by: None, owner: false, grants: BTreeMap::new() }
+        Self {
+            start,
+            admitted_by: None,
+            right: Right::default(),
+            owner: false,
+            grants: BTreeMap::new(),
+        }
+    }
+
+    /// Ends its admission and its calls. Later ones ask anew.
+    pub fn take_back(&mut self, refusal: &Refusal) {
+        self.admitted_by = None;
+        std::mem::take(&mut self.right).end(refusal);
     }
 
     pub fn may_use(&self, action: &ActionName) -> bool {

@@ -268,6 +268,7 @@ fn petition(call: u8, permit: Admitted, session: &SessionId) -> Petition<u8> {
         id: call_id(call),
         session: session.clone(),
         action: "api".parse().unwrap(),
+        route: vec!["api".parse().unwrap()],
         shown: Shown { summary: String::new(), lines: Vec::new() },
         rules: (call == CONFIRMED_CALL).then(|| "* /**".to_owned()).into_iter().collect(),
         secrets: Vec::new(),

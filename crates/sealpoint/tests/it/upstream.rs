@@ -1,5 +1,6 @@
 //! Upstream MCP servers behind the gate.
 
+pub mod busy;
 mod local;
 mod pins;
 mod real;
@@ -14,7 +15,7 @@ use serde_json::{Value, json};
 use crate::sdk::installed;
 
 /// An open vault with the secret `token`, no action, and no session cards.
-fn open_home() -> Home {
+pub fn open_home() -> Home {
     let home = Home::initialized();
     home.configure("session-approval", "off");
     home.set_secret("token", SECRET);
@@ -45,11 +46,11 @@ fn follow(agent: &mut Agent, name: &str, arguments: Value) -> Value {
 }
 
 /// The folder of one `tests/clients/counting.py`.
-struct Counting(PathBuf);
+pub struct Counting(pub PathBuf);
 
 impl Counting {
     /// Adds it as the action `name`, with the one tool `work`.
-    fn add(home: &Home, name: &str, flags: &[&str]) -> Self {
+    pub fn add(home: &Home, name: &str, flags: &[&str]) -> Self {
         let server = Self::offering(home, name, &[tool("work")]);
         server.adding(home, name, flags).ok();
         server
@@ -72,7 +73,7 @@ impl Counting {
     }
 
     /// The `params` of each message with `method` so far.
-    fn heard(&self, method: &str) -> Vec<Value> {
+    pub fn heard(&self, method: &str) -> Vec<Value> {
         let heard = fs::read_to_string(self.0.join("heard")).unwrap_or_default();
         let messages = heard.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
         messages.filter(|m| m["method"] == method).map(|mut m| m["params"].take()).collect()
@@ -83,7 +84,7 @@ impl Counting {
     }
 
     /// The argument `n` of each call so far.
-    fn calls(&self) -> Vec<u64> {
+    pub fn calls(&self) -> Vec<u64> {
         let calls = self.heard("tools/call");
         calls.iter().map(|call| call["arguments"]["n"].as_u64().unwrap_or(0)).collect()
     }

@@ -94,7 +94,7 @@ impl Courier {
         let request =
             request.map_err(|_| failed(format!("A URL on {} is not valid.", to.origin)))?;
         let (ca, progress) =
-            (self.action.http().and_then(|http| http.ca.as_deref()), Progress::default());
+            (self.action.http().and_then(|http| http.ca.as_deref()), Progress::new(&self.lease));
         let config = OnceCell::new();
         let mut connection =
             self.connector.connect(&to.origin, ca, &config, &self.lease, &progress).await?;

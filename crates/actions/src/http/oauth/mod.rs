@@ -36,6 +36,7 @@ use self::login::Pending;
 use self::stored::Login;
 use super::authorize::unusable;
 use super::connector::Connector;
+use crate::progress::Progress;
 
 pub struct Tokens {
     connector: Arc<Connector>,
@@ -114,8 +115,10 @@ impl Tokens {
                                 }
                                 _ => client_credentials(&courier, &auth, &secrets).await,
                             };
-                            turn.failure =
-                                renewed.clone().err().map(|why| (clock::since_boot(), why));
+                            // The end of this call's lease is no failure for the calls behind it.
+                            let failure =
+                                renewed.clone().err().filter(|_| courier.lease.check().is_ok());
+                            turn.failure = failure.map(|why| (clock::since_boot(), why));
                             *hold(&slot.token) = renewed.clone().ok();
                             renewed
                         })
@@ -134,8 +137,9 @@ impl Tokens {
         action: &Arc<Action>,
         step: Step,
         secrets: &Secrets,
-        lease: &Lease,
+        progress: &Progress,
     ) -> Result<Outcome, Refusal> {
+        let lease = progress.lease();
         let (server, auth) =
             action.login().ok_or_else(|| unusable(Invalid("it has no --oauth".into())))?;
         let (courier, slot) = (self.courier(action, lease), self.slot(action, auth, secrets));
@@ -144,6 +148,8 @@ impl Tokens {
                 login::begin(&courier, &slot, (server, auth), redirect_uri).await?
             }
             Step::Finish { answer } => {
+                // Storing the login ends the leases on its action, and must not end this call.
+                progress.release();
                 detached(login::finish(courier, slot, secrets.clone(), answer)).await?
             }
         };

@@ -18,6 +18,8 @@ pub struct State {
     pub issued: usize,
     pub life: f64,
     pub revoked: bool,
+    /// The token is revoked between the list of tools and the call.
+    pub revokes_at_call: bool,
     pub no_refresh_token: bool,
     /// Stands in for the token endpoint's answer.
     pub outage: Option<Reply>,
@@ -95,6 +97,8 @@ impl Issuer {
 impl State {
     fn answer(&mut self, request: &Request) -> Reply {
         let token = format!("Bearer access-token-{}", self.issued);
+        self.revoked |=
+            request.text().contains("tools/call") && std::mem::take(&mut self.revokes_at_call);
         match request.target.as_str() {
             "/.well-known/oauth-protected-resource/mcp" => Reply::json(&self.resource),
             "/.well-known/oauth-authorization-server" => Reply::json(&self.metadata),

@@ -61,11 +61,14 @@ fn a_call_that_meets_a_401_is_not_repeated_and_the_next_one_refreshes() {
     let mut agent = home.agent();
     ran(&agent.call("crm__run", json!({"n": 1})));
     let grants = issuer.grants().len();
-    issuer.state().revoked = true;
+    issuer.state().revokes_at_call = true;
     agent.call("crm__run", json!({"n": 2})).failed("authorization_needed", "unknown");
     assert_eq!(issuer.grants().len(), grants);
     ran(&agent.call("crm__run", json!({"n": 3})));
-    assert_eq!(issuer.calls(), [0, 1, 2, 3]);
+    // A token that is turned down ahead of the call costs no call.
+    issuer.state().revoked = true;
+    ran(&agent.call("crm__run", json!({"n": 4})));
+    assert_eq!(issuer.calls(), [0, 1, 2, 3, 4]);
 }
 
 #[test]

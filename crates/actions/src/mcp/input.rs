@@ -1,0 +1,107 @@
+//! A local server's standard input.
+//!
+//! It holds one message at a time. So the calls behind a busy server wait here and not in the pipe,
+//! and the one in the pipe can be taken back until the server has read it.
+
+use std::io::{self, ErrorKind, PipeWriter};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use sealpoint_core::sync::hold;
+use sealpoint_os::pipe;
+use tokio::net::unix::pipe::Sender;
+
+use super::OnDrop;
+use super::rpc::Outgoing;
+use crate::progress::Progress;
+
+/// Ends a line of which the server has read a part, so that it is no JSON wherever it was cut.
+const SPOILER: &str = "!\n";
+
+pub struct Input {
+    pipe: Sender,
+    turn: tokio::sync::Mutex<()>,
+    needs_spoiler: AtomicBool,
+}
+
+/// A message on its way through the pipe.
+pub struct Unread {
+    input: Arc<Input>,
+    len: usize,
+    /// The bytes that were written and not taken back, and whether the pipe may still hold some.
+    written: Mutex<(usize, bool)>,
+}
+
+impl Input {
+    pub fn new(writer: PipeWriter) -> io::Result<Arc<Self>> {
+        pipe::shrink(&writer)?;
+        let pipe = Sender::from_owned_fd(writer.into())?;
+        Ok(Arc::new(Self { pipe, turn: Default::default(), needs_spoiler: false.into() }))
+    }
+
+    /// Writes `message` once, under the lease of `progress`. For a request, waits until it is read.
+    pub async fn write(self: &Arc<Self>, message: Outgoing, progress: &Progress) -> io::Result<()> {
+        let line = message.text + "\n";
+        let _turn = self.turn.lock().await;
+        self.empty().await?;
+        if self.needs_spoiler.swap(false, Ordering::SeqCst) {
+            self.pipe.try_write(SPOILER.as_bytes())?;
+            self.empty().await?;
+        }
+
+        let unread = Arc::new(Unread {
+            input: Arc::clone(self),
+            len: line.len(),
+            written: Mutex::new((0, true)),
+        });
+        progress.hand_to_pipe(&unread);
+        let mut given_up = OnDrop(Some(|| {
+            unread.take_back();
+        }));
+        let mut rest = line.as_bytes();
+        while !rest.is_empty() {
+            self.pipe.writable().await?;
+            let write =
+                || self.pipe.try_write(rest).inspect(|count| hold(&unread.written).0 += count);
+            match progress.lease().while_open(write).map_err(io::Error::other)? {
+                Ok(count) => rest = rest.get(count..).unwrap_or_default(),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                Err(error) => return Err(error),
+            }
+        }
+        match message.id {
+            Some(_) => self.empty().await,
+            None => {
+                given_up.0 = None;
+                Ok(())
+            }
+        }
+        .inspect(|()| hold(&unread.written).1 = false)
+    }
+
+    async fn empty(&self) -> io::Result<()> {
+        loop {
+            self.pipe.writable().await?;
+            match self.pipe.try_io(|| pipe::check_empty(&self.pipe)) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                done => return done,
+            }
+        }
+    }
+}
+
+impl Unread {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Tells how many of its bytes the server has read, and sees to it that it reads no more.
+    pub fn take_back(&self) -> usize {
+        let (written, in_pipe) = &mut *hold(&self.written);
+        if std::mem::take(in_pipe) {
+            *written = written.saturating_sub(pipe::take_back(&self.input.pipe));
+            self.input.needs_spoiler.store((1..self.len).contains(written), Ordering::SeqCst);
+        }
+        *written
+    }
+}
