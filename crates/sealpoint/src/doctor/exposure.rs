@@ -116,7 +116,7 @@ fn in_env_file(file: &Path) -> Option<Check> {
         let (name, value) = (name.trim(), value.trim().trim_matches(['"', '\'']));
         // The last line of a key that spans several can look like an assignment.
         let is_name = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        (is_name && !token::is_random(name) && token::is_token(name, value)).then_some(name)
+        (is_name && !token::in_text(name) && token::is_token(name, value)).then_some(name)
     });
     let names = names.collect::<Vec<_>>().join(", ");
     (!names.is_empty()).then(|| {

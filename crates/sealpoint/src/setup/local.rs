@@ -19,13 +19,17 @@ pub fn server(
     tokens: &mut Tokens,
 ) -> Result<LocalServer, String> {
     let mut variables: BTreeMap<_, _> = server.pairs(&VARIABLES)?.into_iter().collect();
-    variables.extend(take_env_prefix(&mut words));
+    for (name, value) in take_env_prefix(&mut words) {
+        if variables.insert(name.clone(), value.clone()).is_some_and(|other| other != value) {
+            return Err(format!("it sets {} twice", text::quoted(&name)));
+        }
+    }
     let mut secret_env = BTreeMap::new();
     for at in token::in_arguments(&words) {
         // Any user can read a process's arguments, so Sealpoint puts no secret there.
         let (variable, value) = move_to_variable(&mut words, at).ok_or_else(|| {
             format!(
-                "argument {at} looks like a token, and every user can read a process's arguments; \
+                "argument {at} may be a token, and every user can read a process's arguments; \
                  give it to the server in a variable, and run this again"
             )
         })?;

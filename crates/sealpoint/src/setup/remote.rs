@@ -30,14 +30,18 @@ pub fn server(server: &Server, url: &str, tokens: &mut Tokens) -> Result<RemoteS
         http.headers.push(format!("{name}: {value}").parse().map_err(said)?);
     }
 
-    let (url, login) = split_login(url.split('#').next().unwrap_or_default());
+    let (url, fragment) = url.split_once('#').unwrap_or((url, ""));
+    if token::in_text(fragment) {
+        return Err("its URL has a token after '#', which is never sent; take that out".into());
+    }
+    let (url, login) = split_login(url);
     let (origin, rest) = Origin::split(&url).map_err(|why| format!("its URL {why}"))?;
     let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
     let base_path = path.trim_end_matches('/');
     let mut base = origin.to_string();
     for segment in base_path.split('/').skip(1) {
         base.push('/');
-        base += &match token::is_random(segment) {
+        base += &match token::in_text(&decoded(segment).unwrap_or_else(|_| segment.into())) {
             true => {
                 let secret = tokens.take("path", "the URL's path".into(), &decoded(segment)?)?;
                 Template::secret(&secret).to_string()
@@ -84,7 +88,7 @@ fn split_login(url: &str) -> (String, Option<&str>) {
 fn basic(login: &str, tokens: &mut Tokens) -> Result<Auth, String> {
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
     let (user, password) = (decoded(user)?, decoded(password)?);
-    let user = match password.is_empty() || token::is_random(&user) || user.contains('{') {
+    let user = match password.is_empty() || token::in_text(&user) || user.contains('{') {
         true => Template::secret(&tokens.take("user", "the URL's user name".into(), &user)?),
         false => user.parse().map_err(said)?,
     };
@@ -99,7 +103,7 @@ fn take_query(query: &str, http: &mut HttpTarget, tokens: &mut Tokens) -> Result
     let mut plain = Vec::new();
     for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
         let (name, value) = parameter.split_once('=').unwrap_or(("", parameter));
-        if !token::is_token(name, value) {
+        if !token::is_token(name, &decoded(value).unwrap_or_else(|_| value.into())) {
             plain.push(parameter);
             continue;
         }

@@ -1,168 +1,177 @@
-//! Guesses which values are credentials, from their names and their shapes.
+//! Tells credentials from settings, by name and by shape, for adoption, the sandbox and `sp doctor`.
+//!
+//! A value counts as a token unless it is plainly a setting.
 
-/// The last word of a name that is given to a credential.
-const NAMES: [&str; 8] = ["auth", "authorization", "bearer", "dsn", "pass", "pat", "pwd", "sig"];
-/// The same, for words that people also run together, as in `apikey`.
-const ENDINGS: [&str; 10] = [
-    "cookie",
-    "credential",
-    "credentials",
-    "key",
-    "passphrase",
-    "passwd",
-    "password",
-    "secret",
-    "signature",
-    "token",
+mod name;
+mod shape;
+#[cfg(test)]
+mod tests;
+
+use serde_json::Value;
+
+use self::name::Role;
+
+const SWITCHES: [&str; 13] = [
+    "", "0", "1", "auto", "disabled", "enabled", "false", "no", "none", "off", "on", "true", "yes",
 ];
-const PREFIXES: [&str; 14] = [
-    "AIza",
-    "AKIA",
-    "gho_",
-    "ghp_",
-    "ghs_",
-    "github_pat_",
-    "glpat-",
-    "hf_",
-    "npm_",
-    "ntn_",
-    "sk-",
-    "sk_",
-    "xoxb-",
-    "xoxp-",
-];
-const SETTINGS: [&str; 10] = ["", "0", "1", "false", "no", "none", "off", "on", "true", "yes"];
-/// Words and version numbers are shorter than this, and random keys are longer.
-const RANDOM_CHARS: usize = 20;
+/// How often a value is taken apart: a URL in a list in JSON is three levels deep.
+const NESTING: usize = 6;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Setting,
+    /// Neither its name nor its shape says what it is.
+    Unknown,
+    Credential,
+}
+
+pub fn kind(name: &str, value: &str) -> Kind {
+    judge(name::role(name), value, NESTING)
+}
 
 pub fn is_token(name: &str, value: &str) -> bool {
-    let value = value.trim();
-    let setting = SETTINGS.iter().any(|setting| value.eq_ignore_ascii_case(setting));
-    !setting && !is_path(value) && !is_reference(value) && (names_one(name) || holds_one(value))
+    kind(name, value) != Kind::Setting
 }
 
-fn names_one(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    let last = name.split(|c: char| !c.is_ascii_alphabetic()).rfind(|word| !word.is_empty());
-    last.is_some_and(|last| NAMES.contains(&last) || ENDINGS.iter().any(|end| last.ends_with(end)))
-}
-
-/// Base64 may start with a slash too, but has neither dots nor a folder that exists.
-fn is_path(value: &str) -> bool {
-    let rooted = value.starts_with('/')
-        && (value.contains('.') || !holds_one(value) || std::path::Path::new(value).exists());
-    rooted || ["./", "../", "~/"].iter().any(|start| value.starts_with(start))
-}
-
-/// As in `Bearer ${TOKEN}`, which the server fills in itself.
-fn is_reference(value: &str) -> bool {
-    let last = value.rsplit(' ').next().unwrap_or_default();
-    last.starts_with("${") && last.ends_with('}') && !last.contains(":-")
-}
-
-fn holds_one(value: &str) -> bool {
-    let mut assignments = value.split([';', ' ', ',']).filter_map(|part| part.split_once('='));
-    let telling = value.contains("PRIVATE KEY-----")
-        || value.contains("Bearer ")
-        || assignments.any(|(name, value)| names_one(name) && !value.is_empty());
-    // A value may be a URL, or hold one among other things.
-    let mut parts =
-        value.split([' ', '"', '\'', '\n']).flat_map(|part| match part.split_once("://") {
-            Some((before, _)) if before.contains(';') => part.split(';').collect(),
-            _ => vec![part],
-        });
-    telling
-        || parts.any(|part| match part.contains("://") {
-            true => in_url(part),
-            false => {
-                part.split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c)).any(is_random)
-            }
-        })
-}
-
-pub fn is_random(word: &str) -> bool {
-    let mixed = |run: &str| {
-        run.len() >= RANDOM_CHARS
-            && run.contains(|c: char| c.is_ascii_digit())
-            && run.contains(|c: char| c.is_ascii_alphabetic())
-    };
-    let hex = word.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
-    (word.len() >= RANDOM_CHARS && PREFIXES.iter().any(|prefix| word.starts_with(prefix)))
-        || (hex && mixed(word))
-        || word.split(|c: char| !c.is_ascii_alphanumeric()).any(mixed)
+/// For text in which any words are usual: a segment of a path, a user's name, a comment.
+pub fn in_text(text: &str) -> bool {
+    judge(Role::Setting, text, NESTING) != Kind::Setting
 }
 
 pub fn in_url(url: &str) -> bool {
-    let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
-    let (rest, query) = rest.split_once(['?', ';']).unwrap_or((rest, ""));
-    let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
-    let mut parameters = query.split(['&', ';']).map(|it| it.split_once('=').unwrap_or(("", it)));
-    authority.rsplit_once('@').is_some_and(|(user, _)| user.contains(':') || is_random(user))
-        || path.split('/').any(is_random)
-        || parameters.any(|(name, value)| !value.contains("://") && is_token(name, value))
+    judge_url(url, NESTING) != Kind::Setting
 }
 
 /// The positions of the words after the program that hold a token.
 pub fn in_arguments(words: &[String]) -> Vec<usize> {
-    let holds = |before: &str, word: &str| {
-        let flag = if before.starts_with('-') && !before.contains('=') { before } else { "" };
-        match word.split_once(['=', ':']) {
-            // A digest pins an image, and is public.
-            _ if word.contains("@sha256:") => false,
-            Some((name, value)) if !value.starts_with("//") => {
-                is_token(name, value) || (!word.starts_with('-') && is_token(flag, word))
-            }
-            _ => !word.starts_with('-') && is_token(flag, word),
-        }
-    };
     let pairs = words.iter().zip(words.iter().enumerate().skip(1));
-    pairs.filter(|(before, (_, word))| holds(before, word)).map(|(_, (at, _))| at).collect()
+    pairs
+        .filter(|(before, (_, word))| {
+            judge_word(Role::Setting, before, word, NESTING) != Kind::Setting
+        })
+        .map(|(_, (at, _))| at)
+        .collect()
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+fn judge(role: Role, value: &str, depth: usize) -> Kind {
+    let value = value.trim().trim_matches(['"', '\'']);
+    let Some(depth) = depth.checked_sub(1) else { return Kind::Unknown };
+    if SWITCHES.iter().any(|it| value.eq_ignore_ascii_case(it)) || shape::is_reference(value) {
+        return Kind::Setting;
+    }
+    if shape::is_path(value) {
+        return Kind::Setting;
+    }
+    if role == Role::Credential || value.contains("PRIVATE KEY-----") {
+        return Kind::Credential;
+    }
+    if let Ok(json @ (Value::Object(_) | Value::Array(_))) = serde_json::from_str(value) {
+        return judge_json(role, &json, depth);
+    }
+    let words: Vec<_> = value.split_whitespace().collect();
+    if words.len() > 1 {
+        let before = [""].into_iter().chain(words.iter().copied());
+        let kinds = before.zip(&words).map(|(before, word)| judge_word(role, before, word, depth));
+        let is_phrase = role == Role::Unknown && shape::is_phrase(&words);
+        return worst(kinds.chain(is_phrase.then_some(Kind::Unknown)));
+    }
+    let first = value.split([';', ',', '=']).next().unwrap_or_default();
+    if first.contains("://") {
+        return judge_url(value, depth);
+    }
+    if value.contains([';', ',']) {
+        return worst(value.split([';', ',']).map(|item| judge(role, item, depth)));
+    }
+    match assignment(value, '=') {
+        Some((name, inner)) => judge_named(role, name, inner, depth),
+        None => shape::judge(role, value),
+    }
+}
 
-    #[test]
-    fn a_token_is_known_by_its_name_or_its_shape() {
-        for (name, value) in [
-            ("GITHUB_PERSONAL_ACCESS_TOKEN", "x"),
-            ("apiKey", "short"),
-            ("PGPASSWORD", "hunter2"),
-            ("API_KEY_2", "short"),
-            ("DATABASE_URL", "postgres://app:hunter2@db/app"),
-            ("CONNECTION", "Server=db;Password=hunter2"),
-            ("OPENAPI_MCP_HEADERS", r#"{"Authorization": "Bearer abc"}"#),
-            ("HOOK", "https://example.com/hook/9f8e7d6c5b4a39281706f5e4"),
-            ("ACCOUNT", r#"{"uri": "https://example.com", "k": "-----BEGIN PRIVATE KEY-----"}"#),
-            ("ACCOUNT", r#"{"uri":"https://example.com","k":"9f8e7d6c5b4a39281706f5e4"}"#),
-            ("STORAGE", "AccountKey=abc;BlobEndpoint=https://example.com"),
-            ("X", "123e4567-e89b-12d3-a456-426614174000"),
-            ("AWS_SECRET_ACCESS_KEY", "/JalrXUtnFEMIK7MDENGbPxRfiCYEXAMPLEKEY12"),
-        ] {
-            assert!(is_token(name, value), "{name}");
+/// One word of a command line or a sentence, which the word before it may name.
+fn judge_word(role: Role, before: &str, word: &str, depth: usize) -> Kind {
+    // A digest pins an image, and is public.
+    if word.contains("@sha256:") {
+        return Kind::Setting;
+    }
+    if let Some((name, value)) = assignment(word, '=').or_else(|| header(word)) {
+        let is_named = !word.starts_with('-') && role_after(role, before) == Role::Credential;
+        return if is_named { Kind::Credential } else { judge_named(role, name, value, depth) };
+    }
+    let role = match role_after(role, before) {
+        _ if word.starts_with('-') => Role::Setting,
+        // A flag may take no value, and be followed by the name of a package.
+        Role::Unknown if shape::is_package(word) => role,
+        named => named,
+    };
+    judge(role, word, depth)
+}
+
+fn role_after(role: Role, before: &str) -> Role {
+    let is_flag = before.starts_with('-') && !before.contains('=');
+    let is_label = before.ends_with(':') || before.eq_ignore_ascii_case("bearer");
+    match name::role(before) {
+        // One letter says nothing.
+        Role::Unknown if !before.starts_with("--") => role,
+        named if is_flag || is_label => named,
+        _ => role,
+    }
+}
+
+/// What stands before an `=` may be the token itself, as in Base64.
+fn judge_named(outer: Role, name: &str, value: &str, depth: usize) -> Kind {
+    let role = match name::role(name) {
+        Role::Unknown if value.trim_matches('=').is_empty() => return shape::judge(outer, name),
+        // A letter or two say nothing, as in `LS_COLORS`.
+        Role::Unknown if name.len() <= 2 => outer,
+        role => role,
+    };
+    judge(role, value, depth).max(shape::judge(Role::Setting, name))
+}
+
+fn judge_json(role: Role, json: &Value, depth: usize) -> Kind {
+    match json {
+        Value::Array(items) => worst(items.iter().map(|item| judge_json(role, item, depth))),
+        Value::Object(fields) => {
+            worst(fields.iter().map(|(name, field)| judge_json(name::role(name), field, depth)))
         }
+        Value::String(text) => judge(role, text, depth),
+        Value::Number(number) => judge(role, &number.to_string(), depth),
+        Value::Bool(_) | Value::Null => Kind::Setting,
     }
+}
 
-    #[test]
-    fn a_setting_is_no_token() {
-        for (name, value) in [
-            ("MAX_TOKENS", "4096"),
-            ("USE_AUTH", "true"),
-            ("GOOGLE_APPLICATION_CREDENTIALS", "/etc/google.json"),
-            ("TOKEN_URL", "https://example.com/oauth/token?v=2"),
-            ("Authorization", "Bearer ${TOKEN}"),
-            ("MODEL", "some-model-name-4-20250514"),
-        ] {
-            assert!(!is_token(name, value), "{name}");
-        }
+/// Its host is a setting, whatever it looks like.
+fn judge_url(url: &str, depth: usize) -> Kind {
+    let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
+    if shape::has_password(rest) {
+        return Kind::Credential;
     }
+    let (rest, query) = rest.split_once(['?', ';', '#']).unwrap_or((rest, ""));
+    let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
+    let user = authority.rsplit_once('@').map(|(user, _)| user);
+    let path = Some(path).filter(|_| !(authority.is_empty() && shape::is_path(rest)));
+    let parts = user.into_iter().chain(path).map(|part| shape::judge(Role::Setting, part));
+    let parameters = query.split(['&', ';', '#']).map(|parameter| {
+        let decoded = percent_encoding::percent_decode_str(parameter).decode_utf8_lossy();
+        let (name, value) = decoded.split_once('=').unwrap_or(("", &decoded));
+        judge(name::role(name), value, depth)
+    });
+    worst(parts.chain(parameters))
+}
 
-    #[test]
-    fn arguments_are_judged_with_the_flag_before_them() {
-        let words = "npx -y @scope/server@1.2.3 --api-key abc --token=abc --port 80 -e KEY=abc \
-                     postgres://a:b@db https://example.com/mcp --password a:b --no-auth --quiet";
-        let words: Vec<_> = words.split(' ').map(str::to_owned).collect();
-        assert_eq!(in_arguments(&words), [4, 5, 9, 10, 13]);
-    }
+fn assignment(text: &str, sign: char) -> Option<(&str, &str)> {
+    let is_name = |name: &str| name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
+    text.split_once(sign).filter(|(name, _)| !name.is_empty() && is_name(name))
+}
+
+/// `Name: value`, and not `image:tag` or `host:port`.
+fn header(word: &str) -> Option<(&str, &str)> {
+    assignment(word, ':').filter(|(name, value)| {
+        value.starts_with(' ') || name.starts_with("X-") || name::role(name) == Role::Credential
+    })
+}
+
+fn worst(kinds: impl Iterator<Item = Kind>) -> Kind {
+    kinds.max().unwrap_or(Kind::Setting)
 }

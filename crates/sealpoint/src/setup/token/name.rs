@@ -1,0 +1,69 @@
+//! What the name of a variable, header, parameter or flag says of its value.
+
+const CREDENTIAL_WORDS: &str =
+    "auth authorization bearer creds jwt licence license mnemonic pass pat pin pw pwd salt sig";
+/// People also run these together with others, as in `apikey`.
+const CREDENTIAL_ENDINGS: &str =
+    "cookie credential credentials key passcode passphrase passwd password secret signature token";
+/// After one of these, a `key` or a `token` opens nothing.
+const QUALIFIERS: &str = "cache config foreign hot max min no partition public publishable sort";
+/// The last word of a setting's name.
+const SETTING_WORDS: &str = "\
+    accept account addr address agent algorithm arch args audience base branch browser bucket \
+    channel cluster collection color colors command config context count cwd database dataset db \
+    deployment description desktop dir directory domain driver editor email enabled encoding \
+    endpoint engine env environment expiry features file filter flags folder format from group \
+    header home host hostname hosts image index interval issuer label lang language length level \
+    limit locale location log logname method mode model models module name namespace options opts \
+    org organization origin owner package pager path paths pattern platform port prefix profile \
+    program project prompt protocol provider proxy ps queue ref referer region repo repository \
+    role root schema scope scopes service shell site size stage suffix table tag tags target team \
+    tenant term theme timeout timezone title toolchain tools toolsets topic transport ttl type tz \
+    uri url urls user username version warehouse with workspace zone";
+/// Their values look random, and are public.
+const IDENTIFIER_WORDS: &str = "arn checksum commit digest fingerprint id ids revision sha uuid";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Credential,
+    Identifier,
+    Setting,
+    Unknown,
+}
+
+pub fn role(name: &str) -> Role {
+    let words: Vec<_> = words(name).iter().map(|word| word.to_ascii_lowercase()).collect();
+    let before = [""].into_iter().chain(words.iter().map(String::as_str));
+    let telling: Vec<_> = before.zip(&words).filter(|(_, word)| is_credential(word)).collect();
+    let names_credential = telling.iter().any(|(before, _)| !is_in(QUALIFIERS, before));
+    let last = words.last().map_or("", String::as_str);
+    if is_in(IDENTIFIER_WORDS, last) {
+        // Whoever has a session's id or a vault's secret id is signed in.
+        let opens = names_credential || words.iter().any(|word| word == "session");
+        return if opens { Role::Setting } else { Role::Identifier };
+    }
+    if is_in(SETTING_WORDS, last) || last.ends_with("flags") || last.ends_with("path") {
+        return Role::Setting;
+    }
+    match (names_credential, telling.is_empty()) {
+        (true, _) => Role::Credential,
+        (false, false) => Role::Setting,
+        (false, true) => Role::Unknown,
+    }
+}
+
+/// The runs of letters in `text`, also split where a capital follows a small letter.
+pub fn words(text: &str) -> Vec<&str> {
+    let runs = text.split(|c: char| !c.is_ascii_alphabetic());
+    let is_inside = |one: &u8, next: &u8| one.is_ascii_uppercase() || next.is_ascii_lowercase();
+    let words = runs.flat_map(|run| run.as_bytes().chunk_by(is_inside));
+    words.filter_map(|word| str::from_utf8(word).ok()).collect()
+}
+
+fn is_credential(word: &str) -> bool {
+    is_in(CREDENTIAL_WORDS, word) || CREDENTIAL_ENDINGS.split(' ').any(|end| word.ends_with(end))
+}
+
+fn is_in(list: &str, word: &str) -> bool {
+    list.split(' ').any(|listed| listed == word)
+}
