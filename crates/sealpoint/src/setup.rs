@@ -12,6 +12,7 @@ mod remote;
 pub mod server;
 pub mod token;
 mod toml;
+mod transfer;
 
 use serde_json::json;
 

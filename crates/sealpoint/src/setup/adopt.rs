@@ -1,22 +1,17 @@
 //! `sp setup --adopt`: shows a plan, and moves each server once it works through Sealpoint.
-//!
-//! A server enters the vault before it leaves the config, so an interruption loses nothing.
 
 use std::sync::Arc;
 
 use sealpoint_core::action::{Actions, Target};
-use sealpoint_core::change::Change;
 use sealpoint_core::mcp;
-use sealpoint_core::refusal::Code;
 use sealpoint_os::terminal;
 use serde_json::{Value, json};
 
-use super::client::Scope;
-use super::config::{Config, Unusable};
+use super::config::Config;
 use super::plan::{self, Move};
 use super::registration::Registration;
 use super::server::Server;
-use crate::action::refresh::Offer;
+use super::transfer::{Moved, Transfer};
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
 use crate::owner::Owner;
@@ -30,17 +25,10 @@ struct Step<'a> {
     outcome: Option<Result<Moved, String>>,
 }
 
-struct Moved {
-    tools: Vec<String>,
-    left_out: Value,
-    /// The files that still hold one of its tokens.
-    copies: Vec<String>,
-}
-
 pub fn run(cx: &Context, configs: &[Config], registration: Registration, yes: bool) -> Done {
     check_reach(cx, &registration.config)?;
     let owner = Owner::prove(cx, "setup --adopt")?;
-    let mut steps = steps(configs, &owner);
+    let (mut steps, planned) = steps(configs, &owner);
     let moves = steps.iter().any(|step| step.plan.is_ok());
     if !cx.json {
         show(&registration.config, &steps, moves);
@@ -49,12 +37,13 @@ pub fn run(cx: &Context, configs: &[Config], registration: Registration, yes: bo
         yes || !moves || (!cx.json && terminal::available() && crate::prompt::agreed("Move them?"));
     let mut changed = false;
     if agreed {
+        let transfer = Transfer::begin(cx, &owner)?;
         // The client may have written its file while the question waited.
-        let fresh: Vec<_> = configs.iter().map(read_again).collect::<Result<_, _>>()?;
+        let fresh: Vec<_> = configs.iter().map(Config::read_again).collect::<Result<_, _>>()?;
         changed = Registration::prepare(cx, &fresh)?.save()?;
         for step in &mut steps {
-            let Ok(plan) = &step.plan else { continue };
-            step.outcome = Some(carry_out(cx, &owner, step, plan)?);
+            let Ok(plan) = &mut step.plan else { continue };
+            step.outcome = Some(transfer.carry_out(step.config, &step.server, plan, &planned)?);
             if !cx.json {
                 step.report();
             }
@@ -98,7 +87,7 @@ fn check_reach(cx: &Context, config: &Config) -> Done {
     }
 }
 
-fn steps<'a>(configs: &'a [Config], owner: &Owner) -> Vec<Step<'a>> {
+fn steps<'a>(configs: &'a [Config], owner: &Owner) -> (Vec<Step<'a>>, Actions) {
     let (mut steps, mut planned) = (Vec::new(), Actions::new());
     for config in configs {
         for server in config.servers().into_iter().filter(|server| !server.is_sealpoint()) {
@@ -109,7 +98,7 @@ fn steps<'a>(configs: &'a [Config], owner: &Owner) -> Vec<Step<'a>> {
             steps.push(Step { config, server, plan, outcome: None });
         }
     }
-    steps
+    (steps, planned)
 }
 
 fn show(config: &Config, steps: &[Step], moves: bool) {
@@ -127,6 +116,11 @@ fn show(config: &Config, steps: &[Step], moves: bool) {
                 output::line(format!("    {}", target(plan)));
                 for (secret, place) in &plan.tokens.places {
                     output::line(format!("    {place} {verb} the secret {secret}"));
+                }
+                for secret in plan.tokens.unredacted() {
+                    output::line(format!(
+                        "    {secret} is too short or too common to be redacted from results"
+                    ));
                 }
             }
         }
@@ -153,88 +147,6 @@ fn target(plan: &Move) -> String {
             format!("runs {} in {}", words.join(" "), local.folder)
         }
     }
-}
-
-/// The inner error is why the server stays after all.
-fn carry_out(cx: &Context, owner: &Owner, step: &Step, plan: &Move) -> Done<Result<Moved, String>> {
-    let (action, secrets) = (&plan.action, &plan.tokens.secrets);
-    if !plan.known {
-        let new =
-            secrets.clone().into_iter().map(|(name, value)| Change::NewSecret { name, value });
-        link::change(cx, &owner.key, new.chain([Change::AddAction(action.clone())]).collect())?;
-    }
-    let offer = match pin(cx, owner, plan) {
-        Ok(Ok(offer)) => offer,
-        failed => {
-            if !plan.known {
-                let secrets = secrets.keys().cloned().map(Change::RemoveSecret);
-                let undo = [Change::RemoveAction(action.name.clone())].into_iter().chain(secrets);
-                link::change(cx, &owner.key, undo.collect())?;
-            }
-            return Ok(Err(failed?.err().unwrap_or_default()));
-        }
-    };
-    match take_out(step.config, &step.server) {
-        Ok(true) => {}
-        Ok(false) => return Ok(Err("its entry changed meanwhile; run this again".into())),
-        Err(why) => return Ok(Err(format!("it is in the vault now, but {why}; run this again"))),
-    }
-    Ok(Ok(Moved { tools: offer.names(), left_out: offer.left_out(), copies: copies(step, plan) }))
-}
-
-fn pin(cx: &Context, owner: &Owner, plan: &Move) -> Done<Result<Offer, String>> {
-    let offer = match Offer::ask(cx, owner, &plan.action)? {
-        Ok(offer) => offer,
-        Err(refusal) => {
-            let advice = match refusal.code {
-                Code::AuthorizationNeeded if plan.tokens.secrets.is_empty() => {
-                    ". If it logs in, use `sp action add mcp NAME --url URL --oauth`"
-                }
-                _ => "",
-            };
-            let why = refusal.message.trim_end_matches('.');
-            return Ok(Err(format!("it does not work through Sealpoint: {why}{advice}")));
-        }
-    };
-    if offer.names().is_empty() {
-        return Ok(Err("it offers no tool that Sealpoint can pass on".into()));
-    }
-    // Tools that are pinned already change only when the owner has seen the difference.
-    if offer.is_first() {
-        offer.accept(cx, owner)?;
-    } else if offer.differs() {
-        let name = &plan.action.name;
-        return Ok(Err(format!("its tools have changed; see `sp action refresh {name}`")));
-    }
-    Ok(Ok(offer))
-}
-
-fn read_again(config: &Config) -> Result<Config, Unusable> {
-    Config::read(config.client, config.scope, config.path.clone())
-}
-
-/// Removes the server from the file as it is now, unless its entry is another by now.
-fn take_out(config: &Config, server: &Server) -> Result<bool, Unusable> {
-    let mut config = read_again(config)?;
-    match config.servers().iter().find(|now| now.place == server.place) {
-        Some(now) if now.entry != server.entry => Ok(false),
-        _ => config.remove(&server.place).and_then(|()| config.save()).map(|_| true),
-    }
-}
-
-/// Takes the server out of the client's own backups, and names the files that still have a token.
-fn copies(step: &Step, plan: &Move) -> Vec<String> {
-    let client = step.config.client;
-    let backups = || client.backups().into_iter().map(|it| Config::read(client, Scope::User, it));
-    let holds = |config: &Config| plan.tokens.secrets.values().any(|it| config.holds(it.expose()));
-    if step.config.scope == Scope::User {
-        for mut backup in backups().flatten().filter(holds) {
-            // One that can't be changed is named below.
-            let _ = backup.remove(&step.server.place).and_then(|()| backup.save());
-        }
-    }
-    let files = Config::all().into_iter().chain(backups()).flatten().filter(holds);
-    files.map(|config| config.path.to_string_lossy().into_owned()).collect()
 }
 
 impl Step<'_> {
@@ -275,6 +187,7 @@ impl Step<'_> {
                     "action": plan.action.name,
                     "target": target(plan),
                     "secrets": plan.tokens.secrets.keys().collect::<Vec<_>>(),
+                    "unredacted": plan.tokens.unredacted(),
                     "tools": moved.map(|moved| &moved.tools),
                     "left_out": moved.map(|moved| &moved.left_out),
                     "copies": moved.map(|moved| &moved.copies),

@@ -50,6 +50,11 @@ impl Config {
         }
     }
 
+    /// The same file, as it is now.
+    pub fn read_again(&self) -> Result<Self, Unusable> {
+        Self::read(self.client, self.scope, self.path.clone())
+    }
+
     /// Every config that exists for this user and this folder, each once.
     pub fn all() -> Vec<Result<Self, Unusable>> {
         let (mut seen, mut all) = (Vec::new(), Vec::new());

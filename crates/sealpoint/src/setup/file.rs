@@ -1,14 +1,17 @@
 //! Reads and replaces a file that belongs to another program.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
-use sealpoint_core::limits::{CLIENT_CONFIG_BYTES, MIB};
+use sealpoint_core::limits::{CLIENT_CONFIG_BYTES, LOCK_WAIT, MIB};
 
 /// As many as the kernel follows.
 const LINKS: usize = 40;
+const DRAFT: &str = ".sp-setup-";
+const LOOK_AGAIN: Duration = Duration::from_millis(10);
 
 /// `None` if there is no such file.
 pub fn read(path: &Path) -> io::Result<Option<String>> {
@@ -36,8 +39,9 @@ pub fn replace(path: &Path, old: Option<&str>, new: &str) -> io::Result<()> {
         return Err(io::Error::other("it is read-only"));
     }
     fs::create_dir_all(folder)?;
-    // The draft has the mode 0600, and is removed on every way out.
-    let mut draft = tempfile::Builder::new().prefix(".sp-setup-").tempfile_in(folder)?;
+    let _turn = take_turn(folder);
+    // The draft has the mode 0600, and is removed on every way out but a kill.
+    let mut draft = tempfile::Builder::new().prefix(DRAFT).tempfile_in(folder)?;
     draft.write_all(new.as_bytes())?;
     if let Some(meta) = before {
         fchown(draft.as_file(), Some(meta.uid()), Some(meta.gid()))?;
@@ -50,6 +54,25 @@ pub fn replace(path: &Path, old: Option<&str>, new: &str) -> io::Result<()> {
     }
     draft.persist(&target)?;
     File::open(folder)?.sync_all()
+}
+
+/// Keeps another `sp setup` from writing in `folder`, and removes the drafts of one that was killed,
+/// which hold tokens. Where the folder can't be locked, the comparison before the rename must do.
+fn take_turn(folder: &Path) -> Option<File> {
+    let lock = File::open(folder).ok()?;
+    let began = Instant::now();
+    while let Err(error) = lock.try_lock() {
+        if !matches!(error, TryLockError::WouldBlock) || began.elapsed() > LOCK_WAIT {
+            return None;
+        }
+        std::thread::sleep(LOOK_AGAIN);
+    }
+    for entry in folder.read_dir().into_iter().flatten().flatten() {
+        if entry.file_name().as_encoded_bytes().starts_with(DRAFT.as_bytes()) {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+    Some(lock)
 }
 
 /// Unlike `canonicalize`, this also follows a link to a file that doesn't exist yet.

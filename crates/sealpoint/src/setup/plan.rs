@@ -11,14 +11,14 @@ use sealpoint_core::mcp::{self, McpTarget};
 use sealpoint_core::name::{ActionName, SecretName};
 use sealpoint_core::rules::Rules;
 use sealpoint_core::secret::{SecretValue, Secrets};
-use sealpoint_core::text;
 use sealpoint_core::time::Span;
+use sealpoint_core::{redact, text};
 use sealpoint_vault::Vault;
 use serde_json::Value;
 
 use super::client::{self, CLIENT_WAIT_SECONDS, Scope};
 use super::server::{HEADERS, Server, URLS, VARIABLES};
-use super::{local, remote};
+use super::{local, remote, token};
 
 /// For a server whose entry sets none. Its first call may have to download it.
 const ADOPTED_TIMEOUT: Duration = Duration::from_secs(120);
@@ -59,6 +59,12 @@ pub struct Tokens {
 }
 
 impl Tokens {
+    /// Those that are too short or too common to be taken out of results.
+    pub fn unredacted(&self) -> Vec<&SecretName> {
+        let weak = self.secrets.iter().filter(|(_, value)| !redact::is_redacted(value.expose()));
+        weak.map(|(name, _)| name).collect()
+    }
+
     pub fn take(&mut self, label: &str, place: String, value: &str) -> Result<SecretName, String> {
         let label = label.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
         let mut name = format!("{}.{label}", self.action);
@@ -126,6 +132,20 @@ fn check_movable(server: &Server) -> Result<(), String> {
             _ => continue,
         };
         return Err(reason);
+    }
+    check_all_carried(server)
+}
+
+/// A token in a field that the action has no use for would leave the file, and go nowhere.
+fn check_all_carried(server: &Server) -> Result<(), String> {
+    let used = if server.url().is_some() { &HEADERS } else { &VARIABLES };
+    let carried = [server.field(used), server.field(&URLS)].map(|it| it.map(|(name, _)| name));
+    for name in [VARIABLES, HEADERS, URLS].concat() {
+        let Some((_, value)) = server.field(&[name]) else { continue };
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        if !carried.contains(&Some(name)) && token::is_token("", &text) {
+            return Err(format!("its {name} is not used, and may hold a token; take that out"));
+        }
     }
     Ok(())
 }

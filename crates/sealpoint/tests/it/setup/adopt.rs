@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use sealpoint_testkit::{Home, Receiver, Reply, SECRET};
+use sealpoint_testkit::{Home, Receiver, Reply, SECRET, until};
 use serde_json::{Value, json};
 
 use super::User;
@@ -155,6 +155,8 @@ fn what_can_not_move_safely_stays_with_its_reason() {
         (json!({"url": url, "type": "sse"}), "Streamable HTTP"),
         (json!({"url": url, "auth": {"CLIENT_SECRET": SECRET}}), "--oauth"),
         (json!({"url": url, "headers": {"X-Note": "{secret:other}"}}), "secret's name"),
+        (json!({"command": "sh", "args": ["Zx81kq0PpL"]}), "argument 1"),
+        (json!({"url": url, "env": {"KEY": SECRET}}), "env is not used"),
         (json!(SECRET), "no set of fields"),
     ];
     let servers: Value =
@@ -193,4 +195,90 @@ fn tool_limits_carry_over_and_a_second_client_shares_only_the_same_server() {
     user.adopt(&["opencode", "--project", "--yes"]).ok();
     assert_eq!(names(&user, "action"), ["files", "files-mcp"]);
     assert_eq!(user.home.agent().call("files__work", json!({})).ok()["saw"], "24 north");
+}
+
+/// A config whose server, on its first start, waits for the file `go` and then fails.
+fn failing_once(user: &User) {
+    let entry = local(user, SECRET);
+    let wait = "if mkdir ~/started; then until [ -e ~/go ]; do sleep 0.05; done; exit 1; fi";
+    user.write("server.sh", format!("{wait}{SERVER}"));
+    user.write(CURSOR, json!({"mcpServers": {"files": entry}}).to_string());
+}
+
+#[test]
+fn an_adoption_that_fails_takes_back_nothing_that_another_relies_on() {
+    let user = User::with_open_vault();
+    failing_once(&user);
+    let mut first = user.adopt(&["cursor", "--yes"]).spawn();
+    until("the first to try its server", || user.path("started").exists());
+    let mut second = user.adopt(&["cursor", "--yes"]).spawn();
+    until("the second to plan", || second.stdout().contains("already the action"));
+    user.write("go", "");
+    first.wait().exits(1);
+    second.wait().exits(0);
+    assert!(!user.read(CURSOR).contains(SECRET));
+    assert_eq!(user.home.agent().call("files__work", json!({})).ok()["saw"], "24 north");
+}
+
+#[test]
+fn a_token_that_has_left_the_file_meanwhile_stays_in_the_vault() {
+    let user = User::with_open_vault();
+    failing_once(&user);
+    let mut adoption = user.adopt(&["cursor", "--yes"]).spawn();
+    until("it to try its server", || user.path("started").exists());
+    user.write(CURSOR, "{}");
+    user.write("go", "");
+    adoption.wait().exits(1);
+    assert_eq!(names(&user, "secret"), ["files.API_TOKEN"]);
+}
+
+#[test]
+fn a_plan_that_has_waited_is_carried_out_on_the_vault_as_it_is_now() {
+    let user = User::with_open_vault();
+    let config = json!({"mcpServers": {"files": local(&user, SECRET)}}).to_string();
+    user.write(CURSOR, &config);
+    let mut overtaken = user.adopt(&["cursor"]).in_terminal();
+    overtaken.expect("Move them?");
+    user.adopt(&["cursor", "--yes"]).ok();
+    assert_eq!(overtaken.press("y\n").wait(), Some(0));
+    assert_eq!(names(&user, "action"), ["files"]);
+
+    user.write(CURSOR, &config);
+    let mut outdated = user.adopt(&["cursor"]).in_terminal();
+    outdated.expect("already the action").expect("Move them?");
+    user.home.owner(&["action", "rm", "files"]).ok();
+    user.home.owner(&["secret", "rm", "files.API_TOKEN"]).ok();
+    assert_eq!(outdated.press("y\n").wait(), Some(0));
+    assert_eq!(user.home.agent().call("files__work", json!({})).ok()["saw"], "24 north");
+}
+
+#[test]
+fn the_draft_of_a_killed_run_is_removed_by_the_next() {
+    let user = User::with_open_vault();
+    let config = json!({"mcpServers": {"files": local(&user, SECRET)}}).to_string();
+    user.write(CURSOR, &config);
+    user.write(".cursor/.sp-setup-Ab3xZ9", &config);
+    user.adopt(&["cursor", "--yes"]).ok();
+    assert_eq!(holders(&user.path(""), SECRET), [""; 0]);
+}
+
+#[test]
+fn a_value_that_is_not_plainly_a_setting_becomes_a_secret() {
+    let (user, server) = (User::with_open_vault(), remote());
+    let unknown = ["Zx81kq0PpL", "correct-horse-battery-staple", "Qm7vTe2LwA", "Hd4nWq9ZsB"];
+    let mut files = local(&user, SECRET);
+    files["env"]["REGION"] = json!(unknown[0]);
+    files["env"]["ACME"] = json!(unknown[1]);
+    files["env"]["FALLBACK"] = json!("gpt-4o-mini");
+    files["env"]["WHERE"] = json!("ap-southeast-2");
+    let url = format!("{}/v1/{}/mcp?mode=fast", server.url(), unknown[2]);
+    let up = json!({"url": url, "headers": {"X-Acme": unknown[3], "X-Team": "blue"}});
+    user.write(CURSOR, json!({"mcpServers": {"files": files, "up": up}}).to_string());
+
+    let mut said = user.adopt(&["cursor", "--yes"]).ok().text();
+    said += &user.home.owner(&["export"]).ok().text();
+    said += &user.home.agent().call("files__work", json!({})).ok()["saw"].to_string();
+    assert!(unknown.iter().all(|value| !said.contains(value)), "{said}");
+    let secrets = ["files.ACME", "files.API_TOKEN", "files.REGION", "up.X-Acme", "up.path"];
+    assert_eq!(names(&user, "secret"), secrets);
 }

@@ -1,0 +1,179 @@
+//! Moves one server from a client's config into the vault.
+//!
+//! Its tokens leave the config only while the vault has them, and leave the vault again only while the
+//! config has them. So no interruption loses one.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+
+use sealpoint_core::action::Actions;
+use sealpoint_core::change::Change;
+use sealpoint_core::refusal::Code;
+use sealpoint_vault::Sealed;
+use serde_json::Value;
+
+use super::client::Scope;
+use super::config::Config;
+use super::plan::{self, Move};
+use super::server::Server;
+use crate::action::refresh::Offer;
+use crate::cli::Context;
+use crate::exit::{Done, Failure};
+use crate::owner::Owner;
+use crate::{link, output};
+
+/// In the home. It is empty, and only its lock counts.
+const LOCK_FILE: &str = "adopt.lock";
+const CHANGED: &str = "its entry changed meanwhile; run this again";
+
+pub struct Moved {
+    pub tools: Vec<String>,
+    pub left_out: Value,
+    /// The files that still hold one of its tokens.
+    pub copies: Vec<String>,
+}
+
+/// The right to adopt into one home. Without it, one run could take back what another relies on.
+pub struct Transfer<'a> {
+    cx: &'a Context,
+    owner: &'a Owner,
+    _lock: File,
+}
+
+impl<'a> Transfer<'a> {
+    /// Waits for any other adoption into this home.
+    pub fn begin(cx: &'a Context, owner: &'a Owner) -> Done<Self> {
+        let path = cx.home.dir().join(LOCK_FILE);
+        let unlocked = |why: io::Error| {
+            Failure::usage(format!("{} can't be locked, so nothing moved: {why}", path.display()))
+        };
+        let lock = File::options().append(true).create(true).mode(0o600).open(&path);
+        let lock = lock.map_err(unlocked)?;
+        if lock.try_lock().is_err() {
+            output::warn("waiting for another `sp setup --adopt` to end");
+            lock.lock().map_err(unlocked)?;
+        }
+        Ok(Self { cx, owner, _lock: lock })
+    }
+
+    /// Brings `plan` up to date and carries it out. The inner error is why the server stays after all.
+    pub fn carry_out(
+        &self,
+        config: &Config,
+        server: &Server,
+        plan: &mut Move,
+        planned: &Actions,
+    ) -> Done<Result<Moved, String>> {
+        let mut others = planned.clone();
+        others.remove(&plan.action.name);
+        // The vault may have changed while the question waited. The server is the one that was shown.
+        *plan = match self.plan_again(config, server, &others)? {
+            Ok(plan) if plan.known || stands(config, server) => plan,
+            Ok(_) => return Ok(Err(CHANGED.into())),
+            Err(why) => return Ok(Err(why)),
+        };
+        if !plan.known {
+            self.store(plan)?;
+        }
+        let offer = match self.pin(plan) {
+            Ok(Ok(offer)) => offer,
+            failed => {
+                if !plan.known && stands(config, server) {
+                    self.take_back(plan)?;
+                }
+                return Ok(Err(failed?.err().unwrap_or_default()));
+            }
+        };
+        // Trying a server can take minutes, in which the owner may have replaced its secret.
+        if !self.plan_again(config, server, &others)?.is_ok_and(|now| now.known) {
+            return Ok(Err("its action or secret changed meanwhile; run this again".into()));
+        }
+        Ok(take_out(config, server).map(|()| Moved {
+            tools: offer.names(),
+            left_out: offer.left_out(),
+            copies: copies(config, server, plan),
+        }))
+    }
+
+    fn plan_again(
+        &self,
+        config: &Config,
+        server: &Server,
+        others: &Actions,
+    ) -> Done<Result<Move, String>> {
+        let vault = Sealed::read(&self.cx.home.vault())?.open(&self.owner.key)?;
+        Ok(plan::plan(server, config.scope, &vault, others))
+    }
+
+    fn store(&self, plan: &Move) -> Done {
+        let secrets = plan.tokens.secrets.clone().into_iter();
+        let secrets = secrets.map(|(name, value)| Change::NewSecret { name, value });
+        let changes = secrets.chain([Change::AddAction(plan.action.clone())]);
+        link::change(self.cx, &self.owner.key, changes.collect())
+    }
+
+    fn take_back(&self, plan: &Move) -> Done {
+        let secrets = plan.tokens.secrets.keys().cloned().map(Change::RemoveSecret);
+        let changes = [Change::RemoveAction(plan.action.name.clone())].into_iter().chain(secrets);
+        link::change(self.cx, &self.owner.key, changes.collect())
+    }
+
+    fn pin(&self, plan: &Move) -> Done<Result<Offer, String>> {
+        let offer = match Offer::ask(self.cx, self.owner, &plan.action)? {
+            Ok(offer) => offer,
+            Err(refusal) => {
+                let advice = match refusal.code {
+                    Code::AuthorizationNeeded if plan.tokens.secrets.is_empty() => {
+                        ". If it logs in, use `sp action add mcp NAME --url URL --oauth`"
+                    }
+                    _ => "",
+                };
+                let why = refusal.message.trim_end_matches('.');
+                return Ok(Err(format!("it does not work through Sealpoint: {why}{advice}")));
+            }
+        };
+        if offer.names().is_empty() {
+            return Ok(Err("it offers no tool that Sealpoint can pass on".into()));
+        }
+        // Tools that are pinned already change only when the owner has seen the difference.
+        if offer.is_first() {
+            offer.accept(self.cx, self.owner)?;
+        } else if offer.differs() {
+            let name = &plan.action.name;
+            return Ok(Err(format!("its tools have changed; see `sp action refresh {name}`")));
+        }
+        Ok(Ok(offer))
+    }
+}
+
+/// Whether the file still has the server as it was.
+fn stands(config: &Config, server: &Server) -> bool {
+    let now = config.read_again().map(|config| config.servers()).unwrap_or_default();
+    now.iter().any(|now| now.place == server.place && now.entry == server.entry)
+}
+
+/// Removes the server from the file as it is now, unless its entry is another by now.
+fn take_out(config: &Config, server: &Server) -> Result<(), String> {
+    let stuck = |why| format!("it is in the vault now, but {why}; run this again");
+    let mut config = config.read_again().map_err(stuck)?;
+    if config.servers().iter().any(|now| now.place == server.place && now.entry != server.entry) {
+        return Err(CHANGED.into());
+    }
+    config.remove(&server.place).and_then(|()| config.save()).map(drop).map_err(stuck)
+}
+
+/// Takes the server out of the client's own backups, and names the files that still have a token.
+fn copies(config: &Config, server: &Server, plan: &Move) -> Vec<String> {
+    let client = config.client;
+    let backups = || client.backups().into_iter().map(|it| Config::read(client, Scope::User, it));
+    let holds = |config: &Config| plan.tokens.secrets.values().any(|it| config.holds(it.expose()));
+    if config.scope == Scope::User {
+        for mut backup in backups().flatten().filter(holds) {
+            // One that can't be changed is named below.
+            let _ = backup.remove(&server.place).and_then(|()| backup.save());
+        }
+    }
+    let files = Config::all().into_iter().chain(backups()).flatten().filter(holds);
+    files.map(|config| config.path.to_string_lossy().into_owned()).collect()
+}
