@@ -11,8 +11,9 @@ use serde_json::Value;
 
 use self::name::Role;
 
-const SWITCHES: [&str; 13] = [
-    "", "0", "1", "auto", "disabled", "enabled", "false", "no", "none", "off", "on", "true", "yes",
+const SWITCHES: [&str; 14] = [
+    "", "0", "1", "auto", "disabled", "enabled", "false", "no", "none", "null", "off", "on",
+    "true", "yes",
 ];
 /// How often a value is taken apart: a URL in a list in JSON is three levels deep.
 const NESTING: usize = 6;

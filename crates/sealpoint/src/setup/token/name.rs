@@ -9,19 +9,22 @@ const CREDENTIAL_ENDINGS: &str =
 const QUALIFIERS: &str = "cache config foreign hot max min no partition public publishable sort";
 /// The last word of a setting's name.
 const SETTING_WORDS: &str = "\
-    accept account addr address agent algorithm arch args audience base branch browser bucket \
-    channel cluster collection color colors command config context count cwd database dataset db \
-    deployment description desktop dir directory domain driver editor email enabled encoding \
-    endpoint engine env environment expiry features file filter flags folder format from group \
-    header home host hostname hosts image index interval issuer label lang language length level \
-    limit locale location log logname method mode model models module name namespace options opts \
-    org organization origin owner package pager path paths pattern platform port prefix profile \
-    program project prompt protocol provider proxy ps queue ref referer region repo repository \
-    role root schema scope scopes service shell site size stage suffix table tag tags target team \
-    tenant term theme timeout timezone title toolchain tools toolsets topic transport ttl type tz \
-    uri url urls user username version warehouse with workspace zone";
+    accept account addr address age agent algorithm app arch args audience base bits branch \
+    browser budget cc channel cluster collection color colors command config context count cwd \
+    cxx database dataset date days db deployment description desktop dir directory domain driver \
+    editor email enabled encoding endpoint engine env environment expiration expiry features file \
+    filter flags folder format from group header histcontrol histignore home host hosts hours \
+    image in index interval issuer label lang language length level lifetime limit locale \
+    location log logname message method minutes mode model models modifier modifiers module ms \
+    name namespace options opts org organization origin owner package pager parallelism path \
+    paths pattern platform port prefix profile program project prompt protocol provider proxy ps \
+    pythonwarnings queue ref referer region repo repository retries role root rounds schema scope \
+    scopes seconds secs service shell site size stage suffix table tag tags target team tenant \
+    term theme timeout timezone title toolchain tools toolsets topic transport ttl type tz uri \
+    url urls user username version warehouse warnings with workspace xmodifiers zone";
 /// Their values look random, and are public.
-const IDENTIFIER_WORDS: &str = "arn checksum commit digest fingerprint id ids revision sha uuid";
+const IDENTIFIER_WORDS: &str =
+    "arn bucket checksum commit digest fingerprint hostname id ids lscolors revision sha uuid";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {

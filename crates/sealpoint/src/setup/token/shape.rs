@@ -19,6 +19,12 @@ const ABBREVIATION_CHARS: usize = 5;
 const NUMBER_DIGITS: usize = 10;
 /// Under a name that says nothing, more letters than this in one value may be a password.
 const LETTERS: usize = 16;
+/// Each letter, and those that often follow it in English. Random letters keep to this half the time.
+const USUAL_PAIRS: &str = "abcdfgiklmnprstuvwxy baeilorsuy cacehiklortuy dadeiorsuy \
+                           eabcdefgilmnpqrstuvwxy faefilortu gaeghilnorsu haeiortuy \
+                           iabcdefglmnoprstvxz jaeosu kaeis ladeilostuy mabeimopsuy nacdefgiknostuvy \
+                           oabcdfgiklmnoprstuvwx paehiloprstu qlu racdegikmnorstuvy sacehiklmopqstuy \
+                           taehilorstuy uabcdegilmnprst vaeio waehinos xeipt yenops zaeio";
 
 pub fn judge(role: Role, value: &str) -> Kind {
     let mut words = value.split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
@@ -108,7 +114,9 @@ fn is_readable(run: &str) -> bool {
     let letters: usize = words.iter().map(|word| word.len()).sum();
     let is_choppy = words.len() > 1 && letters < 3 * words.len();
     let is_hex = run.len() >= 8 && letters > 1 && run.chars().all(|c| c.is_ascii_hexdigit());
+    let is_size = letters == 1 && run.contains('x') && run.len() <= NUMBER_DIGITS;
     run.len() <= ABBREVIATION_CHARS
+        || is_size
         || (numbers.len() <= 1
             && run.len() - letters <= if letters > 2 { 4 } else { NUMBER_DIGITS }
             && !is_choppy
@@ -144,14 +152,26 @@ fn is_usual(value: &str) -> bool {
     let words = name::words(value);
     let letters: usize = words.iter().map(|word| word.len()).sum();
     let digits = value.matches(|c: char| c.is_ascii_digit()).count();
-    let is_file = value.contains('/') || Path::new(value).extension().is_some();
+    let is_file = (value.contains('/') || Path::new(value).extension().is_some())
+        && words.iter().all(|it| is_word(it));
     let is_plain = value.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:+*%".contains(c));
     let is_short = match (letters, digits) {
         (0..=5, _) => digits <= NUMBER_DIGITS,
-        (_, 0) => words.len() <= 2 && letters <= LETTERS,
+        (_, 0) => words.len() <= 2 && letters <= LETTERS && words.iter().all(|it| is_word(it)),
         _ => is_region(value),
     };
     value.len() <= 2 || (is_plain && (is_short || is_model || is_file))
+}
+
+fn is_word(word: &str) -> bool {
+    let word = word.to_ascii_lowercase();
+    let is_usual = |(one, next): &(char, char)| {
+        let mut rows = USUAL_PAIRS.split(' ').filter_map(|row| row.strip_prefix(*one));
+        rows.any(|followers| followers.contains(*next))
+    };
+    let pairs = word.chars().zip(word.chars().skip(1));
+    let odd = pairs.filter(|pair| !is_usual(pair)).count();
+    word.len() <= ABBREVIATION_CHARS || odd <= word.len() / 5
 }
 
 /// As in `ap-southeast-2`, `europe-west4-a` and `eastus2`.

@@ -46,6 +46,7 @@ fn what_is_not_plainly_a_setting_counts_as_a_token() {
         ACME=Zx81kq0PpL
         ACME=hunter2
         ACME=qzkxvbnwplrt
+        ACME=fudevgabzcxr
         ACME=KdhQweLpzMx
         ACME=correct-horse-battery-staple
         ACME=abcd efgh ijkl mnop
@@ -65,6 +66,11 @@ fn a_setting_is_no_token() {
         MAX_TOKENS=4096
         MAX_TOKEN=4096
         TOKENIZERS_PARALLELISM=false
+        JWT_EXPIRES_IN=7d
+        REDIS_PASSWORD=null
+        DB_CONNECTION=postgresql
+        BACKEND=elasticsearch
+        UPSTREAM=localhost
         KEYTIMEOUT=20
         GIT_AUTHOR_NAME=Ada King Lovelace
         GIT_AUTHOR_NAME=Zoë Müller
