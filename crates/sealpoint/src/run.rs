@@ -1,13 +1,17 @@
 //! `sp run`: a command behind the proxy, and if asked inside the sandbox.
 
+mod confine;
+pub mod env_files;
+mod git;
+mod grants;
+mod stored;
+mod variables;
 mod view;
+mod walk;
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
-use std::os::fd::{AsFd, AsRawFd, RawFd};
-use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
@@ -17,24 +21,16 @@ use sealpoint_os::{foreground, process, sandbox};
 use sealpoint_shim::proxy::{HostPattern, Options, OtherHosts, Proxy, stand_in};
 use sealpoint_store::Home;
 
-use self::view::Grants;
+pub use self::confine::Confine;
+use self::confine::Sandbox;
+use self::grants::Grants;
+use self::stored::Stored;
 use crate::exit::{Done, Failure};
 
 /// Where the sandbox has the agent socket's folder.
 const SOCKET_FOLDER: &str = "/run/sealpoint";
 /// Tells an `sp mcp` under a run of the run's --socket.
 const SOCKET_VARIABLE: &str = "SP_RUN_SOCKET";
-/// These name ways out that the sandbox doesn't have.
-const OUTSIDE: [&str; 8] = [
-    "SSH_AUTH_SOCK",
-    "GPG_AGENT_INFO",
-    "DBUS_SESSION_BUS_ADDRESS",
-    "DISPLAY",
-    "WAYLAND_DISPLAY",
-    "XDG_RUNTIME_DIR",
-    "TMUX",
-    "DOCKER_HOST",
-];
 
 #[derive(clap::Args)]
 pub struct RunCommand {
@@ -59,6 +55,9 @@ pub struct RunCommand {
     /// Let the sandbox write to this path (repeatable)
     #[arg(long, value_name = "PATH", requires = "sandbox")]
     write: Vec<PathBuf>,
+    /// Pass or set a variable; the sandbox holds back credentials that are not named (repeatable)
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<OsString>,
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
 }
@@ -83,6 +82,24 @@ pub fn front_door(
 impl RunCommand {
     pub fn run(self, home: Option<PathBuf>) -> Done {
         let (socket, manifest) = front_door(self.socket.clone(), home.clone())?;
+        let named = variables::named(&self.env)?;
+        let folder = tempfile::Builder::new().prefix("sp-run-").tempdir().map_err(unstarted)?;
+        let program = std::env::current_exe().map_err(unstarted)?;
+        let sandbox = self.sandbox.then(|| {
+            // Another home's daemon has other secrets.
+            let own = Home::resolve(home.clone()).ok().filter(|own| own.agent_socket() == socket);
+            let grants = Grants {
+                read: &self.read,
+                write: &self.write,
+                command: &self.command,
+                folder: folder.path(),
+                program: &program,
+                socket: &socket,
+                home,
+            };
+            Sandbox::prepare(&grants, Stored::of(own.as_ref()))
+        });
+        let sandbox = sandbox.transpose()?;
         foreground::hold_signals();
         let restricted = self.sandbox || self.only_actions;
         let options = Options {
@@ -97,21 +114,24 @@ impl RunCommand {
             depth: if self.sandbox { sandbox::DEPTH } else { 1 },
         };
         let proxy = Proxy::start(options).map_err(unstarted)?;
-        let folder = tempfile::Builder::new().prefix("sp-run-").tempdir().map_err(unstarted)?;
-        let program = std::env::current_exe().map_err(unstarted)?;
-        let ended = if self.sandbox {
-            let (read, write, command) = (&self.read, &self.write, &self.command);
-            let own = [folder.path(), &program];
-            let view = view::plan(&Grants { read, write, command, own, socket: &socket, home })?;
-            self.confined(&proxy, &view, folder.path(), &program)?
-        } else {
-            self.unconfined(&proxy, folder.path(), &program)?
+        let ended = match sandbox {
+            Some(sandbox) => {
+                let own = proxy.environment(sandbox::PORT, folder.path(), &program);
+                sandbox.run(&proxy, &program, &self.command, own.map_err(unstarted)?, named)?
+            }
+            None => self.unconfined(&proxy, folder.path(), &program, named)?,
         };
         drop(folder);
         foreground::exit_as(ended)
     }
 
-    fn unconfined(&self, proxy: &Proxy, folder: &Path, program: &Path) -> Done<ExitStatus> {
+    fn unconfined(
+        &self,
+        proxy: &Proxy,
+        folder: &Path,
+        program: &Path,
+        named: Vec<(OsString, OsString)>,
+    ) -> Done<ExitStatus> {
         let before = proxy.moment();
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(unstarted)?;
         let port = listener.local_addr().map_err(unstarted)?.port();
@@ -128,6 +148,7 @@ impl RunCommand {
                 .flat_map(std::path::absolute)
                 .map(|socket| (SOCKET_VARIABLE, socket)),
         );
+        command.envs(named);
         let child = foreground::spawn(&mut command).map_err(|why| {
             let status = if why.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
             Failure::refused(format!("{} can't be run: {why}", name.display())).with_status(status)
@@ -136,54 +157,6 @@ impl RunCommand {
         process::raise_descriptor_limit();
         Ok(foreground::wait(child, Hears::Terminal))
     }
-
-    fn confined(
-        &self,
-        proxy: &Proxy,
-        view: &[sandbox::Entry],
-        folder: &Path,
-        program: &Path,
-    ) -> Done<ExitStatus> {
-        let (before, (line, theirs)) = (proxy.moment(), UnixStream::pair().map_err(unstarted)?);
-        let mut command = Command::new(program);
-        command.arg(sandbox::COMMAND).arg(theirs.as_raw_fd().to_string());
-        for entry in view {
-            command
-                .arg("--entry")
-                .arg(format!("{:?}", entry.access))
-                .arg(&entry.outside)
-                .arg(&entry.inside);
-        }
-        command.arg("--").args(&self.command);
-        process::hand_down(&mut command, theirs.into());
-        set(&mut command, proxy.environment(sandbox::PORT, folder, program).map_err(unstarted)?);
-        set(&mut command, OUTSIDE.map(|name| (name.to_owned(), None)));
-        command.envs([
-            ("TMPDIR", "/tmp"),
-            ("XDG_CACHE_HOME", "/tmp/.cache"),
-            ("npm_config_cache", "/tmp/.cache/npm"),
-        ]);
-
-        command.env_remove(SOCKET_VARIABLE);
-        pipe_file_input(&mut command).map_err(unstarted)?;
-        let child = foreground::spawn(&mut command).map_err(unstarted)?;
-        drop(command);
-        process::raise_descriptor_limit();
-        let (listener, _relay) = sandbox::attend(&line).unzip();
-        listener.map_or(Ok(()), |listener| proxy.serve(listener, before)).map_err(unstarted)?;
-        Ok(foreground::wait(child, Hears::Terminal))
-    }
-}
-
-/// A file that is handed down could be opened again for writing, as `/dev/stdin`.
-fn pipe_file_input(command: &mut Command) -> io::Result<()> {
-    let mut input = File::from(io::stdin().as_fd().try_clone_to_owned()?);
-    if input.metadata()?.is_file() {
-        let (reader, mut writer) = io::pipe()?;
-        command.stdin(reader);
-        std::thread::Builder::new().spawn(move || io::copy(&mut input, &mut writer))?;
-    }
-    Ok(())
 }
 
 fn unstarted(why: io::Error) -> Failure {
@@ -196,35 +169,6 @@ fn set(command: &mut Command, variables: impl IntoIterator<Item = (String, Optio
             Some(value) => command.env(name, value),
             None => command.env_remove(name),
         };
-    }
-}
-
-/// What `sp run --sandbox` runs in order to enter the sandbox.
-#[derive(clap::Args)]
-pub struct Confine {
-    line: RawFd,
-    /// An access, a path outside, and a path inside.
-    #[arg(long = "entry", num_args = 3)]
-    entries: Vec<PathBuf>,
-    #[arg(last = true)]
-    command: Vec<OsString>,
-}
-
-impl Confine {
-    pub fn run(self) -> Done {
-        let entry = |[access, outside, inside]: &[PathBuf; 3]| {
-            let access = match access.to_str() {
-                Some("Read") => sandbox::Access::Read,
-                Some("Write") => sandbox::Access::Write,
-                _ => sandbox::Access::Hidden,
-            };
-            sandbox::Entry { inside: inside.clone(), access, outside: outside.clone() }
-        };
-        let view = self.entries.as_chunks().0.iter().map(entry).collect();
-        let ended = sandbox::confine(self.line, view, &self.command);
-        foreground::exit_as(ended.map_err(|why| {
-            Failure::usage(format!("the sandbox can't be made, so nothing was run: {why}"))
-        })?)
     }
 }
 

@@ -3,9 +3,11 @@
 //! Every step either works or stops the command from starting. Its network has nothing but a
 //! loopback, on which one listening socket belongs to whoever asked for the sandbox.
 
+mod covers;
 mod filter;
 mod mounts;
 mod terminal;
+pub mod watch;
 
 use std::ffi::OsString;
 use std::fs;
@@ -38,6 +40,8 @@ pub const DEPTH: u8 = 3;
 pub enum Access {
     Read,
     Write,
+    /// Another file or a link stands there, read-only. It must be in the view under its own path too.
+    Replaced,
     /// Covers what another entry would show.
     Hidden,
 }
@@ -132,12 +136,15 @@ fn enter_namespaces() -> io::Result<()> {
 }
 
 /// The sandbox's first process. When it ends, the kernel ends all the others.
-fn be_init(line: OwnedFd, view: Vec<Entry>, command: &[OsString]) -> io::Result<ExitStatus> {
+fn be_init(line: OwnedFd, mut view: Vec<Entry>, command: &[OsString]) -> io::Result<ExitStatus> {
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
     doing("the loopback", raise_loopback())?;
     let listener = doing("the proxy's port", TcpListener::bind((Ipv4Addr::LOCALHOST, PORT)))?;
     net::listen(&listener, i32::MAX)?;
-    mounts::build(view)?;
+    // A folder comes before what lies in it, so that the narrower entry wins.
+    view.sort();
+    mounts::build(&view)?;
+    doing("keeping files covered", covers::keep(&view))?;
     filter::restrict()?;
     // Or the command could take this process's descriptors.
     process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable)?;

@@ -3,14 +3,16 @@
 use std::ffi::CString;
 use std::fs::{self, File};
 use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::CWD;
 use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 use rustix::process::pivot_root;
 
-use super::{Access, Entry, checked, doing};
+use super::{Access, Entry, checked, covers, doing};
 
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
@@ -31,14 +33,12 @@ fn new(path: impl AsRef<Path>) -> PathBuf {
     under("/new", path)
 }
 
-/// Each path in `view` must be absolute, and each `outside` free of symbolic links.
-pub fn build(mut view: Vec<Entry>) -> io::Result<()> {
+/// Each path in `view` must be absolute, and the way to each `outside` free of symbolic links.
+pub fn build(view: &[Entry]) -> io::Result<()> {
     let folder = std::env::current_dir()?;
     doing("making a root", stage())?;
     doing("making /dev, /proc and /tmp", furnish())?;
-    // A folder comes before what lies in it, so that the narrower entry wins.
-    view.sort();
-    for entry in &view {
+    for entry in view {
         doing(entry.inside.display(), show(entry))?;
     }
     // Only now, since an entry may have needed a place inside a cover.
@@ -106,6 +106,8 @@ fn show(Entry { inside, access, outside }: &Entry) -> io::Result<()> {
             forbid(&place, libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NODEV, false)
         }
         Access::Hidden => Ok(()),
+        Access::Replaced if place.ancestors().skip(1).any(Path::is_symlink) => Ok(()),
+        Access::Replaced => covers::lay((CWD, &under("/old", outside)), (CWD, &place)),
         // A link that a wider entry shows leads to the same place anyway.
         _ if place.ancestors().any(Path::is_symlink) => Ok(()),
         Access::Read | Access::Write => {
@@ -145,15 +147,23 @@ fn bind(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 fn forbid(place: &Path, attributes: u64, below_too: bool) -> io::Result<()> {
+    forbid_at(CWD, place, attributes, if below_too { libc::AT_RECURSIVE } else { 0 })
+}
+
+pub fn forbid_at(
+    from: BorrowedFd<'_>,
+    place: &Path,
+    attributes: u64,
+    flags: i32,
+) -> io::Result<()> {
     let path = CString::new(place.as_os_str().as_bytes())?;
     // `struct mount_attr`: what to set, what to clear, the propagation, and a user namespace.
     let change: [u64; 4] = [attributes, 0, 0, 0];
-    let flags = if below_too { libc::AT_RECURSIVE } else { 0 };
     // SAFETY: the path and the structure outlive the call, which only reads them.
     let status = unsafe {
         libc::syscall(
             libc::SYS_mount_setattr,
-            libc::AT_FDCWD,
+            from.as_raw_fd(),
             path.as_ptr(),
             flags,
             change.as_ptr(),

@@ -11,11 +11,11 @@ use sealpoint_core::text;
 
 use super::{Check, word};
 use crate::cli::Context;
+use crate::run::env_files;
 use crate::setup::client::{Client, Scope, config_home, here, user_home};
 use crate::setup::config::Config;
-use crate::setup::token;
 
-/// A start-up file, a unit or a `.env` that is larger is not read.
+/// A start-up file or a unit that is larger is not read.
 const SCANNED_BYTES: u64 = MIB as u64;
 const FLAG: &str = "--passphrase-file";
 const START_UP_FILES: [&str; 6] =
@@ -110,15 +110,7 @@ fn in_backup(file: PathBuf) -> Option<Check> {
 }
 
 fn in_env_file(file: &Path) -> Option<Check> {
-    let text = contents(file)?;
-    let names = text.trim_start_matches('\u{feff}').lines().filter_map(|line| {
-        let (name, value) = line.trim().trim_start_matches("export ").split_once('=')?;
-        let (name, value) = (name.trim(), value.trim().trim_matches(['"', '\'']));
-        // The last line of a key that spans several can look like an assignment.
-        let is_name = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        (is_name && !token::in_text(name) && token::is_token(name, value)).then_some(name)
-    });
-    let names = names.collect::<Vec<_>>().join(", ");
+    let names = env_files::tokens(file).join(", ");
     (!names.is_empty()).then(|| {
         let message = format!("{} has plain tokens: {}.", file.display(), text::clip(&names, 200));
         let fix = format!("Run `sp secret import {}`, then take them out of it.", word(file));

@@ -1,17 +1,17 @@
 //! Which paths the sandbox shows: the system, the tools on `PATH`, the working folder and what the
 //! owner names. Credentials that lie inside those are covered.
 
-use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::io::Write;
-use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use sealpoint_core::limits::SOCKET_SEARCH_ENTRIES;
 use sealpoint_os::sandbox::{Access, Entry};
 use sealpoint_store::Home;
 
 use super::SOCKET_FOLDER;
+use super::confine::unmade;
+use super::view::View;
 use crate::exit::{Done, Failure};
 
 const SYSTEM: [&str; 10] =
@@ -55,79 +55,16 @@ pub struct Grants<'a> {
     pub read: &'a [PathBuf],
     pub write: &'a [PathBuf],
     pub command: &'a [OsString],
-    /// The run's certificates, and `sp` itself.
-    pub own: [&'a Path; 2],
+    /// For the run's certificates and copies.
+    pub folder: &'a Path,
+    /// `sp` itself.
+    pub program: &'a Path,
     pub socket: &'a Path,
     pub home: Option<PathBuf>,
 }
 
-#[derive(Default)]
-struct View(Vec<Entry>);
-
-impl View {
-    /// Under the name given and under its real one, since a link may stand for either.
-    fn add(&mut self, path: &Path, access: Access) -> std::io::Result<PathBuf> {
-        let (named, real) = (std::path::absolute(path)?, path.canonicalize()?);
-        let plain = !named.components().any(|part| part.as_os_str() == "..");
-        for inside in [Some(real.clone()), Some(named).filter(|named| plain && *named != real)]
-            .into_iter()
-            .flatten()
-        {
-            self.0.push(Entry { inside, access, outside: real.clone() });
-        }
-        Ok(real)
-    }
-
-    fn shows(&self, path: &Path) -> bool {
-        self.0.iter().any(|entry| path.starts_with(&entry.inside))
-    }
-
-    /// Makes a mount of each folder between a writable entry and a guarded one inside it. Such a folder
-    /// can't be renamed, which would move the guarded path aside and make room for another.
-    fn pin(&mut self) {
-        let mut pins = Vec::new();
-        for guarded in self.0.iter().filter(|entry| entry.access != Access::Write) {
-            let around = self.0.iter().filter(|entry| {
-                guarded.inside != entry.inside && guarded.inside.starts_with(&entry.inside)
-            });
-            let nearest =
-                around.max_by_key(|entry| (entry.inside.components().count(), entry.access));
-            let Some(wide) = nearest.filter(|entry| entry.access == Access::Write) else {
-                continue;
-            };
-            let between = guarded
-                .inside
-                .ancestors()
-                .skip(1)
-                .filter_map(|folder| folder.strip_prefix(&wide.inside).ok());
-            pins.extend(between.map(|rest| Entry {
-                inside: wide.inside.join(rest),
-                access: Access::Write,
-                outside: wide.outside.join(rest),
-            }));
-        }
-        self.0.extend(pins);
-        self.0.sort();
-        self.0.dedup();
-    }
-
-    /// Covers `path` under every name by which it shows.
-    fn hide(&mut self, path: &Path) {
-        let Ok(real) = path.canonicalize() else { return };
-        let shown = self.0.iter().filter(|entry| entry.access != Access::Hidden);
-        let places: Vec<_> = shown
-            .filter_map(|entry| Some(entry.inside.join(real.strip_prefix(&entry.outside).ok()?)))
-            .collect();
-        self.0.extend(places.into_iter().map(|inside| Entry {
-            inside,
-            access: Access::Hidden,
-            outside: real.clone(),
-        }));
-    }
-}
-
-pub fn plan(grants: &Grants<'_>) -> Done<Vec<Entry>> {
-    let mut view = View::default();
+pub fn view(grants: &Grants<'_>) -> Done<View> {
+    let mut view = View::new(grants.folder).map_err(unmade)?;
     let user = std::env::home_dir().unwrap_or_else(|| "/nonexistent".into());
     let homes = [Home::resolve(grants.home.clone()), Home::resolve(None)].into_iter().flatten();
     let homes: Vec<_> = homes.filter_map(|home| home.dir().canonicalize().ok()).collect();
@@ -146,7 +83,7 @@ pub fn plan(grants: &Grants<'_>) -> Done<Vec<Entry>> {
         let wrong = |why: &str| {
             Failure::usage(format!("the sandbox can't be given {}: {why}", path.display()))
         };
-        let real = view.add(path, access).map_err(|why| wrong(&why.to_string()))?;
+        let real = view.grant(path, access).map_err(|why| wrong(&why.to_string()))?;
         let is_named = |credential: &Path| {
             credential.file_name().is_some_and(|name| path.iter().any(|part| part == name))
         };
@@ -168,7 +105,6 @@ pub fn plan(grants: &Grants<'_>) -> Done<Vec<Entry>> {
             let _ = writeln!(std::io::stderr(), "sp: warning: {warning}");
         }
         credentials.retain(|(_, place)| *place != real);
-        sockets(&real).iter().for_each(|socket| view.hide(socket));
     }
 
     let settings = SETTINGS.map(|name| user.join(name));
@@ -185,14 +121,12 @@ pub fn plan(grants: &Grants<'_>) -> Done<Vec<Entry>> {
         }
     }
     // Also where they lie in a folder that can be written: the sandbox must not replace `sp`.
-    for path in grants.own {
+    for path in [grants.folder, grants.program] {
         view.add(path, Access::Read)
             .map_err(|why| Failure::usage(format!("{} is gone: {why}", path.display())))?;
     }
     credentials.iter().map(|(_, place)| place).chain(&homes).for_each(|place| view.hide(place));
-    view.pin();
-    view.0.extend(agent_socket(grants.socket));
-    Ok(view.0)
+    Ok(view)
 }
 
 fn is_same(one: &Path, other: &Path) -> bool {
@@ -231,25 +165,8 @@ fn credentials(user: &Path) -> Vec<(PathBuf, PathBuf)> {
     names.filter_map(|name| Some((name.clone(), name.canonicalize().ok()?))).collect()
 }
 
-/// Those near the top of `folder`. Even a read-only view lets a socket be connected to.
-fn sockets(folder: &Path) -> Vec<PathBuf> {
-    let (mut found, mut folders, mut left) =
-        (Vec::new(), VecDeque::from([folder.to_owned()]), SOCKET_SEARCH_ENTRIES);
-    while let Some(folder) = folders.pop_front().filter(|_| left > 0) {
-        for entry in folder.read_dir().into_iter().flatten().flatten().take(left) {
-            left -= 1;
-            match entry.file_type() {
-                Ok(kind) if kind.is_socket() => found.push(entry.path()),
-                Ok(kind) if kind.is_dir() => folders.push_back(entry.path()),
-                _ => {}
-            }
-        }
-    }
-    found
-}
-
 /// The folder where it has one to itself, which lets `sp mcp` follow a restart of the daemon.
-fn agent_socket(socket: &Path) -> Option<Entry> {
+pub fn agent_socket(socket: &Path) -> Option<Entry> {
     let folder = socket.parent()?.canonicalize().ok();
     let alone = |folder: &PathBuf| {
         folder.read_dir().is_ok_and(|mut files| {

@@ -1,6 +1,9 @@
 //! `sp run --sandbox`, as a user who is not root. Each thing that must fail inside is first seen to
 //! work outside, on files, sockets and processes that the test made.
 
+mod git;
+mod secrets;
+
 use std::fs;
 use std::net::TcpListener;
 use std::os::linux::net::SocketAddrExt;
@@ -85,6 +88,27 @@ impl Scene {
 
     fn confined(&self, flags: &[&str], script: &str) -> Run {
         self.sp(&["run", "--sandbox"]).args(flags).args(&["--", "sh", "-c", script])
+    }
+
+    fn write(&self, file: &str, contents: impl AsRef<[u8]>) {
+        let file = self.path("user/project").join(file);
+        fs::create_dir_all(file.parent().unwrap()).unwrap();
+        fs::write(file, contents).unwrap();
+        self.hand_over();
+    }
+
+    fn read(&self, file: &str) -> Vec<u8> {
+        fs::read(self.path("user/project").join(file)).unwrap()
+    }
+
+    fn has(&self, file: &str) -> bool {
+        self.path("user/project").join(file).exists()
+    }
+
+    /// Runs `script` with no sandbox, and returns what it prints.
+    #[track_caller]
+    fn outside(&self, script: &str) -> String {
+        self.as_user("sh").args(&["-ec", script]).ok().stdout
     }
 
     /// `script` works under a plain `sp run`, and fails in the sandbox.

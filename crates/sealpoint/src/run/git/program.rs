@@ -1,0 +1,79 @@
+//! The owner's own git, which reads and writes settings here so that they mean what they mean to git.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use sealpoint_os::file::is_runnable;
+
+use super::settings::Setting;
+use crate::run::view::View;
+use crate::run::walk;
+
+/// How many configs are remembered, so that an unchanged one is not parsed at each review.
+const REMEMBERED: usize = 256;
+/// These would lead git to another repository than the one that it is asked about.
+const REDIRECTS: [&str; 5] =
+    ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_CONFIG"];
+
+pub struct Git {
+    program: Option<PathBuf>,
+    parsed: RefCell<HashMap<Vec<u8>, Vec<Setting>>>,
+}
+
+impl Git {
+    /// The first on `PATH` that no sandbox in these folders could have put there.
+    pub fn find(view: &View) -> Self {
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let folders = std::env::split_paths(&path).chain(["/usr/bin".into()]);
+        let program = folders.map(|folder| folder.join("git")).find(|file| {
+            let way = walk::follow(file);
+            let is_open = way.links.iter().chain([&way.end]).any(|it| view.is_writable(it));
+            file.is_absolute() && is_runnable(file) && !is_open
+        });
+        Self { program, parsed: RefCell::default() }
+    }
+
+    /// In `folder`, and with nothing that would run a program of the repository's.
+    pub fn command(&self, folder: &Path) -> Option<Command> {
+        let mut command = Command::new(self.program.as_ref()?);
+        command.args(["-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null"]);
+        command.arg("--literal-pathspecs").current_dir(folder);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+        for name in REDIRECTS {
+            command.env_remove(name);
+        }
+        Some(command)
+    }
+
+    /// Without those that `config` includes. `None` if git can't read it, or there is no git.
+    pub fn settings(&self, config: &[u8]) -> Option<Vec<Setting>> {
+        let mut parsed = self.parsed.borrow_mut();
+        if let Some(settings) = parsed.get(config) {
+            return Some(settings.clone());
+        }
+        let mut command = self.command(Path::new("/"))?;
+        command.args(["config", "--file", "-", "--no-includes", "--null", "--list"]);
+        let mut child = command.stdin(Stdio::piped()).spawn().ok()?;
+        let mut input = child.stdin.take()?;
+        let output = std::thread::scope(|scope| {
+            let writer = std::thread::Builder::new();
+            writer.spawn_scoped(scope, move || input.write_all(config)).ok()?;
+            child.wait_with_output().ok().filter(|output| output.status.success())
+        })?;
+        let listed = output.stdout.split(|byte| *byte == 0).filter(|it| !it.is_empty());
+        let settings: Vec<_> = listed.map(Setting::listed).collect();
+        if parsed.len() >= REMEMBERED {
+            parsed.clear();
+        }
+        parsed.insert(config.to_owned(), settings.clone());
+        Some(settings)
+    }
+}
+
+/// What `command` prints, if it succeeds.
+pub fn output(command: &mut Command) -> Option<Vec<u8>> {
+    command.output().ok().filter(|output| output.status.success()).map(|output| output.stdout)
+}

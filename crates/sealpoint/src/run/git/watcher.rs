@@ -1,0 +1,98 @@
+//! The process that reviews a sandbox's folders while it runs and once it has ended, even by a kill.
+
+use std::collections::BTreeSet;
+use std::io::{self, Read, Write};
+use std::net::Shutdown;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use sealpoint_os::foreground;
+use sealpoint_os::process::Process;
+use sealpoint_os::sandbox::watch::{self, Arrivals};
+
+use super::review::Review;
+use super::{Guard, index, keep};
+use crate::output;
+use crate::run::view::View;
+
+/// The shortest pause between two searches.
+const PAUSE: Duration = Duration::from_millis(250);
+/// In a large project, the pause is this many times as long as the search.
+const PAUSE_FACTOR: u32 = 50;
+/// How long the processes of a killed sandbox are given to end.
+const KILL_WAIT: Duration = Duration::from_secs(1);
+/// A sandbox that refills a place this often is racing with the owner's git.
+const PLANTINGS: usize = 5;
+
+/// The run tells it the sandbox's process id, and then sends one byte when the sandbox has ended.
+pub struct Watcher(UnixStream);
+
+impl Watcher {
+    /// No thread may have been started.
+    pub fn start(guard: &Guard, view: &View) -> io::Result<Self> {
+        let mut line = watch::beside(|line| watch(guard, view, line))?;
+        line.read_exact(&mut [0])?;
+        Ok(Self(line))
+    }
+
+    pub fn started(&mut self, sandbox: u32) {
+        let _ = self.0.write_all(&sandbox.to_ne_bytes());
+    }
+}
+
+impl Drop for Watcher {
+    /// Waits for the last review.
+    fn drop(&mut self) {
+        let _ = self.0.write_all(&[0]).and_then(|()| self.0.shutdown(Shutdown::Write));
+        let _ = io::copy(&mut self.0, &mut io::sink());
+    }
+}
+
+fn watch(guard: &Guard, view: &View, mut line: UnixStream) {
+    // A signal for every `sp` must not cost the last review.
+    foreground::hold_signals();
+    let mut review = Review { guard, view, notices: BTreeSet::new() };
+    let arrivals = Arrivals::new();
+    guard.absent.iter().filter_map(|path| path.parent()).for_each(|it| arrivals.watch(it));
+    index::mark(guard);
+    let mut pid = [0; 4];
+    if line.write_all(&[0]).and_then(|()| line.read_exact(&mut pid)).is_ok() {
+        let sandbox = Process::open(u32::from_ne_bytes(pid));
+        while_it_runs(&mut review, &arrivals, &line, sandbox.as_ref());
+        if line.read_exact(&mut [0]).is_err() {
+            // The run was killed, and its sandbox may have a moment left.
+            review.everything();
+            std::thread::sleep(KILL_WAIT);
+        }
+    }
+    let found = review.everything();
+    review.rebases(&found);
+    for (file, private) in &guard.configs {
+        keep::settings(&mut review, file, private);
+    }
+    index::unmark(&mut review);
+    view.remove_copies();
+    review.notices.iter().for_each(|notice| output::warn(notice));
+}
+
+fn while_it_runs(
+    review: &mut Review<'_>,
+    arrivals: &Arrivals,
+    line: &UnixStream,
+    sandbox: Option<&Process>,
+) {
+    let mut next_search = Instant::now() + PAUSE;
+    let mut plantings = 0;
+    while !arrivals.wait(Some(line.as_fd()), PAUSE) {
+        plantings += usize::from(review.known_places());
+        if plantings >= PLANTINGS && sandbox.is_some_and(|sandbox| sandbox.kill().is_ok()) {
+            review.tell("the sandbox was ended, since it kept planting settings for git".into());
+        }
+        let began = Instant::now();
+        if began >= next_search {
+            review.everything();
+            next_search = Instant::now() + PAUSE.max(began.elapsed() * PAUSE_FACTOR);
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! The mounts that make up the sandbox's file system, and the copies that stand in for some files.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use sealpoint_os::sandbox::{Access, Entry};
+
+/// A path is *real* if it has no link in it.
+pub struct View {
+    entries: Vec<Entry>,
+    /// The real paths that the owner gave it, to write to and to read.
+    writable: Vec<PathBuf>,
+    readable: Vec<PathBuf>,
+    /// For the copies. The sandbox can read it.
+    folder: PathBuf,
+    copies: usize,
+}
+
+impl View {
+    pub fn new(folder: &Path) -> io::Result<Self> {
+        let folder = folder.canonicalize()?;
+        let (entries, writable, readable) = Default::default();
+        Ok(Self { entries, writable, readable, folder, copies: 0 })
+    }
+
+    /// Under the name given and under its real one, since a link may stand for either.
+    pub fn add(&mut self, path: &Path, access: Access) -> io::Result<PathBuf> {
+        let (named, real) = (std::path::absolute(path)?, path.canonicalize()?);
+        let plain = !named.components().any(|part| part.as_os_str() == "..");
+        for inside in [Some(real.clone()), Some(named).filter(|named| plain && *named != real)]
+            .into_iter()
+            .flatten()
+        {
+            self.entries.push(Entry { inside, access, outside: real.clone() });
+        }
+        Ok(real)
+    }
+
+    /// As [`Self::add`], for what the owner has named.
+    pub fn grant(&mut self, path: &Path, access: Access) -> io::Result<PathBuf> {
+        let real = self.add(path, access)?;
+        let granted = if access == Access::Write { &mut self.writable } else { &mut self.readable };
+        granted.push(real.clone());
+        Ok(real)
+    }
+
+    pub fn writable(&self) -> &[PathBuf] {
+        &self.writable
+    }
+
+    pub fn granted(&self) -> Vec<PathBuf> {
+        [&*self.writable, &self.readable].concat()
+    }
+
+    /// The owner uncovers something by naming its exact path.
+    pub fn is_named(&self, real: &Path) -> bool {
+        self.writable.iter().chain(&self.readable).any(|named| named == real)
+    }
+
+    pub fn hidden(&self) -> Vec<PathBuf> {
+        let covers = self.entries.iter().filter(|entry| entry.access == Access::Hidden);
+        covers.map(|entry| entry.outside.clone()).collect()
+    }
+
+    pub fn shows(&self, path: &Path) -> bool {
+        self.nearest(path).is_some()
+    }
+
+    pub fn shows_real(&self, real: &Path) -> bool {
+        self.nearest(real).is_some_and(|entry| entry.access != Access::Hidden)
+    }
+
+    /// Whether what the sandbox writes at `real` lands there.
+    pub fn is_writable(&self, real: &Path) -> bool {
+        self.nearest(real).is_some_and(|it| it.access == Access::Write && it.inside == it.outside)
+    }
+
+    /// Writable, though the owner didn't ask for this very path.
+    pub fn is_open(&self, real: &Path) -> bool {
+        self.is_writable(real) && !self.is_named(real)
+    }
+
+    fn nearest(&self, path: &Path) -> Option<&Entry> {
+        let around = self.entries.iter().filter(|entry| path.starts_with(&entry.inside));
+        around.max_by_key(|entry| (entry.inside.components().count(), entry.access))
+    }
+
+    /// For a message: as seen from the working folder, if it lies in it.
+    pub fn name(&self, real: &Path) -> String {
+        let here = std::env::current_dir().unwrap_or_default();
+        real.strip_prefix(here).unwrap_or(real).display().to_string()
+    }
+
+    pub fn hide(&mut self, path: &Path) {
+        if let Ok(real) = path.canonicalize() {
+            self.cover(&real, Access::Hidden, &real);
+        }
+    }
+
+    pub fn make_read_only(&mut self, real: &Path) {
+        self.cover(real, Access::Read, real);
+    }
+
+    /// Shows `contents` in the place of a file, read-only.
+    pub fn replace(&mut self, real: &Path, contents: &[u8]) -> io::Result<()> {
+        let copy = self.next_copy();
+        fs::write(&copy, contents)?;
+        self.cover(real, Access::Replaced, &copy);
+        Ok(())
+    }
+
+    /// Shows a link in the place of a file. It leads to a copy that can be written and renamed over.
+    pub fn redirect(&mut self, real: &Path, contents: &[u8]) -> io::Result<PathBuf> {
+        let folder = self.next_copy();
+        let copy = folder.join(real.file_name().unwrap_or_default());
+        fs::create_dir(&folder)?;
+        fs::write(&copy, contents)?;
+        self.add(&folder, Access::Write)?;
+        self.link(real, &copy)?;
+        Ok(copy)
+    }
+
+    /// Shows a copy of a folder's files, which can be written and is thrown away.
+    pub fn copy_folder(&mut self, real: &Path) -> io::Result<()> {
+        let copy = self.next_copy();
+        fs::create_dir(&copy)?;
+        for entry in real.read_dir()?.flatten() {
+            if entry.file_type()?.is_file() {
+                fs::copy(entry.path(), copy.join(entry.file_name()))?;
+            }
+        }
+        self.cover(real, Access::Write, &copy);
+        Ok(())
+    }
+
+    /// Keeps the sandbox from removing a link, or leading it elsewhere.
+    pub fn fix_link(&mut self, link: &Path) -> io::Result<()> {
+        if self.is_writable(link) { self.link(link, &link.read_link()?) } else { Ok(()) }
+    }
+
+    fn link(&mut self, place: &Path, target: &Path) -> io::Result<()> {
+        let link = self.next_copy();
+        symlink(target, &link)?;
+        self.cover(place, Access::Replaced, &link);
+        Ok(())
+    }
+
+    /// A place for a file that the sandbox can't change.
+    pub fn scratch(&self, name: &str) -> PathBuf {
+        self.folder.join(name)
+    }
+
+    pub fn remove_copies(&self) {
+        let _ = fs::remove_dir_all(&self.folder);
+    }
+
+    fn next_copy(&mut self) -> PathBuf {
+        self.copies += 1;
+        self.scratch(&self.copies.to_string())
+    }
+
+    /// Puts `outside` in the place of `real`, under every name by which that shows.
+    fn cover(&mut self, real: &Path, access: Access, outside: &Path) {
+        let shown = self.entries.iter().filter(|entry| entry.access != Access::Hidden);
+        let places = shown.filter_map(|entry| {
+            let rest = real.strip_prefix(&entry.outside).ok()?;
+            Some(entry.inside.components().chain(rest.components()).collect())
+        });
+        let covers = places.map(|inside| Entry { inside, access, outside: outside.to_owned() });
+        let covers: Vec<_> = covers.collect();
+        self.entries.extend(covers);
+    }
+
+    /// Makes a mount of each folder between a writable entry and a guarded one inside it. Such a folder
+    /// can't be renamed, which would move the guarded path aside and make room for another.
+    pub fn pin(&mut self) {
+        let mut pins = Vec::new();
+        for guarded in self.entries.iter().filter(|entry| entry.access != Access::Write) {
+            let nearest = guarded.inside.parent().and_then(|folder| self.nearest(folder));
+            let Some(wide) = nearest.filter(|entry| entry.access == Access::Write) else {
+                continue;
+            };
+            let between = guarded
+                .inside
+                .ancestors()
+                .skip(1)
+                .filter_map(|folder| folder.strip_prefix(&wide.inside).ok());
+            pins.extend(between.map(|rest| Entry {
+                inside: wide.inside.join(rest),
+                access: Access::Write,
+                outside: wide.outside.join(rest),
+            }));
+        }
+        self.entries.extend(pins);
+    }
+
+    pub fn into_entries(mut self) -> Vec<Entry> {
+        self.entries.sort();
+        self.entries.dedup();
+        self.entries
+    }
+}
