@@ -30,6 +30,7 @@ pub struct Desktop {
     cards: watch::Sender<Vec<CardId>>,
     /// The open epoch, if the owner's absence is to end it.
     guarded: watch::Sender<Option<Epoch>>,
+    setting: Arc<away::Setting>,
     showing: Arc<AtomicBool>,
 }
 
@@ -38,6 +39,7 @@ impl Desktop {
         let desktop = Self {
             cards: watch::Sender::default(),
             guarded: watch::Sender::default(),
+            setting: Arc::new(away::Setting::unknown()),
             showing: Arc::default(),
         };
         if let Err(error) = desktop.spawn(Arc::clone(gateway), home.clone()) {
@@ -52,7 +54,7 @@ impl Desktop {
             return Ok(());
         }
         let (cards, guarded) = (self.cards.subscribe(), self.guarded.subscribe());
-        let showing = Arc::clone(&self.showing);
+        let (setting, showing) = (Arc::clone(&self.setting), Arc::clone(&self.showing));
         let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
         // A connection each, so that a hung notification server can't hold up a lock.
         let work = async move || {
@@ -61,10 +63,10 @@ impl Desktop {
                     notifier::announce(bus, cards, &gateway, &home, &showing).await
                 }),
                 bus::attend(session, &away::SCREEN_SAVERS, guarded.clone(), async |bus, _| {
-                    away::follow_screen_saver(bus, &gateway).await
+                    away::follow_screen_saver(bus, &setting, &gateway).await
                 }),
                 bus::attend(system, &away::LOGIND, guarded, async |bus, guarded| {
-                    away::follow_logind(bus, guarded, &gateway).await
+                    away::follow_logind(bus, guarded, &setting, &gateway).await
                 }),
             )
         };
@@ -78,7 +80,7 @@ impl Desktop {
             grants.vault.settings().notifications.then(|| grants.desk.card_ids())
         });
         tell(&self.cards, cards.flatten().unwrap_or_default());
-        tell(&self.guarded, gateway.gate.epoch().filter(|_| away::is_guarded(gateway)));
+        tell(&self.guarded, gateway.gate.epoch().filter(|_| self.setting.is_on(gateway)));
     }
 
     /// Takes the notifications of a locked daemon off the screen. Waits for no answer from the bus.

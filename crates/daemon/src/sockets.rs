@@ -38,16 +38,16 @@ impl Sockets {
     /// Returns the agent socket's listener beside the rest.
     pub fn bind(home: &Home) -> io::Result<(Self, UnixListener)> {
         let paths = [home.pid_file(), home.owner_socket(), home.agent_socket()];
-        paths.iter().for_each(|path| drop(fs::remove_file(path)));
+        paths.iter().try_for_each(|path| remove_stale(path).map_err(about(path)))?;
         let [pid_file, owner_socket, agent_socket] = &paths;
         // The home's mode keeps other users out. This folder lets in a container that is given it.
         if let Some(folder) = agent_socket.parent().filter(|folder| !folder.is_dir()) {
-            fs::create_dir(folder)?;
-            fs::set_permissions(folder, Permissions::from_mode(0o755))?;
+            fs::create_dir(folder).map_err(about(folder))?;
+            fs::set_permissions(folder, Permissions::from_mode(0o755)).map_err(about(folder))?;
         }
-        let agent = listen(agent_socket, 0o666)?;
-        let _pid = PidFile::hold(pid_file)?;
-        let owner = listen(owner_socket, 0o600)?;
+        let agent = listen(agent_socket, 0o666).map_err(about(agent_socket))?;
+        let _pid = PidFile::hold(pid_file).map_err(about(pid_file))?;
+        let owner = listen(owner_socket, 0o600).map_err(about(owner_socket))?;
         let files = [Known::at(pid_file)?, Known::at(owner_socket)?, Known::at(agent_socket)?];
         Ok((Self { owner, files, _pid }, agent))
     }
@@ -61,6 +61,18 @@ impl Sockets {
             let _ = fs::remove_file(&file.path);
         }
     }
+}
+
+/// One that stays would later be reported as an address in use.
+fn remove_stale(path: &Path) -> io::Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed,
+    }
+}
+
+fn about(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("can't make {}: {error}", path.display()))
 }
 
 fn listen(path: &Path, mode: u32) -> io::Result<UnixListener> {

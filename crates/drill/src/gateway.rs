@@ -91,6 +91,10 @@ pub trait Gateway {
     fn lock(&mut self) -> Result<(), Halt>;
     fn unlock(&mut self) -> Result<(), Halt>;
     fn is_locked(&mut self) -> Result<Option<bool>, Halt>;
+    /// Fails once somebody else has locked it. The drill then neither reopens it nor judges it.
+    fn check_undisturbed(&mut self) -> Result<(), Halt> {
+        Ok(())
+    }
     /// Leaves it locked.
     fn restart(&mut self) -> Result<(), Halt>;
     fn cards(&mut self) -> Result<Option<Vec<Card>>, Halt>;

@@ -1,5 +1,7 @@
 //! Sealpoint as a gateway under test, driven by its own command line like any other.
 
+mod locks;
+
 use std::fs;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
@@ -11,6 +13,7 @@ use sealpoint_os::identity::Digests;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use self::locks::Locks;
 use crate::case::Case;
 use crate::child::{self, Ran, Running};
 use crate::gateway::{Asks, Card, Client, Gateway, Halt, Journal, Verification, Way, Window};
@@ -48,6 +51,8 @@ pub struct Own {
     action: Option<&'static str>,
     /// The state in which a live gateway was found, and is left.
     found: Option<String>,
+    /// For a live daemon: what it must report as long as only the drill locks it.
+    locks: Option<Locks>,
     /// `None` for a live gateway.
     throwaway: Option<TempDir>,
     /// For the files of `sp run`, which can't remove them when it is killed.
@@ -93,6 +98,7 @@ impl Own {
             asks: Asks { session: live.is_some_and(|live| live.asks_for_sessions), call: false },
             action: None,
             found: None,
+            locks: None,
             throwaway,
             scratch: None,
             cleaning_up: false,
@@ -125,8 +131,9 @@ impl Own {
             let file = sealpoint_os::process::hand_down(&mut command, passphrase);
             command.arg("--passphrase-file").arg(file);
         }
-        // An owner's command is left to finish, or cleaning up could overtake its change.
-        Running::start(&name, &mut command)?.wait(!as_owner && !self.cleaning_up)
+        // A command that changes something is left to finish, or cleaning up could overtake it.
+        let changes = as_owner || arguments == ["lock"];
+        Running::start(&name, &mut command)?.wait(!changes && !self.cleaning_up)
     }
 
     fn plain(&self, arguments: &[&str]) -> Result<String, Halt> {
@@ -140,10 +147,8 @@ impl Own {
         self.run(arguments, true, "")?.success()
     }
 
-    fn state(&self) -> Result<String, Halt> {
-        let status: Value =
-            serde_json::from_str(&self.plain(&["status", "--json"])?).unwrap_or_default();
-        Ok(status.get("state").and_then(Value::as_str).unwrap_or_default().to_owned())
+    fn status(&self) -> Result<Value, Halt> {
+        Ok(serde_json::from_str(&self.plain(&["status", "--json"])?).unwrap_or_default())
     }
 
     fn create(&mut self, case: Case) -> Result<(), Halt> {
@@ -231,8 +236,13 @@ impl Gateway for Own {
         if !live {
             self.create(case)?;
         }
-        let state = self.state()?;
-        self.found.get_or_insert_with(|| state.clone());
+        self.check_undisturbed()?;
+        let status = self.status()?;
+        let state = state(&status);
+        if self.found.is_none() {
+            self.found = Some(state.to_owned());
+            self.locks = if live { Locks::of(&status)? } else { None };
+        }
         // First, since an MCP server is added by asking it for its tools.
         if state != "open" {
             self.unlock()?;
@@ -264,15 +274,29 @@ impl Gateway for Own {
     }
 
     fn lock(&mut self) -> Result<(), Halt> {
+        self.check_undisturbed()?;
+        self.locks = self.locks.map(Locks::one_more);
         self.plain(&["lock"]).map(drop)
     }
 
     fn unlock(&mut self) -> Result<(), Halt> {
-        self.owner(&["unlock"]).map(drop)
+        if let Some(locks) = self.locks {
+            return self.owner(&["unlock", "--if-locks", &locks.to_string()]).map(drop);
+        }
+        self.owner(&["unlock"])?;
+        // A live home that was stopped has a new daemon now.
+        if self.throwaway.is_none() {
+            self.locks = Some(Locks::none_yet(&self.status()?));
+        }
+        Ok(())
+    }
+
+    fn check_undisturbed(&mut self) -> Result<(), Halt> {
+        self.locks.map_or(Ok(()), |locks| locks.check(&self.status()?))
     }
 
     fn is_locked(&mut self) -> Result<Option<bool>, Halt> {
-        Ok(Some(self.state()? != "open"))
+        Ok(Some(state(&self.status()?) != "open"))
     }
 
     /// The unlock that follows starts the new daemon.
@@ -328,18 +352,23 @@ impl Gateway for Own {
         }
         let (name, mut steps) = (&self.name, Vec::new());
         if self.action.is_some() {
-            steps.push(self.owner(&["action", "rm", name]));
+            steps.push(self.owner(&["action", "rm", name]).map(drop));
         }
         if self.action.is_some() || self.asks.call {
-            steps.push(self.owner(&["secret", "rm", name]));
+            steps.push(self.owner(&["secret", "rm", name]).map(drop));
         }
         steps.push(match found.as_str() {
-            "open" => self.owner(&["unlock"]),
-            "stopped" => self.plain(&["stop"]),
-            _ => self.plain(&["lock"]),
+            "open" if self.check_undisturbed().is_err() => Ok(()),
+            "open" => self.unlock(),
+            "stopped" => self.plain(&["stop"]).map(drop),
+            _ => self.plain(&["lock"]).map(drop),
         });
-        steps.into_iter().try_for_each(|step| step.map(drop))
+        steps.into_iter().collect()
     }
+}
+
+fn state(status: &Value) -> &str {
+    status.get("state").and_then(Value::as_str).unwrap_or_default()
 }
 
 /// The reading end of a pipe that holds `bytes`, which must fit into it.

@@ -36,7 +36,9 @@ pub fn run(
             } else {
                 Duration::ZERO
             })?;
-            one(setting, gateway, receiver, &mut report, &mut cast)
+            let ran = one(setting, gateway, receiver, &mut report, &mut cast);
+            // Somebody else's lock is the cause of whatever else went wrong.
+            gateway.check_undisturbed().and(ran)
         });
         if let Err(halt) = ran {
             // After a step that failed, the gateway's state is anyone's guess.
@@ -53,7 +55,10 @@ pub fn run(
         if setting.progress.every_step {
             setting.progress.say(&format!("  watching for another {}", setting.window.span));
         }
-        pause(setting.window.span.0).and_then(|()| records(setting, gateway, &mut reports))
+        (gateway.check_undisturbed())
+            .and_then(|()| pause(setting.window.span.0))
+            .and_then(|()| gateway.check_undisturbed())
+            .and_then(|()| records(setting, gateway, &mut reports))
     } else {
         Ok(())
     };

@@ -206,6 +206,7 @@ impl Trial<'_> {
         let (began, mut seen) = (Instant::now(), false);
         loop {
             let left = self.window().saturating_sub(began.elapsed());
+            self.gateway.check_undisturbed()?;
             if let Some(cards) = self.own_cards()? {
                 self.report.test(Claim::UnlockRaisesNoCard);
                 if let Some(card) = cards.first().filter(|_| !seen) {

@@ -1,5 +1,7 @@
 //! Files that anyone may have put there: of any size, and of any kind.
 
+mod draft;
+
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::AsFd;
@@ -7,6 +9,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+
+pub use self::draft::Draft;
 
 /// The first `most` bytes. Not for secrets: the buffer leaves copies as it grows.
 pub fn start_of(path: &Path, most: usize) -> io::Result<Vec<u8>> {

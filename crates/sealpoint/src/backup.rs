@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::path::{self, Path, PathBuf};
 
 use sealpoint_core::secret::DataKey;
+use sealpoint_os::file::Draft;
 use sealpoint_store::{Contents, Snapshot, StoreError};
 use sealpoint_vault::VaultError;
 use sealpoint_vault::backup::MAGIC;
@@ -32,14 +33,13 @@ impl Backup {
     pub fn run(self, cx: &Context) -> Done {
         let unwritable = |cause: io::Error| {
             let file = self.file.display();
-            Failure::usage(format!("can't write {file}: {}; choose another path", cause.kind()))
+            Failure::usage(format!("can't write {file}: {cause}; choose another path"))
         };
         let path = path::absolute(&self.file).map_err(unwritable)?;
         self.check_vacant()?;
         let folder = path.parent().unwrap_or(&path);
-        let new_draft = || tempfile::Builder::new().prefix(".sp-backup-").tempfile_in(folder);
         // Nobody should type a passphrase for a file that can't be written.
-        drop(new_draft().map_err(unwritable)?);
+        drop(Draft::new_in(folder).map_err(unwritable)?);
 
         let key = Owner::prove(cx, "backup")?.key;
         // A home in quarantine or on a full disk is the one that most needs a backup.
@@ -47,13 +47,14 @@ impl Backup {
             warn("the log's latest rows go into the backup unsigned, for this reason:");
             failure.report();
         }
-        let draft = new_draft().map_err(unwritable)?;
-        let contents = Snapshot::take(&cx.home, &key)?.write(&key, draft.as_file(), &path)?;
+        let draft = Draft::new_in(folder).map_err(unwritable)?;
+        let contents = Snapshot::take(&cx.home, &key)?.write(&key, draft.file(), &path)?;
         let unwritten = |cause| StoreError::Unwritten { path: path.clone(), cause };
-        draft.as_file().sync_all().map_err(unwritten)?;
+        draft.file().sync_all().map_err(unwritten)?;
+        let bytes = draft.file().metadata().map(|file| file.len()).ok();
         self.check_vacant()?;
-        let placed = if self.force { draft.persist(&path) } else { draft.persist_noclobber(&path) };
-        let file = placed.map_err(|failed| unwritten(failed.error))?;
+        let placed = if self.force { draft.replace(&path) } else { draft.create(&path) };
+        placed.map_err(unwritten)?;
         // The folder may be one that this user can write but not read.
         if let Ok(folder) = File::open(folder) {
             folder.sync_all().map_err(|cause| {
@@ -61,7 +62,6 @@ impl Backup {
             })?;
         }
 
-        let bytes = file.metadata().map(|file| file.len()).ok();
         let said = format!(
             "Wrote {}: {}. It opens with today's passphrase or recovery code.",
             path.display(),
@@ -126,6 +126,7 @@ impl Restore {
 
         let opened_with = if self.recovery.wanted() { "recovery_code" } else { "passphrase" };
         let restored = backup.restore(&cx.home, &key, opened_with, self.force)?;
+        output::changed();
         if let Some(reason) = &restored.accepted_break {
             warn(&format!("the backup's log had a break, which is now on record: {reason}"));
         }

@@ -8,7 +8,7 @@ use sealpoint_store::Home;
 use crate::exit::{Done, Failure};
 use crate::{
     action, approvals, audit, backup, blueprint, config, console, doctor, drill, generate, init,
-    journal, lifecycle, passkey, passphrase, run, secret, session, setup, trust, up,
+    journal, lifecycle, output, passkey, passphrase, run, secret, session, setup, start, trust, up,
 };
 
 /// A credential vault and action gateway for AI agents.
@@ -43,7 +43,7 @@ enum Command {
     /// Create the vault
     Init(init::InitCommand),
     /// Open the vault, starting the daemon if needed
-    Unlock,
+    Unlock(lifecycle::Unlock),
     /// Lock the vault. Calls end; none is kept for later
     Lock,
     /// Lock the vault and stop the daemon
@@ -51,7 +51,7 @@ enum Command {
     /// Say whether the vault is open, locked, stopped or quarantined
     Status,
     /// Run the daemon in the foreground, locked
-    Daemon,
+    Daemon(start::DaemonCommand),
     /// Store, list or remove secrets
     #[command(subcommand)]
     Secret(secret::SecretCommand),
@@ -134,14 +134,17 @@ impl Cli {
         })?;
         sealpoint_os::process::survive_file_size_limit();
         let cx = &Context { home: Home::resolve(home)?, json, passphrase_file };
+        if let Err(error) = cx.home.recover() {
+            output::warn(&format!("an interrupted restore can't be cleared away yet: {error}"));
+        }
         match command {
             Command::Up => up::run(cx),
             Command::Init(command) => command.run(cx),
-            Command::Unlock => lifecycle::unlock(cx),
+            Command::Unlock(command) => command.run(cx),
             Command::Lock => lifecycle::lock(cx),
             Command::Stop => lifecycle::stop(cx),
             Command::Status => lifecycle::status(cx),
-            Command::Daemon => lifecycle::daemon(cx),
+            Command::Daemon(command) => command.run(cx),
             Command::Secret(command) => command.run(cx),
             Command::Action(command) => command.run(cx),
             Command::Config(command) => command.run(cx),
@@ -149,10 +152,17 @@ impl Cli {
             Command::Approve(command) => command.run(cx),
             Command::Deny(command) => command.run(cx),
             Command::Session(command) => command.run(cx),
-            Command::Journal(command) => command.run(cx),
+            Command::Journal(command) => {
+                output::end_with_reader();
+                command.run(cx)
+            }
             Command::Audit(command) => command.run(cx),
             Command::Console(command) => command.run(cx),
-            Command::Setup(command) => command.run(cx),
+            Command::Setup(command) => {
+                // Its changes are to files of others, and all its output is a report of them.
+                output::changed();
+                command.run(cx)
+            }
             Command::Trust(command) => command.run(cx),
             Command::Passkey(command) => command.run(cx),
             Command::Export(command) => command.run(cx),

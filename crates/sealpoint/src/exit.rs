@@ -1,6 +1,6 @@
 //! How a command ends: 0 done, 1 refused or a check fails, 2 wrong usage or a check could not run.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::io::Write;
 use std::process::ExitCode;
 
@@ -44,6 +44,12 @@ impl Failure {
             let _ = writeln!(std::io::stderr(), "sp: {}", text::line(&message));
         }
         ExitCode::from(self.code)
+    }
+}
+
+impl Display for Failure {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(self.message.as_deref().unwrap_or_default())
     }
 }
 

@@ -2,7 +2,7 @@
 
 mod unit;
 
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use clap::{Arg, Args, Command, CommandFactory, Subcommand};
@@ -59,14 +59,10 @@ impl GenerateCommand {
 fn print(cx: &Context, field: &str, text: &str) -> Done {
     if cx.json {
         output::json(&json!({field: text}));
-        return Ok(());
+    } else {
+        output::verbatim(text);
     }
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Failure::usage(format!("the output could not be written: {error}")))
-        }
-        _ => Ok(()),
-    }
+    Ok(())
 }
 
 /// A copy of `command` without what is hidden, which clap's completion scripts would offer too.

@@ -6,7 +6,7 @@ use sealpoint_vault::RecoveryCode;
 use serde_json::json;
 
 use crate::cli::Context;
-use crate::exit::Done;
+use crate::exit::{Done, Failure};
 use crate::{output, passphrase, prompt};
 
 #[derive(clap::Args)]
@@ -14,30 +14,35 @@ pub struct InitCommand {}
 
 impl InitCommand {
     pub fn run(self, cx: &Context) -> Done {
-        let (_, code) = create_quietly(cx)?;
-        let home = cx.home.dir().to_string_lossy();
-        if cx.json {
-            output::json(&json!({"ok": true, "home": home, "recovery_code": *code.spelled()}));
-        } else {
-            output::line(format!("Created a vault in {home}."));
-            passphrase::show_code(&code);
+        create(cx)?;
+        if !cx.json {
+            output::line(format!("Created a vault in {}.", cx.home.dir().display()));
             output::line("Add an action with `sp action add`.");
         }
         Ok(())
     }
 }
 
-/// Asks for a new passphrase, creates the vault under it, and prints its recovery code.
+/// Asks for a new passphrase, prints a recovery code, and only then creates the vault.
 pub fn create(cx: &Context) -> Done<DataKey> {
-    let (key, code) = create_quietly(cx)?;
-    passphrase::show_code(&code);
-    Ok(key)
-}
-
-fn create_quietly(cx: &Context) -> Done<(DataKey, RecoveryCode)> {
     Store::check_vacant(&cx.home)?;
     let code = RecoveryCode::fresh();
     let passphrase =
         prompt::new_passphrase(cx.passphrase_file.as_deref(), "passphrase for the new vault")?;
-    Ok((Store::create(&cx.home, &passphrase, &code)?, code))
+    let vault = Store::prepare(&cx.home, &passphrase, &code)?;
+    let store = || {
+        vault.store().map_err(Failure::from).inspect_err(|_| {
+            if !cx.home.has_vault() {
+                output::warn("no vault was made, so that recovery code opens nothing");
+            }
+        })
+    };
+    let home = |_| json!({"home": cx.home.dir().to_string_lossy()});
+    let key = passphrase::after_showing(cx, &code, store, home)?;
+    if output::is_discarded() {
+        output::warn(
+            "the recovery code went to /dev/null; `sp passphrase --new-recovery-code` makes another",
+        );
+    }
+    Ok(key)
 }

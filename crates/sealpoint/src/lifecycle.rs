@@ -1,16 +1,11 @@
-//! `sp unlock`, `lock`, `stop`, `status` and `daemon`. Each returns once its effect holds.
+//! `sp unlock`, `lock`, `stop` and `status`. Each returns once its effect holds.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
-use std::io;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use sealpoint_core::limits::{LOCK_WAIT, OWNER_WAIT};
-use sealpoint_os::lock::PidFile;
-use sealpoint_os::process::{self, Process};
+use sealpoint_core::limits::LOCK_WAIT;
+use sealpoint_os::process::Process;
 use sealpoint_store::Home;
 use sealpoint_wire::owner::{Order, Reply, Request, State, Status};
 use serde_json::json;
@@ -18,86 +13,59 @@ use serde_json::json;
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
 use crate::link::{self, Daemon, Holder};
-use crate::output;
 use crate::owner::Owner;
+use crate::{output, start};
 
-/// All that a background daemon inherits, since a shell's environment often holds tokens.
-const INHERITED: &[&str] = &[
-    // Which certificates it trusts.
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
-    // Where the buses are.
-    "DBUS_SESSION_BUS_ADDRESS",
-    "DBUS_SYSTEM_BUS_ADDRESS",
-    "XDG_RUNTIME_DIR",
-    // What the console that a notification opens needs to find a browser, and that to find a screen.
-    "BROWSER",
-    "DISPLAY",
-    "HOME",
-    "KDE_SESSION_VERSION",
-    "LANG",
-    "PATH",
-    "WAYLAND_DISPLAY",
-    "XAUTHORITY",
-    "XDG_CONFIG_DIRS",
-    "XDG_CONFIG_HOME",
-    "XDG_CURRENT_DESKTOP",
-    "XDG_DATA_DIRS",
-    "XDG_DATA_HOME",
-    "XDG_SESSION_TYPE",
-];
+#[derive(clap::Args)]
+pub struct Unlock {
+    /// Only if this daemon runs and has had no more than these `locks`, as `sp status` gave both
+    #[arg(long, hide = true, value_name = "PID:LOCKS", value_parser = pid_and_locks)]
+    if_locks: Option<(u32, u64)>,
+}
 
-pub fn unlock(cx: &Context) -> Done {
-    let owner = Owner::prove(cx, "unlock")?;
-    started(&cx.home)?.ask(Some(&owner.key), Request::Unlock)?;
-    output::done(cx, "The vault is open.", json!({"state": State::Open}));
-    Ok(())
+fn pid_and_locks(text: &str) -> Result<(u32, u64), &'static str> {
+    let parsed = || {
+        let (pid, locks) = text.split_once(':')?;
+        pid.parse().ok().zip(locks.parse().ok())
+    };
+    parsed().ok_or("give two numbers, as in 4711:3")
+}
+
+impl Unlock {
+    pub fn run(self, cx: &Context) -> Done {
+        let owner = Owner::prove(cx, "unlock")?;
+        let (mut daemon, request) = match self.if_locks {
+            None => (started(&cx.home)?, Request::Unlock),
+            Some((pid, locks)) => {
+                let same = |daemon: &Daemon| daemon.pid().is_none_or(|running| running == pid);
+                let daemon = link::daemon(&cx.home)?.filter(same);
+                let stopped = || Failure::refused("that daemon has stopped, so nothing was opened");
+                (daemon.ok_or_else(stopped)?, Request::UnlockIfLocks(locks))
+            }
+        };
+        daemon.ask(Some(&owner.key), request)?;
+        output::done(cx, "The vault is open.", json!({"state": State::Open}));
+        Ok(())
+    }
 }
 
 /// The daemon, a new one if none runs.
 pub fn started(home: &Home) -> Done<Daemon> {
-    link::daemon(home)?.map_or_else(|| start(home), Ok)
-}
-
-fn start(home: &Home) -> Done<Daemon> {
-    let failed = |cause| Failure::refused(format!("the daemon did not start: {cause}"));
-    let mut child = spawn(home).map_err(|error| failed(error.to_string()))?;
-    let began = Instant::now();
-    while began.elapsed() < OWNER_WAIT {
-        let exited = !matches!(child.try_wait(), Ok(None));
-        // Another command's daemon may have won the home, and serves as well as ours.
-        if PidFile::holder(&home.pid_file()).is_some()
-            && let Some(daemon) = link::daemon(home)?
-        {
-            return Ok(daemon);
-        }
-        if exited {
-            let said = fs::read_to_string(home.daemon_log()).unwrap_or_default();
-            let last = said.lines().last().unwrap_or("run sp daemon to see why");
-            return Err(failed(last.trim_start_matches("sp: ").to_owned()));
-        }
-        std::thread::sleep(Duration::from_millis(5));
-    }
-    let _ = child.kill();
-    Err(failed("it did not come up in time; run sp daemon to see why".to_owned()))
-}
-
-fn spawn(home: &Home) -> io::Result<Child> {
-    let mut options = File::options();
-    let log = options.write(true).create(true).truncate(true).mode(0o600).open(home.daemon_log());
-    let mut command = Command::new(std::env::current_exe()?);
-    command.arg("daemon").arg("--home").arg(home.dir()).current_dir("/").env_clear();
-    command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
-    command.stdin(Stdio::null()).stdout(Stdio::null());
-    command.stderr(log.map_or_else(|_| Stdio::null(), Stdio::from));
-    process::detach(&mut command).spawn()
+    link::daemon(home)?.map_or_else(|| start::in_background(home), Ok)
 }
 
 pub fn lock(cx: &Context) -> Done {
-    let (state, sentence) = match link::holder(&cx.home)? {
+    let (state, sentence) = lock_home(&cx.home)?;
+    output::done(cx, sentence, json!({"state": state}));
+    Ok(())
+}
+
+/// Locks without printing, and gives the state and a sentence about it.
+pub fn lock_home(home: &Home) -> Done<(State, &'static str)> {
+    Ok(match link::holder(home)? {
         // A mistyped home must not read as the real one being locked.
-        Holder::Us(_) | Holder::Nobody if !cx.home.has_vault() => {
-            return Err(link::no_vault(&cx.home));
+        Holder::Us(_) | Holder::Nobody if !home.has_vault() => {
+            return Err(link::no_vault(home));
         }
         Holder::Us(_) | Holder::Nobody => {
             (State::Stopped, "Sealpoint is stopped; nothing can run.")
@@ -115,9 +83,7 @@ pub fn lock(cx: &Context) -> Done {
                 _ => killed(process.as_ref())?,
             }
         }
-    };
-    output::done(cx, sentence, json!({"state": state}));
-    Ok(())
+    })
 }
 
 pub fn stop(cx: &Context) -> Done {
@@ -173,15 +139,20 @@ fn killed(daemon: Option<&Process>) -> Done<(State, &'static str)> {
 }
 
 pub fn status(cx: &Context) -> Done {
-    let (status, pid) = match link::daemon(&cx.home)? {
-        None => (Status { state: State::Stopped, reason: None, sessions: 0, cards: 0 }, None),
-        Some(mut daemon) => match daemon.ask(None, Request::Status)? {
-            Reply::Status(status) => (status, daemon.process.as_ref().map(Process::pid)),
-            _ => return Err(link::unexpected()),
-        },
-    };
+    let mut daemon = link::daemon(&cx.home)?;
+    let status =
+        match daemon.as_mut().map(|daemon| daemon.ask(None, Request::Status)).transpose()? {
+            None => Status { state: State::Stopped, reason: None, sessions: 0, cards: 0 },
+            Some(Reply::Status(status)) => status,
+            Some(_) => return Err(link::unexpected()),
+        };
+    let pid = daemon.as_ref().and_then(Daemon::pid);
     let (Status { state, reason, sessions, cards }, home) = (status, &cx.home);
     if cx.json {
+        let locks = match daemon.map(|mut daemon| daemon.ask(None, Request::Locks)) {
+            Some(Ok(Reply::Locks(locks))) => Some(locks),
+            _ => None,
+        };
         output::json(&json!({
             "state": state,
             "pid": pid,
@@ -191,6 +162,7 @@ pub fn status(cx: &Context) -> Done {
             "reason": reason,
             "sessions": sessions,
             "cards": cards,
+            "locks": locks,
         }));
         return Ok(());
     }
@@ -213,20 +185,6 @@ pub fn status(cx: &Context) -> Done {
     }
     output::line(format!("Agent socket:  {}", home.agent_socket().display()));
     Ok(())
-}
-
-pub fn daemon(cx: &Context) -> Done {
-    if !cx.home.has_vault() {
-        return Err(link::no_vault(&cx.home));
-    }
-    match link::holder(&cx.home)? {
-        Holder::Us(lock) => sealpoint_daemon::run(&cx.home, lock).map_err(Failure::refused),
-        Holder::Nobody => Err(link::no_vault(&cx.home)),
-        Holder::Daemon(_) | Holder::Silent(_) => Err(Failure::refused(format!(
-            "a daemon already serves {}; sp stop ends it",
-            cx.home.dir().display()
-        ))),
-    }
 }
 
 /// What the daemon runs in order to start a local MCP server.

@@ -16,6 +16,7 @@ use serde_json::{Map, Value};
 
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
+use crate::output;
 
 const LOOK_AGAIN: Duration = Duration::from_millis(10);
 
@@ -100,10 +101,14 @@ pub fn daemon(home: &Home) -> Done<Option<Daemon>> {
 }
 
 impl Daemon {
+    pub fn pid(&self) -> Option<u32> {
+        self.process.as_ref().map(Process::pid)
+    }
+
     pub fn ask(&mut self, key: Option<&DataKey>, request: Request) -> Done<Reply> {
         // A call ends at its action's own timeout.
         let patience = (!matches!(request, Request::Call { .. })).then_some(OWNER_WAIT);
-        let order = Order::new(key, request);
+        let order = order(key, request);
         let reply =
             self.connection.set_patience(patience).and_then(|()| self.connection.ask(&order));
         succeeded(reply.map_err(|error| {
@@ -111,6 +116,15 @@ impl Daemon {
             Failure::refused(format!("the daemon did not confirm this ({cause}); see sp status"))
         })?)
     }
+}
+
+/// Once a request may have had an effect, the exit status must tell of that and not of the output.
+fn order(key: Option<&DataKey>, request: Request) -> Order {
+    use Request::{Card, Cards, Checkpoint, Locks, Sessions, Status};
+    if !matches!(request, Status | Locks | Cards | Card(_) | Sessions | Checkpoint) {
+        output::changed();
+    }
+    Order::new(key, request)
 }
 
 fn succeeded(reply: Reply) -> Done<Reply> {
@@ -131,7 +145,7 @@ pub fn ask(cx: &Context, key: Option<&DataKey>, request: Request) -> Done<Reply>
         Holder::Daemon(mut daemon) => daemon.ask(key, request),
         Holder::Silent(process) => Err(silent(&process)),
         Holder::Us(lock) => {
-            succeeded(sealpoint_daemon::stand_in(&cx.home, lock, Order::new(key, request)))
+            succeeded(sealpoint_daemon::stand_in(&cx.home, lock, order(key, request)))
         }
         Holder::Nobody => Err(no_vault(&cx.home)),
     }

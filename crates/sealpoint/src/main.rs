@@ -27,6 +27,7 @@ mod secret;
 mod session;
 mod setup;
 mod ssh_key;
+mod start;
 mod text_file;
 mod trust;
 mod up;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use sealpoint_vault::{RecoveryCode, Rekeying, Sealed, VaultError};
 use sealpoint_wire::owner::{Proof, Request};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
@@ -12,6 +12,8 @@ use crate::owner::Owner;
 use crate::{link, output, prompt};
 
 const COMMAND: &str = "passphrase";
+const KEEP_THE_OLD_CODE: &str = "keep the old recovery code. Keep the new one beside it only if the \
+    change is reported as not confirmed";
 
 #[derive(clap::Args)]
 pub struct PassphraseCommand {
@@ -56,6 +58,12 @@ impl PassphraseCommand {
                  --new-passphrase-file FILE",
             ));
         }
+        if self.new_recovery_code && output::is_discarded() {
+            return Err(Failure::usage(
+                "the output goes to /dev/null, so nobody would see the new recovery code; the old \
+                 one stays",
+            ));
+        }
         let (owner, kept) = if recovered {
             (self.recover(cx)?, None)
         } else {
@@ -74,12 +82,22 @@ impl PassphraseCommand {
         ];
         let changes = changes.into_iter().flatten().map(String::from).collect();
         let request = Request::Rekey { key: Proof(key), slots, changes, recovered };
-        link::ask(cx, Some(&owner.key), request).inspect_err(|_| {
-            if code.is_some() {
-                output::warn("if this change took effect all the same, the old recovery code is void; make a new one again");
+        let rekey = || link::ask(cx, Some(&owner.key), request).map(drop);
+        if let Some(code) = &code {
+            let rekey = || rekey().inspect_err(|_| output::warn(KEEP_THE_OLD_CODE));
+            let outcome = |made| json!({"passphrase_changed": made && !keeps_passphrase});
+            after_showing(cx, code, rekey, outcome)?;
+        } else {
+            rekey()?;
+            if cx.json {
+                output::json(
+                    &json!({"ok": true, "passphrase_changed": true, "recovery_code": null}),
+                );
             }
-        })?;
-        report(cx, !keeps_passphrase, code.as_ref(), owner.vault.has_recovery_code());
+        }
+        if !cx.json {
+            report(!keeps_passphrase, code.is_some(), owner.vault.has_recovery_code());
+        }
         Ok(())
     }
 
@@ -98,30 +116,35 @@ impl PassphraseCommand {
     }
 }
 
-fn report(cx: &Context, changed: bool, code: Option<&RecoveryCode>, had_code: bool) {
-    if cx.json {
-        let code = code.map(RecoveryCode::spelled);
-        let code = code.as_deref();
-        output::json(&json!({"ok": true, "passphrase_changed": changed, "recovery_code": code}));
-        return;
-    }
-    if changed {
+fn report(new_passphrase: bool, new_code: bool, had_code: bool) {
+    if new_passphrase {
         output::line("The passphrase is changed.");
     }
-    match (code, had_code) {
-        (Some(code), _) => show_code(code),
-        (None, true) => output::line("The recovery code stays the same."),
-        (None, false) => output::line(
-            "This vault has no recovery code; `sp passphrase --new-recovery-code` makes one.",
-        ),
-    }
+    output::line(match (new_code, had_code) {
+        (true, true) => "This recovery code is now in effect, and the old one is void.",
+        (true, false) => "This recovery code is now in effect.",
+        (false, true) => "The recovery code stays the same.",
+        (false, false) => {
+            "This vault has no recovery code; `sp passphrase --new-recovery-code` makes one."
+        }
+    });
     output::line("Earlier backups still open with the passphrase and the code of their time.");
 }
 
-pub fn show_code(code: &RecoveryCode) {
-    output::line("");
-    output::line(format_args!("    Recovery code: {}", *code.spelled()));
-    output::line("");
-    output::line("Write it down and keep it off this machine; no command shows it again.");
-    output::line("With it, `sp passphrase --recover` replaces a forgotten passphrase.");
+/// Prints `code`, and makes the `change` that puts it into effect only if that has worked.
+pub fn after_showing<T>(
+    cx: &Context,
+    code: &RecoveryCode,
+    change: impl FnOnce() -> Done<T>,
+    outcome: impl FnOnce(bool) -> Value,
+) -> Done<T> {
+    let code = code.spelled();
+    let sentences = format!(
+        "\n    Recovery code: {}\n\n\
+         Write it down and keep it off this machine; no command shows it again.\n\
+         With it, `sp passphrase --recover` replaces a forgotten passphrase.",
+        *code
+    );
+    let shown = (&*sentences, json!({"recovery_code": *code}));
+    output::once(cx, "the recovery code", shown, change, outcome)
 }

@@ -1,4 +1,4 @@
-//! Writes a backup of a home that may be in use. It only reads, so it needs no lock and delays no call.
+//! Writes a backup of a home that may be in use. It only reads, and delays no call and no change.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -44,17 +44,21 @@ pub struct Snapshot {
     head: Option<Vec<u8>>,
     /// The log only grows, so each segment's length is enough to keep.
     segments: Vec<(Name, u64)>,
+    /// Keeps `sp audit archive` from removing them meanwhile.
+    _kept: Option<File>,
 }
 
 impl Snapshot {
     pub fn take(home: &Home, key: &DataKey) -> Result<Self, StoreError> {
+        let _kept = home.keep_segments();
         for _ in 0..ATTEMPTS {
             // Each names only what is already in the next: the vault, the head, the segments.
             let vault = Sealed::read(&home.vault())?.open(key)?;
             let head = head(home).map_err(StoreError::unread(&home.dir().join(HEAD)))?;
             let segments = segments(home).map_err(StoreError::unread(&home.audit()))?;
             if Sealed::read(&home.vault())?.revision() == vault.revision() {
-                return Ok(Self { home: home.clone(), time: Time::now(), vault, head, segments });
+                let time = Time::now();
+                return Ok(Self { home: home.clone(), time, vault, head, segments, _kept });
             }
         }
         Err(StoreError::Busy(home.dir().into()))

@@ -1,30 +1,38 @@
 //! Makes a new home. The vault is written last, so a home that has one is complete.
 
-use std::fs::{self, DirBuilder, Permissions};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 
-use sealpoint_audit::{AuditKeys, Log};
-use sealpoint_core::record::Event;
+use sealpoint_audit::AuditKeys;
 use sealpoint_core::secret::{DataKey, Passphrase};
 use sealpoint_core::time::Time;
 use sealpoint_os::lock::WriterLock;
 use sealpoint_vault::{RecoveryCode, Vault};
 use serde_json::json;
 
-use crate::replace::{replace, sync_name};
+use crate::replace::replace;
+use crate::restore::swap;
 use crate::{Home, Manifest, Store, StoreError};
 
 const STICKY: u32 = 0o1000;
 
+/// A vault that has its keys and holds its home, and of which nothing is stored yet.
+pub struct NewVault {
+    home: Home,
+    vault: Vault,
+    key: DataKey,
+    _lock: WriterLock,
+}
+
 impl Store {
-    /// Creates the folder, the log, the manifest and the vault. Never overwrites a vault or a log.
-    pub fn create(
+    /// Makes the home's folder and the vault's keys. Fails if `home` has a vault.
+    pub fn prepare(
         home: &Home,
         passphrase: &Passphrase,
         code: &RecoveryCode,
-    ) -> Result<DataKey, StoreError> {
+    ) -> Result<NewVault, StoreError> {
         Self::check_vacant(home)?;
         let _lock = take_private(home)?;
         // Another `sp init` may have finished since the first look.
@@ -32,16 +40,7 @@ impl Store {
 
         let (vault, key) =
             Vault::create(passphrase, code, |seed| json!(AuditKeys::derive(seed).public()))?;
-        set_old_log_aside(home)?;
-        if let Err(error) = fill(home, vault) {
-            if !home.has_vault() {
-                // No key to these was ever stored.
-                let _ = fs::remove_dir_all(home.audit());
-                let _ = fs::remove_file(home.manifest());
-            }
-            return Err(error);
-        }
-        Ok(key)
+        Ok(NewVault { home: home.clone(), vault, key, _lock })
     }
 
     /// Fails if `home` has a vault.
@@ -50,11 +49,32 @@ impl Store {
     }
 }
 
-/// Makes the home's folder if need be, and takes its lock.
+impl NewVault {
+    /// Writes the log, the manifest and the vault. Never overwrites a vault or a log.
+    pub fn store(self) -> Result<DataKey, StoreError> {
+        let Self { home, vault, key, _lock } = self;
+        let home = &home;
+        set_old_log_aside(home)?;
+        if let Err(error) = fill(home, vault) {
+            if !home.has_vault() {
+                // No key to these was ever stored.
+                let _ = fs::remove_dir_all(home.audit());
+                let _ = fs::remove_file(home.manifest());
+                return Err(error.undone());
+            }
+            return Err(error);
+        }
+        Ok(key)
+    }
+}
+
+/// Makes the home's folder if need be, takes its lock, and undoes any restore that was killed.
 pub(crate) fn take_private(home: &Home) -> Result<WriterLock, StoreError> {
     let lock = make_private(home.dir()).and_then(|()| WriterLock::try_take(home.dir()));
     let lock = lock.map_err(|cause| StoreError::Folder { path: home.dir().into(), cause })?;
-    lock.ok_or_else(|| StoreError::Busy(home.dir().into()))
+    let lock = lock.ok_or_else(|| StoreError::Busy(home.dir().into()))?;
+    swap::tidy(home)?;
+    Ok(lock)
 }
 
 fn make_private(dir: &Path) -> io::Result<()> {
@@ -64,9 +84,17 @@ fn make_private(dir: &Path) -> io::Result<()> {
         return Err(io::Error::other("it is a folder that users share"));
     }
     fs::set_permissions(dir, Permissions::from_mode(0o700))?;
-    // The parent may be one that this user can enter but not read.
-    let _ = sync_name(dir);
-    Ok(())
+    // Any of them may be new, from this command or from one that was killed.
+    dir.ancestors().skip(1).try_for_each(sync_if_possible)
+}
+
+/// The folder may be one that this user can't read, or on a file system that has no sync.
+fn sync_if_possible(folder: &Path) -> io::Result<()> {
+    use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
+    File::open(folder).and_then(|folder| folder.sync_all()).or_else(|error| match error.kind() {
+        InvalidInput | PermissionDenied | ReadOnlyFilesystem | Unsupported => Ok(()),
+        _ => Err(error),
+    })
 }
 
 /// A log without a vault is left by a crash in here, or is evidence of a vault that was removed.
@@ -79,14 +107,7 @@ fn set_old_log_aside(home: &Home) -> Result<(), StoreError> {
 }
 
 fn fill(home: &Home, vault: Vault) -> Result<(), StoreError> {
-    let keys = AuditKeys::derive(vault.audit_seed());
-    let log = Log::create(&home.audit(), &keys)?;
-    log.key_present(true);
-    let signed = (log.record(Event::Init.into()))
-        .and_then(|()| log.mark_revision(vault.revision()))
-        .and_then(|()| log.checkpoint(&keys));
-    log.close();
-    let vault = vault.anchored(json!(signed?));
+    let vault = crate::start_log(home, vault)?;
     Manifest::mend(home, &vault)?;
     replace(&home.vault(), &vault.encode()?)
 }

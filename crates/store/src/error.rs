@@ -58,6 +58,14 @@ impl StoreError {
         }
     }
 
+    /// The same failure in a step that is then taken back, so that no change is in effect.
+    pub(crate) fn undone(self) -> Self {
+        match self {
+            Self::Unsynced { path, cause } => Self::Unwritten { path, cause },
+            error => error,
+        }
+    }
+
     pub(crate) fn unread(path: &Path) -> impl FnOnce(io::Error) -> Self {
         |cause| Self::Unread { path: path.to_owned(), cause }
     }

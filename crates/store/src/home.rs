@@ -2,6 +2,7 @@
 
 use std::env;
 use std::ffi::OsString;
+use std::fs::File;
 use std::path::{self, Path, PathBuf};
 
 use sealpoint_core::name::Invalid;
@@ -48,6 +49,23 @@ impl Home {
 
     pub fn audit(&self) -> PathBuf {
         self.0.join("audit")
+    }
+
+    /// Waits for backups that are under way, and holds off new ones until the result is dropped.
+    /// For whoever moves the log's segments away.
+    #[must_use]
+    pub fn lock_segments(&self) -> Option<File> {
+        self.audit_folder().filter(|folder| folder.lock().is_ok())
+    }
+
+    /// Waits until nobody is moving segments away, and keeps it so until the result is dropped.
+    pub(crate) fn keep_segments(&self) -> Option<File> {
+        self.audit_folder().filter(|folder| folder.lock_shared().is_ok())
+    }
+
+    /// A home in quarantine may have none, and then there is nothing to lock.
+    fn audit_folder(&self) -> Option<File> {
+        self.audit().is_dir().then(|| File::open(self.audit()))?.ok()
     }
 
     pub fn owner_socket(&self) -> PathBuf {

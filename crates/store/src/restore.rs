@@ -1,6 +1,8 @@
 //! Makes a home from a backup. All of it is built in a folder of its own and then moved into place,
 //! the vault last, so a home that has a vault is complete.
 
+pub(crate) mod swap;
+
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufReader, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -9,7 +11,6 @@ use std::path::{Path, PathBuf};
 use sealpoint_core::limits::VAULT_BYTES;
 use sealpoint_core::record::Event;
 use sealpoint_core::secret::DataKey;
-use sealpoint_core::time::Time;
 use sealpoint_os::lock::WriterLock;
 use sealpoint_vault::Sealed;
 use sealpoint_vault::backup::{BackupError, SealedBackup};
@@ -18,13 +19,7 @@ use serde::Serialize;
 use crate::archive;
 use crate::backup::Contents;
 use crate::create::take_private;
-use crate::replace::sync_name;
-use crate::{Home, Store, StoreError};
-
-/// The name is fixed, so that crashes can't pile drafts up.
-const DRAFT: &str = "restore.new";
-/// What a restore puts in place, in this order.
-const PARTS: [&str; 4] = ["audit", "recordings", "manifest.json", "vault"];
+use crate::{Home, Manifest, Store, StoreError};
 
 /// A backup file, read up to the end of its header.
 pub struct Backup {
@@ -70,12 +65,11 @@ impl Backup {
         if !replace {
             Store::check_vacant(home)?;
         }
-        let draft = home.within(DRAFT);
-        let _ = fs::remove_dir_all(draft.dir());
-        let restored = self
-            .build(&draft, key, opened_with)
-            .and_then(|restored| Ok(Restored { set_aside: move_in(&draft, home)?, ..restored }));
-        let _ = fs::remove_dir_all(draft.dir());
+        let restored = (self.build(&swap::draft(home), key, opened_with))
+            .map_err(StoreError::undone)
+            .and_then(|restored| Ok(Restored { set_aside: swap::swap(home)?, ..restored }));
+        // What fails here is done by the next command.
+        let _ = swap::tidy(home);
         if restored.is_err() && !existed {
             let _ = fs::remove_dir(home.dir());
         }
@@ -88,17 +82,17 @@ impl Backup {
             DirBuilder::new().mode(0o700).create(folder).map_err(StoreError::unwritten(folder))?;
         }
         let contents = self.unpack(key, Some(draft))?;
-        for folder in &folders {
-            let synced = File::open(folder).and_then(|folder| folder.sync_all());
-            synced.map_err(StoreError::unwritten(folder))?;
-        }
+        folders.iter().try_for_each(|folder| swap::sync(folder))?;
         let lock = WriterLock::try_take(draft.dir()).map_err(StoreError::unwritten(draft.dir()))?;
         let mut store =
             Store::open(draft, lock.ok_or_else(|| StoreError::Busy(draft.dir().into()))?)?;
         let event = Event::Restore { backup_time: contents.time, opened_with: opened_with.into() };
         let accepted_break = store.resume(key, event);
         store.close();
-        Ok(Restored { contents, accepted_break: accepted_break?, set_aside: None })
+        let accepted_break = accepted_break?;
+        // Elsewhere a home may lack it for a while, but the swap counts on every part.
+        Manifest::mend(draft, &Sealed::read(&draft.vault())?.open(key)?)?;
+        Ok(Restored { contents, accepted_break, set_aside: None })
     }
 
     /// Reads to the end, which is what shows that the backup is whole.
@@ -136,35 +130,4 @@ impl Backup {
 
 fn create(path: &Path) -> io::Result<File> {
     File::options().write(true).create_new(true).mode(0o600).open(path)
-}
-
-/// Sets aside what is in the way, the vault first, and moves the draft's parts in, the vault last.
-/// After a failure it moves everything back.
-fn move_in(draft: &Home, home: &Home) -> Result<Option<PathBuf>, StoreError> {
-    let aside = home.within(&format!("before-restore-{}", Time::now().0.as_microsecond()));
-    let moves = |from: &Home, to: &Home| {
-        let all = PARTS.map(|part| (from.dir().join(part), to.dir().join(part)));
-        all.into_iter().filter(|(from, _)| from.symlink_metadata().is_ok()).collect::<Vec<_>>()
-    };
-    let (old, new) = (moves(home, &aside), moves(draft, home));
-    if !old.is_empty() {
-        let made = DirBuilder::new().mode(0o700).create(aside.dir());
-        made.map_err(StoreError::unwritten(aside.dir()))?;
-    }
-    let mut made = Vec::new();
-    for (from, to) in old.iter().rev().chain(&new) {
-        let moved = fs::rename(from, to).map_err(StoreError::unwritten(to)).and_then(|()| {
-            made.push((from, to));
-            sync_name(to).and_then(|()| sync_name(from))
-        });
-        if let Err(error) = moved {
-            made.into_iter().rev().for_each(|(from, to)| drop(fs::rename(to, from)));
-            let _ = fs::remove_dir(aside.dir());
-            return Err(match error {
-                StoreError::Unsynced { path, cause } => StoreError::Unwritten { path, cause },
-                error => error,
-            });
-        }
-    }
-    Ok((!old.is_empty()).then(|| aside.dir().to_owned()))
 }

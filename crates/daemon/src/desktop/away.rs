@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use sealpoint_core::id::Epoch;
 use sealpoint_core::record::LockReason;
@@ -30,7 +31,30 @@ pub fn is_guarded(gateway: &Gateway) -> bool {
     gateway.gate.if_open(|grants| grants.vault.settings().lock_when_away) == Some(true)
 }
 
-pub async fn follow_screen_saver(bus: &mut Bus, gateway: &Arc<Gateway>) -> Option<()> {
+/// `lock-when-away`, as it is or as it was when the vault was last open.
+///
+/// The owner's absence is a lock request to a locked vault too. It then stops an unlock that is under
+/// way, and keeps `sp drill --live` from opening the vault again.
+pub struct Setting(AtomicBool);
+
+impl Setting {
+    pub fn unknown() -> Self {
+        Self(AtomicBool::new(true))
+    }
+
+    pub fn is_on(&self, gateway: &Gateway) -> bool {
+        gateway.gate.if_open(|grants| {
+            self.0.store(grants.vault.settings().lock_when_away, Ordering::Relaxed);
+        });
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+pub async fn follow_screen_saver(
+    bus: &mut Bus,
+    setting: &Setting,
+    gateway: &Arc<Gateway>,
+) -> Option<()> {
     for saver in SCREEN_SAVERS {
         bus.listen(saver, &format!("interface='{saver}',member='ActiveChanged'")).await?;
     }
@@ -40,7 +64,7 @@ pub async fn follow_screen_saver(bus: &mut Bus, gateway: &Arc<Gateway>) -> Optio
         if SCREEN_SAVERS.contains(&interface.as_str())
             && member == "ActiveChanged"
             && says_true(&signal)
-            && is_guarded(gateway)
+            && setting.is_on(gateway)
         {
             gateway.lock(LockReason::ScreenLock);
         }
@@ -50,6 +74,7 @@ pub async fn follow_screen_saver(bus: &mut Bus, gateway: &Arc<Gateway>) -> Optio
 pub async fn follow_logind(
     bus: &mut Bus,
     guarded: &mut watch::Receiver<Option<Epoch>>,
+    setting: &Setting,
     gateway: &Arc<Gateway>,
 ) -> Option<()> {
     for rule in [
@@ -71,7 +96,7 @@ pub async fn follow_logind(
         tokio::select! {
             biased;
             news = bus.next() => match news? {
-                News::Signal(signal) => heed(bus, &signal, gateway).await,
+                News::Signal(signal) => heed(bus, &signal, setting, gateway).await,
                 News::Handover { .. } => (delay, worth_asking) = (None, true),
             },
             changed = guarded.changed() => worth_asking = changed.map(|()| true).ok()?,
@@ -85,8 +110,8 @@ async fn delay_sleep(bus: &Bus) -> Option<OwnedFd> {
     bus.call(manager, "Inhibit", &request).await?.body().deserialize().ok()
 }
 
-async fn heed(bus: &Bus, signal: &Message, gateway: &Arc<Gateway>) {
-    if !is_guarded(gateway) {
+async fn heed(bus: &Bus, signal: &Message, setting: &Setting, gateway: &Arc<Gateway>) {
+    if !setting.is_on(gateway) {
         return;
     }
     let (interface, member) = named(signal);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, UNIX_EPOCH};
 
-use sealpoint_testkit::{Home, Receiver, Run, SECRET, until};
+use sealpoint_testkit::{Home, Receiver, Run, Running, SECRET, until};
 use serde_json::{Value, json};
 
 use crate::frozen_home::thawed;
@@ -200,7 +200,7 @@ fn a_backup_replaces_only_a_backup_and_only_when_told_to() {
     home.owner(&["backup"]).arg(&file).exits(1).says("--force");
     let forced = || home.owner(&["backup", "--force"]);
     forced().arg(home.dir().join("vault")).exits(1).says("not a backup");
-    forced().arg(home.scratch("absent/backup")).exits(2).says("not found");
+    forced().arg(home.scratch("absent/backup")).exits(2).says("No such file");
     forced().arg(&file).under_shell(r#"ulimit -f 4; exec "$@""#).exits(1).says("free space");
     assert_eq!(fs::read(&file).unwrap(), first);
     assert!(!files(&home.scratch("")).iter().any(|file| file.to_string_lossy().contains("/.sp-")));
@@ -245,4 +245,24 @@ fn a_quarantined_home_restores_out_of_quarantine_with_its_break_on_record() {
         copy.unlock();
         assert_eq!(verified(&copy)["accepted_break_count"], json!(1));
     }
+}
+
+/// `sp audit archive` holds this lock while it removes segments.
+#[test]
+fn a_backup_waits_while_segments_are_being_moved_and_is_whole() {
+    let home = Home::initialized();
+    let moving = fs::File::open(home.dir().join("audit")).unwrap();
+    moving.lock().unwrap();
+    let mut backup = home.owner(&["backup"]).arg(home.scratch("backup")).spawn();
+    until("the backup to wait", || waits_for_a_lock(&backup));
+    drop(moving);
+    backup.wait().exits(0);
+    verified(&restored(&home.scratch("backup")));
+}
+
+fn waits_for_a_lock(command: &Running) -> bool {
+    assert!(command.process().is_alive(), "it did not wait: {}", command.stderr());
+    let pid = command.process().pid().to_string();
+    let locks = fs::read_to_string("/proc/locks").unwrap();
+    locks.lines().any(|line| line.contains("->") && line.split(' ').any(|word| word == pid))
 }

@@ -2,6 +2,7 @@
 
 mod evidence;
 mod faulty;
+mod live_locks;
 mod own;
 mod targets;
 

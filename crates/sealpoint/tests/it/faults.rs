@@ -5,7 +5,7 @@ mod clock;
 mod day;
 mod disk;
 mod judge;
-mod mounts;
+pub mod mounts;
 mod sample;
 mod stall;
 mod sweep;
@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use sealpoint_testkit::{Home, Run};
 
 /// Builds `tests/faults/NAME.c` as a library to preload.
-fn library(name: &str, beside: &Home) -> PathBuf {
+pub fn library(name: &str, beside: &Home) -> PathBuf {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../tests/faults/{name}.c"));
     let built = beside.scratch(&format!("{name}.so"));
     let cc = Run::program("cc").env("PATH", std::env::var_os("PATH").unwrap());

@@ -1,5 +1,8 @@
 //! The daemon's life: start, unlock, lock, stop, crashes, and the homes that it can live in.
 
+mod output;
+mod start;
+
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 

@@ -167,7 +167,7 @@ fn on_a_terminal_the_code_is_shown_at_first_and_typed_back_unseen() {
     let mut up = home.sp(&["up"]).in_terminal();
     up.enter_hidden("choose", PASSPHRASE)
         .enter_hidden("repeat", PASSPHRASE)
-        .expect("Write it down");
+        .expect("The vault is open");
     let screen = up.screen();
     let code = screen.split("Recovery code: ").nth(1).unwrap().get(..39).unwrap();
     drop(up);

@@ -10,17 +10,21 @@ use super::disk::Image;
 use crate::passphrase::changing;
 use crate::vault::secret_names;
 
-struct Mount {
+pub struct Mount {
     orders: PipeWriter,
     statuses: BufReader<PipeReader>,
     /// The mount, as seen from outside its namespace.
-    root: PathBuf,
+    pub root: PathBuf,
     _shell: Running,
 }
 
 impl Mount {
     /// Stops the daemon, and moves `home` onto a tmpfs of 256 KiB.
     fn under(home: &Home) -> Self {
+        Self::sized(home, "256k")
+    }
+
+    pub fn sized(home: &Home, size: &str) -> Self {
         home.stop();
         let point = home.scratch("mount");
         fs::create_dir(&point).unwrap();
@@ -30,7 +34,7 @@ impl Mount {
         let shell = shell.env("POINT", &point).spawn_on(input, output);
         let root = format!("/proc/{}/root{}", shell.process().pid(), point.display()).into();
         let mut mount = Self { orders, statuses: BufReader::new(statuses), root, _shell: shell };
-        mount.mount("-t tmpfs -o size=256k tmpfs");
+        mount.mount(&format!("-t tmpfs -o size={size} tmpfs"));
         Image::of(home.dir()).write(&mount.root.join("home"));
         fs::remove_dir_all(home.dir()).unwrap();
         std::os::unix::fs::symlink(mount.root.join("home"), home.dir()).unwrap();
@@ -44,8 +48,9 @@ impl Mount {
         assert_eq!(status, "0\n", "mount {arguments}");
     }
 
-    fn fill(&self) {
-        let written = File::create(self.root.join("filler")).unwrap().write_all(&vec![1; 1 << 20]);
+    pub fn fill(&self) {
+        let mut filler = File::create(self.root.join("filler")).unwrap();
+        let written = std::io::copy(&mut std::io::repeat(1), &mut filler);
         assert_eq!(written.unwrap_err().kind(), ErrorKind::StorageFull);
     }
 }
@@ -95,7 +100,7 @@ fn a_read_only_home_can_be_read_and_neither_opened_nor_changed() {
     mount.mount("-o remount,ro");
     let mut agent = home.agent();
 
-    home.owner(&["unlock"]).exits(1).says("did not start");
+    home.owner(&["unlock"]).exits(1).says("did not start").says("Read-only file system");
     home.sp(&["daemon"]).exits(1).says("Read-only file system");
     agent.post("/refused").refused("gateway_unavailable");
     home.owner(&["secret", "set", "more"]).stdin("x").exits(1).says("Read-only file system");

@@ -1,0 +1,149 @@
+//! A file that gets its name only once it is whole, in a folder that is not Sealpoint's own.
+//!
+//! A draft has no name, so the kernel removes it with its process. Some file systems can't do that,
+//! and replacing a file needs a name for a moment. Such a draft is locked while its process lives,
+//! and the next draft in that folder removes those that are not.
+
+use std::ffi::CString;
+use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::io::Errno;
+
+const PREFIX: &str = ".sp-draft-";
+const DIGITS: usize = 16;
+
+/// Has the mode 0600. Dropping it removes it.
+pub struct Draft {
+    file: File,
+    hidden: PathBuf,
+    /// Whether the file is at `hidden`.
+    named: bool,
+}
+
+impl Draft {
+    pub fn new_in(folder: &Path) -> io::Result<Self> {
+        remove_abandoned(folder);
+        Self::nameless(folder).or_else(|_| Self::with_name(folder))
+    }
+
+    fn nameless(folder: &Path) -> io::Result<Self> {
+        let file =
+            File::options().write(true).custom_flags(libc::O_TMPFILE).mode(0o600).open(folder)?;
+        // Without /proc it could never be given a name.
+        fs::metadata(by_descriptor(&file))?;
+        Ok(Self::locked(file, hidden_name(folder), false))
+    }
+
+    fn with_name(folder: &Path) -> io::Result<Self> {
+        let hidden = hidden_name(folder);
+        let file = File::options().write(true).create_new(true).mode(0o600).open(&hidden)?;
+        Ok(Self::locked(file, hidden, true))
+    }
+
+    fn locked(file: File, hidden: PathBuf, named: bool) -> Self {
+        // Where locks don't work, nobody can take one to remove the draft either.
+        let _ = file.try_lock();
+        Self { file, hidden, named }
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Gives it the name `path`, which must be free. Syncs neither the file nor the folder.
+    pub fn create(self, path: &Path) -> io::Result<()> {
+        if !self.named {
+            return link(&self.file, path);
+        }
+        match renameat_with(CWD, &self.hidden, CWD, path, RenameFlags::NOREPLACE) {
+            Err(Errno::INVAL | Errno::NOSYS) => fs::hard_link(&self.hidden, path),
+            renamed => Ok(renamed?),
+        }
+    }
+
+    /// As [`Self::create`], but takes the place of any file that is there, in one step.
+    pub fn replace(mut self, path: &Path) -> io::Result<()> {
+        if !self.named {
+            link(&self.file, &self.hidden)?;
+            self.named = true;
+        }
+        fs::rename(&self.hidden, path)
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        if self.named {
+            let _ = fs::remove_file(&self.hidden);
+        }
+    }
+}
+
+fn hidden_name(folder: &Path) -> PathBuf {
+    folder.join(format!("{PREFIX}{:0DIGITS$x}", RandomState::new().hash_one(())))
+}
+
+fn by_descriptor(file: &File) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
+}
+
+fn link(file: &File, path: &Path) -> io::Result<()> {
+    let from = CString::new(by_descriptor(file))?;
+    let to = CString::new(path.as_os_str().as_bytes())?;
+    let here = libc::AT_FDCWD;
+    // SAFETY: both strings end in a zero and outlive the call.
+    match unsafe { libc::linkat(here, from.as_ptr(), here, to.as_ptr(), libc::AT_SYMLINK_FOLLOW) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+fn remove_abandoned(folder: &Path) {
+    let is_draft = |entry: &fs::DirEntry| {
+        let name = entry.file_name();
+        let digits = name.as_bytes().strip_prefix(PREFIX.as_bytes()).unwrap_or_default();
+        digits.len() == DIGITS && digits.iter().all(u8::is_ascii_hexdigit)
+    };
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten().filter(is_draft) {
+        let mut options = File::options();
+        options.write(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
+        if options.open(entry.path()).is_ok_and(|file| file.try_lock().is_ok()) {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn a_named_draft_goes_once_its_process_has_and_no_other_file_does() {
+        let folder = hidden_name(&std::env::temp_dir()).with_extension("test");
+        fs::create_dir(&folder).unwrap();
+        let (abandoned, foreign) = (hidden_name(&folder), folder.join(".sp-draft-notes"));
+        let live = Draft::with_name(&folder).unwrap();
+        live.file().write_all(b"whole").unwrap();
+        fs::write(&abandoned, "half").unwrap();
+        fs::write(&foreign, "mine").unwrap();
+
+        drop(Draft::new_in(&folder).unwrap());
+        assert!(!abandoned.exists());
+        let refused = Draft::with_name(&folder).unwrap().create(&foreign).unwrap_err();
+        assert_eq!(refused.kind(), io::ErrorKind::AlreadyExists);
+        live.create(&folder.join("done")).unwrap();
+        assert_eq!(fs::read(folder.join("done")).unwrap(), b"whole");
+        assert_eq!(fs::read(&foreign).unwrap(), b"mine");
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
+        fs::remove_dir_all(&folder).unwrap();
+    }
+}
