@@ -9,7 +9,7 @@ const CREDENTIAL_ENDINGS: &str =
 const QUALIFIERS: &str = "cache config foreign hot max min no partition public publishable sort";
 /// The last word of a setting's name.
 const SETTING_WORDS: &str = "\
-    accept account addr address age agent algorithm app arch args audience base bits branch \
+    accept account addr address age agent algorithm app arch args arn bucket audience base bits branch \
     browser budget cc channel cluster collection color colors command config context count cwd \
     cxx database dataset date days db deployment description desktop dir directory domain driver \
     editor email enabled encoding endpoint engine env environment expiration expiry features file \
@@ -24,7 +24,7 @@ const SETTING_WORDS: &str = "\
     url urls user username version warehouse warnings with workspace xmodifiers zone";
 /// Their values look random, and are public.
 const IDENTIFIER_WORDS: &str =
-    "arn bucket checksum commit digest fingerprint hostname id ids lscolors revision sha uuid";
+    "checksum commit digest fingerprint hostname id ids revision sha uuid";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {

@@ -31,7 +31,8 @@ pub fn judge(role: Role, value: &str) -> Kind {
     if words.any(has_prefix) || has_password(value) {
         return Kind::Credential;
     }
-    if role == Role::Identifier || is_host(value) || is_search_path(value) {
+    if (role == Role::Identifier && is_identifier(value)) || is_host(value) || is_search_path(value)
+    {
         return Kind::Setting;
     }
     if runs(value).any(is_random) {
@@ -39,7 +40,7 @@ pub fn judge(role: Role, value: &str) -> Kind {
     }
     let is_readable = runs(value).all(is_readable) && !is_grouped_code(value);
     match role {
-        Role::Setting if is_readable => Kind::Setting,
+        Role::Setting | Role::Identifier if is_readable => Kind::Setting,
         _ if is_readable && is_usual(value) => Kind::Setting,
         _ => Kind::Unknown,
     }
@@ -56,6 +57,12 @@ pub fn is_path(value: &str) -> bool {
     let is_readable = || value.matches('/').count() > 1 && runs(value).all(is_readable);
     (path.is_absolute() && (has_type || is_readable() || is_here()))
         || ["./", "../", "~/"].iter().any(|start| value.starts_with(start))
+}
+
+/// A UUID, a hash, a number, or a short code in capitals.
+fn is_identifier(value: &str) -> bool {
+    let is_code = value.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit());
+    value.chars().all(|c| c.is_ascii_hexdigit() || c == '-') || (is_code && value.len() < LETTERS)
 }
 
 fn is_search_path(value: &str) -> bool {

@@ -54,6 +54,7 @@ fn what_is_not_plainly_a_setting_counts_as_a_token() {
         ACME=48151623421234567
         ACME=p@ss!word
         ACME=plainlookingvalue-42
+        CUSTOMER_ID=Zx81kq0PpL
         X-Tenant=Zx81kq0PpL
         SERVER_URL=https://example.com/s/Zx81kq0PpL/mcp
         SERVER_URL=https://example.com/mcp?c=Zx81kq0PpL";
@@ -78,6 +79,7 @@ fn a_setting_is_no_token() {
         GIT_CONFIG_KEY_0=user.name
         GITHUB_SHA=9f8e7d6c5b4a39281706f5e49f8e7d6c5b4a3928
         TENANT_ID=123e4567-e89b-12d3-a456-426614174000
+        SLACK_TEAM_ID=T04AB7C9XYZ
         USE_AUTH=true
         AUTH_MODE=oauth
         GOOGLE_APPLICATION_CREDENTIALS=/etc/google.json
