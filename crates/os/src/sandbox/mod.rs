@@ -16,7 +16,7 @@ use std::mem::MaybeUninit;
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 
@@ -24,7 +24,7 @@ use rustix::net::{
     self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags,
 };
-use rustix::process::{self, Pid, Signal};
+use rustix::process::{self, Pid, Resource, Signal};
 
 pub use self::terminal::Relay;
 use crate::foreground::{self, Hears};
@@ -144,6 +144,9 @@ fn be_init(line: OwnedFd, mut view: Vec<Entry>, command: &[OsString]) -> io::Res
     // A folder comes before what lies in it, so that the narrower entry wins.
     view.sort();
     mounts::build(&view)?;
+    // Each cover takes a descriptor or two. The command gets the limit that it would have had.
+    let descriptors = process::getrlimit(Resource::Nofile);
+    crate::process::raise_descriptor_limit();
     doing("keeping files covered", covers::keep(&view))?;
     filter::restrict()?;
     // Or the command could take this process's descriptors.
@@ -151,6 +154,8 @@ fn be_init(line: OwnedFd, mut view: Vec<Entry>, command: &[OsString]) -> io::Res
 
     let (program, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let mut command = Command::new(program);
+    // SAFETY: between fork and exec the closure makes one system call and allocates nothing.
+    unsafe { command.pre_exec(move || Ok(process::setrlimit(Resource::Nofile, descriptors)?)) };
     let master = doing("the terminal", terminal::separate(command.args(arguments)))?;
 
     let descriptors: Vec<_> =

@@ -52,6 +52,8 @@ impl Sandbox {
         }
         let variables = variables::held_back(&mut stored);
         let is_exact = stored.recognize(Vec::new()).is_some();
+        // Or the watcher would keep its connection.
+        drop(stored);
         let watcher = Watcher::start(&guard, &view).map_err(unmade)?;
         let mut entries = view.into_entries();
         entries.extend(grants::agent_socket(grants.socket));

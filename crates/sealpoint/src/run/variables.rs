@@ -19,9 +19,9 @@ pub const OUTSIDE: [&str; 8] = [
     "TMUX",
     "DOCKER_HOST",
 ];
-/// Nothing works without these, whatever words they share with a secret.
-const ESSENTIAL: [&str; 10] =
-    ["HOME", "LANG", "LOGNAME", "OLDPWD", "PATH", "PWD", "SHELL", "TERM", "USER", "_"];
+/// The shell's own, which pass whatever they look like and whatever words they share with a secret.
+const SHELL: [&str; 11] =
+    ["HOME", "LANG", "LOGNAME", "LSCOLORS", "OLDPWD", "PATH", "PWD", "SHELL", "TERM", "USER", "_"];
 
 /// The variables of `--env`, each given as `NAME` or `NAME=VALUE`.
 pub fn named(flags: &[OsString]) -> Done<Vec<(OsString, OsString)>> {
@@ -44,7 +44,7 @@ pub fn named(flags: &[OsString]) -> Done<Vec<(OsString, OsString)>> {
 
 /// Credentials and stored secrets. While the vault can't say which those are, all but plain settings.
 pub fn held_back(stored: &mut Stored) -> Vec<OsString> {
-    let is_judged = |name: &OsString| !ESSENTIAL.iter().chain(&OUTSIDE).any(|it| name == it);
+    let is_judged = |name: &OsString| !SHELL.iter().chain(&OUTSIDE).any(|it| name == it);
     let mut variables: Vec<_> = std::env::vars_os().filter(|(name, _)| is_judged(name)).collect();
     variables.sort();
     let values = variables.iter().map(|(_, value)| value.to_string_lossy().into_owned());

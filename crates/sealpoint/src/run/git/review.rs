@@ -57,8 +57,11 @@ impl Review<'_> {
         let new = found.work_trees.iter().filter(|top| !self.guard.work_trees.contains(*top));
         for top in new.filter(|top| self.view.is_writable(top)) {
             let dot_git = top.join(".git");
+            // A linked work tree has the settings of its repository, and a clone only the user's.
+            let named = pointer(&dot_git, "gitdir: ").unwrap_or_else(|| dot_git.clone());
+            let git_dir = walk::follow(&named).end;
             let is_linked =
-                !found.git_dirs.contains(&dot_git) || dot_git.join("commondir").exists();
+                self.guard.git_dirs.contains(&git_dir) || git_dir.join("commondir").exists();
             if dot_git.is_symlink() || !dot_git.is_dir() {
                 self.check_pointer(&dot_git, "gitdir: ");
             }

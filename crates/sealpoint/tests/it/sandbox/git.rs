@@ -181,3 +181,11 @@ fn a_config_that_is_saved_outside_meanwhile_is_guarded_again_and_keeps_both_chan
     assert!(!scene.day_runs_it("."));
     assert_eq!(scene.outside("git config user.name; git config pull.rebase"), "Owner\ntrue\n");
 }
+
+#[test]
+fn many_repositories_are_guarded_whatever_the_limit_on_descriptors() {
+    let scene = Scene::new();
+    let script = "for n in $(seq 40); do git init -q $n; done; ulimit -Sn 64
+                  sp run --sandbox -- sh -c 'ulimit -n; ! touch 40/.git/hooks/pre-commit'";
+    assert_eq!(scene.outside(script), "64\n");
+}
