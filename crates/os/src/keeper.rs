@@ -1,7 +1,10 @@
 //! Keeps a program's whole process tree, and ends it when the program or its starter is gone.
 //!
 //! A process group would not do: `npx` and its like start children that leave theirs. The keeper is
-//! a subreaper, so every descendant stays its own however often it forks.
+//! a subreaper, so every descendant stays its own however often it forks. Should the keeper itself be
+//! killed, the program dies with it, and a [`Tag`] tells which other processes were its.
+
+mod tag;
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -14,6 +17,7 @@ use std::process::Command;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
 
+pub use self::tag::Tag;
 use crate::interrupt;
 
 /// The hidden command of `sp` that runs [`keep`].
@@ -31,7 +35,15 @@ pub fn keep(lifeline: &Path, program: &OsString, arguments: &[OsString]) -> io::
     }
     interrupt::catch();
     process::set_child_subreaper(Some(process::getpid()))?;
-    let leader = Pid::from_child(&Command::new(program).args(arguments).process_group(0).spawn()?);
+    let mut command = Command::new(program);
+    // SAFETY: between fork and exec the closure makes three system calls and allocates nothing.
+    unsafe {
+        command.pre_exec(|| {
+            tag::leave_keeper();
+            Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?)
+        })
+    };
+    let leader = Pid::from_child(&command.args(arguments).process_group(0).spawn()?);
     let watched = watch(&lifeline, leader);
     end_descendants();
     watched

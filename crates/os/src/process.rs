@@ -87,10 +87,13 @@ fn parent_of(pid: u32) -> Option<u32> {
     Stat::of(pid).map(|stat| stat.parent)
 }
 
-pub(crate) fn children_of(parent: u32) -> impl Iterator<Item = u32> {
+pub(crate) fn all_pids() -> impl Iterator<Item = u32> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    pids.filter(move |pid| parent_of(*pid) == Some(parent))
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+pub(crate) fn children_of(parent: u32) -> impl Iterator<Item = u32> {
+    all_pids().filter(move |pid| parent_of(*pid) == Some(parent))
 }
 
 struct Stat {
