@@ -2,77 +2,96 @@
 //!
 //! A front door stamps each call with [`Fence::stamp`] as of the read that brought its first byte.
 //! The stamp becomes a new epoch only once the input has been seen empty after news of that epoch
-//! arrived. All that is read later was therefore written after the unlock.
+//! arrived, with no writer blocked behind it. All that is read later was written after the unlock.
+
+mod drain;
+mod mark;
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
+pub use self::drain::Capacity;
+use self::drain::Drain;
+pub use self::mark::Mark;
 use crate::id::Epoch;
-use crate::limits::{CROWDED_BYTES, QUIET};
+use crate::limits::{CROWDED_BYTES, KIB, QUIET};
 use crate::time::Time;
 
-/// News of an unlock.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// What a line counts for at least: a short write can take up a whole slot of the input.
+const LINE_WEIGHT: usize = KIB;
+
+/// An unlock, as the daemon notes it.
+#[derive(Clone, Copy, Debug)]
 pub struct Opening {
     pub epoch: Epoch,
-    /// No earlier than the unlock, nor than any time that the clock has shown before it.
     pub since: Time,
 }
 
+/// What one read of the input brought.
+#[derive(Clone, Copy, Debug)]
+pub struct Read {
+    pub bytes: usize,
+    /// How many line ends.
+    pub lines: usize,
+    pub ends_line: bool,
+}
+
 /// Times are readings of one steady clock, which starts when the front door does.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Fence {
-    /// A time before which nothing in the input was written.
-    input_born: Option<Time>,
     stamp: Option<Epoch>,
-    /// Adopted when the drain ends.
-    next: Option<Epoch>,
+    drain: Option<Drain>,
     /// Bytes read since the input was last known to have no writer blocked behind it.
     /// `None` before the first read: a predecessor may just have made room for such a writer.
     run: Option<usize>,
     last_read: Duration,
+    mid_line: bool,
 }
 
 impl Fence {
-    pub fn new(input_born: Option<Time>) -> Self {
-        Self { input_born, stamp: None, next: None, run: None, last_read: Duration::ZERO }
-    }
-
     pub fn stamp(&self) -> Option<Epoch> {
         self.stamp
     }
 
     /// While this holds, replies are held back, or a client's next call would fall into the drain.
     pub fn draining(&self) -> bool {
-        self.next.is_some()
+        self.drain.is_some()
     }
 
     /// The gate is locked, or the daemon is gone.
     pub fn closed(&mut self) {
-        (self.stamp, self.next) = (None, None);
+        self.stamp = None;
+        self.drain = None;
     }
 
-    /// Begins a drain, unless the input itself is younger than the unlock. Then the epoch is
-    /// adopted at once and returned.
-    pub fn opened(&mut self, opening: Opening) -> Option<Epoch> {
-        if self.input_born.is_some_and(|born| born > opening.since) {
-            (self.stamp, self.next) = (Some(opening.epoch), None);
-        } else {
-            (self.stamp, self.next) = (None, Some(opening.epoch));
-        }
-        self.stamp
+    /// Begins a drain.
+    pub fn opened(&mut self, epoch: Epoch, capacity: Capacity) {
+        self.stamp = None;
+        self.drain = Some(Drain::new(epoch, capacity));
+    }
+
+    /// Adopts `epoch` without a drain, for an input that is younger than the epoch's [`Mark`].
+    pub fn skip_drain(&mut self, epoch: Epoch) {
+        self.stamp = Some(epoch);
+        self.drain = None;
     }
 
     /// Counts a read. This also matters before any news: the read that makes room for a blocked
     /// writer may come just ahead of it.
-    pub fn read(&mut self, bytes: usize, now: Duration) {
-        self.run = Some(self.run.unwrap_or(0).saturating_add(bytes).min(CROWDED_BYTES));
+    pub fn read(&mut self, read: Read, now: Duration) {
+        let weight = read.bytes.max(read.lines.saturating_mul(LINE_WEIGHT));
+        self.run = Some(self.run.unwrap_or(0).saturating_add(weight).min(CROWDED_BYTES));
         self.last_read = now;
+        self.mid_line = !read.ends_line;
+        if self.mid_line {
+            self.crowd();
+        }
+        if let Some(drain) = &mut self.drain {
+            drain.read(read);
+        }
     }
 
-    /// The last read held a call, or part of a line. Input can be full with a few bytes in it (a small
-    /// pipe, or one filled by `splice`), so another call may be blocked behind any call.
+    /// The last read held a call. Input can be full with a few bytes in it (a small pipe, or one
+    /// filled by `splice`), so another call may be blocked behind any call.
     pub fn crowd(&mut self) {
         self.run = Some(CROWDED_BYTES);
     }
@@ -80,19 +99,37 @@ impl Fence {
     /// A look at the input, begun at `now` and after all news so far, found it empty. Returns the
     /// epoch that this adopts, to be acknowledged.
     pub fn empty(&mut self, now: Duration) -> Option<Epoch> {
-        if self.crowded() && now < self.last_read + QUIET {
+        if now < self.quiet_at() {
+            if let Some(drain) = self.drain.as_mut().filter(|_| !self.mid_line) {
+                drain.pause(now.saturating_sub(self.last_read));
+            }
             return None;
         }
-        self.run = Some(0);
-        let adopted = self.next.take()?;
-        self.stamp = Some(adopted);
+        // Pauses that were added up speak only of writers from before this drain, not of later ones.
+        if !self.crowded() || now >= self.last_read + QUIET {
+            self.run = Some(0);
+        }
+        self.stamp = Some(self.drain.take()?.epoch);
         self.stamp
     }
 
     /// How long from `now` until a look at the input could end the drain, if one is under way.
     pub fn patience(&self, now: Duration) -> Option<Duration> {
-        let quiet_at = if self.crowded() { self.last_read + QUIET } else { now };
-        self.next.map(|_| quiet_at.saturating_sub(now))
+        self.draining().then(|| self.quiet_at().saturating_sub(now))
+    }
+
+    /// Whether a pause that began now would count towards the end of a drain, however short it is.
+    pub fn measures_pause(&self) -> bool {
+        self.draining() && self.crowded() && !self.mid_line
+    }
+
+    /// From when on an input that stays empty has no writer blocked behind it.
+    fn quiet_at(&self) -> Duration {
+        if !self.crowded() {
+            return Duration::ZERO;
+        }
+        let credit = self.drain.as_ref().filter(|_| !self.mid_line).map(Drain::credit);
+        self.last_read + QUIET.saturating_sub(credit.unwrap_or_default())
     }
 
     fn crowded(&self) -> bool {
@@ -105,46 +142,107 @@ mod tests {
     use super::*;
 
     const MS: Duration = Duration::from_millis(1);
+    const PIPE: Capacity = Capacity::Pipe(64 * KIB);
+    const SMALL_PIPE: Capacity = Capacity::Pipe(4 * KIB);
+    const SOCKET: Capacity = Capacity::Socket(208 * KIB);
 
-    fn opening() -> Opening {
-        Opening { epoch: Epoch::fresh(), since: Time::now() }
+    fn lines(lines: usize, each: usize) -> Read {
+        Read { bytes: lines * each, lines, ends_line: true }
+    }
+
+    fn draining(capacity: Capacity) -> (Fence, Epoch) {
+        let (mut fence, epoch) = (Fence::default(), Epoch::fresh());
+        fence.opened(epoch, capacity);
+        (fence, epoch)
+    }
+
+    /// How long a drain lasts if `reads` of calls come in turn, each followed by `pause`.
+    fn drain_time(capacity: Capacity, reads: &[Read], pause: Duration) -> Option<Duration> {
+        let (mut fence, _) = draining(capacity);
+        let mut now = Duration::ZERO;
+        reads.iter().cycle().take(10_000).find_map(|read| {
+            fence.read(*read, now);
+            fence.crowd();
+            now += pause;
+            fence.empty(now).map(|_| now)
+        })
     }
 
     #[test]
     fn an_epoch_is_adopted_only_after_the_input_was_seen_empty() {
-        let (mut fence, opening) = (Fence::new(None), opening());
-        assert_eq!(fence.opened(opening), None);
-        fence.read(100, MS);
+        let (mut fence, epoch) = draining(PIPE);
+        fence.read(lines(1, 100), MS);
         assert_eq!(fence.stamp(), None);
-        assert_eq!(fence.empty(MS), Some(opening.epoch));
-        assert_eq!(fence.stamp(), Some(opening.epoch));
+        assert_eq!(fence.empty(MS), Some(epoch));
+        assert_eq!(fence.stamp(), Some(epoch));
     }
 
     #[test]
     fn input_that_was_crowded_just_before_the_news_must_stay_quiet() {
-        let (mut fence, opening) = (Fence::new(None), opening());
-        fence.read(CROWDED_BYTES, MS);
+        let (mut fence, epoch) = (Fence::default(), Epoch::fresh());
+        fence.read(lines(1, CROWDED_BYTES), MS);
         fence.empty(MS);
-        fence.opened(opening);
+        fence.opened(epoch, PIPE);
         assert_eq!(fence.empty(2 * MS), None);
-        fence.read(1, 30 * MS);
+        fence.read(lines(1, 1), 30 * MS);
         assert_eq!(fence.empty(60 * MS), None);
         assert_eq!(fence.patience(60 * MS), Some(20 * MS));
-        assert_eq!(fence.empty(80 * MS), Some(opening.epoch));
+        assert_eq!(fence.empty(80 * MS), Some(epoch));
     }
 
     #[test]
     fn input_that_was_never_read_must_stay_quiet() {
-        let (mut fence, opening) = (Fence::new(None), opening());
-        fence.opened(opening);
+        let (mut fence, epoch) = draining(PIPE);
         assert_eq!(fence.empty(MS), None);
-        assert_eq!(fence.empty(QUIET), Some(opening.epoch));
+        assert_eq!(fence.empty(QUIET), Some(epoch));
     }
 
     #[test]
-    fn only_input_born_after_the_unlock_skips_the_drain() {
-        let opening = opening();
-        assert_eq!(Fence::new(Some(opening.since)).opened(opening), None);
-        assert_eq!(Fence::new(Some(opening.since.plus(MS))).opened(opening), Some(opening.epoch));
+    fn pauses_of_a_client_that_leaves_room_add_up() {
+        for (capacity, read) in [
+            (PIPE, lines(1, 150)),
+            (PIPE, lines(20, 150)),
+            (PIPE, lines(1, 4 * KIB)),
+            (PIPE, lines(1, 1_000_000)),
+            (SMALL_PIPE, lines(1, 2200)),
+            (SOCKET, lines(20, 150)),
+            (SOCKET, lines(1, 1_000_000)),
+            (Capacity::LEAST, lines(1, 150)),
+        ] {
+            for (pause, lasts) in [(1, 51), (25, 75), (45, 135)] {
+                let lasted = drain_time(capacity, &[read], pause * MS);
+                assert_eq!(lasted, Some(lasts * MS), "{capacity:?}, {read:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn pauses_of_a_writer_that_fills_the_input_never_add_up() {
+        let half_a_line = Read { bytes: 100, lines: 0, ends_line: false };
+        for (capacity, reads) in [
+            (PIPE, vec![lines(400, 150)]),
+            (PIPE, vec![lines(16, 150)]),
+            (PIPE, vec![lines(1, 64 * KIB)]),
+            (PIPE, vec![lines(1, 150), lines(399, 150)]),
+            (PIPE, vec![half_a_line]),
+            (SMALL_PIPE, vec![lines(2, 1500)]),
+            (SMALL_PIPE, vec![lines(1, 4 * KIB)]),
+            (SOCKET, vec![lines(167, 150)]),
+            (Capacity::LEAST, vec![lines(3, 150)]),
+        ] {
+            assert_eq!(drain_time(capacity, &reads, 49 * MS), None, "{capacity:?}, {reads:?}");
+        }
+    }
+
+    #[test]
+    fn pauses_from_before_an_unlock_count_for_nothing_after_it() {
+        let (mut fence, _) = draining(PIPE);
+        for at in [0, 40, 80] {
+            fence.read(lines(1, CROWDED_BYTES), at * MS);
+            fence.empty((at + 20) * MS);
+        }
+        fence.opened(Epoch::fresh(), PIPE);
+        fence.read(lines(1, 150), 120 * MS);
+        assert_eq!(fence.empty(169 * MS), None);
     }
 }

@@ -15,8 +15,10 @@ pub const JSON_DEPTH: usize = 64;
 pub const BATCH_MESSAGES: usize = 1024;
 /// A JSON-RPC id or a progress token, as JSON.
 pub const REQUEST_ID_BYTES: usize = KIB;
-/// Bytes that a shim queues in either direction before it stops reading its input.
+/// Bytes that a shim queues in either direction before it stops reading what adds to them.
 pub const SHIM_BACKLOG_BYTES: usize = 4 * MIB;
+/// Replies that a shim holds and can't slow down: those of unfinished batches, and its own.
+pub const SHIM_HELD_BYTES: usize = 32 * MIB;
 /// Calls that a shim has passed on and not seen answered before it stops reading its input.
 pub const SHIM_BACKLOG_CALLS: usize = 4096;
 /// What a client or a command may call itself.
@@ -31,8 +33,10 @@ pub const FRAME_PAYLOAD_BYTES: usize = LINE_BYTES + MIB;
 
 /// With this much input waiting, a writer may be blocked behind it.
 pub const CROWDED_BYTES: usize = 4 * KIB;
-/// How long crowded input must stay empty before no writer counts as blocked.
+/// How long crowded input must be empty before no writer counts as blocked.
 pub const QUIET: Duration = Duration::from_millis(50);
+/// How often a shim looks at its input while it measures a pause.
+pub const PAUSE_STEP: Duration = Duration::from_micros(200);
 /// How often a shim without a daemon tries to connect.
 pub const RECONNECT: Duration = Duration::from_millis(50);
 /// How long a new daemon lets shims reconnect before its first unlock.
@@ -292,6 +296,8 @@ pub const SMALL_BODY_WAIT: Duration = Duration::from_secs(10);
 pub const REFUSED_BODY_WAIT: Duration = Duration::from_secs(10);
 /// Connections to one run's proxy.
 pub const PROXY_CONNECTIONS: usize = 1024;
+/// Beside those, other users' connections that have not given the run's password.
+pub const PROXY_STRANGERS: usize = 128;
 /// Entries of a folder given to the sandbox, nearest first, that are searched for sockets to cover.
 pub const SOCKET_SEARCH_ENTRIES: usize = 20_000;
 /// The longest that a stream lasts. Its action's timeout ends with its beginning.

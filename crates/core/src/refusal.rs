@@ -64,7 +64,9 @@ impl Refusal {
     }
 
     pub fn stale() -> Self {
-        Self::new(Code::VaultLocked, "This call was written before the vault was last unlocked.")
+        let message = "This call was written before the vault was last unlocked, or could not be \
+                       told from one that was.";
+        Self::new(Code::VaultLocked, message)
     }
 
     pub fn overtaken() -> Self {

@@ -6,13 +6,14 @@ use std::collections::HashMap;
 
 use sealpoint_audit::Log;
 use sealpoint_core::agent::{Agent, Client};
-use sealpoint_core::fence::Opening;
+use sealpoint_core::fence::{Mark, Opening};
 use sealpoint_core::gate::Gate;
 use sealpoint_core::id::{Epoch, RunId, SessionId};
 use sealpoint_core::name::ActionName;
 use sealpoint_core::record::{EndReason, Entry, SessionEnd, SessionStart};
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::time::Time;
+use sealpoint_os::input;
 use sealpoint_wire::PROTOCOL;
 use sealpoint_wire::agent::ToDoor;
 use sealpoint_wire::owner::{Session, SessionState};
@@ -25,7 +26,8 @@ pub struct Roster {
     /// How often a lock was asked for, also of a gate that was closed.
     pub locks: u64,
     log: Log,
-    opening: Option<Opening>,
+    opening: Option<Epoch>,
+    mark: Option<Mark>,
     listing: Listing,
     runs: HashMap<RunId, Run>,
 }
@@ -64,15 +66,23 @@ impl Run {
     }
 }
 
+fn take_mark() -> Option<Mark> {
+    // In this order, or a CPU could begin a batch that neither covers.
+    let fresh = input::fresh_number()?;
+    let unused = input::unused_numbers();
+    Some(Mark { boot: input::boot()?, fresh, unused })
+}
+
 impl Roster {
     pub fn new(log: Log, listing: Listing) -> Self {
-        Self { locks: 0, log, opening: None, listing, runs: HashMap::new() }
+        Self { locks: 0, log, opening: None, mark: None, listing, runs: HashMap::new() }
     }
 
     pub fn join(&mut self, outbox: Option<Outbox>) -> RunId {
         let (id, run) = (RunId::fresh(), Run { outbox, ..Run::default() });
         run.outbox.iter().for_each(|outbox| self.listing.tell(outbox));
-        run.tell(ToDoor::Welcome { protocol: PROTOCOL, run: id.clone(), opening: self.opening });
+        let (opening, mark) = (self.opening, self.mark.clone());
+        run.tell(ToDoor::Welcome { protocol: PROTOCOL, run: id.clone(), opening, mark });
         self.runs.insert(id.clone(), run);
         id
     }
@@ -99,7 +109,9 @@ impl Roster {
 
     /// The lock has changed: every session ends, and every front door is told.
     pub fn turn(&mut self, opening: Option<Opening>, reason: EndReason) {
+        let opening = opening.map(|opening| opening.epoch);
         self.opening = opening;
+        self.mark = opening.and_then(|_| take_mark());
         for run in self.runs.values_mut() {
             run.end_session(reason, &self.log);
             run.barred_in = None;
@@ -107,16 +119,12 @@ impl Roster {
         }
     }
 
-    /// Front doors that join from now on take no input for fresh that is dated before `since`.
-    pub fn postdate(&mut self, since: Time) {
-        if let Some(opening) = &mut self.opening {
-            opening.since = opening.since.max(since);
-        }
-    }
+    /// The fence takes no notice of the wall clock.
+    pub fn postdate(&mut self, _since: Time) {}
 
     pub fn all_adopted(&self) -> bool {
         let Some(opening) = self.opening else { return true };
-        self.runs.values().all(|run| run.outbox.is_none() || run.adopted == Some(opening.epoch))
+        self.runs.values().all(|run| run.outbox.is_none() || run.adopted == Some(opening))
     }
 
     /// The session of a run's next call, begun now if need be, and whether the run is barred.

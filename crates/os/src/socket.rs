@@ -86,16 +86,26 @@ pub(crate) fn names_peer(socket: impl AsFd) -> bool {
 }
 
 /// Types for which any bytes are a valid value.
-trait Plain: Copy {}
+pub(crate) trait Plain: Copy {}
 impl Plain for libc::ucred {}
 impl Plain for libc::c_int {}
+impl<const N: usize> Plain for [u32; N] {}
 
-fn option<T: Plain>(socket: BorrowedFd<'_>, name: libc::c_int, mut value: T) -> io::Result<T> {
+fn option<T: Plain>(socket: BorrowedFd<'_>, name: libc::c_int, value: T) -> io::Result<T> {
+    option_at(socket, libc::SOL_SOCKET, name, value)
+}
+
+pub(crate) fn option_at<T: Plain>(
+    socket: BorrowedFd<'_>,
+    level: libc::c_int,
+    name: libc::c_int,
+    mut value: T,
+) -> io::Result<T> {
     let mut size = size_of::<T>() as libc::socklen_t;
     // SAFETY: the kernel writes at most `size` bytes to `value`, and any bytes are a valid `T`.
     let status = unsafe {
         let value = (&raw mut value).cast();
-        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, name, value, &raw mut size)
+        libc::getsockopt(socket.as_raw_fd(), level, name, value, &raw mut size)
     };
     if status == 0 { Ok(value) } else { Err(io::Error::last_os_error()) }
 }

@@ -1,10 +1,12 @@
 //! What each kernel does its own way with a TCP socket.
 
 use std::io;
-use std::net::{IpAddr, TcpListener};
+use std::net::{IpAddr, SocketAddr, SocketAddrV4, TcpListener};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use rustix::net::{self, AddressFamily, Shutdown, SocketFlags, SocketType};
+
+use crate::{diag, socket};
 
 /// A socket for the family of `address`. It doesn't block, and no child inherits it.
 pub fn socket_for(address: IpAddr) -> io::Result<OwnedFd> {
@@ -38,4 +40,44 @@ pub fn has_sent_all(socket: impl AsFd) -> bool {
     let status =
         unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::SIOCOUTQNSD as _, &raw mut unsent) };
     status == 0 && unsent == 0
+}
+
+/// How many connections wait to be accepted.
+pub fn backlog(listener: &TcpListener) -> io::Result<usize> {
+    // The start of a `tcp_info`, up to `tcpi_unacked`, which has this meaning for a listener.
+    let [.., waiting] = socket::option_at(listener.as_fd(), libc::SOL_TCP, libc::TCP_INFO, [0; 7])?;
+    Ok(waiting as usize)
+}
+
+/// The other ends of the connections to a listener on the loopback interface.
+pub struct LocalPeers(SocketAddrV4);
+
+#[derive(Clone, Copy)]
+pub struct LocalPeer {
+    /// No other socket has it, before or after.
+    pub id: u64,
+    pub is_own_user: bool,
+}
+
+impl LocalPeers {
+    /// `None` if the kernel doesn't show them to us, as for another network namespace.
+    pub fn of(listener: &TcpListener) -> Option<Self> {
+        let SocketAddr::V4(address) = listener.local_addr().ok()? else { return None };
+        let shown = diag::tcp_socket(address, diag::NOWHERE)?;
+        (rustix::fs::fstat(listener).ok()?.st_ino == u64::from(shown.inode))
+            .then_some(Self(address))
+    }
+
+    pub fn at(&self, address: SocketAddr) -> Option<LocalPeer> {
+        let SocketAddr::V4(address) = address else { return None };
+        let peer = diag::tcp_socket(address, self.0)?;
+        // A socket that its owner has closed may show as root's.
+        let is_own_user = peer.inode != 0 && peer.uid == rustix::process::geteuid().as_raw();
+        Some(LocalPeer { id: peer.cookie, is_own_user })
+    }
+
+    /// The ids of those that count as connected on their side, whether or not the listener has them.
+    pub fn connected(&self) -> Vec<u64> {
+        diag::tcp_sockets_to(self.0.port()).iter().map(|peer| peer.cookie).collect()
+    }
 }

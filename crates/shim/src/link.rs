@@ -7,14 +7,16 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 use sealpoint_core::agent::Client;
-use sealpoint_core::fence::Opening;
+use sealpoint_core::fence::Mark;
 use sealpoint_core::id::{CallId, Epoch, RunId, Ticket};
 use sealpoint_core::limits::{KIB, RECONNECT, WELCOME_WAIT};
 use sealpoint_core::name::ActionName;
-use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::refusal::Refusal;
 use sealpoint_core::tool::Report;
 use sealpoint_wire::agent::{Submission, ToDaemon, ToDoor};
 use sealpoint_wire::{PROTOCOL, frame};
+
+use crate::absence::{self, not_running};
 
 const READ_BYTES: usize = 64 * KIB;
 
@@ -52,7 +54,8 @@ pub struct Sent {
 }
 
 pub enum News {
-    Opened(Opening),
+    /// With a mark, if it comes with the welcome.
+    Opened(Epoch, Option<Mark>),
     Closed,
     Tools(Vec<u8>),
     /// Without a report, the call waits for the owner.
@@ -63,10 +66,6 @@ pub enum News {
     Lost {
         written: u64,
     },
-}
-
-fn not_running() -> Refusal {
-    Refusal::new(Code::GatewayUnavailable, "Sealpoint is not running.")
 }
 
 impl Link {
@@ -85,9 +84,12 @@ impl Link {
         }
         let made = Instant::now();
         self.tried = Some(made);
-        let Ok(stream) = sealpoint_os::socket::connect(&self.socket) else {
-            self.absence = not_running();
-            return;
+        let stream = match sealpoint_os::socket::connect(&self.socket) {
+            Ok(stream) => stream,
+            Err(error) => {
+                self.absence = absence::after(&error);
+                return;
+            }
         };
         let (incoming, outgoing) = (Vec::new(), Vec::new());
         self.connection = Some(Connection {
@@ -152,9 +154,7 @@ impl Link {
         flaw: Option<Refusal>,
     ) -> Result<Sent, Refusal> {
         let connection = self.connection.as_mut().ok_or_else(|| self.absence.clone())?;
-        let Some(run) = &connection.run else {
-            return Err(Refusal::new(Code::GatewayUnavailable, "Sealpoint does not answer."));
-        };
+        let run = connection.run.as_ref().ok_or_else(absence::silent)?;
         self.tickets += 1;
         let ticket = Ticket(self.tickets);
         let message = ToDaemon::Call(Submission { ticket, stamp, tool, flaw });
@@ -185,9 +185,7 @@ impl Link {
             Ok(()) => self.connection = Some(connection),
             Err(error) => {
                 if error.kind() == io::ErrorKind::InvalidData {
-                    let message =
-                        "Sealpoint was upgraded, and the agent's client must be restarted.";
-                    self.absence = Refusal::new(Code::GatewayUnavailable, message);
+                    self.absence = absence::after(&error);
                 }
                 news.extend([News::Closed, News::Lost { written: connection.written }]);
             }
@@ -210,16 +208,16 @@ impl Link {
         let mut rest = connection.incoming.as_slice();
         while let Some((message, payload)) = frame::decode(&mut rest)? {
             match message {
-                ToDoor::Welcome { protocol: PROTOCOL, run, opening } => {
+                ToDoor::Welcome { protocol: PROTOCOL, run, opening, mark } => {
                     (connection.run, self.absence) = (Some(run), not_running());
-                    news.extend(opening.map(News::Opened));
+                    news.extend(opening.map(|epoch| News::Opened(epoch, mark)));
                 }
                 ToDoor::Welcome { .. } => return Err(io::ErrorKind::InvalidData.into()),
                 ToDoor::TurnedAway(refusal) => {
                     self.absence = refusal;
                     return Err(io::ErrorKind::ConnectionRefused.into());
                 }
-                ToDoor::Opened(opening) => news.push(News::Opened(opening)),
+                ToDoor::Opened(epoch) => news.push(News::Opened(epoch, None)),
                 ToDoor::Locked => news.push(News::Closed),
                 ToDoor::Routes | ToDoor::Head { .. } | ToDoor::Data(..) | ToDoor::Taken(..) => {}
                 ToDoor::Barred => self.barred = true,

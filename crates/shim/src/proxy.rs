@@ -9,7 +9,9 @@ mod env;
 mod gateway;
 mod hosts;
 mod intercept;
+mod listener;
 mod pass;
+mod places;
 mod reply;
 mod ssh;
 pub mod stand_in;
@@ -19,7 +21,7 @@ use std::ffi::OsString;
 use std::io;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -30,6 +32,8 @@ use tokio::runtime::{self, Handle};
 use self::authority::Authority;
 use self::gateway::Gateway;
 pub use self::hosts::{HostPattern, OtherHosts};
+use self::listener::Listener;
+use self::places::Places;
 
 pub struct Options {
     pub socket: PathBuf,
@@ -49,6 +53,8 @@ pub struct Proxy {
 
 struct Shared {
     gateway: Gateway,
+    listener: Mutex<Option<Arc<Listener>>>,
+    places: Places,
     authority: Authority,
     other_hosts: OtherHosts,
     /// Only this run's processes are told it.
@@ -65,7 +71,15 @@ impl Proxy {
         let credentials = STANDARD.encode(format!("{}:{password}", env::USER));
         let (gateway, authority) =
             (Gateway::new(manifest), Authority::new().map_err(io::Error::other)?);
-        let shared = Arc::new(Shared { gateway, authority, other_hosts, password, credentials });
+        let shared = Arc::new(Shared {
+            gateway,
+            listener: Mutex::new(None),
+            places: Places::new(),
+            authority,
+            other_hosts,
+            password,
+            credentials,
+        });
 
         let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
         let (handle, (settled, settling)) = (runtime.handle().clone(), mpsc::channel());
@@ -87,7 +101,7 @@ impl Proxy {
         let waiting = tokio::net::UnixStream::from_std(
             std::os::fd::OwnedFd::from(listener.try_clone()?).into(),
         )?;
-        self.runtime.spawn(switchboard::accept(
+        self.runtime.spawn(listener::listen(
             Arc::clone(&self.shared),
             listener,
             waiting,

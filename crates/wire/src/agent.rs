@@ -1,7 +1,7 @@
 //! The agent socket. Nothing that can be said here grants a right or reads a journal.
 
 use sealpoint_core::agent::Client;
-use sealpoint_core::fence::Opening;
+use sealpoint_core::fence::Mark;
 use sealpoint_core::id::{Epoch, RunId, Ticket};
 use sealpoint_core::name::ActionName;
 use sealpoint_core::refusal::Refusal;
@@ -57,11 +57,14 @@ pub enum ToDoor {
     Welcome {
         protocol: u32,
         run: RunId,
-        opening: Option<Opening>,
+        /// The epoch that is open.
+        opening: Option<Epoch>,
+        /// From just after its unlock.
+        mark: Option<Mark>,
     },
     /// In place of a welcome.
     TurnedAway(Refusal),
-    Opened(Opening),
+    Opened(Epoch),
     Locked,
     /// The payload is the upstream tools. It comes ahead of the welcome, and at each change.
     Tools,

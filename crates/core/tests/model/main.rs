@@ -45,6 +45,7 @@ enum Sight {
     DrainSkipped,
     HalfLineCrossedUnlock,
     BlockedWriterOutwaited,
+    PausesAddedUp,
     Confirmed,
     CardEndedByLock,
     CardWithdrawn,
@@ -107,6 +108,9 @@ impl Model for Sealpoint {
             all.push(sometimes!("half a line crosses an unlock", HalfLineCrossedUnlock));
             all.push(sometimes!("a drain outwaits a blocked writer", BlockedWriterOutwaited));
         }
+        if self.bound.calls > 2 {
+            all.push(sometimes!("short pauses end a drain together", PausesAddedUp));
+        }
         if self.bound.staged {
             all.push(sometimes!("a lock ends a card", CardEndedByLock));
             all.push(sometimes!("a card is withdrawn", CardWithdrawn));
@@ -131,6 +135,11 @@ fn no_interleaving_of_writes_reads_and_news_gets_a_stale_call_past_the_fence() {
 }
 
 #[test]
+fn no_sum_of_pauses_gets_a_blocked_writers_call_past_the_fence() {
+    check(Bound { calls: 3, unlocks: 2, mishaps: 0, ragged: true, staged: false });
+}
+
+#[test]
 fn no_interleaving_of_cards_sends_and_locks_gets_a_call_past_its_epoch() {
     check(Bound { calls: 2, unlocks: 2, mishaps: 0, ragged: false, staged: true });
 }
@@ -141,7 +150,7 @@ fn no_crash_or_lost_connection_at_any_stage_revives_a_call() {
 }
 
 #[test]
-#[ignore = "several times as long as the other three together"]
+#[ignore = "several times as long as the others together"]
 fn no_interleaving_of_everything_at_once_breaks_a_promise() {
     check(Bound { calls: 2, unlocks: 2, mishaps: 1, ragged: true, staged: true });
 }

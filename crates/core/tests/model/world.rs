@@ -5,10 +5,9 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use sealpoint_core::fence::{Fence, Opening};
+use sealpoint_core::fence::{Capacity, Fence, Mark, Read};
 use sealpoint_core::id::Epoch;
 use sealpoint_core::limits::QUIET;
-use sealpoint_core::time::Time;
 use sealpoint_shim::mcp::lines::Lines;
 
 use crate::daemon::{Input, View};
@@ -18,9 +17,10 @@ use crate::{Bound, Sealpoint, Sight};
 /// What the shim is told in place of each replay's own epochs.
 static EPOCHS: LazyLock<[Epoch; 8]> = LazyLock::new(|| std::array::from_fn(|_| Epoch::fresh()));
 
-/// Unlock `n`, counted from 0, happens at `2n + 1`.
-fn time(tick: u8) -> Time {
-    Time(jiff::Timestamp::UNIX_EPOCH).plus(Duration::from_secs(tick.into()))
+/// The kernel's number for a pipe or a mark. Unlock `n`, counted from 0, happens at tick `2n + 1`.
+/// The counter wraps around after the first unlock.
+fn number(tick: u8) -> u32 {
+    (u32::from(tick) * 1024 + 1).wrapping_sub(2048)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +33,8 @@ pub enum Step {
     FinishWrite,
     Cancel(u8),
     Read,
-    /// The shim finds its input empty, just before `QUIET` has passed since its last read.
+    /// The shim finds its input empty, just before `QUIET` has passed since its last read. Two such
+    /// pauses add up to more than that.
     LookEarly,
     /// Likewise once it has passed. By then a blocked writer has woken: the fence assumes that.
     LookLate,
@@ -95,6 +96,8 @@ pub struct World {
     pipe: Vec<Piece>,
     pipe_born: u8,
     fence: Fence,
+    /// The shim has heard of no unlock yet.
+    shim_is_new: bool,
     /// The stamp under which the line reader was given half a line.
     head: Option<Option<Epoch>>,
     connected: bool,
@@ -115,7 +118,8 @@ impl World {
             may_cancel: bound.staged,
             pipe: Vec::new(),
             pipe_born: 0,
-            fence: Fence::new(Some(time(0))),
+            fence: Fence::default(),
+            shim_is_new: true,
             head: None,
             connected: true,
             to_daemon: Vec::new(),
@@ -201,7 +205,9 @@ impl World {
             Step::Read => self.read(),
             Step::LookEarly | Step::LookLate => {
                 let early = Duration::from_nanos((step == Step::LookEarly).into());
+                let measuring = step == Step::LookEarly && self.fence.measures_pause();
                 let adopted = self.fence.empty(QUIET - early);
+                self.see(Sight::PausesAddedUp, measuring && adopted.is_some());
                 self.see(Sight::BlockedWriterOutwaited, self.blocked() && self.fence.draining());
                 self.acknowledge(adopted, open);
             }
@@ -219,7 +225,7 @@ impl World {
                     (self.pipe, self.unfinished) = (Vec::new(), None);
                     (self.pipe_born, self.cue) = (2 * daemon.unlocks, open.is_some());
                 }
-                (self.fence, self.head) = (Fence::new(Some(time(self.pipe_born))), None);
+                (self.fence, self.head, self.shim_is_new) = (Fence::default(), None, true);
                 self.connect(open);
             }
         }
@@ -256,8 +262,10 @@ impl World {
             self.to_daemon.extend(self.connected.then_some(input));
         });
         self.see(Sight::HalfLineCrossedUnlock, head == Some(None) && stamp.is_some());
-        self.fence.read(bytes.len(), Duration::ZERO);
-        if !matches!(piece, Piece::Cancel(_)) {
+        let ends_line = piece != Piece::Head;
+        self.fence
+            .read(Read { bytes: bytes.len(), lines: ends_line.into(), ends_line }, Duration::ZERO);
+        if matches!(piece, Piece::Whole(_) | Piece::Tail(_)) {
             self.fence.crowd();
         }
     }
@@ -265,14 +273,24 @@ impl World {
     fn hear(&mut self, open: Option<u8>) {
         match self.to_shim.remove(0) {
             News::Welcome(None) => {}
-            News::Welcome(Some(number)) | News::Opened(number) => {
-                let (epoch, since) = (EPOCHS[usize::from(number)], time(2 * number + 1));
-                let adopted = self.fence.opened(Opening { epoch, since });
-                self.see(Sight::DrainSkipped, adopted.is_some());
-                self.acknowledge(adopted, open);
-            }
+            News::Welcome(Some(unlock)) => self.open(unlock, true, open),
+            News::Opened(unlock) => self.open(unlock, false, open),
             News::Closed => self.fence.closed(),
             News::Answer => self.cue |= !self.fence.draining(),
+        }
+    }
+
+    /// As `Shim::open`.
+    fn open(&mut self, unlock: u8, marked: bool, open: Option<u8>) {
+        let epoch = EPOCHS[usize::from(unlock)];
+        let mark = Mark { boot: String::new(), fresh: number(2 * unlock + 1), unused: Vec::new() };
+        let is_younger = mark.precedes("", number(self.pipe_born), number(u8::MAX));
+        if std::mem::take(&mut self.shim_is_new) && marked && is_younger {
+            self.fence.skip_drain(epoch);
+            self.see(Sight::DrainSkipped, true);
+            self.acknowledge(Some(epoch), open);
+        } else {
+            self.fence.opened(epoch, Capacity::Pipe(64 * 1024));
         }
     }
 

@@ -2,6 +2,9 @@
 //!
 //! Every scenario ends alike: a fresh call works, and it is the only one that the receiver saw.
 
+mod age;
+mod pace;
+
 use std::io::Write;
 
 use sealpoint_testkit::{Agent, Answer, Home, Receiver, mcp, until};

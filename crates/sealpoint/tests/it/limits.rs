@@ -1,5 +1,7 @@
 //! Bad and excessive input gets a clear error in bounded memory, and everything goes on.
 
+mod causes;
+
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 

@@ -6,6 +6,7 @@ mod fence;
 pub mod git;
 mod hosts;
 mod process;
+mod strangers;
 mod streams;
 
 use std::io::{PipeWriter, Read, Write};

@@ -124,6 +124,27 @@ pub fn word(raw: Option<&RawValue>) -> Option<String> {
     String::deserialize(raw.filter(|raw| raw.get().len() <= REQUEST_ID_BYTES)?).ok()
 }
 
+/// As [`word`], for a field that must be there. The error is a sentence about `field`.
+pub fn required_word(raw: Option<&RawValue>, field: &str) -> Result<String, String> {
+    word(raw).ok_or_else(|| match raw.map(RawValue::get) {
+        None => format!("{field} is missing."),
+        Some(json) if !json.starts_with('"') => format!("{field} is not a string."),
+        Some(json) if json.len() > REQUEST_ID_BYTES => {
+            format!("{field} is longer than {REQUEST_ID_BYTES} bytes, with its quotation marks.")
+        }
+        Some(_) => format!("{field} holds half of a surrogate pair."),
+    })
+}
+
+/// The error is a sentence.
+pub fn params(raw: Option<&RawValue>) -> Result<Params<'_>, String> {
+    match raw {
+        None => Ok(Params::default()),
+        Some(raw) => object(Some(raw))
+            .ok_or_else(|| "`params` must be an object that names each field once.".to_owned()),
+    }
+}
+
 pub fn client(raw: Option<&RawValue>) -> Option<Client> {
     #[derive(Deserialize)]
     struct Claimed<'a> {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use sealpoint_core::id::{CallId, Ticket};
+use sealpoint_core::limits::{MIB, SHIM_HELD_BYTES};
 use sealpoint_core::refusal::{Code, Executed, Refusal};
 use sealpoint_core::tool::Report;
 use serde_json::json;
@@ -11,6 +12,7 @@ use super::message::{Id, RpcError};
 use super::output::Output;
 use super::revision::Era;
 use super::tools;
+use crate::absence;
 use crate::link::Sent;
 
 #[derive(Default)]
@@ -60,6 +62,11 @@ impl Replies {
     /// The bytes of replies that wait for the rest of their batch.
     pub fn held_in_batches(&self) -> usize {
         self.batches.values().map(|batch| batch.line.len()).sum()
+    }
+
+    /// Whether `bytes` more would take the replies that can't be written yet past their limit.
+    pub fn would_overflow(&self, bytes: usize) -> bool {
+        self.output.backlog() + self.held_in_batches() + bytes > SHIM_HELD_BYTES
     }
 
     pub fn begin_batch(&mut self) -> BatchId {
@@ -162,12 +169,20 @@ impl Replies {
     }
 
     pub fn end(&mut self, ticket: Ticket, ended: Result<Vec<u8>, Refusal>) {
-        let Some(Flight { sent, asker: Some(asker), .. }) = self.calls.remove(&ticket) else {
+        let Some(Flight { sent, asker: Some(asker), could_run, .. }) = self.calls.remove(&ticket)
+        else {
             return;
         };
         if self.by_id.get(&asker.id) == Some(&ticket) {
             self.by_id.remove(&asker.id);
         }
+        // A batch is one line, so not even a client that reads can take its results as they come.
+        let ended = match ended {
+            Ok(result) if asker.batch.is_some() && self.would_overflow(result.len()) => {
+                Err(dropped_from_batch(could_run))
+            }
+            ended => ended,
+        };
         self.result(&asker, &ended.unwrap_or_else(|refusal| tools::refused(&sent.id, &refusal)));
         self.release(asker.batch);
     }
@@ -177,11 +192,16 @@ impl Replies {
         while let Some((&ticket, flight)) = self.calls.first_key_value() {
             let handed_over = flight.could_run && flight.sent.end <= written;
             let executed = if handed_over { Executed::Unknown } else { Executed::No };
-            let message = "Sealpoint stopped before it answered this call.";
-            self.end(
-                ticket,
-                Err(Refusal::new(Code::GatewayUnavailable, message).executed(executed)),
-            );
+            self.end(ticket, Err(absence::lost().executed(executed)));
         }
     }
+}
+
+fn dropped_from_batch(ran: bool) -> Refusal {
+    let message = format!(
+        "This call's result was dropped, since a batch's replies may take {} MiB in all. Calls \
+         that are sent one by one have no such limit.",
+        SHIM_HELD_BYTES / MIB
+    );
+    Refusal::new(Code::TooLarge, message).executed(if ran { Executed::Yes } else { Executed::No })
 }

@@ -1,7 +1,7 @@
 //! Answers each message, or passes it to the daemon if it is a call.
 
 use sealpoint_core::id::Epoch;
-use sealpoint_core::limits::SHIM_BACKLOG_BYTES;
+use sealpoint_core::limits::{REQUEST_ID_BYTES, SHIM_BACKLOG_BYTES};
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::text;
 use sealpoint_core::tool::{LIST_ACTIONS, READ_RESULT};
@@ -11,7 +11,9 @@ use serde_json::value::RawValue;
 
 use super::catalog::Catalog;
 use super::lines::Line;
-use super::message::{self, Id, Message, Meta, Params, Parsed, RpcError, object, word};
+use super::message::{
+    self, Id, Message, Meta, Params, Parsed, RpcError, object, required_word, word,
+};
 use super::replies::{Asker, BatchId, Replies};
 use super::revision::{self, Era};
 use super::tools;
@@ -80,10 +82,14 @@ impl Server {
         line: &Line<'_>,
         batch: Option<BatchId>,
     ) -> Result<(), RpcError> {
-        let method = word(message.method)
-            .filter(|_| word(message.jsonrpc).as_deref() == Some("2.0"))
-            .ok_or_else(|| RpcError::invalid("A request has \"jsonrpc\": \"2.0\" and a method."))?;
-        let params: Params<'_> = object(message.params).unwrap_or_default();
+        if word(message.jsonrpc).as_deref() != Some("2.0") {
+            return Err(RpcError::invalid("A request has \"jsonrpc\": \"2.0\"."));
+        }
+        let method = required_word(message.method, "The `method`").map_err(RpcError::invalid)?;
+        let (params, bad_params) = match message::params(message.params) {
+            Ok(params) => (params, None),
+            Err(why) => (Params::default(), Some(invalid(why))),
+        };
         let meta: Meta<'_> = object(params.meta).unwrap_or_default();
         if let Some(client) = message::client(params.client_info.or(meta.client_info)) {
             self.link.introduce(client);
@@ -91,12 +97,16 @@ impl Server {
 
         let Some(id) = id else {
             match (method.as_str(), Id::of(params.request_id)) {
-                ("tools/call", _) => self.call(None, &params, None, line.stamp, line.flaw.clone()),
+                ("tools/call", _) => {
+                    let why = "A tools/call without an id never runs.";
+                    let flaw = invalid(message.id.map_or_else(|| why.into(), |_| bad_id()));
+                    self.call(None, &params, None, line.stamp, line.flaw.clone().or(Some(flaw)));
+                }
                 ("notifications/cancelled", Some(id)) => self.cancel(&id),
                 _ => {}
             }
             return match message.id {
-                Some(_) => Err(RpcError::invalid("An id is a number or a short string.")),
+                Some(_) => Err(RpcError::invalid(bad_id())),
                 None => Ok(()),
             };
         };
@@ -104,7 +114,7 @@ impl Server {
         let result = match (method.as_str(), &line.flaw) {
             ("tools/call", flaw) => {
                 let token = Id::of(meta.progress_token);
-                self.call(Some(asker), &params, token, line.stamp, flaw.clone());
+                self.call(Some(asker), &params, token, line.stamp, flaw.clone().or(bad_params));
                 return Ok(());
             }
             (_, Some(flaw)) => return Err(unreadable(flaw)),
@@ -115,6 +125,9 @@ impl Server {
             ("server/discover", _) => {
                 asker.era = Era::Stateless;
                 revision::discover()
+            }
+            ("tools/list", _) if self.replies.would_overflow(0) => {
+                return Err(RpcError::invalid("Too many replies are unread; read them first."));
             }
             ("tools/list", _) => asker.era.cacheable(tools::list(self.catalog.list())),
             ("ping", _) => json!({}),
@@ -138,16 +151,10 @@ impl Server {
         flaw: Option<Refusal>,
     ) {
         self.calls += 1;
-        let tool = word(params.name);
-        let wrong = match (&asker, &tool) {
-            (None, _) => Some("A tools/call without an id never runs."),
-            (Some(asker), _) if self.replies.is_in_flight(&asker.id) => {
-                Some("Another call with this id is still in flight.")
-            }
-            (_, None) => Some("A tools/call needs `params` with the tool's `name`."),
-            _ => None,
-        };
-        let flaw = flaw.or(wrong.map(|message| Refusal::new(Code::InvalidArguments, message)));
+        let tool = required_word(params.name, "The tool's `name`");
+        let is_repeated = asker.as_ref().is_some_and(|asker| self.replies.is_in_flight(&asker.id));
+        let repeated = is_repeated.then(|| "Another call with this id is still in flight.".into());
+        let flaw = flaw.or(repeated.or(tool.clone().err()).map(invalid));
         let tool = tool.unwrap_or_default();
         let acts = !matches!(tool.as_str(), LIST_ACTIONS | READ_RESULT);
         let could_run = acts && stamp.is_some() && flaw.is_none();
@@ -164,6 +171,14 @@ impl Server {
             self.link.send(&ToDaemon::Cancel(ticket));
         }
     }
+}
+
+fn invalid(message: String) -> Refusal {
+    Refusal::new(Code::InvalidArguments, message)
+}
+
+fn bad_id() -> String {
+    format!("An id is a number or a string, of at most {REQUEST_ID_BYTES} bytes as JSON.")
 }
 
 fn unreadable(flaw: &Refusal) -> RpcError {

@@ -18,13 +18,15 @@ use hyper_util::rt::TokioIo;
 use rustix::net::{self, RecvFlags};
 use sealpoint_core::http::base::Origin;
 use sealpoint_core::id::{CallId, Epoch};
-use sealpoint_core::limits::{HEADER_BYTES, HEADERS};
+use sealpoint_core::limits::{HEADER_BYTES, HEADERS, PROXY_CONNECTIONS};
 use sealpoint_core::refusal::{Code, Refusal};
 use subtle::ConstantTimeEq;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
+use super::hosts::Routes;
+use super::places::Place;
 use super::reply::{self, Reply};
 use super::{Shared, intercept, pass, ssh};
 
@@ -34,6 +36,7 @@ pub struct Client {
     pub shared: Arc<Shared>,
     /// The epoch in which the connection was made.
     pub stamp: Option<Epoch>,
+    place: Arc<Place>,
     socket: OwnedFd,
     requests: AtomicUsize,
     /// Nothing has come in since the last reply ended.
@@ -54,17 +57,27 @@ pub async fn serve(
     shared: Arc<Shared>,
     stream: std::net::TcpStream,
     stamp: Option<Epoch>,
+    place: Arc<Place>,
 ) -> io::Result<()> {
     stream.set_nonblocking(true)?;
     stream.set_nodelay(true)?;
     let socket = stream.try_clone()?.into();
-    let client =
-        Arc::new(Client { shared, stamp, socket, requests: 0.into(), resting: false.into() });
+    let client = Arc::new(Client {
+        shared,
+        stamp,
+        place,
+        socket,
+        requests: 0.into(),
+        resting: false.into(),
+    });
     let stream = Watched { stream: TcpStream::from_std(stream)?, client: Arc::clone(&client) };
-    client
-        .converse(stream, |request| Arc::clone(&client).route(request))
-        .await
-        .map_err(io::Error::other)
+    let conversation = client.converse(stream, |request| Arc::clone(&client).route(request));
+    tokio::select! {
+        // First, so that no request of an evicted connection becomes a call.
+        biased;
+        () = client.place.evicted() => Ok(()),
+        ended = conversation => ended.map_err(io::Error::other),
+    }
 }
 
 impl Client {
@@ -123,14 +136,25 @@ impl Client {
         {
             return reply::stranger();
         }
+        if !self.shared.places.admit(&self.place) {
+            let message = format!("This run has {PROXY_CONNECTIONS} connections open already.");
+            let refusal = Refusal::new(Code::Busy, message);
+            return reply::refused(&CallId::fresh(), &refusal, reply::Form::of(request.headers()));
+        }
         let (uri, tunnels) = (request.uri(), request.method() == Method::CONNECT);
         let scheme = uri.scheme_str().unwrap_or("https");
         let url =
             format!("{scheme}://{}", uri.authority().map_or("", |authority| authority.as_str()));
-        let Ok((origin, _)) = Origin::split(&url) else {
-            let refusal =
-                Refusal::new(Code::InvalidArguments, "A request to a proxy names its whole URL.");
-            return reply::refused(&CallId::fresh(), &refusal, reply::Form::Json);
+        let origin = match Origin::split(&url) {
+            Ok((origin, _)) => origin,
+            Err(why) => {
+                let message = match uri.authority() {
+                    Some(_) => format!("The request's URL {why}."),
+                    None => "A request to a proxy names its whole URL.".to_owned(),
+                };
+                let refusal = Refusal::new(Code::InvalidArguments, message);
+                return reply::refused(&CallId::fresh(), &refusal, reply::Form::Json);
+            }
         };
         let (routes, unencrypted) =
             (self.shared.gateway.routes(), Origin { tls: false, ..origin.clone() });
@@ -143,12 +167,9 @@ impl Client {
         } else if tunnels && routes.covers(&unencrypted) {
             self.intercept_tunnel(unencrypted, request)
         } else if !self.shared.other_hosts.admits(&origin) {
-            let message = format!(
-                "{} is no action's host, and this run may reach no other unless the user adds --pass-host.",
-                origin.authority()
-            );
-            intercept::answer(self, origin, request, Some(Refusal::new(Code::NotAllowed, message)))
-                .await
+            let refusal =
+                self.shared.gateway.ignorance().unwrap_or_else(|| off_route(&routes, &origin));
+            intercept::answer(self, origin, request, Some(refusal)).await
         } else {
             pass::answer(self.busy(), &self.shared.other_hosts, &origin, request).await
         }
@@ -183,6 +204,19 @@ impl Client {
         });
         reply::plain(StatusCode::OK, String::new())
     }
+}
+
+fn off_route(routes: &Routes, origin: &Origin) -> Refusal {
+    let what = match routes.has_host(origin) {
+        true => format!(
+            "An action has the host {}, but not the scheme and port of {origin}",
+            origin.host
+        ),
+        false => format!("{} is no action's host", origin.authority()),
+    };
+    let message =
+        format!("{what}, and this run may reach no other unless the user adds --pass-host.");
+    Refusal::new(Code::NotAllowed, message)
 }
 
 /// Notes that bytes have come in, whatever the layers above have made of them so far.

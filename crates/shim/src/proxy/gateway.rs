@@ -2,17 +2,16 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::net::TcpListener;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use sealpoint_core::fence::Fence;
+use sealpoint_core::fence::{Capacity, Fence};
 use sealpoint_core::id::{CallId, Epoch, RunId, Ticket};
 use sealpoint_core::limits::{STREAM_PIECE_BYTES, STREAM_WINDOW_BYTES};
-use sealpoint_core::refusal::{Code, Executed, Refusal};
+use sealpoint_core::refusal::{Executed, Refusal};
 use sealpoint_core::route::Route;
 use sealpoint_core::stream::weight;
 use sealpoint_core::sync::hold;
@@ -22,14 +21,13 @@ use sealpoint_wire::{PROTOCOL, frame};
 use tokio::sync::{Semaphore, mpsc, watch};
 
 use super::hosts::Routes;
-use crate::manifest;
+use crate::{absence, manifest};
 
 pub struct Gateway {
     state: Arc<Mutex<State>>,
     manifest: Option<PathBuf>,
     /// Changes with the fence's stamp.
     pub turns: watch::Sender<Option<Epoch>>,
-    pub listener: Mutex<Option<Arc<TcpListener>>>,
 }
 
 struct State {
@@ -38,6 +36,9 @@ struct State {
     run: Option<RunId>,
     /// The daemon's last word on them.
     routes: Option<Arc<Routes>>,
+    /// What a call is told while there is no daemon to take it.
+    absence: Refusal,
+    /// Why the daemon is about to hang up.
     turned_away: Option<Refusal>,
     barred: bool,
     tickets: u64,
@@ -93,23 +94,19 @@ impl State {
 
 impl Gateway {
     pub fn new(manifest: Option<PathBuf>) -> Self {
-        let (fence, calls) = (Fence::new(None), HashMap::new());
+        let (fence, calls) = (Fence::default(), HashMap::new());
         let state = State {
             fence,
             outgoing: None,
             run: None,
             routes: None,
+            absence: absence::silent(),
             turned_away: None,
             barred: false,
             tickets: 0,
             calls,
         };
-        Self {
-            state: Arc::new(Mutex::new(state)),
-            manifest,
-            turns: watch::Sender::new(None),
-            listener: Mutex::new(None),
-        }
+        Self { state: Arc::new(Mutex::new(state)), manifest, turns: watch::Sender::new(None) }
     }
 
     pub fn stamp(&self) -> Option<Epoch> {
@@ -135,18 +132,32 @@ impl Gateway {
     }
 
     pub fn routes(&self) -> Arc<Routes> {
+        self.known_routes().unwrap_or_default()
+    }
+
+    /// Why nothing is known of the actions, if that is so.
+    pub fn ignorance(&self) -> Option<Refusal> {
+        self.known_routes().is_none().then(|| hold(&self.state).absence.clone())
+    }
+
+    fn known_routes(&self) -> Option<Arc<Routes>> {
         let state = hold(&self.state);
         let stored = || {
             manifest::read(self.manifest.as_deref()?)
                 .map(|read| Arc::new(Routes::new(read.actions)))
         };
         let told = state.routes.clone();
-        if state.run.is_some() { told } else { stored().or(told) }.unwrap_or_default()
+        if state.run.is_some() { told } else { stored().or(told) }
     }
 
     pub fn connect(&self) -> mpsc::UnboundedReceiver<Vec<u8>> {
         let (outgoing, frames) = mpsc::unbounded_channel();
-        hold(&self.state).outgoing = Some(outgoing);
+        let mut state = hold(&self.state);
+        state.outgoing = Some(outgoing);
+        // A daemon that has given another reason will most likely give it again in a moment.
+        if state.absence == absence::not_running() {
+            state.absence = absence::silent();
+        }
         frames
     }
 
@@ -157,13 +168,13 @@ impl Gateway {
     pub fn hear(&self, message: ToDoor, payload: Vec<u8>) -> io::Result<()> {
         let mut state = hold(&self.state);
         match message {
-            ToDoor::Welcome { protocol: PROTOCOL, run, opening } => {
-                (state.run, state.turned_away) = (Some(run), None);
-                opening.map(|opening| state.fence.opened(opening));
+            ToDoor::Welcome { protocol: PROTOCOL, run, opening, .. } => {
+                state.run = Some(run);
+                opening.into_iter().for_each(|epoch| state.fence.opened(epoch, Capacity::LEAST));
             }
             ToDoor::Welcome { .. } => return Err(io::ErrorKind::InvalidData.into()),
             ToDoor::TurnedAway(refusal) => state.turned_away = Some(refusal),
-            ToDoor::Opened(opening) => drop(state.fence.opened(opening)),
+            ToDoor::Opened(epoch) => state.fence.opened(epoch, Capacity::LEAST),
             ToDoor::Locked => {
                 state.fence.closed();
                 self.turns.send_replace(None);
@@ -188,21 +199,17 @@ impl Gateway {
     }
 
     /// The daemon is gone, and every call in flight with it.
-    pub fn lose(&self) {
+    pub fn lose(&self, error: Option<io::Error>) {
         let mut state = hold(&self.state);
+        let cause = state.turned_away.take().or(error.as_ref().map(absence::after));
+        state.absence = cause.unwrap_or_else(absence::not_running);
         state.fence.closed();
         (state.outgoing, state.run) = (None, None);
         let lost: Vec<_> =
             state.calls.iter().map(|(ticket, slot)| (*ticket, slot.could_run)).collect();
         for (ticket, could_run) in lost {
-            let refusal = Refusal::new(
-                Code::GatewayUnavailable,
-                "Sealpoint stopped before it finished this call.",
-            );
-            state.end(
-                ticket,
-                Err(refusal.executed(if could_run { Executed::Unknown } else { Executed::No })),
-            );
+            let executed = if could_run { Executed::Unknown } else { Executed::No };
+            state.end(ticket, Err(absence::lost().executed(executed)));
         }
         self.turns.send_if_modified(|stamp| stamp.take().is_some());
     }
@@ -216,9 +223,7 @@ impl Gateway {
         flaw: Option<Refusal>,
     ) -> Result<Flight, Refusal> {
         let mut state = hold(&self.state);
-        let absent = || Refusal::new(Code::GatewayUnavailable, "Sealpoint is not running.");
-        let run =
-            state.run.clone().ok_or_else(|| state.turned_away.clone().unwrap_or_else(absent))?;
+        let run = state.run.clone().ok_or_else(|| state.absence.clone())?;
         state.tickets += 1;
         let (ticket, (sender, events)) = (Ticket(state.tickets), mpsc::unbounded_channel());
         let (window, could_run) =

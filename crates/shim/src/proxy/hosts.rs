@@ -24,6 +24,12 @@ impl Routes {
         self.http.iter().any(|base| base.is_on(origin))
     }
 
+    /// Whether an action has the host of `origin`, under any scheme and port.
+    pub fn has_host(&self, origin: &Origin) -> bool {
+        let urls = self.all.iter().flat_map(|route| &route.origins);
+        urls.filter_map(|url| Origin::split(url).ok()).any(|(known, _)| known.host == origin.host)
+    }
+
     pub fn covers_ssh(&self, origin: &Origin) -> bool {
         let wanted = format!("ssh://{}:{}", origin.host, origin.port);
         self.all.iter().any(|route| route.origins.contains(&wanted))

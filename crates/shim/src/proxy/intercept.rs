@@ -39,12 +39,15 @@ pub async fn answer(
 ) -> Reply {
     let (busy, (mut head, mut body)) = (client.busy(), request.into_parts());
     let form = Form::of(&head.headers);
-    let Ok((start, mut rest, surplus)) = beginning(&mut body).await else {
-        return reply::refused(
-            &CallId::fresh(),
-            &Refusal::new(Code::InvalidArguments, "The request's body broke off."),
-            form,
-        );
+    let (start, mut rest, surplus) = match beginning(&mut body).await {
+        Ok(begun) => begun,
+        Err(why) => {
+            let cause =
+                std::error::Error::source(&why).map_or(why.to_string(), ToString::to_string);
+            let message = format!("The request's body could not be read: {cause}.");
+            let refusal = Refusal::new(Code::InvalidArguments, message);
+            return reply::refused(&CallId::fresh(), &refusal, form);
+        }
     };
     let upgrades = head
         .headers

@@ -75,15 +75,32 @@ pub async fn answer(
 
 async fn connect(hosts: &OtherHosts, origin: &Origin) -> io::Result<TcpStream> {
     if let Some((proxy, credentials)) = outer_proxy(origin) {
-        return through(&proxy, credentials, origin).await;
+        let tunnel = through(&proxy, credentials, origin).await;
+        let named = |why| {
+            format!("through {}, which the environment names as proxy: {why}", proxy.authority())
+        };
+        return tunnel.map_err(|why| io::Error::other(named(why)));
     }
     let mut addresses: Vec<SocketAddr> =
         tokio::net::lookup_host(format!("{}:{}", origin.host, origin.port)).await?.collect();
     // A name that the owner allows must not lead a confined command to a metadata service.
     if matches!(hosts, OtherHosts::Only(_)) {
-        addresses.retain(|place| address::check(place.ip(), true).is_ok());
+        addresses = permitted(addresses)?;
     }
     TcpStream::connect(addresses.as_slice()).await
+}
+
+/// Those of `addresses` that a confined command may reach, or why there is none.
+fn permitted(mut addresses: Vec<SocketAddr>) -> io::Result<Vec<SocketAddr>> {
+    let fault = |place: &SocketAddr| address::check(place.ip(), true).err();
+    let first = addresses.first().and_then(|place| Some((place.ip(), fault(place)?)));
+    addresses.retain(|place| fault(place).is_none());
+    match first {
+        Some((ip, why)) if addresses.is_empty() => {
+            Err(io::Error::other(format!("Sealpoint does not connect to {ip}, which is {why}")))
+        }
+        _ => Ok(addresses),
+    }
 }
 
 /// The proxy through which tools reached `origin` before `sp run`, with its credentials.
@@ -131,6 +148,19 @@ async fn through(
     }
     match head.split(|byte| *byte == b' ').nth(1) {
         Some([b'2', ..]) => Ok(stream),
-        _ => Err(io::Error::other("the proxy that the environment names refused the tunnel")),
+        _ => Err(io::Error::other("it refused the tunnel")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_host_with_only_forbidden_addresses_is_told_so() {
+        let [link_local, public] = ["169.254.0.1:80", "192.0.2.1:80"].map(|a| a.parse().unwrap());
+        assert_eq!(permitted(vec![link_local, public]).unwrap(), [public]);
+        let refusal = permitted(vec![link_local]).unwrap_err().to_string();
+        assert!(refusal.contains("169.254.0.1") && refusal.contains("link-local"), "{refusal}");
     }
 }

@@ -45,7 +45,11 @@ pub fn run(arguments: &[String]) -> io::Result<u8> {
     })?;
     loop {
         let mut prefix = [0; PREFIX_BYTES];
-        tunnel.read_exact(&mut prefix)?;
+        tunnel.read_exact(&mut prefix).map_err(|why| {
+            io::Error::other(format!(
+                "the proxy of this run hung up before the command's end ({why})"
+            ))
+        })?;
         let sizes = Sizes::parse(prefix)?;
         let (mut said, mut payload) = (vec![0; sizes.message], vec![0; sizes.payload]);
         tunnel.read_exact(&mut said).and_then(|()| tunnel.read_exact(&mut payload))?;
@@ -144,6 +148,9 @@ impl Invocation {
         match head.first().and_then(|line| line.split(' ').nth(1)) {
             Some("200") => Ok(Some(tunnel)),
             Some("404") => Ok(None),
+            Some("431") => {
+                Err(io::Error::other("the command is too long for the proxy of this run"))
+            }
             _ => Err(io::Error::other("the proxy of this run did not take the command")),
         }
     }

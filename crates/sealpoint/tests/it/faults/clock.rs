@@ -5,7 +5,7 @@ use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use sealpoint_testkit::{Agent, Home, Receiver, Run, Running, mcp, until};
 use serde_json::Value;
@@ -39,12 +39,18 @@ impl Clock {
 impl Scene {
     /// Locked. Calls under `/pay` need a card.
     fn new() -> Self {
+        Self::after(|_| ())
+    }
+
+    /// `prelude` runs before the daemon starts.
+    fn after(prelude: impl FnOnce(&Clock)) -> Self {
         let (receiver, home) = (Receiver::http(), Home::initialized());
         home.configure("session-approval", "off");
         home.configure("approval-timeout", "10m");
         home.add_action("api", &receiver, &["--confirm", "POST /pay/*"]);
         let clock = Clock { library: super::library("clock", &home), jumps: home.scratch("jumps") };
         fs::write(&clock.jumps, "").unwrap();
+        prelude(&clock);
         let daemon = clock.over(home.sp(&["daemon"])).spawn();
         until("the daemon to listen", || daemon.stderr().contains("serving"));
         Self { _daemon: daemon, clock, home, receiver }
@@ -79,6 +85,40 @@ fn no_jump_makes_a_call_written_while_locked_look_fresh() {
     }
     assert_eq!(receiver.paths(), ["/fresh"; 10]);
     home.sp(&["audit", "verify"]).ok();
+}
+
+#[test]
+fn setting_the_clock_back_while_no_daemon_runs_lets_no_old_input_pass() {
+    const BACK: u8 = 5;
+    let mut inputs = Vec::<OwnedFd>::new();
+    let mut set_back = Instant::now();
+    let scene = Scene::after(|clock| {
+        let (pipe, mut writer) = std::io::pipe().unwrap();
+        let file = clock.jumps.with_file_name("calls.jsonl");
+        writer.write_all(&mcp::line(&mcp::post(1, "/stale"))).unwrap();
+        fs::write(&file, mcp::line(&mcp::post(1, "/stale"))).unwrap();
+        inputs.extend([pipe.into(), fs::File::open(file).unwrap().into()]);
+        clock.jump(-i64::from(BACK));
+        set_back = Instant::now();
+    });
+    scene.home.unlock();
+    until("the inputs' dates to pass", || set_back.elapsed().as_secs() >= BACK.into());
+    for input in inputs {
+        Agent::on_input(scene.shim(), input, None).answer(1).refused("vault_locked");
+    }
+    assert_eq!(scene.receiver.connections(), 0);
+}
+
+#[test]
+fn no_jump_makes_a_pipe_from_after_the_unlock_look_old() {
+    let scene = Scene::new();
+    scene.home.unlock();
+    for jump in [-DAY, 2 * DAY] {
+        scene.clock.jump(jump);
+        let (pipe, mut writer) = std::io::pipe().unwrap();
+        writer.write_all(&mcp::line(&mcp::post(1, "/fresh"))).unwrap();
+        Agent::on_input(scene.shim(), pipe, None).answer(1).ok();
+    }
 }
 
 #[test]

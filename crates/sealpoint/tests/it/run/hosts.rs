@@ -86,3 +86,23 @@ fn run_needs_a_session_card_again_after_a_lock() {
     shell.failed("session_denied");
     assert_eq!(receiver.requests().len(), 2);
 }
+
+#[test]
+fn request_that_cannot_be_taken_is_told_why() {
+    let receiver = Receiver::tls();
+    let home = Home::open(&receiver);
+    let shell = Shell::start(&home, &["--only-actions"]);
+    let without_tls = receiver.url().replace("https:", "http:");
+    let chunked = shell.head("POST", &without_tls, "Transfer-Encoding: chunked\r\n");
+    for (request, cause) in [
+        (shell.head("GET", "/path", ""), "names its whole URL"),
+        (shell.head("GET", "http://localhost:0/", ""), "has a wrong port"),
+        (shell.head("GET", "ftp://localhost/", ""), "must start with https://"),
+        (shell.head("GET", &without_tls, ""), "not the scheme and port"),
+        (chunked + "no size\r\n", "chunk size"),
+    ] {
+        let reply = shell.connect().send(request).rest();
+        assert!(reply.contains(cause), "no {cause:?} in {reply}");
+    }
+    assert_eq!(receiver.connections(), 0);
+}

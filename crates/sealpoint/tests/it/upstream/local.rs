@@ -1,5 +1,7 @@
 //! A local server: what it is given, what it may answer, and how it ends.
 
+mod unread;
+
 use std::fs;
 
 use sealpoint_testkit::{Agent, Home, Process, SECRET, mcp, until};

@@ -1,0 +1,41 @@
+//! What a call is told when no daemon takes it.
+
+use std::io::{self, ErrorKind};
+
+use sealpoint_core::refusal::{Code, Refusal};
+
+fn unavailable(message: impl Into<String>) -> Refusal {
+    Refusal::new(Code::GatewayUnavailable, message)
+}
+
+pub fn not_running() -> Refusal {
+    unavailable("Sealpoint is not running.")
+}
+
+/// A daemon has taken the connection, and sent no welcome.
+pub fn silent() -> Refusal {
+    unavailable("Sealpoint does not answer.")
+}
+
+/// For a call that was in flight.
+pub fn lost() -> Refusal {
+    unavailable("The connection to Sealpoint ended before this call was answered.")
+}
+
+/// Why a connection could not be made, or has ended.
+pub fn after(error: &io::Error) -> Refusal {
+    match error.kind() {
+        ErrorKind::NotFound
+        | ErrorKind::ConnectionRefused
+        | ErrorKind::ConnectionReset
+        | ErrorKind::BrokenPipe
+        | ErrorKind::UnexpectedEof => not_running(),
+        // The listener's backlog is full.
+        ErrorKind::WouldBlock => silent(),
+        ErrorKind::InvalidData => unavailable(
+            "The daemon speaks another version of Sealpoint's protocol. After an upgrade, both it \
+             (sp stop) and the agent must be restarted.",
+        ),
+        _ => unavailable(format!("Sealpoint's agent socket can't be reached: {error}.")),
+    }
+}

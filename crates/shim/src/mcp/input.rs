@@ -1,0 +1,41 @@
+//! What the fence needs to know of standard input.
+
+use std::io;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
+use rustix::stdio::stdin;
+use sealpoint_core::fence::{Capacity, Mark};
+use sealpoint_core::refusal::Refusal;
+use sealpoint_os::input;
+
+pub fn is_younger_than(mark: &Mark) -> bool {
+    let proof = || {
+        let number = input::number(stdin())?;
+        Some(mark.precedes(&input::boot()?, number, input::fresh_number()?))
+    };
+    proof() == Some(true)
+}
+
+pub fn capacity() -> Capacity {
+    let pipe = input::pipe_size(stdin()).map(Capacity::Pipe);
+    pipe.or_else(|| input::socket_size(stdin()).map(Capacity::Socket)).unwrap_or(Capacity::LEAST)
+}
+
+pub fn is_ready_within(wait: Duration) -> io::Result<bool> {
+    let wait = Timespec::try_from(wait).unwrap_or_default();
+    let mut watched = [PollFd::from_borrowed_fd(stdin(), PollFlags::IN)];
+    Ok(retry_on_intr(|| poll(&mut watched, Some(&wait)))? > 0)
+}
+
+/// The daemon can't know that a call is stale only for the kind of input that it came in.
+pub fn explain(mut refusal: Refusal) -> Refusal {
+    if refusal == Refusal::stale() && input::is_on_disk(stdin()) {
+        refusal.message = "This call waited in a file or a named pipe, and nothing proves that it \
+                           was written after the vault was last unlocked. The user can run it with \
+                           `cat FILE | sp mcp`."
+            .into();
+    }
+    refusal
+}
