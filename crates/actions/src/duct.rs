@@ -2,18 +2,24 @@
 //! slows its writer and nothing piles up in between.
 
 use std::io;
+use std::pin::pin;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
 use sealpoint_core::limits::{STREAM_PIECE_BYTES, STREAM_WINDOW_BYTES};
+use sealpoint_core::redact::{Ending, Redactor, Scrubber};
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::stream::weight;
 use sealpoint_core::sync::hold;
 use sealpoint_core::transcript::Stream;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::Instant;
+
+/// How long bytes that may resemble a secret by chance wait for the rest of it.
+const ECHO_WAIT: Duration = Duration::from_millis(100);
 
 /// What a call tells its front door.
 pub enum Flow {
@@ -94,7 +100,7 @@ impl Duct {
     }
 
     /// Returns once no input has moved for `span`.
-    pub(crate) async fn stalled(&self, span: std::time::Duration) {
+    pub(crate) async fn stalled(&self, span: Duration) {
         let mut until = Instant::now() + span;
         while until > Instant::now() {
             tokio::time::sleep_until(until).await;
@@ -106,8 +112,11 @@ impl Duct {
         (self.0.tell)(Flow::Head { status, headers });
     }
 
-    /// `bytes` must have been scrubbed.
-    pub(crate) async fn write(&self, stream: Stream, bytes: &[u8]) {
+    pub(crate) fn output<'a>(&'a self, stream: Stream, redactor: &'a Redactor) -> Output<'a> {
+        Output { duct: self, stream, scrubber: Scrubber::new(redactor) }
+    }
+
+    async fn write(&self, stream: Stream, bytes: &[u8]) {
         for piece in bytes.chunks(STREAM_PIECE_BYTES) {
             if let Ok(room) = self.0.window.acquire_many(weight(piece.len()) as u32).await {
                 room.forget();
@@ -126,5 +135,35 @@ impl Duct {
             done = work => done,
             () = self.0.tap.closed() => Err(Refusal::new(Code::Cancelled, "The client stopped reading.")),
         }
+    }
+}
+
+/// The only way to write to the front door, so that nothing reaches it unscrubbed.
+pub(crate) struct Output<'a> {
+    duct: &'a Duct,
+    stream: Stream,
+    scrubber: Scrubber<'a>,
+}
+
+impl Output<'_> {
+    pub async fn write(&mut self, piece: &[u8]) {
+        self.duct.write(self.stream, &self.scrubber.push(piece)).await;
+    }
+
+    /// Waits for the `next` piece. If that is slow, the target may be waiting for an answer to what
+    /// is held back, so as much of it as may be harmless goes out.
+    pub async fn awaiting<T>(&mut self, next: impl Future<Output = T>) -> T {
+        let mut next = pin!(next);
+        if self.scrubber.holds_in_doubt() {
+            match tokio::time::timeout(ECHO_WAIT, &mut next).await {
+                Ok(piece) => return piece,
+                Err(_) => self.duct.write(self.stream, &self.scrubber.release()).await,
+            }
+        }
+        next.await
+    }
+
+    pub async fn finish(mut self, ending: Ending) {
+        self.duct.write(self.stream, &self.scrubber.finish(ending)).await;
     }
 }

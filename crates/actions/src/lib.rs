@@ -9,6 +9,7 @@ pub mod duct;
 pub mod http;
 mod mcp;
 pub mod progress;
+mod redaction;
 mod senders;
 mod session;
 pub mod socket;

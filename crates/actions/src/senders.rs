@@ -11,6 +11,7 @@ use sealpoint_core::limits::{ACTIVE_SESSION, FAREWELL, SMALL_REPLY_BYTES, STREAM
 use sealpoint_core::name::ActionName;
 use sealpoint_core::outcome::Outcome;
 use sealpoint_core::permit::Recorded;
+use sealpoint_core::redact::Redactor;
 use sealpoint_core::refusal::{Code, Executed, Refusal};
 use sealpoint_core::secret::Secrets;
 use sealpoint_core::sync::hold;
@@ -23,6 +24,7 @@ use crate::duct::Duct;
 use crate::http::HttpSender;
 use crate::mcp::{self, Keepers, McpSender};
 use crate::progress::Progress;
+use crate::redaction::StoredSecrets;
 use crate::session::{self, Session, Slots};
 use crate::ssh::{self, Errand, SshSender};
 
@@ -34,6 +36,7 @@ pub struct Senders {
     /// Each with the time of its last call.
     sessions: Mutex<HashMap<SessionId, (Arc<Session>, Instant)>>,
     shared: session::Shared,
+    stored: Arc<StoredSecrets>,
 }
 
 /// Whoever waits for a call. Only an upstream server reports progress or takes a cancellation.
@@ -81,12 +84,18 @@ impl Abort for LockSignal {
 
 impl Senders {
     pub fn new(keepers: Keepers, custody: Box<dyn Custody>) -> Self {
+        let custody = Arc::<dyn Custody>::from(custody);
+        let stored = Arc::new(StoredSecrets::new(Arc::clone(&custody)));
         Self {
-            http: HttpSender::new(custody),
+            http: HttpSender::new(
+                custody,
+                Redactor::of_stored(Arc::<StoredSecrets>::clone(&stored)),
+            ),
             ssh: SshSender::default(),
             mcp: McpSender::new(keepers),
             sessions: Mutex::default(),
             shared: session::Shared::default(),
+            stored,
         }
     }
 
@@ -103,6 +112,12 @@ impl Senders {
 
     pub fn end_session(&self, id: &SessionId) {
         hold(&self.sessions).remove(id);
+    }
+
+    /// Finds every stored secret, also one that is stored later. Neither this nor the redactor may be
+    /// used under the gate's mutex.
+    pub fn redactor(&self) -> Result<Redactor, Refusal> {
+        self.stored.refresh().map(|()| self.http.stored.clone())
     }
 
     /// Closes the idle connections of an action that was changed or removed.
@@ -157,8 +172,14 @@ impl Senders {
             // The owner's answer to its card was all that it asked for.
             Request::Credential { .. } => Ok(Outcome::granted(action.name.clone())),
             Request::Ssh(request) => {
-                let transcript = &Mutex::new(Transcript::begin(&request.command, &request.stdin));
+                let transcript = &Mutex::new(Transcript::begin(
+                    &request.command,
+                    &request.stdin,
+                    caller.duct.is_some(),
+                ));
+                let redactor = self.http.redactor(&secrets);
                 let errand = Errand {
+                    redactor: &redactor,
                     route,
                     secrets: &secrets,
                     timeout,
@@ -173,7 +194,7 @@ impl Senders {
                 let limit = caller.duct.map_or(timeout, |_| STREAM_LIFE);
                 let ended = supervise(running, limit + 2 * FAREWELL, progress).await;
                 let transcript = std::mem::take(&mut *hold(transcript));
-                ssh::outcome(transcript, ended.err(), &secrets, caller).await
+                ssh::outcome(transcript, ended.err(), redactor, caller).await
             }
         }
     }

@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 
 use crate::id::CallId;
 use crate::name::ActionName;
-use crate::redact::Redactor;
+use crate::redact::{Ending, Redactor};
 use crate::refusal::{Code, Refusal};
 use crate::transcript::{Recording, Transcript};
 
@@ -38,18 +38,25 @@ enum Content {
 pub struct Page {
     pub structured: Map<String, Value>,
     pub text: String,
+    /// Whether a further page follows.
     pub truncated: bool,
 }
 
 impl Outcome {
     /// An HTTP reply whose body is already decompressed.
-    pub fn http(status: u16, sent: &::http::HeaderMap, body: Vec<u8>, redactor: &Redactor) -> Self {
-        let content = Content::Http(http::Reply::new(status, sent, body, redactor));
+    pub fn http(
+        status: u16,
+        sent: &::http::HeaderMap,
+        body: Vec<u8>,
+        ending: Ending,
+        redactor: &Redactor,
+    ) -> Self {
+        let content = Content::Http(http::Reply::new(status, sent, body, ending, redactor));
         Self { content, failure: None, recording: None }
     }
 
     pub fn ssh(transcript: Transcript, failure: Option<Refusal>, redactor: &Redactor) -> Self {
-        let (ran, recording) = ssh::Ran::new(transcript, redactor);
+        let (ran, recording) = ssh::Ran::new(transcript, failure.is_some(), redactor);
         Self { content: Content::Ssh(ran), failure, recording: Some(recording) }
     }
 
@@ -115,7 +122,11 @@ impl Outcome {
             }
         };
         page.truncated = end < total;
-        page.structured.insert("truncated".into(), page.truncated.into());
+        let incomplete = matches!(&self.content, Content::Http(reply) if reply.incomplete);
+        page.structured.insert("truncated".into(), (page.truncated || incomplete).into());
+        if incomplete {
+            page.structured.insert("incomplete".into(), true.into());
+        }
         if page.truncated {
             page.structured.insert("next_offset".into(), end.into());
             page.structured.insert("total_bytes".into(), total.into());
@@ -138,8 +149,13 @@ mod tests {
     use crate::limits::PAGE_BYTES;
 
     fn joined(body: &[u8], field: &str) -> String {
-        let outcome =
-            Outcome::http(200, &::http::HeaderMap::new(), body.into(), &Redactor::new([]));
+        let outcome = Outcome::http(
+            200,
+            &::http::HeaderMap::new(),
+            body.into(),
+            Ending::Whole,
+            &Redactor::new([]),
+        );
         let (mut whole, mut offset) = (String::new(), 0);
         loop {
             let page = outcome.page(offset).unwrap();

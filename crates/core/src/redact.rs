@@ -1,80 +1,107 @@
-//! Removes echoes of a secret from what a target sends back.
+//! Removes echoes of secrets from what a target sends back. `docs/redaction.md` says what is found.
 //!
-//! Encoders differ in which characters they escape, so the text is unescaped and searched again
-//! instead of guessing at spellings. This guards against echoes, not against a hostile target.
+//! This guards against echoes, not against a hostile target.
 
+mod encodings;
+mod escapes;
+mod json;
+mod matcher;
+mod ordinary;
+mod parts;
 mod stream;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use base64::Engine;
-use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD, URL_SAFE, URL_SAFE_NO_PAD};
-use memchr::{memchr, memmem};
 use zeroize::Zeroizing;
 
+use self::escapes::ESCAPES;
+use self::json::Json;
+use self::matcher::Hit;
+pub use self::matcher::Matcher;
+pub use self::ordinary::{is_redacted, is_setting};
 pub use self::stream::Scrubber;
 use crate::limits::ECHO_ESCAPES;
+use crate::refusal::Refusal;
 
 pub const MARKER: &str = "[REDACTED]";
 
-/// A derived form shorter than this would turn up by chance.
-const SHORTEST_DERIVED: usize = 6;
-const SHORTEST_LINE: usize = 12;
-
 type Wiped = Zeroizing<Vec<u8>>;
 
-/// Whether `secret` can be told from ordinary text, and so is taken out of results.
-pub fn is_redacted(secret: &[u8]) -> bool {
-    !secret.trim_ascii().is_empty()
+/// The secrets of the whole vault, which may change while a call runs.
+pub trait Stored: Send + Sync {
+    fn matcher(&self) -> Arc<Matcher>;
 }
 
-#[derive(Clone)]
+/// How a text ended, which decides whether its last bytes count as the start of an echo.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Whole,
+    /// It may have been cut. A start that could be there by chance is left alone.
+    Unsure,
+    Cut,
+}
+
+/// Cheap to clone.
+#[derive(Clone, Default)]
 pub struct Redactor {
-    forms: Vec<Wiped>,
+    stored: Option<Arc<dyn Stored>>,
+    /// The call's own secrets, and what was derived from them.
+    own: Vec<Arc<Matcher>>,
 }
 
 impl Redactor {
     pub fn new<'a>(secrets: impl IntoIterator<Item = &'a [u8]>) -> Self {
-        let mut forms = Vec::new();
-        // Servers trim header values, so the echo may lack the secret's outer white space.
-        for secret in secrets.into_iter().map(<[u8]>::trim_ascii).filter(|s| !s.is_empty()) {
-            forms.push(Zeroizing::new(secret.to_vec()));
-            forms.extend(derived(secret).into_iter().filter(|f| f.len() >= SHORTEST_DERIVED));
-        }
-        forms.sort_unstable_by(|a, b| a.as_slice().cmp(b));
-        forms.dedup();
-        Self { forms }
+        Self::default().and(secrets)
+    }
+
+    pub fn of_stored(stored: Arc<dyn Stored>) -> Self {
+        Self { stored: Some(stored), own: Vec::new() }
     }
 
     /// Also finds `secrets`.
     pub fn and<'a>(mut self, secrets: impl IntoIterator<Item = &'a [u8]>) -> Self {
-        self.forms.extend(Self::new(secrets).forms);
+        let matcher = Matcher::new(secrets);
+        if !matcher.is_empty() {
+            self.own.push(Arc::new(matcher));
+        }
         self
     }
 
-    /// Also finds each long line of `keys` as it is written, whatever the line ends around it.
-    pub fn and_lines_of<'a>(mut self, keys: impl IntoIterator<Item = &'a [u8]>) -> Self {
-        let lines =
-            keys.into_iter().flat_map(|key| key.split(|b| *b == b'\n')).map(<[u8]>::trim_ascii);
-        let telling =
-            lines.filter(|line| line.len() >= SHORTEST_LINE && !line.starts_with(b"-----"));
-        self.forms.extend(telling.map(|line| Zeroizing::new(line.to_vec())));
-        self
+    pub fn finds(&self, text: &[u8]) -> bool {
+        !self.search(text, ECHO_ESCAPES, Ending::Whole).marks.is_empty()
     }
 
-    /// `text` with each echo replaced by [`MARKER`].
+    /// `text` with each echo replaced by [`MARKER`]. JSON stays valid.
     pub fn scrub(&self, text: Vec<u8>) -> Vec<u8> {
-        let Some(marks) = self.mark(&text, ECHO_ESCAPES) else { return text };
+        self.scrub_ending(text, Ending::Whole)
+    }
+
+    /// As [`Self::scrub`], for a text that may stop in the middle of an echo.
+    pub fn scrub_ending(&self, text: Vec<u8>, ending: Ending) -> Vec<u8> {
+        let mut found = self.search(&text, ECHO_ESCAPES, ending);
+        found.end(ending);
+        let mut marks = found.marks;
+        if marks.is_empty() {
+            return text;
+        }
         let text = Zeroizing::new(text);
+        let mut values = Json::default().fit(&text, &mut marks).into_iter().peekable();
         let mut clean = Vec::with_capacity(text.len());
-        let mut within = false;
-        for (byte, marked) in text.iter().zip(marks) {
-            match (marked, within) {
-                (false, _) => clean.push(*byte),
-                (true, false) => clean.extend(MARKER.as_bytes()),
-                (true, true) => {}
+        let mut start = 0;
+        for run in marks.chunk_by(|a, b| a == b) {
+            let span = start..start + run.len();
+            start = span.end;
+            if run.first() == Some(&false) {
+                clean.extend_from_slice(text.get(span).unwrap_or_default());
+                continue;
             }
-            within = marked;
+            let is_value =
+                std::iter::from_fn(|| values.next_if(|it| it.start < span.end)).count() > 0;
+            let quote = if is_value { "\"" } else { "" };
+            clean.extend([quote, MARKER, quote].into_iter().flat_map(str::bytes));
         }
         clean
     }
@@ -83,217 +110,103 @@ impl Redactor {
         String::from_utf8_lossy(&self.scrub(text.into_bytes())).into_owned()
     }
 
-    /// For each byte of `text`, whether it is part of an echo; `None` if none is.
-    fn mark(&self, text: &[u8], layers: usize) -> Option<Vec<bool>> {
-        let mut marks = None;
-        let mut mark = |span: Range<usize>| {
-            let marks = marks.get_or_insert_with(|| vec![false; text.len()]);
-            marks.get_mut(span).unwrap_or_default().fill(true);
-        };
-        // Most texts are short and hold no echo, and a single search needs no preparation.
-        for form in self
-            .forms
-            .iter()
-            .filter(|form| form.len() <= text.len() && memmem::find(text, form).is_some())
-        {
-            memmem::find_iter(text, form.as_slice()).for_each(|at| mark(at..at + form.len()));
-        }
-        for escape in ESCAPES.iter().filter(|_| layers > 0 && !self.forms.is_empty()) {
-            let Some(plain) = escape.undo(text) else { continue };
-            let Some(inner) = self.mark(&plain, layers - 1) else { continue };
-            let mut inner = inner.into_iter();
-            escape.walk(text, |source, meaning| {
-                let written_out = source.len() == meaning.len();
-                for (at, marked) in (source.start..).zip(inner.by_ref().take(meaning.len())) {
-                    if marked {
-                        mark(if written_out { at..at + 1 } else { source.clone() });
+    /// For a text that [`crate::text::clip`] may have cut.
+    pub fn scrub_clipped(&self, text: String) -> String {
+        let Some(kept) = text.strip_suffix('…') else { return self.scrub_text(text) };
+        format!("{}…", String::from_utf8_lossy(&self.scrub_ending(kept.into(), Ending::Cut)))
+    }
+
+    pub fn scrub_refusal(&self, refusal: Refusal) -> Refusal {
+        Refusal { message: self.scrub_text(refusal.message), ..refusal }
+    }
+
+    fn search(&self, text: &[u8], layers: usize, ending: Ending) -> Found {
+        let stored = self.stored.as_ref().map(|stored| stored.matcher());
+        Search { stored: stored.as_deref(), own: &self.own, ending }.run(text, layers)
+    }
+}
+
+struct Search<'a> {
+    stored: Option<&'a Matcher>,
+    own: &'a [Arc<Matcher>],
+    ending: Ending,
+}
+
+impl Search<'_> {
+    /// Searches `text` as it is, and under `layers` of escapes.
+    fn run(&self, text: &[u8], layers: usize) -> Found {
+        let mut found = Found::nothing(text.len());
+        let own = self.own.iter().map(|matcher| (&**matcher, true));
+        for (matcher, is_own) in own.chain(self.stored.map(|matcher| (matcher, false))) {
+            matcher.search(text, |hit| match hit {
+                Hit::Whole(span) => found.mark(span),
+                Hit::Begun(at) => {
+                    found.begun = found.begun.min(at);
+                    // Among thousands of secrets, some begin as many an ordinary text ends.
+                    if at < found.sure && (is_own || text.get(at..).is_some_and(is_redacted)) {
+                        found.sure = at;
                     }
                 }
             });
         }
-        marks
-    }
-}
-
-/// The forms of `secret` that unescaping doesn't lead back to it.
-fn derived(secret: &[u8]) -> Vec<Wiped> {
-    let mut wide = Vec::with_capacity(secret.len() * 2);
-    wide.extend(secret.iter().flat_map(|byte| [0, *byte]).skip(1));
-    let mut forms = Vec::from(
-        [
-            // The names of headers arrive in lower case.
-            secret.to_ascii_lowercase(),
-            // A form writes a space as '+'.
-            secret.iter().map(|byte| if *byte == b' ' { b'+' } else { *byte }).collect(),
-            // ASCII in UTF-16 of either byte order.
-            wide,
-            hex::encode(secret).into_bytes(),
-            hex::encode_upper(secret).into_bytes(),
-            STANDARD.encode(secret).into_bytes(),
-            URL_SAFE.encode(secret).into_bytes(),
-        ]
-        .map(Zeroizing::new),
-    );
-    // Inside longer base64 the secret can start at any of three places in a group. Only the
-    // characters that take all their bits from the secret are the same every time.
-    for shift in 0..3usize {
-        let shifted = Zeroizing::new([vec![0; shift].as_slice(), secret].concat());
-        let own = (shift * 8).div_ceil(6)..shifted.len() * 8 / 6;
-        for engine in [&STANDARD_NO_PAD, &URL_SAFE_NO_PAD] {
-            let encoded = Zeroizing::new(engine.encode(shifted.as_slice()));
-            forms.extend(encoded.as_bytes().get(own.clone()).map(|own| own.to_vec().into()));
-        }
-    }
-    forms
-}
-
-/// One way to write a character as several.
-struct Escape {
-    opens_with: u8,
-    /// Given the text after the opening byte: how much of it belongs to the escape, and its meaning.
-    read: fn(&[u8]) -> Option<(usize, Meaning)>,
-}
-
-enum Meaning {
-    Byte(u8),
-    Char(char),
-}
-
-const ESCAPES: [Escape; 3] = [
-    Escape { opens_with: b'%', read: percent },
-    Escape { opens_with: b'\\', read: json },
-    Escape { opens_with: b'&', read: html },
-];
-
-impl Escape {
-    /// `None` if `text` holds no such escape.
-    fn undo(&self, text: &[u8]) -> Option<Wiped> {
-        memchr(self.opens_with, text)?;
-        let mut plain = Zeroizing::new(Vec::with_capacity(text.len()));
-        self.walk(text, |_, meaning| plain.extend_from_slice(meaning));
-        (plain.len() < text.len()).then_some(plain)
-    }
-
-    /// Visits each escape, and each run between escapes, with its place and its meaning. An escape
-    /// is always longer than its meaning.
-    fn walk(&self, text: &[u8], mut visit: impl FnMut(Range<usize>, &[u8])) {
-        let mut done = 0;
-        for at in memchr::memchr_iter(self.opens_with, text) {
-            let rest = text.get(at + 1..).filter(|_| at >= done);
-            let Some((length, meaning)) = rest.and_then(self.read) else { continue };
-            visit(done..at, text.get(done..at).unwrap_or_default());
-            done = at + 1 + length;
-            match meaning {
-                Meaning::Byte(byte) => visit(at..done, &[byte]),
-                Meaning::Char(c) => visit(at..done, c.encode_utf8(&mut [0; 4]).as_bytes()),
+        for escape in ESCAPES.iter().filter(|_| layers > 0) {
+            let finished = if self.ending == Ending::Whole { text } else { escape.finished(text) };
+            let undone = escape.undo(finished);
+            let shortened = (finished.len() < text.len()).then_some(finished);
+            let Some(plain) = undone.as_deref().map(Vec::as_slice).or(shortened) else { continue };
+            let inner = self.run(plain, layers - 1);
+            if inner.begun < plain.len() {
+                found.begun = found.begun.min(escape.source_of(finished, inner.begun));
             }
+            if inner.sure < plain.len() {
+                found.sure = found.sure.min(escape.source_of(finished, inner.sure));
+            }
+            if inner.marks.is_empty() {
+                continue;
+            }
+            let mut marks = inner.marks.into_iter();
+            escape.walk(finished, |source, meaning| {
+                let written_out = source.len() == meaning.len();
+                for (at, marked) in (source.start..).zip(marks.by_ref().take(meaning.len())) {
+                    if marked {
+                        found.mark(if written_out { at..at + 1 } else { source.clone() });
+                    }
+                }
+            });
         }
-        visit(done..text.len(), text.get(done..).unwrap_or_default());
+        found
     }
 }
 
-fn number(digits: &[u8], radix: u32) -> Option<u32> {
-    digits.first()?;
-    digits.iter().try_fold(0u32, |sum, digit| {
-        sum.checked_mul(radix)?.checked_add(char::from(*digit).to_digit(radix)?)
-    })
+/// What a search found in a text of `length` bytes.
+struct Found {
+    length: usize,
+    /// For each byte, whether it is part of an echo. Empty if none is.
+    marks: Vec<bool>,
+    /// From here to its end the text may be the start of an echo; `length` if it can't be.
+    begun: usize,
+    /// The same, for a start that is not there by chance.
+    sure: usize,
 }
 
-fn percent(rest: &[u8]) -> Option<(usize, Meaning)> {
-    Some((2, Meaning::Byte(number(rest.get(..2)?, 16)?.try_into().ok()?)))
-}
-
-fn json(rest: &[u8]) -> Option<(usize, Meaning)> {
-    let byte = match rest.first()? {
-        b'n' => b'\n',
-        b'r' => b'\r',
-        b't' => b'\t',
-        b'b' => 0x08,
-        b'f' => 0x0c,
-        same @ (b'"' | b'\'' | b'\\' | b'/') => *same,
-        b'u' => {
-            let unit = |at: usize| u16::try_from(number(rest.get(at..at + 4)?, 16)?).ok();
-            let second = unit(7).filter(|_| rest.get(5..7) == Some(b"\\u"));
-            let c = char::decode_utf16([unit(1)?].into_iter().chain(second)).next()?.ok()?;
-            return Some((c.len_utf16() * 6 - 1, Meaning::Char(c)));
-        }
-        _ => return None,
-    };
-    Some((1, Meaning::Byte(byte)))
-}
-
-fn html(rest: &[u8]) -> Option<(usize, Meaning)> {
-    let end = rest.iter().take("#x10ffff;".len()).position(|byte| *byte == b';')?;
-    let c = match rest.get(..end)? {
-        b"amp" => '&',
-        b"lt" => '<',
-        b"gt" => '>',
-        b"quot" => '"',
-        b"apos" => '\'',
-        [b'#', b'x' | b'X', digits @ ..] => char::from_u32(number(digits, 16)?)?,
-        [b'#', digits @ ..] => char::from_u32(number(digits, 10)?)?,
-        _ => return None,
-    };
-    Some((end + 1, Meaning::Char(c)))
-}
-
-#[cfg(test)]
-mod tests {
-    use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-
-    use super::*;
-
-    const SECRET: &str = "k/ey+\"é🙂 &Z=9?~";
-
-    fn scrubbed(secret: &str, text: &str) -> String {
-        Redactor::new([secret.as_bytes()]).scrub_text(text.into())
+impl Found {
+    fn nothing(length: usize) -> Self {
+        Self { length, marks: Vec::new(), begun: length, sure: length }
     }
 
-    #[test]
-    fn every_spelling_of_an_echo_is_replaced_whole() {
-        let base64 = STANDARD.encode(SECRET);
-        for echo in [
-            SECRET,
-            &base64,
-            &URL_SAFE.encode(SECRET),
-            &hex::encode(SECRET),
-            &percent_encode(base64.as_bytes(), NON_ALPHANUMERIC).to_string(),
-            "k%2Fey%2B%22%C3%A9%F0%9F%99%82%20%26Z%3D9%3F~",
-            "%6b/ey%2b%22%c3%a9%f0%9f%99%82+%26Z=9%3f%7e",
-            "k%252Fey%252B%2522é🙂%2520%2526Z=9?~",
-            r#"k\/ey\u002B\"\u00e9\ud83d\ude42 \u0026Z=9?~"#,
-            r#"k\\/ey+\\\"é🙂 &Z=9?~"#,
-            r#"k\/ey%2B%22é🙂%20%26Z=9?~"#,
-            "k&#x2F;ey&#43;&quot;é🙂 &amp;Z=9?~",
-        ] {
-            let page = format!("50% \\n <{echo}> &amp; %41");
-            assert_eq!(scrubbed(SECRET, &page), "50% \\n <[REDACTED]> &amp; %41", "{echo}");
+    fn mark(&mut self, span: Range<usize>) {
+        if !span.is_empty() {
+            self.marks.resize(self.length, false);
+            self.marks.get_mut(span).unwrap_or_default().fill(true);
         }
     }
 
-    #[test]
-    fn overlapping_secrets_leave_no_part_behind() {
-        let redactor = Redactor::new([b"abcdef".as_slice(), b"defghi", b""]);
-        assert_eq!(redactor.scrub_text("-abcdefghi-".into()), "-[REDACTED]-");
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
-
-        #[test]
-        fn a_secret_is_found_anywhere_inside_base64(
-            secret in "[!-~]{8,40}", before in "[ -~]{0,9}", after in "[ -~]{0,9}",
-        ) {
-            let echo = STANDARD.encode(format!("{before}{secret}{after}"));
-            let left = scrubbed(&secret, &echo).replace(MARKER, "").replace('=', "");
-            prop_assert!(left.len() <= (before.len() + after.len()) * 8 / 6 + 3, "{left}");
-        }
-
-        #[test]
-        fn text_without_an_echo_is_unchanged(text in r"[%\\&#;ux0-9a-fé]{0,60}") {
-            prop_assert_eq!(scrubbed(SECRET, &text), text);
+    /// Marks the start of an echo whose rest will not come.
+    fn end(&mut self, ending: Ending) {
+        match ending {
+            Ending::Whole => {}
+            Ending::Unsure => self.mark(self.sure..self.length),
+            Ending::Cut => self.mark(self.begun..self.length),
         }
     }
 }

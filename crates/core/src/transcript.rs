@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::limits::{
     RECORDED_EVENTS, RECORDED_INPUT_BYTES, RECORDING_BYTES, STDERR_BYTES, STDOUT_BYTES,
 };
-use crate::redact::Redactor;
+use crate::redact::{Ending, Redactor};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -31,6 +31,8 @@ pub struct Transcript {
     pub(crate) stderr: Vec<u8>,
     /// Output past the caps.
     pub(crate) dropped: u64,
+    /// Its output goes straight to a reader, and is kept only for the recording.
+    streamed: bool,
     command: String,
     stdin: Vec<u8>,
     stdin_bytes: usize,
@@ -84,9 +86,10 @@ impl Piece {
 }
 
 impl Transcript {
-    pub fn begin(command: &str, stdin: &[u8]) -> Self {
+    pub fn begin(command: &str, stdin: &[u8], streamed: bool) -> Self {
         let kept = stdin.get(..RECORDED_INPUT_BYTES).unwrap_or(stdin).to_vec();
         Self {
+            streamed,
             command: command.to_owned(),
             stdin: kept,
             stdin_bytes: stdin.len(),
@@ -94,10 +97,15 @@ impl Transcript {
         }
     }
 
+    fn stdout_cap(&self) -> usize {
+        if self.streamed { RECORDING_BYTES } else { STDOUT_BYTES }
+    }
+
     pub fn push(&mut self, stream: Stream, bytes: &[u8], at: Duration) {
+        let stdout_cap = self.stdout_cap();
         let (kept, cap) = match stream {
             Stream::Stderr => (&mut self.stderr, STDERR_BYTES),
-            _ => (&mut self.stdout, STDOUT_BYTES),
+            _ => (&mut self.stdout, stdout_cap),
         };
         let taken = bytes.get(..cap - kept.len()).unwrap_or(bytes);
         kept.extend_from_slice(taken);
@@ -115,9 +123,19 @@ impl Transcript {
         self.len() == 0
     }
 
+    /// A command that failed may have been ended in the middle of a write.
+    pub fn ending(&self) -> Ending {
+        if self.exit_code == Some(0) { Ending::Whole } else { Ending::Unsure }
+    }
+
     /// Each stream is scrubbed whole, since a secret may straddle two pieces.
-    pub(crate) fn scrubbed(mut self, redactor: &Redactor) -> Self {
-        for (bytes, cap) in [(&mut self.stdout, STDOUT_BYTES), (&mut self.stderr, STDERR_BYTES)] {
+    pub(crate) fn scrubbed(mut self, cut_short: bool, redactor: &Redactor) -> Self {
+        let stdout_cap = self.stdout_cap();
+        let ending = |capped: bool| if capped || cut_short { Ending::Cut } else { self.ending() };
+        let out = ending(self.dropped > 0 && self.stdout.len() == stdout_cap);
+        let err = ending(self.dropped > 0 && self.stderr.len() == STDERR_BYTES);
+        let input = if self.stdin_bytes > self.stdin.len() { Ending::Cut } else { Ending::Whole };
+        for (bytes, cap) in [(&mut self.stdout, stdout_cap), (&mut self.stderr, STDERR_BYTES)] {
             // Text stays text though the cap fell inside a character.
             if let Err(cut) = str::from_utf8(bytes)
                 && bytes.len() == cap
@@ -128,11 +146,11 @@ impl Transcript {
             }
         }
         Self {
-            signal: self.signal.map(|signal| redactor.scrub_text(signal)),
-            stdout: redactor.scrub(self.stdout),
-            stderr: redactor.scrub(self.stderr),
+            signal: self.signal.map(|signal| redactor.scrub_clipped(signal)),
+            stdout: redactor.scrub_ending(self.stdout, out),
+            stderr: redactor.scrub_ending(self.stderr, err),
             command: redactor.scrub_text(self.command),
-            stdin: redactor.scrub(self.stdin),
+            stdin: redactor.scrub_ending(self.stdin, input),
             stdin_bytes: self.stdin_bytes,
             ..self
         }

@@ -1,5 +1,7 @@
 //! Lends the senders the proxy's password and the stored logins, and stores a rotated refresh token.
 
+mod redacted;
+
 use std::sync::{Arc, Weak};
 
 use sealpoint_actions::custody::{Custody, Deposit};
@@ -29,6 +31,18 @@ impl Custody for Custodian {
         let Some(proxy) = vault.settings().outbound_proxy.clone() else { return Ok(None) };
         let secrets = vault.reveal(&proxy.login.secrets().cloned().collect());
         Ok(Some((proxy, secrets.map_err(|why| needed("The proxy's password can't be used", why))?)))
+    }
+
+    fn to_redact(&self, known: Option<u64>) -> Result<Option<(u64, Vec<SecretValue>)>, Refusal> {
+        let gateway = self.0.upgrade().ok_or_else(Refusal::overtaken)?;
+        let vault = gateway.gate.if_open(|grants| Arc::clone(&grants.vault));
+        let vault = vault.ok_or_else(Refusal::overtaken)?;
+        if known == Some(vault.revision()) {
+            return Ok(None);
+        }
+        let values =
+            redacted::values(&vault).map_err(|why| needed("Nothing can be redacted", why))?;
+        Ok(Some((vault.revision(), values)))
     }
 
     fn login(&self, action: &Action, lease: &Lease) -> Result<Option<SecretValue>, Refusal> {

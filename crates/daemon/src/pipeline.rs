@@ -13,6 +13,7 @@ use sealpoint_core::id::{CallId, Epoch, RunId};
 use sealpoint_core::limits::PROGRESS_INTERVAL;
 use sealpoint_core::permit::{Admitted, Recorded};
 use sealpoint_core::record::Approver;
+use sealpoint_core::redact::Redactor;
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::settings::SessionApproval;
 use sealpoint_core::text;
@@ -85,7 +86,7 @@ async fn attempt(
 
     // The gate.
     let admitted = gateway.admit(stamp).and_then(|admitted| flaw.map_or(Ok(admitted), Err));
-    let admitted = admitted.inspect_err(|_| trail.sketched(&tool, &arguments))?;
+    let admitted = admitted.inspect_err(|_| sketch(gateway, trail, &tool, &arguments))?;
     let lease = admitted.lease().clone();
     lease.rest_on(&cancellation.wanted)?;
     if matches!(tool.as_str(), LIST_ACTIONS | READ_RESULT) {
@@ -94,7 +95,7 @@ async fn attempt(
 
     // The rules.
     let judged = judge(gateway, admitted, &tool, &arguments, by_owner, duct.is_some(), trail);
-    let (petition, deadline) = judged.inspect_err(|_| trail.sketched(&tool, &arguments))?;
+    let (petition, deadline) = judged.inspect_err(|_| sketch(gateway, trail, &tool, &arguments))?;
     drop(arguments);
 
     // The session, then the confirmation.
@@ -122,7 +123,9 @@ async fn attempt(
         session: &session,
         slots: &slots,
     };
-    let mut outcome = senders.send(recorded, secrets, &caller).await?;
+    let redactor = senders.redactor()?;
+    let sent = senders.send(recorded, secrets, &caller).await;
+    let mut outcome = sent.map_err(|failure| redactor.scrub_refusal(failure))?;
     trail.keep(outcome.recording.take()).await;
 
     let answer =
@@ -158,7 +161,7 @@ fn judge(
         false => Call::plan(tool, arguments, vault.actions(), limit.as_deref())?,
     };
     let proposal = call.proposal().cloned();
-    let target = call.target();
+    let target = gateway.redactor()?.scrub_clipped(call.target());
     trail.planned(&call, target.clone());
     let rules = call.ruling()?;
     let secrets: Vec<_> = call.secrets().iter().filter(|s| vault.confirms(s)).cloned().collect();
@@ -185,6 +188,12 @@ fn judge(
         expires: Time::now().plus(deadline.saturating_duration_since(Instant::now())),
     };
     Ok((petition, deadline))
+}
+
+/// Describes a refused call for its row. While the vault is locked, no secret can be recognised in it.
+fn sketch(gateway: &Gateway, trail: &mut Trail<'_>, tool: &str, arguments: &str) {
+    let redactor = gateway.redactor().unwrap_or_default();
+    trail.sketched(tool, &redactor.scrub_text(arguments.to_owned()));
 }
 
 fn submit(
@@ -269,7 +278,7 @@ async fn look_up(
         let (vault, limit) = gateway.gate.enter(lease, |grants| {
             (Arc::clone(&grants.vault), grants.desk.limit(session).map(<[_]>::to_vec))
         })?;
-        Answer::actions(trail.id(), &vault, limit.as_deref())
+        Answer::actions(trail.id(), &vault, limit.as_deref(), &gateway.redactor()?)
     } else {
         let (id, offset) = crate::results::wanted(arguments)?;
         let outcome = gateway.gate.enter(lease, |grants| grants.results.find(session, &id))??;
@@ -277,4 +286,12 @@ async fn look_up(
     };
     trail.allow(None).await?;
     lease.check().map(|()| answer)
+}
+
+impl Gateway {
+    /// Finds every stored secret. Fails while the vault is locked.
+    pub fn redactor(&self) -> Result<Redactor, Refusal> {
+        let senders = self.gate.if_open(|grants| Arc::clone(&grants.senders));
+        senders.ok_or_else(Refusal::overtaken)?.redactor()
+    }
 }

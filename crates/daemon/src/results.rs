@@ -7,6 +7,7 @@ use sealpoint_core::id::{CallId, SessionId};
 use sealpoint_core::limits::{KEPT_RESULT_BYTES, OWN_KEPT_RESULT_BYTES};
 use sealpoint_core::name::ActionName;
 use sealpoint_core::outcome::{Outcome, Page};
+use sealpoint_core::redact::Redactor;
 use sealpoint_core::refusal::{Code, Executed, Refusal};
 use sealpoint_vault::Vault;
 use serde::{Deserialize, Serialize};
@@ -60,10 +61,16 @@ impl Answer {
         Self { status: None, executed: Executed::No, ..self }
     }
 
-    pub fn actions(id: &CallId, vault: &Vault, limit: Option<&[ActionName]>) -> Self {
+    pub fn actions(
+        id: &CallId,
+        vault: &Vault,
+        limit: Option<&[ActionName]>,
+        redactor: &Redactor,
+    ) -> Self {
         let permitted = |name: &ActionName| limit.is_none_or(|limit| limit.contains(name));
         let actions = vault.actions().values().filter(|action| permitted(&action.name));
-        let actions: Vec<Value> = actions.map(|action| action.describe().into()).collect();
+        let actions: Vec<Value> =
+            actions.map(|action| scrubbed(action.describe(), redactor)).collect();
         let structured =
             Map::from_iter([("call_id".into(), json!(id)), ("actions".into(), actions.into())]);
         let text = json!(structured).to_string();
@@ -105,6 +112,18 @@ impl Answer {
         let fields = ToolResult { content, structured_content: &self.structured, is_error };
         serde_json::to_writer(&mut result, &fields).map_or(Vec::new(), |()| result)
     }
+}
+
+/// An action without any secret that was typed into it. Its name stays, since calls need that.
+fn scrubbed(described: Map<String, Value>, redactor: &Redactor) -> Value {
+    let fields = described.into_iter().map(|(name, value)| {
+        if name == "name" {
+            return (name, value);
+        }
+        let clean = serde_json::from_slice(&redactor.scrub(value.to_string().into()));
+        (name, clean.unwrap_or_default())
+    });
+    fields.collect()
 }
 
 /// The call and the offset that `read_result` asks for.

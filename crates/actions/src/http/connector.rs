@@ -21,12 +21,12 @@ use crate::socket::GatedSocket;
 use crate::tls::{self, Trust};
 
 pub struct Connector {
-    pub custody: Box<dyn Custody>,
+    pub custody: Arc<dyn Custody>,
     trust: Trust,
 }
 
 impl Connector {
-    pub fn new(custody: Box<dyn Custody>) -> Self {
+    pub fn new(custody: Arc<dyn Custody>) -> Self {
         Self { custody, trust: Trust::default() }
     }
 

@@ -7,10 +7,11 @@ use http::response::Parts;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use sealpoint_core::http::base::Origin;
-use sealpoint_core::redact::Redactor;
+use sealpoint_core::redact::{Ending, Redactor};
 use sealpoint_core::refusal::Refusal;
 
 use super::connection::{Connection, cause};
+use super::ending::Unframed;
 use super::pool::Pool;
 use super::reply;
 
@@ -19,23 +20,35 @@ pub struct Exchange {
     pub head: Parts,
     pub redactor: Redactor,
     pub(super) body: Incoming,
+    pub(super) unframed: Option<Unframed>,
     pub(super) connection: Connection,
     pub(super) pool: Arc<Pool>,
     pub(super) origin: Origin,
 }
 
 impl Exchange {
-    /// The next piece of the body, or `None` at its end.
+    /// The next piece of the body, or `None` at its end. Then [`Self::ending`] tells how it ended.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, Refusal> {
-        match self.connection.drive(self.body.frame()).await {
-            None => Ok(None),
-            Some(Ok(frame)) => Ok(Some(frame.into_data().unwrap_or_default())),
-            Some(Err(error)) if reply::ends_with(&self.head.headers, &error) => Ok(None),
-            Some(Err(error)) => {
+        match (self.connection.drive(self.body.frame()).await, &mut self.unframed) {
+            (None, _) => Ok(None),
+            (Some(Ok(frame)), unframed) => {
+                let piece = frame.into_data().unwrap_or_default();
+                unframed.iter_mut().for_each(|unframed| unframed.push(&piece));
+                Ok(Some(piece))
+            }
+            (Some(Err(_)), Some(unframed)) => {
+                unframed.break_off();
+                Ok(None)
+            }
+            (Some(Err(error)), None) => {
                 let broke = format!("broke off: {}", cause(&error));
                 Err(self.scrubbed(reply::withheld(self.head.status.as_u16(), &broke)))
             }
         }
+    }
+
+    pub fn ending(&self) -> Ending {
+        self.unframed.as_ref().map_or(Ending::Whole, Unframed::ending)
     }
 
     pub async fn skip_rest(&mut self) {
@@ -43,7 +56,7 @@ impl Exchange {
     }
 
     pub fn scrubbed(&self, failed: Refusal) -> Refusal {
-        Refusal { message: self.redactor.scrub_text(failed.message), ..failed }
+        self.redactor.scrub_refusal(failed)
     }
 
     /// Keeps the connection, if the body was read to its end. Release the call's progress first.

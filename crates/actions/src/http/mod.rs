@@ -5,6 +5,7 @@ mod body;
 mod connection;
 mod connector;
 mod decode;
+mod ending;
 mod exchange;
 mod oauth;
 mod pool;
@@ -23,14 +24,16 @@ use sealpoint_core::http::Request;
 use sealpoint_core::http::credential::Credential;
 use sealpoint_core::name::ActionName;
 use sealpoint_core::outcome::Outcome;
+use sealpoint_core::redact::{Ending, Redactor};
 use sealpoint_core::refusal::{Code, Refusal};
-use sealpoint_core::secret::Secrets;
+use sealpoint_core::secret::{SecretValue, Secrets};
 use sealpoint_core::stream::Rest;
 use sealpoint_core::sync::hold;
 
 use self::authorize::authorize;
 use self::body::Body;
 use self::connector::Connector;
+use self::ending::Unframed;
 pub(crate) use self::exchange::Exchange;
 use self::oauth::Tokens;
 use self::pool::Pool;
@@ -45,13 +48,20 @@ pub(crate) struct HttpSender {
     pools: Mutex<HashMap<ActionName, Arc<Pool>>>,
     connector: Arc<Connector>,
     pub tokens: Tokens,
+    /// Finds every stored secret.
+    pub stored: Redactor,
 }
 
 impl HttpSender {
-    pub fn new(custody: Box<dyn Custody>) -> Self {
+    pub fn new(custody: Arc<dyn Custody>, stored: Redactor) -> Self {
         let connector = Arc::new(Connector::new(custody));
         let tokens = Tokens::new(Arc::clone(&connector));
-        Self { pools: Mutex::default(), connector, tokens }
+        Self { pools: Mutex::default(), connector, tokens, stored }
+    }
+
+    /// For a call with these `secrets`, which stay redacted if the owner replaces them meanwhile.
+    pub fn redactor(&self, secrets: &Secrets) -> Redactor {
+        self.stored.clone().and(secrets.values().map(SecretValue::expose))
     }
 
     pub fn forget(&self, action: &ActionName) {
@@ -74,6 +84,8 @@ impl HttpSender {
     ) -> Result<Outcome, Refusal> {
         let mut exchange = self.open(action, request, None, secrets, lease, progress).await?;
         let reply = Reply::read(&mut exchange, caller).await?;
+        // A body without a length also ends when its socket is reset from this side.
+        lease.check()?;
         progress.release();
         reply.into_outcome(exchange.finish(), caller).await
     }
@@ -100,7 +112,8 @@ impl HttpSender {
         duct.while_wanted(relay::relay(&mut exchange, &method, duct)).await?;
         progress.release();
         let status = exchange.head.status.as_u16();
-        Ok(Outcome::http(status, &http::HeaderMap::new(), Vec::new(), &exchange.finish()))
+        let headers = http::HeaderMap::new();
+        Ok(Outcome::http(status, &headers, Vec::new(), Ending::Whole, &exchange.finish()))
     }
 
     /// Adds the credential, sends the request once, and waits for the head of the answer.
@@ -126,7 +139,9 @@ impl HttpSender {
         let derived =
             authorize(&mut head, payload, action, secrets, &self.tokens, lease, progress).await?;
         let outgoing = head.map(|()| Body { start: body.unwrap_or_default(), rest });
-        let redactor = derived.join(credential.redactor);
+        let redactor = derived
+            .join(self.redactor(secrets))
+            .and(credential.basic.iter().map(SecretValue::expose));
 
         let (pool, origin) = (self.pool(action), request.origin);
         let asked = async {
@@ -142,11 +157,11 @@ impl HttpSender {
             Ok((connection.send(outgoing, progress).await?.into_parts(), connection))
         };
         // A certificate can echo a secret as well as a reply can.
-        let scrubbed =
-            |failed: Refusal| Refusal { message: redactor.scrub_text(failed.message), ..failed };
-        let ((head, body), connection) = asked.await.map_err(scrubbed)?;
+        let ((head, body), connection) = asked.await.map_err(|why| redactor.scrub_refusal(why))?;
         derived.heed(&head, action, progress)?;
-        Ok(Exchange { head, redactor, body, connection, pool, origin })
+        let unframed =
+            Unframed::of(&head.headers).filter(|_| !hyper::body::Body::is_end_stream(&body));
+        Ok(Exchange { head, redactor, body, unframed, connection, pool, origin })
     }
 
     fn pool(&self, action: &Arc<Action>) -> Arc<Pool> {

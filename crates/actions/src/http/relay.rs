@@ -8,14 +8,14 @@ use http::{HeaderMap, Method, StatusCode};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use sealpoint_core::limits::{KIB, REPLY_BYTES, STREAM_PIECE_BYTES};
-use sealpoint_core::redact::{Redactor, Scrubber};
-use sealpoint_core::refusal::Refusal;
+use sealpoint_core::redact::{Ending, Redactor};
+use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::transcript::Stream;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::reply::withheld;
 use super::{Exchange, decode};
-use crate::duct::Duct;
+use crate::duct::{Duct, Output};
 
 /// Compressed input taken at a time, which bounds what comes out at a time to about a thousand times that.
 const INFLATE_BYTES: usize = KIB;
@@ -34,51 +34,71 @@ pub async fn relay(exchange: &mut Exchange, method: &Method, duct: &Duct) -> Res
         headers.remove(CONTENT_LENGTH);
     }
     let (status, headers) = (status.as_u16(), scrubbed(&headers, &redactor));
-    let (mut scrubber, damaged) =
-        (Scrubber::new(&redactor), || withheld(status, "doesn't decompress"));
-    match codings.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
+    let mut output = duct.output(Stream::Stdout, &redactor);
+    let ended = match codings.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
         [] => {
             duct.begin(status, headers);
-            while let Some(piece) = exchange.chunk().await? {
-                duct.write(Stream::Stdout, &scrubber.push(&piece)).await;
-            }
+            pass_on(exchange, &mut output).await
         }
         ["gzip" | "x-gzip"] => {
             duct.begin(status, headers);
-            let mut decoder = MultiGzDecoder::new(Vec::new());
-            while let Some(piece) = exchange.chunk().await? {
-                for piece in piece.chunks(INFLATE_BYTES) {
-                    decoder
-                        .write_all(piece)
-                        .and_then(|()| decoder.flush())
-                        .map_err(|_| damaged())?;
-                    let plain = scrubber.push(&std::mem::take(decoder.get_mut()));
-                    duct.write(Stream::Stdout, &plain).await;
-                }
-            }
-            duct.write(Stream::Stdout, &scrubber.push(&decoder.finish().map_err(|_| damaged())?))
-                .await;
+            inflate(exchange, &mut output).await.map(|()| Ending::Whole)
         }
         // Nobody asked for these, so they are rare, and are undone whole.
         _ => {
-            let mut whole = Vec::new();
-            while let Some(piece) = exchange.chunk().await? {
-                whole.extend_from_slice(&piece);
-                if whole.len() > REPLY_BYTES {
-                    return Err(withheld(status, "is too large to be decompressed and searched"));
-                }
-            }
-            let plain =
-                tokio::task::spawn_blocking(move || decode::decode(&codings, whole).ok()).await;
-            let plain = plain.ok().flatten().ok_or_else(damaged)?;
+            let plain = decoded(exchange, codings).await?;
             duct.begin(status, headers);
             for piece in plain.chunks(STREAM_PIECE_BYTES) {
-                duct.write(Stream::Stdout, &scrubber.push(piece)).await;
+                output.write(piece).await;
             }
+            Ok(Ending::Whole)
+        }
+    };
+    output.finish(*ended.as_ref().unwrap_or(&Ending::Cut)).await;
+    if ended? == Ending::Cut {
+        let message = format!(
+            "The target answered HTTP {status}, but its reply states no length and broke off."
+        );
+        return Err(Refusal::new(Code::TargetFailed, message));
+    }
+    Ok(())
+}
+
+async fn pass_on(exchange: &mut Exchange, output: &mut Output<'_>) -> Result<Ending, Refusal> {
+    while let Some(piece) = output.awaiting(exchange.chunk()).await? {
+        output.write(&piece).await;
+    }
+    Ok(exchange.ending())
+}
+
+async fn inflate(exchange: &mut Exchange, output: &mut Output<'_>) -> Result<(), Refusal> {
+    let status = exchange.head.status.as_u16();
+    let mut decoder = MultiGzDecoder::new(Vec::new());
+    while let Some(piece) = output.awaiting(exchange.chunk()).await? {
+        for piece in piece.chunks(INFLATE_BYTES) {
+            decoder.write_all(piece).and_then(|()| decoder.flush()).map_err(|_| damaged(status))?;
+            output.write(&std::mem::take(decoder.get_mut())).await;
         }
     }
-    duct.write(Stream::Stdout, &scrubber.finish()).await;
+    output.write(&decoder.finish().map_err(|_| damaged(status))?).await;
     Ok(())
+}
+
+async fn decoded(exchange: &mut Exchange, codings: Vec<String>) -> Result<Vec<u8>, Refusal> {
+    let status = exchange.head.status.as_u16();
+    let mut whole = Vec::new();
+    while let Some(piece) = exchange.chunk().await? {
+        whole.extend_from_slice(&piece);
+        if whole.len() > REPLY_BYTES {
+            return Err(withheld(status, "is too large to be decompressed and searched"));
+        }
+    }
+    let plain = tokio::task::spawn_blocking(move || decode::decode(&codings, whole).ok()).await;
+    plain.ok().flatten().ok_or_else(|| damaged(status))
+}
+
+fn damaged(status: u16) -> Refusal {
+    withheld(status, "doesn't decompress")
 }
 
 fn scrubbed(headers: &HeaderMap, redactor: &Redactor) -> Vec<(String, String)> {
@@ -105,12 +125,13 @@ async fn messages(
         to.shutdown().await.ok()
     };
     let down = async {
-        let (mut scrubber, mut buffer) = (Scrubber::new(redactor), vec![0; STREAM_PIECE_BYTES]);
-        while let Ok(count @ 1..) = from.read(&mut buffer).await {
-            duct.write(Stream::Stdout, &scrubber.push(buffer.get(..count).unwrap_or_default()))
-                .await;
+        let mut output = duct.output(Stream::Stdout, redactor);
+        let mut buffer = vec![0; STREAM_PIECE_BYTES];
+        while let Ok(count @ 1..) = output.awaiting(from.read(&mut buffer)).await {
+            output.write(buffer.get(..count).unwrap_or_default()).await;
         }
-        duct.write(Stream::Stdout, &scrubber.finish()).await;
+        // A WebSocket that ends in good order ends with a closing frame, not with a message.
+        output.finish(Ending::Cut).await;
     };
     tokio::select! {
         never = async { up.await; std::future::pending().await } => never,

@@ -1,17 +1,14 @@
 //! Reads a whole reply within the limits, and makes a scrubbed result of it.
 
-use std::io::{self, ErrorKind};
-
 use http::HeaderMap;
-use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING};
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use hyper::body::Body;
 use sealpoint_core::limits::{MIB, REPLY_BYTES, SMALL_REPLY_BYTES};
 use sealpoint_core::outcome::Outcome;
-use sealpoint_core::redact::Redactor;
+use sealpoint_core::redact::{Ending, Redactor};
 use sealpoint_core::refusal::{Code, Refusal};
 
 use super::Exchange;
-use super::connection::cause;
 use super::decode::{self, Undecodable};
 use crate::senders::Caller;
 
@@ -20,6 +17,7 @@ pub struct Reply {
     status: u16,
     headers: HeaderMap,
     body: Vec<u8>,
+    ending: Ending,
 }
 
 impl Reply {
@@ -28,7 +26,8 @@ impl Reply {
         if exchange.body.size_hint().lower() > REPLY_BYTES as u64 {
             return Err(too_large(status));
         }
-        let mut reply = Self { status, headers: HeaderMap::new(), body: Vec::new() };
+        let mut reply =
+            Self { status, headers: HeaderMap::new(), body: Vec::new(), ending: Ending::Whole };
         while let Some(bytes) = exchange.chunk().await? {
             let length = reply.body.len() + bytes.len();
             if length > REPLY_BYTES {
@@ -40,6 +39,7 @@ impl Reply {
             }
             reply.body.extend_from_slice(&bytes);
         }
+        reply.ending = exchange.ending();
         Ok(Self { headers: std::mem::take(&mut exchange.head.headers), ..reply })
     }
 
@@ -50,12 +50,12 @@ impl Reply {
     ) -> Result<Outcome, Refusal> {
         let (status, codings) = (self.status, decode::codings(&self.headers));
         if self.body.is_empty() || self.body.len() <= SMALL_REPLY_BYTES && codings.is_empty() {
-            return Ok(Outcome::http(status, &self.headers, self.body, &redactor));
+            return Ok(Outcome::http(status, &self.headers, self.body, self.ending, &redactor));
         }
         caller.large_reply().await;
         // A few compressed bytes can be megabytes.
         let work = caller.compute(REPLY_BYTES, move || {
-            let Self { mut headers, body, .. } = self;
+            let Self { mut headers, body, mut ending, .. } = self;
             let body = decode::decode(&codings, body).map_err(|why| match why {
                 Undecodable::TooLarge => too_large(status),
                 Undecodable::Unknown => withheld(status, "has an encoding that can't be undone"),
@@ -64,19 +64,13 @@ impl Reply {
             if !codings.is_empty() {
                 headers.remove(CONTENT_ENCODING);
                 headers.remove(CONTENT_LENGTH);
+                // Compressed data marks its own end.
+                ending = Ending::Whole;
             }
-            Ok(Outcome::http(status, &headers, body, &redactor))
+            Ok(Outcome::http(status, &headers, body, ending, &redactor))
         });
         work.await
     }
-}
-
-/// A body of no stated length ends with the connection, and many servers close that without first
-/// closing TLS.
-pub(super) fn ends_with(headers: &HeaderMap, error: &hyper::Error) -> bool {
-    let kind = cause(error).downcast_ref().map(io::Error::kind);
-    let framed = [CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|h| headers.contains_key(h));
-    !framed && kind == Some(ErrorKind::UnexpectedEof)
 }
 
 fn too_large(status: u16) -> Refusal {

@@ -12,10 +12,10 @@ use std::time::{Duration, Instant};
 use sealpoint_core::gate::{Abort, Lease};
 use sealpoint_core::limits::{
     KIB, LAST_WORDS_BYTES, LAST_WORDS_WAIT, LOCAL_LARGE_RESULTS, MIB, PROGRESS_REPORTS,
-    REPLY_BYTES, SMALL_REPLY_BYTES, UPSTREAM_ANSWERS, UPSTREAM_ERROR_CHARS,
+    REPLY_BYTES, SECRET_BYTES, SMALL_REPLY_BYTES, UPSTREAM_ANSWERS, UPSTREAM_ERROR_CHARS,
 };
 use sealpoint_core::mcp::LocalServer;
-use sealpoint_core::redact::Redactor;
+use sealpoint_core::redact::{Ending, Redactor};
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::secret::Secrets;
 use sealpoint_core::sync::hold;
@@ -50,8 +50,6 @@ pub struct Local {
     lease: Lease,
     input: Arc<Input>,
     shared: Arc<Shared>,
-    /// For standard error, of which only the end is kept and so may hold only part of a long secret.
-    line_redactor: Redactor,
 }
 
 #[derive(Default)]
@@ -93,13 +91,7 @@ impl Local {
                 format!("The server could not be started: {why}."),
             )
         })?;
-        let values = || secrets.values().map(AsRef::as_ref);
-        let local = Arc::new(Self {
-            line_redactor: Redactor::new(values()).and_lines_of(values()),
-            lease: lease.of_epoch(),
-            input,
-            shared: Arc::clone(&shared),
-        });
+        let local = Arc::new(Self { lease: lease.of_epoch(), input, shared: Arc::clone(&shared) });
         tokio::spawn(read_errors(errors, Arc::clone(&shared)));
         tokio::spawn(read_output(output, Arc::downgrade(&local), shared));
         Ok(local)
@@ -116,6 +108,7 @@ impl Local {
         progress: &Progress,
         slots: &Slots,
         report: &(dyn Fn(serde_json::Value) + Sync),
+        redactor: &Redactor,
     ) -> Result<Option<Response>, Refusal> {
         let (sender, mut heard) = mpsc::channel(PROGRESS_REPORTS + 1);
         let id = message.id;
@@ -148,16 +141,17 @@ impl Local {
         tokio::time::sleep(LAST_WORDS_WAIT).await;
         Err(Refusal::new(
             Code::TargetFailed,
-            format!("The server ended without an answer.{}", self.last_words()),
+            format!("The server ended without an answer.{}", self.last_words(redactor)),
         ))
     }
 
-    fn last_words(&self) -> String {
-        let (bytes, cut) = &*hold(&self.shared.stderr);
-        let said = self.line_redactor.scrub_text(String::from_utf8_lossy(bytes).into_owned());
+    fn last_words(&self, redactor: &Redactor) -> String {
+        let (bytes, cut) = hold(&self.shared.stderr).clone();
+        let said = redactor.scrub_ending(bytes.to_vec(), Ending::Cut);
+        let said = String::from_utf8_lossy(&said);
         // The first line may be the end of a secret whose start is gone.
         let lines: Vec<_> =
-            said.lines().skip(usize::from(*cut)).filter(|l| !l.trim().is_empty()).collect();
+            said.lines().skip(usize::from(cut)).filter(|l| !l.trim().is_empty()).collect();
         match lines.get(lines.len().saturating_sub(3)..).unwrap_or_default() {
             [] => String::new(),
             last => {
@@ -254,7 +248,8 @@ async fn read_errors(mut errors: pipe::Receiver, shared: Arc<Shared>) {
     while let Ok(count @ 1..) = errors.read(&mut chunk).await {
         let (kept, cut) = &mut *hold(&shared.stderr);
         kept.extend_from_slice(chunk.get(..count).unwrap_or_default());
-        let excess = kept.len().saturating_sub(LAST_WORDS_BYTES);
+        // With room for a whole secret ahead of them, the last words hold no end of one that is cut.
+        let excess = kept.len().saturating_sub(SECRET_BYTES + LAST_WORDS_BYTES);
         kept.drain(..excess);
         *cut |= excess > 0;
     }

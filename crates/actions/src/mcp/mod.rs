@@ -105,7 +105,7 @@ impl McpSender {
         let Request::Call { pin, arguments } = request else {
             return Outcome::tool(&json!({"tools": *offered}).to_string(), &Redactor::new([]));
         };
-        still_offered(&pin, &offered, errand.action)?;
+        still_offered(&pin, &offered, &errand)?;
 
         let members = format!(r#""name":{},"arguments":{arguments}"#, json!(pin.own_name()));
         let mut message = session.request("tools/call", &members);
@@ -192,13 +192,20 @@ async fn check(session: Arc<Session>, errand: &Errand<'_>) -> Result<Checked, Re
     Ok(Checked { session, offered, asked_at })
 }
 
-fn still_offered(pin: &Pin, offered: &[Value], action: &Action) -> Result<(), Refusal> {
+fn still_offered(pin: &Pin, offered: &[Value], errand: &Errand<'_>) -> Result<(), Refusal> {
     let now = offered.iter().find(|tool| own_name(tool) == pin.own_name());
-    if now == Some(&pin.definition) {
+    // A secret that the definition holds may have been stored since it was pinned or last listed.
+    let scrubbed = |tool: &Value| {
+        serde_json::from_slice::<Value>(&errand.http.stored.scrub(tool.to_string().into())).ok()
+    };
+    if now.is_some_and(|now| {
+        *now == *pin.definition
+            || scrubbed(now).is_some_and(|now| Some(now) == scrubbed(&pin.definition))
+    }) {
         return Ok(());
     }
     let (what, name) =
-        (if now.is_some() { "has changed" } else { "no longer offers" }, &action.name);
+        (if now.is_some() { "has changed" } else { "no longer offers" }, &errand.action.name);
     let message = format!(
         "The server {what} this tool since the user accepted it, so it is withheld. The user can see \
          the difference with sp action refresh {name}."

@@ -25,18 +25,18 @@ pub struct Session {
 }
 
 enum Transport {
-    Local(Arc<Local>, Arc<Redactor>),
+    Local(Arc<Local>),
     Remote(Box<Remote>),
 }
 
 /// A response, with what scrubs it.
 pub struct Heard {
     pub response: Option<Response>,
-    pub redactor: Arc<Redactor>,
+    pub redactor: Redactor,
 }
 
 impl Heard {
-    pub fn result(self, asked: &str) -> Result<(Box<RawValue>, Arc<Redactor>), Refusal> {
+    pub fn result(self, asked: &str) -> Result<(Box<RawValue>, Redactor), Refusal> {
         let error = match self.response {
             Some(Ok(result)) => return Ok((result, self.redactor)),
             Some(Err(error)) => error,
@@ -62,11 +62,7 @@ impl Session {
         let transport = match server {
             Server::Remote(remote) => Transport::Remote(Box::new(Remote::new(remote.clone()))),
             Server::Local(local) => {
-                let redactor = Redactor::new(errand.secrets.values().map(AsRef::as_ref));
-                Transport::Local(
-                    Local::start(local, errand.secrets, errand.lease, keepers)?,
-                    Arc::new(redactor),
-                )
+                Transport::Local(Local::start(local, errand.secrets, errand.lease, keepers)?)
             }
         };
         let mut session = Self { transport, revision: None, last_id: AtomicU64::new(0) };
@@ -107,7 +103,7 @@ impl Session {
 
     pub fn is_running(&self) -> bool {
         match &self.transport {
-            Transport::Local(local, _) => local.is_running(),
+            Transport::Local(local) => local.is_running(),
             Transport::Remote(remote) => remote.is_running(),
         }
     }
@@ -143,17 +139,18 @@ impl Session {
         report: &(dyn Fn(Value, &Redactor) + Sync),
     ) -> Result<Heard, Refusal> {
         Ok(match &self.transport {
-            Transport::Local(local, redactor) => {
+            Transport::Local(local) => {
                 let aside = Slots::default();
                 let slots = errand.caller_of(progress).map_or(&aside, |caller| caller.slots);
-                let response =
-                    local.exchange(message, progress, slots, &|p| report(p, redactor)).await?;
-                Heard { response, redactor: Arc::clone(redactor) }
+                let redactor = errand.http.redactor(errand.secrets);
+                let report = |params| report(params, &redactor);
+                let response = local.exchange(message, progress, slots, &report, &redactor).await?;
+                Heard { response, redactor }
             }
             Transport::Remote(remote) => {
                 let (response, redactor) =
                     remote.exchange(errand, message, progress, report).await?;
-                Heard { response, redactor: Arc::new(redactor) }
+                Heard { response, redactor }
             }
         })
     }

@@ -19,7 +19,7 @@ use sealpoint_core::limits::{
 };
 use sealpoint_core::name::ActionName;
 use sealpoint_core::outcome::Outcome;
-use sealpoint_core::redact::{Redactor, Scrubber};
+use sealpoint_core::redact::{Ending, Redactor};
 use sealpoint_core::refusal::{Code, Executed, Refusal};
 use sealpoint_core::secret::Secrets;
 use sealpoint_core::ssh::Request;
@@ -32,6 +32,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use self::connection::Connection;
 pub use self::connection::scan;
+use crate::duct::Output;
 use crate::progress::{Progress, Stage};
 use crate::senders::Caller;
 
@@ -52,6 +53,7 @@ struct Pool {
 pub(crate) struct Errand<'a> {
     pub route: Vec<Arc<Action>>,
     pub secrets: &'a Secrets,
+    pub redactor: &'a Redactor,
     pub timeout: Duration,
     pub lease: &'a Lease,
     pub progress: &'a Progress,
@@ -193,27 +195,35 @@ async fn listen(
     errand: &Errand<'_>,
     on_start: &Notify,
 ) -> Result<(), Refusal> {
+    let streams = [Stream::Stdout, Stream::Stderr];
+    let mut relay =
+        errand.caller.duct.map(|duct| streams.map(|it| duct.output(it, errand.redactor)));
+    let ended = receive(output, &mut relay, errand, on_start).await;
+    let ending = if ended.is_ok() { hold(errand.transcript).ending() } else { Ending::Cut };
+    for stream in relay.into_iter().flatten() {
+        stream.finish(ending).await;
+    }
+    ended
+}
+
+async fn receive(
+    output: &mut ChannelReadHalf,
+    relay: &mut Option<[Output<'_>; 2]>,
+    errand: &Errand<'_>,
+    on_start: &Notify,
+) -> Result<(), Refusal> {
     let Errand { transcript, progress, caller, .. } = *errand;
-    let duct = caller.duct;
-    let redactor = duct.map(|_| redactor(errand.secrets));
-    let mut relay = duct
-        .zip(redactor.as_ref().map(|redactor| [Scrubber::new(redactor), Scrubber::new(redactor)]));
     let (began, mut started) = (Instant::now(), false);
-    while let Some(message) = output.wait().await {
-        if let Some((duct, [out, err])) = &mut relay {
-            match &message {
-                ChannelMsg::Data { data } => duct.write(Stream::Stdout, &out.push(data)).await,
-                ChannelMsg::ExtendedData { data, .. } => {
-                    duct.write(Stream::Stderr, &err.push(data)).await
-                }
-                ChannelMsg::Close => {
-                    duct.write(Stream::Stdout, &out.finish()).await;
-                    duct.write(Stream::Stderr, &err.finish()).await;
-                }
-                _ => {}
-            }
+    while let Some(message) = match relay {
+        Some([out, err]) => out.awaiting(err.awaiting(output.wait())).await,
+        None => output.wait().await,
+    } {
+        match (&message, &mut *relay) {
+            (ChannelMsg::Data { data }, Some([out, _])) => out.write(data).await,
+            (ChannelMsg::ExtendedData { data, .. }, Some([_, err])) => err.write(data).await,
+            _ => {}
         }
-        if duct.is_none() && hold(transcript).len() > RECORDING_BYTES {
+        if relay.is_none() && hold(transcript).len() > RECORDING_BYTES {
             caller.large_reply().await;
         }
         let mut transcript = hold(transcript);
@@ -249,22 +259,14 @@ async fn listen(
     Err(Refusal::new(Code::TargetFailed, "The connection was lost after the command went out."))
 }
 
-fn redactor(secrets: &Secrets) -> Redactor {
-    let values = || secrets.values().map(AsRef::as_ref);
-    Redactor::new(values().filter(|secret| !key::is_key(secret)))
-        .and_lines_of(values().filter(|secret| key::is_key(secret)))
-}
-
 /// The result of a command, or of as much of it as ran.
 pub(crate) async fn outcome(
     transcript: Transcript,
     failure: Option<Refusal>,
-    secrets: &Secrets,
+    redactor: Redactor,
     caller: &Caller<'_>,
 ) -> Result<Outcome, Refusal> {
-    let redactor = redactor(secrets);
-    let failure =
-        failure.map(|failed| Refusal { message: redactor.scrub_text(failed.message), ..failed });
+    let failure = failure.map(|failed| redactor.scrub_refusal(failed));
     match failure {
         Some(failure) if failure.executed == Executed::No => Err(failure),
         _ => {

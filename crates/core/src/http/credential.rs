@@ -15,7 +15,7 @@ use super::template::Template;
 use super::{HttpTarget, header};
 use crate::action::within_bounds;
 use crate::name::{Invalid, SecretName};
-use crate::redact::Redactor;
+use crate::redact::is_redacted;
 use crate::secret::{SecretValue, Secrets};
 use crate::text;
 
@@ -114,8 +114,8 @@ pub struct Credential {
     /// Encoded `name=value` pairs.
     pub query: Vec<SecretValue>,
     pub headers: Vec<(HeaderName, SecretValue)>,
-    /// Finds all of the above in a reply.
-    pub redactor: Redactor,
+    /// What a reply must not show of Basic auth, however short the password is.
+    pub basic: Option<SecretValue>,
 }
 
 impl Credential {
@@ -133,8 +133,10 @@ impl Credential {
                     let user = user.fill(secrets, in_user_name)?;
                     let pair = SecretValue::new([user.expose(), b":", key()?.expose()].concat());
                     let encoded = SecretValue::new(STANDARD.encode(&pair).into_bytes());
-                    headers.push((AUTHORIZATION, joined("Basic ", &encoded)));
-                    basic = Some(encoded);
+                    let header = joined("Basic ", &encoded);
+                    basic =
+                        Some(if is_redacted(encoded.expose()) { encoded } else { header.clone() });
+                    headers.push((AUTHORIZATION, header));
                 }
                 Scheme::Query(_) => {}
                 // The sender derives these from the finished request.
@@ -153,8 +155,7 @@ impl Credential {
                 ));
             }
         }
-        let redactor = Redactor::new(secrets.values().chain(&basic).map(SecretValue::expose));
-        Ok(Self { base_path: base.fill(secrets, in_path)?, query, headers, redactor })
+        Ok(Self { base_path: base.fill(secrets, in_path)?, query, headers, basic })
     }
 }
 

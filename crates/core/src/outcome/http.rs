@@ -7,17 +7,25 @@ use serde_json::{Map, json};
 use super::Page;
 use super::body::Body;
 use crate::limits::PAGE_BYTES;
-use crate::redact::Redactor;
+use crate::redact::{Ending, Redactor};
 
 #[derive(Debug)]
 pub struct Reply {
     pub status: u16,
     headers: BTreeMap<String, String>,
     pub body: Body,
+    /// Whether the target may have meant to send more.
+    pub incomplete: bool,
 }
 
 impl Reply {
-    pub fn new(status: u16, sent: &http::HeaderMap, body: Vec<u8>, redactor: &Redactor) -> Self {
+    pub fn new(
+        status: u16,
+        sent: &http::HeaderMap,
+        body: Vec<u8>,
+        ending: Ending,
+        redactor: &Redactor,
+    ) -> Self {
         let scrub = |bytes: &[u8]| String::from_utf8_lossy(&redactor.scrub(bytes.to_vec())).into();
         let mut headers = BTreeMap::<String, String>::new();
         for (name, value) in sent {
@@ -27,7 +35,8 @@ impl Reply {
                 .and_modify(|earlier| earlier.extend([", ", &value]))
                 .or_insert(value);
         }
-        Self { status, headers, body: Body::new(redactor.scrub(body)) }
+        let body = Body::new(redactor.scrub_ending(body, ending));
+        Self { status, headers, body, incomplete: ending == Ending::Cut }
     }
 
     pub fn header_bytes(&self) -> usize {
@@ -47,6 +56,11 @@ impl Reply {
             );
             text.extend(self.headers.iter().flat_map(|(name, value)| [name, ": ", value, "\n"]));
             room = room.saturating_sub(self.header_bytes()).max(PAGE_BYTES / 4);
+        }
+        if self.incomplete {
+            text.push_str(
+                "\n[The body may be incomplete: it states no length, and its connection broke off.]",
+            );
         }
         if self.body.is_binary() {
             text.push_str("\n[The body is binary and follows in base64.]");

@@ -23,8 +23,8 @@ pub struct Ran {
 }
 
 impl Ran {
-    pub fn new(transcript: Transcript, redactor: &Redactor) -> (Self, Recording) {
-        let transcript = transcript.scrubbed(redactor);
+    pub fn new(transcript: Transcript, cut_short: bool, redactor: &Redactor) -> (Self, Recording) {
+        let transcript = transcript.scrubbed(cut_short, redactor);
         let recording = transcript.recording();
         let Transcript { exit_code, signal, stdout, stderr, dropped, .. } = transcript;
         let (stdout, stderr) = (Body::new(stdout), Body::new(stderr));

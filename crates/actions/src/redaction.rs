@@ -1,0 +1,46 @@
+//! The matcher of all stored secrets. It is built once for each revision of the vault, and ends with
+//! the epoch's senders.
+
+use std::sync::{Arc, Mutex};
+
+use sealpoint_core::redact::{Matcher, Stored};
+use sealpoint_core::refusal::Refusal;
+use sealpoint_core::secret::SecretValue;
+use sealpoint_core::sync::hold;
+
+use crate::custody::Custody;
+
+pub struct StoredSecrets {
+    custody: Arc<dyn Custody>,
+    built: Mutex<Built>,
+}
+
+#[derive(Default)]
+struct Built {
+    revision: Option<u64>,
+    matcher: Arc<Matcher>,
+}
+
+impl StoredSecrets {
+    pub fn new(custody: Arc<dyn Custody>) -> Self {
+        Self { custody, built: Mutex::default() }
+    }
+
+    /// Takes the gate's mutex for a moment, so it must not run under it.
+    pub fn refresh(&self) -> Result<(), Refusal> {
+        let mut built = hold(&self.built);
+        if let Some((revision, values)) = self.custody.to_redact(built.revision)? {
+            built.matcher = Arc::new(Matcher::new(values.iter().map(SecretValue::expose)));
+            built.revision = Some(revision);
+        }
+        Ok(())
+    }
+}
+
+impl Stored for StoredSecrets {
+    fn matcher(&self) -> Arc<Matcher> {
+        // After a lock the last one still serves what a call leaves behind, such as its recording.
+        let _ = self.refresh();
+        Arc::clone(&hold(&self.built).matcher)
+    }
+}
