@@ -1,10 +1,11 @@
 //! How a vault differs from a blueprint, for the owner to read and for the vault to make good.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use sealpoint_core::action::{Action, Actions, Target};
 use sealpoint_core::change::Change;
+use sealpoint_core::mask::Mask;
 use sealpoint_core::name::{ActionName, Invalid, SecretName};
 use sealpoint_core::settings::Settings;
 use sealpoint_core::ssh;
@@ -17,7 +18,10 @@ use crate::{Blueprint, Marks};
 pub struct Present<'a> {
     pub settings: &'a Settings,
     pub actions: &'a Actions,
-    pub secrets: BTreeMap<SecretName, Marks>,
+    /// The marks of each name, which a secret that was removed keeps.
+    pub marks: BTreeMap<SecretName, Marks>,
+    pub stored: BTreeSet<SecretName>,
+    pub mask: &'a Mask,
 }
 
 #[derive(Default)]
@@ -57,18 +61,22 @@ impl Blueprint {
             }
         }
         for (name, secret) in &self.secrets {
-            let old = present.secrets.get(name).copied();
-            let new = secret.marks(old.unwrap_or_default());
-            if old != Some(new) {
-                let lines = lines(&marked(old.unwrap_or_default()), &marked(new));
-                plan.note(if old.is_some() { "change" } else { "add" }, "secret", name, lines);
+            let old = present.marks.get(name).copied().unwrap_or_default();
+            let (new, stored) = (secret.marks(old), present.stored.contains(name));
+            if !stored || old != new {
+                let lines = lines(&marked(old), &marked(new));
+                plan.note(if stored { "change" } else { "add" }, "secret", name, lines);
                 plan.secrets.insert(name.clone(), new);
             }
         }
 
+        let entries = |action: &Action| entries(&present.mask.shown(action));
         let mut after = present.actions.clone();
-        for (name, new) in &self.actions {
-            let (old, mut new) = (present.actions.get(name).map(AsRef::as_ref), new.clone());
+        after.retain(|name, _| !prune || self.actions.contains_key(name));
+        after.extend(self.actions.iter().map(|(name, new)| (name.clone(), Arc::new(new.clone()))));
+        ssh::jump::close(&mut after);
+        for (name, new) in after.iter().filter(|(name, _)| self.actions.contains_key(*name)) {
+            let (old, mut new) = (present.actions.get(name).map(AsRef::as_ref), Action::clone(new));
             if let (Some(Target::Mcp(old)), Target::Mcp(new)) =
                 (old.map(|old| &old.target), &mut new.target)
                 && self.unpinned.contains(name)
@@ -76,8 +84,13 @@ impl Blueprint {
             {
                 new.tools.clone_from(&old.tools);
             }
+            // A file can't say this of a host that is no jump, and changes nothing about it.
+            if old.is_some_and(ssh::jump::is_chosen) {
+                ssh::jump::set_chosen(&mut new, true);
+            }
             match old {
-                Some(old) if *old == new => {}
+                // An export names the secrets that an action spells out.
+                Some(old) if *old == new || present.mask.with_names(old) == new => {}
                 Some(old) => {
                     plan.note("change", "action", name, lines(&entries(old), &entries(&new)));
                     let (old, new) = (Box::new(old.clone()), Box::new(new.clone()));
@@ -88,16 +101,20 @@ impl Blueprint {
                     plan.changes.push(Change::AddAction(new.clone()));
                 }
             }
-            after.insert(name.clone(), Arc::new(new.clone()));
             plan.actions.push(new);
         }
         for name in present.actions.keys().filter(|name| !self.actions.contains_key(*name)) {
             if prune {
                 plan.note("remove", "action", name, Vec::new());
                 plan.changes.push(Change::RemoveAction(name.clone()));
-                after.remove(name);
-            } else {
-                plan.kept.push(name.clone());
+                continue;
+            }
+            plan.kept.push(name.clone());
+            // It becomes a jump host, and the vault closes it.
+            if let (Some(old), Some(new)) = (present.actions.get(name), after.get(name))
+                && old != new
+            {
+                plan.note("change", "action", name, lines(&entries(old), &entries(new)));
             }
         }
         after.values().try_for_each(|action| ssh::request::jumps(action, &after).map(drop))?;
@@ -119,6 +136,13 @@ impl Plan {
 
 fn marked(Marks { confirm, verify }: Marks) -> Vec<String> {
     vec![format!("confirm = {confirm}"), format!("verify = {verify}")]
+}
+
+/// The keys under which two forms of one action differ.
+pub fn differing_keys(one: &Action, other: &Action) -> Vec<&'static str> {
+    let others = fields(other);
+    let differing = fields(one).into_iter().filter(|field| !others.contains(field));
+    differing.map(|(key, _)| key).chain((pins(one) != pins(other)).then_some("tools")).collect()
 }
 
 /// An action in full. A rule and a tool stand alone, so that one that changes stands out.

@@ -12,6 +12,8 @@ use sealpoint_core::action::Action;
 use sealpoint_core::name::{ActionName, SecretName};
 use sealpoint_core::settings::{KEYS, Settings};
 
+pub use sealpoint_core::secret::Marks;
+
 pub use self::read::Keys;
 
 /// Raised only for a change that an older reader would misread, since unknown keys are errors.
@@ -35,13 +37,6 @@ pub struct Secret {
     pub verify: Option<bool>,
     /// Where to get it. Shown with the prompt for its value, and not stored.
     pub about: Option<String>,
-}
-
-/// What a use of a secret takes. `verify` implies `confirm`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Marks {
-    pub confirm: bool,
-    pub verify: bool,
 }
 
 impl Secret {

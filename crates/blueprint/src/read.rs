@@ -65,12 +65,19 @@ impl Blueprint {
         for (name, section) in named(root, "secrets")? {
             blueprint.secrets.insert(name, secret(section)?);
         }
+        let mut ruled = BTreeSet::new();
         for (name, section) in named::<ActionName>(root, "actions")? {
             let action = action(name.clone(), section, keys)?;
             if matches!(action.target, Target::Mcp(_)) && section.get("tools").is_none() {
                 blueprint.unpinned.insert(name.clone());
             }
+            ruled.extend(section.get("allow").map(|_| name.clone()));
             blueprint.actions.insert(name, action);
+        }
+        // An export spells out the default too, but never for a jump host.
+        let jumps = ssh::jump::hosts(blueprint.actions.values());
+        for (name, action) in &mut blueprint.actions {
+            ssh::jump::set_chosen(action, jumps.contains(name) && ruled.contains(name));
         }
         blueprint.name_secrets(&settings);
         Ok(blueprint)
@@ -166,7 +173,8 @@ fn http(section: Section<'_>, keys: &Keys) -> Result<HttpTarget, Invalid> {
         ca: section.with("ca", keys.ca)?,
         placeholders: section.list("placeholder")?,
     };
-    let (secret, params) = (section.with("secret", secret_name)?, section.list("auth-param")?);
+    let (secret, params) =
+        (section.with("secret", SecretName::read_quietly)?, section.list("auth-param")?);
     // As with the flags, a secret that a template already places is not also a bearer token.
     let urls = section.each("url", |url| Ok(url.to_owned()))?;
     let unplaced = secret.as_ref().is_some_and(|name| {
@@ -183,11 +191,14 @@ fn ssh(section: Section<'_>, keys: &Keys) -> Result<SshTarget, Invalid> {
     let needs = |what: &str| section.wrong_as_a_whole(format!("an SSH action needs {what}"));
     Ok(SshTarget {
         to: section.one("to")?.ok_or_else(|| needs(r#"to = "USER@HOST""#))?,
-        secret: section.with("secret", secret_name)?.ok_or_else(|| needs(r#"secret = "NAME""#))?,
+        secret: section
+            .with("secret", SecretName::read_quietly)?
+            .ok_or_else(|| needs(r#"secret = "NAME""#))?,
         host_key: section.with("host-key", keys.host_key)?.ok_or_else(|| {
             needs(r#"host-key = "TYPE BASE64", as in the server's /etc/ssh/ssh_host_*_key.pub"#)
         })?,
         via: section.one("via")?,
+        allows_all: false,
     })
 }
 
@@ -217,7 +228,7 @@ fn local(section: Section<'_>) -> Result<LocalServer, Invalid> {
     let secret_env = section.each("env", |pair| {
         let wrong = || Invalid(r#"write env as "VAR=SECRET""#.into());
         let (variable, name) = pair.split_once('=').ok_or_else(wrong)?;
-        Ok((variable.to_owned(), secret_name(name)?))
+        Ok((variable.to_owned(), SecretName::read_quietly(name)?))
     })?;
     let plain_env = section.each("plain-env", |pair| {
         let pair = pair.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned()));
@@ -266,10 +277,4 @@ fn tools(action: &ActionName, section: Section<'_>) -> Result<Vec<Pin>, Invalid>
         pins.extend(pin);
     }
     Ok(pins)
-}
-
-/// What is no name may be the value itself, so the error doesn't repeat it.
-fn secret_name(name: &str) -> Result<SecretName, Invalid> {
-    let why = "give a secret's name (letters, digits, '-', '_' or '.'), and never its value";
-    name.parse().map_err(|_| Invalid(why.into()))
 }

@@ -95,7 +95,8 @@ pub(crate) fn fields(action: &Action) -> Fields {
     match target {
         Target::Http(target) => http(&mut fields, target, ""),
         Target::Ssh(target) => {
-            let SshTarget { to, secret, host_key, via } = &**target;
+            // A file says `allows_all` by giving a jump host the rule for everything.
+            let SshTarget { to, secret, host_key, via, allows_all: _ } = &**target;
             fields.extend([one("to", to), one("secret", secret), one("host-key", host_key)]);
             fields.extend(via.iter().map(|via| one("via", via)));
         }

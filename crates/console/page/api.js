@@ -17,7 +17,9 @@
  * @typedef {Place & {time: string, kind: string}} EventRow
  * @typedef {{name: string, kind: string, about: string | null, places: string[], secrets: string[],
  *   rules: {allow: string[], deny: string[], confirm: string[]}}} Action
- * @typedef {{name: string, confirm: boolean, verify: boolean, actions: string[], updated: string}} Secret
+ * @typedef {{name: string, confirm: boolean, verify: boolean, actions: string[], targets: string[],
+ *   updated: string}} Secret
+ * @typedef {{warning: string | null}} Stored
  * @typedef {{actions: Action[], secrets: Secret[], passkeys: {name: string, added: string, origin: string}[],
  *   trusted: {path: string, actions: string[] | null}[], settings: [string, string][],
  *   presets: {name: string, about: string, secrets: [string, string][]}[]}} Inventory
@@ -28,9 +30,9 @@
  * @typedef {{options: PublicKeyCredentialRequestOptionsJSON, ceremony?: string}} Challenge
  * @typedef {{
  *   status: {state: string, cards: number}, lock: unknown, challenge: Challenge, "sign-in": {token: string},
- *   "sign-out": unknown, view: View, card: Card, touch: Challenge, approve: unknown, deny: unknown,
+ *   "sign-out": unknown, view: View, card: Card, touch: Challenge, approve: Stored, deny: unknown,
  *   revoke: unknown, journal: {rows: Place[], more: boolean, unreadable: number}, recording: Recording,
- *   chain: Chain, inventory: Inventory, change: unknown, enrol: unknown, "remove-passkey": unknown,
+ *   chain: Chain, inventory: Inventory, change: Stored, enrol: unknown, "remove-passkey": unknown,
  *   enrolment: {options: PublicKeyCredentialCreationOptionsJSON},
  * }} Answers
  * @typedef {{element: HTMLElement, update?: (view: View) => unknown, key?: (key: string) => void}} Screen
@@ -59,7 +61,10 @@ export async function request(name, body = {}) {
   if (!reply) throw new Error("the console has ended; run sp console again");
   /** @type {unknown} */
   const answer = await reply.json();
-  if (!reply.ok) throw new Error(/** @type {{error: string}} */ (answer).error);
+  if (!reply.ok) {
+    const name = reply.status === 428 ? "NeedsProof" : "Error";
+    throw Object.assign(new Error(/** @type {{error: string}} */ (answer).error), { name });
+  }
   return /** @type {Answers[Name]} */ (answer);
 }
 

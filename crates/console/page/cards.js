@@ -1,7 +1,7 @@
 // The cards that wait, and the sessions that run.
 
 import { program, request, touch } from "./api.js";
-import { badge, button, code, el, empty, facts, field, fill, heading, input, row, table, time, toast } from "./dom.js";
+import { badge, button, code, el, empty, facts, field, fill, heading, input, row, stored, table, time, toast } from "./dom.js";
 
 /** @import {Card, Screen, Session, View} from "./api.js" */
 
@@ -64,8 +64,7 @@ function present(card) {
   /** @param {string} [grant] */
   const approve = async (grant) => {
     const answer = card.needs_passkey ? await touch(await request("touch", { id })) : undefined;
-    await request("approve", { id, grant, touch: answer, value: value?.value });
-    toast("Approved.");
+    stored("Approved.", await request("approve", { id, grant, touch: answer, value: value?.value }));
   };
   const yes = button(card.needs_passkey ? "Approve with passkey" : "Approve", approve, "primary");
   const no = button("Deny", () => request("deny", { id }).then(() => { toast("Denied."); }));

@@ -79,6 +79,12 @@ export function toast(text, tone = "good") {
   setTimeout(() => { note.remove(); }, tone === "bad" ? 8000 : 3000);
 }
 
+/** Tells that something was stored. @param {string} done @param {{warning: string | null}} answer */
+export function stored(done, { warning }) {
+  if (warning) toast(`${done} ${warning}.`, "bad");
+  else toast(done);
+}
+
 /** Runs `work`, and shows why if it fails. @param {() => unknown} work */
 export async function attempt(work) {
   try {
@@ -139,4 +145,5 @@ export function ask(title, verb, submit, ...children) {
   const tone = verb === "Remove" ? "danger" : "primary";
   const buttons = [button("Cancel", close), el("button", { className: tone }, verb)];
   const box = dialog(title, form(() => submit().then(close), ...children, el("footer", {}, ...buttons)));
+  return box;
 }

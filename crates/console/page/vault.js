@@ -1,9 +1,9 @@
 // Actions and secrets, and the forms that add and remove them.
 
-import { request } from "./api.js";
-import { ask, attempt, badge, button, code, el, empty, field, fill, heading, input, row, table, time, toast } from "./dom.js";
+import { request, touch } from "./api.js";
+import { ask, attempt, badge, button, code, el, empty, field, fill, heading, input, row, stored, table, time } from "./dom.js";
 
-/** @import {Action, Inventory, Screen, Secret} from "./api.js" */
+/** @import {Action, Inventory, Screen, Secret, Stored} from "./api.js" */
 /** @typedef {(edit: object, done: string) => Promise<void>} Change */
 
 /**
@@ -16,12 +16,40 @@ export function fromInventory(draw) {
   const redraw = async () => { fill(element, ...draw(await request("inventory"), change, redraw)); };
   /** @type {Change} */
   const change = async (edit, done) => {
-    await request("change", edit);
+    const answer = await request("change", edit).catch((/** @type {unknown} */ error) => {
+      if (error instanceof Error && error.name === "NeedsProof") return withProof(edit, error.message);
+      throw error;
+    });
     await redraw();
-    toast(done);
+    stored(done, answer);
   };
   void attempt(redraw);
   return { element };
+}
+
+/**
+ * Asks for the passphrase or a passkey, and makes `edit` with it.
+ * @param {object} edit
+ * @param {string} what
+ * @returns {Promise<Stored>}
+ */
+async function withProof(edit, what) {
+  const { passkeys } = await request("inventory");
+  return new Promise((made, cancelled) => {
+    const passphrase = input({ type: "password", required: true });
+    const withPassphrase = async () => {
+      const typed = passphrase.value;
+      passphrase.value = "";
+      made(await request("change", { ...edit, passphrase: typed }));
+    };
+    const withPasskey = async () => {
+      made(await request("change", { ...edit, touch: await touch(await request("touch", { id: null })) }));
+      box.close();
+    };
+    const passkey = passkeys.length > 0 && el("p", {}, button("Use a passkey instead", withPasskey));
+    const box = ask("Is that you?", "Confirm", withPassphrase, el("p", {}, what), field("Passphrase", passphrase), passkey);
+    box.addEventListener("close", () => { cancelled(new Error("nothing was changed")); });
+  });
 }
 
 /** @param {string} what @param {string} consequence @param {() => Promise<void>} remove */
@@ -38,7 +66,7 @@ export const vault = () =>
       : empty("No actions yet", "An action is a target, the secret that goes to it, and rules. Start from a preset, or any URL."),
     heading("Secrets", button("Add a secret", () => { addSecret(inventory, change); })),
     inventory.secrets.length > 0
-      ? table(["Name", "Each use", "Used by", "Updated", ""], inventory.secrets.map((secret) => secretRow(secret, change)))
+      ? table(["Name", "Each use", "Used by", "Goes to", "Updated", ""], inventory.secrets.map((secret) => secretRow(secret, change)))
       : empty("No secrets yet", "No screen or command ever shows a value. Bring many at once with ", code("sp secret import .env"), "."),
   ]);
 
@@ -63,12 +91,13 @@ function actionRow({ name, kind, about, places, secrets, rules }, change) {
 }
 
 /** @param {Secret} secret @param {Change} change */
-function secretRow({ name, confirm, verify, actions, updated }, change) {
+function secretRow({ name, confirm, verify, actions, targets, updated }, change) {
   const consequence = `Its value can't be brought back.${actions.length > 0 ? ` These actions will fail: ${actions.join(", ")}.` : ""}`;
   return row([
     el("strong", {}, name),
     verify ? badge("needs a passkey", "warn") : confirm ? badge("asks you", "warn") : "follows the rules",
     actions.join(", ") || "nothing",
+    targets.length > 0 ? stack(...targets.map(code)) : "nowhere",
     time(updated),
     removal(`the secret ${name}`, consequence, () => change({ remove_secret: name }, `Removed ${name}.`)),
   ]);
@@ -80,7 +109,10 @@ function addSecret({ secrets, passkeys }, change) {
   const value = el("textarea", { className: "masked", required: true, rows: 3, spellcheck: false, autocomplete: "off" });
   const [confirm, verify] = [input({ type: "checkbox" }), input({ type: "checkbox", disabled: passkeys.length === 0 })];
   const warning = el("p", { className: "problem" });
-  name.oninput = () => fill(warning, secrets.some((known) => known.name === name.value.trim()) && "This replaces the stored value.");
+  name.oninput = () => {
+    const known = secrets.find((secret) => secret.name === name.value.trim());
+    fill(warning, known && `This replaces the stored value, which goes to ${known.targets.join(", ") || "no target"}.`);
+  };
   const edit = () => ({ set_secret: { name: name.value, value: value.value, confirm: confirm.checked, verify: verify.checked } });
   ask(
     "Add a secret",

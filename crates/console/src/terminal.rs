@@ -8,53 +8,73 @@ mod form;
 mod input;
 mod keys;
 mod lines;
+mod link;
 mod list;
 mod look;
 mod screen;
 mod tabs;
+mod work;
 mod wrap;
 
-use std::io;
+use std::io::{self, Write};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use sealpoint_core::secret::{DataKey, Passphrase};
+use sealpoint_core::text;
 use sealpoint_os::interrupt;
-use sealpoint_wire::owner::{Activity, Connection};
+use sealpoint_wire::owner::{Activity, State};
 
 pub use lines::{Leave, Lines};
+pub use link::Link;
 pub use screen::is_possible as has_full_screen;
 
 /// How often a console asks the daemon for news.
 const REFRESH: Duration = Duration::from_millis(100);
 
-/// Gets the vault's key for another unlock. A console can't open the vault file itself.
-pub trait Keyholder {
+const SILENT: &str = "The daemon does not answer. Locking ends it if need be.";
+
+/// What a console can't do over its connection: it opens no vault file, and kills no daemon.
+pub trait Keyholder: Send + Sync {
     /// False where the passphrase comes from a file.
     fn needs_typing(&self) -> bool;
     fn key(&self, typed: Option<&Passphrase>) -> Result<DataKey, String>;
+    /// Does what `sp lock` does.
+    fn lock(&self) -> Locked;
 }
 
-/// Runs until the owner leaves or a signal comes. `daemon` must have been made a console.
+/// The state after a lock with a sentence about it, or why the lock is not confirmed.
+pub type Locked = Result<(State, &'static str), String>;
+
+/// Runs until the owner leaves or a signal comes.
 pub fn full_screen(
-    daemon: &mut Connection,
-    keyholder: &dyn Keyholder,
+    link: &Link,
+    keyholder: Arc<dyn Keyholder>,
     earlier: Vec<Activity>,
 ) -> io::Result<()> {
     interrupt::catch();
-    let mut screen = screen::Screen::take()?;
-    let mut app = app::App::new(daemon, keyholder);
+    let mut app = app::App::new(link, keyholder);
     app.list(earlier);
+    let ended = serve(&mut app);
+    if let Some(sentence) = app.last_words() {
+        writeln!(io::stdout(), "{}", text::line(&sentence))?;
+    }
+    ended
+}
+
+fn serve(app: &mut app::App<'_>) -> io::Result<()> {
+    let mut screen = screen::Screen::take()?;
     while !app.leaving && !interrupt::happened() {
         if app.refresh()? {
             screen.ring()?;
         }
-        screen.show(|page| draw::all(&mut app, page))?;
+        screen.show(|page| draw::all(app, page))?;
         app.deck.drawn(Instant::now());
 
         let began = Instant::now();
         let Some(first) = screen.key(REFRESH)? else {
             // Not the clock's time: this process may have stood still since it last looked.
-            app.quiet(began + REFRESH)?;
+            app.quiet(began + REFRESH);
             continue;
         };
         app.press(first, true)?;

@@ -1,11 +1,16 @@
 //! What the owner can change in the vault. A list of changes takes effect whole or not at all.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::action::Action;
 use crate::name::{ActionName, SecretName};
 use crate::passkey::Passkey;
+use crate::redact::{is_redacted, is_setting};
 use crate::secret::{SecretValue, exposed};
+use crate::ssh::jump;
+use crate::text;
 use crate::trust::Trusted;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -24,7 +29,22 @@ pub enum Change {
         #[serde(with = "exposed")]
         value: SecretValue,
     },
+    /// Destroys its values. Its marks stay with the name.
     RemoveSecret(SecretName),
+    /// Swaps the value with the one before it.
+    RollBackSecret(SecretName),
+    /// A console made `action` and this secret's value on its own word. Whoever sat at it may be
+    /// waiting for the owner to store a real value under that name, so none is taken until
+    /// [`Self::ConfirmTargets`].
+    MarkUnproved {
+        name: SecretName,
+        action: ActionName,
+    },
+    /// The owner has seen where the secret goes. Fails unless that is still so.
+    ConfirmTargets {
+        name: SecretName,
+        targets: Vec<String>,
+    },
     /// Fails if the name is taken.
     AddAction(Action),
     /// Fails unless the stored action is still `old`, so that two edits can't undo each other.
@@ -63,14 +83,19 @@ impl Change {
     pub fn touches(&self, action: &Action) -> bool {
         match self {
             Self::SetSecret { name, .. }
+            | Self::NewSecret { name, .. }
             | Self::RemoveSecret(name)
+            | Self::RollBackSecret(name)
             | Self::MarkSecret { name, .. } => action.secrets().contains(name),
-            Self::ReplaceAction { old, .. } => old.name == action.name,
+            Self::AddAction(new) => jump::closes(new, action),
+            Self::ReplaceAction { old, new } => {
+                old.name == action.name || jump::closes(new, action)
+            }
             Self::RemoveAction(name) => *name == action.name,
             // A rotated token is the same login, and must end no call and no server.
             Self::SetLogin { action: own, renewal, .. } => !renewal && own.name == action.name,
-            Self::NewSecret { .. }
-            | Self::AddAction(_)
+            Self::MarkUnproved { .. }
+            | Self::ConfirmTargets { .. }
             | Self::Configure { .. }
             | Self::Trust(_)
             | Self::Distrust(_)
@@ -87,14 +112,45 @@ impl Change {
             | Self::AddPasskey(_)
             | Self::RemovePasskey(_)
             | Self::ReplaceAction { .. }
+            | Self::RollBackSecret(_)
             | Self::SetLogin { .. } => true,
             Self::MarkSecret { verify, .. } => !verify,
             Self::SetSecret { confirm, .. } => *confirm == Some(false),
             Self::NewSecret { .. }
             | Self::RemoveSecret(_)
+            | Self::MarkUnproved { .. }
+            | Self::ConfirmTargets { .. }
             | Self::AddAction(_)
             | Self::RemoveAction(_)
             | Self::Distrust(_) => false,
         }
     }
+}
+
+/// What to tell the owner if `changes` store a value that results won't be cleared of.
+pub fn unredacted(changes: &[Change]) -> Option<String> {
+    let (mut plain, mut settings) = (BTreeSet::new(), BTreeSet::new());
+    for change in changes {
+        let (Change::SetSecret { name, value, .. } | Change::NewSecret { name, value }) = change
+        else {
+            continue;
+        };
+        if !is_redacted(value.expose()) {
+            plain.insert(name);
+        } else if is_setting(name.as_str(), value.expose()) {
+            settings.insert(name);
+        }
+    }
+    let said = [
+        (plain, "too short or too common to redact: agents would see an echo"),
+        (settings, "taken for a setting, and redacted only while an action uses it"),
+    ];
+    let said = said.iter().filter(|(names, _)| !names.is_empty()).map(|(names, why)| {
+        format!(
+            "{} {} {why}",
+            text::listed(names),
+            if names.len() == 1 { "is" } else { "are each" }
+        )
+    });
+    said.reduce(|first, second| format!("{first}; {second}"))
 }

@@ -6,6 +6,7 @@
 pub mod action;
 pub mod agent;
 mod arguments;
+pub mod binding;
 pub mod call;
 pub mod card;
 pub mod change;
@@ -17,6 +18,7 @@ pub mod id;
 mod lease;
 pub mod limits;
 pub mod login;
+pub mod mask;
 pub mod mcp;
 pub mod name;
 pub mod outcome;

@@ -82,3 +82,15 @@ name!(
     |name| name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b)),
     "letters, digits, '-', '_' or '.'"
 );
+
+impl SecretName {
+    /// For a place where the value itself may have been typed, so the error doesn't repeat it.
+    pub fn read_quietly(name: &str) -> Result<Self, Invalid> {
+        name.parse().map_err(|_| {
+            Invalid(format!(
+                "give a secret's name and not its value: 1 to {SECRET_NAME_CHARS} letters, digits, \
+                 '-', '_' or '.', with no '-' at the start"
+            ))
+        })
+    }
+}

@@ -10,6 +10,8 @@ use sha2::{Digest, Sha256};
 use crate::action::{Actions, Target};
 use crate::name::{ActionName, Invalid};
 
+const VARIABLE_BYTES: usize = 128;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Route {
     pub name: ActionName,
@@ -59,8 +61,13 @@ impl FromStr for Placeholder {
         let made_of = |text: &str, more: &str| {
             text.chars().all(|c| c.is_ascii_alphanumeric() || more.contains(c))
         };
+        if variable.len() > VARIABLE_BYTES {
+            return Err(Invalid(format!(
+                "a placeholder's variable is too long; the limit is {VARIABLE_BYTES} bytes"
+            )));
+        }
         // The prefix is public, so it must not be a token that was pasted by mistake.
-        if !(1..=128).contains(&variable.len())
+        if variable.is_empty()
             || !made_of(variable, "_")
             || prefix.len() > 16
             || !made_of(prefix, "_-.")

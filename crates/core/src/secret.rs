@@ -79,6 +79,13 @@ hidden!(
 /// The secrets of one call, in the clear for as long as the call runs.
 pub type Secrets = BTreeMap<SecretName, SecretValue>;
 
+/// What a use of a secret takes. `verify` implies `confirm`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Marks {
+    pub confirm: bool,
+    pub verify: bool,
+}
+
 /// All that may be shown of a secret.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SecretFacts {
@@ -88,6 +95,12 @@ pub struct SecretFacts {
     pub verify: bool,
     /// The actions that use it.
     pub actions: Vec<ActionName>,
+    /// Where those actions, and the settings, send it.
+    pub targets: Vec<String>,
+    /// The actions that a console added with this value, and without proof of the owner.
+    pub unproved: Vec<ActionName>,
+    /// Whether there is an earlier value to roll back to.
+    pub has_earlier: bool,
     pub created: Time,
     pub updated: Time,
 }

@@ -11,6 +11,8 @@ pub struct Feed {
     calls: VecDeque<Activity>,
     /// How many were ever pushed. A watcher's place is a value that this has had.
     count: u64,
+    /// How often the data key was replaced. A console that signed in before has no rights.
+    pub rekeys: u64,
 }
 
 impl Feed {

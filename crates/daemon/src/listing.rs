@@ -1,7 +1,7 @@
 //! What front doors are told of the actions in every state. It is public and grants nothing.
 
-use sealpoint_core::mcp::{self, ListedTool};
-use sealpoint_core::route::{self, Route};
+use sealpoint_core::mcp::ListedTool;
+use sealpoint_core::route::Route;
 use sealpoint_store::{Home, Manifest};
 use sealpoint_vault::Vault;
 use sealpoint_wire::agent::ToDoor;
@@ -29,7 +29,7 @@ impl Listing {
     }
 
     pub fn of(vault: &Vault) -> Self {
-        Self::new(&mcp::catalog(vault.actions()), &route::routes(vault.actions()))
+        Self::new(&vault.catalog(), &vault.routes())
     }
 
     pub fn tell(&self, outbox: &Outbox) {

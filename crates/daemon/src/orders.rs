@@ -1,6 +1,7 @@
 //! What the owner can ask, and the proof that each request needs.
 
 mod approval;
+mod change;
 mod recognize;
 mod visit;
 
@@ -9,13 +10,11 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sealpoint_core::change::Change;
 use sealpoint_core::desk::{AnswerError, Approval};
 use sealpoint_core::id::{CardId, Epoch, Ticket};
 use sealpoint_core::limits::{CLIENT_NAME_CHARS, OWNER_WAIT, RECONNECT_GRACE, TOUCH_WAIT};
 use sealpoint_core::record::{Approver, EndReason, Event, LockReason};
 use sealpoint_core::secret::DataKey;
-use sealpoint_core::settings::SessionApproval;
 use sealpoint_core::sync::hold;
 use sealpoint_core::text;
 use sealpoint_os::socket::{self, Peer};
@@ -39,6 +38,8 @@ pub struct Caller<'a> {
     console: Option<u64>,
     /// For a web console, whose rights end with the state of the lock in which it signed in.
     visit: Option<Visit>,
+    /// How often the data key had been replaced when it last signed in.
+    rekeys: u64,
     /// The passkey's ceremony that is under way, and the card that it is bound to.
     challenge: Option<(Challenge, Option<CardId>)>,
 }
@@ -56,7 +57,7 @@ pub struct Declined {
 
 impl<'a> Caller<'a> {
     pub fn new(gateway: &'a Arc<Gateway>, line: Option<Line<'a>>) -> Self {
-        Self { gateway, line, console: None, visit: None, challenge: None }
+        Self { gateway, line, console: None, visit: None, rekeys: 0, challenge: None }
     }
 
     /// How long the caller may be silent. A console may sit at a prompt.
@@ -79,11 +80,25 @@ impl<'a> Caller<'a> {
     }
 
     pub fn obey(&mut self, order: Order) -> Reply {
-        if self.visit.is_some_and(|visit| visit != Visit::now(self.gateway)) {
+        let key = order.proof.map(|Proof(key)| key);
+        // Read before any key is checked, so that a rekey during a sign-in ends that too.
+        let rekeys = hold(&self.gateway.feed).rekeys;
+        let signs_in =
+            self.console.is_none() || matches!(order.request, Request::Console) && key.is_some();
+        let outdated = !signs_in && self.rekeys != rekeys;
+        let signed_out = match self.visit {
+            Some(visit) => outdated || visit != Visit::now(self.gateway),
+            // The terminal console stays connected, since its leaving locks the vault.
+            None => outdated && !matches!(order.request, Request::Status),
+        };
+        if signed_out {
             return Reply::SignedOut;
         }
-        let key = order.proof.map(|Proof(key)| key);
-        self.dispatch(key.as_ref(), order.request).unwrap_or_else(Reply::from)
+        let reply = self.dispatch(key.as_ref(), order.request);
+        if signs_in && reply.is_ok() {
+            self.rekeys = rekeys;
+        }
+        reply.unwrap_or_else(Reply::from)
     }
 
     fn dispatch(&mut self, key: Option<&DataKey>, request: Request) -> Result<Reply, Declined> {
@@ -150,18 +165,16 @@ impl<'a> Caller<'a> {
             Request::Rekey { key: Proof(new), slots, changes, recovered } => {
                 let key = key.ok_or_else(Declined::unproved)?;
                 let rekeying = sealpoint_vault::Rekeying { key: new, slots };
-                gateway.rekey(|store| store.rekey(key, &rekeying, changes, recovered))?;
+                gateway.rekey(|store| {
+                    let stored = store.rekey(key, &rekeying, changes, recovered);
+                    stored.inspect(|_| hold(&gateway.feed).rekeys += 1)
+                })?;
             }
 
             // For these, a console will do while the vault is open.
-            Request::Change(changes) => {
-                let (vault, _) = self.authority(key)?;
-                if key.is_none() && changes.iter().any(|change| beyond_a_console(change, &vault)) {
-                    return Err(Declined::refused(
-                        "that would stand in for a passkey's touch, so it takes the passphrase; use the command line",
-                    ));
-                }
-                gateway.change(&vault, &changes)?;
+            Request::Change(changes) => return self.change(key, None, changes),
+            Request::TouchedChange { answer, changes } => {
+                return self.change(key, Some(&answer), changes);
             }
             Request::Inventory => return Ok(Reply::Inventory(inventory(&self.authority(key)?.0))),
             Request::Checkpoint => {
@@ -286,22 +299,10 @@ impl<'a> Caller<'a> {
     }
 }
 
-/// Under `verify`, a second action on a stored secret would be a way round the first one's rules.
-fn beyond_a_console(change: &Change, vault: &Vault) -> bool {
-    let verifies = vault.settings().session_approval == SessionApproval::Verify;
-    match change {
-        Change::AddAction(action) if verifies => {
-            action.http().is_none()
-                || action.secrets().iter().any(|secret| vault.has_secret(secret))
-        }
-        change => change.needs_passphrase(),
-    }
-}
-
 fn inventory(vault: &Vault) -> Inventory {
     Inventory {
-        actions: vault.actions().values().cloned().collect(),
-        secrets: vault.secrets(),
+        actions: vault.shown_actions().into_values().collect(),
+        secrets: vault.shown_secrets(),
         passkeys: vault.passkeys().to_vec(),
         trusted: vault.trusted().to_vec(),
         settings: vault.settings().clone(),

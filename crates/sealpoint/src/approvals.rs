@@ -118,7 +118,7 @@ fn provide(cx: &Context, owner: &Owner, mut action: Action, scheme: Option<Schem
         target.auth.iter_mut().for_each(|auth| auth.scheme = scheme.clone());
     }
     let name = action.name.as_str().parse()?;
-    if owner.vault.has_secret(&name) {
+    if owner.vault.has_secret(&name) || !owner.vault.binding(&name).targets.is_empty() {
         return Err(Failure::refused(format!(
             "there is a secret {name} already; deny the card, or make the action with \
              `sp action add http {name}` and approve again"

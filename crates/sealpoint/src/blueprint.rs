@@ -2,15 +2,16 @@
 
 mod needs;
 
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
 
 use sealpoint_actions::ssh::key::HostKey;
 use sealpoint_actions::tls;
-use sealpoint_blueprint::difference::{Difference, Plan, Present};
-use sealpoint_blueprint::{Blueprint, Keys, Marks, VERSION};
+use sealpoint_blueprint::difference::{Difference, Plan, Present, differing_keys};
+use sealpoint_blueprint::{Blueprint, Keys, VERSION};
+use sealpoint_core::action::Action;
 use sealpoint_core::limits::BLUEPRINT_BYTES;
-use sealpoint_core::name::SecretName;
+use sealpoint_core::text::listed;
 use sealpoint_os::terminal;
 use sealpoint_vault::Vault;
 use serde_json::json;
@@ -19,9 +20,6 @@ use crate::cli::Context;
 use crate::exit::{Done, Failure};
 use crate::owner::Owner;
 use crate::{link, output, prompt, text_file};
-
-/// A shorter value, such as `true` or a port, is in many a file by chance.
-const TELLING_BYTES: usize = 12;
 
 const KEYS: Keys = Keys {
     ca: |pem| tls::certificates(pem.as_bytes()),
@@ -46,26 +44,38 @@ pub struct Apply {
 impl Export {
     pub fn run(self, cx: &Context) -> Done {
         let vault = Owner::prove(cx, "export")?.vault;
-        let actions = vault.actions().values().map(AsRef::as_ref);
-        let toml = Blueprint::of(vault.settings(), actions, |name| marks(&vault, name)).to_string();
+        let actions = exportable(&vault)?;
+        let toml =
+            Blueprint::of(vault.settings(), actions.iter(), |name| vault.marks(name)).to_string();
         if cx.json {
             output::json(&json!({"version": VERSION, "toml": toml}));
         } else {
             toml.lines().for_each(output::line);
         }
-        // The file is meant for git, and a token can be typed into a header or a command.
-        let stored = vault.reveal(&vault.secrets().into_iter().map(|own| own.name).collect())?;
-        for (name, value) in stored.iter().filter(|(_, own)| own.expose().len() >= TELLING_BYTES) {
-            if str::from_utf8(value.expose()).is_ok_and(|value| toml.contains(value)) {
-                let _ = writeln!(
-                    io::stderr(),
-                    "sp: warning: an action spells out the value of the secret {name}, and so does \
-                     this export; name the secret there with `sp action edit` before you share it"
-                );
-            }
-        }
         Ok(())
     }
+}
+
+/// The file is meant for git, and a token can be typed into a header or a command.
+fn exportable(vault: &Vault) -> Done<Vec<Action>> {
+    let mask = vault.mask();
+    let actions: Vec<_> = vault.actions().values().map(|action| mask.with_names(action)).collect();
+    let mut places = Vec::new();
+    for action in &actions {
+        let keys = differing_keys(action, &mask.shown(action));
+        places.extend(keys.iter().map(|key| format!("{key} of the action {}", action.name)));
+    }
+    let proxy = vault.settings().get("outbound-proxy")?;
+    let login = proxy.rsplit_once('@').map_or("", |(login, _)| login);
+    places.extend((mask.text(login) != login).then(|| "the setting outbound-proxy".to_owned()));
+    if places.is_empty() {
+        return Ok(actions);
+    }
+    Err(Failure::refused(format!(
+        "nothing was exported, since a stored secret is spelled out in: {}. Take it out with \
+         `sp action edit`; if it is no secret, remove it with `sp secret rm`",
+        listed(places)
+    )))
 }
 
 impl Apply {
@@ -120,10 +130,14 @@ impl Apply {
         let wanted = Blueprint::read(&text_file::read(&self.file, BLUEPRINT_BYTES)?, &KEYS)
             .map_err(|why| Failure::usage(format!("{file}, {why}")))?;
         let owner = Owner::prove(cx, "apply")?;
-        let (vault, names) = (&owner.vault, wanted.secrets.keys());
-        let stored = names.filter(|name| vault.has_secret(name));
-        let secrets = stored.map(|name| (name.clone(), marks(vault, name))).collect();
-        let present = Present { settings: vault.settings(), actions: vault.actions(), secrets };
+        let (vault, names) = (&owner.vault, || wanted.secrets.keys().cloned());
+        let present = Present {
+            settings: vault.settings(),
+            actions: vault.actions(),
+            marks: names().map(|name| (name.clone(), vault.marks(&name))).collect(),
+            stored: names().filter(|name| vault.has_secret(name)).collect(),
+            mask: &vault.mask(),
+        };
         let plan = (wanted.plan(&present, self.prune))
             .map_err(|why| Failure::usage(format!("{file} can't be applied: {why}")))?;
         Ok((owner, wanted, plan))
@@ -150,8 +164,4 @@ fn agree(cx: &Context, plan: &Plan) -> Done {
 fn lines(Difference { change, kind, name, lines }: &Difference) -> Vec<String> {
     let details = lines.iter().map(|line| format!("  {line}"));
     [format!("{change} {kind} {name}")].into_iter().chain(details).collect()
-}
-
-fn marks(vault: &Vault, name: &SecretName) -> Marks {
-    Marks { confirm: vault.confirms(name), verify: vault.verifies(name) }
 }

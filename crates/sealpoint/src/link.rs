@@ -3,7 +3,7 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use sealpoint_core::change::Change;
+use sealpoint_core::change::{self, Change};
 use sealpoint_core::limits::{LOCK_WAIT, OWNER_WAIT};
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::secret::DataKey;
@@ -156,7 +156,10 @@ pub fn no_vault(home: &Home) -> Failure {
 }
 
 pub fn change(cx: &Context, key: &DataKey, changes: Vec<Change>) -> Done {
-    ask(cx, Some(key), Request::Change(changes)).map(drop)
+    let warning = change::unredacted(&changes);
+    ask(cx, Some(key), Request::Change(changes))?;
+    warning.iter().for_each(|warning| output::warn(warning));
+    Ok(())
 }
 
 /// Journals a wrong passphrase. The command fails for that reason, whether or not this works.

@@ -1,11 +1,12 @@
 //! `sp up`: from nothing to an open vault, and then the console.
 
 use std::io;
+use std::sync::Arc;
 
-use sealpoint_console::terminal::{self, Keyholder, Leave, Lines};
+use sealpoint_console::terminal::{self, Keyholder, Leave, Lines, Link, Locked};
 use sealpoint_core::secret::{DataKey, Passphrase};
 use sealpoint_os::interrupt;
-use sealpoint_wire::owner::{Request, State};
+use sealpoint_wire::owner::Request;
 
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
@@ -15,18 +16,20 @@ use crate::{init, lifecycle, output, prompt};
 
 pub fn run(cx: &Context) -> Done {
     let is_new = !cx.home.has_vault();
-    let (mut daemon, actions) = open(cx, is_new)?;
+    let (daemon, actions) = open(cx, is_new)?;
+    let link = Link::new(daemon.connection)
+        .map_err(|error| Failure::refused(format!("the console did not start: {error}")))?;
+    let passphrase_file = cx.passphrase_file.clone();
+    let prover = Prover(Context { home: cx.home.clone(), json: cx.json, passphrase_file });
     let full = !cx.json && terminal::has_full_screen();
     let mut ended = Ok(Leave::Onward(Vec::new()));
     // A full screen would cover a new vault's recovery code. Lines leave it in sight, and miss no card.
     if is_new || !full {
         introduce(actions == 0 && !full);
-        ended = lines(cx, &mut daemon, full);
+        ended = lines(cx, Lines::new(&link, &prover), full);
     }
     let ended = match ended {
-        Ok(Leave::Onward(calls)) => {
-            terminal::full_screen(&mut daemon.connection, &Prover(cx), calls)
-        }
+        Ok(Leave::Onward(calls)) => terminal::full_screen(&link, Arc::new(prover), calls),
         other => other.map(drop),
     };
     lifecycle::lock(cx)?;
@@ -70,10 +73,10 @@ fn introduce(with_first_steps: bool) {
     });
 }
 
-fn lines(cx: &Context, daemon: &mut Daemon, onward: bool) -> io::Result<Leave> {
-    let mut state = State::Open;
+fn lines(cx: &Context, mut lines: Lines<'_>, onward: bool) -> io::Result<Leave> {
+    let mut key = None;
     loop {
-        match Lines::new(&mut daemon.connection, state).run(onward)? {
+        match lines.run(key, onward)? {
             Leave::Unlock => {}
             leave => return Ok(leave),
         }
@@ -81,18 +84,14 @@ fn lines(cx: &Context, daemon: &mut Daemon, onward: bool) -> io::Result<Leave> {
         if interrupt::happened() {
             return Ok(Leave::Quit);
         }
-        state = State::Locked;
-        if let Err(failure) = owner.and_then(|owner| daemon.ask(Some(&owner.key), Request::Unlock))
-        {
-            failure.report();
-        }
+        key = owner.map(|owner| owner.key).map_err(Failure::report).ok();
     }
 }
 
 /// Does the work of [`Owner::prove`] with a passphrase from the console's own form.
-struct Prover<'a>(&'a Context);
+struct Prover(Context);
 
-impl Keyholder for Prover<'_> {
+impl Keyholder for Prover {
     fn needs_typing(&self) -> bool {
         self.0.passphrase_file.is_none()
     }
@@ -100,8 +99,12 @@ impl Keyholder for Prover<'_> {
     fn key(&self, typed: Option<&Passphrase>) -> Result<DataKey, String> {
         let passphrase = match typed {
             Some(typed) => typed.clone(),
-            None => prompt::passphrase(self.0).map_err(|_| "the passphrase file can't be read")?,
+            None => prompt::passphrase(&self.0).map_err(|_| "the passphrase file can't be read")?,
         };
-        owner::key_for_console(self.0, "up", &passphrase)
+        owner::key_for_console(&self.0, "up", &passphrase)
+    }
+
+    fn lock(&self) -> Locked {
+        lifecycle::lock_home(&self.0.home).map_err(|failure| failure.to_string())
     }
 }

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use sealpoint_core::action::Action;
 use sealpoint_core::change::Change;
-use sealpoint_core::limits::{CATALOG_BYTES, KIB, MIB, RECORDED_CHANGES, SECRET_BYTES};
-use sealpoint_core::name::{ActionName, Invalid, SecretName};
-use sealpoint_core::secret::SecretValue;
-use sealpoint_core::time::Time;
+use sealpoint_core::limits::{CATALOG_BYTES, MIB, RECORDED_CHANGES};
+use sealpoint_core::name::{ActionName, Invalid};
 use sealpoint_core::{mcp, ssh};
 
-use crate::secrets::{StoredSecret, secret_place};
 use crate::{Vault, VaultError};
+
+/// A change that was made, in words for the log.
+pub(crate) type Made = Result<String, VaultError>;
 
 impl Vault {
     /// The next revision, with all of `changes` made in order.
@@ -20,6 +20,8 @@ impl Vault {
         let mut next = self.clone();
         let mut made =
             changes.iter().map(|change| next.apply(change)).collect::<Result<Vec<_>, _>>()?;
+        ssh::jump::close(&mut Arc::make_mut(&mut next.body).actions);
+        next.tidy_secrets();
         next.check_actions(changes)?;
         next.check_passkeys()?;
         if serde_json::json!(mcp::catalog(next.actions())).to_string().len() > CATALOG_BYTES {
@@ -43,20 +45,17 @@ impl Vault {
     }
 
     /// Makes one change and describes it for the log.
-    fn apply(&mut self, change: &Change) -> Result<String, VaultError> {
+    fn apply(&mut self, change: &Change) -> Made {
         match change {
             Change::SetSecret { name, value, confirm } => self.set_secret(name, value, *confirm),
             Change::NewSecret { name, .. } if self.has_secret(name) => {
                 invalid(format!("there is a secret {name} already, so nothing was stored"))
             }
             Change::NewSecret { name, value } => self.set_secret(name, value, None),
-            // Taking a credential away must always work. Its actions fail until it is set again.
-            Change::RemoveSecret(name) => {
-                match Arc::make_mut(&mut self.body).secrets.remove(name) {
-                    Some(_) => Ok(format!("remove secret {name}")),
-                    None => invalid(format!("there is no secret {name}; see `sp secret list`")),
-                }
-            }
+            Change::RemoveSecret(name) => self.remove_secret(name),
+            Change::RollBackSecret(name) => self.roll_back_secret(name),
+            Change::MarkUnproved { name, action } => self.mark_unproved(name, action),
+            Change::ConfirmTargets { name, targets } => self.confirm_targets(name, targets),
             Change::AddAction(action) => {
                 self.add_action(action)?;
                 Ok(format!("add action {}", action.name))
@@ -89,30 +88,6 @@ impl Vault {
         }
     }
 
-    fn set_secret(
-        &mut self,
-        name: &SecretName,
-        value: &SecretValue,
-        confirm: Option<bool>,
-    ) -> Result<String, VaultError> {
-        if !(1..=SECRET_BYTES).contains(&value.expose().len()) {
-            let most = SECRET_BYTES / KIB;
-            return invalid(format!("the value of {name} must be 1 byte to {most} KiB long"));
-        }
-        let now = Time::now();
-        let old = self.body.secrets.get(name);
-        let new = StoredSecret {
-            value: self.keys.values.seal(&secret_place(name), value.expose())?,
-            confirm: confirm.unwrap_or(old.is_some_and(|old| old.confirm)),
-            verify: self.verifies(name) && confirm != Some(false),
-            created: old.map_or(now, |old| old.created),
-            updated: now,
-        };
-        let made = format!("set secret {name}{}", if new.confirm { " (confirm)" } else { "" });
-        Arc::make_mut(&mut self.body).secrets.insert(name.clone(), new);
-        Ok(made)
-    }
-
     fn add_action(&mut self, action: &Action) -> Result<(), VaultError> {
         let name = &action.name;
         if self.actions().contains_key(name) {
@@ -137,7 +112,9 @@ impl Vault {
             match change {
                 Change::AddAction(action) => written.insert(&action.name),
                 Change::ReplaceAction { new, .. } => written.insert(&new.name),
-                Change::SetSecret { name, .. } | Change::NewSecret { name, .. } => set.insert(name),
+                Change::SetSecret { name, .. }
+                | Change::NewSecret { name, .. }
+                | Change::RollBackSecret(name) => set.insert(name),
                 _ => continue,
             };
         }

@@ -1,62 +1,102 @@
 //! The named secrets of a vault: what is kept of each, and who may see which part.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod shown;
 
-use sealpoint_core::name::{ActionName, SecretName};
-use sealpoint_core::secret::{SecretFacts, SecretValue, Secrets};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use sealpoint_core::binding::{self, Binding};
+use sealpoint_core::limits::{KIB, SECRET_BYTES};
+use sealpoint_core::name::{ActionName, Invalid, SecretName};
+use sealpoint_core::secret::{Marks, SecretFacts, SecretValue, Secrets};
+use sealpoint_core::text::listed;
 use sealpoint_core::time::Time;
 use serde::{Deserialize, Serialize};
 
+use crate::changes::{Made, invalid};
 use crate::key::{Boxed, place};
 use crate::{Vault, VaultError};
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct StoredSecret {
-    pub value: Boxed,
+    /// `None` once it is removed. The entry then stays only for what restricts the name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub value: Option<Boxed>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    earlier: Option<Boxed>,
     pub confirm: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub verify: bool,
-    pub created: Time,
-    pub updated: Time,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    unproved: BTreeSet<ActionName>,
+    created: Time,
+    updated: Time,
 }
 
 impl StoredSecret {
     /// Each sealed value that it keeps, with the place for which that was sealed.
     pub(crate) fn boxes(&mut self, name: &SecretName) -> Vec<(Vec<u8>, &mut Boxed)> {
-        vec![(secret_place(name), &mut self.value)]
+        let value = self.value.as_mut().map(|boxed| (secret_place(name), boxed));
+        let earlier = self.earlier.as_mut().map(|boxed| (earlier_place(name), boxed));
+        value.into_iter().chain(earlier).collect()
+    }
+
+    fn marks(&self) -> Marks {
+        Marks { confirm: self.confirm || self.verify, verify: self.verify }
     }
 }
 
 impl Vault {
     pub fn has_secret(&self, name: &SecretName) -> bool {
-        self.body.secrets.contains_key(name)
+        self.body.secrets.get(name).is_some_and(|secret| secret.value.is_some())
+    }
+
+    /// The marks of this name, which outlast its value.
+    pub fn marks(&self, name: &SecretName) -> Marks {
+        self.body.secrets.get(name).map(StoredSecret::marks).unwrap_or_default()
     }
 
     /// Whether every use of this secret needs the owner's word.
     pub fn confirms(&self, name: &SecretName) -> bool {
-        self.body.secrets.get(name).is_some_and(|secret| secret.confirm || secret.verify)
+        self.has_secret(name) && self.marks(name).confirm
     }
 
     /// Whether that word must be a passkey's touch.
     pub fn verifies(&self, name: &SecretName) -> bool {
-        self.body.secrets.get(name).is_some_and(|secret| secret.verify)
+        self.has_secret(name) && self.marks(name).verify
+    }
+
+    pub fn bindings(&self) -> BTreeMap<SecretName, Binding> {
+        binding::bindings(self.actions(), self.settings())
+    }
+
+    /// Where the secret of this name goes, or will once it is set.
+    pub fn binding(&self, name: &SecretName) -> Binding {
+        self.bindings().remove(name).unwrap_or_default()
+    }
+
+    /// The actions that a console bound to this name without proof of the owner.
+    pub fn unproved(&self, name: &SecretName) -> Vec<ActionName> {
+        self.body.secrets.get(name).into_iter().flat_map(|it| it.unproved.clone()).collect()
     }
 
     pub fn secrets(&self) -> Vec<SecretFacts> {
-        let mut users = BTreeMap::<SecretName, Vec<ActionName>>::new();
-        for action in self.actions().values() {
-            for secret in action.secrets() {
-                users.entry(secret).or_default().push(action.name.clone());
+        let mut bindings = self.bindings();
+        let stored = self.body.secrets.iter().filter(|(_, secret)| secret.value.is_some());
+        let facts = stored.map(|(name, secret)| {
+            let Binding { actions, targets } = bindings.remove(name).unwrap_or_default();
+            SecretFacts {
+                name: name.clone(),
+                confirm: secret.marks().confirm,
+                verify: secret.verify,
+                actions,
+                targets: targets.into_iter().collect(),
+                unproved: self.unproved(name),
+                has_earlier: secret.earlier.is_some(),
+                created: secret.created,
+                updated: secret.updated,
             }
-        }
-        let facts = self.body.secrets.iter().map(|(name, secret)| SecretFacts {
-            name: name.clone(),
-            confirm: secret.confirm || secret.verify,
-            verify: secret.verify,
-            actions: users.remove(name).unwrap_or_default(),
-            created: secret.created,
-            updated: secret.updated,
         });
         facts.collect()
     }
@@ -64,21 +104,139 @@ impl Vault {
     /// Decrypts these secrets and no others.
     pub fn reveal(&self, names: &BTreeSet<SecretName>) -> Result<Secrets, VaultError> {
         let reveal = |name: &SecretName| {
-            let stored = self.body.secrets.get(name);
-            let stored = stored.ok_or_else(|| VaultError::MissingSecret(name.clone()))?;
-            let value = self.keys.values.open(&secret_place(name), &stored.value);
-            let value = value.ok_or(VaultError::Damaged("a secret does not open"))?;
-            Ok((name.clone(), SecretValue::new(value.to_vec())))
+            let value = self.value(name)?.ok_or_else(|| VaultError::MissingSecret(name.clone()))?;
+            Ok((name.clone(), value))
         };
         names.iter().map(reveal).collect()
     }
 
     /// Every value that is kept under a secret's name, so that no result shows one.
     pub fn secret_values(&self) -> Result<Vec<SecretValue>, VaultError> {
-        Ok(self.reveal(&self.body.secrets.keys().cloned().collect())?.into_values().collect())
+        let values = self.body.secrets.keys().flat_map(|it| [self.value(it), self.earlier(it)]);
+        values.filter_map(Result::transpose).collect()
+    }
+
+    fn value(&self, name: &SecretName) -> Result<Option<SecretValue>, VaultError> {
+        let boxed = self.body.secrets.get(name).and_then(|secret| secret.value.as_ref());
+        boxed.map(|boxed| self.unbox(&secret_place(name), boxed)).transpose()
+    }
+
+    /// The value that a rollback brings back.
+    pub fn earlier(&self, name: &SecretName) -> Result<Option<SecretValue>, VaultError> {
+        let boxed = self.body.secrets.get(name).and_then(|secret| secret.earlier.as_ref());
+        boxed.map(|boxed| self.unbox(&earlier_place(name), boxed)).transpose()
+    }
+
+    fn unbox(&self, place: &[u8], boxed: &Boxed) -> Result<SecretValue, VaultError> {
+        let value = self.keys.values.open(place, boxed);
+        let value = value.ok_or(VaultError::Damaged("a secret does not open"))?;
+        Ok(SecretValue::new(value.to_vec()))
+    }
+
+    pub(crate) fn set_secret(
+        &mut self,
+        name: &SecretName,
+        value: &SecretValue,
+        confirm: Option<bool>,
+    ) -> Made {
+        if !(1..=SECRET_BYTES).contains(&value.expose().len()) {
+            let most = SECRET_BYTES / KIB;
+            return invalid(format!("the value of {name} must be 1 byte to {most} KiB long"));
+        }
+        let now = Time::now();
+        let old = self.body.secrets.get(name);
+        let earlier = match self.value(name)? {
+            // Setting a mark stores the same value again, which must not cost the earlier one.
+            Some(same) if same == *value => self.earlier(name)?,
+            replaced => self.check_proved(name).map(|()| replaced)?,
+        };
+        let seal = |place: Vec<u8>, it: &SecretValue| self.keys.values.seal(&place, it.expose());
+        let new = StoredSecret {
+            value: Some(seal(secret_place(name), value)?),
+            earlier: earlier.map(|earlier| seal(earlier_place(name), &earlier)).transpose()?,
+            confirm: confirm.unwrap_or(old.is_some_and(|old| old.confirm)),
+            verify: self.marks(name).verify && confirm != Some(false),
+            unproved: old.map(|old| old.unproved.clone()).unwrap_or_default(),
+            created: old.filter(|old| old.value.is_some()).map_or(now, |old| old.created),
+            updated: now,
+        };
+        let made = format!("set secret {name}{}", if new.confirm { " (confirm)" } else { "" });
+        Arc::make_mut(&mut self.body).secrets.insert(name.clone(), new);
+        Ok(made)
+    }
+
+    pub(crate) fn roll_back_secret(&mut self, name: &SecretName) -> Made {
+        self.stored_mut(name)?;
+        let Some(earlier) = self.earlier(name)? else {
+            return invalid(format!("the secret {name} has no earlier value to roll back to"));
+        };
+        self.set_secret(name, &earlier, None)?;
+        Ok(format!("roll back secret {name}"))
+    }
+
+    /// Taking a credential away must always work. Its actions fail until it is set again.
+    pub(crate) fn remove_secret(&mut self, name: &SecretName) -> Made {
+        let secret = self.stored_mut(name)?;
+        secret.value = None;
+        secret.earlier = None;
+        Ok(format!("remove secret {name}"))
+    }
+
+    pub(crate) fn mark_unproved(&mut self, name: &SecretName, action: &ActionName) -> Made {
+        self.stored_mut(name)?.unproved.insert(action.clone());
+        Ok(format!("bind this value of secret {name} to action {action}"))
+    }
+
+    pub(crate) fn confirm_targets(&mut self, name: &SecretName, targets: &[String]) -> Made {
+        if !self.binding(name).targets.iter().eq(targets) {
+            return invalid(format!(
+                "the targets of {name} changed meanwhile; see `sp secret list`"
+            ));
+        }
+        if let Some(secret) = Arc::make_mut(&mut self.body).secrets.get_mut(name) {
+            secret.unproved.clear();
+        }
+        Ok(format!("confirm the targets of secret {name}"))
+    }
+
+    fn check_proved(&self, name: &SecretName) -> Result<(), VaultError> {
+        match self.unproved(name).as_slice() {
+            [] => Ok(()),
+            actions => invalid(format!(
+                "a new value of {name} would go to {}, which a console added without the \
+                 passphrase; store it with `sp secret set {name}`, which asks you about that",
+                listed(actions)
+            )),
+        }
+    }
+
+    /// Drops what is kept about actions that are gone, and entries that no longer restrict a name.
+    pub(crate) fn tidy_secrets(&mut self) {
+        let body = Arc::make_mut(&mut self.body);
+        body.secrets.retain(|name, secret| {
+            let uses = |action: &ActionName| {
+                body.actions.get(action).is_some_and(|action| action.secrets().contains(name))
+            };
+            secret.unproved.retain(uses);
+            // A secret that is gone must not keep the last passkey from being removed.
+            if secret.value.is_none() && body.passkeys.is_empty() {
+                secret.confirm |= std::mem::take(&mut secret.verify);
+            }
+            secret.value.is_some() || secret.marks().confirm || !secret.unproved.is_empty()
+        });
+    }
+
+    pub(crate) fn stored_mut(&mut self, name: &SecretName) -> Result<&mut StoredSecret, Invalid> {
+        let secret = Arc::make_mut(&mut self.body).secrets.get_mut(name);
+        let secret = secret.filter(|secret| secret.value.is_some());
+        secret.ok_or_else(|| Invalid(format!("there is no secret {name}; see `sp secret list`")))
     }
 }
 
-pub(crate) fn secret_place(name: &SecretName) -> Vec<u8> {
+fn secret_place(name: &SecretName) -> Vec<u8> {
     place(&format!("secret {name}"))
+}
+
+fn earlier_place(name: &SecretName) -> Vec<u8> {
+    place(&format!("earlier secret {name}"))
 }

@@ -10,10 +10,8 @@ use sealpoint_core::settings::SessionApproval;
 use sealpoint_core::text;
 use sealpoint_core::trust::Trusted;
 
-use crate::changes::invalid;
+use crate::changes::{Made, invalid};
 use crate::{Vault, VaultError};
-
-type Made = Result<String, VaultError>;
 
 impl Vault {
     pub(crate) fn trust(&mut self, program: &Trusted) -> Made {
@@ -65,10 +63,7 @@ impl Vault {
     }
 
     pub(crate) fn mark_secret(&mut self, name: &SecretName, verify: bool) -> Made {
-        let Some(secret) = Arc::make_mut(&mut self.body).secrets.get_mut(name) else {
-            return invalid(format!("there is no secret {name}; see `sp secret list`"));
-        };
-        secret.verify = verify;
+        self.stored_mut(name)?.verify = verify;
         Ok(format!(
             "{} a passkey for secret {name}",
             if verify { "require" } else { "stop requiring" }

@@ -95,18 +95,24 @@ pub enum Request {
         tool: String,
         arguments: String,
     },
-    /// Makes this connection a console. When it closes, the vault locks.
+    /// Makes this connection a console. When it closes, the vault locks. After a change of
+    /// passphrase, it must ask this again.
     Console,
     /// What a console shows, with the calls that ended since its last view.
     View,
     Inventory,
 
     // The web console's.
-    /// Begins a passkey's ceremony: for this card, or else to sign in.
+    /// Begins a passkey's ceremony: for this card, or else to prove the owner.
     Challenge(Option<CardId>),
     /// With the key, or with a passkey's answer. Gives this connection a console's rights until the
     /// next lock or unlock.
     SignIn(Option<String>),
+    /// `Change`, with a passkey's answer as fresh proof of the owner.
+    TouchedChange {
+        answer: String,
+        changes: Vec<Change>,
+    },
     /// `Approve`, with a passkey's answer to that card's challenge.
     Touch {
         answer: String,
@@ -137,7 +143,9 @@ pub enum Reply {
     Inventory(Inventory),
     Challenge(Value),
     SignedIn(#[serde(with = "exposed")] JournalKey, Inventory),
-    /// A lock or an unlock has ended this connection's sign-in.
+    /// Nothing was changed: what this sentence describes takes fresh proof of the owner.
+    NeedsProof(String),
+    /// A new passphrase has ended this connection's sign-in; for the web console, a lock or an unlock too.
     SignedOut,
 }
 

@@ -2,32 +2,44 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ratatui::style::Style;
 use sealpoint_blueprint::preset::Preset;
 use sealpoint_core::secret::Passphrase;
-use sealpoint_wire::owner::{
-    Activity, Connection, Inventory, Order, Reply, Request, Session, State,
-};
+use sealpoint_wire::owner::{Activity, Connection, Inventory, Request, Session, State};
 
-use super::Keyholder;
 use super::deck::Deck;
 use super::errand::{self, Errand};
 use super::form::Form;
+use super::link::{self, Link, Pending};
 use super::look::{BAD, GOOD, PLAIN};
 use super::tabs::Tab;
+use super::work::{self, Answer, News, Outcome};
+use super::{Keyholder, Locked};
 
 /// Older calls are in the journal only.
 const KEPT_CALLS: usize = 200;
 const NOTICE_TIME: Duration = Duration::from_secs(8);
 /// An inventory can hold megabytes of tool definitions, so it is not fetched at every refresh.
 const INVENTORY_AGE: Duration = Duration::from_secs(1);
+/// How long the page waits for the daemon before it is drawn with what is known.
+const ANSWER_WAIT: Duration = Duration::from_millis(20);
 
 pub struct App<'a> {
-    daemon: &'a mut Connection,
-    pub keyholder: &'a dyn Keyholder,
+    link: &'a Link,
+    /// What the link has been given, oldest first.
+    asked: VecDeque<Pending<Answer>>,
+    /// How many of those the owner asked for.
+    outcomes_due: usize,
+    locking: Option<Pending<Locked>>,
+    /// How the latest lock went, unless it simply locked.
+    lock_report: Option<String>,
+    pub keyholder: Arc<dyn Keyholder>,
     pub state: State,
+    /// The passphrase has changed since this console showed it.
+    pub signed_out: bool,
     pub deck: Deck,
     /// Newest first, each with its number.
     pub calls: VecDeque<(u64, Activity)>,
@@ -52,11 +64,16 @@ pub enum Overlay {
 }
 
 impl<'a> App<'a> {
-    pub fn new(daemon: &'a mut Connection, keyholder: &'a dyn Keyholder) -> Self {
+    pub fn new(link: &'a Link, keyholder: Arc<dyn Keyholder>) -> Self {
         Self {
-            daemon,
+            link,
+            asked: VecDeque::new(),
+            outcomes_due: 0,
+            locking: None,
+            lock_report: None,
             keyholder,
             state: State::Open,
+            signed_out: false,
             deck: Deck::default(),
             calls: VecDeque::new(),
             missed: 0,
@@ -72,56 +89,72 @@ impl<'a> App<'a> {
         }
     }
 
-    fn ask(&mut self, request: Request) -> io::Result<Reply> {
-        self.daemon.ask(&Order::new(None, request))
+    /// Whether the vault is open, and this console has its rights.
+    pub fn can_act(&self) -> bool {
+        self.state == State::Open && !self.signed_out
+    }
+
+    pub fn is_kept_waiting(&self) -> bool {
+        self.asked.front().is_some_and(Pending::is_slow)
     }
 
     pub fn say(&mut self, sentence: impl Into<String>, style: Style) {
         self.notice = Some((sentence.into(), style, Instant::now()));
     }
 
-    /// Makes a request, and says how it went.
-    pub fn order(&mut self, request: Request, done: &str) -> io::Result<()> {
-        match self.ask(request)? {
-            Reply::Failed { message, .. } => self.say(format!("Not done: {message}."), BAD),
-            _ => self.say(done, PLAIN),
-        }
-        Ok(())
+    fn start(&mut self, job: impl FnOnce(&mut Connection) -> io::Result<Outcome> + Send + 'static) {
+        self.outcomes_due += 1;
+        self.inventory_taken = None;
+        self.asked.push_back(self.link.start(|daemon| job(daemon).map(Answer::Outcome)));
     }
 
-    /// Returns whether there is a new card.
+    /// Makes a request, and will say how it went.
+    pub fn order(&mut self, request: Request, done: String) {
+        self.start(|daemon| work::carry_out(daemon, None, vec![(request, done)]));
+    }
+
+    /// Takes in what the daemon has answered. Returns whether there is a new card.
     pub fn refresh(&mut self) -> io::Result<bool> {
-        let Reply::View(view) = self.ask(Request::View)? else {
-            return Err(io::Error::other("the daemon is of another version"));
-        };
         self.notice.take_if(|(_, _, since)| since.elapsed() > NOTICE_TIME);
-        if std::mem::replace(&mut self.state, view.status.state) != self.state {
-            self.changed_state();
+        self.hear_of_lock(Duration::ZERO);
+        if self.asked.is_empty() {
+            let wanted = self.deck.wanted();
+            let stale = self.inventory_taken.is_none_or(|taken| taken.elapsed() > INVENTORY_AGE);
+            self.asked.push_back(self.link.start(move |daemon| work::news(daemon, &wanted, stale)));
         }
+        let mut new_card = false;
+        while let Some(oldest) = self.asked.front()
+            && let Some(answer) = oldest.wait(ANSWER_WAIT)?
+        {
+            self.asked.pop_front();
+            match answer {
+                Answer::News(news) => new_card |= self.take_in(*news),
+                Answer::SignedOut(status) => self.enter(status.state, true),
+                Answer::Outcome(outcome) => self.conclude(outcome),
+            }
+        }
+        Ok(new_card)
+    }
+
+    fn take_in(&mut self, News { view, mut sessions, inventory, cards }: News) -> bool {
+        self.enter(view.status.state, false);
         if view.status.reason.is_some() {
             self.say("In quarantine. sp status says why, and what to do.", BAD);
         }
         self.missed += view.missed;
         self.list(view.calls);
-
-        if let Reply::Sessions(mut sessions) = self.ask(Request::Sessions)? {
-            // New ones go last, so that no row moves.
-            sessions.sort_by_key(|session| session.started);
-            self.sessions = sessions;
+        // What the owner has asked for since would seem undone by the rest.
+        if !self.asked.is_empty() {
+            return false;
         }
-        if self.state == State::Open
-            && self.inventory_taken.is_none_or(|taken| taken.elapsed() > INVENTORY_AGE)
-            && let Reply::Inventory(inventory) = self.ask(Request::Inventory)?
-        {
-            (self.inventory, self.inventory_taken) = (Some(inventory), Some(Instant::now()));
+        // New ones go last, so that no row moves.
+        sessions.sort_by_key(|session| session.started);
+        self.sessions = sessions;
+        if inventory.is_some() {
+            self.inventory = inventory;
+            self.inventory_taken = Some(Instant::now());
         }
-        let daemon = &mut *self.daemon;
-        self.deck.update(view.cards, |id| {
-            Ok(match daemon.ask(&Order::new(None, Request::Card(id.clone())))? {
-                Reply::Card(card) => card.map(|card| *card),
-                _ => None,
-            })
-        })
+        self.deck.update(view.cards, cards)
     }
 
     pub fn list(&mut self, calls: Vec<Activity>) {
@@ -132,80 +165,139 @@ impl<'a> App<'a> {
         self.calls.truncate(KEPT_CALLS);
     }
 
-    fn changed_state(&mut self) {
-        (self.inventory, self.inventory_taken, self.deck) = (None, None, Deck::default());
-        let is_open = self.state == State::Open;
-        let now = match self.state {
+    fn enter(&mut self, state: State, signed_out: bool) {
+        if (state, signed_out) == (self.state, self.signed_out) {
+            return;
+        }
+        self.state = state;
+        self.signed_out = signed_out;
+        self.inventory = None;
+        self.inventory_taken = None;
+        self.deck = Deck::default();
+        if signed_out {
+            self.calls.clear();
+            self.sessions.clear();
+        }
+        let now = match state {
+            _ if signed_out => "This console is signed out.",
             State::Open => "The vault is open.",
             State::Quarantined => "The home is in quarantine.",
             State::Locked | State::Stopped => "The vault is locked.",
         };
-        self.say(now, if is_open { GOOD } else { PLAIN });
+        self.say(now, if self.can_act() { GOOD } else { PLAIN });
         match &mut self.overlay {
             Some(Overlay::Form(form)) => {
                 form.wipe();
-                (form.void, form.error) =
-                    (true, Some(format!("{now} Press Esc to close this form.")));
+                form.void = true;
+                form.error = Some(format!("{now} Press Esc to close this form."));
             }
             _ => self.overlay = None,
         }
     }
 
+    /// Does not queue behind the link, which a daemon that hangs would block.
     pub fn lock(&mut self) -> io::Result<()> {
         self.overlay = None;
-        if let Reply::Failed { message, .. } = self.ask(Request::Lock)? {
-            self.refresh()?;
-            self.say(format!("Not finished: {message}."), BAD);
+        if self.locking.is_none() {
+            let keyholder = Arc::clone(&self.keyholder);
+            self.locking = Some(Pending::apart(move || keyholder.lock())?);
+            if self.state == State::Open {
+                self.say("Locking…", PLAIN);
+            }
         }
         Ok(())
     }
 
-    /// The inner error says why the vault stays locked.
-    pub fn unlock(&mut self, typed: Option<&Passphrase>) -> io::Result<Result<(), String>> {
-        Ok(match self.keyholder.key(typed) {
-            Ok(key) => match self.daemon.ask(&Order::new(Some(&key), Request::Unlock))? {
-                Reply::Failed { message, .. } => Err(message),
-                _ => Ok(()),
-            },
-            Err(why) => Err(why),
-        })
+    fn hear_of_lock(&mut self, most: Duration) {
+        let Some(Ok(Some(locked))) = self.locking.as_ref().map(|lock| lock.wait(most)) else {
+            return;
+        };
+        self.locking = None;
+        self.lock_report = match locked {
+            Ok((State::Stopped, sentence)) => Some(sentence.to_owned()),
+            Ok(_) => None,
+            Err(why) => Some(format!("Not finished: {why}.")),
+        };
+        if let Some(report) = self.lock_report.clone() {
+            self.say(report, BAD);
+        }
     }
 
-    /// A form that fails comes back, with the reason and with what was typed.
-    pub fn submit(&mut self, mut form: Form) -> io::Result<()> {
-        let outcome = if let (Errand::Unlock, [field]) = (&form.errand, form.fields.as_slice()) {
-            let typed = Passphrase::new(field.text().as_bytes().to_vec());
-            form.wipe();
-            self.unlock(Some(&typed))?
-        } else {
-            self.carry_out(&form)?
+    /// What the owner must still learn of a lock once the screen is gone.
+    pub fn last_words(&mut self) -> Option<String> {
+        self.hear_of_lock(Duration::MAX);
+        self.lock_report.take()
+    }
+
+    /// Signs in, and opens the vault if it is shown as locked.
+    pub fn unlock(&mut self, typed: Option<Passphrase>) {
+        let keyholder = Arc::clone(&self.keyholder);
+        let unlocks = self.state != State::Open;
+        self.start(move |daemon| {
+            let key = match keyholder.key(typed.as_ref()) {
+                Ok(key) => key,
+                Err(why) => return Ok(Outcome::Failed(why)),
+            };
+            let reply = link::sign_in(daemon, &key, unlocks)?;
+            Ok(work::outcome(reply, "The vault is open.".into()))
+        });
+    }
+
+    /// The form stays until the daemon has answered. If that is a no, it keeps what was typed.
+    pub fn submit(&mut self, mut form: Form) {
+        match self.send(&mut form) {
+            Ok(()) => form.sent = true,
+            Err(why) => form.error = Some(format!("Not done: {why}.")),
+        }
+        self.overlay = Some(Overlay::Form(form));
+    }
+
+    fn send(&mut self, form: &mut Form) -> Result<(), String> {
+        // The next outcome must be this form's.
+        if self.outcomes_due > 0 {
+            return Err("the daemon has yet to answer your last request".into());
+        }
+        if matches!(form.errand, Errand::Unlock) {
+            self.unlock(Some(form.take_passphrase()));
+            return Ok(());
+        }
+        let inventory = self.inventory.as_ref().ok_or("the vault is locked")?;
+        let steps = errand::steps(form, inventory).map_err(|invalid| invalid.0)?;
+        let typed = matches!(form.errand, Errand::Prove(_)).then(|| form.take_passphrase());
+        let keyholder = Arc::clone(&self.keyholder);
+        self.start(move |daemon| match typed.map(|it| keyholder.key(Some(&it))).transpose() {
+            Ok(key) => work::carry_out(daemon, key, steps),
+            Err(why) => Ok(Outcome::Failed(why)),
+        });
+        Ok(())
+    }
+
+    fn conclude(&mut self, outcome: Outcome) {
+        self.outcomes_due = self.outcomes_due.saturating_sub(1);
+        let is_sent = |overlay: &mut Overlay| matches!(overlay, Overlay::Form(form) if form.sent && !form.void);
+        let mut form = match self.overlay.take_if(is_sent) {
+            Some(Overlay::Form(form)) => Some(form),
+            _ => None,
         };
-        match (outcome, form.errand.card()) {
-            (Ok(()), Some(card)) => self.deck.answered(card),
-            (Ok(()), None) => {}
-            (Err(why), _) => {
+        form.iter_mut().for_each(|form| form.sent = false);
+        let (said, style, form) = match (outcome, form) {
+            (Outcome::Done(said), form) => (said, GOOD, form),
+            (Outcome::Partly(said), form) => (said, BAD, form),
+            (Outcome::Failed(why), None) => (format!("Not done: {why}."), BAD, None),
+            (Outcome::NeedsProof(what), None) => (format!("Not done. {what}"), BAD, None),
+            (Outcome::Failed(why), Some(mut form)) => {
                 form.error = Some(format!("Not done: {why}."));
                 self.overlay = Some(Overlay::Form(form));
+                return;
             }
-        }
-        Ok(())
-    }
-
-    fn carry_out(&mut self, form: &Form) -> io::Result<Result<(), String>> {
-        let steps = match self.inventory.as_ref().map(|inventory| errand::steps(form, inventory)) {
-            Some(Ok(steps)) => steps,
-            Some(Err(invalid)) => return Ok(Err(invalid.0)),
-            None => return Ok(Err("the vault is locked".into())),
+            (Outcome::NeedsProof(what), Some(form)) => {
+                self.overlay = Some(Overlay::Form(errand::prove(what, form)));
+                return;
+            }
         };
-        self.inventory_taken = None;
-        for (number, (request, done)) in steps.into_iter().enumerate() {
-            match self.ask(request)? {
-                Reply::Failed { message, .. } if number == 0 => return Ok(Err(message)),
-                // The action stays, and the agent finds it when it looks again.
-                Reply::Failed { message, .. } => self.say(format!("{done} But {message}."), BAD),
-                _ => self.say(done, GOOD),
-            }
+        if let Some(card) = form.as_ref().and_then(|form| form.errand.card()) {
+            self.deck.answered(card);
         }
-        Ok(Ok(()))
+        self.say(said, style);
     }
 }

@@ -1,7 +1,6 @@
 //! The waiting cards, the one in front, and the rule for when a key may answer it.
 
-use std::collections::BTreeMap;
-use std::io;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use ratatui::buffer::Buffer;
@@ -47,13 +46,33 @@ pub struct Reading {
     pub armed: bool,
 }
 
+/// The cards that a refresh must fetch. A card can be large, so one that is known is left out.
+pub struct Wanted {
+    known: Vec<CardId>,
+    front: Option<CardId>,
+}
+
+impl Wanted {
+    pub fn among(&self, ids: &[CardId]) -> BTreeSet<CardId> {
+        let needed = ids.iter().take(LISTED).chain(&self.front);
+        needed.filter(|id| !self.known.contains(id)).cloned().collect()
+    }
+}
+
 impl Deck {
+    pub fn wanted(&self) -> Wanted {
+        // Only a session's card changes, as calls join it and leave it.
+        let changes = |card: &&Card| card.kind == CardKind::Session;
+        let known = self.listed.values().filter(|card| !changes(card));
+        let front = self.front.as_ref().map(|front| &front.card).filter(changes);
+        Wanted {
+            known: known.map(|card| card.id.clone()).collect(),
+            front: front.map(|card| card.id.clone()).or(self.wanted.clone()),
+        }
+    }
+
     /// Returns whether there is a new card.
-    pub fn update(
-        &mut self,
-        ids: Vec<CardId>,
-        mut fetch: impl FnMut(&CardId) -> io::Result<Option<Card>>,
-    ) -> io::Result<bool> {
+    pub fn update(&mut self, ids: Vec<CardId>, mut fetched: BTreeMap<CardId, Card>) -> bool {
         let news = ids.iter().any(|id| !self.ids.contains(id));
         self.ids = ids;
         let gone = self.front.take_if(|front| !self.ids.contains(&front.card.id));
@@ -62,28 +81,26 @@ impl Deck {
         }
         self.gap.take_if(|began| self.ids.is_empty() && began.elapsed() > GAP);
 
-        // Only a session's card changes, as calls join it and leave it.
-        self.listed.retain(|id, card| self.ids.contains(id) && card.kind != CardKind::Session);
+        self.listed.retain(|id, _| self.ids.contains(id));
         for id in self.ids.iter().take(LISTED) {
-            if !self.listed.contains_key(id) {
-                self.listed.extend(fetch(id)?.map(|card| (id.clone(), card)));
-            }
+            self.listed.extend(fetched.remove_entry(id));
         }
-        let wanted = self.wanted.take();
+        self.wanted.take_if(|id| !self.ids.contains(id));
+        let find = |id: &CardId| fetched.get(id).or(self.listed.get(id)).cloned();
         match &mut self.front {
-            Some(front) if front.card.kind == CardKind::Session => match fetch(&front.card.id)? {
+            Some(front) if front.card.kind == CardKind::Session => match find(&front.card.id) {
                 Some(card) if card.facts() == front.card.facts() => front.card = card,
                 Some(card) => *front = Reading::new(card),
                 None => {}
             },
             None if self.gap.is_none() => {
-                if let Some(id) = wanted.as_ref().or(self.ids.first()) {
-                    self.front = fetch(id)?.map(Reading::new);
-                }
+                let next = self.wanted.as_ref().or(self.ids.first());
+                self.front = next.and_then(find).map(Reading::new);
             }
             _ => {}
         }
-        Ok(news)
+        self.wanted.take_if(|_| self.front.is_some());
+        news
     }
 
     /// The place of the front card among all.

@@ -12,7 +12,7 @@ use super::errand::Errand;
 use super::keys::can_grant;
 use super::look::{self, BAD, CHOSEN, FAINT, GOOD, PLAIN, STRONG, URGENT};
 use super::tabs::{self, Tab};
-use super::{list, wrap};
+use super::{SILENT, list, wrap};
 use crate::card;
 
 const LEAST_COLUMNS: u16 = 40;
@@ -31,7 +31,7 @@ pub fn all(app: &mut App<'_>, page: &mut Buffer) -> Option<Position> {
     }
     let row = Constraint::Length(1);
     let [top, alert, body, notice, bottom] =
-        Layout::vertical([row, row, Constraint::Fill(1), row, row]).areas(area);
+        Layout::vertical([row, row, Constraint::Fill(1), notice_rows(app, area), row]).areas(area);
     header(app, top, page);
     let mut cursor = None;
     match &app.overlay {
@@ -48,11 +48,18 @@ pub fn all(app: &mut App<'_>, page: &mut Buffer) -> Option<Position> {
     }
     // Under a form, word of an earlier step would read as that form's result.
     if let (Some((text, style, _)), None) = (&app.notice, &app.overlay) {
-        let text = wrap::cell(text, width);
-        Line::from(vec![" ".into(), Span::styled(text.trim_end(), *style)]).render(notice, page);
+        let lines = wrap::prose(text, width, *style);
+        look::put(lines, Rect { x: 1, width: notice.width - 1, ..notice }, page);
     }
     footer(app, bottom, page);
     cursor
+}
+
+/// A long notice gets a second row, unless that would move a card.
+fn notice_rows(app: &App<'_>, area: Rect) -> Constraint {
+    let is_long = |text: &str| wrap::prose(text, usize::from(area.width) - 1, PLAIN).len() > 1;
+    let wraps = app.notice.as_ref().is_some_and(|(text, ..)| is_long(text));
+    Constraint::Length(if wraps && app.deck.ids.is_empty() { 2 } else { 1 })
 }
 
 /// No card is drawn here, so none can be answered.
@@ -99,6 +106,12 @@ fn waiting(app: &App<'_>) -> String {
 
 /// Tells of cards wherever the front one is not on screen.
 fn banner(app: &App<'_>) -> Option<String> {
+    if app.is_kept_waiting() {
+        return Some(SILENT.to_owned());
+    }
+    if app.signed_out {
+        return Some("Signed out: the passphrase or the recovery code was changed".to_owned());
+    }
     let way = match &app.overlay {
         Some(Overlay::Form(form))
             if !form.void
@@ -154,6 +167,7 @@ fn footer(app: &App<'_>, area: Rect, page: &mut Buffer) {
     let always = match (&app.overlay, app.state) {
         (Some(Overlay::Form(_)), State::Open) => vec![("Ctrl-L", "lock")],
         (Some(Overlay::Form(_)), _) => vec![("Ctrl-C", "quit")],
+        (_, State::Open) if app.signed_out => vec![("u", "sign in"), ("l", "lock"), ("q", "quit")],
         (_, State::Open) => vec![("l", "lock"), ("q", "quit")],
         _ => vec![("u", "unlock"), ("q", "quit")],
     };
@@ -172,10 +186,11 @@ fn footer(app: &App<'_>, area: Rect, page: &mut Buffer) {
 fn hints(app: &App<'_>) -> Hints {
     let (choose, views) = (("↑↓", "choose"), ("Tab", "next view"));
     match (&app.overlay, app.tab, &app.deck.front) {
-        (Some(Overlay::Form(form)), ..) if form.void => vec![("Esc", "close")],
+        (Some(Overlay::Form(form)), ..) if form.void || form.sent => vec![("Esc", "close")],
         (Some(Overlay::Form(form)), ..) => {
             let enter = match form.errand {
                 _ if !form.is_at_end() => "next",
+                Errand::Unlock if app.state == State::Open => "sign in",
                 Errand::Unlock => "unlock",
                 Errand::Grant(_) => "approve",
                 _ => "save",
@@ -204,7 +219,7 @@ fn hints(app: &App<'_>) -> Hints {
             hints
         }
         (None, Tab::Calls, None) if !app.deck.ids.is_empty() => vec![("Enter", "next card")],
-        _ if app.state != State::Open => vec![views],
+        _ if !app.can_act() => vec![views],
         (None, Tab::Calls, None) if app.calls.is_empty() => vec![("a", "add an action"), views],
         (None, Tab::Calls, None) => vec![("↑↓", "details"), views],
         (None, Tab::Sessions, _) if app.sessions.is_empty() => vec![views],

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use sealpoint_blueprint::preset::Preset;
 use sealpoint_core::action::{Action, Target};
 use sealpoint_core::card::Card;
-use sealpoint_core::change::Change;
+use sealpoint_core::change::{self, Change};
 use sealpoint_core::http::credential::Scheme;
 use sealpoint_core::id::CardId;
 use sealpoint_core::name::{Invalid, SecretName};
@@ -22,6 +22,8 @@ const AUTH_HINT: &str = "How the secret is sent: bearer, basic:USER, header:NAME
 
 pub enum Errand {
     Unlock,
+    /// Asks for the passphrase, and then does what that form asked for.
+    Prove(Box<Form>),
     Secret,
     Action,
     /// With the secrets that the vault lacks, one for each field.
@@ -36,6 +38,18 @@ pub type Steps = Vec<(Request, String)>;
 pub fn unlock() -> Form {
     let about = vec!["Calls that the lock refused stay refused. Unlocking runs nothing.".into()];
     Form::new(Errand::Unlock, "Unlock the vault", about, vec![Field::hidden("Passphrase", "")])
+}
+
+pub fn sign_in() -> Form {
+    let about = vec!["This console answers cards again once it has the new passphrase.".into()];
+    Form::new(Errand::Unlock, "Sign in again", about, vec![Field::hidden("Passphrase", "")])
+}
+
+/// A passphrase file would prove nothing about who sits here, so this is always typed.
+pub fn prove(what: String, waiting: Form) -> Form {
+    let about = vec![what, "That takes your passphrase.".into()];
+    let fields = vec![Field::hidden("Passphrase", "")];
+    Form::new(Errand::Prove(Box::new(waiting)), "Is that you?", about, fields)
 }
 
 pub fn secret() -> Form {
@@ -115,6 +129,7 @@ impl Errand {
     pub fn card(&self) -> Option<&CardId> {
         match self {
             Self::Credential(card, _) | Self::Grant(card) => Some(card),
+            Self::Prove(waiting) => waiting.errand.card(),
             _ => None,
         }
     }
@@ -125,6 +140,7 @@ pub fn steps(form: &Form, inventory: &Inventory) -> Result<Steps, Invalid> {
     let approve =
         |card: &CardId, grant| Request::Approve { card: card.clone(), actions: None, grant };
     Ok(match (&form.errand, form.fields.as_slice()) {
+        (Errand::Prove(waiting), _) => steps(waiting, inventory)?,
         (Errand::Secret, [name, typed, asks]) => {
             let name: SecretName = name.text().trim().parse()?;
             let (value, said) = (value(&name, typed)?, format!("Stored the secret {name}."));
@@ -134,7 +150,7 @@ pub fn steps(form: &Form, inventory: &Inventory) -> Result<Steps, Invalid> {
                 "n" | "no" => {}
                 _ => return Err(Invalid("answer \"Always ask\" with yes or no".into())),
             }
-            vec![(Request::Change(changes), said)]
+            vec![change(changes, said)]
         }
         (Errand::Action, [name, url, token, secret, auth, confirm]) => {
             let [name, url, mut secret, auth, confirm] =
@@ -151,14 +167,14 @@ pub fn steps(form: &Form, inventory: &Inventory) -> Result<Steps, Invalid> {
                 }
             }
             let said = format!("Added the action {}.", draft.name);
-            vec![(Request::Change(draft::additions(actions, secrets)), said)]
+            vec![change(draft::additions(actions, secrets), said)]
         }
         (Errand::Preset(preset, names), fields) => {
             let actions = Draft { preset: preset.clone(), ..Draft::default() }.actions()?;
             let filled = names.iter().zip(fields);
             let secrets = filled.map(|(name, typed)| Ok((name.clone(), value(name, typed)?)));
             let changes = draft::additions(actions, secrets.collect::<Result<_, Invalid>>()?);
-            vec![(Request::Change(changes), format!("Added {preset}."))]
+            vec![change(changes, format!("Added {preset}."))]
         }
         (Errand::Credential(card, action), [typed, auth]) => {
             let (mut action, scheme) =
@@ -168,7 +184,7 @@ pub fn steps(form: &Form, inventory: &Inventory) -> Result<Steps, Invalid> {
             }
             let value = value(&action.name.as_str().parse()?, typed)?;
             let said = format!("Added the action {} and its secret.", action.name);
-            let add = Request::Change(proposal::changes(action, &value));
+            let (add, said) = change(proposal::changes(action, &value), said);
             vec![(add, said.clone()), (approve(card, None), said)]
         }
         (Errand::Grant(card), [span]) => {
@@ -177,6 +193,14 @@ pub fn steps(form: &Form, inventory: &Inventory) -> Result<Steps, Invalid> {
         }
         _ => Vec::new(),
     })
+}
+
+fn change(changes: Vec<Change>, done: String) -> (Request, String) {
+    let said = match change::unredacted(&changes) {
+        Some(warning) => format!("{done} {warning}."),
+        None => done,
+    };
+    (Request::Change(changes), said)
 }
 
 fn value(name: &SecretName, field: &Field) -> Result<SecretValue, Invalid> {

@@ -5,6 +5,7 @@ use ratatui::layout::{Position, Rect};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::Widget;
 use sealpoint_core::limits::{ACTION_TEXT_BYTES, KIB, SECRET_BYTES};
+use sealpoint_core::secret::Passphrase;
 use zeroize::{Zeroize, Zeroizing};
 
 use super::errand::Errand;
@@ -26,6 +27,8 @@ pub struct Form {
     pub error: Option<String>,
     /// Emptied by a lock. It stays open so that the rest of a value is not taken for keys.
     pub void: bool,
+    /// It waits for the daemon's answer, and takes no keys.
+    pub sent: bool,
 }
 
 pub struct Field {
@@ -101,7 +104,16 @@ impl Field {
 
 impl Form {
     pub fn new(errand: Errand, title: &str, about: Vec<String>, fields: Vec<Field>) -> Self {
-        Self { errand, title: title.to_owned(), about, fields, at: 0, error: None, void: false }
+        Self {
+            errand,
+            title: title.to_owned(),
+            about,
+            fields,
+            at: 0,
+            error: None,
+            void: false,
+            sent: false,
+        }
     }
 
     pub fn is_at_end(&self) -> bool {
@@ -110,11 +122,21 @@ impl Form {
 
     pub fn wipe(&mut self) {
         self.fields.iter_mut().for_each(|field| field.text.zeroize());
+        if let Errand::Prove(waiting) = &mut self.errand {
+            waiting.wipe();
+        }
+    }
+
+    /// For a form whose one field is the passphrase.
+    pub fn take_passphrase(&mut self) -> Passphrase {
+        let typed = self.fields.first().map_or("", Field::text).as_bytes().to_vec();
+        self.fields.iter_mut().for_each(|field| field.text.zeroize());
+        Passphrase::new(typed)
     }
 
     /// Returns whether the owner submits the form.
     pub fn press(&mut self, key: &Key) -> bool {
-        if self.void {
+        if self.void || self.sent {
             return false;
         }
         let (count, at_end) = (self.fields.len(), self.is_at_end());
@@ -169,6 +191,7 @@ impl Form {
         lines.push(Line::default());
         match (&self.error, self.fields.get(self.at)) {
             (Some(error), _) => lines.extend(wrap::prose(error, width, BAD.patch(STRONG))),
+            _ if self.sent => lines.push(Line::styled("Working…", FAINT)),
             (None, Some(field)) => lines.extend(wrap::prose(&field.hint, width, FAINT)),
             (None, None) => {}
         }

@@ -54,7 +54,7 @@ impl App<'_> {
             (Key::Escape, Some(_)) => {}
             (key, Some(Overlay::Form(mut form))) => {
                 if form.press(&key) {
-                    self.submit(form)?;
+                    self.submit(form);
                 } else {
                     self.overlay = Some(Overlay::Form(form));
                 }
@@ -72,18 +72,23 @@ impl App<'_> {
                 let chosen = tabs::presets(&presets).moved(Some(&chosen), &key).unwrap_or(chosen);
                 self.overlay = Some(Overlay::Presets { presets, chosen });
             }
-            (key, None) => self.browse(&key, fresh)?,
+            (key, None) => self.browse(&key, fresh),
         }
         Ok(())
     }
 
-    fn browse(&mut self, key: &Key, fresh: bool) -> io::Result<()> {
-        let is_open = self.state == State::Open;
+    fn browse(&mut self, key: &Key, fresh: bool) {
+        let is_open = self.can_act();
         match (key, self.tab) {
             (Key::Char(digit @ '1'..='4'), _) => self.go(*digit as usize - '1' as usize),
             (Key::Tab, tab) => self.go(tab as usize + 1),
             (Key::BackTab, tab) => self.go(tab as usize + Tab::ALL.len() - 1),
-            (Key::Char('u' | 'U'), _) if !is_open && self.keyholder.needs_typing() => {
+            (Key::Char('u' | 'U'), _) if self.signed_out && self.state == State::Open => {
+                self.overlay = Some(Overlay::Form(errand::sign_in()));
+            }
+            (Key::Char('u' | 'U'), _)
+                if self.signed_out || !is_open && self.keyholder.needs_typing() =>
+            {
                 self.overlay = Some(Overlay::Form(errand::unlock()));
             }
             (Key::Char('u' | 'U'), _) if !is_open && fresh => self.hold('u'),
@@ -106,7 +111,6 @@ impl App<'_> {
                 self.chosen = moved.or(self.chosen.take());
             }
         }
-        Ok(())
     }
 
     fn go(&mut self, place: usize) {
@@ -117,19 +121,15 @@ impl App<'_> {
     }
 
     /// Nothing was typed in the moments up to `now`.
-    pub fn quiet(&mut self, now: Instant) -> io::Result<()> {
+    pub fn quiet(&mut self, now: Instant) {
         match self.pending.take_if(|(_, due)| *due <= now) {
-            Some(('r', _)) => self.revoke()?,
-            Some(('u', _)) => match self.unlock(None)? {
-                Ok(()) => self.say("The vault is open.", PLAIN),
-                Err(why) => self.say(format!("Not done: {why}."), BAD),
-            },
-            Some((key, _)) => self.answer(key)?,
+            Some(('r', _)) => self.revoke(),
+            Some(('u', _)) => self.unlock(None),
+            Some((key, _)) => self.answer(key),
             // A card that has come since the key was pressed must not be armed in time for it.
             None if self.pending.is_some() => {}
             None => self.deck.quiet(now),
         }
-        Ok(())
     }
 
     fn hold(&mut self, key: char) {
@@ -137,21 +137,21 @@ impl App<'_> {
         self.say(format!("You pressed {key}. Any other key takes that back."), PLAIN);
     }
 
-    fn revoke(&mut self) -> io::Result<()> {
+    fn revoke(&mut self) {
         let chosen = self.chosen.as_deref();
         let Some(session) = self.sessions.iter().find(|it| Some(it.session_id.as_str()) == chosen)
         else {
             self.say("No session is chosen. Choose one with ↑ and ↓.", PLAIN);
-            return Ok(());
+            return;
         };
         let done = format!("Revoked the session of {}.", session.agent.name());
-        self.order(Request::Revoke(session.session_id.clone()), &done)
+        self.order(Request::Revoke(session.session_id.clone()), done);
     }
 
     /// A card that has come to the front since the key was pressed is not armed.
-    fn answer(&mut self, key: char) -> io::Result<()> {
+    fn answer(&mut self, key: char) {
         let Some(front) = self.deck.front.as_ref().filter(|front| front.armed) else {
-            return Ok(());
+            return;
         };
         let (card, id) = (&front.card, front.card.id.clone());
         let said = |verb| match card.kind {
@@ -162,7 +162,7 @@ impl App<'_> {
         match (key, &card.proposal) {
             ('n', _) => {
                 self.deck.answered(&id);
-                self.order(Request::Deny(id), &denied)?;
+                self.order(Request::Deny(id), denied);
             }
             _ if card.needs_passkey => {
                 self.say("Only your passkey can approve this. Run sp console and touch it.", BAD);
@@ -179,16 +179,16 @@ impl App<'_> {
             }
             (_, None) => {
                 self.deck.answered(&id);
-                self.order(Request::Approve { card: id, actions: None, grant: None }, &approved)?;
+                self.order(Request::Approve { card: id, actions: None, grant: None }, approved);
             }
         }
-        Ok(())
     }
 }
 
 #[cfg(test)]
 mod tests {
     use std::os::unix::net::UnixStream;
+    use std::sync::Arc;
     use std::time::Duration;
 
     use ratatui::buffer::{Buffer, Cell};
@@ -200,7 +200,7 @@ mod tests {
     use sealpoint_wire::owner::{Connection, Greeting, Order, Reply};
     use serde_json::json;
 
-    use super::super::{Keyholder, draw};
+    use super::super::{Keyholder, Link, Locked, draw};
     use super::*;
 
     struct Nobody;
@@ -212,6 +212,10 @@ mod tests {
 
         fn key(&self, _: Option<&Passphrase>) -> Result<DataKey, String> {
             Err("no key".into())
+        }
+
+        fn lock(&self) -> Locked {
+            Err("no daemon".into())
         }
     }
 
@@ -226,17 +230,18 @@ mod tests {
             "rules": [], "secrets": [], "needs_passkey": needs_passkey,
         }))
         .unwrap();
-        let mut daemon = Connection::greeted(ours, Duration::from_secs(1)).unwrap();
-        let (mut app, shown) = (App::new(&mut daemon, &Nobody), Instant::now());
+        let link = Link::new(Connection::greeted(ours, Duration::from_secs(1)).unwrap()).unwrap();
+        let (mut app, shown) = (App::new(&link, Arc::new(Nobody)), Instant::now());
         let mut page = Buffer::empty(Rect::new(0, 0, 80, 24));
-        app.deck.update(vec![card.id.clone()], |_| Ok(Some(card.clone()))).unwrap();
+        app.deck.update(vec![card.id.clone()], [(card.id.clone(), card)].into());
         draw::all(&mut app, &mut page);
         app.deck.drawn(shown);
-        app.quiet(shown + reading).unwrap();
+        app.quiet(shown + reading);
         app.press(Key::Char('y'), true).unwrap();
-        app.quiet(shown + reading + CARD_READING_TIME).unwrap();
+        app.quiet(shown + reading + CARD_READING_TIME);
         draw::all(&mut app, &mut page);
-        theirs.set_nonblocking(true).unwrap();
+        drop(app);
+        drop(link);
         let asked = frame::receive(&theirs).ok().map(|order: Order| order.request);
         (asked, page.content.iter().map(Cell::symbol).collect())
     }

@@ -9,13 +9,14 @@ use sealpoint_core::action::Action;
 use sealpoint_core::card::Card;
 use sealpoint_core::id::CardId;
 use sealpoint_core::limits::{CARD_READING_TIME, KEY_PAUSE};
-use sealpoint_core::secret::SecretValue;
-use sealpoint_core::{proposal, text};
+use sealpoint_core::secret::{DataKey, SecretValue};
+use sealpoint_core::{change, proposal, text};
 use sealpoint_os::interrupt;
 use sealpoint_os::terminal::{END_OF_INPUT, INTERRUPT, Keys, ask_hidden};
-use sealpoint_wire::owner::{Activity, Connection, Order, Reply, Request, State, View};
+use sealpoint_wire::owner::{Activity, Connection, Reply, Request, State, Status, View};
 
-use super::{REFRESH, tabs};
+use super::link::{self, Link};
+use super::{Keyholder, REFRESH, SILENT, tabs};
 
 /// Calls that end while a card is up are told afterwards, so that they can't scroll it away.
 const HELD_LINES: usize = 200;
@@ -23,7 +24,7 @@ const HELD_LINES: usize = 200;
 /// Why the console has returned.
 pub enum Leave {
     Quit,
-    /// The owner wants to unlock, which takes the passphrase again.
+    /// The owner wants to unlock or to sign in, which takes the passphrase again.
     Unlock,
     /// The owner has read what was printed, and a full screen may now cover it. With the
     /// latest calls that were printed.
@@ -31,10 +32,13 @@ pub enum Leave {
 }
 
 pub struct Lines<'a> {
-    daemon: &'a mut Connection,
+    link: &'a Link,
+    keyholder: &'a dyn Keyholder,
     /// `None` without a terminal; cards are then answered with `sp approve`.
     keys: Option<Keys>,
     state: State,
+    /// The passphrase has changed since this console showed it.
+    signed_out: bool,
     asking: Option<Asking>,
     /// The cards that have been printed, where there are no keys to answer them with.
     printed: Vec<CardId>,
@@ -52,33 +56,62 @@ struct Asking {
 }
 
 impl<'a> Lines<'a> {
-    /// `daemon` must have been made a console.
-    pub fn new(daemon: &'a mut Connection, state: State) -> Self {
-        let (keys, printed, held) = (Keys::take().ok(), Vec::new(), Vec::new());
-        Self { daemon, keys, state, asking: None, printed, held, missed: 0, latest: Vec::new() }
+    pub fn new(link: &'a Link, keyholder: &'a dyn Keyholder) -> Self {
+        Self {
+            link,
+            keyholder,
+            keys: None,
+            state: State::Open,
+            signed_out: false,
+            asking: None,
+            printed: Vec::new(),
+            held: Vec::new(),
+            missed: 0,
+            latest: Vec::new(),
+        }
     }
 
-    /// With `onward`, the Enter key leaves for the full screen.
-    pub fn run(mut self, onward: bool) -> io::Result<Leave> {
+    /// `key` answers a [`Leave::Unlock`]. With `onward`, the Enter key leaves for the full screen.
+    pub fn run(&mut self, key: Option<DataKey>, onward: bool) -> io::Result<Leave> {
+        self.keys = Keys::take().ok();
+        let left = self.serve(key, onward);
+        self.keys = None;
+        match left {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(Leave::Quit),
+            left => left,
+        }
+    }
+
+    fn serve(&mut self, key: Option<DataKey>, onward: bool) -> io::Result<Leave> {
         if self.keys.is_some() {
             // A signal must not leave the terminal mute.
             interrupt::catch();
+        }
+        if let Some(key) = key {
+            let unlocks = self.state != State::Open;
+            let reply = self.await_job(move |daemon| link::sign_in(daemon, &key, unlocks))?;
+            refusal(&reply).map_or(Ok(()), |why| say(&format!("Not done: {why}.")))?;
         }
         if onward {
             self.keys.iter().for_each(Keys::discard);
             say("Once you have saved the recovery code, press Enter for the full console.")?;
         }
         while !interrupt::happened() {
-            let Reply::View(view) = self.ask(Request::View)? else {
-                return Err(io::Error::other("the daemon is of another version"));
-            };
-            self.show(view)?;
+            match self.ask(Request::View)? {
+                Reply::View(view) => self.show(view)?,
+                Reply::SignedOut => self.show_signed_out()?,
+                _ => return Err(link::other_version()),
+            }
             match self.lone_key() {
                 Some(b'q' | INTERRUPT | END_OF_INPUT) => return Ok(Leave::Quit),
-                Some(b'u') if self.state != State::Open => return Ok(Leave::Unlock),
-                Some(b'l') => drop(self.ask(Request::Lock)?),
+                Some(b'u') if self.state != State::Open || self.signed_out => {
+                    return Ok(Leave::Unlock);
+                }
+                Some(b'l') => self.lock()?,
                 Some(key @ (b'y' | b'n')) => self.answer(key == b'y')?,
-                Some(b'\r' | b'\n') if onward => return Ok(Leave::Onward(self.latest)),
+                Some(b'\r' | b'\n') if onward => {
+                    return Ok(Leave::Onward(std::mem::take(&mut self.latest)));
+                }
                 _ => {}
             }
         }
@@ -86,10 +119,76 @@ impl<'a> Lines<'a> {
     }
 
     fn ask(&mut self, request: Request) -> io::Result<Reply> {
-        self.daemon.ask(&Order::new(None, request))
+        self.await_job(|daemon| link::ask(daemon, request))
+    }
+
+    /// While the daemon is silent, the keys that lock and leave still count. Leaving is an
+    /// [`io::ErrorKind::Interrupted`].
+    fn await_job(
+        &mut self,
+        job: impl FnOnce(&mut Connection) -> io::Result<Reply> + Send + 'static,
+    ) -> io::Result<Reply> {
+        let pending = self.link.start(job);
+        let mut told = false;
+        loop {
+            if let Some(reply) = pending.wait(REFRESH)? {
+                return Ok(reply);
+            }
+            if interrupt::happened() {
+                return Err(io::ErrorKind::Interrupted.into());
+            }
+            if !pending.is_slow() {
+                continue;
+            }
+            if !std::mem::replace(&mut told, true) {
+                say(SILENT)?;
+            }
+            match self.key(Duration::ZERO) {
+                Some(b'q' | INTERRUPT | END_OF_INPUT) => {
+                    return Err(io::ErrorKind::Interrupted.into());
+                }
+                Some(b'l') => self.lock()?,
+                _ => {}
+            }
+        }
+    }
+
+    fn lock(&self) -> io::Result<()> {
+        match self.keyholder.lock() {
+            Ok((State::Stopped, sentence)) => say(sentence),
+            Ok(_) => Ok(()),
+            Err(why) => say(&format!("Not finished: {why}.")),
+        }
+    }
+
+    fn show_signed_out(&mut self) -> io::Result<()> {
+        self.asking = None;
+        if !std::mem::replace(&mut self.signed_out, true) {
+            let hint = if self.keys.is_some() { " Press u to sign in again." } else { "" };
+            say(&format!("Signed out: the passphrase or the recovery code was changed.{hint}"))?;
+        }
+        match self.ask(Request::Status)? {
+            Reply::Status(status) => self.show_state(status),
+            _ => Err(link::other_version()),
+        }
+    }
+
+    fn show_state(&mut self, status: Status) -> io::Result<()> {
+        if std::mem::replace(&mut self.state, status.state) == self.state {
+            return Ok(());
+        }
+        let hint = if self.keys.is_some() { "Press u to unlock." } else { "Run sp unlock." };
+        say(&match (self.state, status.reason) {
+            (State::Open, _) => "The vault is open.".to_owned(),
+            (_, Some(reason)) => format!("In quarantine: {reason}. See sp status."),
+            (_, None) => format!("The vault is locked. {hint}"),
+        })
     }
 
     fn show(&mut self, view: View) -> io::Result<()> {
+        if std::mem::take(&mut self.signed_out) {
+            say("Signed in again.")?;
+        }
         if self.asking.take_if(|asking| !view.cards.contains(&asking.card)).is_some() {
             say("  That card is gone: answered elsewhere, expired or withdrawn.")?;
         }
@@ -106,14 +205,7 @@ impl<'a> Lines<'a> {
             0 => {}
             more => say(&format!("… and {more} more calls; sp journal activity has them all."))?,
         }
-        if std::mem::replace(&mut self.state, view.status.state) != self.state {
-            let hint = if self.keys.is_some() { "Press u to unlock." } else { "Run sp unlock." };
-            say(&match (self.state, view.status.reason) {
-                (State::Open, _) => "The vault is open.".to_owned(),
-                (_, Some(reason)) => format!("In quarantine: {reason}. See sp status."),
-                (_, None) => format!("The vault is locked. {hint}"),
-            })?;
-        }
+        self.show_state(view.status)?;
         self.printed.retain(|card| view.cards.contains(card));
         if let Some(next) = view.cards.into_iter().find(|card| !self.printed.contains(card))
             && let Reply::Card(Some(card)) = self.ask(Request::Card(next))?
@@ -164,19 +256,21 @@ impl<'a> Lines<'a> {
             };
             let changes =
                 proposal::changes(Arc::unwrap_or_clone(action), &SecretValue::new(typed.to_vec()));
-            if let Reply::Failed { message, .. } = self.ask(Request::Change(changes))? {
-                return say(&format!("  Not done: {message}."));
+            let warning = change::unredacted(&changes);
+            if let Some(why) = refusal(&self.ask(Request::Change(changes))?) {
+                return say(&format!("  Not done: {why}."));
             }
             say("  Added the action and its secret.")?;
+            warning.map_or(Ok(()), |warning| say(&format!("  {warning}.")))?;
         }
         let (request, done) = if yes {
             (Request::Approve { card, actions: None, grant: None }, "Approved.")
         } else {
             (Request::Deny(card), "Denied.")
         };
-        match self.ask(request)? {
-            Reply::Failed { message, .. } => say(&format!("  Not done: {message}.")),
-            _ => say(&format!("  {done}")),
+        match refusal(&self.ask(request)?) {
+            Some(why) => say(&format!("  Not done: {why}.")),
+            None => say(&format!("  {done}")),
         }
     }
 
@@ -204,6 +298,15 @@ impl<'a> Lines<'a> {
         let wait = Timespec::try_from(wait).ok()?;
         let ready = poll(&mut [PollFd::new(keys, PollFlags::IN)], Some(&wait)).ok()?;
         (ready > 0).then(|| keys.read().map_or(END_OF_INPUT, |key| key.to_ascii_lowercase()))
+    }
+}
+
+fn refusal(reply: &Reply) -> Option<&str> {
+    match reply {
+        Reply::Failed { message, .. } => Some(message),
+        Reply::SignedOut => Some("the passphrase was changed"),
+        Reply::NeedsProof(_) => Some("that takes your passphrase; use sp approve"),
+        _ => None,
     }
 }
 

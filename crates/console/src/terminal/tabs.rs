@@ -34,6 +34,11 @@ const LOCKED: &[&str] = &[
     "",
     "Press u to unlock.",
 ];
+const SIGNED_OUT: &[&str] = &[
+    "The passphrase or the recovery code was changed, so this console can no longer answer cards. The vault is still open, and leaving locks it.",
+    "",
+    "Press u to sign in again.",
+];
 const QUARANTINED: &[&str] = &[
     "The vault and its audit log contradict each other, so nothing runs.",
     "",
@@ -107,6 +112,7 @@ pub fn list(app: &App<'_>) -> List {
         }
     };
     let empty = match app.state {
+        State::Open if app.signed_out => SIGNED_OUT,
         State::Open => empty,
         State::Quarantined => QUARANTINED,
         State::Locked | State::Stopped => LOCKED,
@@ -227,6 +233,10 @@ fn secret(secret: &SecretFacts) -> Row {
         ("Name", name.clone()),
         ("Stored", local(secret.created, "%F %R")),
         ("Used by", users),
+        (
+            "Goes to",
+            if secret.targets.is_empty() { "nowhere".into() } else { secret.targets.join(", ") },
+        ),
     ];
     Row { id: name, cells, facts }
 }

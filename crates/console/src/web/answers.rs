@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering;
 use sealpoint_core::card::Card;
 use sealpoint_core::desk::AnswerError;
 use sealpoint_core::id::{CardId, SessionId};
-use sealpoint_core::proposal;
 use sealpoint_core::secret::SecretValue;
 use sealpoint_core::time::{Span, Time};
+use sealpoint_core::{change, proposal};
 use sealpoint_wire::owner::{Reply, Request};
 use serde::Deserialize;
 use serde_json::json;
@@ -58,28 +58,29 @@ pub fn card(sign_in: &SignIn, One { id }: One<CardId>) -> Handled {
     }))
 }
 
-pub fn challenge(sign_in: &SignIn, One { id }: One<CardId>) -> Handled {
-    match sign_in.ask(None, Request::Challenge(Some(id)))? {
+/// For a card, or without one as proof of the owner.
+pub fn challenge(sign_in: &SignIn, One { id }: One<Option<CardId>>) -> Handled {
+    match sign_in.ask(None, Request::Challenge(id))? {
         Reply::Challenge(options) => Ok(json!({"options": options})),
         _ => Err(Problem::unexpected()),
     }
 }
 
 pub fn approve(sign_in: &SignIn, Yes { id: card, grant, touch, value }: Yes) -> Handled {
+    let mut warning = None;
     if let Some(value) = value
         && let Some(action) = waiting(sign_in, card.clone())?.proposal
     {
         let value = SecretValue::new(value.as_bytes().to_vec());
-        sign_in
-            .ask(None, Request::Change(proposal::changes(Arc::unwrap_or_clone(action), &value)))?;
+        let changes = proposal::changes(Arc::unwrap_or_clone(action), &value);
+        warning = change::unredacted(&changes);
+        sign_in.ask(None, Request::Change(changes))?;
     }
-    done(
-        sign_in,
-        match touch {
-            Some(answer) => Request::Touch { answer, card, actions: None, grant },
-            None => Request::Approve { card, actions: None, grant },
-        },
-    )
+    let request = match touch {
+        Some(answer) => Request::Touch { answer, card, actions: None, grant },
+        None => Request::Approve { card, actions: None, grant },
+    };
+    sign_in.ask(None, request).map(|_| json!({"ok": true, "warning": warning}))
 }
 
 pub fn deny(sign_in: &SignIn, One { id }: One<CardId>) -> Handled {

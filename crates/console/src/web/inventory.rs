@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use sealpoint_blueprint::preset;
-use sealpoint_core::change::Change;
+use sealpoint_core::change::{self, Change};
 use sealpoint_core::name::Invalid;
 use sealpoint_core::secret::SecretValue;
 use sealpoint_core::settings::KEYS;
@@ -28,6 +28,16 @@ pub enum Edit {
     AddAction { draft: Draft, values: BTreeMap<String, Zeroizing<String>> },
     RemoveAction(String),
     Distrust(String),
+}
+
+/// An edit, with fresh proof of the owner where the daemon has asked for it.
+#[derive(Deserialize)]
+pub struct Proved {
+    #[serde(flatten)]
+    edit: Edit,
+    passphrase: Option<Zeroizing<String>>,
+    /// A passkey's answer to a challenge for no card.
+    touch: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -74,13 +84,28 @@ pub fn list(sign_in: &SignIn) -> Handled {
     }))
 }
 
-pub fn change(sign_in: &SignIn, edit: Edit) -> Handled {
-    let changes = match edit {
+pub fn change(console: &Console, sign_in: &SignIn, proved: Proved) -> Handled {
+    let changes = changes(sign_in, proved.edit)?;
+    let warning = change::unredacted(&changes);
+    let key = proved.passphrase.map(|typed| console.prove(&typed)).transpose()?;
+    let request = match proved.touch {
+        Some(answer) => Request::TouchedChange { answer, changes },
+        None => Request::Change(changes),
+    };
+    sign_in.ask(key.as_ref(), request).map(|_| json!({"ok": true, "warning": warning}))
+}
+
+fn changes(sign_in: &SignIn, edit: Edit) -> Handled<Vec<Change>> {
+    Ok(match edit {
         Edit::SetSecret { name, value, confirm, verify } => {
             let (name, value) = (name.trim().parse()?, secret(&value));
             let mark = verify.then(|| Change::MarkSecret { name: Clone::clone(&name), verify });
+            let known = current(sign_in)?.secrets.into_iter().find(|known| known.name == name);
+            let confirmed = known
+                .filter(|known| !known.unproved.is_empty())
+                .map(|known| Change::ConfirmTargets { name: known.name, targets: known.targets });
             let set = Change::SetSecret { name, value, confirm: confirm.then_some(true) };
-            [set].into_iter().chain(mark).collect()
+            confirmed.into_iter().chain([set]).chain(mark).collect()
         }
         Edit::RemoveSecret(name) => vec![Change::RemoveSecret(name.parse()?)],
         Edit::AddAction { draft, values } => {
@@ -90,8 +115,7 @@ pub fn change(sign_in: &SignIn, edit: Edit) -> Handled {
         }
         Edit::RemoveAction(name) => vec![Change::RemoveAction(name.parse()?)],
         Edit::Distrust(path) => vec![Change::Distrust(path)],
-    };
-    sign_in.ask(None, Request::Change(changes)).map(|_| json!({"ok": true}))
+    })
 }
 
 /// One pasted line loses its end. Several stay whole.

@@ -26,6 +26,11 @@ impl Problem {
         Self::new(StatusCode::UNAUTHORIZED, "you are not signed in")
     }
 
+    /// The page then asks for the proof, and sends the request again with it.
+    pub fn needs_proof(what: &str) -> Self {
+        Self::new(StatusCode::PRECONDITION_REQUIRED, format!("{what} That takes your passphrase."))
+    }
+
     pub fn unexpected() -> Self {
         Self::refused("the daemon is of another version; run sp stop and start again")
     }

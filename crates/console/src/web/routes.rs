@@ -82,7 +82,7 @@ impl Console {
             "recording" => journals::recording(&*self.site, sign_in, parse(body)?),
             "chain" => journals::chain(&*self.site),
             "inventory" => inventory::list(sign_in),
-            "change" => inventory::change(sign_in, parse(body)?),
+            "change" => inventory::change(self, sign_in, parse(body)?),
             "enrolment" => inventory::begin_enrolment(self, sign_in, parse(body)?),
             "enrol" => inventory::enrol(self, sign_in, parse(body)?),
             "remove-passkey" => inventory::remove_passkey(self, sign_in, parse(body)?),

@@ -28,6 +28,7 @@ impl Line {
     pub fn ask(&mut self, key: Option<&DataKey>, request: Request) -> Handled<Reply> {
         match self.0.ask(&Order::new(key, request)) {
             Ok(Reply::Failed { message, .. }) => Err(Problem::refused(message)),
+            Ok(Reply::NeedsProof(what)) => Err(Problem::needs_proof(&what)),
             Ok(Reply::SignedOut) | Err(_) => Err(Problem::signed_out()),
             Ok(reply) => Ok(reply),
         }

@@ -42,9 +42,11 @@ impl Origin {
             }
             _ => (authority, if tls { 443 } else { 80 }),
         };
-        let host = Some(host)
-            .filter(|host| host.len() <= HOST_BYTES)
-            .and_then(|host| Host::parse(host).ok())
+        if host.len() > HOST_BYTES {
+            return Err("has a host name that is too long; the limit is 253 bytes");
+        }
+        let host = Host::parse(host)
+            .ok()
             .filter(|host| !matches!(host, Host::Domain(name) if !is_domain(name)))
             .ok_or("has no valid host")?;
         Ok((Self { tls, host, port }, rest))

@@ -35,7 +35,10 @@ impl Proxy {
     }
 
     fn read(url: &str) -> Result<Self, String> {
-        let rest = url.strip_prefix("http://").filter(|_| url.len() <= ENDPOINT_BYTES);
+        if url.len() > ENDPOINT_BYTES {
+            return Err(format!("is too long; the limit is {ENDPOINT_BYTES} bytes"));
+        }
+        let rest = url.strip_prefix("http://");
         let rest = rest.ok_or("is off, or a URL like http://proxy.example.com:3128")?;
         let (login, place) = rest.rsplit_once('@').unwrap_or(("", rest));
         let password = login.split_once(':').map(|(_, password)| password);

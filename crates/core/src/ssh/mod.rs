@@ -1,6 +1,7 @@
 //! SSH actions: where they lead, and the commands that agents ask of them.
 
 pub mod config;
+pub mod jump;
 pub mod request;
 pub mod rule;
 pub mod shell;
@@ -28,6 +29,9 @@ pub struct SshTarget {
     pub host_key: String,
     /// The action through whose host this one is reached.
     pub via: Option<ActionName>,
+    /// The owner gave the rule for everything, so it stays when this host serves as a jump.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub allows_all: bool,
 }
 
 /// `USER@HOST[:PORT]`.
@@ -52,9 +56,19 @@ impl Destination {
 
     fn read(to: &str) -> Result<Self, String> {
         let (user, place) = to.rsplit_once('@').ok_or("must read USER@HOST or USER@HOST:PORT")?;
-        let plain = |c: char| !c.is_control() && !c.is_whitespace() && c != ':';
-        if !(1..=USER_BYTES).contains(&user.len()) || !user.chars().all(plain) {
-            return Err("needs a plain user name before the '@', and no password".into());
+        if user.is_empty() {
+            return Err("needs a user name before the '@'".into());
+        }
+        if user.contains(':') {
+            return Err("must not hold a password; store that as its --secret".into());
+        }
+        if user.contains(|c: char| c.is_control() || c.is_whitespace()) {
+            return Err("has a space or a control character in its user name".into());
+        }
+        if user.len() > USER_BYTES {
+            return Err(format!(
+                "has a user name that is too long; the limit is {USER_BYTES} bytes"
+            ));
         }
         let has_port = place.rsplit_once(':').is_some_and(|(_, port)| !port.ends_with(']'));
         let url = format!("https://{place}{}", if has_port { "" } else { ":22" });

@@ -16,7 +16,7 @@ use super::policy::PolicyFlags;
 use super::preset::PresetFlags;
 use super::refresh::Offer;
 use super::secrets::{missing_secrets, secrets_for};
-use super::ssh::SshFlags;
+use super::ssh::{SshFlags, closed_jump};
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
 use crate::owner::Owner;
@@ -113,9 +113,11 @@ fn add(cx: &Context, command: Add) -> Done {
         return add_server(cx, &owner, action);
     }
     let mut changes = secrets_for(&owner, &action, key_passphrase_file.as_deref())?;
+    let closed = closed_jump(owner.vault.actions(), &action);
     changes.push(Change::AddAction(action));
     link::change(cx, &owner.key, changes)?;
-    let said = format!("Added the action {name}. Try it with `sp action test {name} {trial}`.");
+    let said =
+        format!("Added the action {name}. Try it with `sp action test {name} {trial}`.{closed}");
     output::done(cx, &said, json!({"ok": true, "name": name}));
     Ok(())
 }

@@ -9,7 +9,7 @@ use super::http::{HttpFlags, HttpRemovals};
 use super::mcp::McpFlags;
 use super::policy::{PolicyFlags, RuleRemovals};
 use super::secrets::secrets_for;
-use super::ssh::SshFlags;
+use super::ssh::{SshFlags, closed_jump};
 use super::stored;
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
@@ -77,6 +77,7 @@ pub fn edit(cx: &Context, command: Edit) -> Done {
         }
         (true, false) => format!("Changed the action {name}."),
     };
+    let said = said + &closed_jump(owner.vault.actions(), &new);
     if changed {
         let mut changes = secrets_for(&owner, &new, ssh.key_passphrase_file.as_deref())?;
         changes.push(Change::ReplaceAction { old, new });

@@ -92,9 +92,7 @@ impl McpFlags {
         for pair in &self.env {
             let (name, secret) = pair.split_once('=').ok_or_else(wrong)?;
             local.plain_env.remove(name);
-            local
-                .secret_env
-                .insert(name.into(), secret.parse::<SecretName>().map_err(|_| wrong())?);
+            local.secret_env.insert(name.into(), SecretName::read_quietly(secret)?);
         }
         if let Some((program, arguments)) = self.command.split_first() {
             let folder = std::env::current_dir()
@@ -117,10 +115,12 @@ pub fn inherited() -> BTreeMap<String, String> {
 /// The program's path as of now, since the daemon has another `PATH` and folder.
 fn located(program: &str, folder: &Path) -> Done<String> {
     located_in(program, &std::env::var_os("PATH").unwrap_or_default(), folder).ok_or_else(|| {
-        Failure::usage(format!(
-            "there is no program {}; install it, or give its path",
-            text::quoted(program)
-        ))
+        let shown = text::quoted(program);
+        Failure::usage(if program.contains('/') && folder.join(program).is_file() {
+            format!("{shown} is not executable; `chmod +x` it, or put its interpreter before it")
+        } else {
+            format!("there is no program {shown}; install it, or give its path")
+        })
     })
 }
 

@@ -2,6 +2,7 @@
 
 use sealpoint_core::action::Action;
 use sealpoint_core::rules::Rules;
+use sealpoint_core::ssh::jump;
 use sealpoint_core::text;
 use sealpoint_core::time::Span;
 
@@ -9,7 +10,7 @@ use crate::exit::{Done, Failure};
 
 #[derive(clap::Args, Default, PartialEq)]
 pub struct PolicyFlags {
-    /// Allow calls that match, as in 'GET,HEAD /repos/**' or 'git log *'. Until the first, all are allowed
+    /// Allow calls that match, as in 'GET,HEAD /repos/**' or 'git log *'. Until the first, all are allowed, except on a jump host
     #[arg(long, value_name = "RULE")]
     allow: Vec<String>,
     /// Refuse calls that match, whatever allows them
@@ -49,6 +50,7 @@ impl PolicyFlags {
     /// Adds the rules. An `--allow` replaces the rule for everything, beside which it would be idle.
     pub fn apply(self, action: &mut Action) {
         let everything = action.everything();
+        let chosen = jump::is_chosen(action) || self.allow.iter().any(|it| it.trim() == everything);
         let Rules { allow, deny, confirm } = &mut action.rules;
         if !self.allow.is_empty() {
             allow.retain(|rule| rule != everything);
@@ -60,6 +62,7 @@ impl PolicyFlags {
                 }
             }
         }
+        jump::set_chosen(action, chosen);
         action.timeout = self.timeout.unwrap_or(action.timeout);
         action.about = self.about.or(action.about.take()).filter(|about| !about.is_empty());
     }

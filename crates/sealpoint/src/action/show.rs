@@ -13,7 +13,8 @@ use crate::owner::Owner;
 
 pub fn list(cx: &Context) -> Done {
     let owner = Owner::prove(cx, "action list")?;
-    let actions = owner.vault.actions().values();
+    let actions = owner.vault.shown_actions();
+    let actions = actions.values();
     if cx.json {
         actions.for_each(|action| output::json(&in_full(action)));
     } else if actions.len() == 0 {
@@ -38,7 +39,7 @@ pub fn list(cx: &Context) -> Done {
 
 pub fn show(cx: &Context, name: &ActionName) -> Done {
     let owner = Owner::prove(cx, "action show")?;
-    let action = stored(&owner, name)?;
+    let action = &owner.vault.mask().shown(stored(&owner, name)?);
     if cx.json {
         output::json(&in_full(action));
         return Ok(());

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use sealpoint_actions::ssh::key::HostKey;
+use sealpoint_core::action::{Action, Actions};
 use sealpoint_core::name::{ActionName, SecretName};
 use sealpoint_core::ssh::config::Resolved;
-use sealpoint_core::ssh::{Destination, SshTarget};
+use sealpoint_core::ssh::{Destination, SshTarget, jump};
 use sealpoint_core::text;
 use sealpoint_os::terminal;
 
@@ -46,7 +47,8 @@ impl SshFlags {
             (None, Some(old)) => old.host_key.clone(),
             (None, None) => confirmed(&to, via.as_ref())?.line(),
         };
-        Ok(SshTarget { to, secret, host_key, via })
+        let allows_all = old.is_some_and(|old| old.allows_all);
+        Ok(SshTarget { to, secret, host_key, via, allows_all })
     }
 }
 
@@ -100,7 +102,7 @@ fn confirmed(to: &Destination, via: Option<&ActionName>) -> Done<HostKey> {
         (Some(via), None) => {
             return Err(Failure::usage(format!(
                 "{to} lies behind {via} and is not in your known_hosts; give --host-key, which \
-                 `sp action test {via} 'ssh-keyscan -p {} {}'` can fetch",
+                 `ssh-keyscan -p {} {}` prints on {via}",
                 to.origin.port,
                 to.host()
             )));
@@ -116,9 +118,20 @@ fn confirmed(to: &Destination, via: Option<&ActionName>) -> Done<HostKey> {
     Ok(key)
 }
 
+/// A sentence to add where storing `new` closes its jump host.
+pub fn closed_jump(actions: &Actions, new: &Action) -> String {
+    let closed = actions.values().find(|host| jump::closes(new, host));
+    closed.map_or_else(String::new, |host| {
+        format!(
+            " {0} now serves as a jump host and allows no command; `sp action edit {0} --allow RULE` allows some.",
+            host.name
+        )
+    })
+}
+
 /// What `show` prints: each flag with its value.
 pub fn lines(target: &SshTarget) -> Vec<(&'static str, String)> {
-    let SshTarget { to, secret, host_key, via } = target;
+    let SshTarget { to, secret, host_key, via, allows_all: _ } = target;
     let mut lines = vec![
         ("to", to.to_string()),
         ("secret", secret.to_string()),

@@ -73,7 +73,7 @@ pub fn secrets(vault: &Vault, wanted: &Blueprint, plan: &Plan) -> Done<Vec<Chang
             let confirm = marks.map(|marks| marks.confirm);
             changes.push(Change::SetSecret { name: name.clone(), value, confirm });
         }
-        if let Some(marks) = marks.filter(|marks| marks.verify != vault.verifies(name)) {
+        if let Some(marks) = marks.filter(|marks| marks.verify != vault.marks(name).verify) {
             changes.push(Change::MarkSecret { name: name.clone(), verify: marks.verify });
         }
     }

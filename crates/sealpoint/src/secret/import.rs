@@ -31,7 +31,7 @@ pub struct Flaw {
     pub why: String,
 }
 
-pub fn run(cx: &Context, file: &Path, confirm: bool) -> Done {
+pub fn run(cx: &Context, file: &Path, confirm: bool, replace: bool) -> Done {
     // A slip in the file should not cost a passphrase.
     let (text, source) = (text_file::read(file, IMPORT_BYTES)?, text_file::name(file));
     let is_json = ["{", "[", "//", "/*"].iter().any(|start| text.trim_start().starts_with(start));
@@ -52,26 +52,54 @@ pub fn run(cx: &Context, file: &Path, confirm: bool) -> Done {
     }
 
     let owner = Owner::prove(cx, "secret import")?;
-    let (replaced, added): (Vec<_>, Vec<_>) =
-        filled.keys().cloned().partition(|name| owner.vault.has_secret(name));
+    let known = filled.keys().filter(|name| owner.vault.has_secret(name));
+    let stored = owner.vault.reveal(&known.cloned().collect())?;
+    let (mut added, mut replaced, mut unchanged) = (Vec::new(), Vec::new(), Vec::new());
     let mut changes = Vec::new();
     for (name, mut value) in filled {
         if is_for_ssh(&owner, &name) {
             value = ssh_key::usable(&name, value, None)?;
         }
-        changes.push(Change::SetSecret { name, value, confirm: confirm.then_some(true) });
+        let old = stored.get(&name);
+        let replaces = old.is_some_and(|old| *old != value);
+        if old.is_none() {
+            // This fails if another command has stored the name meanwhile.
+            changes.push(Change::NewSecret { name: name.clone(), value: value.clone() });
+        }
+        if replaces || confirm {
+            let confirm = confirm.then_some(true);
+            changes.push(Change::SetSecret { name: name.clone(), value, confirm });
+        }
+        match old {
+            None => added.push(name),
+            Some(_) if replaces => replaced.push(name),
+            Some(_) => unchanged.push(name),
+        }
     }
-    link::change(cx, &owner.key, changes)?;
+    if !replace && !replaced.is_empty() {
+        return Err(Failure::refused(format!(
+            "the vault holds another value for {}. Nothing was imported; give --replace to \
+             overwrite, or take those keys out of {source}",
+            listed(&replaced)
+        )));
+    }
+    if !changes.is_empty() {
+        link::change(cx, &owner.key, changes)?;
+    }
 
     let skipped: Vec<_> = empty.into_keys().collect();
     if cx.json {
         output::json(
-            &json!({"ok": true, "added": added, "replaced": replaced, "skipped": skipped}),
+            &json!({"ok": true, "added": added, "replaced": replaced, "unchanged": unchanged, "skipped": skipped}),
         );
         return Ok(());
     }
-    for (verb, names) in [("Stored", added), ("Replaced", replaced), ("Skipped, as empty", skipped)]
-    {
+    for (verb, names) in [
+        ("Stored", added),
+        ("Replaced", replaced),
+        ("Stored already", unchanged),
+        ("Skipped, as empty", skipped),
+    ] {
         if !names.is_empty() {
             output::line(format!("{verb}: {}", listed(names)));
         }

@@ -263,12 +263,3 @@ fn an_error_names_its_line_and_no_value_before_the_passphrase_is_asked() {
         assert!(!output.text().contains(SECRET), "{error}");
     }
 }
-
-#[test]
-fn export_warns_of_a_secret_that_an_action_spells_out() {
-    let home = Home::initialized();
-    home.set_secret("token", SECRET);
-    apply(&home, &format!("{API}header = 'X-Key: {SECRET}'")).ok();
-    let warning = home.owner(&["export"]).ok().stderr;
-    assert!(warning.contains("the secret token") && !warning.contains(SECRET), "{warning}");
-}

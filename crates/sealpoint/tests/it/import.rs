@@ -108,10 +108,11 @@ fn a_flawed_file_names_its_line_and_no_value_and_imports_nothing() {
 fn an_import_replaces_all_or_nothing_and_says_what_it_did() {
     let receiver = Receiver::http();
     let home = Home::open(&receiver);
-    import(&home, format!("NEW=1\ntoken='{PEM}'")).exits(2).says("line break");
+    import(&home, format!("NEW=1\ntoken='{PEM}'")).arg("--replace").exits(2).says("line break");
     assert_eq!(values(&home), expected(&[("token", SECRET)]));
 
-    let output = import(&home, "NEW=fresh-one\ntoken=fresh-two").ok().says("Stored: NEW");
+    let output =
+        import(&home, "NEW=fresh-one\ntoken=fresh-two").arg("--replace").ok().says("Stored: NEW");
     assert!(
         !output.says("Replaced: token").says("still holds the values").text().contains("fresh")
     );
@@ -126,7 +127,7 @@ fn verify_needs_a_passkey_outlives_a_new_value_and_goes_with_no_confirm() {
     set("--verify").exits(1).says("sp console");
     give_passkey(&home);
     set("--verify").ok().says("passkey");
-    import(&home, "A=another").ok();
+    import(&home, "A=another").arg("--replace").ok();
     home.owner(&["secret", "list"]).ok().says("passkey");
     set("--no-confirm").ok();
     let listed = home.owner(&["secret", "list", "--json"]).ok().json();

@@ -1,5 +1,7 @@
 //! The full-screen console, in tmux at 80 by 24.
 
+mod rights;
+
 use std::time::Duration;
 
 use sealpoint_testkit::{Agent, Home, PASSPHRASE, Receiver, SECRET, SshKey, Sshd, Tmux, until};

@@ -1,5 +1,8 @@
 //! The owner's commands on the vault: `init`, `secret` and `config`, and the passphrase.
 
+mod typed;
+mod values;
+
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};

@@ -3,6 +3,7 @@
 mod cards;
 mod outsiders;
 mod passkeys;
+mod proof;
 mod screens;
 
 use std::path::Path;

@@ -4,6 +4,7 @@ use sealpoint_testkit::{Home, Receiver, Run, SSH_PASSWORD, SSH_USER, SshKey, Ssh
 use serde_json::json;
 
 use super::{add, assert_says, authorized, exec, exec_on, open_home, served};
+use crate::blueprint::{apply, export};
 
 /// Writes a file into the `~/.ssh` that `add_unpinned` sees.
 fn dot_ssh(home: &Home, name: &str, text: &str) {
@@ -94,6 +95,28 @@ fn each_hop_is_checked_against_its_own_key_and_offered_its_own_secret() {
         let error = exec_on(&mut agent, "inner", "true").refused("host_key_changed");
         assert_says(&error, &hop.destination());
     }
+}
+
+#[test]
+fn jump_host_runs_no_command_unless_its_owner_allows_one() {
+    let (sshd, home) = served(&[]);
+    let mut agent = home.agent();
+    exec_on(&mut agent, "box", "true").ok();
+    add(&home, "inner", &sshd).args(&["--via", "box"]).stdin(SSH_PASSWORD).ok().says("no command");
+    exec_on(&mut agent, "box", "true").refused("not_allowed");
+    exec_on(&mut agent, "inner", "true").ok();
+
+    home.owner(&["action", "edit", "box", "--allow", "*"]).ok();
+    apply(&home, &export(&home).replace("80s", "81s")).ok();
+    exec_on(&mut agent, "box", "true").ok();
+    let unruled = export(&home).replace("allow = [\"*\"]", "");
+    apply(&home, &unruled).ok();
+    apply(&home, &unruled).arg("--check").ok();
+    exec_on(&mut agent, "box", "true").refused("not_allowed");
+
+    add(&home, "chosen", &sshd).args(&["--allow", "*"]).stdin(SSH_PASSWORD).ok();
+    home.owner(&["action", "edit", "inner", "--via", "chosen"]).ok();
+    exec_on(&mut agent, "chosen", "true").ok();
 }
 
 #[test]

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{Browser, serve};
 
 impl Browser {
-    fn enrol(&mut self) -> &mut Self {
+    pub(super) fn enrol(&mut self) -> &mut Self {
         self.press("7").sees("No passkeys yet").click("Enrol a passkey");
         self.fill("Name", "Blue key")
             .fill("Passphrase", PASSPHRASE)
@@ -16,7 +16,7 @@ impl Browser {
     }
 
     /// Runs `script` with the page's own `request` and `touch`, and gives its result or its error.
-    fn asks(&mut self, script: &str) -> Value {
+    pub(super) fn asks(&mut self, script: &str) -> Value {
         self.run(&format!(
             "const {{request, touch}} = await import('/api.js');
             try {{ return await ({script}); }} catch (error) {{ return error.message; }}"
@@ -25,7 +25,7 @@ impl Browser {
 }
 
 #[track_caller]
-fn assert_refused(result: Value, why: &str) {
+pub(super) fn assert_refused(result: Value, why: &str) {
     assert!(result.as_str().is_some_and(|error| error.contains(why)), "{result}");
 }
 

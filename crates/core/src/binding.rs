@@ -1,0 +1,140 @@
+//! Where each secret goes.
+//!
+//! A secret's targets are those of the actions and settings that name it, so none outlives its
+//! action. The daemon lets nobody add one without fresh proof of the owner.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::action::{Action, Actions, Target};
+use crate::http::HttpTarget;
+use crate::http::base::BaseUrl;
+use crate::http::credential::Scheme;
+use crate::http::endpoint::Endpoint;
+use crate::name::{ActionName, SecretName};
+use crate::rules::Rules;
+use crate::settings::Settings;
+
+/// What is bound to one name, whether or not the vault has a value for it.
+#[derive(Default)]
+pub struct Binding {
+    pub actions: Vec<ActionName>,
+    pub targets: BTreeSet<String>,
+}
+
+pub fn bindings(actions: &Actions, settings: &Settings) -> BTreeMap<SecretName, Binding> {
+    let mut bindings = BTreeMap::<SecretName, Binding>::new();
+    for action in actions.values() {
+        for secret in action.secrets() {
+            let binding = bindings.entry(secret).or_default();
+            binding.actions.push(action.name.clone());
+            binding.targets.extend(action.targets());
+        }
+    }
+    if let Some(proxy) = &settings.outbound_proxy {
+        for secret in proxy.login.secrets() {
+            let binding = bindings.entry(secret.clone()).or_default();
+            binding.targets.insert(format!("proxy: {}", proxy.origin));
+        }
+    }
+    bindings
+}
+
+impl Action {
+    /// Who gets this action's secrets, or tokens made from them.
+    pub fn targets(&self) -> Vec<String> {
+        match (&self.target, self.http()) {
+            (_, Some(http)) => http.origins().into_iter().chain(token_issuer(http)).collect(),
+            (Target::Ssh(ssh), None) => vec![format!("ssh://{}", ssh.to)],
+            (_, None) => self.places(),
+        }
+    }
+
+    /// Whether `other` gives agents nothing that this action doesn't: it sends the same secrets in
+    /// the same way to the same servers, under rules that are no wider.
+    pub fn covers(&self, other: &Self) -> bool {
+        let (Target::Http(own), Target::Http(new)) = (&self.target, &other.target) else {
+            return false;
+        };
+        // A secret in another part of a request could be stored there, and read back.
+        let same_credential =
+            (&own.auth, &own.headers, &own.ca) == (&new.auth, &new.headers, &new.ca);
+        // Rules count from the base URL, so they can be compared only under the same one.
+        let no_wider = if self.restricts_nothing() {
+            new.urls.iter().all(|url| own.urls.iter().any(|base| contains(base, url)))
+        } else {
+            own.urls == new.urls && is_no_wider(&other.rules, &self.rules, self.everything())
+        };
+        same_credential && no_wider
+    }
+
+    fn restricts_nothing(&self) -> bool {
+        let Rules { allow, deny, confirm } = &self.rules;
+        allow.iter().any(|rule| rule == self.everything()) && deny.is_empty() && confirm.is_empty()
+    }
+}
+
+fn token_issuer(http: &HttpTarget) -> Option<String> {
+    let auth = http.auth.as_ref()?;
+    let url = match auth.scheme {
+        Scheme::OAuth2 => auth.param("token_url")?,
+        Scheme::Login => auth.param("issuer")?,
+        _ => return None,
+    };
+    Some(Endpoint::read(&url).ok()?.origin.to_string())
+}
+
+fn contains(base: &BaseUrl, url: &BaseUrl) -> bool {
+    let path = url.path().to_string();
+    let below = url.origin().and_then(|origin| base.relative(origin, &path));
+    base == url || below.is_some_and(|rest| !rest.contains("{secret:"))
+}
+
+fn is_no_wider(new: &Rules, old: &Rules, everything: &str) -> bool {
+    let among = |some: &[String], all: &[String]| some.iter().all(|rule| all.contains(rule));
+    let allowed = old.allow.iter().any(|rule| rule == everything) || among(&new.allow, &old.allow);
+    allowed && among(&old.deny, &new.deny) && among(&old.confirm, &new.confirm)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const OPEN: &str = r#"{"name":"api","about":null,"timeout":"30s","rules":{"allow":["* /**"],"deny":[],"confirm":[]},"target":{"http":{"urls":["https://a.test/v1"],"auth":{"scheme":"bearer","secret":"KEY","params":[]},"headers":[],"ca":null}}}"#;
+
+    fn covers(old: &str, new: &str) -> bool {
+        let read = |json| serde_json::from_str::<Action>(json).unwrap();
+        read(old).covers(&read(new))
+    }
+
+    #[test]
+    fn any_other_way_for_the_secret_is_not_covered() {
+        assert!(covers(OPEN, OPEN) && covers(OPEN, &OPEN.replace("/v1", "/v1/orders")));
+        for (old, new) in [
+            ("a.test", "b.test"),
+            ("a.test", "*.a.test"),
+            ("a.test", "a.test:8443"),
+            ("/v1", ""),
+            ("/v1", "/v1/{secret:KEY}"),
+            ("bearer", "query:text"),
+            ("KEY", "OTHER"),
+            (r#""headers":[]"#, r#""headers":["x: {secret:KEY}"]"#),
+            (r#""ca":null"#, r#""ca":"another""#),
+        ] {
+            assert!(!covers(OPEN, &OPEN.replace(old, new)), "{new}");
+        }
+    }
+
+    #[test]
+    fn wider_rules_are_not_covered() {
+        for (old, new) in [
+            ("* /**", "GET /**"),
+            (r#""deny":[]"#, r#""deny":["* /admin"]"#),
+            (r#""confirm":[]"#, r#""confirm":["* /admin"]"#),
+        ] {
+            let narrow = OPEN.replace(old, new);
+            assert!(covers(OPEN, &narrow) && covers(&narrow, &narrow), "{new}");
+            assert!(!covers(&narrow, OPEN), "{new}");
+            assert!(!covers(&narrow, &narrow.replace("/v1", "/v1/admin")), "{new}");
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! `sp secret set` and `sp secret rollback`. Each says where the value goes.
+
+use std::path::PathBuf;
+
+use sealpoint_core::binding::Binding;
+use sealpoint_core::change::{self, Change};
+use sealpoint_core::name::SecretName;
+use sealpoint_core::redact::is_redacted;
+use sealpoint_core::text::{self, listed};
+use sealpoint_os::terminal;
+use sealpoint_vault::Vault;
+use serde_json::json;
+
+use super::is_for_ssh;
+use crate::cli::Context;
+use crate::exit::{Done, Failure};
+use crate::owner::Owner;
+use crate::{link, output, prompt, ssh_key};
+
+#[derive(clap::Args)]
+pub struct Set {
+    name: SecretName,
+    /// Ask the owner at every use
+    #[arg(long)]
+    confirm: bool,
+    /// Need a passkey's touch at every use
+    #[arg(long)]
+    verify: bool,
+    /// Stop asking at every use (a new value alone keeps --confirm and --verify)
+    #[arg(long, conflicts_with_all = ["confirm", "verify"])]
+    no_confirm: bool,
+    /// Let the new value go to actions that a console added without the passphrase
+    #[arg(long)]
+    keep_targets: bool,
+    /// For an SSH key with a passphrase of its own: the file that holds it
+    #[arg(long, value_name = "FILE")]
+    key_passphrase_file: Option<PathBuf>,
+    /// Taken only to be refused, since clap's own error would repeat it.
+    #[arg(hide = true)]
+    value: Vec<std::ffi::OsString>,
+}
+
+impl Set {
+    pub fn run(self, cx: &Context) -> Done {
+        if !self.value.is_empty() {
+            return Err(Failure::usage(
+                "a value is never taken from the arguments, which other programs can read; leave \
+                 it out to be asked, or pipe it in",
+            ));
+        }
+        let (name, owner) = (&self.name, Owner::prove(cx, "secret set")?);
+        // The vault would refuse too, but only after the value was typed.
+        if self.verify && owner.vault.passkeys().is_empty() {
+            return Err(Failure::refused(
+                "--verify needs a passkey; enrol one in `sp console` first",
+            ));
+        }
+        let mut changes = Vec::from_iter(self.confirmed_targets(&owner.vault)?);
+        let mut value = prompt::secret_value(name)?;
+        if self.key_passphrase_file.is_some() || is_for_ssh(&owner, name) {
+            value = ssh_key::usable(name, value, self.key_passphrase_file.as_deref())?;
+        }
+        let redacted = is_redacted(value.expose());
+        let old = owner.vault.reveal(&[name.clone()].into()).unwrap_or_default().remove(name);
+        let stored = match old {
+            None => format!("Stored the secret {name}."),
+            Some(old) if old == value => format!("Replaced the secret {name} with the same value."),
+            Some(_) => {
+                format!("Replaced the secret {name}; `sp secret rollback {name}` undoes that.")
+            }
+        };
+        let confirm = (self.confirm || self.no_confirm).then_some(self.confirm);
+        changes.push(Change::SetSecret { name: name.clone(), value, confirm });
+        changes
+            .extend(self.verify.then(|| Change::MarkSecret { name: name.clone(), verify: true }));
+        link::change(cx, &owner.key, changes)?;
+
+        let had = owner.vault.marks(name);
+        let verify = self.verify || had.verify && !self.no_confirm;
+        let confirm = verify || confirm.unwrap_or(had.confirm);
+        let asks = match (confirm, verify) {
+            (_, true) => " Every use will need your passkey.",
+            (true, false) => " Every use will ask you.",
+            (false, false) => "",
+        };
+        let binding = shown_binding(&owner.vault, name);
+        let facts = json!({
+            "ok": true, "name": name, "confirm": confirm, "verify": verify,
+            "actions": binding.actions, "targets": binding.targets, "redacted": redacted,
+        });
+        output::done(cx, &format!("{stored} {}{asks}", users(&binding)), facts);
+        Ok(())
+    }
+
+    /// Whoever sat at a console may have taken this name, and be waiting for the real value.
+    fn confirmed_targets(&self, vault: &Vault) -> Done<Option<Change>> {
+        let (name, unproved) = (&self.name, vault.unproved(&self.name));
+        if unproved.is_empty() {
+            return Ok(None);
+        }
+        let added = unproved.iter().filter_map(|action| vault.actions().get(action));
+        let added = added.map(|action| format!("{} ({})", action.name, listed(action.targets())));
+        let facts = text::line(&format!(
+            "{name} goes to {}, which a console added without the passphrase.",
+            listed(added)
+        ));
+        let question = format!("{facts}\nSend the new value there too?");
+        if !(self.keep_targets || terminal::available() && prompt::agreed(&question)) {
+            return Err(Failure::refused(format!(
+                "nothing was stored. {facts} If that was you, give --keep-targets; if not, remove \
+                 it with `sp action rm`"
+            )));
+        }
+        let targets = vault.binding(name).targets.into_iter().collect();
+        Ok(Some(Change::ConfirmTargets { name: name.clone(), targets }))
+    }
+}
+
+pub fn roll_back(cx: &Context, name: &SecretName) -> Done {
+    let owner = Owner::prove(cx, "secret rollback")?;
+    link::change(cx, &owner.key, vec![Change::RollBackSecret(name.clone())])?;
+    let value = owner.vault.earlier(name)?;
+    let as_set = value.map(|value| Change::NewSecret { name: name.clone(), value });
+    change::unredacted(as_set.as_slice()).iter().for_each(|warning| output::warn(warning));
+    let binding = shown_binding(&owner.vault, name);
+    let said = format!(
+        "The secret {name} has its earlier value again; another rollback undoes that. {}",
+        users(&binding)
+    );
+    let facts =
+        json!({"ok": true, "name": name, "actions": binding.actions, "targets": binding.targets});
+    output::done(cx, &said, facts);
+    Ok(())
+}
+
+fn shown_binding(vault: &Vault, name: &SecretName) -> Binding {
+    let (Binding { actions, targets }, mask) = (vault.binding(name), vault.mask());
+    Binding { actions, targets: targets.iter().map(|target| mask.text(target)).collect() }
+}
+
+fn users(Binding { actions, targets }: &Binding) -> String {
+    match (actions.as_slice(), listed(targets)) {
+        ([], targets) if targets.is_empty() => "No action uses it.".to_owned(),
+        ([], targets) => format!("No action uses it, and it goes to {targets}."),
+        ([action], targets) => format!("The action {action} uses it, and sends it to {targets}."),
+        (all, targets) => format!("The actions {} use it, and send it to {targets}.", listed(all)),
+    }
+}
