@@ -66,7 +66,7 @@ fuzz_target!(|data: &[u8]| {
         assert!(intact || !report.ok, "a changed log verified");
     }
     let read: Vec<_> = items(dir).collect();
-    for (seq, entry) in read.iter().map(copy).filter_map(entry) {
+    for (seq, entry) in read.iter().cloned().filter_map(entry) {
         assert_eq!(SAMPLE.entries.get(&seq), Some(&entry), "an entry was made up, or moved");
     }
     journal::<Activity>(&read);
@@ -90,19 +90,9 @@ fn entry(item: Item) -> Option<(u64, Entry)> {
     }
 }
 
-fn copy(item: &Item) -> Item {
-    match item {
-        Item::Entry { seq, hash, entry } => {
-            Item::Entry { seq: *seq, hash: *hash, entry: entry.clone() }
-        }
-        Item::NewWriter => Item::NewWriter,
-        Item::Unreadable => Item::Unreadable,
-    }
-}
-
 fn journal<J: Journal>(items: &[Item]) {
     let mut journal = J::default();
-    items.iter().for_each(|item| journal.feed(copy(item)));
+    items.iter().for_each(|item| journal.feed(item.clone()));
     let rows = std::iter::from_fn(|| journal.pop(Patience::Done)).take(items.len() + 1);
     let printed = rows.map(|row| serde_json::to_string(&row).expect("a row is JSON"));
     assert!(printed.count() <= items.len(), "a journal has no more rows than its log");

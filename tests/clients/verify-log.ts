@@ -1,14 +1,16 @@
 // A second implementation of docs/log-format.md, on Node's own cryptography.
 //
-//   node dist/verify-log.js DIR [SEED]
+//   node dist/verify-log.js DIR [SEED...] [--checkpoint FILE]
 //
-// Prints {rows, signed_rows, key, entries}, or fails. With the seed in hexadecimal, `entries` holds
-// the decrypted records. It keeps the whole log in memory, and needs every header to be readable.
+// Prints {rows, signed_rows, key, entries}, or fails. With seeds in hexadecimal, `entries` holds the
+// records that they decrypt, each with `keyless` unless it is of format 1. It keeps the whole log in
+// memory, and needs every header to be readable.
 
 import assert from "node:assert/strict";
 import * as crypto from "node:crypto";
 import { existsSync, readFileSync, readdirSync } from "node:fs";
 import { join } from "node:path";
+import { parseArgs } from "node:util";
 
 interface Row {
   hash: string;
@@ -18,10 +20,24 @@ interface Row {
   rest: string;
 }
 
+interface Keys {
+  ed25519: string;
+  x25519: string;
+}
+
+interface Rotation {
+  from: Keys;
+  rows: number;
+  head: string;
+  old_signature: string;
+  new_signature: string;
+}
+
 interface Header {
   format: number;
   log: string;
-  keys: { ed25519: string; x25519: string };
+  keys: Keys;
+  rotations?: Rotation[];
   previous: string;
   broken?: string;
   accepts?: { earlier: string; restore?: boolean };
@@ -56,16 +72,38 @@ const hex = (digits: string): Buffer => Buffer.from(digits, "hex");
 const sha256 = (data: string | Buffer): string =>
   crypto.createHash("sha256").update(data).digest("hex");
 const words = (...parts: (string | number)[]): string => `sealpoint audit 1 ${parts.join(" ")}`;
-const fingerprint = ({ keys }: Header): string => sha256(hex(keys.ed25519 + keys.x25519));
+const fingerprint = (keys: Keys): string => sha256(hex(keys.ed25519 + keys.x25519));
 
 function publicKey(crv: string, raw: Buffer): crypto.KeyObject {
   const key = { kty: "OKP", crv, x: raw.toString("base64url") };
   return crypto.createPublicKey({ key, format: "jwk" });
 }
 
-function checkSignature(header: Header, text: string, signature: string): void {
-  const key = publicKey("Ed25519", hex(header.keys.ed25519));
-  assert(crypto.verify(null, Buffer.from(text), key, hex(signature)), "false signature");
+const signedBy = (keys: Keys, text: string, signature: Buffer): boolean =>
+  crypto.verify(null, Buffer.from(text), publicKey("Ed25519", hex(keys.ed25519)), signature);
+
+function checkSignature(keys: Keys, text: string, signature: string): void {
+  assert(signedBy(keys, text, hex(signature)), "false signature");
+}
+
+function checkRotation(rotation: Rotation, to: Keys): void {
+  const { from, rows, head } = rotation;
+  const text = words("rotate", fingerprint(from), fingerprint(to), rows, head);
+  checkSignature(from, text, rotation.old_signature);
+  checkSignature(to, text, rotation.new_signature);
+}
+
+/** Under the keys in `header`, or under earlier ones for a row of their time. */
+function checkCheckpoint(header: Header, { log, key, rows, head, time, signature }: Head): void {
+  let { keys } = header;
+  const rotations = [...(header.rotations ?? [])];
+  while (fingerprint(keys) !== key) {
+    const rotation = rotations.pop();
+    assert(rotation && rows <= rotation.rows, "another key, or one that had been replaced");
+    checkRotation(rotation, keys);
+    keys = rotation.from;
+  }
+  checkSignature(keys, words("checkpoint", log, key, rows, head, time), signature);
 }
 
 function readSegment(dir: string, name: string): Segment {
@@ -85,10 +123,10 @@ function readSegment(dir: string, name: string): Segment {
 }
 
 /** The last row that the owner lets be missing, by a word given after the row `last`. */
-function archived(header: Header, last: { seq: number; hash: string }, json: string): number {
+function archived(log: string, keys: Keys, last: { seq: number; hash: string }, json: string): number {
   const { time, through, signature } = JSON.parse(json) as Archive;
-  const text = words("archive", header.log, fingerprint(header), last.seq, last.hash, time, through);
-  checkSignature(header, text, signature);
+  const text = words("archive", log, fingerprint(keys), last.seq, last.hash, time, through);
+  checkSignature(keys, text, signature);
   return through;
 }
 
@@ -96,17 +134,18 @@ function verify(
   head: Head,
   all: Segment[],
   earlier: string | undefined,
+  kept: Head | undefined,
 ): { rows: number; signed_rows: number; key: string } {
   const from = all.findLastIndex(({ header }) => header.accepts && !header.accepts.restore);
   const segments = all.slice(Math.max(from, 0));
   const [first] = segments;
-  assert(first, "no segment");
-  const { keys, accepts, previous } = first.header;
-  const key = fingerprint(first.header);
-  let { log } = first.header;
+  const newest = segments.at(-1)?.header;
+  assert(first && newest, "no segment");
+  const { accepts, previous } = first.header;
+  let { log, keys, rotations = [] } = first.header;
   let last = { seq: parseInt(first.name, 10) - 1, hash: previous };
   const missing = from < 0 ? last.seq : 0;
-  let excused = missing > 0 && earlier ? archived(first.header, last, earlier) : 0;
+  let excused = missing > 0 && earlier ? archived(log, newest.keys, last, earlier) : 0;
   if (from >= 0) {
     const listing = all.slice(0, from).map(({ bytes, name }) => `${sha256(bytes)}  ${name}\n`);
     assert.equal(sha256(listing.join("")), accepts?.earlier);
@@ -121,7 +160,16 @@ function verify(
       assert.equal(segment.rows[1]?.kind, "sign");
       log = header.log;
     }
-    assert.deepEqual([header.format, header.log, header.keys], [1, log, keys]);
+    const rotation = header.rotations?.at(-1);
+    if (rotation && fingerprint(header.keys) !== fingerprint(keys)) {
+      assert.deepEqual([rotation.from, rotation.rows, rotation.head], [keys, last.seq, last.hash]);
+      checkRotation(rotation, header.keys);
+      keys = header.keys;
+      rotations = [...rotations, rotation].slice(-256);
+    }
+    assert([1, 2].includes(header.format), "an unknown format");
+    assert.deepEqual([header.log, header.keys, header.rotations ?? []], [log, keys, rotations]);
+    const key = fingerprint(keys);
     assert.deepEqual([parseInt(segment.name, 10), header.previous], [last.seq + 1, last.hash]);
     assert(header.broken === undefined && (!segment.torn || segment === segments.at(-1)));
     for (const row of segment.rows) {
@@ -130,10 +178,10 @@ function verify(
       if (row.kind === "sign") {
         const sign = JSON.parse(row.payload) as Head & { attended: number };
         const text = words("sign", log, key, last.seq, last.hash, sign.time, sign.attended);
-        checkSignature(header, text, sign.signature);
+        checkSignature(keys, text, sign.signature);
         signed = Math.max(signed, row.seq);
       } else if (row.kind === "archive") {
-        excused = Math.max(excused, archived(header, last, row.payload));
+        excused = Math.max(excused, archived(log, keys, last, row.payload));
       }
       last = row;
     }
@@ -142,12 +190,16 @@ function verify(
 
   const has = (among: Segment[], seq: number, hash: string): boolean =>
     among.some(({ rows }) => rows.some((row) => row.seq === seq && row.hash === hash));
-  assert.deepEqual([head.log, head.key], [log, key]);
-  const text = words("checkpoint", log, key, head.rows, head.head, head.time);
-  checkSignature(first.header, text, head.signature);
+  assert.equal(head.log, log);
+  checkCheckpoint(newest, head);
+  if (kept) {
+    checkCheckpoint(newest, kept);
+    const joins = kept.rows === missing && kept.head === previous;
+    assert(joins || has(segments, kept.rows, kept.head), "the checkpoint's row is missing");
+  }
   assert(has(segments, head.rows, head.head), "the head's row is missing");
   assert(!head.stop || has(all, head.stop.seq, head.stop.hash), "the stop's row is missing");
-  return { rows: last.seq, signed_rows: signed, key };
+  return { rows: last.seq, signed_rows: signed, key: fingerprint(keys) };
 }
 
 const expand = (secret: Buffer, text: string): Buffer =>
@@ -165,14 +217,18 @@ function labelled(suite: Buffer) {
   };
 }
 
-/** HPKE's receiving side in base mode, as far as the export that starts a ratchet. */
-function exported(seed: Buffer, header: Header, enc: Buffer, info: string): Buffer {
-  const kem = labelled(Buffer.concat([Buffer.from("KEM"), hex("0020")]));
-  const hpke = labelled(Buffer.concat([Buffer.from("HPKE"), hex("00200001ffff")]));
+const kem = labelled(Buffer.concat([Buffer.from("KEM"), hex("0020")]));
+const hpke = labelled(Buffer.concat([Buffer.from("HPKE"), hex("00200001ffff")]));
+
+function readingKey(seed: Buffer): crypto.KeyObject {
   const ikm = expand(seed, words("reading key"));
   const scalar = kem.expand(kem.extract(NONE, "dkp_prk", ikm), "sk", NONE);
   const pkcs8 = Buffer.concat([hex("302e020100300506032b656e04220420"), scalar]);
-  const privateKey = crypto.createPrivateKey({ key: pkcs8, format: "der", type: "pkcs8" });
+  return crypto.createPrivateKey({ key: pkcs8, format: "der", type: "pkcs8" });
+}
+
+/** HPKE's receiving side in base mode, as far as the export that starts a ratchet. */
+function exported(privateKey: crypto.KeyObject, header: Header, enc: Buffer, info: string): Buffer {
   const dh = crypto.diffieHellman({ privateKey, publicKey: publicKey("X25519", enc) });
   const parties = Buffer.concat([enc, hex(header.keys.x25519)]);
   const shared = kem.expand(kem.extract(NONE, "eae_prk", dh), "shared_secret", parties);
@@ -185,12 +241,23 @@ function exported(seed: Buffer, header: Header, enc: Buffer, info: string): Buff
   return hpke.expand(exporter, "sec", "ratchet");
 }
 
-function* decrypt(seed: Buffer, { header, rows }: Segment): Generator {
+function* decrypt(readers: crypto.KeyObject[], { header, rows }: Segment): Generator {
+  const addressee = publicKey("X25519", hex(header.keys.x25519));
+  const reader = readers.find((key) => crypto.createPublicKey(key).equals(addressee));
+  if (!reader) return;
   let secret: Buffer = NONE;
+  let keyless: boolean | undefined;
   for (const { seq, kind, payload } of rows) {
     const place = words("row", header.log, seq);
     const bytes = Buffer.from(payload, "base64");
-    secret = kind === "cipher" ? exported(seed, header, bytes, place) : expand(secret, "next");
+    if (kind === "cipher") {
+      const [enc, signature] = [bytes.subarray(0, 32), bytes.subarray(32)];
+      const text = words("cipher", header.log, fingerprint(header.keys), seq, enc.toString("hex"));
+      keyless = header.format > 1 ? !signedBy(header.keys, text, signature) : undefined;
+      secret = exported(reader, header, enc, place);
+    } else {
+      secret = expand(secret, "next");
+    }
     if (kind === "entry") {
       const key = expand(secret, "key");
       const options = { authTagLength: 16 };
@@ -198,17 +265,21 @@ function* decrypt(seed: Buffer, { header, rows }: Segment): Generator {
       cipher.setAAD(Buffer.from(place), { plaintextLength: bytes.length - 16 });
       cipher.setAuthTag(bytes.subarray(-16));
       const plain = Buffer.concat([cipher.update(bytes.subarray(0, -16)), cipher.final()]);
-      yield JSON.parse(plain.toString());
+      yield { ...(JSON.parse(plain.toString()) as object), keyless };
     }
   }
 }
 
-const [dir = ".", seed] = process.argv.slice(2);
-const head = JSON.parse(readFileSync(join(dir, "head.json"), "utf8")) as Head;
+const given = parseArgs({ options: { checkpoint: { type: "string" } }, allowPositionals: true });
+const [dir = ".", ...seeds] = given.positionals;
+const readCheckpoint = (file: string): Head => JSON.parse(readFileSync(file, "utf8")) as Head;
+const head = readCheckpoint(join(dir, "head.json"));
+const kept = given.values.checkpoint ? readCheckpoint(given.values.checkpoint) : undefined;
 const names = readdirSync(dir).filter((name) => /^\d{16}\.log$/.test(name));
 const segments = names.sort().map((name) => readSegment(dir, name));
 const earlier = join(dir, "earlier.json");
 const word = existsSync(earlier) ? readFileSync(earlier, "utf8") : undefined;
-const report = verify(head, segments, word);
-const entries = seed ? segments.flatMap((segment) => [...decrypt(hex(seed), segment)]) : [];
+const report = verify(head, segments, word, kept);
+const readers = seeds.map((seed) => readingKey(hex(seed)));
+const entries = segments.flatMap((segment) => [...decrypt(readers, segment)]);
 console.log(JSON.stringify({ ...report, entries }));

@@ -6,7 +6,7 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use sealpoint_core::time::Time;
@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use crate::checkpoint::{Checkpoint, Head, read_bounded};
 use crate::error::LogError;
-use crate::keys::AuditKeys;
+use crate::keys::{AuditKeys, Fingerprint, PublicKeys, Signer};
 use crate::row::{self, Archive};
 use crate::segment::{self, Segment};
 use crate::verify::{Expected, Report, last_acceptance, verify};
@@ -46,9 +46,12 @@ impl Copied {
     /// Call it once the log says that these rows may be elsewhere. The oldest go first, so that what
     /// a crash leaves has no gap.
     pub fn remove_originals(&self) -> Result<(), LogError> {
-        self.files
-            .iter()
-            .try_for_each(|file| fs::remove_file(file).map_err(LogError::io("remove", file)))
+        for file in &self.files {
+            fs::remove_file(file).map_err(LogError::io("remove", file))?;
+            let folder = file.parent().unwrap_or(file);
+            sync_folder(folder).map_err(LogError::io("sync", folder))?;
+        }
+        Ok(())
     }
 }
 
@@ -77,8 +80,10 @@ pub fn copy(
     // The archive's head must vouch for nothing false, whatever happens to the files meanwhile. So
     // it stays in memory until the log's own signatures are seen to cover the very row it names.
     let last = Walk::begin(dir, *last)?.or_else(|fault| unverified(&fault))?;
-    let head = Checkpoint::sign(keys, last.header.log, last.run(|_, _| {})?.link);
-    let whole = check(dir, keys, &head, None)?;
+    // Each part verifies alone, so it is signed by the key of its last segment.
+    let signer = keys.signer_of(&last.header.keys).unwrap_or(keys);
+    let head = Checkpoint::sign(signer, last.header.log, last.run(|_, _| {})?.link);
+    let whole = check(dir, keys.public().fingerprint(), &head, None)?;
     if let Some(fault) = &whole.fault {
         return left_over(dir, &segments, to, keys)?
             .map(Some)
@@ -100,23 +105,40 @@ pub fn copy(
         );
     }
     make_folder(to).map_err(LogError::io("create", to))?;
-    if let Some(start) =
-        start.filter(|_| !continued && (2..=whole.archived_rows + 1).contains(&first.0))
-    {
-        let (before, time) = (start.before(), Time::now());
-        let statement =
-            Archive::statement(start.header.log, &keys.public(), before, time, before.seq);
-        let word = Archive { time, through: before.seq, signature: keys.sign(&statement) };
-        segment::publish(to, EARLIER, (row::json(&word) + "\n").as_bytes())?;
+    if continued {
+        vouch_again(to, keys, signer)?;
+    } else if let Some(start) = start.filter(|_| (2..=whole.archived_rows + 1).contains(&first.0)) {
+        vouch(to, &start, signer)?;
     }
     for segment in old {
         segment::publish(to, &segment.name(), &content(dir, *segment)?)?;
     }
     Head { checkpoint: head.clone(), stop: None }.write(to)?;
-    if let Some(fault) = check(to, keys, &head, None)?.fault {
+    if let Some(fault) = check(to, head.key, &head, None)?.fault {
         return refuse(format!("the copy in {} fails verification: {fault}", to.display()));
     }
     Ok(Copied::new(dir, old, head.rows))
+}
+
+/// Writes [`EARLIER`] for an archive that begins with the segment `first`.
+fn vouch(to: &Path, first: &Walk, signer: &Signer) -> Result<(), LogError> {
+    let (before, time) = (first.before(), Time::now());
+    let statement =
+        Archive::statement(first.header.log, &signer.public(), before, time, before.seq);
+    let word = Archive { time, through: before.seq, signature: signer.sign(&statement) };
+    segment::publish(to, EARLIER, (row::json(&word) + "\n").as_bytes()).map(drop)
+}
+
+/// An archive that grows past a rotation needs its [`EARLIER`] under the later key.
+fn vouch_again(to: &Path, keys: &AuditKeys, signer: &Signer) -> Result<(), LogError> {
+    let Some(first) = Segment::list(to)?.first().copied() else { return Ok(()) };
+    let Ok(first) = Walk::begin(to, first)? else { return Ok(()) };
+    for retired in keys.retired().filter(|retired| *retired != signer.public()) {
+        if vouched_before(to, &first, &retired)? > 0 {
+            return vouch(to, &first, signer);
+        }
+    }
+    Ok(())
 }
 
 /// How many segments were followed by a signed one by `until`.
@@ -164,21 +186,24 @@ fn left_over(
     let Ok(Head { checkpoint: end, .. }) = Head::read(to)? else { return Ok(None) };
     let (left, kept) = segments.split_at(segments.partition_point(|it| it.0 <= end.rows));
     let there = Segment::list(to)?;
-    let rest = check(dir, keys, &end, kept.first().map(|first| first.0))?;
+    let rest = check(dir, keys.public().fingerprint(), &end, kept.first().map(|first| first.0))?;
     let archived = rest.ok && rest.archived_rows >= end.rows && there.ends_with(left);
-    let safe = archived && identical(dir, to, left)? && check(to, keys, &end, None)?.ok;
+    let safe = archived && identical(dir, to, left)? && check(to, end.key, &end, None)?.ok;
     Ok(Copied::new(dir, left, end.rows).filter(|_| safe))
 }
 
-/// The last row that [`EARLIER`] in `dir` lets be missing before the segment `first`, or zero.
-pub(crate) fn vouched_before(dir: &Path, first: &Walk) -> Result<u64, LogError> {
+/// The last row that [`EARLIER`] in `dir` lets be missing before the segment `first`, if `keys`
+/// signed it, or zero.
+pub(crate) fn vouched_before(dir: &Path, first: &Walk, keys: &PublicKeys) -> Result<u64, LogError> {
     let path = dir.join(EARLIER);
     let bytes = match read_bounded(&path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(0),
         bytes => bytes.map_err(LogError::io("read", &path))?,
     };
     let word = serde_json::from_slice::<Archive>(&bytes).ok();
-    Ok(word.filter(|word| word.holds(&first.header, first.before())).map_or(0, |word| word.through))
+    Ok(word
+        .filter(|word| word.holds(first.header.log, keys, first.before()))
+        .map_or(0, |word| word.through))
 }
 
 /// Whether the log in `dir` goes on exactly where `archive` ends.
@@ -190,11 +215,11 @@ pub(crate) fn follows(dir: &Path, archive: &Path) -> Result<bool, LogError> {
 
 fn check(
     dir: &Path,
-    keys: &AuditKeys,
+    key: Fingerprint,
     checkpoint: &Checkpoint,
     from: Option<u64>,
 ) -> Result<Report, LogError> {
-    let (key, checkpoint) = (Some(keys.public().fingerprint()), Some(checkpoint.clone()));
+    let (key, checkpoint) = (Some(key), Some(checkpoint.clone()));
     verify(dir, &Expected { key, checkpoint, from }, |_, _| {})
 }
 
@@ -210,9 +235,24 @@ fn content(dir: &Path, segment: Segment) -> Result<Vec<u8>, LogError> {
 /// Durably: the originals must not be gone before the folder's own name is on the disk.
 fn make_folder(to: &Path) -> io::Result<()> {
     let to = std::path::absolute(to)?;
-    let new = to.ancestors().take_while(|folder| !folder.exists()).count();
     DirBuilder::new().recursive(true).mode(0o700).create(&to)?;
-    to.ancestors().skip(1).take(new).try_for_each(|parent| File::open(parent)?.sync_all())
+    // An interrupted run may have made any of these, so it is not enough to sync the new ones.
+    let device = fs::metadata(&to)?.dev();
+    for parent in to.ancestors().skip(1) {
+        if fs::metadata(parent)?.dev() != device {
+            break;
+        }
+        match sync_folder(parent) {
+            // No run made a folder that it can't read.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => break,
+            synced => synced?,
+        }
+    }
+    Ok(())
+}
+
+fn sync_folder(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
 }
 
 fn unverified<T>(fault: &impl std::fmt::Display) -> Result<T, LogError> {

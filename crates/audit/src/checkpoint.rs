@@ -9,12 +9,14 @@ use sealpoint_core::time::Time;
 use serde::{Deserialize, Serialize};
 
 use crate::error::LogError;
-use crate::keys::{AuditKeys, Fingerprint, PublicKeys, Signature};
-use crate::row::{self, FORMAT, Hash, Link, LogId};
+use crate::keys::{Fingerprint, PublicKeys, Signature, Signer};
+use crate::rotation::Rotations;
+use crate::row::{self, Hash, Link, LogId};
 use crate::segment;
 use crate::tail::{self, Tail};
 
 pub(crate) const HEAD: &str = "head.json";
+const FORMAT: u32 = 1;
 
 /// The owner's word that by `time` the log had `rows` rows, the last with the hash `head`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,7 +31,7 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    pub(crate) fn sign(keys: &AuditKeys, log: LogId, at: Link) -> Self {
+    pub(crate) fn sign(keys: &Signer, log: LogId, at: Link) -> Self {
         let (key, time) = (keys.public().fingerprint(), Time::now());
         let signature = keys.sign(&statement(log, key, at, time));
         Self { format: FORMAT, log, key, rows: at.seq, head: at.hash, time, signature }
@@ -39,7 +41,7 @@ impl Checkpoint {
     pub fn newest(dir: &Path) -> Result<Self, LogError> {
         let damaged = || "the audit log is missing or damaged".to_owned();
         let keys = tail::public_keys(dir)?.ok_or_else(|| LogError::Contradicted(damaged()))?;
-        match Tail::read(dir, keys)? {
+        match Tail::read(dir, keys, None)? {
             (Tail { broken: None, .. }, Some(head)) => Ok(head.checkpoint),
             (tail, _) => Err(LogError::Contradicted(tail.broken.unwrap_or_else(damaged))),
         }
@@ -58,12 +60,27 @@ impl Checkpoint {
         Link { seq: self.rows, hash: self.head }
     }
 
-    /// Checks that `keys` signed this for `log`. The error completes "the checkpoint …".
-    pub(crate) fn check(&self, log: LogId, keys: &PublicKeys) -> Result<(), &'static str> {
+    /// Checks that this was signed for `log`, by `current` or in its time by a key that `rotations`
+    /// retired. The error completes "the checkpoint …".
+    pub(crate) fn check(
+        &self,
+        log: LogId,
+        current: &PublicKeys,
+        rotations: &Rotations,
+    ) -> Result<(), &'static str> {
+        let keys = if self.key == current.fingerprint() {
+            current
+        } else {
+            match rotations.retiring(self.key, current) {
+                None => return Err("names another key than the log"),
+                Some(rotation) if self.rows > rotation.rows => {
+                    return Err("was signed with a key that had been replaced");
+                }
+                Some(rotation) => &rotation.from,
+            }
+        };
         let statement = statement(self.log, self.key, self.link(), self.time);
-        if self.key != keys.fingerprint() {
-            Err("names another key than the log")
-        } else if self.format != FORMAT || !keys.signed(&statement, &self.signature) {
+        if self.format != FORMAT || !keys.signed(&statement, &self.signature) {
             Err("has a false signature")
         } else if self.log != log {
             Err("belongs to another log")

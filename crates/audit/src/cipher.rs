@@ -2,6 +2,9 @@
 //!
 //! One HPKE encapsulation starts a ratchet that steps once per row. A writer therefore can't read
 //! back what it wrote, and one row's key reveals no other row.
+//!
+//! A writer that has the signing key signs the encapsulation. Nobody who appends later knows that
+//! ratchet, so an entry which opens under it was written with the key.
 
 use chacha20poly1305::aead::{Aead, KeyInit, Payload};
 use chacha20poly1305::{ChaCha20Poly1305, Nonce};
@@ -9,13 +12,13 @@ use hpke::aead::ExportOnlyAead;
 use hpke::kdf::HkdfSha256;
 use hpke::{Deserializable, OpModeR, OpModeS, Serializable};
 use sealpoint_core::limits::SEGMENT_BYTES;
-use sealpoint_core::secret::JournalKey;
 use zeroize::Zeroizing;
 
-use crate::keys::{Kem, PublicKeys, expand};
+use crate::keys::{Kem, PublicKeys, SegmentKey, Signature, Signer, expand};
 use crate::row::LogId;
 
 const EXPORT: &[u8] = b"ratchet";
+const ENCAPSULATION_BYTES: usize = 32;
 /// More rows than a segment can hold, so that a damaged row number can't keep a reader busy.
 const LONGEST_STRIDE: u64 = SEGMENT_BYTES as u64 / 32;
 
@@ -25,11 +28,18 @@ pub(crate) struct Ratchet {
     /// The row that `secret` belongs to.
     seq: u64,
     secret: Zeroizing<[u8; 32]>,
+    /// Whether its encapsulation is signed.
+    pub signed: bool,
 }
 
 impl Ratchet {
-    /// A fresh ratchet for the rows after `seq`, and the encapsulation that row `seq` must hold.
-    pub fn start(keys: &PublicKeys, log: LogId, seq: u64) -> Option<(Self, Vec<u8>)> {
+    /// A fresh ratchet for the rows after `seq`, and what row `seq` must hold.
+    pub fn start(
+        keys: &PublicKeys,
+        signer: Option<&Signer>,
+        log: LogId,
+        seq: u64,
+    ) -> Option<(Self, Vec<u8>)> {
         let recipient = Deserializable::from_bytes(&keys.x25519).ok()?;
         let (encapsulated, context) = hpke::setup_sender::<ExportOnlyAead, HkdfSha256, Kem>(
             &OpModeS::Base,
@@ -39,21 +49,30 @@ impl Ratchet {
         .ok()?;
         let mut secret = Zeroizing::new([0; 32]);
         context.export(EXPORT, &mut *secret).ok()?;
-        Some((Self { log, seq, secret }, encapsulated.to_bytes().to_vec()))
+        let mut payload = encapsulated.to_bytes().to_vec();
+        if let Some(signer) = signer {
+            payload.extend(signer.sign(&statement(keys, log, seq, &payload)).0);
+        }
+        Some((Self { log, seq, secret, signed: signer.is_some() }, payload))
     }
 
     /// The ratchet that row `seq` started.
-    pub fn recover(key: &JournalKey, log: LogId, seq: u64, encapsulated: &[u8]) -> Option<Self> {
+    pub fn recover(key: &SegmentKey, log: LogId, seq: u64, payload: &[u8]) -> Option<Self> {
+        let (encapsulated, signature) = payload.split_at_checked(ENCAPSULATION_BYTES)?;
+        let signed = signature.try_into().is_ok_and(|signature| {
+            key.public
+                .signed(&statement(&key.public, log, seq, encapsulated), &Signature(signature))
+        });
         let context = hpke::setup_receiver::<ExportOnlyAead, HkdfSha256, Kem>(
             &OpModeR::Base,
-            &Deserializable::from_bytes(key.expose()).ok()?,
+            &Deserializable::from_bytes(&*key.reading).ok()?,
             &Deserializable::from_bytes(encapsulated).ok()?,
             place(log, seq).as_bytes(),
         )
         .ok()?;
         let mut secret = Zeroizing::new([0; 32]);
         context.export(EXPORT, &mut *secret).ok()?;
-        Some(Self { log, seq, secret })
+        Some(Self { log, seq, secret, signed })
     }
 
     pub fn seal(&mut self, seq: u64, msg: &[u8]) -> Option<Vec<u8>> {
@@ -79,6 +98,11 @@ impl Ratchet {
     }
 }
 
+fn statement(keys: &PublicKeys, log: LogId, seq: u64, encapsulated: &[u8]) -> String {
+    let (key, encapsulated) = (keys.fingerprint(), hex::encode(encapsulated));
+    format!("sealpoint audit 1 cipher {log} {key} {seq} {encapsulated}")
+}
+
 fn place(log: LogId, seq: u64) -> String {
     format!("sealpoint audit 1 row {log} {seq}")
 }
@@ -91,13 +115,14 @@ mod tests {
     #[test]
     fn row_key_is_yielded_once_and_opens_only_its_own_place() {
         let (keys, log) = (AuditKeys::derive(&[1; 32]), LogId::fresh());
-        let (mut writer, encapsulated) = Ratchet::start(&keys.public(), log, 3).unwrap();
+        let (mut writer, encapsulated) = Ratchet::start(&keys.public(), None, log, 3).unwrap();
         let sealed = writer.seal(5, b"entry").unwrap();
         assert!(writer.seal(5, b"other").is_none());
         assert!(writer.open(5, &sealed).is_none());
 
         let open = |keys: &AuditKeys, log, seq| {
-            Ratchet::recover(&keys.journal_key(), log, 3, &encapsulated)?.open(seq, &sealed)
+            let key = SegmentKey::find(&keys.journal_key(), &keys.public())?;
+            Ratchet::recover(&key, log, 3, &encapsulated)?.open(seq, &sealed)
         };
         assert_eq!(open(&keys, log, 5).unwrap(), b"entry");
         assert!(open(&keys, log, 6).is_none());

@@ -29,13 +29,23 @@ pub enum LogError {
     TooLarge,
     #[error("too many audit rows are waiting for the disk; let it catch up")]
     Backlog,
+    #[error("the audit log's disk is full; free some space, or run `sp audit archive`")]
+    DiskFull,
     #[error("the audit log is closed, because Sealpoint is stopping")]
     Closed,
 }
 
 impl LogError {
+    pub fn is_disk_full(&self) -> bool {
+        matches!(self, Self::Io { source, .. } if is_disk_full(source))
+    }
+
     /// For `map_err`: says what was being done to which file.
     pub(crate) fn io(verb: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |source| Self::Io { verb, path: path.to_owned(), source: Arc::new(source) }
     }
+}
+
+pub fn is_disk_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }

@@ -3,6 +3,7 @@
 mod activity;
 mod events;
 mod newest;
+mod recording;
 mod search;
 mod sessions;
 mod window;
@@ -10,6 +11,7 @@ mod window;
 pub use activity::{Activity, ActivityRow};
 pub use events::{EventRow, Events};
 pub use newest::{Page, newest, newest_before, sequel};
+pub use recording::{Cause, Unavailable, recording};
 use sealpoint_core::id::SessionId;
 use sealpoint_core::time::Time;
 pub use search::mentions;

@@ -1,13 +1,16 @@
-//! The log's two key pairs, both derived from one seed in the vault.
+//! The log's two key pairs, both derived from one seed in the vault, and those of retired seeds.
 
 use std::fmt;
+use std::ops::Deref;
 use std::str::FromStr;
+use std::sync::Arc;
 
-use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
+use ed25519_dalek::{Signer as _, SigningKey, VerifyingKey};
 use hkdf::Hkdf;
 use hpke::{Kem as _, Serializable};
 use sealpoint_core::name::Invalid;
 use sealpoint_core::secret::JournalKey;
+use sealpoint_os::memory::Locked;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
@@ -15,42 +18,119 @@ use zeroize::Zeroizing;
 pub(crate) type Kem = hpke::kem::X25519HkdfSha256;
 pub(crate) type ReadingKey = <Kem as hpke::Kem>::PrivateKey;
 
-/// The right to sign the log and to read its entries. Derive it for one use and drop it.
-pub struct AuditKeys {
-    signing: SigningKey,
-    reading: ReadingKey,
+/// One seed's part of a [`JournalKey`]: both public keys, the reading key and the last row.
+const PACKED_BYTES: usize = 3 * 32 + 8;
+
+/// The right to sign the log. It reads no entry.
+#[derive(Clone)]
+pub struct Signer {
+    secret: Arc<Locked<32>>,
     public: PublicKeys,
 }
 
-impl AuditKeys {
-    pub fn derive(seed: &[u8; 32]) -> Self {
-        let signing = SigningKey::from_bytes(&expand(seed, "sealpoint audit 1 signing key"));
-        let (reading, sealing) =
-            Kem::derive_keypair(&*expand(seed, "sealpoint audit 1 reading key"));
-        let public = PublicKeys {
-            ed25519: signing.verifying_key().to_bytes(),
-            x25519: sealing.to_bytes().into(),
-        };
-        Self { signing, reading, public }
-    }
-
+impl Signer {
     pub fn public(&self) -> PublicKeys {
         self.public
     }
 
-    /// A copy for the writer's thread, which wipes it when its task ends.
-    pub(crate) fn share(&self) -> Box<Self> {
-        let (signing, reading) = (self.signing.clone(), self.reading.clone());
-        Box::new(Self { signing, reading, public: self.public })
+    pub(crate) fn sign(&self, statement: &str) -> Signature {
+        Signature(SigningKey::from_bytes(&self.secret).sign(statement.as_bytes()).to_bytes())
+    }
+}
+
+/// A [`Signer`] that also reads the log's entries. Derive it for one use and drop it.
+pub struct AuditKeys {
+    signer: Signer,
+    reading: ReadingKey,
+    /// The keys that these replaced, each with the last row that it may have signed.
+    retired: Vec<(AuditKeys, u64)>,
+}
+
+impl AuditKeys {
+    pub fn derive(seed: &[u8; 32]) -> Self {
+        let mut secret = Locked::zeroed();
+        *secret = *expand(seed, "sealpoint audit 1 signing key");
+        let (reading, sealing) =
+            Kem::derive_keypair(&*expand(seed, "sealpoint audit 1 reading key"));
+        let public = PublicKeys {
+            ed25519: SigningKey::from_bytes(&secret).verifying_key().to_bytes(),
+            x25519: sealing.to_bytes().into(),
+        };
+        Self { signer: Signer { secret: Arc::new(secret), public }, reading, retired: Vec::new() }
     }
 
-    pub(crate) fn sign(&self, statement: &str) -> Signature {
-        Signature(self.signing.sign(statement.as_bytes()).to_bytes())
+    /// Adds the keys of a seed that served up to `last_row`.
+    pub fn with_retired(mut self, seed: &[u8; 32], last_row: u64) -> Self {
+        self.retired.push((Self::derive(seed), last_row));
+        self
+    }
+
+    pub fn into_signer(self) -> Signer {
+        self.signer
+    }
+
+    /// Whether `key` is one of these, and was still in use at `row`.
+    pub fn served(&self, key: Fingerprint, row: u64) -> bool {
+        self.all().any(|(keys, last_row)| keys.public().fingerprint() == key && row <= last_row)
+    }
+
+    /// The signer for segments that name `public`, which may be a retired one.
+    pub(crate) fn signer_of(&self, public: &PublicKeys) -> Option<&Signer> {
+        self.all().map(|(keys, _)| &keys.signer).find(|signer| signer.public == *public)
+    }
+
+    pub(crate) fn retired(&self) -> impl Iterator<Item = PublicKeys> {
+        self.retired.iter().map(|(keys, _)| keys.public())
     }
 
     /// The half that reads entries.
     pub fn journal_key(&self) -> JournalKey {
-        JournalKey::new(self.reading.to_bytes().to_vec())
+        let mut packed = Vec::with_capacity(PACKED_BYTES * (1 + self.retired.len()));
+        for (keys, last_row) in self.all() {
+            packed.extend(keys.public().ed25519);
+            packed.extend(keys.public().x25519);
+            packed.extend(keys.reading.to_bytes());
+            packed.extend(last_row.to_be_bytes());
+        }
+        JournalKey::new(packed)
+    }
+
+    fn all(&self) -> impl Iterator<Item = (&Self, u64)> {
+        let retired = self.retired.iter().map(|(keys, last_row)| (keys, *last_row));
+        std::iter::once((self, u64::MAX)).chain(retired)
+    }
+}
+
+impl Deref for AuditKeys {
+    type Target = Signer;
+
+    fn deref(&self) -> &Signer {
+        &self.signer
+    }
+}
+
+/// What a [`JournalKey`] holds for the segments of one seed.
+#[derive(Clone)]
+pub(crate) struct SegmentKey {
+    pub public: PublicKeys,
+    pub reading: Zeroizing<[u8; 32]>,
+    /// Whoever has an old vault has a retired key, so its signature on a later row is worth nothing.
+    pub last_row: u64,
+}
+
+impl SegmentKey {
+    /// `None` if a segment that names `public` is another vault's.
+    pub fn find(key: &JournalKey, public: &PublicKeys) -> Option<Self> {
+        let unpack = |packed: &[u8; PACKED_BYTES]| {
+            let ([ed25519, x25519, reading], last_row) = packed.as_chunks() else { return None };
+            Some(Self {
+                public: PublicKeys { ed25519: *ed25519, x25519: *x25519 },
+                reading: Zeroizing::new(*reading),
+                last_row: u64::from_be_bytes(last_row.try_into().ok()?),
+            })
+        };
+        let mut all = key.expose().as_chunks().0.iter().filter_map(unpack);
+        all.find(|own| own.public.x25519 == public.x25519)
     }
 }
 
@@ -108,4 +188,4 @@ impl FromStr for Fingerprint {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Signature(#[serde(with = "hex")] [u8; 64]);
+pub(crate) struct Signature(#[serde(with = "hex")] pub [u8; 64]);

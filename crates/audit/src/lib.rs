@@ -4,6 +4,7 @@
 //! all. `docs/log-format.md` specifies the files.
 
 pub mod archive;
+mod attended;
 mod checkpoint;
 mod cipher;
 mod error;
@@ -13,6 +14,7 @@ mod log;
 mod queue;
 mod reader;
 pub mod recordings;
+mod rotation;
 mod row;
 mod segment;
 mod tail;
@@ -23,10 +25,11 @@ mod walk;
 mod writer;
 
 pub use checkpoint::Checkpoint;
-pub use error::LogError;
-pub use keys::{AuditKeys, Fingerprint, PublicKeys};
+pub use error::{LogError, is_disk_full};
+pub use keys::{AuditKeys, Fingerprint, PublicKeys, Signer};
 pub use log::{Durable, Log};
 pub use reader::{Item, Reader};
+pub use rotation::Rotation;
 pub use row::{Hash, LogId};
-pub use verify::{AcceptedBreak, Expected, Report, Restore, UncleanStop, verify};
+pub use verify::{AcceptedBreak, EarlierKey, Expected, Report, Restore, UncleanStop, verify};
 pub use walk::Fault;

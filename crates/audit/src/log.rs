@@ -14,8 +14,9 @@ use sealpoint_core::sync::hold;
 
 use crate::checkpoint::Checkpoint;
 use crate::error::LogError;
-use crate::keys::{AuditKeys, PublicKeys};
+use crate::keys::{PublicKeys, Signer};
 use crate::queue::{self, Job, Pen, Receipt, Shared};
+use crate::rotation::Rotation;
 use crate::row;
 use crate::writer::Writer;
 
@@ -46,7 +47,7 @@ impl Future for Durable {
 
 impl Log {
     /// Starts a signed, empty log in `dir`, whose parent must exist. Never overwrites one.
-    pub fn create(dir: &Path, keys: &AuditKeys) -> Result<Self, LogError> {
+    pub fn create(dir: &Path, keys: &Signer) -> Result<Self, LogError> {
         Self::serve(dir, Writer::create(dir, keys)?)
     }
 
@@ -56,7 +57,16 @@ impl Log {
     /// see [`Self::contradiction`]. `keys` serve only if the log no longer names its own, so a log
     /// of another vault shows in [`Self::check`].
     pub fn open(dir: &Path, keys: &PublicKeys) -> Result<Self, LogError> {
-        Self::serve(dir, Writer::open(dir, *keys)?)
+        Self::open_rotated(dir, keys, None)
+    }
+
+    /// As [`Self::open`]. If a crash has kept `rotation` from the log, its next row makes up for that.
+    pub fn open_rotated(
+        dir: &Path,
+        keys: &PublicKeys,
+        rotation: Option<&Rotation>,
+    ) -> Result<Self, LogError> {
+        Self::serve(dir, Writer::open(dir, *keys, rotation)?)
     }
 
     fn serve(dir: &Path, writer: Writer) -> Result<Self, LogError> {
@@ -65,6 +75,7 @@ impl Log {
             queued_bytes: 0.into(),
             jobs: 0.into(),
             turned_away: 0.into(),
+            suspended: false.into(),
             synced: Mutex::new(writer.synced().clone()),
             pen: Mutex::new(Some(Pen { writer, due: None })),
         });
@@ -120,6 +131,27 @@ impl Log {
         self.ask(move |writer| writer.write_entries(&[entry]).and_then(|()| writer.sync()))
     }
 
+    /// As [`Self::record`], for a row that is written with the key though the vault may be locked.
+    pub fn record_with(&self, key: &Signer, entry: Entry) -> Result<(), LogError> {
+        let (key, entry) = (key.clone(), row::json(&entry));
+        if entry.len() > ENTRY_BYTES {
+            return Err(LogError::TooLarge);
+        }
+        self.ask(move |writer| writer.write_with(key, entry).and_then(|()| writer.sync()))
+    }
+
+    /// Likewise for [`Self::note`], and for a row of bounded length.
+    pub fn note_with(&self, key: &Signer, entry: Entry) {
+        let (key, entry) = (key.clone(), row::json(&entry));
+        self.send(Job::Task(Box::new(move |writer, _| drop(writer.write_with(key, entry)))));
+    }
+
+    /// While suspended, queued rows fail and are counted. That keeps the last room on a full disk for
+    /// the methods that block.
+    pub fn suspend(&self, suspended: bool) {
+        self.shared.suspended.store(suspended, Ordering::SeqCst);
+    }
+
     /// Makes the queued rows durable. Fails while any row is lost and not yet counted in the log.
     pub fn flush(&self) -> Result<(), LogError> {
         self.ask(Writer::flush)
@@ -131,19 +163,32 @@ impl Log {
     }
 
     /// Signs that the rows up to `through` may leave the folder; see [`crate::archive`].
-    pub fn mark_archived(&self, keys: &AuditKeys, through: u64) -> Result<(), LogError> {
-        let keys = keys.share();
+    pub fn mark_archived(&self, keys: &Signer, through: u64) -> Result<(), LogError> {
+        let keys = keys.clone();
         self.ask(move |writer| writer.mark_archived(&keys, through))
     }
 
-    /// Says whether the vault's key is at hand for the rows from here on. It starts as absent.
-    pub fn key_present(&self, present: bool) {
-        self.send(Job::Task(Box::new(move |writer, _| writer.key_present = present)));
+    /// Gives the writer the key that vouches for the rows from here on, or takes it away.
+    pub fn set_key(&self, key: Option<Signer>) {
+        self.send(Job::Task(Box::new(move |writer, _| drop(writer.set_key(key)))));
+    }
+
+    /// Goes on under `new` if `commit` succeeds, which must store that key with what it is given: the
+    /// rotation, unless the log is not under `old`, and the number of the last row. No row is written
+    /// meanwhile, so after a crash the log ends where the rotation says.
+    pub fn rotate<T: Send + 'static, E: From<LogError> + Send + 'static>(
+        &self,
+        old: &Signer,
+        new: &Signer,
+        commit: impl FnOnce(Option<&Rotation>, u64) -> Result<T, E> + Send + 'static,
+    ) -> Result<T, E> {
+        let (old, new) = (old.clone(), new.clone());
+        self.ask(move |writer| Ok(writer.rotate(&old, &new, commit)))?
     }
 
     /// Signs all rows so far, adding none if all are signed. Refuses a contradicted log.
-    pub fn checkpoint(&self, keys: &AuditKeys) -> Result<Checkpoint, LogError> {
-        let keys = keys.share();
+    pub fn checkpoint(&self, keys: &Signer) -> Result<Checkpoint, LogError> {
+        let keys = keys.clone();
         self.ask(move |writer| writer.checkpoint(&keys))
     }
 
@@ -161,20 +206,20 @@ impl Log {
 
     /// Records a break under the owner's signature, with its `AcceptedBreak` event. Reads the whole
     /// log, to pin it as it is. The vault must then remember a new checkpoint.
-    pub fn accept(&self, keys: &AuditKeys, reason: &str) -> Result<(), LogError> {
-        let (shared, text) = (keys.share(), reason.to_owned());
+    pub fn accept(&self, keys: &Signer, reason: &str) -> Result<(), LogError> {
+        let (shared, text) = (keys.clone(), reason.to_owned());
         self.ask(move |writer| writer.accept(&shared, &text))?;
-        self.note(Event::AcceptedBreak { reason: reason.to_owned() }.into());
+        self.record_with(keys, Event::AcceptedBreak { reason: reason.to_owned() }.into())?;
         self.checkpoint(keys).map(drop)
     }
 
     /// Begins a log with a new id after the rows so far, which stay readable. `fault` is what is
     /// wrong with them, if anything, and is recorded as by [`Self::accept`].
-    pub fn restart(&self, keys: &AuditKeys, fault: Option<&str>) -> Result<(), LogError> {
-        let (shared, text) = (keys.share(), fault.map(str::to_owned));
+    pub fn restart(&self, keys: &Signer, fault: Option<&str>) -> Result<(), LogError> {
+        let (shared, text) = (keys.clone(), fault.map(str::to_owned));
         self.ask(move |writer| writer.restart(&shared, text.as_deref()))?;
         if let Some(reason) = fault {
-            self.note(Event::AcceptedBreak { reason: reason.to_owned() }.into());
+            self.record_with(keys, Event::AcceptedBreak { reason: reason.to_owned() }.into())?;
         }
         Ok(())
     }
@@ -242,6 +287,7 @@ mod tests {
     use sealpoint_core::limits::MIB;
 
     use super::*;
+    use crate::AuditKeys;
 
     #[test]
     fn stalled_disk_turns_rows_away_at_the_limit_and_counts_them() {

@@ -3,7 +3,7 @@
 //! While it has none, a caller may write its own entry and so spare both threads a wake-up.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -32,6 +32,7 @@ pub(crate) struct Shared {
     pub jobs: AtomicUsize,
     /// Entries that never reached the queue.
     pub turned_away: AtomicU64,
+    pub suspended: AtomicBool,
     /// What the handles can learn without waiting for the disk.
     pub synced: Mutex<Tail>,
     /// `None` once the log is closed.
@@ -53,7 +54,12 @@ impl Shared {
 
     /// Syncs only if somebody waits.
     pub fn write(&self, writer: &mut Writer, entries: &[String], receipts: Vec<Receipt>) {
-        let written = writer.write_entries(entries);
+        let written = if self.suspended.load(Ordering::SeqCst) {
+            writer.lost += entries.len() as u64;
+            Err(LogError::DiskFull)
+        } else {
+            writer.write_entries(entries)
+        };
         let result =
             if receipts.is_empty() { written } else { written.and_then(|()| writer.sync()) };
         // First, so that whoever is told of a row can learn whether the log was still whole.

@@ -3,6 +3,7 @@
 //! It reads past damage, since the owner of a damaged log wants what is left. Whether the rows can
 //! be trusted is for [`crate::verify`] to say.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use base64::Engine;
@@ -10,9 +11,10 @@ use base64::engine::general_purpose::STANDARD;
 use sealpoint_core::record::Entry;
 use sealpoint_core::secret::JournalKey;
 
+use crate::attended;
 use crate::cipher::Ratchet;
 use crate::error::LogError;
-use crate::keys::AuditKeys;
+use crate::keys::{AuditKeys, SegmentKey};
 use crate::row::{FORMAT, Hash, Header, Kind, LogId, Row};
 use crate::segment::{Line, Lines, Segment};
 use crate::walk::Walk;
@@ -23,6 +25,8 @@ pub enum Item {
         seq: u64,
         hash: Hash,
         entry: Box<Entry>,
+        /// It was written without the signing key, as anyone can who can write the files.
+        keyless: bool,
     },
     /// Another writer took over, so what the one before had left unfinished stays so.
     NewWriter,
@@ -60,7 +64,7 @@ impl Reader {
                 Line::End => false,
             };
             if let Some(segment) = self.ahead.pop() {
-                self.current = Some((segment, Lines::open(&self.dir, segment)?));
+                self.current = Some((segment, self.decoder.open_segment(&self.dir, segment)?));
                 if too_long {
                     return Ok(Some(Item::Unreadable));
                 }
@@ -85,10 +89,11 @@ pub(crate) fn read_segment(
     key: &JournalKey,
     mut take: impl FnMut(Item),
 ) -> Result<(), LogError> {
-    let (mut lines, mut decoder) = (Lines::open(dir, segment)?, Decoder::new(key.clone()));
+    let mut decoder = Decoder::new(key.clone());
+    let mut lines = decoder.open_segment(dir, segment)?;
     for named in [&segment].into_iter().chain(earlier.iter().rev()) {
         if let Ok(walk) = Walk::begin(dir, *named)? {
-            decoder.log = Some(walk.header.log);
+            decoder.follow(&walk.header);
             break;
         }
     }
@@ -106,16 +111,32 @@ pub(crate) fn read_segment(
 
 struct Decoder {
     key: JournalKey,
-    log: Option<LogId>,
+    /// What the last header named, if it is this vault's.
+    log: Option<(LogId, SegmentKey)>,
     ratchet: Option<Ratchet>,
+    /// The number that the last line has if its segment is whole.
+    position: u64,
+    attended: Vec<Range<u64>>,
 }
 
 impl Decoder {
     fn new(key: JournalKey) -> Self {
-        Self { key, log: None, ratchet: None }
+        Self { key, log: None, ratchet: None, position: 0, attended: Vec::new() }
+    }
+
+    fn open_segment(&mut self, dir: &Path, segment: Segment) -> Result<Lines, LogError> {
+        self.position = segment.0 - 1;
+        self.attended = attended::rows(dir, segment, &self.key)?;
+        Lines::open(dir, segment)
+    }
+
+    fn follow(&mut self, header: &Header) {
+        self.log = SegmentKey::find(&self.key, &header.keys).map(|key| (header.log, key));
+        self.ratchet = None;
     }
 
     fn decode(&mut self, line: &[u8]) -> Result<Option<Item>, LogError> {
+        self.position += 1;
         let Some(row) = Row::parse(line) else { return Ok(Some(Item::Unreadable)) };
         Ok(match row.kind {
             Some(Kind::Segment) => match row.json::<Header>() {
@@ -123,7 +144,7 @@ impl Decoder {
                     return Err(LogError::Newer(header.format));
                 }
                 Some(header) => {
-                    (self.log, self.ratchet) = (Some(header.log), None);
+                    self.follow(&header);
                     None
                 }
                 None => Some(Item::Unreadable),
@@ -139,15 +160,29 @@ impl Decoder {
     }
 
     fn recover(&self, row: &Row) -> Option<Ratchet> {
-        Ratchet::recover(&self.key, self.log?, row.link.seq, &STANDARD.decode(row.payload).ok()?)
+        let (log, key) = self.log.as_ref()?;
+        Ratchet::recover(key, *log, row.link.seq, &STANDARD.decode(row.payload).ok()?)
     }
 
     fn open(&mut self, row: &Row) -> Option<Item> {
         // On a copy, so that one false row number doesn't cost the rows after it.
         let mut ratchet = self.ratchet.clone()?;
         let json = ratchet.open(row.link.seq, &STANDARD.decode(row.payload).ok()?)?;
+        let vouched = ratchet.signed || self.is_attended();
+        let in_time = self.log.as_ref().is_some_and(|(_, key)| row.link.seq <= key.last_row);
         self.ratchet = Some(ratchet);
         let entry = serde_json::from_slice(&json).ok()?;
-        Some(Item::Entry { seq: row.link.seq, hash: row.link.hash, entry })
+        Some(Item::Entry {
+            seq: row.link.seq,
+            hash: row.link.hash,
+            entry,
+            keyless: !(vouched && in_time),
+        })
+    }
+
+    /// Goes by the line's place, since an appended line can claim any number.
+    fn is_attended(&self) -> bool {
+        let later = self.attended.partition_point(|span| span.end <= self.position);
+        self.attended.get(later).is_some_and(|span| span.contains(&self.position))
     }
 }

@@ -1,5 +1,6 @@
 //! Recordings of commands, a file each. They lie beside the log and not in its chain, so they can be
-//! pruned. A call's outcome row holds its recording's digest and its key.
+//! pruned. A call's outcome row holds its recording's digest and its key, and a row announces each
+//! removal.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
@@ -12,7 +13,7 @@ use chacha20poly1305::aead::{Aead, KeyInit, Payload};
 use chacha20poly1305::{ChaCha20Poly1305, Nonce};
 use sealpoint_core::id::{self, CallId};
 use sealpoint_core::limits::{RECORDING_BYTES, RECORDINGS_BYTES};
-use sealpoint_core::record::RecordingSeal;
+use sealpoint_core::record::{Event, RecordingSeal, RemovalCause};
 use sealpoint_core::secret::RecordingKey;
 use sealpoint_core::transcript::Recording;
 use sha2::{Digest, Sha256};
@@ -25,6 +26,8 @@ const FILE_BYTES: u64 = 4 * RECORDING_BYTES as u64;
 const BLOCK_BYTES: u64 = 4096;
 /// Bytes written between two looks at the folder's size.
 const TIDY_BYTES: u64 = RECORDINGS_BYTES / 16;
+/// The recordings whose removal one row announces.
+const CALLS_PER_ROW: usize = 256;
 
 pub struct Recordings {
     dir: PathBuf,
@@ -33,7 +36,7 @@ pub struct Recordings {
 
 #[derive(Debug, thiserror::Error)]
 pub enum RecordingError {
-    #[error("the recording was pruned or removed")]
+    #[error("the recording's file is missing")]
     Gone,
     #[error("the recording is not the one that the log's row names; it was changed or damaged")]
     Altered,
@@ -41,6 +44,17 @@ pub enum RecordingError {
     Newer,
     #[error("the recording can't be read: {0}")]
     Unreadable(io::Error),
+}
+
+pub enum PruneError<E> {
+    Files(io::Error),
+    Unrecorded(E),
+}
+
+struct Stored {
+    made: SystemTime,
+    bytes: u64,
+    call: String,
 }
 
 #[derive(Debug, Default, serde::Serialize)]
@@ -73,15 +87,26 @@ impl Recordings {
             .ok_or_else(|| io::Error::other("it could not be encrypted"))?;
         let (bytes, path) = ([HEADER.as_bytes(), &sealed].concat(), self.path(call));
 
-        let _ = DirBuilder::new().mode(0o700).create(&self.dir);
-        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
-        file.write_all(&bytes).inspect_err(|_| drop(fs::remove_file(&path)))?;
-        let taken = BLOCK_BYTES.max(bytes.len() as u64);
-        if self.unweighed.fetch_add(taken, Ordering::Relaxed) >= TIDY_BYTES {
-            self.unweighed.store(0, Ordering::Relaxed);
-            let _ = self.prune(None);
+        if DirBuilder::new().mode(0o700).create(&self.dir).is_ok() {
+            File::open(self.dir.parent().unwrap_or(&self.dir))?.sync_all()?;
         }
+        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
+        // Synced, or after a power cut the call's row could name a file that is not there.
+        (file.write_all(&bytes).and_then(|()| file.sync_data()))
+            .and_then(|()| File::open(&self.dir)?.sync_all())
+            .inspect_err(|_| drop(fs::remove_file(&path)))?;
+        self.unweighed.fetch_add(BLOCK_BYTES.max(bytes.len() as u64), Ordering::Relaxed);
         Ok(RecordingSeal { sha256: hex::encode(Sha256::digest(&bytes)), key })
+    }
+
+    /// Keeps the folder within its limit, if enough has been stored since the last look.
+    pub fn evict<E>(&self, record: impl FnMut(Event) -> Result<(), E>) {
+        let due = |unweighed| (unweighed >= TIDY_BYTES).then_some(0);
+        if self.unweighed.fetch_update(Ordering::Relaxed, Ordering::Relaxed, due).is_ok()
+            && self.prune(None, record).is_err()
+        {
+            self.unweighed.fetch_add(TIDY_BYTES, Ordering::Relaxed);
+        }
     }
 
     pub fn open(&self, call: &CallId, seal: &RecordingSeal) -> Result<Recording, RecordingError> {
@@ -106,31 +131,55 @@ impl Recordings {
     }
 
     /// Removes the recordings made up to `until`, and the oldest of those past the limit on all.
-    pub fn prune(&self, until: Option<SystemTime>) -> io::Result<Pruned> {
-        let listing = match fs::read_dir(&self.dir) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Pruned::default()),
-            listing => listing?,
-        };
-        let mut files: Vec<_> = listing
-            .filter_map(|entry| {
-                let path = entry.ok()?.path();
-                let meta = fs::symlink_metadata(&path).ok()?;
-                (path.extension()? == EXTENSION).then_some((
-                    meta.modified().ok()?,
-                    meta.len(),
-                    path,
-                ))
-            })
-            .collect();
-        files.sort_unstable();
-        let (mut kept, mut pruned) = (0, Pruned::default());
-        for (made, size, path) in files.into_iter().rev() {
-            kept += size.max(BLOCK_BYTES);
-            if kept > RECORDINGS_BYTES || until.is_some_and(|until| made <= until) {
-                fs::remove_file(path)?;
-                pruned = Pruned { recordings: pruned.recordings + 1, bytes: pruned.bytes + size };
+    /// None goes before `record` has made a row durable that names it.
+    pub fn prune<E>(
+        &self,
+        until: Option<SystemTime>,
+        mut record: impl FnMut(Event) -> Result<(), E>,
+    ) -> Result<Pruned, PruneError<E>> {
+        let mut files = self.list().map_err(PruneError::Files)?;
+        files.sort_unstable_by_key(|file| std::cmp::Reverse(file.made));
+        let mut kept = 0;
+        let (mut old, mut excess) = (Vec::new(), Vec::new());
+        for file in files {
+            kept += file.bytes.max(BLOCK_BYTES);
+            if until.is_some_and(|until| file.made <= until) {
+                old.push(file);
+            } else if kept > RECORDINGS_BYTES {
+                excess.push(file);
+            }
+        }
+        let mut pruned = Pruned::default();
+        for (cause, files) in [(RemovalCause::Pruned, old), (RemovalCause::Evicted, excess)] {
+            for batch in files.rchunks(CALLS_PER_ROW) {
+                let calls = batch.iter().map(|file| file.call.clone()).collect();
+                record(Event::RecordingsRemoved { cause, calls })
+                    .map_err(PruneError::Unrecorded)?;
+                for file in batch {
+                    match fs::remove_file(self.dir.join(format!("{}.{EXTENSION}", file.call))) {
+                        Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                        removed => removed.map_err(PruneError::Files)?,
+                    }
+                    pruned.recordings += 1;
+                    pruned.bytes += file.bytes;
+                }
             }
         }
         Ok(pruned)
+    }
+
+    fn list(&self) -> io::Result<Vec<Stored>> {
+        let listing = match fs::read_dir(&self.dir) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            listing => listing?,
+        };
+        let stored = |entry: io::Result<fs::DirEntry>| {
+            let path = entry.ok()?.path();
+            let meta = fs::symlink_metadata(&path).ok().filter(|meta| !meta.is_dir())?;
+            let call = path.file_stem()?.to_str()?.to_owned();
+            let stored = Stored { made: meta.modified().ok()?, bytes: meta.len(), call };
+            (path.extension()? == EXTENSION).then_some(stored)
+        };
+        Ok(listing.filter_map(stored).collect())
     }
 }

@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::keys::{PublicKeys, Signature};
+use crate::rotation::Rotations;
 
-pub(crate) const FORMAT: u32 = 1;
+pub(crate) const FORMAT: u32 = 2;
 const HASH_DIGITS: usize = 64;
 
 /// A SHA-256 value, kept as the lower-case digits that are written and chained.
@@ -175,6 +176,8 @@ pub(crate) struct Header {
     pub format: u32,
     pub log: LogId,
     pub keys: PublicKeys,
+    #[serde(default, skip_serializing_if = "Rotations::is_empty")]
+    pub rotations: Rotations,
     pub time: Time,
     pub previous: Hash,
     pub revision: Option<u64>,
@@ -189,6 +192,17 @@ impl Header {
     /// The chain runs on through a restore, so a fault before one still shows at its own row.
     pub fn accepted_break(&self) -> Option<&Acceptance> {
         self.accepts.as_ref().filter(|acceptance| !acceptance.restore)
+    }
+
+    /// Whether this segment has the keys of the one before, or those that replaced them at its `end`.
+    pub fn inherits_keys(&self, before: &Self, end: Link) -> bool {
+        if self.keys == before.keys {
+            return self.rotations == before.rotations;
+        }
+        self.rotations.proved(&self.keys).next().is_some_and(|rotation| {
+            (rotation.from, rotation.link()) == (before.keys, end)
+                && self.rotations == before.rotations.then(rotation.clone())
+        })
     }
 
     pub fn is_restore(&self) -> bool {
@@ -253,10 +267,9 @@ pub(crate) struct Archive {
 }
 
 impl Archive {
-    /// Whether the keys in `header` signed this for the place `after`.
-    pub fn holds(&self, header: &Header, after: Link) -> bool {
-        let statement = Self::statement(header.log, &header.keys, after, self.time, self.through);
-        header.keys.signed(&statement, &self.signature)
+    /// Whether `keys` signed this for the place `after`.
+    pub fn holds(&self, log: LogId, keys: &PublicKeys, after: Link) -> bool {
+        keys.signed(&Self::statement(log, keys, after, self.time, self.through), &self.signature)
     }
 
     pub fn statement(

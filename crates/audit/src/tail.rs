@@ -9,15 +9,19 @@ use sealpoint_core::time::Time;
 use crate::checkpoint::{Checkpoint, HEAD, Head};
 use crate::error::LogError;
 use crate::keys::PublicKeys;
-use crate::row::{Link, LogId, Start};
+use crate::rotation::{Rotation, Rotations};
+use crate::row::{FORMAT, Link, LogId, Start};
 use crate::segment::Segment;
-use crate::walk::{Fact, Walk};
+use crate::walk::{Fact, Fault, Walk};
 
 /// All that a writer must know to add the next row.
 #[derive(Clone)]
 pub(crate) struct Tail {
     pub log: LogId,
     pub keys: PublicKeys,
+    pub rotations: Rotations,
+    /// The last segment has an older format or older keys, so the next row must begin another.
+    pub outdated: bool,
     /// `None` if the next row must begin a segment: damaged files are evidence, and stay untouched.
     pub segment: Option<Segment>,
     pub offset: u64,
@@ -54,11 +58,20 @@ fn revision_around(dir: &Path, link: Link) -> Result<Option<u64>, LogError> {
     Ok(highest)
 }
 
+/// Whether the segment after `rotation` continues its row under `keys`.
+fn begins_at(dir: &Path, rotation: &Rotation, keys: &PublicKeys) -> Result<bool, LogError> {
+    let first = Segment(rotation.rows.saturating_add(1));
+    let fits = |walk: Walk| walk.before() == rotation.link() && walk.header.keys == *keys;
+    Ok(first.path(dir).exists() && Walk::begin(dir, first)?.is_ok_and(fits))
+}
+
 impl Tail {
     pub fn empty(keys: PublicKeys) -> Self {
         Self {
             log: LogId::fresh(),
             keys,
+            rotations: Rotations::default(),
+            outdated: false,
             segment: None,
             offset: 0,
             link: Link::ORIGIN,
@@ -71,7 +84,13 @@ impl Tail {
     }
 
     /// Reads the end of the log. `fallback` serves where the log no longer says whose it is.
-    pub fn read(dir: &Path, fallback: PublicKeys) -> Result<(Self, Option<Head>), LogError> {
+    ///
+    /// `rotation` is the one that led to those keys. A log that has yet to make it goes on under them.
+    pub fn read(
+        dir: &Path,
+        fallback: PublicKeys,
+        rotation: Option<&Rotation>,
+    ) -> Result<(Self, Option<Head>), LogError> {
         let head = Head::read(dir)?;
         let last = Segment::list(dir)?.last().copied();
         let start = Start { time: Time::now(), clean: false, torn_bytes: 0, missing_rows: 0 };
@@ -83,14 +102,31 @@ impl Tail {
         let head = head.ok();
         if let Some(reason) = contradiction {
             let signed = head.as_ref().map(|head| &head.checkpoint);
-            let signed = signed.filter(|head| head.check(head.log, &tail.keys).is_ok());
+            let signed =
+                signed.filter(|head| head.check(head.log, &tail.keys, &tail.rotations).is_ok());
             if let Some(checkpoint) = signed.filter(|_| tail.link == Link::ORIGIN) {
                 tail.log = checkpoint.log;
             }
             let taken = last.map_or(0, |last| last.0).max(signed.map_or(0, |signed| signed.rows));
             tail.break_off(reason, taken);
         }
+        if let Some(rotation) = rotation.filter(|it| it.from == tail.keys && it.leads_to(&fallback))
+        {
+            if tail.link != rotation.link() {
+                let reason = "the audit log was rolled back, or continued with a key that has been \
+                              replaced";
+                tail.break_off(reason.into(), rotation.rows);
+            }
+            tail.rotate(rotation.clone(), fallback);
+        }
         Ok((tail, head))
+    }
+
+    pub fn rotate(&mut self, rotation: Rotation, keys: PublicKeys) {
+        self.rotations = self.rotations.then(rotation);
+        self.keys = keys;
+        self.outdated = true;
+        self.signed = false;
     }
 
     /// Goes on in a new segment, with row numbers above `taken` so that none is used twice.
@@ -113,7 +149,16 @@ impl Tail {
         };
         let header = &walk.header;
         (self.log, self.keys, self.revision) = (header.log, header.keys, header.revision);
+        self.rotations = header.rotations.clone();
+        self.outdated = header.format < FORMAT;
         self.broken.clone_from(&header.broken);
+        // Until the new key has signed a head, the old one could add rows ahead of its first segment.
+        let joined = match header.rotations.last().zip(head.as_ref().ok()) {
+            Some((rotation, head)) if head.checkpoint.key != header.keys.fingerprint() => {
+                begins_at(dir, rotation, &header.keys)?
+            }
+            _ => true,
+        };
 
         let signed = head.as_ref().ok().map(|head| head.checkpoint.link());
         let stop = head.as_ref().ok().and_then(|head| head.stop);
@@ -147,12 +192,17 @@ impl Tail {
             _ if self.broken.is_some() => Ok(Ok(())),
             Err(reason) => Ok(Err(reason.clone())),
             Ok(head) if met_signed => Ok(self.owns(&head.checkpoint, &name)),
+            Ok(_) if !joined => {
+                damaged(Fault::at(last, last.0, "doesn't begin where its key does"))
+            }
             Ok(head) => self.holds(dir, &head.checkpoint, &name),
         }
     }
 
     fn owns(&self, checkpoint: &Checkpoint, name: &str) -> Result<(), String> {
-        checkpoint.check(self.log, &self.keys).map_err(|what| format!("{name} {what}"))
+        checkpoint
+            .check(self.log, &self.keys, &self.rotations)
+            .map_err(|what| format!("{name} {what}"))
     }
 
     /// Checks that the log still has the row which `checkpoint` signs.

@@ -5,6 +5,7 @@ mod frozen;
 mod newest;
 mod recovery;
 mod room;
+mod rotation;
 mod tampering;
 
 use std::fs;

@@ -6,7 +6,7 @@ mod report;
 use std::path::Path;
 
 use self::chain::{Chain, Claim, missing_rows};
-pub use self::report::{AcceptedBreak, Report, Restore, UncleanStop};
+pub use self::report::{AcceptedBreak, EarlierKey, Report, Restore, UncleanStop};
 use crate::checkpoint::{Checkpoint, HEAD, Head};
 use crate::error::LogError;
 use crate::keys::Fingerprint;
@@ -17,6 +17,7 @@ use crate::walk::{Fault, Walk};
 /// What the verifier knows from elsewhere. Without it, a log shows only that it agrees with itself.
 #[derive(Clone, Debug, Default)]
 pub struct Expected {
+    /// The log's key, or one that it has replaced.
     pub key: Option<Fingerprint>,
     pub checkpoint: Option<Checkpoint>,
     /// Only the segments from the one that holds this row are of interest.
@@ -55,6 +56,9 @@ pub fn verify(
 
     let first_row = segments.first().map_or(1, |first| first.0);
     let mut chain = Chain::new(first_row, asked.saturating_sub(1), claims);
+    if let Some(last) = all.last() {
+        chain.newest_keys = Walk::begin(dir, *last)?.ok().map(|walk| walk.header.keys);
+    }
     let sizes: Vec<_> = segments.iter().map(|segment| segment.size(dir)).collect();
     let (mut done, total, mut fault) = (0, sizes.iter().sum(), None);
     for (segment, size) in segments.iter().zip(sizes) {
@@ -122,12 +126,15 @@ fn conclude(
         return Err(missing_rows(excused + 1, missing));
     }
     let key = header.keys.fingerprint();
-    if let Some(wanted) = expected.key.filter(|wanted| *wanted != key) {
+    let rotations = header.rotations.proved(&header.keys);
+    report.earlier_keys =
+        rotations.map(|it| EarlierKey { key: it.from.fingerprint(), last_row: it.rows }).collect();
+    if let Some(wanted) = expected.key.filter(|wanted| !report.knows(*wanted)) {
         return Err(Fault::general(format!("the log's key is {key}, not {wanted}")));
     }
     let head = head.map_err(Fault::general)?.checkpoint;
     let owned = |checkpoint: &Checkpoint, log: LogId, name: &str| {
-        let checked = checkpoint.check(log, &header.keys);
+        let checked = checkpoint.check(log, &header.keys, &header.rotations);
         checked.map_err(|what| Fault::general(format!("{name} {what}")))
     };
     owned(&head, header.log, &format!("the checkpoint in {HEAD}"))?;

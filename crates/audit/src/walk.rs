@@ -102,7 +102,7 @@ impl Walk {
         if format > FORMAT {
             return Err(LogError::Newer(format));
         }
-        let Some(header) = row.json().filter(|_| format == FORMAT) else { return damaged() };
+        let Some(header) = row.json().filter(|_| format > 0) else { return damaged() };
         let link = row.link;
         Ok(Ok(Self { segment, header, link, lines }))
     }
@@ -169,7 +169,7 @@ fn check(
         Some(Kind::Revision) => row.json().map(Fact::Revision),
         Some(Kind::Sign) => row.json().map(Fact::Sign),
         Some(Kind::Archive) => match row.json::<Archive>() {
-            Some(archive) if !archive.holds(header, after) => {
+            Some(archive) if !archive.holds(header.log, &header.keys, after) => {
                 return Err("has a false signature on the archiving of earlier rows".into());
             }
             archive => archive.map(|archive| Fact::Archived(archive.through)),

@@ -21,7 +21,8 @@ use self::file::OpenSegment;
 use crate::checkpoint::Head;
 use crate::cipher::Ratchet;
 use crate::error::LogError;
-use crate::keys::{AuditKeys, PublicKeys};
+use crate::keys::{PublicKeys, Signer};
+use crate::rotation::Rotation;
 use crate::row::{self, Acceptance, FORMAT, Header, Kind, Start};
 use crate::segment::{self, Segment};
 use crate::tail::Tail;
@@ -42,7 +43,8 @@ pub(crate) struct Writer {
     /// The entries that a failure would lose, and those that unsynced `RowsLost` rows stand for.
     at_risk: u64,
     pub lost: u64,
-    pub key_present: bool,
+    /// The signing key, while the vault is open or the owner is at work.
+    key: Option<Signer>,
 }
 
 impl Writer {
@@ -59,11 +61,11 @@ impl Writer {
             ratchet: None,
             at_risk: 0,
             lost: 0,
-            key_present: false,
+            key: None,
         }
     }
 
-    pub fn create(dir: &Path, keys: &AuditKeys) -> Result<Self, LogError> {
+    pub fn create(dir: &Path, keys: &Signer) -> Result<Self, LogError> {
         if !Segment::list(dir)?.is_empty() {
             return Err(LogError::Exists(dir.to_owned()));
         }
@@ -73,8 +75,12 @@ impl Writer {
         Ok(writer)
     }
 
-    pub fn open(dir: &Path, fallback: PublicKeys) -> Result<Self, LogError> {
-        let (tail, head) = Tail::read(dir, fallback)?;
+    pub fn open(
+        dir: &Path,
+        fallback: PublicKeys,
+        rotation: Option<&Rotation>,
+    ) -> Result<Self, LogError> {
+        let (tail, head) = Tail::read(dir, fallback, rotation)?;
         Ok(Self::new(dir, tail, head))
     }
 
@@ -148,7 +154,8 @@ impl Writer {
         self.trim()?;
         self.notice_replacement()?;
         self.open_last()?;
-        if self.tail.segment.is_none() || self.tail.offset >= SEGMENT_BYTES as u64 {
+        let full = self.tail.offset >= SEGMENT_BYTES as u64;
+        if self.tail.segment.is_none() || self.tail.outdated || full {
             self.sync()?;
             if self.tail.segment.is_some() {
                 // Rows that were just copied here must not be overtaken on the disk.
@@ -195,7 +202,7 @@ impl Writer {
     fn reread(&mut self) -> Result<(), LogError> {
         self.sync()?;
         self.trim()?;
-        let (mut found, head) = Tail::read(&self.dir, self.tail.keys)?;
+        let (mut found, head) = Tail::read(&self.dir, self.tail.keys, self.tail.rotations.last())?;
         let known = &self.tail;
         found.start = found.start.filter(|_| known.start.is_some());
         if found.link == known.link {
@@ -205,6 +212,7 @@ impl Writer {
         } else if found.broken.is_none() || known.segment.is_some() {
             if found.link == row::Link::ORIGIN || found.keys != known.keys {
                 (found.log, found.keys) = (known.log, known.keys);
+                found.rotations = known.rotations.clone();
             }
             let reason = "the audit log was changed or replaced while Sealpoint was writing it";
             found.break_off(reason.into(), known.link.seq);
@@ -224,12 +232,20 @@ impl Writer {
         &mut self,
         mut tail: Tail,
         accepts: Option<Acceptance>,
-        signer: Option<&AuditKeys>,
+        signer: Option<&Signer>,
     ) -> Result<(), LogError> {
+        if std::mem::take(&mut tail.outdated) {
+            // Only the vault has the new keys. Its new name must outlast a power cut before any row
+            // is encrypted to them.
+            let home = self.dir.parent().unwrap_or(&self.dir);
+            let synced = File::open(home).and_then(|folder| folder.sync_all());
+            synced.map_err(LogError::io("sync", home))?;
+        }
         let header = Header {
             format: FORMAT,
             log: tail.log,
             keys: tail.keys,
+            rotations: tail.rotations.clone(),
             time: Time::now(),
             previous: tail.link.hash,
             revision: tail.revision,
@@ -265,16 +281,19 @@ impl Writer {
     }
 
     fn stage_entry(&mut self, entry: &str) -> Result<(), LogError> {
-        if self.ratchet.is_none() {
-            let started = Ratchet::start(&self.tail.keys, self.tail.log, self.tail.link.seq + 1);
-            let (ratchet, encapsulated) = started.ok_or(LogError::UnusableKey)?;
-            self.stage(Kind::Cipher, &STANDARD.encode(encapsulated));
+        let Tail { keys, log, link, .. } = self.tail;
+        let signer = self.key.as_ref().filter(|key| key.public() == keys);
+        let signed = signer.is_some();
+        if self.ratchet.as_ref().is_none_or(|ratchet| ratchet.signed != signed) {
+            let started = Ratchet::start(&keys, signer, log, link.seq + 1);
+            let (ratchet, payload) = started.ok_or(LogError::UnusableKey)?;
+            self.stage(Kind::Cipher, &STANDARD.encode(payload));
             self.ratchet = Some(ratchet);
         }
         let seq = self.tail.link.seq + 1;
         let sealed = self.ratchet.as_mut().and_then(|ratchet| ratchet.seal(seq, entry.as_bytes()));
         self.stage(Kind::Entry, &STANDARD.encode(sealed.ok_or(LogError::UnusableKey)?));
-        self.tail.attended += u64::from(self.key_present);
+        self.tail.attended += u64::from(signed);
         Ok(())
     }
 

@@ -52,6 +52,7 @@ fn filled(rows: u64) -> Home {
             status,
             duration_ms: 1,
             recording: None,
+            recording_lost: None,
         }));
         if number % 4096 == 0 {
             log.flush().unwrap();

@@ -13,6 +13,9 @@ export function outcome({ decision, code: failure, status, executed, tool }) {
   return badge(status === null ? "ok" : `${tool === "ssh_exec" ? "exit " : ""}${String(status)}`, failed ? "warn" : "good");
 }
 
+/** The mark on a row that anyone who can write the log could have written. @param {{keyless: boolean}} row */
+export const keyless = (row) => row.keyless && badge("keyless", "warn");
+
 /** @param {CallRow} call */
 export async function showCall(call) {
   const recorded = el("div");
@@ -28,10 +31,11 @@ export async function showCall(call) {
     ["Call", call.call_id],
     ["Session", call.session_id],
     [`Row ${String(call.seq)}`, code(call.hash)],
+    ["Written", call.keyless ? "without the key, as while the vault is locked; anyone who can write the log could have" : "with the key"],
   ]);
   const close = button("Close", () => { box.close(); });
   const box = dialog(call.action ?? call.tool, known, recorded, el("footer", {}, close));
-  if (!call.recording_sha256) return;
+  if (call.tool !== "ssh_exec" || call.decision !== "allowed" || (call.executed === "no" && !call.recording_sha256)) return;
   try {
     const { command, stdin, stdout, stderr, omitted_bytes } = await request("recording", { call_id: call.call_id });
     const streams = Object.entries({ Command: [command], Input: stdin, Output: stdout, Errors: stderr });

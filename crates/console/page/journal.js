@@ -1,7 +1,7 @@
 // The journals, newest first, with search.
 
 import { program, request } from "./api.js";
-import { outcome, showCall } from "./call.js";
+import { keyless, outcome, showCall } from "./call.js";
 import { attempt, badge, button, code, dialog, el, empty, facts, fill, heading, input, row, table, time, words } from "./dom.js";
 import { timeline } from "./timeline.js";
 
@@ -25,7 +25,7 @@ function journal({ title, columns, cells, nothing, open, above }) {
 
   /** @param {Row} entry */
   const line = (entry) => {
-    const element = row(cells(entry));
+    const element = row([...cells(entry), keyless(entry)]);
     Object.assign(element, { className: open ? "stop opens" : "stop", tabIndex: 0, id: `row-${String(entry.seq)}` });
     element.onclick = () => attempt(() => open?.(entry));
     element.onkeydown = (event) => {
@@ -49,7 +49,7 @@ function journal({ title, columns, cells, nothing, open, above }) {
       body,
       page.unreadable > 0 && el("p", { className: "banner" }, `${String(page.unreadable)} rows are damaged or from another vault, and left out.`),
       picture,
-      rows.length > 0 ? table(columns, rows.map(line)) : search.value ? empty("Nothing matches", "The search covers every value of every row.") : nothing,
+      rows.length > 0 ? table([...columns, "Key"], rows.map(line)) : search.value ? empty("Nothing matches", "The search covers every value of every row.") : nothing,
       page.more && el("footer", {}, button("Show older", () => load(true))),
     );
     document.getElementById(focused)?.focus({ preventScroll: true });
@@ -136,7 +136,7 @@ export const sessions = () =>
     nothing: empty("No sessions yet", "A session is one run of one agent. It begins with that agent's first call."),
   });
 
-const ALARMING = ["failed_unlock", "quarantine", "accepted_break", "rows_lost"];
+const ALARMING = ["failed_unlock", "quarantine", "accepted_break", "rows_lost", "disk_low"];
 
 export const events = () =>
   journal({
@@ -147,7 +147,7 @@ export const events = () =>
       time(event.time),
       badge(words(event.kind), ALARMING.includes(event.kind) ? "bad" : "plain"),
       Object.entries(event)
-        .filter(([name]) => !["time", "kind", "seq", "hash"].includes(name))
+        .filter(([name]) => !["time", "kind", "seq", "hash", "keyless"].includes(name))
         .map(([name, value]) => `${words(name)}: ${[value].flat().join(", ")}`)
         .join(" · "),
     ],

@@ -63,6 +63,9 @@ pub struct OutcomeRecord {
     pub duration_ms: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recording: Option<RecordingSeal>,
+    /// Why a command that went out has no recording.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recording_lost: Option<String>,
 }
 
 /// Ties a recording's file to its call.
@@ -190,6 +193,24 @@ pub enum Event {
     RowsLost {
         count: u64,
     },
+    /// The recordings of these calls are about to be removed.
+    RecordingsRemoved {
+        cause: RemovalCause,
+        calls: Vec<String>,
+    },
+    /// The home's disk is nearly full.
+    DiskLow {
+        free_bytes: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RemovalCause {
+    /// By `sp journal prune`.
+    Pruned,
+    /// For the limit on all recordings.
+    Evicted,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

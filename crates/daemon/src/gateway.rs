@@ -3,6 +3,7 @@
 //! Mutexes are taken in the order store, clock, roster, gate. Only the store's is ever held across a wait,
 //! and a lock does without it.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, mpsc};
 use std::time::Duration;
 
@@ -51,8 +52,8 @@ pub struct Gateway {
     store: Mutex<Store>,
     /// The store's, readable while the store waits for the disk.
     quarantine: Mutex<Option<String>>,
-    /// The vault of an epoch that has ended, until it has signed that epoch's rows.
-    closing: Mutex<Option<Arc<Vault>>>,
+    /// An epoch has ended, and the store has yet to sign its rows.
+    closing: AtomicBool,
     clock: Mutex<WallClock>,
 }
 
@@ -82,7 +83,7 @@ impl Gateway {
             identifier: Arc::default(),
             quarantine: Mutex::new(store.quarantine()),
             store: Mutex::new(store),
-            closing: Mutex::new(None),
+            closing: AtomicBool::new(false),
             clock: Mutex::new(WallClock::new()),
         })
     }
@@ -114,18 +115,20 @@ impl Gateway {
         let done = work(&mut store);
         let found = store.quarantine();
         hold(&self.quarantine).clone_from(&found);
-        if found.is_some() && self.close_gate(LockReason::Quarantine) {
-            self.close_books(&mut store);
+        if found.is_some() {
+            self.close_gate(LockReason::Quarantine);
         }
+        self.close_books(&mut store);
+        hold(&self.quarantine).clone_from(&store.quarantine());
         done
     }
 
     fn close_books(&self, store: &mut Store) {
-        let Some(vault) = hold(&self.closing).take() else { return };
-        if let Err(error) = store.anchor(&vault) {
+        if self.closing.swap(false, Ordering::SeqCst)
+            && let Err(error) = store.end_epoch()
+        {
             crate::serve::say(format_args!("the lock holds, but its rows are not signed: {error}"));
         }
-        store.key_present(self.gate.epoch().is_some());
     }
 
     /// Opens the gate under a fresh epoch, unless it is open. Runs nothing and raises no card.
@@ -143,17 +146,14 @@ impl Gateway {
             return Ok(open);
         }
         let listing = Listing::of(&vault);
-        store.key_present(true);
-        // The vault does not open without a record of it.
-        (self.log.record(Event::Unlock.into()).map_err(StoreError::from))
-            .and_then(|()| store.checkpoint(&vault))
-            .inspect_err(|_| store.key_present(false))?;
+        store.begin_epoch(&vault)?;
 
         let mut wall = hold(&self.clock);
         let mut roster = hold(&self.roster);
         if roster.locks != locks {
             self.log.note(Event::Lock { reason: LockReason::Owner }.into());
-            store.key_present(false);
+            self.log.set_key(None);
+            self.closing.store(true, Ordering::SeqCst);
             return Ok(false);
         }
         roster.list(listing);
@@ -203,9 +203,8 @@ impl Gateway {
                 gateway.with_store(|_| ());
                 done.send(())
             };
-            if std::thread::Builder::new().spawn(books).is_err() {
-                hold(&self.closing).take();
-            }
+            // Without a thread, the signer's next round does it.
+            let _ = std::thread::Builder::new().spawn(books);
         }
         closed
     }
@@ -222,9 +221,12 @@ impl Gateway {
         let mut roster = hold(&self.roster);
         roster.locks += 1;
         let Some(grants) = self.gate.lock() else { return false };
+        // Also in the hands of whoever borrowed it and now waits for the disk.
+        grants.vault.wipe();
         self.log.note(Event::Lock { reason }.into());
         roster.turn(None, EndReason::Locked);
-        *hold(&self.closing) = Some(grants.vault);
+        self.log.set_key(None);
+        self.closing.store(true, Ordering::SeqCst);
         true
     }
 
@@ -246,25 +248,15 @@ impl Gateway {
     ) -> Result<(), StoreError> {
         self.with_store(|store| {
             let Stored { vault, confirmed } = write(store)?;
-            let next = Arc::new(vault);
-            // Held, so that a lock takes the vault from the gate before all this or after it.
-            let _roster = hold(&self.roster);
-            self.gate.if_open(|grants| grants.vault = Arc::clone(&next));
-            if let Some(closing) = hold(&self.closing).as_mut() {
-                *closing = next;
-            }
+            self.gate
+                .if_open(|grants| std::mem::replace(&mut grants.vault, Arc::new(vault)).wipe());
             confirmed
         })
     }
 
     /// Signs the rows so far, if the vault is open.
     pub fn sign(&self) {
-        self.with_store(|store| {
-            if let Some(vault) = self.gate.if_open(|grants| Arc::clone(&grants.vault)) {
-                // A failure leaves the rows to the next checkpoint.
-                let _ = store.checkpoint(&vault);
-            }
-        });
+        self.with_store(Store::upkeep);
     }
 }
 
@@ -275,6 +267,7 @@ impl Grants {
     }
 
     fn revise(&mut self, next: Vault, changes: &[Change]) {
+        let next = next.sharing_keys(&self.vault);
         let before = std::mem::replace(&mut self.vault, Arc::new(next));
         let rerouted = before.settings().outbound_proxy != self.vault.settings().outbound_proxy;
         if rerouted {

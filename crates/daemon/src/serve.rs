@@ -17,7 +17,7 @@ use sealpoint_core::limits::{
 use sealpoint_core::record::{EndReason, Event, LockReason};
 use sealpoint_core::sync::hold;
 use sealpoint_os::lock::WriterLock;
-use sealpoint_store::{Home, Store, StoreError};
+use sealpoint_store::{Home, LOW_DISK_BYTES, Store, StoreError};
 use tokio::runtime::{self, Handle};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Semaphore;
@@ -76,9 +76,11 @@ pub fn run(home: &Home, lock: WriterLock) -> Result<(), ServeError> {
     thread::Builder::new().name("calls".into()).spawn(move || {
         runtime.block_on(std::future::pending::<()>());
     })?;
-    let signer = Arc::clone(&gateway);
+    let (signer, watched) = (Arc::clone(&gateway), home.clone());
     thread::Builder::new().name("signer".into()).spawn(move || {
+        let mut warned = false;
         loop {
+            watch_disk(&signer, &watched, &mut warned);
             thread::sleep(CHECKPOINT_INTERVAL);
             signer.sign();
         }
@@ -97,6 +99,17 @@ pub fn run(home: &Home, lock: WriterLock) -> Result<(), ServeError> {
     let ended = daemon.keep_watch();
     daemon.stop();
     ended
+}
+
+/// Warns once that the disk is nearly full, and again only if there has been ample room since.
+fn watch_disk(gateway: &Gateway, home: &Home, warned: &mut bool) {
+    let Ok(free_bytes) = sealpoint_store::free_bytes(home) else { return };
+    if free_bytes < LOW_DISK_BYTES && !*warned {
+        say(format_args!("the home's disk has only {free_bytes} bytes free; see sp doctor"));
+        gateway.log.note(Event::DiskLow { free_bytes }.into());
+        *warned = true;
+    }
+    *warned &= free_bytes < 2 * LOW_DISK_BYTES;
 }
 
 /// On a thread of its own, since the one for calls may be waiting for the disk.

@@ -12,6 +12,7 @@ use sealpoint_core::refusal::{Code, Executed, Refusal};
 use sealpoint_core::sync::hold;
 use sealpoint_core::text;
 use sealpoint_core::time::Time;
+use sealpoint_core::tool::SSH_EXEC;
 use sealpoint_core::transcript::Recording;
 use sealpoint_wire::owner::Activity;
 use tokio::time::Instant;
@@ -27,7 +28,8 @@ pub struct Trail<'a> {
     barred: bool,
     /// `Allowed` only once a row that says so is durable.
     row: CallRecord,
-    recording: Option<RecordingSeal>,
+    /// Its seal, or why it was not stored.
+    recording: Option<Result<RecordingSeal, String>>,
 }
 
 impl<'a> Trail<'a> {
@@ -109,12 +111,19 @@ impl<'a> Trail<'a> {
         self.gateway.log.contradiction().map_or(Ok(()), |_| Err(gateway::quarantined()))
     }
 
-    /// Stores what the call printed. The call has run, so a failure here only leaves its row without.
+    /// Stores what the call printed. The call has run, so a failure here is only told in its row.
     pub async fn keep(&mut self, recording: Option<Recording>) {
         let Some(recording) = recording else { return };
         let (recordings, id) = (Arc::clone(&self.gateway.recordings), self.id().clone());
-        let stored = tokio::task::spawn_blocking(move || recordings.store(&id, &recording)).await;
-        self.recording = stored.ok().and_then(Result::ok);
+        let log = self.gateway.log.clone();
+        let store = move || {
+            let stored = recordings.store(&id, &recording);
+            recordings.evict(|event| log.record(event.into()));
+            stored
+        };
+        let stored =
+            tokio::task::spawn_blocking(store).await.unwrap_or_else(|error| Err(error.into()));
+        self.recording = Some(stored.map_err(|error| format!("it could not be stored: {error}")));
     }
 
     pub async fn end(self, ended: &Result<Answer, Refusal>) -> LastRow {
@@ -143,8 +152,24 @@ impl<'a> Trail<'a> {
             LastRow(None)
         } else {
             let (time, call_id) = (Time::now(), row.call_id);
-            let outcome =
-                OutcomeRecord { time, call_id, executed, code, status, duration_ms, recording };
+            let (recording, recording_lost) = match recording {
+                Some(Ok(seal)) => (Some(seal), None),
+                Some(Err(why)) => (None, Some(why)),
+                None if row.tool == SSH_EXEC && executed != Executed::No => {
+                    (None, Some("the call was ended before its output was kept".to_owned()))
+                }
+                None => (None, None),
+            };
+            let outcome = OutcomeRecord {
+                time,
+                call_id,
+                executed,
+                code,
+                status,
+                duration_ms,
+                recording,
+                recording_lost,
+            };
             LastRow(Some(outcome))
         }
     }

@@ -4,8 +4,10 @@ use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
-use sealpoint_audit::{AuditKeys, Checkpoint, Expected, Fault, Fingerprint, LogError, Report};
+use sealpoint_audit::{Checkpoint, Expected, Fault, Fingerprint, LogError, Report};
 use sealpoint_core::time::Time;
+use sealpoint_store::LogKeys;
+use sealpoint_vault::Sealed;
 use sealpoint_wire::owner::Request;
 use serde_json::json;
 
@@ -23,7 +25,7 @@ pub enum AuditCommand {
         /// Require that the log still holds this checkpoint
         #[arg(long, value_name = "FILE")]
         checkpoint: Option<PathBuf>,
-        /// Require that the log is signed by this key
+        /// Require that the log is signed by this key, or by one that replaced it
         #[arg(long, value_name = "FINGERPRINT")]
         key: Option<Fingerprint>,
         /// Leave out the segments before the one that holds this row
@@ -51,13 +53,9 @@ pub enum AuditCommand {
 impl AuditCommand {
     pub fn run(self, cx: &Context) -> Done {
         match self {
-            Self::Verify { dir, checkpoint, key, from } => verify(
-                cx,
-                &dir.unwrap_or_else(|| cx.home.audit()),
-                checkpoint.as_deref(),
-                key,
-                from,
-            ),
+            Self::Verify { dir, checkpoint, key, from } => {
+                verify(cx, dir.as_deref(), checkpoint.as_deref(), key, from)
+            }
             Self::Archive { dir, until } => archive(cx, &dir, until),
             Self::Checkpoint { sign } => checkpoint(cx, sign || cx.passphrase_file.is_some()),
             Self::Accept => accept(cx),
@@ -78,20 +76,29 @@ impl From<LogError> for Failure {
 
 fn verify(
     cx: &Context,
-    dir: &Path,
+    copy: Option<&Path>,
     checkpoint: Option<&Path>,
     key: Option<Fingerprint>,
     from: Option<u64>,
 ) -> Done {
+    let dir = copy.map_or_else(|| cx.home.audit(), Path::to_owned);
+    // Read first, so that the log is at least as new as they are.
+    let vault = copy.is_none().then(|| Sealed::read(&cx.home.vault()).ok()).flatten();
+    let vault_keys = vault.and_then(|vault| LogKeys::of(&vault).ok());
     let given = checkpoint.map(Checkpoint::read).transpose()?;
     let expected = Expected { key, from, checkpoint: given.clone().flatten() };
-    let report = sealpoint_audit::verify(dir, &expected, show_progress);
+    let report = sealpoint_audit::verify(&dir, &expected, show_progress);
     // A fault or an error ends the check with the bar still drawn.
     show_progress(0, 0);
     let mut report = report?;
     if report.ok && given == Some(None) {
         report.ok = false;
         report.fault = Some(Fault::general("the given checkpoint is malformed"));
+    }
+    if report.ok && vault_keys.is_some_and(|keys| !keys.own(&report)) {
+        report.ok = false;
+        report.fault =
+            Some(Fault::general("the log's key is not the vault's, or has been replaced"));
     }
     if cx.json {
         output::json(&report);
@@ -134,6 +141,9 @@ fn describe(report: &Report, pinned: bool) {
         output::line(format!("OK: {rows} rows, {signed_rows} of them signed."));
     }
     report.key.iter().for_each(|key| field("key", key.to_string()));
+    for earlier in &report.earlier_keys {
+        field("earlier key", format!("{}, up to row {}", earlier.key, earlier.last_row));
+    }
     report.log.iter().for_each(|log| field("log", log.to_string()));
     report.signed_at.iter().for_each(|time| field("last signed", time.to_string()));
     let (keyless, entries) = (report.keyless_rows, report.entries);
@@ -173,8 +183,10 @@ fn checkpoint(cx: &Context, sign: bool) -> Done {
 
 fn archive(cx: &Context, dir: &Path, until: Time) -> Done {
     let owner = Owner::prove(cx, "audit archive")?;
+    // A backup must see the segments either all here or all gone.
+    let _no_backup = cx.home.lock_segments();
     link::checkpoint(cx, &owner.key)?;
-    let keys = AuditKeys::derive(owner.vault.audit_seed());
+    let keys = sealpoint_store::audit_keys(&owner.vault)?;
     let Some(copied) = sealpoint_audit::archive::copy(&cx.home.audit(), dir, until, &keys)? else {
         let said = "No whole segment is that old, so nothing was moved.";
         output::done(cx, said, json!({"first_row": null, "last_row": null, "bytes": 0}));

@@ -44,7 +44,7 @@ impl ConsoleCommand {
         let Some(mut address) = claim(&cx.home).map_err(unusable)? else {
             return self.join(cx);
         };
-        let port = self.port.unwrap_or_else(|| usual_port(site.audit_key()));
+        let port = self.port.unwrap_or_else(|| usual_port(&cx.home));
         let server = Server::bind(port).map_err(|error| {
             Failure::refused(format!(
                 "can't listen on port {port}: {error}. Type nothing into a page there; end what \
@@ -100,8 +100,11 @@ fn claim(home: &Home) -> io::Result<Option<File>> {
     }
 }
 
-/// Follows the vault to another folder or machine, as its passkeys must.
-fn usual_port(key: Option<Fingerprint>) -> u16 {
+/// Follows the vault to another folder or machine, as its passkeys must, and outlasts a change of keys.
+fn usual_port(home: &Home) -> u16 {
+    let sealed = Sealed::read(&home.vault()).ok();
+    let keys = sealed.and_then(|sealed| PublicKeys::deserialize(sealed.first_audit_keys()).ok());
+    let key = keys.map(|keys| keys.fingerprint());
     let digits: String =
         key.map(|key| key.to_string()).unwrap_or_default().chars().take(4).collect();
     PORTS.start + u16::from_str_radix(&digits, 16).unwrap_or(0) % (PORTS.end - PORTS.start)

@@ -59,6 +59,7 @@ impl DoctorCommand {
         let configs = Config::all();
         let readable: Vec<_> = configs.iter().flatten().collect();
         let mut checks = vec![home::daemon(&cx.home)];
+        checks.extend(home::disk(&cx.home));
         checks.extend(home::permissions(&cx.home));
         checks.extend(clients::check(&cx.home, &configs));
         checks.extend(exposure::passphrase_files(cx, &readable));

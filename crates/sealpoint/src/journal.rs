@@ -9,10 +9,11 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 use sealpoint_audit::journal::{Activity, Events, Journal, Patience, Sessions};
-use sealpoint_audit::recordings::Recordings;
+use sealpoint_audit::recordings::{PruneError, Recordings};
 use sealpoint_audit::{AuditKeys, Item, Reader};
 use sealpoint_core::limits::{JOURNAL_POLL, JOURNAL_WINDOW_ROWS};
 use sealpoint_core::time::Time;
+use sealpoint_wire::owner::Request;
 use serde_json::json;
 
 use self::filter::Filter;
@@ -21,8 +22,8 @@ use self::layout::{Format, Layout};
 use self::source::{Source, warn_of_unreadable, warn_unless_verified};
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
-use crate::output;
 use crate::owner::Owner;
+use crate::{link, output};
 
 #[derive(Args)]
 pub struct JournalCommand {
@@ -85,7 +86,7 @@ impl JournalCommand {
             }
             _ => return Err(Failure::usage("only `sp journal show` takes a call's id")),
         }
-        let keys = AuditKeys::derive(Owner::prove(cx, "journal")?.vault.audit_seed());
+        let keys = sealpoint_store::audit_keys(&Owner::prove(cx, "journal")?.vault)?;
 
         let source = Source::new(cx, self.archive.as_deref(), &keys)?;
         match self.view {
@@ -96,7 +97,7 @@ impl JournalCommand {
                 let id = self.call.as_deref().unwrap_or_default();
                 let found =
                     source.newest::<Activity>(&keys, 1, |row| row.call.call_id.as_str() == id)?;
-                show::run(cx, found.rows.into_iter().next(), id, self.asciicast)
+                show::run(cx, &source, &keys, found.rows.into_iter().next(), id, self.asciicast)
             }
             View::Prune => Ok(()),
         }
@@ -148,10 +149,14 @@ impl JournalCommand {
 }
 
 fn prune(cx: &Context, until: Time) -> Done {
-    Owner::prove(cx, "journal prune")?;
+    let owner = Owner::prove(cx, "journal prune")?;
     let until = std::time::UNIX_EPOCH + until.since(Time(jiff::Timestamp::UNIX_EPOCH));
-    let pruned = Recordings::new(cx.home.recordings()).prune(Some(until));
-    let pruned = pruned.map_err(|error| Failure::refused(format!("pruning stopped: {error}")))?;
+    let record = |event| link::ask(cx, Some(&owner.key), Request::Record(event)).map(drop);
+    let pruned = Recordings::new(cx.home.recordings()).prune(Some(until), record);
+    let pruned = pruned.map_err(|error| match error {
+        PruneError::Files(error) => Failure::refused(format!("pruning stopped: {error}")),
+        PruneError::Unrecorded(failure) => failure,
+    })?;
     let said = format!("Removed {} recordings, {} bytes.", pruned.recordings, pruned.bytes);
     output::done(cx, &said, json!(pruned));
     Ok(())

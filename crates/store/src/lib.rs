@@ -10,12 +10,14 @@ mod manifest;
 mod quarantine;
 mod replace;
 mod restore;
+mod space;
 mod store;
 
 pub use backup::{Contents, Snapshot};
 pub use error::StoreError;
 pub use home::Home;
-pub use keys::{audit_keys, start_log};
+pub use keys::{LogKeys, audit_keys, start_log};
 pub use manifest::Manifest;
 pub use restore::{Backup, Restored};
+pub use space::{LOW_DISK_BYTES, free_bytes};
 pub use store::{Store, Stored};

@@ -3,7 +3,7 @@
 //! It is derived from the vault and written again whenever it differs. Anyone who can write the
 //! home can edit it in between, so nothing in it may grant a right.
 
-use sealpoint_audit::{AuditKeys, PublicKeys};
+use sealpoint_audit::PublicKeys;
 use sealpoint_core::limits::VAULT_BYTES;
 use sealpoint_core::mcp::{self, ListedTool};
 use sealpoint_core::route::{self, Route};
@@ -11,6 +11,7 @@ use sealpoint_os::file;
 use sealpoint_vault::Vault;
 use serde::{Deserialize, Serialize};
 
+use crate::keys::public_keys;
 use crate::replace::replace;
 use crate::{Home, StoreError};
 
@@ -33,7 +34,7 @@ impl Manifest {
 
     /// Makes the file say what `vault` says.
     pub(crate) fn mend(home: &Home, vault: &Vault) -> Result<(), StoreError> {
-        let audit_keys = AuditKeys::derive(vault.audit_seed()).public();
+        let audit_keys = public_keys(vault.audit_keys())?;
         let manifest = Self {
             version: VERSION,
             audit_keys,

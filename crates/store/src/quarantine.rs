@@ -1,8 +1,9 @@
 //! Whether a vault and a log can both be the latest of one home.
 
-use sealpoint_audit::{AuditKeys, Checkpoint, Log};
-use sealpoint_vault::{Vault, VaultError};
+use sealpoint_audit::{Checkpoint, Log, PublicKeys};
+use sealpoint_vault::VaultError;
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::StoreError;
 
@@ -11,14 +12,18 @@ pub fn without_key(log: &Log, vault_revision: u64) -> Option<String> {
     log.contradiction().or_else(|| revisions(vault_revision, logged_revision(log)))
 }
 
-/// The contradiction between an opened vault and the log, if any.
-pub fn with_key(log: &Log, vault: &Vault) -> Result<Option<String>, StoreError> {
-    let remembered = vault.checkpoint().map(Checkpoint::deserialize).transpose();
+/// The contradiction between the log and what a vault's key has vouched for, if any.
+pub fn with_key(
+    log: &Log,
+    keys: &PublicKeys,
+    vault_revision: u64,
+    remembered: Option<&Value>,
+) -> Result<Option<String>, StoreError> {
+    let remembered = remembered.map(Checkpoint::deserialize).transpose();
     let remembered = remembered.map_err(|_| VaultError::Newer("its checkpoint".into()))?;
-    let keys = AuditKeys::derive(vault.audit_seed()).public();
     // This reads the log's tail again, so it comes first.
-    let checked = log.check(&keys, remembered.as_ref())?;
-    Ok(checked.err().or_else(|| without_key(log, vault.revision())))
+    let checked = log.check(keys, remembered.as_ref())?;
+    Ok(checked.err().or_else(|| without_key(log, vault_revision)))
 }
 
 pub fn logged_revision(log: &Log) -> u64 {

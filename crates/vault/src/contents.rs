@@ -11,18 +11,16 @@ use sealpoint_core::passkey::Passkey;
 use sealpoint_core::secret::{DataKey, Passphrase};
 use sealpoint_core::settings::Settings;
 use sealpoint_core::trust::Trusted;
-use sealpoint_os::memory::Locked;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use zeroize::Zeroizing;
 
-use crate::key::{Boxed, KEY_BYTES, Keys, VaultId, fresh_data_key, place};
+use crate::audit_seed::{AUDIT_SEED, RetiredSeed, fresh_audit_seed};
+use crate::key::{AnchorKey, Boxed, KEY_BYTES, Keys, VaultId, fresh_data_key, place};
 use crate::sealed::{self, Header};
 use crate::secrets::StoredSecret;
 use crate::slot::Slots;
 use crate::{RecoveryCode, Sealed, VaultError};
-
-pub(crate) const AUDIT_SEED: &str = "audit seed";
 
 /// One state of the vault. Cheap to clone; a change makes a new one.
 #[derive(Clone)]
@@ -30,7 +28,7 @@ pub struct Vault {
     pub(crate) header: Arc<Header>,
     pub(crate) body: Arc<Body>,
     pub(crate) keys: Arc<Keys>,
-    audit_seed: Arc<Locked<KEY_BYTES>>,
+    checkpoint: Option<Arc<Value>>,
 }
 
 /// A field unknown here may restrict something, so it is never ignored.
@@ -38,6 +36,10 @@ pub struct Vault {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Body {
     pub audit_seed: Boxed,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub retired_audit_seeds: Vec<RetiredSeed>,
+    /// Only in format 1, which has no anchor.
+    #[serde(default, skip_serializing)]
     checkpoint: Option<Value>,
     /// What made this revision, so that the log can be told after a crash.
     pub changes: Vec<String>,
@@ -62,17 +64,19 @@ impl Vault {
         let id = VaultId(random());
         let key = fresh_data_key();
         let keys = Keys::derive(id, key.expose())?;
-        let mut audit_seed = Locked::zeroed();
-        *audit_seed = random();
+        let audit_seed = fresh_audit_seed();
         let header = Header {
             id,
             revision: 1,
             audit_keys: audit_keys(&audit_seed),
+            audit_rotation: None,
+            first_audit_keys: None,
             key_check: keys.check,
             slots: Slots::new(id, &key, passphrase, Some(&code.recipient(id)?))?,
         };
         let body = Body {
             audit_seed: keys.values.seal(&place(AUDIT_SEED), &audit_seed[..])?,
+            retired_audit_seeds: Vec::new(),
             checkpoint: None,
             changes: Vec::new(),
             settings: Settings::default(),
@@ -83,7 +87,7 @@ impl Vault {
             passkeys: Vec::new(),
         };
         let (header, body) = (Arc::new(header), Arc::new(body));
-        Ok((Self { header, body, keys: Arc::new(keys), audit_seed: Arc::new(audit_seed) }, key))
+        Ok((Self { header, body, keys: Arc::new(keys), checkpoint: None }, key))
     }
 
     pub(crate) fn open(sealed: &Sealed, key: &DataKey) -> Result<Self, VaultError> {
@@ -92,7 +96,7 @@ impl Vault {
 
     /// Opens another state of the same vault, with the keys at hand.
     pub fn reopen(&self, sealed: &Sealed) -> Result<Self, VaultError> {
-        Self::open_with(sealed, Arc::clone(&self.keys))
+        Self::open_with(sealed, Arc::clone(&self.keys)).map_err(|error| self.unless_wiped(error))
     }
 
     fn open_with(sealed: &Sealed, keys: Arc<Keys>) -> Result<Self, VaultError> {
@@ -100,21 +104,41 @@ impl Vault {
             return Err(VaultError::WrongKey);
         }
         // The body is authentic, so whatever can't be read was written by a later version.
-        let body: Body = serde_json::from_slice(&sealed.open_body(&keys.body)?)
+        let mut body: Body = serde_json::from_slice(&sealed.open_body(&keys.body)?)
             .map_err(|_| VaultError::Newer("it holds an entry that this one lacks".into()))?;
-        let audit_seed = keys
-            .values
-            .open(&place(AUDIT_SEED), &body.audit_seed)
-            .and_then(|seed| Locked::from_slice(&seed))
-            .ok_or(VaultError::Damaged("its audit seed does not open"))?;
+        let checkpoint = if sealed.is_outdated() {
+            body.checkpoint.take()
+        } else {
+            sealed.anchor(&keys.anchor)?
+        };
         let header = Arc::new(sealed.header.clone());
-        Ok(Self { header, body: Arc::new(body), keys, audit_seed: Arc::new(audit_seed) })
+        Ok(Self { header, body: Arc::new(body), keys, checkpoint: checkpoint.map(Arc::new) })
+    }
+
+    /// Erases the keys that open it, in every clone and in every state that was made from one. So
+    /// whoever still holds one, and waits for the disk, holds no secret.
+    pub fn wipe(&self) {
+        self.keys.body.wipe();
+        self.keys.values.wipe();
+    }
+
+    /// Takes over the keys of `other` if they are the same, so that wiping either wipes both.
+    pub fn sharing_keys(mut self, other: &Self) -> Self {
+        if self.keys.check == other.keys.check {
+            self.keys = Arc::clone(&other.keys);
+        }
+        self
+    }
+
+    /// A box that a wiped key fails to open is not damaged.
+    pub fn unless_wiped(&self, error: VaultError) -> VaultError {
+        if self.keys.body.is_wiped() { VaultError::Locked } else { error }
     }
 
     /// The bytes of this state's file, sealed afresh.
     pub fn encode(&self) -> Result<Vec<u8>, VaultError> {
         let body = Zeroizing::new(serde_json::to_vec(&*self.body).map_err(|_| VaultError::Full)?);
-        sealed::encode(&self.header, &self.keys.body, &body)
+        sealed::encode(&self.header, &self.keys, &body, self.checkpoint())
     }
 
     /// Counts the changes to the vault, from 1.
@@ -147,19 +171,18 @@ impl Vault {
         &self.body.passkeys
     }
 
-    /// The seed of the keys that read and sign the audit log.
-    pub fn audit_seed(&self) -> &[u8; KEY_BYTES] {
-        &self.audit_seed
+    pub fn anchor_key(&self) -> AnchorKey {
+        self.keys.anchor.clone()
     }
 
     /// The signed checkpoint that the log must still hold, in the log's own format.
     pub fn checkpoint(&self) -> Option<&Value> {
-        self.body.checkpoint.as_ref()
+        self.checkpoint.as_deref()
     }
 
     /// The same revision, remembering `checkpoint`.
     pub fn anchored(mut self, checkpoint: Value) -> Self {
-        Arc::make_mut(&mut self.body).checkpoint = Some(checkpoint);
+        self.checkpoint = Some(Arc::new(checkpoint));
         self
     }
 }
@@ -224,9 +247,24 @@ mod tests {
         for parent in ["", "/settings", "/secrets/a"] {
             let mut body = serde_json::to_value(&*vault.body).unwrap();
             body.pointer_mut(parent).unwrap()["later"] = json!(true);
-            let file = sealed::encode(&vault.header, &vault.keys.body, body.to_string().as_bytes());
+            let file =
+                sealed::encode(&vault.header, &vault.keys, body.to_string().as_bytes(), None);
             let opened = vault.reopen(&Sealed::parse(&file.unwrap()).unwrap());
             assert!(matches!(opened, Err(VaultError::Newer(_))), "{parent}");
+        }
+    }
+
+    #[test]
+    fn a_wipe_reaches_every_state_that_shares_the_keys() {
+        let open = new_vault().changed(&[set("a", b"one")]).unwrap();
+        let file = stored(&open);
+        let held = [open.clone(), open.reopen(&file).unwrap(), open.changed(&[]).unwrap()];
+        open.wipe();
+        for vault in held {
+            assert!(vault.reveal(&["a".parse().unwrap()].into()).is_err());
+            assert!(matches!(vault.audit_seed(), Err(VaultError::Locked)));
+            assert!(matches!(vault.reopen(&file), Err(VaultError::Locked)));
+            assert!(matches!(vault.encode(), Err(VaultError::Locked)));
         }
     }
 

@@ -29,6 +29,8 @@ pub enum VaultError {
          run the command again"
     )]
     WrongKey,
+    #[error("the vault was locked or given a new key meanwhile, so nothing was changed")]
+    Locked,
     #[error("deriving the key from the passphrase needs {0} MiB of memory; free some and retry")]
     NoMemory(u32),
     #[error("the secret {0} is not in the vault; the owner can add it with `sp secret set {0}`")]
@@ -49,6 +51,7 @@ impl VaultError {
                 | Self::WrongCode
                 | Self::NoRecoveryCode
                 | Self::WrongKey
+                | Self::Locked
                 | Self::Full
         )
     }

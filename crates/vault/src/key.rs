@@ -1,5 +1,7 @@
 //! The vault's keys, each derived for one purpose, and the boxes that they seal.
 
+use std::sync::{Arc, Mutex};
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use chacha20poly1305::XChaCha20Poly1305;
@@ -7,6 +9,7 @@ use chacha20poly1305::aead::{Aead, KeyInit, Payload};
 use hkdf::Hkdf;
 use sealpoint_core::id::random;
 use sealpoint_core::secret::DataKey;
+use sealpoint_core::sync::hold;
 use sealpoint_os::memory::Locked;
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
@@ -29,16 +32,33 @@ pub struct KeyCheck(#[serde(with = "hex")] [u8; KEY_BYTES]);
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Boxed(pub String);
 
-/// A key that seals boxes.
-pub struct Key(pub Locked<KEY_BYTES>);
+/// A key that seals boxes, until it is wiped.
+pub struct Key(Mutex<Option<Locked<KEY_BYTES>>>);
+
+/// Vouches for the checkpoint in a vault's file, and opens nothing else.
+#[derive(Clone)]
+pub struct AnchorKey(pub(crate) Arc<Key>);
 
 impl Key {
+    pub fn new(bytes: Locked<KEY_BYTES>) -> Self {
+        Self(Mutex::new(Some(bytes)))
+    }
+
+    pub fn wipe(&self) {
+        hold(&self.0).take();
+    }
+
+    pub fn is_wiped(&self) -> bool {
+        hold(&self.0).is_none()
+    }
+
     /// `place` says what the box is. It opens nowhere else.
     pub fn seal(&self, place: &[u8], plain: &[u8]) -> Result<Boxed, VaultError> {
         // At 192 bits, random nonces don't collide, also between copies of one vault.
         let nonce = random::<NONCE_BYTES>();
         let sealed = self
             .cipher()
+            .ok_or(VaultError::Locked)?
             .encrypt((&nonce).into(), Payload { msg: plain, aad: place })
             .map_err(|_| VaultError::Full)?;
         Ok(Boxed(STANDARD.encode([&nonce[..], &sealed].concat())))
@@ -47,12 +67,12 @@ impl Key {
     pub fn open(&self, place: &[u8], boxed: &Boxed) -> Option<Zeroizing<Vec<u8>>> {
         let bytes = STANDARD.decode(&boxed.0).ok()?;
         let (nonce, sealed) = bytes.split_first_chunk::<NONCE_BYTES>()?;
-        let plain = self.cipher().decrypt(nonce.into(), Payload { msg: sealed, aad: place });
+        let plain = self.cipher()?.decrypt(nonce.into(), Payload { msg: sealed, aad: place });
         plain.ok().map(Zeroizing::new)
     }
 
-    fn cipher(&self) -> XChaCha20Poly1305 {
-        XChaCha20Poly1305::new((&*self.0).into())
+    fn cipher(&self) -> Option<XChaCha20Poly1305> {
+        hold(&self.0).as_deref().map(|bytes| XChaCha20Poly1305::new(bytes.into()))
     }
 }
 
@@ -61,6 +81,7 @@ pub struct Keys {
     pub check: KeyCheck,
     pub body: Key,
     pub values: Key,
+    pub anchor: AnchorKey,
 }
 
 impl Keys {
@@ -68,8 +89,9 @@ impl Keys {
         let expand = |purpose: &str| derive(&id.0, data_key, &place(purpose));
         Ok(Self {
             check: KeyCheck(*expand("key check")?),
-            body: Key(expand("body key")?),
-            values: Key(expand("value key")?),
+            body: Key::new(expand("body key")?),
+            values: Key::new(expand("value key")?),
+            anchor: AnchorKey(Arc::new(Key::new(expand("anchor key")?))),
         })
     }
 }

@@ -3,6 +3,7 @@
 //! A [`Sealed`] is the file as anyone can read it. A passphrase or the recovery code unwraps its
 //! data key, and the data key opens it into a [`Vault`].
 
+mod audit_seed;
 pub mod backup;
 mod changes;
 mod contents;
@@ -18,9 +19,11 @@ mod secrets;
 mod slot;
 mod vouchers;
 
+pub use audit_seed::{AuditSeed, Succession, fresh_audit_seed};
 pub use contents::Vault;
 pub use ephemeral::EphemeralKey;
 pub use error::VaultError;
+pub use key::AnchorKey;
 pub use recovery::RecoveryCode;
 pub use rekey::Rekeying;
 pub use sealed::Sealed;

@@ -30,7 +30,7 @@ impl Recipient {
         .map_err(|_| UNUSABLE)?;
         let mut key = Locked::zeroed();
         context.export(EXPORT, &mut key[..]).map_err(|_| UNUSABLE)?;
-        Ok((Key(key), encapsulated.to_bytes().to_vec()))
+        Ok((Key::new(key), encapsulated.to_bytes().to_vec()))
     }
 }
 
@@ -49,7 +49,7 @@ impl RecoveryCode {
         .map_err(|_| UNUSABLE)?;
         let mut key = Locked::zeroed();
         context.export(EXPORT, &mut key[..]).map_err(|_| UNUSABLE)?;
-        Ok(Key(key))
+        Ok(Key::new(key))
     }
 
     fn key_pair(&self, id: VaultId) -> Result<KeyPair, VaultError> {

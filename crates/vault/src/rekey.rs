@@ -9,7 +9,7 @@ use sealpoint_core::secret::{DataKey, Passphrase};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::contents::AUDIT_SEED;
+use crate::audit_seed::{AUDIT_SEED, RETIRED_SEED};
 use crate::key::{Boxed, Keys, fresh_data_key, place};
 use crate::logins::login_place;
 use crate::slot::Slots;
@@ -50,6 +50,9 @@ impl Vault {
         let mut next = self.clone();
         let body = Arc::make_mut(&mut next.body);
         seal_again(&place(AUDIT_SEED), &mut body.audit_seed)?;
+        for retired in &mut body.retired_audit_seeds {
+            seal_again(&place(RETIRED_SEED), &mut retired.seed)?;
+        }
         for (name, secret) in &mut body.secrets {
             for (place, boxed) in secret.boxes(name) {
                 seal_again(&place, boxed)?;
@@ -84,7 +87,7 @@ mod tests {
         let next = sealed.open(&sealed.recover_key(&code).unwrap()).unwrap();
         let login = next.keys.values.open(&login_place(&name), &next.body.logins[&name]);
         assert_eq!(*login.unwrap(), b"token");
-        assert_eq!(next.audit_seed(), vault.audit_seed());
+        assert_eq!(*next.audit_seed().unwrap(), *vault.audit_seed().unwrap());
     }
 
     #[test]

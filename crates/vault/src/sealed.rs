@@ -1,4 +1,8 @@
-//! The vault file: four lines, holding the version, a public header, the sealed body and a checksum.
+//! The vault file: five lines, holding the version, a public header, the sealed body, the anchor and
+//! a checksum.
+//!
+//! The anchor is the log's checkpoint. It has a key of its own, so that a lock can store it without the
+//! keys that open the vault.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -11,12 +15,15 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
-use crate::key::{Boxed, Key, KeyCheck, VaultId};
+use crate::key::{AnchorKey, Boxed, Key, KeyCheck, Keys, VaultId, place};
 use crate::slot::Slots;
 use crate::{RecoveryCode, Vault, VaultError};
 
 const MAGIC: &str = "sealpoint-vault ";
-const VERSION: u32 = 1;
+const ALTERED: VaultError = VaultError::Damaged("it was altered without its key");
+/// Room that the body leaves in the file, so that a lock can always store its checkpoint.
+const ANCHOR_BYTES: usize = 1024;
+const VERSION: u32 = 2;
 
 /// Readable by anyone, and authentic once the body has opened.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -25,6 +32,11 @@ pub(crate) struct Header {
     pub id: VaultId,
     pub revision: u64,
     pub audit_keys: Value,
+    /// How the log got those keys, so that a locked daemon can finish what a crash cut short.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub audit_rotation: Option<Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_audit_keys: Option<Value>,
     pub key_check: KeyCheck,
     pub slots: Slots,
 }
@@ -36,6 +48,8 @@ pub struct Sealed {
     /// The first two lines as stored. They are the body's associated data.
     front: String,
     body: Boxed,
+    /// `None` in format 1.
+    anchor: Option<Boxed>,
 }
 
 impl Sealed {
@@ -56,23 +70,27 @@ impl Sealed {
 
     pub fn parse(bytes: &[u8]) -> Result<Self, VaultError> {
         // The version comes first: a later one may lay out all the rest differently.
-        match version(bytes) {
-            Some(VERSION) => {}
+        let format = match version(bytes) {
+            Some(format @ 1..=VERSION) => format,
             Some(later) if later > VERSION => {
                 return Err(VaultError::Newer(format!("format {later}; this one reads {VERSION}")));
             }
             _ => return Err(VaultError::Damaged("it does not start as a vault does")),
-        }
+        };
         if bytes.len() > VAULT_BYTES {
             return Err(VaultError::Damaged("it is larger than a vault can be"));
         }
         let text = str::from_utf8(bytes).map_err(|_| VaultError::Damaged("it is not text"))?;
-        let lines: Vec<&str> = text.split_inclusive('\n').take(5).collect();
-        let [version, header, body, sum] = lines[..] else {
-            return Err(VaultError::Damaged("it is cut short, or has lines added"));
+        let lines: Vec<&str> = text.split_inclusive('\n').take(6).collect();
+        let (version, header, body, anchor, sum) = match (format, &lines[..]) {
+            (1, &[version, header, body, sum]) => (version, header, body, None, sum),
+            (2, &[version, header, body, anchor, sum]) => {
+                (version, header, body, Some(anchor), sum)
+            }
+            _ => return Err(VaultError::Damaged("it is cut short, or has lines added")),
         };
         // Without a checksum, a flipped bit in a slot would pass for a wrong passphrase.
-        if sum != checksum(&[version, header, body]) {
+        if sum != checksum(&[version, header, body, anchor.unwrap_or_default()]) {
             return Err(VaultError::Damaged("its checksum does not match"));
         }
         if header.len() > VAULT_HEADER_BYTES {
@@ -87,6 +105,7 @@ impl Sealed {
                 VaultError::Damaged("its header can't be read")
             })?,
             body: Boxed(body.trim_end_matches('\n').to_owned()),
+            anchor: anchor.map(|anchor| Boxed(anchor.trim_end_matches('\n').to_owned())),
         })
     }
 
@@ -116,22 +135,70 @@ impl Sealed {
         &self.header.audit_keys
     }
 
+    /// The rotation that led to those keys, in the log's own format.
+    pub fn audit_rotation(&self) -> Option<&Value> {
+        self.header.audit_rotation.as_ref()
+    }
+
+    /// The audit keys that the vault was made with. They name it for life.
+    pub fn first_audit_keys(&self) -> &Value {
+        self.header.first_audit_keys.as_ref().unwrap_or(&self.header.audit_keys)
+    }
+
+    /// Whether it has format 1, and so takes the whole vault to anchor.
+    pub fn is_outdated(&self) -> bool {
+        self.anchor.is_none()
+    }
+
+    /// The checkpoint that it remembers. Success also vouches for the rest of the file.
+    pub fn anchor(&self, key: &AnchorKey) -> Result<Option<Value>, VaultError> {
+        let place = anchor_place(&self.front, &self.body);
+        let opened = self.anchor.as_ref().and_then(|anchor| key.0.open(&place, anchor));
+        opened.and_then(|json| serde_json::from_slice(&json).ok()).ok_or(ALTERED)
+    }
+
+    /// The bytes of the same file, remembering `checkpoint`.
+    pub fn anchored(&self, key: &AnchorKey, checkpoint: &Value) -> Result<Vec<u8>, VaultError> {
+        self.anchor(key)?;
+        assemble(&self.front, &self.body, key, Some(checkpoint))
+    }
+
     pub(crate) fn open_body(&self, key: &Key) -> Result<Zeroizing<Vec<u8>>, VaultError> {
-        key.open(self.front.as_bytes(), &self.body)
-            .ok_or(VaultError::Damaged("it was altered without its key"))
+        key.open(self.front.as_bytes(), &self.body).ok_or(ALTERED)
     }
 }
 
 /// The bytes of a vault file.
-pub(crate) fn encode(header: &Header, key: &Key, body: &[u8]) -> Result<Vec<u8>, VaultError> {
+pub(crate) fn encode(
+    header: &Header,
+    keys: &Keys,
+    body: &[u8],
+    checkpoint: Option<&Value>,
+) -> Result<Vec<u8>, VaultError> {
     let header = serde_json::to_string(header).map_err(|_| VaultError::Full)?;
     let front = format!("{MAGIC}{VERSION}\n{header}\n");
-    let body = key.seal(front.as_bytes(), body)?.0;
-    let file = [&front, &body, "\n", &checksum(&[&front, &body, "\n"])].concat();
-    if header.len() >= VAULT_HEADER_BYTES || file.len() > VAULT_BYTES {
+    let body = keys.body.seal(front.as_bytes(), body)?;
+    if header.len() >= VAULT_HEADER_BYTES || front.len() + body.0.len() + ANCHOR_BYTES > VAULT_BYTES
+    {
         return Err(VaultError::Full);
     }
-    Ok(file.into_bytes())
+    assemble(&front, &body, &keys.anchor, checkpoint)
+}
+
+fn assemble(
+    front: &str,
+    body: &Boxed,
+    key: &AnchorKey,
+    checkpoint: Option<&Value>,
+) -> Result<Vec<u8>, VaultError> {
+    let checkpoint = serde_json::to_vec(&checkpoint).map_err(|_| VaultError::Full)?;
+    let anchor = key.0.seal(&anchor_place(front, body), &checkpoint)?;
+    let lines = [front, &body.0, "\n", &anchor.0, "\n"];
+    Ok((lines.concat() + &checksum(&lines)).into_bytes())
+}
+
+fn anchor_place(front: &str, body: &Boxed) -> Vec<u8> {
+    place(&format!("anchor {}", checksum(&[front, &body.0, "\n"]).trim_end()))
 }
 
 fn version(bytes: &[u8]) -> Option<u32> {
@@ -162,7 +229,7 @@ mod tests {
     fn edited(file: &str, from: &str, to: &str) -> Result<Sealed, VaultError> {
         assert!(file.contains(from), "{from}");
         let file = file.replacen(from, to, 1);
-        let kept: String = file.split_inclusive('\n').take(3).collect();
+        let kept: String = file.split_inclusive('\n').take(4).collect();
         Sealed::parse(format!("{kept}{}", checksum(&[&kept])).as_bytes())
     }
 
@@ -196,9 +263,30 @@ mod tests {
     }
 
     #[test]
+    fn an_anchor_needs_only_its_own_key_and_cannot_be_dropped_or_moved() {
+        let (file, key) = new_file();
+        let sealed = Sealed::parse(file.as_bytes()).unwrap();
+        let vault = sealed.open(&key).unwrap();
+        let other = String::from_utf8(vault.encode().unwrap()).unwrap();
+        vault.wipe();
+        let anchored = sealed.anchored(&vault.anchor_key(), &json!(7)).unwrap();
+        let opened = Sealed::parse(&anchored).unwrap().open(&key).unwrap();
+        assert_eq!(opened.checkpoint(), Some(&json!(7)));
+
+        let anchor = |file: &str| file.lines().nth(3).unwrap().to_owned();
+        let moved = edited(&file, &anchor(&file), &anchor(&other)).unwrap();
+        assert!(matches!(moved.open(&key), Err(VaultError::Damaged(_))));
+        let three: String = file.split_inclusive('\n').take(3).collect();
+        for front in [three.replacen("vault 2", "vault 1", 1), three] {
+            let dropped = Sealed::parse(format!("{front}{}", checksum(&[&front])).as_bytes());
+            assert!(matches!(dropped.and_then(|it| it.open(&key)), Err(VaultError::Damaged(_))));
+        }
+    }
+
+    #[test]
     fn a_later_version_or_field_is_told_from_damage() {
         let (file, _) = new_file();
-        assert!(matches!(Sealed::parse(b"sealpoint-vault 2\n\xff"), Err(VaultError::Newer(_))));
+        assert!(matches!(Sealed::parse(b"sealpoint-vault 3\n\xff"), Err(VaultError::Newer(_))));
         assert!(matches!(edited(&file, "{", r#"{"new":1,"#), Err(VaultError::Newer(_))));
         assert!(matches!(edited(&file, "{", &"[".repeat(9999)), Err(VaultError::Damaged(_))));
     }

@@ -145,7 +145,7 @@ fn stretch(passphrase: &Passphrase, salt: &[u8], cost: Cost) -> Result<Key, Vaul
     Argon2::new(Algorithm::Argon2id, Version::V0x13, params)
         .hash_password_into_with_memory(&composed(passphrase), salt, &mut key[..], &mut memory[..])
         .map_err(|_| UNREADABLE)?;
-    Ok(Key(key))
+    Ok(Key::new(key))
 }
 
 /// Text in NFC, since keyboards and editors spell "é" in two ways. Other bytes stay as they are.

@@ -21,6 +21,13 @@ pub struct ActivityRow {
     pub status: Option<i64>,
     #[serde(rename = "recording_sha256", serialize_with = "digest_only")]
     pub seal: Option<RecordingSeal>,
+    /// Why a command that went out has no recording.
+    pub recording_lost: Option<String>,
+    /// Whether the log has its outcome.
+    #[serde(skip)]
+    pub ended: bool,
+    /// Its decision or its outcome was written without the key.
+    pub keyless: bool,
     /// The place of the decision.
     pub seq: u64,
     pub hash: Hash,
@@ -48,13 +55,16 @@ impl Journal for Activity {
 
     fn feed(&mut self, item: Item) {
         match item {
-            Item::Entry { seq, hash, entry } => match *entry {
+            Item::Entry { seq, hash, entry, keyless } => match *entry {
                 Entry::Call(call) => {
                     let row = ActivityRow {
                         call,
                         executed: Executed::No,
                         status: None,
                         seal: None,
+                        recording_lost: None,
+                        ended: false,
+                        keyless,
                         seq,
                         hash,
                     };
@@ -69,6 +79,9 @@ impl Journal for Activity {
                 Entry::Outcome(outcome) => self.0.finish(&outcome.call_id, |row| {
                     (row.executed, row.status) = (outcome.executed, outcome.status);
                     row.seal = outcome.recording;
+                    row.recording_lost = outcome.recording_lost;
+                    row.ended = true;
+                    row.keyless |= keyless;
                     (row.call.code, row.call.duration_ms) = (outcome.code, outcome.duration_ms);
                 }),
                 _ => {}

@@ -15,6 +15,7 @@ use crate::row::Hash;
 pub struct EventRow {
     #[serde(flatten)]
     pub record: EventRecord,
+    pub keyless: bool,
     pub seq: u64,
     pub hash: Hash,
 }
@@ -39,10 +40,10 @@ impl Journal for Events {
     type Row = EventRow;
 
     fn feed(&mut self, item: Item) {
-        if let Item::Entry { seq, hash, entry } = item
+        if let Item::Entry { seq, hash, entry, keyless } = item
             && let Entry::Event(record) = *entry
         {
-            self.0.push_back(EventRow { record, seq, hash });
+            self.0.push_back(EventRow { record, keyless, seq, hash });
         }
     }
 

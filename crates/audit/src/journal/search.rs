@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 /// Short search terms would match these by chance.
-const UNSEARCHED: [&str; 5] = ["hash", "digest", "recording_sha256", "seq", "duration_ms"];
+const UNSEARCHED: [&str; 6] =
+    ["hash", "digest", "recording_sha256", "seq", "duration_ms", "keyless"];
 
 /// Whether a value in `row` holds `text`, which must be in lower case.
 pub fn mentions(row: &Value, text: &str) -> bool {

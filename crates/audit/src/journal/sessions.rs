@@ -24,6 +24,8 @@ pub struct SessionRow {
     pub agent: Agent,
     /// `None` for all.
     pub actions: Option<Vec<ActionName>>,
+    /// Its start, its admission or its end was written without the key.
+    pub keyless: bool,
     /// The place of the start.
     pub seq: u64,
     pub hash: Hash,
@@ -47,7 +49,7 @@ impl Journal for Sessions {
 
     fn feed(&mut self, item: Item) {
         match item {
-            Item::Entry { seq, hash, entry } => match *entry {
+            Item::Entry { seq, hash, entry, keyless } => match *entry {
                 Entry::SessionStart(start) => {
                     let row = SessionRow {
                         session_id: start.session_id.clone(),
@@ -58,6 +60,7 @@ impl Journal for Sessions {
                         client: start.client,
                         agent: start.agent,
                         actions: start.actions,
+                        keyless,
                         seq,
                         hash,
                     };
@@ -67,10 +70,12 @@ impl Journal for Sessions {
                     if let Some(row) = self.0.get(&admitted.session_id) {
                         row.admitted_by = Some(admitted.admitted_by);
                         row.actions = admitted.actions;
+                        row.keyless |= keyless;
                     }
                 }
                 Entry::SessionEnd(end) => self.0.finish(&end.session_id, |row| {
                     (row.ended, row.end_reason) = (Some(end.time), Some(end.end_reason));
+                    row.keyless |= keyless;
                 }),
                 _ => {}
             },

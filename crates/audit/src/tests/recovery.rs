@@ -106,11 +106,11 @@ fn entries_written_without_the_key_are_told_apart() {
     let folder = Folder::signed();
     let log = folder.open();
     log.note(entry("locked"));
-    log.key_present(true);
+    log.set_key(Some(keys().into_signer()));
     log.note(entry("open"));
     log.checkpoint(&keys()).unwrap();
     log.note(entry("open"));
-    log.key_present(false);
+    log.set_key(None);
     log.checkpoint(&keys()).unwrap();
     let report = folder.sound();
     assert_eq!((report.entries, report.keyless_rows), (6, 4));

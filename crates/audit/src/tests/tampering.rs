@@ -199,13 +199,13 @@ fn log_replaced_under_its_writer_is_a_break_and_later_rows_land_on_disk() {
 fn newer_format_is_an_error_and_not_damage() {
     let folder = Folder::signed();
     folder.edit(|lines| {
-        lines[0] = lines[0].replace(r#""format":1"#, r#""format":2"#);
+        lines[0] = lines[0].replace(r#""format":2"#, r#""format":3"#);
         rechain(lines);
     });
-    assert!(matches!(Log::open(&folder.dir, &keys().public()), Err(LogError::Newer(2))));
+    assert!(matches!(Log::open(&folder.dir, &keys().public()), Err(LogError::Newer(3))));
     assert!(matches!(
         verify(&folder.dir, &Expected::default(), |_, _| {}),
-        Err(LogError::Newer(2))
+        Err(LogError::Newer(3))
     ));
 }
 

@@ -7,6 +7,7 @@ use sealpoint_core::limits::REPORTED_INCIDENTS;
 use super::report::{AcceptedBreak, Report, Restore, UncleanStop};
 use crate::archive;
 use crate::error::LogError;
+use crate::keys::PublicKeys;
 use crate::row::{Header, Link};
 use crate::segment::Segment;
 use crate::walk::{Fact, Fault, Walk};
@@ -38,6 +39,8 @@ pub(super) struct Chain {
     pub strict: bool,
     /// The rows up to this one were not asked for.
     pub skipped: u64,
+    /// Those of the last segment, if its header is readable.
+    pub newest_keys: Option<PublicKeys>,
     unsigned_entries: u64,
 }
 
@@ -65,7 +68,9 @@ impl Chain {
             self.report.accepted_break_count += 1;
         } else if segment.0 == self.report.first_row && segment.0 > 1 && header.broken.is_none() {
             self.missing = segment.0 - 1;
-            self.report.archived_rows = archive::vouched_before(dir, &walk)?;
+            // A holder of a retired key must not be able to excuse the loss of that key's rows.
+            let keys = self.newest_keys.unwrap_or(header.keys);
+            self.report.archived_rows = archive::vouched_before(dir, &walk, &keys)?;
             self.meet(walk.before());
         } else if let Err(fault) = self.joins(segment, &header) {
             if self.strict {
@@ -79,7 +84,7 @@ impl Chain {
             keep_latest(&mut self.report.restores, restore);
             self.report.restore_count += 1;
         }
-        if self.last.as_ref().is_some_and(|(last, _)| last.keys != header.keys) {
+        if self.last.as_ref().is_some_and(|(last, end)| !header.inherits_keys(last, *end)) {
             // Another key's word excuses nothing.
             self.report.archived_rows = 0;
         }
@@ -97,8 +102,8 @@ impl Chain {
     /// Checks that `segment` continues the one before.
     fn joins(&self, segment: Segment, header: &Header) -> Result<(), Fault> {
         let after = self.last.as_ref().map_or(Link::ORIGIN, |(_, link)| *link);
-        let same_log = |(last, _): &(Header, Link)| {
-            last.keys == header.keys && (last.log == header.log || header.is_restore())
+        let same_log = |(last, end): &(Header, Link)| {
+            header.inherits_keys(last, *end) && (last.log == header.log || header.is_restore())
         };
         let unasked = self.last.is_none() && segment.0 <= self.skipped + 1;
         let what = if segment.0 > after.seq + 1 && !unasked {

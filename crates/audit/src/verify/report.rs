@@ -21,6 +21,8 @@ pub struct Report {
     pub signed_rows: u64,
     pub signed_at: Option<Time>,
     pub key: Option<Fingerprint>,
+    /// The keys that it has replaced, newest first.
+    pub earlier_keys: Vec<EarlierKey>,
     pub log: Option<LogId>,
     pub head: Option<Hash>,
     /// Encrypted rows: calls, sessions and events.
@@ -36,6 +38,19 @@ pub struct Report {
     pub restore_count: u64,
     pub restores: Vec<Restore>,
     pub fault: Option<Fault>,
+}
+
+impl Report {
+    /// Whether `key` signs the log, or did before a rotation.
+    pub fn knows(&self, key: Fingerprint) -> bool {
+        self.key == Some(key) || self.earlier_keys.iter().any(|earlier| earlier.key == key)
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct EarlierKey {
+    pub key: Fingerprint,
+    pub last_row: u64,
 }
 
 /// A writer found that the one before it had not closed the log.

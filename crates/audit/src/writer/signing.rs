@@ -1,4 +1,5 @@
-//! What the writer does when the owner's keys are at hand: sign, check, and accept a break.
+//! What the writer does when the owner's keys are at hand: sign, check, change keys, and accept
+//! a break.
 
 use sealpoint_core::limits::RECORDED_CHARS;
 use sealpoint_core::text;
@@ -7,13 +8,54 @@ use sealpoint_core::time::Time;
 use super::Writer;
 use crate::checkpoint::{Checkpoint, Head};
 use crate::error::LogError;
-use crate::keys::{AuditKeys, PublicKeys};
+use crate::keys::{PublicKeys, Signer};
+use crate::rotation::Rotation;
 use crate::row::{self, Acceptance, Archive, Kind, Sign};
 use crate::segment::{self, Segment};
 use crate::tail::Tail;
 
 impl Writer {
-    pub fn checkpoint(&mut self, keys: &AuditKeys) -> Result<Checkpoint, LogError> {
+    /// Sets the key that vouches for the entries from here on, and returns the one that did.
+    pub fn set_key(&mut self, key: Option<Signer>) -> Option<Signer> {
+        if key.is_none() {
+            // A signed ratchet would vouch for entries too.
+            self.ratchet.take_if(|ratchet| ratchet.signed);
+        }
+        std::mem::replace(&mut self.key, key)
+    }
+
+    /// Writes one entry with `key`, whichever the writer has.
+    pub fn write_with(&mut self, key: Signer, entry: String) -> Result<(), LogError> {
+        let before = self.set_key(Some(key));
+        let written = self.write_entries(&[entry]);
+        self.set_key(before);
+        written
+    }
+
+    /// See [`crate::Log::rotate`].
+    pub fn rotate<T, E: From<LogError>>(
+        &mut self,
+        old: &Signer,
+        new: &Signer,
+        commit: impl FnOnce(Option<&Rotation>, u64) -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.flush()?;
+        // The rotation names the last row, so that must be durable, even if another writer left it.
+        self.prepare().inspect_err(|_| self.go_back())?;
+        self.sync()?;
+        let own = self.tail.keys == old.public();
+        let rotation = own.then(|| Rotation::sign(old, new, self.tail.link));
+        let committed = commit(rotation.as_ref(), self.tail.link.seq)?;
+        if let Some(rotation) = rotation {
+            self.give_back_room();
+            self.tail.rotate(rotation, new.public());
+            self.synced = self.tail.clone();
+        }
+        self.key = self.key.as_ref().map(|_| new.clone());
+        Ok(committed)
+    }
+
+    pub fn checkpoint(&mut self, keys: &Signer) -> Result<Checkpoint, LogError> {
         self.flush()?;
         self.notice_replacement()?;
         self.may_sign(keys)?;
@@ -44,7 +86,12 @@ impl Writer {
         match (&self.tail.broken, remembered) {
             (Some(reason), _) => Ok(Err(reason.clone())),
             _ if self.tail.keys != *keys => {
-                Ok(Err("the audit log belongs to another vault".into()))
+                let retired = self.tail.rotations.retiring(keys.fingerprint(), &self.tail.keys);
+                Ok(Err(match retired {
+                    Some(_) => "the vault's keys have been replaced, so the vault was rolled back",
+                    None => "the audit log belongs to another vault, or to keys that were replaced",
+                }
+                .into()))
             }
             (None, Some(checkpoint)) => {
                 self.tail.holds(&self.dir, checkpoint, "the vault's checkpoint")
@@ -54,7 +101,7 @@ impl Writer {
     }
 
     /// Signs that the rows up to `through` may be elsewhere.
-    pub fn mark_archived(&mut self, keys: &AuditKeys, through: u64) -> Result<(), LogError> {
+    pub fn mark_archived(&mut self, keys: &Signer, through: u64) -> Result<(), LogError> {
         self.flush()?;
         self.prepare().and_then(|()| self.may_sign(keys)).inspect_err(|_| self.go_back())?;
         let (time, Tail { log, link, .. }) = (Time::now(), &self.tail);
@@ -63,7 +110,7 @@ impl Writer {
         self.sync()
     }
 
-    pub fn accept(&mut self, keys: &AuditKeys, reason: &str) -> Result<(), LogError> {
+    pub fn accept(&mut self, keys: &Signer, reason: &str) -> Result<(), LogError> {
         self.reread()?;
         let mut tail = self.tail.clone();
         if tail.keys != keys.public() {
@@ -73,16 +120,18 @@ impl Writer {
     }
 
     /// Begins a log with a new id after this one, whose `fault` is accepted if it has one.
-    pub fn restart(&mut self, keys: &AuditKeys, fault: Option<&str>) -> Result<(), LogError> {
+    pub fn restart(&mut self, keys: &Signer, fault: Option<&str>) -> Result<(), LogError> {
         self.reread()?;
         if fault.is_none() {
             // A torn row is legal only in the last segment, which this one is about not to be.
             self.open_last()?;
             self.with_file("sync", |file| file.sync())?;
         }
-        let own = self.tail.keys == keys.public();
-        let (link, revision) = (self.tail.link, self.tail.revision.filter(|_| own));
-        let tail = Tail { link, revision, ..Tail::empty(keys.public()) };
+        let mut tail = Tail { link: self.tail.link, ..Tail::empty(keys.public()) };
+        if self.tail.keys == keys.public() {
+            tail.revision = self.tail.revision;
+            tail.rotations = self.tail.rotations.clone();
+        }
         self.go_on(tail, keys, fault.unwrap_or("restored from a backup"), fault.is_none())
     }
 
@@ -90,7 +139,7 @@ impl Writer {
     fn go_on(
         &mut self,
         mut tail: Tail,
-        keys: &AuditKeys,
+        keys: &Signer,
         reason: &str,
         restore: bool,
     ) -> Result<(), LogError> {
@@ -108,7 +157,7 @@ impl Writer {
     }
 
     /// A signature would vouch for the damage, and a new head would erase the proof of it.
-    fn may_sign(&self, keys: &AuditKeys) -> Result<(), LogError> {
+    fn may_sign(&self, keys: &Signer) -> Result<(), LogError> {
         match &self.tail.broken {
             Some(reason) => Err(LogError::Contradicted(reason.clone())),
             None if self.tail.keys != keys.public() => Err(LogError::ForeignKey),
@@ -117,7 +166,7 @@ impl Writer {
     }
 }
 
-pub(super) fn sign(tail: &mut Tail, lines: &mut Vec<u8>, keys: &AuditKeys) {
+pub(super) fn sign(tail: &mut Tail, lines: &mut Vec<u8>, keys: &Signer) {
     let (time, attended) = (Time::now(), std::mem::take(&mut tail.attended));
     let signature = keys.sign(&Sign::statement(tail.log, &tail.keys, tail.link, time, attended));
     tail.link.extend(lines, Kind::Sign, &row::json(&Sign { time, attended, signature }));

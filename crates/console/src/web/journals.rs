@@ -39,9 +39,9 @@ pub fn page(site: &dyn Site, sign_in: &SignIn, wanted: Wanted) -> Handled {
     let search = &wanted.search.trim().to_lowercase();
     match wanted.journal {
         Kind::Activity => rows::<Activity>(site, sign_in, search, |row| older(row.seq)),
-        Kind::Recordings => {
-            rows::<Activity>(site, sign_in, search, |row| older(row.seq) && row.seal.is_some())
-        }
+        Kind::Recordings => rows::<Activity>(site, sign_in, search, |row| {
+            older(row.seq) && (row.seal.is_some() || row.recording_lost.is_some())
+        }),
         Kind::Sessions => rows::<Sessions>(site, sign_in, search, |row| older(row.seq)),
         Kind::Events => rows::<Events>(site, sign_in, search, |row| older(row.seq)),
     }
@@ -68,11 +68,12 @@ pub fn recording(site: &dyn Site, sign_in: &SignIn, Recorded { call_id }: Record
         row.call.call_id.as_str() == call_id
     });
     let row = found.map_err(Problem::refused)?.rows.pop();
-    let (id, seal) = row
-        .and_then(|row| Some((row.call.call_id, row.seal?)))
-        .ok_or_else(|| Problem::refused("that call has no recording"))?;
-    let recording =
-        Recordings::new(site.recordings()).open(&id, &seal).map_err(Problem::refused)?;
+    let none = || Problem::refused("that call has no recording");
+    let (recordings, log) = (Recordings::new(site.recordings()), site.audit());
+    let opened =
+        journal::recording(&recordings, &row.ok_or_else(none)?, &[&log], &sign_in.journal_key);
+    let opened = opened.map_err(Problem::refused)?.map_err(|why| Problem::refused(why.message))?;
+    let recording = opened.ok_or_else(none)?;
     let mut fields = recording.in_full();
     // As lines, since a line break within a string is spelled out.
     for name in ["stdin", "stdout", "stderr"] {

@@ -1,6 +1,5 @@
 //! Signing in to the web console, and the passkey's touch. The daemon checks both itself.
 
-use sealpoint_audit::AuditKeys;
 use sealpoint_core::desk::AnswerError;
 use sealpoint_core::id::{CardId, Epoch};
 use sealpoint_core::record::{Approver, Event};
@@ -78,8 +77,9 @@ impl Caller<'_> {
             }
             (None, None) => return Err(Declined::unproved()),
         };
-        self.gateway.log.note(Event::SignIn { by }.into());
+        let keys = sealpoint_store::audit_keys(&vault)?;
+        self.gateway.log.note_with(&keys, Event::SignIn { by }.into());
         (self.visit, self.console) = (Some(visit), Some(hold(&self.gateway.feed).watch()));
-        Ok(Reply::SignedIn(AuditKeys::derive(vault.audit_seed()).journal_key(), inventory(&vault)))
+        Ok(Reply::SignedIn(keys.journal_key(), inventory(&vault)))
     }
 }

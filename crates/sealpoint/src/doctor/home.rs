@@ -1,10 +1,11 @@
-//! Whether the daemon serves the home, and whether other users are kept out of it.
+//! Whether the daemon serves the home, whether its disk has room, and whether other users are kept out of it.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use sealpoint_core::limits::MIB;
 use sealpoint_os::socket;
-use sealpoint_store::Home;
+use sealpoint_store::{Home, LOW_DISK_BYTES};
 use sealpoint_vault::Sealed;
 use sealpoint_wire::owner::{Reply, Request, State};
 
@@ -59,6 +60,28 @@ pub fn daemon(home: &Home) -> Check {
         (State::Open, _) => Check::ok("daemon", "It runs, and the vault is open."),
         _ => Check::ok("daemon", "It runs, and the vault is locked; `sp up` opens it."),
     }
+}
+
+pub fn disk(home: &Home) -> Option<Check> {
+    let free = sealpoint_store::free_bytes(home).ok()?;
+    if free >= LOW_DISK_BYTES {
+        return Some(Check::ok("disk", "The home's disk has room."));
+    }
+    let mib = |bytes: u64| format!("{:.1} MiB", bytes as f64 / MIB as f64);
+    let size = |folder: &Path| {
+        let files = folder.read_dir().into_iter().flatten().flatten();
+        mib(files.filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum())
+    };
+    let message = format!(
+        "The home's disk has {} free, and a full one refuses every call. The log takes {}, and the \
+         recordings {}.",
+        mib(free),
+        size(&home.audit()),
+        size(&home.recordings())
+    );
+    let fix = "Free some space, move old rows to another disk with `sp audit archive DIR --until 1h`, \
+               or run `sp journal prune --until 7d`.";
+    Some(Check::problem("disk", message, fix))
 }
 
 pub fn permissions(home: &Home) -> Vec<Check> {

@@ -20,7 +20,11 @@ pub struct Layout {
 
 /// The column for the fields that only some kinds of event have.
 const DETAILS: &str = "details";
-const COMMON: [&str; 4] = ["time", "kind", "seq", "hash"];
+/// The mark on a row that anyone who can write the log could have written.
+const KEYLESS: &str = "keyless";
+/// What a spreadsheet may take for the start of a formula. Some take the full-width forms too.
+const FORMULA_SIGNS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
+const COMMON: [&str; 5] = ["time", "kind", "seq", "hash", KEYLESS];
 const TIME: usize = "2026-03-01T09:30:00.000000Z".len();
 const SESSION: usize = "s-0123456789abcdef".len();
 
@@ -28,11 +32,12 @@ const SESSION: usize = "s-0123456789abcdef".len();
 pub const ACTIVITY: Layout = Layout {
     text: &[
         ("time", TIME), ("session_id", SESSION), ("decision", 8), ("code", 18), ("executed", 8),
-        ("status", 6), ("action", 12), ("target", 0),
+        ("status", 6), (KEYLESS, 7), ("action", 12), ("target", 0),
     ],
     csv: &[
         "call_id", "time", "session_id", "tool", "action", "target", "decision", "code", "executed",
         "status", "duration_ms", "secrets", "approved_by", "repeats", "digest", "seq", "hash",
+        KEYLESS,
     ],
 };
 
@@ -40,19 +45,19 @@ pub const ACTIVITY: Layout = Layout {
 pub const SESSIONS: Layout = Layout {
     text: &[
         ("started", TIME), ("session_id", SESSION), ("admitted_by", 11), ("end_reason", 14),
-        ("client.name", 16), ("agent.pid", 9), ("agent.exe", 0),
+        (KEYLESS, 7), ("client.name", 16), ("agent.pid", 9), ("agent.exe", 0),
     ],
     csv: &[
         "session_id", "started", "ended", "end_reason", "admitted_by", "client.name",
         "client.version", "agent.pid", "agent.uid", "agent.exe", "agent.sha256", "agent.started",
         "agent.script.path", "agent.script.sha256", "agent.cwd", "agent.parents", "actions", "seq",
-        "hash",
+        "hash", KEYLESS,
     ],
 };
 
 pub const EVENTS: Layout = Layout {
-    text: &[("time", TIME), ("kind", 14), (DETAILS, 0)],
-    csv: &["time", "kind", DETAILS, "seq", "hash"],
+    text: &[("time", TIME), ("kind", 18), (KEYLESS, 7), (DETAILS, 0)],
+    csv: &["time", "kind", DETAILS, "seq", "hash", KEYLESS],
 };
 
 impl Layout {
@@ -66,7 +71,11 @@ impl Layout {
 
     pub fn print_row(&self, row: &Value, format: Format) {
         match format {
-            Format::Text => self.print_aligned(|column| cell(row, column)),
+            Format::Text => self.print_aligned(|column| match column {
+                KEYLESS if row.get(KEYLESS) == Some(&Value::Bool(true)) => KEYLESS.into(),
+                KEYLESS => String::new(),
+                _ => cell(row, column),
+            }),
             Format::Csv => {
                 let cells: Vec<_> = self.csv.iter().map(|column| csv(&cell(row, column))).collect();
                 output::line(cells.join(","));
@@ -112,7 +121,9 @@ fn named<'a>(fields: impl Iterator<Item = (&'a String, &'a Value)>) -> String {
 /// for a formula gets an apostrophe: also after a semicolon, at which some locales split.
 fn csv(cell: &str) -> String {
     let defuse = |part: &str| {
-        let formula = part.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@']);
+        let formula = part
+            .trim_start_matches(|c: char| c.is_whitespace() || c == '"')
+            .starts_with(FORMULA_SIGNS);
         if formula { format!("'{part}") } else { part.to_owned() }
     };
     let cell = cell.split(';').map(defuse).collect::<Vec<_>>().join(";");
@@ -128,6 +139,7 @@ mod tests {
         assert_eq!(csv("GET /a"), "GET /a");
         assert_eq!(csv("a,\"b\""), "\"a,\"\"b\"\"\"");
         assert_eq!(csv(" =1+1"), "' =1+1");
+        assert_eq!(csv("\u{3000}＝1+1"), "'\u{3000}＝1+1");
         assert_eq!(csv("GET /a;@SUM(A1)"), "\"GET /a;'@SUM(A1)\"");
     }
 }

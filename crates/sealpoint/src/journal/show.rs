@@ -1,16 +1,25 @@
 //! `sp journal show`: one call in full, with its recording.
 
-use sealpoint_audit::journal::ActivityRow;
-use sealpoint_audit::recordings::{RecordingError, Recordings};
+use sealpoint_audit::AuditKeys;
+use sealpoint_audit::journal::{self, ActivityRow, Cause};
+use sealpoint_audit::recordings::Recordings;
 use sealpoint_core::text;
 use sealpoint_core::transcript::{Recording, Stream};
 use serde_json::{Value, json};
 
+use super::source::Source;
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
 use crate::output;
 
-pub fn run(cx: &Context, row: Option<ActivityRow>, id: &str, asciicast: bool) -> Done {
+pub fn run(
+    cx: &Context,
+    source: &Source,
+    keys: &AuditKeys,
+    row: Option<ActivityRow>,
+    id: &str,
+    asciicast: bool,
+) -> Done {
     let row = row.ok_or_else(|| {
         Failure::refused(format!(
             "the journal has no call {}; see `sp journal activity --json`, or name an --archive",
@@ -18,9 +27,15 @@ pub fn run(cx: &Context, row: Option<ActivityRow>, id: &str, asciicast: bool) ->
         ))
     })?;
     let recordings = Recordings::new(cx.home.recordings());
-    let opened = row.seal.as_ref().map(|seal| recordings.open(&row.call.call_id, seal)).transpose();
+    let log = cx.home.audit();
+    let mut logs = vec![source.dir.as_path(), &log];
+    logs.dedup();
+    let opened = journal::recording(&recordings, &row, &logs, &keys.journal_key())?;
     if asciicast {
-        let recording = opened.map_err(Failure::refused)?;
+        let recording = opened.map_err(|why| Failure::refused(why.message))?;
+        if row.keyless {
+            output::warn("this call's row was written without the key");
+        }
         print_asciicast(
             &row,
             &recording.ok_or_else(|| Failure::refused("that call has no recording"))?,
@@ -29,7 +44,7 @@ pub fn run(cx: &Context, row: Option<ActivityRow>, id: &str, asciicast: bool) ->
     }
     let recording = match &opened {
         Ok(recording) => recording.as_ref().map(Recording::in_full).unwrap_or_default(),
-        Err(error) => json!({"unavailable": error.to_string()}),
+        Err(why) => json!(why),
     };
     let mut fields = json!(row);
     if cx.json {
@@ -40,8 +55,8 @@ pub fn run(cx: &Context, row: Option<ActivityRow>, id: &str, asciicast: bool) ->
         print(&recording);
     }
     match opened {
-        Ok(_) | Err(RecordingError::Gone) => Ok(()),
-        Err(error) => Err(Failure::refused(error)),
+        Err(why) if why.cause == Cause::Unreadable => Err(Failure::refused(why.message)),
+        _ => Ok(()),
     }
 }
 

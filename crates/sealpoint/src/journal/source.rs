@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use sealpoint_audit::journal::{self, Journal, Page};
-use sealpoint_audit::{AuditKeys, Expected, Item, verify};
+use sealpoint_audit::{AuditKeys, Expected, Fault, Item, verify};
 use sealpoint_os::lock::PidFile;
 
 use crate::cli::Context;
@@ -64,8 +64,12 @@ impl Source {
 
 /// Anyone can encrypt to a public key, so a row that decrypts is not yet a true one.
 pub fn warn_unless_verified(dir: &Path, keys: &AuditKeys, from: Option<u64>) -> Done {
-    let key = Some(keys.public().fingerprint());
-    if let Some(fault) = verify(dir, &Expected { key, checkpoint: None, from }, |_, _| {})?.fault {
+    let report = verify(dir, &Expected { from, ..Expected::default() }, |_, _| {})?;
+    // An archive may end under a retired key, but not after that key was replaced.
+    let own = report.key.is_some_and(|key| keys.served(key, report.rows));
+    let foreign =
+        (!own).then(|| Fault::general("its key is another vault's, or has been replaced"));
+    if let Some(fault) = report.fault.or(foreign) {
         warn(&format!(
             "the log fails verification, so rows may be missing or false: {fault}; see `sp audit \
              verify {}`",

@@ -1,5 +1,10 @@
 //! `sp audit`: what verification of a copy catches, checkpoints, and accepted breaks.
 
+mod full_disk;
+mod keyless;
+mod lock;
+mod rotation;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 

@@ -149,6 +149,20 @@ fn agents_text_is_inert_on_a_terminal_and_in_a_spreadsheet() {
 }
 
 #[test]
+fn full_width_formula_signs_are_guarded_too() {
+    let receiver = Receiver::http();
+    let home = Home::open(&receiver);
+    let mut agent = home.agent();
+    let actions = ["＝1+1", "＋1", "－1", "＠SUM(A1)"];
+    for action in actions {
+        agent.http(json!({"action": action, "path": "/x"})).refused("unknown_action");
+    }
+    home.stop();
+    let text = home.owner(&["journal", "activity", "--csv"]).ok().stdout;
+    assert!(actions.iter().all(|action| text.contains(&format!(",'{action},"))), "{text}");
+}
+
+#[test]
 fn follow_prints_each_call_once_across_a_restart() {
     let receiver = Receiver::http();
     let home = Home::open(&receiver);

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::audit::second_implementation;
 
-fn segments(dir: &Path) -> Vec<PathBuf> {
+pub fn segments(dir: &Path) -> Vec<PathBuf> {
     let files = fs::read_dir(dir).unwrap().map(|file| file.unwrap().path());
     let mut files: Vec<_> = files.filter(|file| file.extension().unwrap() == "log").collect();
     files.sort();
@@ -19,7 +19,7 @@ fn segments(dir: &Path) -> Vec<PathBuf> {
 }
 
 /// Writes the log of a stopped home until its last segment has about 24 KiB to go.
-fn nearly_fill(home: &Home) {
+pub fn nearly_fill(home: &Home) {
     let dir = home.dir().join("audit");
     let manifest = fs::read(home.dir().join("manifest.json")).unwrap();
     let keys = serde_json::from_slice::<Value>(&manifest).unwrap()["audit_keys"].take();

@@ -12,25 +12,25 @@ pub fn copy(from: &Path, to: &Path) {
 }
 
 /// Keeps the home's file or folder `name` as it is now, for `put_back`.
-fn keep(home: &Home, name: &str, label: &str) {
+pub fn keep(home: &Home, name: &str, label: &str) {
     copy(&home.dir().join(name), &home.scratch(label));
 }
 
-fn put_back(home: &Home, name: &str, label: &str) {
+pub fn put_back(home: &Home, name: &str, label: &str) {
     let path = home.dir().join(name);
     fs::remove_dir_all(&path).or_else(|_| fs::remove_file(&path)).unwrap();
     copy(&home.scratch(label), &path);
 }
 
 #[track_caller]
-fn assert_quarantined(home: &Home) {
+pub fn assert_quarantined(home: &Home) {
     home.owner(&["unlock"]).exits(1).says("sp audit accept");
     assert_eq!(home.state(), "quarantined");
 }
 
 /// Accepts the break, and expects it to stay on record and out of the way.
 #[track_caller]
-fn accept(home: &Home) {
+pub fn accept(home: &Home) {
     home.owner(&["audit", "accept"]).ok();
     home.unlock();
     home.stop();

@@ -22,7 +22,7 @@ fn a_damaged_or_newer_vault_is_named_and_left_as_it_is() {
         (good.chars().take(good.len() / 2).collect(), "damaged"),
         (good.replacen(r#""passes":3"#, r#""passes":2"#, 1), "damaged"),
         ("\0".repeat(good.len()), "damaged"),
-        (good.replacen("sealpoint-vault 1", "sealpoint-vault 2", 1), "newer version"),
+        (good.replacen("sealpoint-vault 2", "sealpoint-vault 3", 1), "newer version"),
     ] {
         fs::write(&path, &bad).unwrap();
         home.owner(&["secret", "set", "more"]).stdin("x").exits(2).says(said);
@@ -52,11 +52,11 @@ fn a_lock_neither_needs_nor_overwrites_a_vault_damaged_while_open() {
     let home = Home::open(&receiver);
     let path = home.dir().join("vault");
     let good = fs::read(&path).unwrap();
-    fs::write(&path, "sealpoint-vault 2\n").unwrap();
+    fs::write(&path, "sealpoint-vault 3\n").unwrap();
     home.lock();
     home.agent().post("/locked").refused("vault_locked");
     home.stop();
-    assert_eq!(fs::read(&path).unwrap(), b"sealpoint-vault 2\n");
+    assert_eq!(fs::read(&path).unwrap(), b"sealpoint-vault 3\n");
 
     fs::write(&path, good).unwrap();
     home.unlock();

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::fs;
 
-use sealpoint_audit::{AuditKeys, Expected, Item, Reader, verify};
+use sealpoint_audit::{Expected, Item, Reader, verify};
 use sealpoint_core::record::Event;
 use sealpoint_os::lock::WriterLock;
 use sealpoint_store::Store;
@@ -76,7 +76,7 @@ fn reopen(day: &Day, state: &str, image: &Image) -> Vec<Value> {
         // Megabytes of padding, and none of the day's rows.
         fs::remove_file(dir.join(FIRST_SEGMENT)).unwrap();
     }
-    let mut reader = Reader::new(&dir.join("audit"), AuditKeys::derive(vault.audit_seed()));
+    let mut reader = Reader::new(&dir.join("audit"), sealpoint_store::audit_keys(&vault).unwrap());
     let mut rows = Vec::new();
     while let Some(item) = reader.read().unwrap() {
         match item {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use sealpoint_audit::{AuditKeys, Log};
+use sealpoint_audit::Log;
 use sealpoint_core::limits::SEGMENT_BYTES;
 use sealpoint_core::record::Event;
 use sealpoint_core::secret::{DataKey, Passphrase};
@@ -89,7 +89,7 @@ pub fn token(vault: &Vault) -> String {
 }
 
 fn add_rows(dir: &Path, vault: &Vault, rows: usize, bytes: usize) {
-    let keys = AuditKeys::derive(vault.audit_seed());
+    let keys = sealpoint_store::audit_keys(vault).unwrap();
     let log = Log::open(&dir.join("audit"), &keys.public()).unwrap();
     (0..rows).for_each(|_| log.note(Event::FailedUnlock { command: "x".repeat(bytes) }.into()));
     log.close();

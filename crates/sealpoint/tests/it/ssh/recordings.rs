@@ -99,10 +99,50 @@ fn pruning_removes_old_recordings_and_leaves_the_chain_intact() {
     // A filter that was ignored would remove more than was asked.
     prune().args(&["--until", "1s", "--session", "s-other"]).exits(2);
     assert_eq!(prune().args(&["--until", "30d"]).ok().json()["recordings"], 1);
-    show(&home, &old).ok().says("echo old").says("pruned");
+    show(&home, &old).ok().says("echo old").says("pruned by the owner");
+    let row = home.row("events", |row| row["kind"] == "recordings_removed");
+    assert_eq!(json!([row["cause"], row["calls"]]), json!(["pruned", [old]]));
     assert_eq!(show(&home, &new).arg("--json").ok().json()["recording"]["stdout"], "new\n");
     home.stop();
     home.sp(&["audit", "verify"]).ok();
+}
+
+fn fate(home: &Home, id: &str) -> Value {
+    show(home, id).arg("--json").ok().json()["recording"]["cause"].take()
+}
+
+#[test]
+fn evicted_recording_leaves_a_row_and_is_told_from_a_deleted_one() {
+    let (_sshd, home) = served(&[]);
+    let [old, deleted] = ["echo old", "echo deleted"].map(|command| record(&home, command, ""));
+    fs::remove_file(file(&home, &deleted)).unwrap();
+    home.stop();
+    fs::File::create(file(&home, "c-large")).unwrap().set_len((1 << 30) - 4096).unwrap();
+    home.unlock();
+    let new = record(&home, "echo new", "");
+
+    assert!(!file(&home, &old).exists());
+    let row = home.row("events", |row| row["kind"] == "recordings_removed");
+    assert_eq!(json!([row["cause"], row["calls"]]), json!(["evicted", [old]]));
+    let fates = [&old, &deleted, &new].map(|id| fate(&home, id));
+    assert_eq!(json!(fates), json!(["evicted", "missing", null]));
+    show(&home, &deleted).ok().says("no row says");
+}
+
+#[test]
+fn recording_that_cannot_be_stored_or_is_cut_short_is_told_in_its_row() {
+    let (_sshd, home) = served(&[]);
+    fs::write(home.dir().join("recordings"), "in the way").unwrap();
+    let id = record(&home, "echo lost", "");
+    assert_eq!(fate(&home, &id), "lost");
+    let why = home.journal("activity")[0]["recording_lost"].clone();
+    assert!(why.as_str().unwrap().contains("Not a directory"), "{why}");
+
+    let mut agent = home.agent();
+    agent.begin("ssh_exec", json!({"command": "sleep 30"}));
+    let row = home.row("activity", |row| row["target"] == "sleep 30");
+    home.daemon().kill();
+    assert_eq!(fate(&home, row["call_id"].as_str().unwrap()), "unfinished");
 }
 
 /// Never write the sample again. A new format gets a new sample beside it.

@@ -1,0 +1,84 @@
+//! A call's recording, or what the log says became of it.
+
+use std::path::Path;
+
+use sealpoint_core::record::{Decision, Event, RemovalCause};
+use sealpoint_core::secret::JournalKey;
+use sealpoint_core::tool::SSH_EXEC;
+use sealpoint_core::transcript::Recording;
+use serde::Serialize;
+
+use super::{ActivityRow, EventRow, Events, newest};
+use crate::error::LogError;
+use crate::recordings::{RecordingError, Recordings};
+
+/// Why a command's recording can't be shown.
+#[derive(Debug, Serialize)]
+pub struct Unavailable {
+    pub cause: Cause,
+    #[serde(rename = "unavailable")]
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    Pruned,
+    Evicted,
+    /// The call's outcome says why none was stored.
+    Lost,
+    /// The call has no outcome.
+    Unfinished,
+    /// The file is gone, and no row accounts for that.
+    Missing,
+    Unreadable,
+}
+
+/// `None` for a call of which none is made. A removal is looked for in each of `logs`.
+pub fn recording(
+    recordings: &Recordings,
+    row: &ActivityRow,
+    logs: &[&Path],
+    key: &JournalKey,
+) -> Result<Result<Option<Recording>, Unavailable>, LogError> {
+    let unavailable = |cause, message| Ok(Err(Unavailable { cause, message }));
+    let call = &row.call;
+    let Some(seal) = &row.seal else {
+        if let Some(why) = &row.recording_lost {
+            return unavailable(Cause::Lost, format!("the recording was lost: {why}"));
+        }
+        if call.tool == SSH_EXEC && call.decision == Decision::Allowed && !row.ended {
+            let message = "the log has no end of this command: it still runs, or the daemon died or \
+                           could not write the log";
+            return unavailable(Cause::Unfinished, message.into());
+        }
+        return Ok(Ok(None));
+    };
+    match recordings.open(&call.call_id, seal) {
+        Ok(recording) => return Ok(Ok(Some(recording))),
+        Err(RecordingError::Gone) => {}
+        Err(error) => return unavailable(Cause::Unreadable, error.to_string()),
+    }
+    let cause = |row: &EventRow| match &row.record.event {
+        Event::RecordingsRemoved { cause, calls } => {
+            calls.iter().any(|id| id == call.call_id.as_str()).then_some(*cause)
+        }
+        _ => None,
+    };
+    for log in logs {
+        let found = newest::<Events>(log, key, 1, false, |row| cause(row).is_some())?.rows.pop();
+        let Some(removal) = found else { continue };
+        let (cause, how) = match cause(&removal) {
+            Some(RemovalCause::Pruned) => (Cause::Pruned, "pruned by the owner"),
+            _ => (Cause::Evicted, "evicted to keep all recordings within their limit"),
+        };
+        let doubt = if removal.keyless { ", which was written without the key" } else { "" };
+        let (time, seq) = (removal.record.time, removal.seq);
+        return unavailable(
+            cause,
+            format!("the recording was {how} at {time}, says row {seq}{doubt}"),
+        );
+    }
+    let message = "the recording's file is missing, and no row says that Sealpoint removed it";
+    unavailable(Cause::Missing, message.into())
+}

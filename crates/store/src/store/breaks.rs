@@ -1,0 +1,70 @@
+//! Goes on from files that contradict each other, or from those of a backup.
+
+use sealpoint_audit::{Expected, Signer, verify};
+use sealpoint_core::record::Event;
+use sealpoint_core::secret::DataKey;
+use sealpoint_vault::Vault;
+use serde_json::json;
+
+use super::Store;
+use crate::StoreError;
+use crate::keys::SigningKeys;
+use crate::quarantine::logged_revision;
+
+impl Store {
+    /// Records the contradiction, if there is one, and goes on from the files as they are.
+    pub fn accept(&mut self, key: &DataKey) -> Result<Option<String>, StoreError> {
+        let vault = self.prove(key)?;
+        let signer = SigningKeys::of(&vault)?.signer;
+        let Some(reason) = self.with_reserve(|store| store.fault(&vault))? else { return Ok(None) };
+        self.with_reserve(|store| Ok(store.log.accept(&signer, &reason)?))?;
+        self.with_reserve(|store| store.go_on(&vault, &signer, "accept a break"))?;
+        Ok(Some(reason))
+    }
+
+    /// Goes on from a backup's files under a new log id, and records `restore`. Returns the break
+    /// that those files had, which is accepted as by [`Self::accept`].
+    pub(crate) fn resume(
+        &mut self,
+        key: &DataKey,
+        restore: Event,
+    ) -> Result<Option<String>, StoreError> {
+        let vault = self.prove(key)?;
+        let signer = SigningKeys::of(&vault)?.signer;
+        let fault = self.fault(&vault)?;
+        self.log.restart(&signer, fault.as_deref())?;
+        if fault.is_none() {
+            // The backup may have come between a change and its row.
+            self.log_revision(&vault, &signer)?;
+        }
+        self.log.record_with(&signer, restore.into())?;
+        self.go_on(&vault, &signer, "restore from a backup")?;
+        Ok(fault)
+    }
+
+    /// What is wrong with the whole log, or between it and `vault`.
+    fn fault(&mut self, vault: &Vault) -> Result<Option<String>, StoreError> {
+        self.compare(vault)?;
+        if let Some(reason) = self.quarantine() {
+            return Ok(Some(reason));
+        }
+        // Damage before the log's tail causes no quarantine, yet fails every verification.
+        let report = verify(&self.home.audit(), &Expected::default(), |_, _| {})?;
+        Ok(report.fault.map(|fault| format!("the audit log is damaged: {fault}")))
+    }
+
+    /// Ties `vault` to a log that has just begun anew.
+    fn go_on(&mut self, vault: &Vault, signer: &Signer, change: &str) -> Result<(), StoreError> {
+        // Past both counts, so that neither of the files that disagreed can come back unseen.
+        // A forged count must not use up the numbers, though.
+        let furthest = vault.revision().saturating_add(u32::MAX.into());
+        let last = logged_revision(&self.log).clamp(vault.revision(), furthest);
+        self.log.mark_revision(last)?;
+        let checkpoint = json!(self.log.checkpoint(signer)?);
+        let vault = vault.clone().succeeding(last, vec![change.into()]).anchored(checkpoint);
+        self.write(&vault)?;
+        self.check(&vault)?;
+        self.settle(&vault, signer);
+        Ok(())
+    }
+}
