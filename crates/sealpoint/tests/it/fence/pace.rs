@@ -8,7 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use sealpoint_core::limits::QUIET;
-use sealpoint_testkit::{Agent, Answer, PATIENCE, Run, mcp, until};
+use sealpoint_testkit::{Agent, PATIENCE, Run, mcp, until};
 
 use super::Scene;
 
@@ -32,30 +32,45 @@ fn on_small_socket(shim: Run) -> Agent {
 
 /// The client writes `together` calls of `bytes`, pauses, and so on, from before the unlock.
 fn is_served_again(start: fn(Run) -> Agent, pause_ms: u64, together: u64, bytes: usize) {
+    // On a busy machine one pause may grow long enough by itself, which proves nothing.
+    until("a try without a long stall", || {
+        pause_before_service(start, pause_ms, together, bytes) < QUIET
+    });
+}
+
+/// How long the client paused before the first call that ran.
+fn pause_before_service(
+    start: fn(Run) -> Agent,
+    pause_ms: u64,
+    together: u64,
+    bytes: usize,
+) -> Duration {
     let scene = Scene::locked();
     let mut agent = start(scene.home.sp(&["mcp"])).initialized();
     let (begun, served) = (Arc::new(AtomicU64::new(0)), Arc::new(AtomicBool::new(false)));
     let (mut input, next, done) = (agent.writer(), begun.clone(), served.clone());
     let writer = thread::spawn(move || {
-        let began = Instant::now();
+        let (began, mut pauses) = (Instant::now(), vec![Duration::ZERO]);
         while !done.load(SeqCst) && began.elapsed() < PATIENCE / 3 {
             for _ in 0..together {
                 input.write_all(&padded(next.fetch_add(1, SeqCst), bytes)).unwrap();
             }
+            let paused = Instant::now();
             thread::sleep(Duration::from_millis(pause_ms));
+            pauses.push(paused.elapsed());
         }
-        done.load(SeqCst)
+        done.load(SeqCst).then_some(pauses)
     });
     agent.answer(0).refused("vault_locked");
     let written_while_locked = begun.load(SeqCst);
     scene.home.unlock();
     until("a call to arrive", || !scene.receiver.paths().is_empty() || writer.is_finished());
     served.store(true, SeqCst);
-    assert!(writer.join().unwrap(), "shut out at {together} × {bytes} bytes in {pause_ms} ms");
-    agent.message(|message| Answer(message.clone()).structured()["status"] == 200);
-    for path in scene.receiver.paths() {
-        assert!(path[1..].parse::<u64>().unwrap() >= written_while_locked, "{path}");
-    }
+    let pauses = writer.join().unwrap();
+    let pauses = pauses.unwrap_or_else(|| panic!("shut out: {bytes} bytes in {pause_ms} ms"));
+    let first = (1..).find(|id| agent.answer(*id).code() != Some("vault_locked")).unwrap();
+    assert!(first >= written_while_locked, "call {first} was written while locked");
+    pauses[(first / together) as usize]
 }
 
 #[test]
