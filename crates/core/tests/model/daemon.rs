@@ -1,7 +1,7 @@
 //! The real gate, desk and permits, used in the pipeline's order. A call stops wherever the pipeline
 //! holds no mutex, so that a lock can come between any two of its stages.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::{Discriminant, discriminant};
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -12,7 +12,7 @@ use std::time::Duration;
 use sealpoint_core::call::Shown;
 use sealpoint_core::card::CardKind;
 use sealpoint_core::desk::{Approval, Desk, Petition, Verdict};
-use sealpoint_core::gate::{Abort, Gate, Lease};
+use sealpoint_core::gate::{Abort, Gate, Lease, Right};
 use sealpoint_core::id::{CallId, Epoch, SessionId};
 use sealpoint_core::permit::{Admitted, Allowed, Recorded};
 use sealpoint_core::record::{Approver, SessionStart};
@@ -30,9 +30,17 @@ pub enum Input {
     Unlock,
     Lock,
     Crash,
-    Call { call: u8, stamp: Option<u8> },
+    Call {
+        call: u8,
+        stamp: Option<u8>,
+    },
     Cancel(u8),
+    /// The session ends: by a revoke, or with its connection.
     Leave,
+    /// The action or its secret changes.
+    Change,
+    /// What admitted the session no longer holds.
+    Recall,
     Approve(usize),
     Advance(u8),
 }
@@ -65,6 +73,7 @@ pub struct CallView {
     epoch: Option<u8>,
     lease_holds: bool,
     aborted: bool,
+    withdrawn: bool,
 }
 
 enum Stage {
@@ -94,6 +103,9 @@ pub struct Daemon {
     /// With whether the owner has approved it.
     session: Option<(SessionId, bool)>,
     calls: BTreeMap<u8, (Lease, Stage)>,
+    wanted: BTreeMap<u8, Right>,
+    /// The calls from which a right has been taken, whatever their leases think.
+    withdrawn: BTreeSet<u8>,
 }
 
 fn call_id(call: u8) -> CallId {
@@ -103,7 +115,15 @@ fn call_id(call: u8) -> CallId {
 impl Daemon {
     pub fn new() -> Self {
         let (epochs, calls) = (Vec::new(), BTreeMap::new());
-        Self { gate: Gate::locked(), epochs, open: None, session: None, calls }
+        Self {
+            gate: Gate::locked(),
+            epochs,
+            open: None,
+            session: None,
+            calls,
+            wanted: BTreeMap::new(),
+            withdrawn: BTreeSet::new(),
+        }
     }
 
     pub fn take(&mut self, input: Input) -> Effects {
@@ -125,18 +145,31 @@ impl Daemon {
             Input::Call { call, stamp } => {
                 match self.gate.admit(stamp.map(|epoch| self.epochs[usize::from(epoch)])) {
                     Ok(permit) => {
+                        permit.lease().rest_on(self.wanted.entry(call).or_default()).unwrap();
                         self.calls.insert(call, (permit.lease().clone(), Stage::Admitted(permit)));
                     }
                     Err(_) => (effects.refused_at_gate, effects.ended) = (true, vec![call]),
                 }
             }
             Input::Cancel(call) => {
-                let this = |petition: &Petition<u8>| petition.id == call_id(call);
-                self.gate.if_open(|desk| desk.refuse(this, &Refusal::unanswered()));
+                self.wanted.get(&call).inspect(|wanted| wanted.end(&Refusal::cancelled()));
+                self.gate.if_open(Desk::sweep);
+                self.withdrawn.extend(self.calls.contains_key(&call).then_some(call));
             }
             Input::Leave => {
                 if let Some((session, _)) = self.session.take() {
-                    self.gate.if_open(|desk| desk.unseat(&session, &Refusal::unanswered()));
+                    self.gate.if_open(|desk| desk.unseat(&session, &Refusal::barred()));
+                    self.withdraw_all();
+                }
+            }
+            Input::Change => {
+                self.gate.if_open(|desk| desk.revise(&"api".parse().unwrap(), &Refusal::barred()));
+                self.withdraw_all();
+            }
+            Input::Recall => {
+                self.gate.if_open(|desk| desk.recall(Approver::Passphrase, &Refusal::barred()));
+                if self.session.as_mut().is_some_and(|(_, approved)| std::mem::take(approved)) {
+                    self.withdraw_all();
                 }
             }
             Input::Approve(card) => confirming = self.approve(card) == CardKind::Call,
@@ -145,14 +178,27 @@ impl Daemon {
                 match self.advance(call, &lease, stage, &mut effects) {
                     Ok(Some(next)) => drop(self.calls.insert(call, (lease, next))),
                     ended => {
-                        effects.sights.extend(ended.is_err().then_some(Sight::Overtaken));
+                        let sight = match (self.withdrawn.contains(&call), lease.of_epoch().check())
+                        {
+                            (_, Err(_)) => Sight::Overtaken,
+                            (true, Ok(())) => Sight::WithdrawnPastItsCard,
+                            (false, Ok(())) => Sight::EndedWithoutCause,
+                        };
+                        effects.sights.extend(ended.is_err().then_some(sight));
                         effects.ended.push(call);
                     }
                 }
             }
         }
-        self.hear_verdicts(input, confirming, &mut effects);
+        self.hear_verdicts(confirming, &mut effects);
         effects
+    }
+
+    /// A call that has yet to reach the desk is judged there, by what holds then.
+    fn withdraw_all(&mut self) {
+        let judged =
+            self.calls.iter().filter(|(_, (_, stage))| !matches!(stage, Stage::Admitted(_)));
+        self.withdrawn.extend(judged.map(|(call, _)| call));
     }
 
     fn approve(&mut self, card: usize) -> CardKind {
@@ -204,16 +250,22 @@ impl Daemon {
                     true => effects.sights.push(Sight::BufferDiscarded),
                     false => effects.sent = Some(call),
                 }
+                let withdrawn = self.withdrawn.contains(&call);
+                let sight =
+                    effects.sent.map_or(Sight::WithdrawnFromKernel, |_| Sight::SentThoughWithdrawn);
+                effects
+                    .sights
+                    .extend((withdrawn && lease.of_epoch().check().is_ok()).then_some(sight));
                 return Ok(None);
             }
         }))
     }
 
-    fn hear_verdicts(&mut self, input: Input, confirming: bool, effects: &mut Effects) {
+    fn hear_verdicts(&mut self, confirming: bool, effects: &mut Effects) {
         let admitted = self.session.as_ref().is_some_and(|(_, approved)| *approved);
         self.calls.retain(|&call, (_, stage)| {
             let Stage::AtDesk(verdict) = stage else { return true };
-            let withdrawn = input == Input::Cancel(call) || input == Input::Leave;
+            let withdrawn = self.withdrawn.contains(&call);
             let (sight, goes_on) = match verdict.try_recv() {
                 Ok(None) => (withdrawn.then_some(Sight::WaitsThoughWithdrawn), true),
                 Ok(Some(Ok(cleared))) => {
@@ -241,6 +293,7 @@ impl Daemon {
             before_desk: matches!(stage, Stage::Admitted(_)),
             stage: discriminant(stage),
             epoch: self.epochs.iter().position(|epoch| *epoch == lease.epoch()).map(|at| at as u8),
+            withdrawn: self.withdrawn.contains(&call),
             lease_holds: lease.check().is_ok(),
             aborted: matches!(stage, Stage::Written(_, socket) if socket.0.load(SeqCst)),
         });

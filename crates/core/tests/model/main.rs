@@ -6,6 +6,7 @@
 
 mod daemon;
 mod replay;
+mod rights;
 mod world;
 
 use stateright::{Checker, HasDiscoveries, Model, Property};
@@ -37,6 +38,8 @@ enum Sight {
     ClearedUnapproved,
     WaitsThoughWithdrawn,
     HealthyButStale,
+    SentThoughWithdrawn,
+    EndedWithoutCause,
 
     SentInLastEpoch,
     SentAfterMishap,
@@ -51,6 +54,8 @@ enum Sight {
     CardWithdrawn,
     Overtaken,
     BufferDiscarded,
+    WithdrawnPastItsCard,
+    WithdrawnFromKernel,
 }
 
 struct Sealpoint {
@@ -94,6 +99,7 @@ impl Model for Sealpoint {
             never!("an unlock raises no card", CardWithoutFreshCall),
             never!("nothing is cleared without its approvals", ClearedUnapproved),
             never!("a cancelled or orphaned call leaves the desk", WaitsThoughWithdrawn),
+            never!("nothing is sent once a right is taken from it", SentThoughWithdrawn),
             never!("a healthy waiting client is never stale", HealthyButStale),
             sometimes!("a call is sent in the last epoch", SentInLastEpoch),
             sometimes!("an open gate refuses a stale call", StaleRefused),

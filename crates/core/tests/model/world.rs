@@ -380,7 +380,7 @@ impl World {
 }
 
 /// What the daemon and its owner can do next for the calls under way.
-fn work(daemon: &View) -> impl Iterator<Item = Input> {
+pub fn work(daemon: &View) -> impl Iterator<Item = Input> {
     let moving = daemon.calls.iter().filter(|call| !call.at_desk);
     moving.map(|call| Input::Advance(call.call)).chain((0..daemon.cards.len()).map(Input::Approve))
 }

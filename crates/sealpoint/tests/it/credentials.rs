@@ -2,7 +2,7 @@
 
 mod client_credentials;
 mod counterparts;
-mod issuer;
+pub mod issuer;
 mod login;
 mod proxy;
 mod refresh;

@@ -7,6 +7,7 @@
 mod agent;
 mod dice;
 mod judge;
+mod kinds;
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
