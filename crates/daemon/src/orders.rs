@@ -155,8 +155,7 @@ impl<'a> Caller<'a> {
             }
             Request::Record(event) => {
                 let key = key.ok_or_else(Declined::unproved)?;
-                gateway.with_store(|store| store.prove(key))?;
-                gateway.log.record(event.into()).map_err(Declined::refused)?;
+                gateway.with_store(|store| store.record(key, event))?;
             }
             Request::Accept => {
                 let key = key.ok_or_else(Declined::unproved)?;

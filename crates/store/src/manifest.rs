@@ -5,8 +5,8 @@
 
 use sealpoint_audit::PublicKeys;
 use sealpoint_core::limits::VAULT_BYTES;
-use sealpoint_core::mcp::{self, ListedTool};
-use sealpoint_core::route::{self, Route};
+use sealpoint_core::mcp::ListedTool;
+use sealpoint_core::route::Route;
 use sealpoint_os::file;
 use sealpoint_vault::Vault;
 use serde::{Deserialize, Serialize};
@@ -35,12 +35,8 @@ impl Manifest {
     /// Makes the file say what `vault` says.
     pub(crate) fn mend(home: &Home, vault: &Vault) -> Result<(), StoreError> {
         let audit_keys = public_keys(vault.audit_keys())?;
-        let manifest = Self {
-            version: VERSION,
-            audit_keys,
-            actions: route::routes(vault.actions()),
-            tools: mcp::catalog(vault.actions()),
-        };
+        let manifest =
+            Self { version: VERSION, audit_keys, actions: vault.routes(), tools: vault.catalog() };
         let bytes = format!("{:#}\n", serde_json::json!(manifest)).into_bytes();
         if stored(home).is_some_and(|stored| stored == bytes) {
             return Ok(());

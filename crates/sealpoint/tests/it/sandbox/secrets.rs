@@ -151,3 +151,15 @@ fn an_env_file_that_is_saved_outside_meanwhile_is_covered_again() {
     scene.outside("sed -i s/API/OTHER/ .env; touch saved");
     running.wait().exits(0);
 }
+
+#[test]
+fn a_stored_password_is_held_back_even_if_it_is_too_short_to_redact() {
+    let scene = Scene::new();
+    for (name, value) in [("pin", "1234"), ("port", "3000")] {
+        let store = scene.sp(&["secret", "set", name, "--passphrase-file"]);
+        store.arg(scene.path("passphrase")).stdin(value).ok();
+    }
+    scene.write(".env", "DB_PASSWORD=1234\nPORT=3000\n");
+    let output = scene.confined(&[], "cat .env").ok();
+    assert_eq!(output.stdout, "# DB_PASSWORD is held back from the sandbox\nPORT=3000\n");
+}
