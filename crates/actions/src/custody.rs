@@ -1,12 +1,18 @@
 //! What the senders need of the vault beyond a call's own secrets. The daemon provides it.
 
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
 use sealpoint_core::action::Action;
+use sealpoint_core::change::Change;
 use sealpoint_core::gate::Lease;
 use sealpoint_core::http::proxy::Proxy;
+use sealpoint_core::name::ActionName;
 use sealpoint_core::refusal::Refusal;
 use sealpoint_core::secret::{SecretValue, Secrets};
+use sealpoint_core::sync::hold;
 
-/// Each method that takes a lease fails once the lease has ended.
+/// Each method that takes a lease fails once its epoch has ended.
 pub trait Custody: Send + Sync {
     /// The `outbound-proxy`, with the secrets that it names.
     fn proxy(&self, lease: &Lease) -> Result<Option<(Proxy, Secrets)>, Refusal>;
@@ -17,9 +23,30 @@ pub trait Custody: Send + Sync {
     /// The stored login, if it was made for this action's server.
     fn login(&self, action: &Action, lease: &Lease) -> Result<Option<SecretValue>, Refusal>;
 
-    /// Taken before a token is asked for, so that one which has arrived can be stored despite a lock.
-    fn deposit(&self, action: &Action, renewal: bool, lease: &Lease) -> Result<Deposit, Refusal>;
+    /// Stores `changes`, and waits for the disk.
+    fn store(&self, changes: &[Change], lease: &Lease) -> Result<(), Refusal>;
+
+    /// Keeps `next` on disk for the time that the vault still has `stored`. Works after a lock too.
+    fn set_aside(&self, action: &ActionName, stored: &SecretValue, next: &SecretValue);
+
+    /// The login that was set aside to replace `stored`.
+    fn renewal(&self, action: &ActionName, stored: &SecretValue) -> Option<SecretValue>;
+
+    fn renewals(&self) -> Renewals;
 }
 
-/// Stores one login, and waits for the disk. It can't read or send anything.
-pub type Deposit = Box<dyn FnOnce(SecretValue) -> Result<(), Refusal> + Send>;
+/// Who is renewing which action's login. A renewal can outlast its epoch, and the next epoch must not
+/// spend the same refresh token again.
+#[derive(Clone, Default)]
+pub struct Renewals(Arc<Mutex<HashMap<ActionName, Arc<tokio::sync::Mutex<()>>>>>);
+
+impl Renewals {
+    pub(crate) async fn turn(&self, action: &ActionName) -> tokio::sync::OwnedMutexGuard<()> {
+        let turn = Arc::clone(hold(&self.0).entry(action.clone()).or_default());
+        turn.lock_owned().await
+    }
+
+    pub fn are_over(&self) -> bool {
+        hold(&self.0).values().all(|turn| turn.try_lock().is_ok())
+    }
+}

@@ -146,12 +146,12 @@ impl Senders {
         let (lease, progress) = (&lease, &Arc::new(Progress::new(&lease)));
         match call.into_request() {
             Request::Http(request) if let Some(duct) = caller.duct => {
-                let streaming =
-                    self.http.stream(&action, *request, duct, &secrets, lease, progress);
+                let jar = &caller.session.of(&action.name).cookies;
+                let streaming = self.http.stream(&action, *request, duct, jar, &secrets, progress);
                 supervise(Box::pin(streaming), STREAM_LIFE, progress).await
             }
             Request::Http(request) => {
-                let sending = self.http.send(&action, *request, caller, &secrets, lease, progress);
+                let sending = self.http.send(&action, *request, caller, &secrets, progress);
                 supervise(sending, timeout, progress).await
             }
             Request::Mcp(request) => {

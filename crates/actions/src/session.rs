@@ -1,4 +1,4 @@
-//! What the senders keep for one session: its share of what is scarce.
+//! What the senders keep for one session: its cookies, and its share of what is scarce.
 //!
 //! Each session has some of everything to itself, so its calls never wait for another session's.
 
@@ -11,6 +11,8 @@ use sealpoint_core::limits::{
 use sealpoint_core::name::ActionName;
 use sealpoint_core::sync::hold;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::http::Jar;
 
 /// Gives its place back when dropped.
 pub type Slot = Option<OwnedSemaphorePermit>;
@@ -32,6 +34,7 @@ pub struct Session {
 
 /// Ends with the session, or when the action changes.
 pub(crate) struct OfAction {
+    pub cookies: Jar,
     upstream_calls: Arc<Semaphore>,
 }
 
@@ -87,7 +90,9 @@ impl Session {
     }
 
     pub(crate) fn of(&self, action: &ActionName) -> Arc<OfAction> {
-        let new = || Arc::new(OfAction { upstream_calls: slots(UPSTREAM_CALLS) });
+        let new = || {
+            Arc::new(OfAction { cookies: Jar::default(), upstream_calls: slots(UPSTREAM_CALLS) })
+        };
         Arc::clone(hold(&self.actions).entry(action.clone()).or_insert_with(new))
     }
 

@@ -121,7 +121,9 @@ impl SocketHandle {
 
     /// Has a lock stop only its writes, if its request has left by then.
     pub(crate) fn outlast_lock(&self) {
-        hold(&self.0.flow).outlasts_lock = true;
+        let mut flow = hold(&self.0.flow);
+        flow.outlasts_lock = true;
+        flow.written = 0;
     }
 
     /// Whether something was written since the hand-over, and the kernel holds none of it back.

@@ -61,6 +61,12 @@ pub enum Change {
         /// Fails too if there is no login to replace.
         renewal: bool,
     },
+    /// Keeps a token that was issued for an action, only so that it is redacted after a lock too.
+    RememberToken {
+        action: ActionName,
+        #[serde(with = "exposed")]
+        value: SecretValue,
+    },
     Configure {
         key: String,
         value: String,
@@ -95,6 +101,7 @@ impl Change {
             // A rotated token is the same login, and must end no call and no server.
             Self::SetLogin { action: own, renewal, .. } => !renewal && own.name == action.name,
             Self::MarkUnproved { .. }
+            | Self::RememberToken { .. }
             | Self::ConfirmTargets { .. }
             | Self::Configure { .. }
             | Self::Trust(_)
@@ -113,6 +120,7 @@ impl Change {
             | Self::RemovePasskey(_)
             | Self::ReplaceAction { .. }
             | Self::RollBackSecret(_)
+            | Self::RememberToken { .. }
             | Self::SetLogin { .. } => true,
             Self::MarkSecret { verify, .. } => !verify,
             Self::SetSecret { confirm, .. } => *confirm == Some(false),

@@ -14,17 +14,9 @@ use self::drain::Drain;
 pub use self::mark::Mark;
 use crate::id::Epoch;
 use crate::limits::{CROWDED_BYTES, KIB, QUIET};
-use crate::time::Time;
 
 /// What a line counts for at least: a short write can take up a whole slot of the input.
 const LINE_WEIGHT: usize = KIB;
-
-/// An unlock, as the daemon notes it.
-#[derive(Clone, Copy, Debug)]
-pub struct Opening {
-    pub epoch: Epoch,
-    pub since: Time,
-}
 
 /// What one read of the input brought.
 #[derive(Clone, Copy, Debug)]

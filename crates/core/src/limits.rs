@@ -275,8 +275,10 @@ pub const AUTHORIZATION_BYTES: usize = 256 * KIB;
 pub const AUTHORIZATION_WAIT: Duration = Duration::from_secs(60);
 /// Scopes that a server can add to a login.
 pub const SCOPES: usize = 256;
-/// Access tokens of one action that are redacted: the current one and those before it.
-pub const REMEMBERED_TOKENS: usize = 4;
+/// The latest access and refresh tokens of one action, which are redacted.
+pub const REMEMBERED_TOKENS: usize = 16;
+/// How long a daemon that stops waits for a renewal that is under way.
+pub const RENEWAL_WAIT: Duration = Duration::from_secs(2);
 /// How long a login waits for the owner.
 pub const LOGIN_WAIT: Duration = Duration::from_secs(600);
 /// Connections that a login serves at once while it waits for the browser, and the patience with each.
@@ -298,8 +300,6 @@ pub const REFUSED_BODY_WAIT: Duration = Duration::from_secs(10);
 pub const PROXY_CONNECTIONS: usize = 1024;
 /// Beside those, other users' connections that have not given the run's password.
 pub const PROXY_STRANGERS: usize = 128;
-/// Entries of a folder given to the sandbox, nearest first, that are searched for sockets to cover.
-pub const SOCKET_SEARCH_ENTRIES: usize = 20_000;
 /// The longest that a stream lasts. Its action's timeout ends with its beginning.
 pub const STREAM_LIFE: Duration = Duration::from_secs(7 * 86_400);
 
@@ -344,3 +344,11 @@ pub const ARGON2_MEMORY_KIB: std::ops::RangeInclusive<u32> = 64 * 1024..=1024 * 
 pub const ARGON2_PASSES: std::ops::RangeInclusive<u32> = 1..=16;
 /// The changes of one revision that its row names; the rest are counted.
 pub const RECORDED_CHANGES: usize = 100;
+
+// Cookies.
+
+/// Cookies that one session keeps for one action, and the header that sets one.
+pub const COOKIES: usize = 180;
+pub const COOKIE_BYTES: usize = 8 * KIB;
+/// Earlier values that a placeholder still stands for, and that are still redacted.
+pub const COOKIE_VALUES: usize = 64;

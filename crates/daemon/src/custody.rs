@@ -4,18 +4,22 @@ mod redacted;
 
 use std::sync::{Arc, Weak};
 
-use sealpoint_actions::custody::{Custody, Deposit};
+use sealpoint_actions::custody::{Custody, Renewals};
 use sealpoint_core::action::Action;
 use sealpoint_core::change::Change;
 use sealpoint_core::gate::Lease;
 use sealpoint_core::http::proxy::Proxy;
+use sealpoint_core::limits::SECRET_BYTES;
+use sealpoint_core::name::ActionName;
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::secret::{SecretValue, Secrets};
-use sealpoint_vault::Vault;
+use sealpoint_os::file;
+use sealpoint_store::Home;
+use sealpoint_vault::{Vault, renewal};
 
 use crate::gateway::Gateway;
 
-pub struct Custodian(pub Weak<Gateway>);
+pub struct Custodian(pub Weak<Gateway>, pub Home);
 
 impl Custodian {
     fn open(&self, lease: &Lease) -> Result<(Arc<Gateway>, Arc<Vault>), Refusal> {
@@ -49,14 +53,35 @@ impl Custody for Custodian {
         self.open(lease)?.1.login(action).map_err(|why| needed("The login can't be used", why))
     }
 
-    fn deposit(&self, action: &Action, renewal: bool, lease: &Lease) -> Result<Deposit, Refusal> {
-        let ((gateway, vault), action) = (self.open(lease)?, Box::new(action.clone()));
-        Ok(Box::new(move |value| {
-            // The data key may have changed while the token was fetched.
-            let vault = gateway.gate.if_open(|grants| Arc::clone(&grants.vault)).unwrap_or(vault);
-            let stored = gateway.change(&vault, &[Change::SetLogin { action, value, renewal }]);
-            stored.map_err(|why| needed("The login could not be stored, so it is not used", why))
-        }))
+    fn store(&self, changes: &[Change], lease: &Lease) -> Result<(), Refusal> {
+        let (gateway, vault) = self.open(lease)?;
+        let stored = gateway.change(&vault, changes);
+        stored.map_err(|why| needed("The token could not be stored, so it is not used", why))?;
+        for change in changes {
+            if let Change::SetLogin { action, .. } = change {
+                let _ = std::fs::remove_file(self.1.renewal(&action.name));
+            }
+        }
+        Ok(())
+    }
+
+    fn set_aside(&self, action: &ActionName, stored: &SecretValue, next: &SecretValue) {
+        let sealed = renewal::seal(stored, next).map_err(Into::into);
+        if let Err(why) =
+            sealed.and_then(|file| sealpoint_store::replace(&self.1.renewal(action), &file))
+        {
+            crate::serve::say(format_args!(
+                "the new refresh token of {action} is not on disk: {why}"
+            ));
+        }
+    }
+
+    fn renewal(&self, action: &ActionName, stored: &SecretValue) -> Option<SecretValue> {
+        renewal::open(stored, &file::start_of_regular(&self.1.renewal(action), 2 * SECRET_BYTES)?)
+    }
+
+    fn renewals(&self) -> Renewals {
+        self.0.upgrade().map(|gateway| gateway.renewals.clone()).unwrap_or_default()
     }
 }
 

@@ -42,7 +42,7 @@ pub fn turn_away(stream: &UnixStream) {
 pub async fn serve(gateway: Arc<Gateway>, stream: UnixStream) {
     let Ok(peer) = Peer::of(&stream) else { return };
     let (input, output) = stream.into_split();
-    let (outbox, writer) = Outbox::new(&gateway.room.folder);
+    let (outbox, writer) = Outbox::new(gateway.home.dir());
     gateway.watch_clock();
     let run = hold(&gateway.roster).join(Some(outbox.clone()));
     let (known, agent) = watch::channel(None);

@@ -7,13 +7,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, mpsc};
 use std::time::Duration;
 
+use sealpoint_actions::custody::Renewals;
 use sealpoint_actions::{Keepers, Senders};
 use sealpoint_audit::Log;
 use sealpoint_audit::recordings::Recordings;
 use sealpoint_core::call::Call;
 use sealpoint_core::change::Change;
 use sealpoint_core::desk::Desk;
-use sealpoint_core::fence::Opening;
 use sealpoint_core::gate::Gate;
 use sealpoint_core::id::Epoch;
 use sealpoint_core::limits::{ACKNOWLEDGE_WAIT, LOCK_BOOKKEEPING};
@@ -33,7 +33,7 @@ use crate::identify::Identifier;
 use crate::listing::Listing;
 use crate::results::Results;
 use crate::room::Room;
-use crate::roster::Roster;
+use crate::roster::{self, Roster};
 use crate::trail::Repeats;
 use crate::wall_clock::WallClock;
 
@@ -44,7 +44,9 @@ pub struct Gateway {
     pub acknowledged: Condvar,
     pub log: Log,
     pub recordings: Arc<Recordings>,
+    pub home: Home,
     pub room: Room,
+    pub renewals: Renewals,
     pub repeats: Mutex<Repeats>,
     pub feed: Mutex<Feed>,
     pub identifier: Arc<Identifier>,
@@ -76,10 +78,12 @@ impl Gateway {
             acknowledged: Condvar::new(),
             log,
             recordings: Arc::new(Recordings::new(home.recordings())),
-            room: Room::new(home.dir()),
+            home: home.clone(),
+            room: Room::default(),
+            renewals: Renewals::default(),
             repeats: Mutex::default(),
             feed: Mutex::default(),
-            keepers: Keepers::default(),
+            keepers: Keepers::of(home.dir()),
             identifier: Arc::default(),
             quarantine: Mutex::new(store.quarantine()),
             store: Mutex::new(store),
@@ -148,7 +152,6 @@ impl Gateway {
         let listing = Listing::of(&vault);
         store.begin_epoch(&vault)?;
 
-        let mut wall = hold(&self.clock);
         let mut roster = hold(&self.roster);
         if roster.locks != locks {
             self.log.note(Event::Lock { reason: LockReason::Owner }.into());
@@ -157,7 +160,7 @@ impl Gateway {
             return Ok(false);
         }
         roster.list(listing);
-        let custody = Box::new(Custodian(Arc::downgrade(self)));
+        let custody = Box::new(Custodian(Arc::downgrade(self), self.home.clone()));
         let opened = self.gate.unlock(|_| Grants {
             vault: Arc::new(vault),
             desk: Desk::default(),
@@ -166,27 +169,21 @@ impl Gateway {
             last_call: clock::since_boot(),
         });
         if let Some(epoch) = opened {
-            roster.turn(Some(Opening { epoch, since: wall.latest() }), EndReason::Unlocked);
+            roster.turn(Some(epoch), EndReason::Unlocked);
         }
         Ok(true)
     }
 
     /// Returns once a call written next will count as fresh, or a front door has had its second.
     pub fn await_doors(&self) {
-        let unlocked = std::time::SystemTime::now();
+        roster::mark_unlock(&self.roster);
         let behind = |roster: &mut Roster| !roster.all_adopted();
         drop(self.acknowledged.wait_timeout_while(hold(&self.roster), ACKNOWLEDGE_WAIT, behind));
-        // Pipes and processes are dated to a clock tick. One made next must date after the unlock.
-        clock::wait_until_dated_after(unlocked);
     }
 
     /// Reads the clock. If it has been set, ends what was measured by it.
     pub fn watch_clock(&self) {
-        let mut wall = hold(&self.clock);
-        let (jumped, latest) = (wall.jumped(), wall.latest());
-        if jumped {
-            // A process is dated by its age, so one from before the unlock may now seem younger.
-            hold(&self.roster).postdate(latest);
+        if hold(&self.clock).jumped() {
             // A grant would last longer by as much as the clock went back.
             self.gate.if_open(|grants| {
                 grants.vault.actions().keys().for_each(|name| grants.desk.forget_grants(name));

@@ -1,6 +1,5 @@
 //! How much may be in flight. A call that finds no room is refused; none waits for it.
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use sealpoint_core::limits::{
@@ -12,8 +11,6 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 pub struct Room {
     calls: Arc<Semaphore>,
     bytes: Arc<Semaphore>,
-    /// Where results wait that find no room in memory.
-    pub folder: PathBuf,
 }
 
 /// One front door's part of the room.
@@ -38,15 +35,13 @@ impl Default for Share {
     }
 }
 
-impl Room {
-    pub fn new(folder: &Path) -> Self {
-        Self {
-            calls: room(CALLS_IN_FLIGHT),
-            bytes: room(BYTES_IN_FLIGHT),
-            folder: folder.to_owned(),
-        }
+impl Default for Room {
+    fn default() -> Self {
+        Self { calls: room(CALLS_IN_FLIGHT), bytes: room(BYTES_IN_FLIGHT) }
     }
+}
 
+impl Room {
     pub fn is_empty(&self) -> bool {
         self.calls.available_permits() == CALLS_IN_FLIGHT
     }

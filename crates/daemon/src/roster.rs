@@ -3,15 +3,17 @@
 //! A session here is only a record. Its rights are at the desk, behind the gate.
 
 use std::collections::HashMap;
+use std::sync::Mutex;
 
 use sealpoint_audit::Log;
 use sealpoint_core::agent::{Agent, Client};
-use sealpoint_core::fence::{Mark, Opening};
+use sealpoint_core::fence::Mark;
 use sealpoint_core::gate::Gate;
 use sealpoint_core::id::{Epoch, RunId, SessionId};
 use sealpoint_core::name::ActionName;
 use sealpoint_core::record::{EndReason, Entry, SessionEnd, SessionStart};
 use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::sync::hold;
 use sealpoint_core::time::Time;
 use sealpoint_os::input;
 use sealpoint_wire::PROTOCOL;
@@ -66,6 +68,16 @@ impl Run {
     }
 }
 
+/// Gives the open epoch its mark, unless it has one. That takes milliseconds, for which no lock waits.
+pub fn mark_unlock(roster: &Mutex<Roster>) {
+    let Some(epoch) = hold(roster).opening else { return };
+    let mark = take_mark();
+    let mut roster = hold(roster);
+    if roster.opening == Some(epoch) && roster.mark.is_none() {
+        roster.mark = mark;
+    }
+}
+
 fn take_mark() -> Option<Mark> {
     // In this order, or a CPU could begin a batch that neither covers.
     let fresh = input::fresh_number()?;
@@ -108,19 +120,15 @@ impl Roster {
     }
 
     /// The lock has changed: every session ends, and every front door is told.
-    pub fn turn(&mut self, opening: Option<Opening>, reason: EndReason) {
-        let opening = opening.map(|opening| opening.epoch);
+    pub fn turn(&mut self, opening: Option<Epoch>, reason: EndReason) {
         self.opening = opening;
-        self.mark = opening.and_then(|_| take_mark());
+        self.mark = None;
         for run in self.runs.values_mut() {
             run.end_session(reason, &self.log);
             run.barred_in = None;
             run.tell(opening.map_or(ToDoor::Locked, ToDoor::Opened));
         }
     }
-
-    /// The fence takes no notice of the wall clock.
-    pub fn postdate(&mut self, _since: Time) {}
 
     pub fn all_adopted(&self) -> bool {
         let Some(opening) = self.opening else { return true };

@@ -12,7 +12,8 @@ use std::{fmt, thread};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use sealpoint_core::limits::{
-    AGENT_CONNECTIONS, CHECKPOINT_INTERVAL, LOCK_BOOKKEEPING, OWNER_CONNECTIONS, WATCH_INTERVAL,
+    AGENT_CONNECTIONS, CHECKPOINT_INTERVAL, LOCK_BOOKKEEPING, OWNER_CONNECTIONS, RENEWAL_WAIT,
+    WATCH_INTERVAL,
 };
 use sealpoint_core::record::{EndReason, Event, LockReason};
 use sealpoint_core::sync::hold;
@@ -191,6 +192,9 @@ impl Daemon<'_> {
         // Calls that the lock overtook still owe a row and an answer.
         let began = Instant::now();
         while !gateway.room.is_empty() && began.elapsed() < LOCK_BOOKKEEPING {
+            thread::sleep(BREATH);
+        }
+        while !gateway.renewals.are_over() && began.elapsed() < RENEWAL_WAIT {
             thread::sleep(BREATH);
         }
         gateway.with_store(|_| {

@@ -7,20 +7,13 @@ use sealpoint_core::time::Time;
 use sealpoint_os::clock;
 
 pub struct WallClock {
-    latest: Time,
     /// When the machine booted, by the wall clock since its last jump, in nanoseconds.
     boot: RangeInclusive<i128>,
 }
 
 impl WallClock {
     pub fn new() -> Self {
-        Self { latest: Time::now(), boot: boot() }
-    }
-
-    /// The latest time that the clock has shown, now included.
-    pub fn latest(&mut self) -> Time {
-        self.latest = Time::now().max(self.latest);
-        self.latest
+        Self { boot: boot() }
     }
 
     /// Whether the clock was set, either way, since this last said so.

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use sealpoint_core::limits::LOCK_WAIT;
+use sealpoint_os::keeper::Tag;
 use sealpoint_os::process::Process;
 use sealpoint_store::Home;
 use sealpoint_wire::owner::{Order, Reply, Request, State, Status};
@@ -62,7 +63,7 @@ pub fn lock(cx: &Context) -> Done {
 
 /// Locks without printing, and gives the state and a sentence about it.
 pub fn lock_home(home: &Home) -> Done<(State, &'static str)> {
-    Ok(match link::holder(home)? {
+    let (state, sentence) = match link::holder(home)? {
         // A mistyped home must not read as the real one being locked.
         Holder::Us(_) | Holder::Nobody if !home.has_vault() => {
             return Err(link::no_vault(home));
@@ -83,7 +84,17 @@ pub fn lock_home(home: &Home) -> Done<(State, &'static str)> {
                 _ => killed(process.as_ref())?,
             }
         }
-    })
+    };
+    if state == State::Stopped {
+        end_servers(home)?;
+    }
+    Ok((state, sentence))
+}
+
+/// Local servers outlive a daemon that was killed together with their keepers.
+fn end_servers(home: &Home) -> Done {
+    let why = "Sealpoint is stopped, but a local MCP server has not ended yet; lock again";
+    Tag::of(home.dir()).end_all(LOCK_WAIT).then_some(()).ok_or_else(|| Failure::refused(why))
 }
 
 pub fn stop(cx: &Context) -> Done {
@@ -100,6 +111,7 @@ pub fn stop(cx: &Context) -> Done {
             if gone { stopped } else { killed(process.as_ref())? }
         }
     };
+    end_servers(&cx.home)?;
     output::done(cx, sentence, json!({"state": state}));
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::path::{self, Path, PathBuf};
 
-use sealpoint_core::name::Invalid;
+use sealpoint_core::name::{ActionName, Invalid};
 
 /// A data folder, by its absolute path. It need not exist.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,6 +41,10 @@ impl Home {
 
     pub fn recordings(&self) -> PathBuf {
         self.0.join("recordings")
+    }
+
+    pub fn renewal(&self, action: &ActionName) -> PathBuf {
+        self.0.join(format!("renewal-{action}"))
     }
 
     pub fn manifest(&self) -> PathBuf {

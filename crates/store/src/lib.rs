@@ -18,6 +18,7 @@ pub use error::StoreError;
 pub use home::Home;
 pub use keys::{LogKeys, audit_keys, start_log};
 pub use manifest::Manifest;
+pub use replace::replace;
 pub use restore::{Backup, Restored};
 pub use space::{LOW_DISK_BYTES, free_bytes};
 pub use store::{Store, Stored};

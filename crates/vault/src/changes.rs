@@ -22,6 +22,7 @@ impl Vault {
             changes.iter().map(|change| next.apply(change)).collect::<Result<Vec<_>, _>>()?;
         ssh::jump::close(&mut Arc::make_mut(&mut next.body).actions);
         next.tidy_secrets();
+        made.dedup();
         next.check_actions(changes)?;
         next.check_passkeys()?;
         if serde_json::json!(mcp::catalog(next.actions())).to_string().len() > CATALOG_BYTES {
@@ -72,9 +73,11 @@ impl Vault {
             Change::RemoveAction(name) => {
                 let removed = self.remove_action(name)?;
                 self.review_login(&removed);
+                Arc::make_mut(&mut self.body).tokens.remove(name);
                 Ok(format!("remove action {name}"))
             }
             Change::SetLogin { action, value, renewal } => self.set_login(action, value, *renewal),
+            Change::RememberToken { action, value } => self.remember_token(action, value),
             Change::Configure { key, value } => {
                 let settings = &mut Arc::make_mut(&mut self.body).settings;
                 settings.set(key, value)?;

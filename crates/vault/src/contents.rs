@@ -48,6 +48,9 @@ pub(crate) struct Body {
     pub secrets: BTreeMap<SecretName, StoredSecret>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub logins: BTreeMap<ActionName, Boxed>,
+    /// The latest OAuth tokens of each action, oldest first. They are only redacted, never sent.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tokens: BTreeMap<ActionName, Vec<Boxed>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub trusted: Vec<Trusted>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -83,6 +86,7 @@ impl Vault {
             actions: BTreeMap::new(),
             secrets: BTreeMap::new(),
             logins: BTreeMap::new(),
+            tokens: BTreeMap::new(),
             trusted: Vec::new(),
             passkeys: Vec::new(),
         };
@@ -106,6 +110,7 @@ impl Vault {
         // The body is authentic, so whatever can't be read was written by a later version.
         let mut body: Body = serde_json::from_slice(&sealed.open_body(&keys.body)?)
             .map_err(|_| VaultError::Newer("it holds an entry that this one lacks".into()))?;
+        sealpoint_core::ssh::jump::close(&mut body.actions);
         let checkpoint = if sealed.is_outdated() {
             body.checkpoint.take()
         } else {

@@ -14,6 +14,7 @@ mod logins;
 mod recipient;
 mod recovery;
 mod rekey;
+pub mod renewal;
 mod sealed;
 mod secrets;
 mod slot;

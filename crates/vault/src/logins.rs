@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use sealpoint_core::action::Action;
-use sealpoint_core::limits::SECRET_BYTES;
+use sealpoint_core::limits::{REMEMBERED_TOKENS, SECRET_BYTES};
 use sealpoint_core::name::{ActionName, Invalid};
 use sealpoint_core::secret::SecretValue;
 
@@ -43,6 +43,31 @@ impl Vault {
         Ok(format!("{} login {name}", if renewal { "renew" } else { "set" }))
     }
 
+    pub(crate) fn remember_token(
+        &mut self,
+        action: &ActionName,
+        value: &SecretValue,
+    ) -> Result<String, VaultError> {
+        if !self.actions().contains_key(action) {
+            return Err(Invalid(format!("the action {action} was removed meanwhile")).into());
+        }
+        let (keys, place) = (Arc::clone(&self.keys), token_place(action));
+        let tokens = Arc::make_mut(&mut self.body).tokens.entry(action.clone()).or_default();
+        tokens.retain(|old| keys.values.open(&place, old).is_none_or(|old| *old != value.expose()));
+        tokens.push(keys.values.seal(&place, value.expose())?);
+        tokens.drain(..tokens.len().saturating_sub(REMEMBERED_TOKENS));
+        Ok(format!("remember a token of {action}"))
+    }
+
+    /// The tokens that no result may show.
+    pub fn tokens(&self) -> Result<Vec<SecretValue>, VaultError> {
+        let tokens =
+            self.body.tokens.iter().flat_map(|(name, all)| all.iter().map(move |it| (name, it)));
+        let open = |(name, token)| self.keys.values.open(&token_place(name), token);
+        let values = tokens.map(|token| open(token).map(|value| SecretValue::new(value.to_vec())));
+        values.collect::<Option<_>>().ok_or(VaultError::Damaged("a token does not open"))
+    }
+
     /// Drops the login that was made for `old`, unless it fits the action that now has its name.
     pub(crate) fn review_login(&mut self, old: &Action) {
         if !self.logs_in_as(old) {
@@ -54,6 +79,10 @@ impl Vault {
         let stored = self.actions().get(&action.name).and_then(|stored| stored.login());
         stored.is_some() && stored == action.login()
     }
+}
+
+pub(crate) fn token_place(name: &ActionName) -> Vec<u8> {
+    place(&format!("token {name}"))
 }
 
 pub(crate) fn login_place(name: &ActionName) -> Vec<u8> {

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::audit_seed::{AUDIT_SEED, RETIRED_SEED};
 use crate::key::{Boxed, Keys, fresh_data_key, place};
-use crate::logins::login_place;
+use crate::logins::{login_place, token_place};
 use crate::slot::Slots;
 use crate::{RecoveryCode, Vault, VaultError};
 
@@ -60,6 +60,9 @@ impl Vault {
         }
         for (name, login) in &mut body.logins {
             seal_again(&login_place(name), login)?;
+        }
+        for (name, tokens) in &mut body.tokens {
+            tokens.iter_mut().try_for_each(|token| seal_again(&token_place(name), token))?;
         }
         let header = Arc::make_mut(&mut next.header);
         (header.key_check, header.slots) = (keys.check, slots);

@@ -23,6 +23,11 @@ if (MCP_CONFORMANCE_SCENARIO === "auth/client-credentials-basic") {
 } else {
   const document = "https://conformance-test.local/client-metadata.json";
   flags.push("--oauth", "--auth-param", `client_metadata_url=${document}`);
+  if (given.client_secret) {
+    // Likewise only to an issuer that the owner has named.
+    const resource = await json("/.well-known/oauth-protected-resource/mcp", url);
+    flags.push("--auth-param", `issuer=${resource.authorization_servers[0]}`);
+  }
 }
 if (given.client_id) flags.push("--secret", name, "--auth-param", `client_id=${given.client_id}`);
 

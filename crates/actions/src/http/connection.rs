@@ -56,6 +56,11 @@ impl Connection {
         Ok(head)
     }
 
+    /// Has a lock stop only its writes, once the next request has left.
+    pub fn outlast_lock(&self) {
+        self.socket.outlast_lock();
+    }
+
     /// Keeps the bytes moving for as long as `work` takes.
     pub async fn drive<T>(&mut self, work: impl Future<Output = T>) -> T {
         let mut work = pin!(work);

@@ -4,6 +4,7 @@ mod authorize;
 mod body;
 mod connection;
 mod connector;
+mod cookies;
 mod decode;
 mod ending;
 mod exchange;
@@ -19,7 +20,6 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use sealpoint_core::action::Action;
-use sealpoint_core::gate::Lease;
 use sealpoint_core::http::Request;
 use sealpoint_core::http::credential::Credential;
 use sealpoint_core::name::ActionName;
@@ -33,6 +33,8 @@ use sealpoint_core::sync::hold;
 use self::authorize::authorize;
 use self::body::Body;
 use self::connector::Connector;
+pub(crate) use self::cookies::Jar;
+use self::cookies::Place;
 use self::ending::Unframed;
 pub(crate) use self::exchange::Exchange;
 use self::oauth::Tokens;
@@ -79,13 +81,14 @@ impl HttpSender {
         request: Request,
         caller: &Caller<'_>,
         secrets: &Secrets,
-        lease: &Lease,
         progress: &Progress,
     ) -> Result<Outcome, Refusal> {
-        let mut exchange = self.open(action, request, None, secrets, lease, progress).await?;
+        let own = caller.session.of(&action.name);
+        let mut exchange =
+            self.open(action, request, None, &own.cookies, secrets, progress).await?;
         let reply = Reply::read(&mut exchange, caller).await?;
         // A body without a length also ends when its socket is reset from this side.
-        lease.check()?;
+        progress.overtaken().map_or(Ok(()), Err)?;
         progress.release();
         reply.into_outcome(exchange.finish(), caller).await
     }
@@ -97,8 +100,8 @@ impl HttpSender {
         action: &Arc<Action>,
         request: Request,
         duct: &Duct,
+        jar: &Jar,
         secrets: &Secrets,
-        lease: &Lease,
         progress: &Progress,
     ) -> Result<Outcome, Refusal> {
         let method = request.method.clone();
@@ -106,7 +109,7 @@ impl HttpSender {
             progress.expect_more();
         }
         let mut exchange = tokio::select! {
-            opened = self.open(action, request, Some(duct), secrets, lease, progress) => opened?,
+            opened = self.open(action, request, Some(duct), jar, secrets, progress) => opened?,
             () = duct.stalled(action.timeout.0) => return Err(progress.timed_out(action.timeout.0)),
         };
         duct.while_wanted(relay::relay(&mut exchange, &method, duct)).await?;
@@ -122,10 +125,11 @@ impl HttpSender {
         action: &Arc<Action>,
         mut request: Request,
         duct: Option<&Duct>,
+        jar: &Jar,
         secrets: &Secrets,
-        lease: &Lease,
         progress: &Progress,
     ) -> Result<Exchange, Refusal> {
+        let lease = progress.lease();
         let unusable = |why: &dyn std::fmt::Display| {
             Refusal::new(Code::AuthorizationNeeded, format!("The action is unusable: {why}."))
         };
@@ -134,6 +138,12 @@ impl HttpSender {
             Credential::new(target, &request.base_path, secrets).map_err(|why| unusable(&why))?;
         let body = request.body.take().map(Bytes::from);
         let mut head = request::head(&request, body.as_ref().map(Bytes::len), &credential)?;
+        let place = Place(&request.origin, head.uri().clone());
+        jar.send(
+            &mut head,
+            &place,
+            credential.headers.iter().any(|(name, _)| name == http::header::COOKIE),
+        );
         let rest = duct.filter(|_| matches!(request.rest, Rest::Body(_))).cloned();
         let payload = rest.is_none().then(|| body.as_deref().unwrap_or_default());
         let derived =
@@ -143,7 +153,7 @@ impl HttpSender {
             .join(self.redactor(secrets))
             .and(credential.basic.iter().map(SecretValue::expose));
 
-        let (pool, origin) = (self.pool(action), request.origin);
+        let (pool, origin) = (self.pool(action), request.origin.clone());
         let asked = async {
             let mut connection = match pool.take(&origin) {
                 Some(idle) => idle,
@@ -157,7 +167,9 @@ impl HttpSender {
             Ok((connection.send(outgoing, progress).await?.into_parts(), connection))
         };
         // A certificate can echo a secret as well as a reply can.
-        let ((head, body), connection) = asked.await.map_err(|why| redactor.scrub_refusal(why))?;
+        let ((mut head, body), connection) =
+            asked.await.map_err(|why| redactor.scrub_refusal(why))?;
+        let redactor = jar.keep(&mut head.headers, &place, redactor);
         derived.heed(&head, action, progress)?;
         let unframed =
             Unframed::of(&head.headers).filter(|_| !hyper::body::Body::is_end_stream(&body));

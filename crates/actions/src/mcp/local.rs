@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind, PipeWriter};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
@@ -11,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use sealpoint_core::gate::{Abort, Lease};
 use sealpoint_core::limits::{
-    KIB, LAST_WORDS_BYTES, LAST_WORDS_WAIT, LOCAL_LARGE_RESULTS, MIB, PROGRESS_REPORTS,
+    KIB, LAST_WORDS_BYTES, LAST_WORDS_WAIT, LOCAL_LARGE_RESULTS, LOCK_WAIT, MIB, PROGRESS_REPORTS,
     REPLY_BYTES, SECRET_BYTES, SMALL_REPLY_BYTES, UPSTREAM_ANSWERS, UPSTREAM_ERROR_CHARS,
 };
 use sealpoint_core::mcp::LocalServer;
@@ -20,6 +21,7 @@ use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::secret::Secrets;
 use sealpoint_core::sync::hold;
 use sealpoint_core::text;
+use sealpoint_os::keeper::Tag;
 use sealpoint_os::process::{self, Process};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::pipe;
@@ -33,14 +35,27 @@ use crate::senders::compute;
 use crate::session::{self, Slot, Slots};
 
 /// The keepers that have been started, so that a lock can see them gone.
-#[derive(Clone, Default)]
-pub struct Keepers(Arc<Mutex<Vec<Process>>>);
+#[derive(Clone)]
+pub struct Keepers {
+    started: Arc<Mutex<Vec<Process>>>,
+    tag: Tag,
+}
 
 impl Keepers {
+    /// Ends what an earlier daemon of `home` has left.
+    pub fn of(home: &Path) -> Self {
+        let tag = Tag::of(home);
+        tag.end_all(LOCK_WAIT);
+        Self { started: Arc::default(), tag }
+    }
+
     /// Whether every process tree has ended within `wait`.
     pub fn end_within(&self, wait: Duration) -> bool {
-        let (began, keepers) = (Instant::now(), hold(&self.0));
-        keepers.iter().all(|keeper| keeper.exits_within(wait.saturating_sub(began.elapsed())))
+        let (began, keepers) = (Instant::now(), hold(&self.started));
+        let left = || wait.saturating_sub(began.elapsed());
+        let exited = keepers.iter().all(|keeper| keeper.exits_within(left()));
+        // A keeper that was killed has ended nothing.
+        self.tag.end_orphans(wait) && exited
     }
 }
 
@@ -180,12 +195,13 @@ fn spawn(
         command.env(variable, OsStr::from_bytes(value.expose()));
     }
     command.stdin(stdin).stdout(stdout).stderr(stderr);
+    keepers.tag.apply(&mut command);
 
     // Under the lock's mutex, so that a lock finds every keeper that it must wait for.
     let start = || {
         let keeper = command.spawn()?;
         *hold(&shared.lifeline) = Some(life);
-        let mut keepers = hold(&keepers.0);
+        let mut keepers = hold(&keepers.started);
         keepers.retain(|earlier| !earlier.has_exited());
         keepers.extend(Process::open(keeper.id()));
         io::Result::Ok(keeper)
@@ -193,7 +209,13 @@ fn spawn(
     let mut keeper = lease.while_open(start).map_err(io::Error::other)??;
     if let Some(exit) = Process::open(keeper.id()) {
         let exit = pipe::Receiver::from_owned_fd_unchecked(exit.into())?;
-        tokio::spawn(async move { exit.readable().await.and_then(|()| keeper.wait()) });
+        let tag = keepers.tag;
+        tokio::spawn(async move {
+            let ended = exit.readable().await.and_then(|()| keeper.wait());
+            if !ended.is_ok_and(|status| status.success()) {
+                tokio::task::spawn_blocking(move || tag.end_orphans(LOCK_WAIT));
+            }
+        });
     }
     let receiver = |end: io::PipeReader| pipe::Receiver::from_owned_fd(end.into());
     Ok((input, receiver(output)?, receiver(errors)?))

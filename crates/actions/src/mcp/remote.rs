@@ -18,7 +18,7 @@ use serde_json::Value;
 use super::Errand;
 use super::events::Events;
 use super::rpc::{self, Incoming, Outgoing, Response};
-use crate::http::Exchange;
+use crate::http::{Exchange, Jar};
 use crate::progress::{Progress, Stage};
 use crate::senders::Caller;
 
@@ -28,11 +28,13 @@ pub struct Remote {
     server: RemoteServer,
     session: Mutex<Option<HeaderValue>>,
     expired: AtomicBool,
+    /// They go with the server's session, which all agents share and none can see.
+    cookies: Jar,
 }
 
 impl Remote {
     pub fn new(server: RemoteServer) -> Self {
-        Self { server, session: Mutex::default(), expired: false.into() }
+        Self { server, session: Mutex::default(), expired: false.into(), cookies: Jar::default() }
     }
 
     pub fn is_running(&self) -> bool {
@@ -83,7 +85,10 @@ impl Remote {
         let RemoteServer { http, suffix } = &self.server;
         let request =
             Request::own(http, Method::POST, suffix, headers, Some(message.text.into_bytes()))?;
-        errand.http.open(errand.action, request, None, errand.secrets, errand.lease, progress).await
+        errand
+            .http
+            .open(errand.action, request, None, &self.cookies, errand.secrets, progress)
+            .await
     }
 
     async fn listen<F: Future<Output = ()>>(

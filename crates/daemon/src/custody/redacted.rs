@@ -26,6 +26,7 @@ pub fn values(vault: &Vault) -> Result<Vec<SecretValue>, VaultError> {
 
     let mut values = vault.secret_values()?;
     values.retain(|value| !settings.contains(value.expose()));
+    values.extend(vault.tokens()?);
     let basic =
         |action: &Action| Credential::new(action.http()?, &Template::default(), &named).ok()?.basic;
     values.extend(vault.actions().values().filter_map(|action| basic(action)));

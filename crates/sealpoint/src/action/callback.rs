@@ -1,4 +1,8 @@
-//! Waits for the end of a login: the browser's request on loopback, or its address pasted in.
+//! Leads the browser to a login's page, and waits for the end of that login: the browser's request on
+//! loopback, or its address pasted in.
+//!
+//! Every user can read the browser's arguments, and whoever opens the page first logs the action in to
+//! an account of theirs. So the browser is given an address here, which leads on only for this user.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
@@ -8,13 +12,18 @@ use std::thread;
 
 use sealpoint_core::limits::{CALLBACK_CONNECTIONS, CALLBACK_WAIT, HEADER_BYTES, LOGIN_WAIT};
 use sealpoint_core::time::Span;
+use sealpoint_os::tcp::LocalPeers;
 
 use super::login::say;
 use crate::exit::{Done, Failure};
 
+const START: &str = "/start";
+
 pub struct Callback {
     listener: TcpListener,
     pub uri: String,
+    /// For the browser's arguments.
+    pub start: String,
 }
 
 impl Callback {
@@ -22,7 +31,12 @@ impl Callback {
     pub fn listen(port: Option<u16>) -> Done<Self> {
         let bound =
             TcpListener::bind((Ipv4Addr::LOCALHOST, port.unwrap_or(0))).and_then(|listener| {
-                Ok(Self { uri: format!("http://{}/callback", listener.local_addr()?), listener })
+                let at = listener.local_addr()?;
+                Ok(Self {
+                    uri: format!("http://{at}/callback"),
+                    start: format!("http://{at}{START}"),
+                    listener,
+                })
             });
         bound.map_err(|why| {
             Failure::refused(format!("can't listen for the browser: {why}; free the redirect_port"))
@@ -30,14 +44,18 @@ impl Callback {
     }
 
     /// The query of the first address that carries `state`. Whatever else comes is turned away.
-    pub fn answer(self, state: &str) -> Done<String> {
+    pub fn answer(self, page: &str, state: &str) -> Done<String> {
         let ((heard, answers), listener) = (mpsc::channel(), Arc::new(self.listener));
         // Browsers open connections that they never use, and one of those must not hold up the rest.
         for _ in 0..CALLBACK_CONNECTIONS {
             let (listener, state, heard) = (Arc::clone(&listener), state.to_owned(), heard.clone());
+            let page = page.to_owned();
             thread::spawn(move || {
+                let peers = LocalPeers::of(&listener);
                 for stream in listener.incoming().map_while(Result::ok) {
-                    let _ = serve(&stream, &state, &heard);
+                    let peer = stream.peer_addr().ok().and_then(|at| peers.as_ref()?.at(at));
+                    let page = peer.is_some_and(|peer| peer.is_own_user).then_some(page.as_str());
+                    let _ = serve(&stream, page, &state, &heard);
                 }
             });
         }
@@ -49,24 +67,41 @@ impl Callback {
     }
 }
 
-fn serve(mut stream: &TcpStream, state: &str, heard: &Sender<String>) -> io::Result<()> {
+/// `page` is given only for a connection of this user's.
+fn serve(
+    mut stream: &TcpStream,
+    page: Option<&str>,
+    state: &str,
+    heard: &Sender<String>,
+) -> io::Result<()> {
     stream.set_read_timeout(Some(CALLBACK_WAIT))?;
     let mut lines = BufReader::new(stream.take(HEADER_BYTES as u64)).lines().map_while(Result::ok);
     let first = lines.next().unwrap_or_default();
     // Closing on unread headers would reset the connection under the browser.
-    lines.find(String::is_empty);
-    let query =
-        first.strip_prefix("GET ").and_then(|rest| query_of(rest.split(' ').next()?, state));
-    let (status, page) = match query {
-        Some(_) => {
-            ("200 OK", "Sealpoint has the answer. Close this page and look at the terminal.\n")
+    let headers: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+    let target = first.strip_prefix("GET ").and_then(|rest| rest.split(' ').next());
+    let query = target.and_then(|target| query_of(target, state));
+    // A web page could otherwise read the redirect, by giving a name of its own this address.
+    let own_host = format!("host: {}", stream.local_addr()?);
+    let page = page.filter(|_| headers.iter().any(|header| header.eq_ignore_ascii_case(&own_host)));
+    let (status, text) = match (&query, target == Some(START), page) {
+        (Some(_), ..) => (
+            "200 OK".into(),
+            "Sealpoint has the answer. Close this page and look at the terminal.\n",
+        ),
+        (None, true, Some(page)) => (format!("302 Found\r\nLocation: {page}"), ""),
+        (None, true, None) => (
+            "403 Forbidden".into(),
+            "This browser doesn't run as the user who logs in. Open the page that the terminal shows.\n",
+        ),
+        (None, false, _) => {
+            ("404 Not Found".into(), "This is not the answer that Sealpoint waits for.\n")
         }
-        None => ("404 Not Found", "This is not the answer that Sealpoint waits for.\n"),
     };
     let reply = format!(
         "HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nContent-Length: {}\r\n\
-         Cache-Control: no-store\r\nConnection: close\r\n\r\n{page}",
-        page.len()
+         Cache-Control: no-store\r\nConnection: close\r\n\r\n{text}",
+        text.len()
     );
     let written = stream.write_all(reply.as_bytes());
     if let Some(query) = query {

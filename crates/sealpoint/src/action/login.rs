@@ -62,9 +62,9 @@ pub fn log_in(
         "If the browser is on another machine, it ends on a page that doesn't load. Paste that page's address here.",
     );
     if browser {
-        crate::browser::open(url);
+        crate::browser::open(&callback.start);
     }
-    let made = step("answer", &callback.answer(told("state")?)?)?;
+    let made = step("answer", &callback.answer(url, told("state")?)?)?;
     if made.get("lasting") != Some(&Value::Bool(true)) {
         say(
             "The issuer gave no refresh token, so this login ends when its token expires or the vault locks.",

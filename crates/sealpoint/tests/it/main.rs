@@ -9,6 +9,7 @@ mod audit;
 mod audit_load;
 mod backup;
 mod blueprint;
+mod cookies;
 mod credential_requests;
 mod credentials;
 mod desktop;

@@ -11,6 +11,7 @@ use http::{HeaderValue, Request, header};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use sealpoint_core::action::Action;
+use sealpoint_core::change::Change;
 use sealpoint_core::gate::Lease;
 use sealpoint_core::http::endpoint::Endpoint;
 use sealpoint_core::limits::{AUTHORIZATION_BYTES, AUTHORIZATION_WAIT, KIB};
@@ -31,6 +32,8 @@ pub struct Courier {
     /// Its `--ca` holds for its authorization server too.
     pub action: Arc<Action>,
     pub lease: Lease,
+    /// Whether the answer to a request that has left is still read after a lock.
+    pub outlasts_lock: bool,
 }
 
 pub struct Post {
@@ -47,6 +50,13 @@ impl Post {
 }
 
 impl Courier {
+    /// Returns once `changes` are durable.
+    pub async fn store(&self, changes: Vec<Change>) -> Result<(), Refusal> {
+        let Self { connector, lease, .. } = self.clone();
+        let stored = tokio::task::spawn_blocking(move || connector.custody.store(&changes, &lease));
+        stored.await.map_err(|_| failed("The token could not be stored.".into()))?
+    }
+
     /// The status and the body of the answer to `post`, or to a GET.
     pub async fn ask(
         &self,
@@ -98,6 +108,9 @@ impl Courier {
         let config = OnceCell::new();
         let mut connection =
             self.connector.connect(&to.origin, ca, &config, &self.lease, &progress).await?;
+        if self.outlasts_lock {
+            connection.outlast_lock();
+        }
         let (head, body) = connection.send(request, &progress).await?.into_parts();
         Ok((head, body, connection))
     }

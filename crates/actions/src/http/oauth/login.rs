@@ -67,6 +67,15 @@ pub async fn begin(
             text::quoted(&found.issuer)
         )));
     }
+    // Whoever runs the server chooses the issuer, and must not choose who gets the owner's secret.
+    if auth.secret.is_some() && pinned.is_none() && earlier.is_none() {
+        return Err(needed(format!(
+            "The server names the issuer {}, which would get your client secret. If that is where you \
+             registered the client, add --auth-param issuer={}",
+            text::quoted(&found.issuer),
+            text::line(&found.issuer)
+        )));
+    }
     let earlier = earlier.filter(|_| !moved).map(|login| login.scopes).unwrap_or_default();
     let scopes = scopes(auth, &found, earlier.into_iter().chain(hold(&slot.lacking).clone()));
     let client = client(courier, auth, &found, &redirect_uri, &scopes).await?;
@@ -223,7 +232,6 @@ pub async fn finish(
     };
 
     let mut turn = slot.turn.lock().await;
-    let deposit = courier.connector.custody.deposit(&courier.action, false, &courier.lease)?;
     let fields = [
         ("grant_type", b"authorization_code".as_slice()),
         ("code", code.as_bytes()),
@@ -235,7 +243,9 @@ pub async fn finish(
     let issued = client.ask(&courier, &fields, &[code.as_bytes(), verifier.as_bytes()]).await?;
     login.refresh_token.clone_from(&issued.refresh);
     let token = Token::new(issued, &client, Some(&login))?;
-    login.store(deposit).await?;
+    courier
+        .store([vec![login.change(&courier, false)], token.changes(&courier.action)].concat())
+        .await?;
     *turn = Default::default();
     *hold(&slot.token) = Some(token);
     Ok(

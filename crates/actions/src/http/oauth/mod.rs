@@ -8,19 +8,21 @@ mod courier;
 mod discovery;
 mod grant;
 mod login;
+mod renewal;
 mod stored;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use http::response::Parts;
 use sealpoint_core::action::Action;
+use sealpoint_core::change::Change;
 use sealpoint_core::gate::Lease;
 use sealpoint_core::http::credential::{Auth, Scheme};
 use sealpoint_core::http::endpoint::Endpoint;
 use sealpoint_core::http::params::OAUTH2;
-use sealpoint_core::limits::{REMEMBERED_TOKENS, SCOPES};
+use sealpoint_core::limits::SCOPES;
 use sealpoint_core::login::Step;
 use sealpoint_core::name::{ActionName, Invalid};
 use sealpoint_core::outcome::Outcome;
@@ -33,6 +35,7 @@ use sealpoint_os::clock;
 use self::courier::{Courier, failed};
 use self::grant::{Client, Issued, Method};
 use self::login::Pending;
+use self::renewal::refresh;
 use self::stored::Login;
 use super::authorize::unusable;
 use super::connector::Connector;
@@ -48,8 +51,6 @@ struct Slot {
     /// The action and secrets that a client-credentials token is for. `None` for a login's.
     client: Option<(Arc<Action>, Secrets)>,
     token: Mutex<Option<Arc<Token>>>,
-    /// The latest tokens, oldest first. One that was replaced may still be valid, and be echoed.
-    issued: Mutex<VecDeque<SecretValue>>,
     /// Held by whoever talks to the token endpoint.
     turn: Arc<tokio::sync::Mutex<Turn>>,
     pending: Mutex<Option<Pending>>,
@@ -127,7 +128,7 @@ impl Tokens {
                 }
             }
         };
-        let hidden = token.sources.iter().cloned().chain(slot.remember(&token.value)).collect();
+        let hidden = token.sources.iter().cloned().chain([token.value.clone()]).collect();
         Ok((Bearer(token, slot), hidden))
     }
 
@@ -161,6 +162,7 @@ impl Tokens {
             connector: Arc::clone(&self.connector),
             action: Arc::clone(action),
             lease: lease.clone(),
+            outlasts_lock: false,
         }
     }
 
@@ -176,18 +178,6 @@ impl Tokens {
 }
 
 impl Slot {
-    /// Adds `token` to the latest ones, and returns them all.
-    fn remember(&self, token: &SecretValue) -> VecDeque<SecretValue> {
-        let mut issued = hold(&self.issued);
-        if !issued.contains(token) {
-            issued.push_back(token.clone());
-        }
-        if issued.len() > REMEMBERED_TOKENS {
-            issued.pop_front();
-        }
-        issued.clone()
-    }
-
     fn fresh(&self, courier: &Courier) -> Result<Option<Arc<Token>>, Refusal> {
         let login =
             if self.client.is_none() { Login::read(courier)?.map(|login| login.id) } else { None };
@@ -204,6 +194,16 @@ impl Token {
         let sources = login.into_iter().flat_map(Login::secrets).chain(client.basic()).collect();
         let login = login.map(|login| login.id.clone());
         Ok(Arc::new(Self { value: issued.access?, login, until, sources }))
+    }
+
+    /// What must be stored before it is used. It stays valid at its issuer after a lock, and a target
+    /// may show it then.
+    fn changes(&self, action: &Action) -> Vec<Change> {
+        let remember = |value: &SecretValue| Change::RememberToken {
+            action: action.name.clone(),
+            value: value.clone(),
+        };
+        self.sources.iter().chain([&self.value]).map(remember).collect()
     }
 }
 
@@ -269,50 +269,12 @@ async fn client_credentials(
     let mut fields = vec![("grant_type", b"client_credentials".as_slice())];
     fields.extend(further.iter().map(|(name, value)| (*name, value.expose())));
     let hidden: Vec<_> = secrets.values().map(SecretValue::expose).collect();
-    Token::new(client.ask(courier, &fields, &hidden).await?, &client, None)
+    let token = Token::new(client.ask(courier, &fields, &hidden).await?, &client, None)?;
+    courier.store(token.changes(&courier.action)).await?;
+    Ok(token)
 }
 
-/// No failure deletes anything: only the issuer knows whether the login is really over.
-async fn refresh(
-    courier: &Courier,
-    auth: &Auth,
-    secrets: &Secrets,
-    turn: &mut Turn,
-) -> Result<Arc<Token>, Refusal> {
-    let Courier { connector, action, lease } = courier;
-    let lapsed =
-        |why: &str| needed(format!("{why} The user must run sp action login {}.", action.name));
-    let mut login = Login::read(courier)?.ok_or_else(|| lapsed("This action has no login."))?;
-    if let Some(unsaved) = turn.unsaved.as_ref().filter(|unsaved| unsaved.id == login.id) {
-        unsaved.store(connector.custody.deposit(action, true, lease)?).await?;
-        login = unsaved.clone();
-    }
-    turn.unsaved = None;
-    let spent = login.refresh_token.clone();
-    let spent = spent
-        .ok_or_else(|| lapsed("The login has ended, and its issuer gave no refresh token."))?;
-
-    let (client, deposit) =
-        (login.client(auth, secrets)?, connector.custody.deposit(action, true, lease)?);
-    let fields = [
-        ("grant_type", b"refresh_token".as_slice()),
-        ("refresh_token", spent.as_bytes()),
-        ("resource", login.resource.as_bytes()),
-    ];
-    let issued =
-        client.ask(courier, &fields, &[spent.as_bytes()]).await.map_err(|why| match why.code {
-            Code::AuthorizationNeeded => lapsed(&why.message),
-            _ => why,
-        })?;
-    if issued.refresh.as_ref().is_some_and(|next| *next != spent) {
-        login.refresh_token.clone_from(&issued.refresh);
-        turn.unsaved.insert(login.clone()).store(deposit).await?;
-        turn.unsaved = None;
-    }
-    Token::new(issued, &client, Some(&login))
-}
-
-/// Runs `work` to its end, even if whoever waits for it gives up. A lock still cuts its socket.
+/// Runs `work` to its end, even if whoever waits for it gives up.
 async fn detached<T: Send + 'static>(
     work: impl Future<Output = Result<T, Refusal>> + Send + 'static,
 ) -> Result<T, Refusal> {

@@ -1,5 +1,6 @@
 //! A login as the vault keeps it. It holds no access token, since those end with the lock.
 
+use sealpoint_core::change::Change;
 use sealpoint_core::http::credential::Auth;
 use sealpoint_core::http::endpoint::Endpoint;
 use sealpoint_core::limits::SECRET_BYTES;
@@ -9,9 +10,8 @@ use sealpoint_core::secret::{SecretValue, Secrets};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use super::courier::{Courier, failed};
+use super::courier::Courier;
 use super::grant::{Client, Method};
-use crate::custody::Deposit;
 use crate::http::authorize::unusable;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -33,18 +33,25 @@ pub struct Login {
 impl Login {
     pub fn read(courier: &Courier) -> Result<Option<Self>, Refusal> {
         let stored = courier.connector.custody.login(&courier.action, &courier.lease)?;
-        let login = stored.map(|stored| serde_json::from_slice(stored.expose())).transpose();
+        stored.as_ref().map(Self::decode).transpose()
+    }
+
+    pub fn decode(stored: &SecretValue) -> Result<Self, Refusal> {
+        let login = serde_json::from_slice(stored.expose());
         login.map_err(|_| unusable(Invalid("a later version of Sealpoint stored its login".into())))
     }
 
-    /// Returns once the login is durable.
-    pub async fn store(&self, deposit: Deposit) -> Result<(), Refusal> {
-        let broken = || failed("The login could not be stored.".into());
+    pub fn encode(&self) -> SecretValue {
         // With room for the longest, growing leaves no copy behind.
         let mut bytes = Vec::with_capacity(SECRET_BYTES);
-        serde_json::to_writer(&mut bytes, self).map_err(|_| broken())?;
-        let value = SecretValue::new(bytes);
-        tokio::task::spawn_blocking(|| deposit(value)).await.map_err(|_| broken())?
+        // Strings always serialise.
+        let _ = serde_json::to_writer(&mut bytes, self);
+        SecretValue::new(bytes)
+    }
+
+    pub fn change(&self, courier: &Courier, renewal: bool) -> Change {
+        let action = Box::new((*courier.action).clone());
+        Change::SetLogin { action, value: self.encode(), renewal }
     }
 
     pub fn client(&self, auth: &Auth, secrets: &Secrets) -> Result<Client, Refusal> {

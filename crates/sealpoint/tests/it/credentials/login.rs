@@ -116,3 +116,37 @@ fn a_login_outlives_a_new_rule_and_never_follows_a_new_url() {
     assert!(other.receiver.paths().is_empty());
     assert_eq!((issuer.grants().len(), issuer.calls()), (1, vec![1]));
 }
+
+#[test]
+fn a_client_secret_goes_only_to_an_issuer_that_the_owner_has_named() {
+    let (issuer, home) = (Issuer::start(), open_home());
+    home.set_secret("client", "client-secret-5e1f77c2");
+    let add = || issuer.add(&home).args(&["--secret", "client", "--auth-param", "client_id=mine"]);
+    let named = format!("issuer={}", issuer.url);
+    issuer.log_in(add()).exits(1).says(&format!("--auth-param {named}"));
+    issuer.log_in(add().args(&["--auth-param", "issuer=http://127.0.0.1:1"])).exits(1);
+    assert!(issuer.grants().is_empty());
+    issuer.log_in(add().args(&["--auth-param", &named])).exits(0);
+}
+
+#[test]
+fn the_browsers_arguments_hold_no_login_and_lead_there_only_under_the_callbacks_own_name() {
+    use std::os::unix::fs::PermissionsExt;
+    let (issuer, home) = (Issuer::start(), open_home());
+    let (browser, given) = (home.scratch("browser"), home.scratch("browser.given"));
+    std::fs::write(&browser, "#!/bin/sh\necho \"$@\" >\"$0.given\"\n").unwrap();
+    std::fs::set_permissions(&browser, std::fs::Permissions::from_mode(0o700)).unwrap();
+    let added = paste(issuer.add(&home).env("BROWSER", &browser), |page| {
+        let read = || std::fs::read_to_string(&given).ok().filter(|given| given.ends_with('\n'));
+        let given = sealpoint_testkit::eventually("the browser", read);
+        let host = given.strip_prefix("http://").unwrap().strip_suffix("/start\n").unwrap();
+        for (name, leads_on) in [("rebound.example", false), (host, true)] {
+            let (mut stream, mut reply) = (TcpStream::connect(host).unwrap(), String::new());
+            write!(stream, "GET /start HTTP/1.1\r\nHost: {name}\r\n\r\n").unwrap();
+            stream.read_to_string(&mut reply).unwrap();
+            assert_eq!(reply.contains(&format!("Location: {page}\r\n")), leads_on, "{reply}");
+        }
+        issuer.callback(page)
+    });
+    added.exits(0);
+}

@@ -1,6 +1,6 @@
 //! Tokens are renewed ahead of a call, once, and no call is sent again for one.
 
-use sealpoint_testkit::{Home, Latch, Reply, until};
+use sealpoint_testkit::{Home, Latch, Receiver, Reply, eventually, until};
 use serde_json::json;
 
 use super::issuer::{AN_INSTANT, Issuer, field};
@@ -128,4 +128,53 @@ fn a_rotated_token_that_cannot_be_stored_is_not_used_and_not_lost() {
     ran(&agent.call("crm__run", json!({"n": 2})));
     assert_eq!(field(issuer.grants().last().unwrap(), "refresh_token"), unsaved);
     assert_eq!(issuer.calls(), [0, 2]);
+}
+
+#[test]
+fn a_token_that_is_rotated_across_a_lock_is_kept_and_spent_once() {
+    for restart in [false, true] {
+        let ((issuer, home), answer) = (expired(), Latch::new());
+        let (mut agent, grants) = (home.agent(), issuer.grants().len());
+        issuer.state().hold = Some(answer.clone());
+        let call = agent.begin("crm__run", json!({"n": 1}));
+        until("the refresh", || issuer.grants().len() > grants);
+        home.lock();
+        agent.answer(call).refused("vault_locked");
+        let rotated = format!("refresh-token-{}", issuer.state().issued);
+        let aside = home.dir().join("renewal-crm");
+        if restart {
+            answer.release();
+            let file = eventually("the token on disk", || std::fs::read_to_string(&aside).ok());
+            assert!(file.starts_with("sealpoint-renewal 1\n") && !file.contains("token"), "{file}");
+            home.daemon().kill();
+        }
+
+        home.unlock();
+        let mut agent = home.agent();
+        let call = agent.begin("crm__run", json!({"n": 2}));
+        until("its row", || {
+            home.journal("activity").iter().filter(|row| row["target"] == "run").count() == 3
+        });
+        answer.release();
+        ran(&agent.answer(call));
+        let later = &issuer.grants()[grants + 1..];
+        assert_eq!(
+            later.iter().map(|form| field(form, "refresh_token")).collect::<Vec<_>>(),
+            [rotated]
+        );
+        assert_eq!(issuer.calls(), [0, 2]);
+        assert!(!aside.exists());
+    }
+}
+
+#[test]
+fn tokens_from_before_a_lock_and_a_restart_are_redacted_for_every_action() {
+    let (issuer, home) = expired();
+    let last = issuer.state().issued;
+    let shown = format!("saw access-token-{last} and refresh-token-{last}");
+    let log = Receiver::http().answering(move |_| Reply::text(&shown));
+    home.add_action("log", &log, &[]);
+    home.stop();
+    home.unlock();
+    assert_eq!(home.agent().post("/").ok()["body"], "saw [REDACTED] and [REDACTED]");
 }

@@ -262,6 +262,12 @@ impl Tree {
         Self(pids.into_iter().map(|pid| Process::find(pid).unwrap()).collect())
     }
 
+    fn keeper(&self) -> Process {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.0[0].pid())).unwrap();
+        let parent = status.lines().find_map(|line| line.strip_prefix("PPid:")).unwrap();
+        Process::find(parent.trim().parse().unwrap()).unwrap()
+    }
+
     fn alive(&self) -> usize {
         self.0.iter().filter(|process| process.is_alive()).count()
     }
@@ -308,4 +314,43 @@ fn whole_process_tree_ends_with_the_server_the_daemon_or_the_action() {
     let tree = Tree::grow(&mut home.agent());
     home.owner(&["action", "rm", "up"]).ok();
     until("the tree to follow its action", || tree.alive() == 0);
+}
+
+#[test]
+fn whole_process_tree_ends_with_a_killed_keeper_and_no_other_server_does() {
+    let home = open_home();
+    Counting::add(&home, "up", &[]);
+    Counting::add(&home, "other", &[]);
+    let mut agent = home.agent();
+    let other = agent.call("other__work", json!({})).ok()["pid"].take();
+    let tree = Tree::grow(&mut agent);
+    tree.keeper().kill();
+    until("the tree to follow its keeper", || tree.alive() == 0);
+    assert_eq!(agent.call("other__work", json!({})).ok()["pid"], other);
+}
+
+#[test]
+fn tree_of_a_killed_keeper_is_gone_when_the_next_command_returns_whatever_befell_the_daemon() {
+    let (home, neighbour) = (open_home(), open_home());
+    Counting::add(&home, "up", &[]);
+    Counting::add(&neighbour, "up", &[]);
+    let neighbours = Tree::grow(&mut neighbour.agent());
+    type Case = (fn(&Process), fn(&Home));
+    let cases: [Case; 5] = [
+        (Process::thaw, Home::lock),
+        (|_| (), Home::lock),
+        (Process::kill, Home::lock),
+        (Process::kill, Home::stop),
+        (Process::kill, Home::unlock),
+    ];
+    for (befall, command) in cases {
+        home.unlock();
+        let (tree, daemon) = (Tree::grow(&mut home.agent()), home.daemon());
+        daemon.freeze();
+        tree.keeper().kill();
+        befall(&daemon);
+        command(&home);
+        assert_eq!(tree.alive(), 0);
+    }
+    assert_eq!(neighbours.alive(), 4);
 }

@@ -1,0 +1,163 @@
+//! Cookies stay here, since one can be a credential that would outlive the lock.
+//!
+//! The agent is shown each with a placeholder for its value, so a tool that keeps cookies works as
+//! usual. One that keeps none has them sent back for it.
+
+use std::collections::VecDeque;
+use std::sync::Mutex;
+
+use cookie_store::{CookieStore, RawCookie};
+use http::header::{COOKIE, SET_COOKIE};
+use http::{HeaderMap, HeaderValue, Request};
+use sealpoint_core::http::base::Origin;
+use sealpoint_core::id::random;
+use sealpoint_core::limits::{COOKIE_BYTES, COOKIE_VALUES, COOKIES};
+use sealpoint_core::redact::Redactor;
+use sealpoint_core::sync::hold;
+use url::Url;
+use zeroize::Zeroizing;
+
+const PLACEHOLDER: &str = "sealpointcookie";
+/// A client must copy these into its forms and headers, and alone they sign nobody in.
+const CSRF_NAMES: [&str; 2] = ["csrf", "xsrf"];
+/// With `HttpOnly`, what tells a login from a preference, whose value replies hold in good faith.
+const LOGIN_NAMES: [&str; 7] = ["auth", "jwt", "login", "remember", "sess", "sid", "token"];
+
+#[derive(Default)]
+pub struct Jar(Mutex<Cookies>);
+
+#[derive(Default)]
+struct Cookies {
+    store: CookieStore,
+    /// Oldest first.
+    withheld: VecDeque<Withheld>,
+}
+
+struct Withheld {
+    name: String,
+    value: Zeroizing<String>,
+    placeholder: String,
+    is_login: bool,
+}
+
+/// Where a request goes, as far as cookies care.
+pub struct Place<'a>(pub &'a Origin, pub http::Uri);
+
+impl Place<'_> {
+    fn url(&self) -> Option<Url> {
+        Url::parse(&format!("{}{}", self.0, self.1.path())).ok()
+    }
+}
+
+impl Jar {
+    /// Adds the cookies that belong to `place`. A cookie that the agent sets itself wins over a kept
+    /// one. One that the action sets doesn't, since the server has replaced it.
+    pub fn send(&self, head: &mut Request<()>, place: &Place<'_>, action_sets_cookies: bool) {
+        let (cookies, headers) = (hold(&self.0), head.headers_mut());
+        if cookies.store.iter_any().next().is_none() && !headers.contains_key(COOKIE) {
+            return;
+        }
+        let Some(url) = place.url() else { return };
+        let mut kept = cookies.store.matches(&url);
+        kept.sort_by_key(|cookie| std::cmp::Reverse(cookie.path.len()));
+        let is_kept = |name: &str| kept.iter().any(|cookie| cookie.name() == name);
+        let real = |shown: &[u8]| {
+            let withheld = cookies.withheld.iter().find(|it| it.placeholder.as_bytes() == shown);
+            withheld.filter(|it| is_kept(&it.name)).map(|it| it.value.as_bytes())
+        };
+
+        let given = headers.remove(COOKIE);
+        let mut pairs = Vec::new();
+        let mut names = Vec::new();
+        for pair in given.iter().flat_map(|given| given.as_bytes().split(|byte| *byte == b';')) {
+            let pair = pair.trim_ascii();
+            let mut halves = pair.splitn(2, |byte| *byte == b'=');
+            let (name, value) =
+                (halves.next().unwrap_or_default(), halves.next().unwrap_or_default());
+            if let Some(value) = real(value) {
+                pairs.push([name, b"=", value].concat());
+            } else if value.starts_with(PLACEHOLDER.as_bytes())
+                || action_sets_cookies && str::from_utf8(name).is_ok_and(is_kept)
+            {
+                continue;
+            } else {
+                pairs.push(pair.to_vec());
+            }
+            names.push(name);
+        }
+        let further = kept.iter().filter(|cookie| !names.contains(&cookie.name().as_bytes()));
+        pairs.extend(further.map(|cookie| format!("{}={}", cookie.name(), cookie.value()).into()));
+
+        // Some servers want a cookie's value repeated in a header of their own.
+        for value in headers.values_mut() {
+            if let Some(real) =
+                real(value.as_bytes()).and_then(|it| HeaderValue::from_bytes(it).ok())
+            {
+                *value = real;
+            }
+        }
+        let joined = HeaderValue::from_bytes(&pairs.join(b"; ".as_slice())).ok();
+        headers.extend(joined.filter(|_| !pairs.is_empty()).map(|joined| (COOKIE, joined)));
+    }
+
+    /// Keeps the cookies that `headers` set, and leaves placeholders there. Has `redactor` also find
+    /// those that look like a login.
+    pub fn keep(&self, headers: &mut HeaderMap, place: &Place<'_>, redactor: Redactor) -> Redactor {
+        let mut cookies = hold(&self.0);
+        headers.remove("set-cookie2");
+        let set: Vec<_> = headers.get_all(SET_COOKIE).iter().cloned().collect();
+        headers.remove(SET_COOKIE);
+        for header in set.iter().filter(|header| header.len() <= COOKIE_BYTES) {
+            if let Some(shown) = place.url().and_then(|url| cookies.keep(header, &url)) {
+                headers.append(SET_COOKIE, shown);
+            }
+        }
+        let logins = cookies.withheld.iter().filter(|cookie| cookie.is_login);
+        redactor.and(logins.map(|cookie| cookie.value.as_bytes()))
+    }
+}
+
+impl Cookies {
+    /// Gives the header as the agent may see it.
+    fn keep(&mut self, header: &HeaderValue, url: &Url) -> Option<HeaderValue> {
+        let text = str::from_utf8(header.as_bytes()).ok()?;
+        let cookie = RawCookie::parse(text).ok()?;
+        self.make_room();
+        // One that a browser would turn down is not kept, and is still withheld.
+        let _ = self.store.insert_raw(&cookie, url);
+
+        let (name, value) = cookie.name_value();
+        let is_named =
+            |words: &[&str]| words.iter().any(|it| name.to_ascii_lowercase().contains(it));
+        if value.is_empty() || is_named(&CSRF_NAMES) {
+            return Some(header.clone());
+        }
+        let known = self.withheld.iter().position(|it| it.name == name && *it.value == value);
+        let withheld = known.and_then(|at| self.withheld.remove(at)).unwrap_or_else(|| Withheld {
+            name: name.to_owned(),
+            value: Zeroizing::new(value.to_owned()),
+            placeholder: format!("{PLACEHOLDER}{:016x}", u64::from_be_bytes(random())),
+            is_login: cookie.http_only() == Some(true) || is_named(&LOGIN_NAMES),
+        });
+        let attributes = text.find(';').and_then(|at| text.get(at..)).unwrap_or_default();
+        let shown = format!("{name}={}{attributes}", withheld.placeholder);
+        self.withheld.push_back(withheld);
+        if self.withheld.len() > COOKIE_VALUES {
+            self.withheld.pop_front();
+        }
+        HeaderValue::try_from(shown).ok()
+    }
+
+    /// Drops an expired cookie if there is one, or else one that doesn't look like a login.
+    fn make_room(&mut self) {
+        if self.store.iter_any().count() < COOKIES {
+            return;
+        }
+        let least = self.store.iter_any().min_by_key(|it| (!it.is_expired(), it.http_only()));
+        let key = least
+            .map(|it| (String::from(&it.domain), String::from(&it.path), it.name().to_owned()));
+        if let Some((domain, path, name)) = key {
+            self.store.remove(&domain, &path, &name);
+        }
+    }
+}
