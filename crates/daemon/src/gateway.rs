@@ -231,9 +231,12 @@ impl Gateway {
     pub fn change(&self, vault: &Vault, changes: &[Change]) -> Result<(), StoreError> {
         self.with_store(|store| {
             let Stored { vault: next, confirmed } = store.change(vault, changes)?;
-            let listing = Listing::of(&next);
+            // After a lock it has no keys, and so hides no secret that was typed into an action.
+            let listing = Some(Listing::of(&next)).filter(|_| !next.is_wiped());
             self.gate.if_open(|grants| grants.revise(next, changes));
-            hold(&self.roster).list(listing);
+            if let Some(listing) = listing {
+                hold(&self.roster).list(listing);
+            }
             confirmed
         })
     }

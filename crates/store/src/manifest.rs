@@ -8,7 +8,7 @@ use sealpoint_core::limits::VAULT_BYTES;
 use sealpoint_core::mcp::ListedTool;
 use sealpoint_core::route::Route;
 use sealpoint_os::file;
-use sealpoint_vault::Vault;
+use sealpoint_vault::{Vault, VaultError};
 use serde::{Deserialize, Serialize};
 
 use crate::keys::public_keys;
@@ -37,6 +37,10 @@ impl Manifest {
         let audit_keys = public_keys(vault.audit_keys())?;
         let manifest =
             Self { version: VERSION, audit_keys, actions: vault.routes(), tools: vault.catalog() };
+        // A lock may have come meanwhile, and without its keys the vault hides no typed secret.
+        if vault.is_wiped() {
+            return Err(VaultError::Locked.into());
+        }
         let bytes = format!("{:#}\n", serde_json::json!(manifest)).into_bytes();
         if stored(home).is_some_and(|stored| stored == bytes) {
             return Ok(());

@@ -135,9 +135,13 @@ impl Vault {
         self
     }
 
+    pub fn is_wiped(&self) -> bool {
+        self.keys.body.is_wiped()
+    }
+
     /// A box that a wiped key fails to open is not damaged.
     pub fn unless_wiped(&self, error: VaultError) -> VaultError {
-        if self.keys.body.is_wiped() { VaultError::Locked } else { error }
+        if self.is_wiped() { VaultError::Locked } else { error }
     }
 
     /// The bytes of this state's file, sealed afresh.
