@@ -7,10 +7,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use sealpoint_core::limits::{CLIENT_CONFIG_BYTES, LOCK_WAIT, MIB};
+use sealpoint_os::file::Draft;
 
 /// As many as the kernel follows.
 const LINKS: usize = 40;
-const DRAFT: &str = ".sp-setup-";
+/// How drafts were named before they were made nameless.
+const OLD_DRAFT: &str = ".sp-setup-";
 const LOOK_AGAIN: Duration = Duration::from_millis(10);
 
 /// `None` if there is no such file.
@@ -40,23 +42,22 @@ pub fn replace(path: &Path, old: Option<&str>, new: &str) -> io::Result<()> {
     }
     fs::create_dir_all(folder)?;
     let _turn = take_turn(folder);
-    // The draft has the mode 0600, and is removed on every way out but a kill.
-    let mut draft = tempfile::Builder::new().prefix(DRAFT).tempfile_in(folder)?;
-    draft.write_all(new.as_bytes())?;
+    let draft = Draft::new_in(folder)?;
+    draft.file().write_all(new.as_bytes())?;
     if let Some(meta) = before {
-        fchown(draft.as_file(), Some(meta.uid()), Some(meta.gid()))?;
-        draft.as_file().set_permissions(meta.permissions())?;
+        fchown(draft.file(), Some(meta.uid()), Some(meta.gid()))?;
+        draft.file().set_permissions(meta.permissions())?;
     }
-    draft.as_file().sync_all()?;
+    draft.file().sync_all()?;
     // A running client may write the file too, and shares no lock with us.
     if read(&target)?.as_deref() != old {
         return Err(io::Error::other("another program has just changed it"));
     }
-    draft.persist(&target)?;
+    draft.replace(&target)?;
     File::open(folder)?.sync_all()
 }
 
-/// Keeps another `sp setup` from writing in `folder`, and removes the drafts of one that was killed,
+/// Keeps another `sp setup` from writing in `folder`, and removes old drafts of one that was killed,
 /// which hold tokens. Where the folder can't be locked, the comparison before the rename must do.
 fn take_turn(folder: &Path) -> Option<File> {
     let lock = File::open(folder).ok()?;
@@ -68,7 +69,7 @@ fn take_turn(folder: &Path) -> Option<File> {
         std::thread::sleep(LOOK_AGAIN);
     }
     for entry in folder.read_dir().into_iter().flatten().flatten() {
-        if entry.file_name().as_encoded_bytes().starts_with(DRAFT.as_bytes()) {
+        if entry.file_name().as_encoded_bytes().starts_with(OLD_DRAFT.as_bytes()) {
             let _ = fs::remove_file(entry.path());
         }
     }

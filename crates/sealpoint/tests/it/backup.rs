@@ -260,7 +260,7 @@ fn a_backup_waits_while_segments_are_being_moved_and_is_whole() {
     verified(&restored(&home.scratch("backup")));
 }
 
-fn waits_for_a_lock(command: &Running) -> bool {
+pub fn waits_for_a_lock(command: &Running) -> bool {
     assert!(command.process().is_alive(), "it did not wait: {}", command.stderr());
     let pid = command.process().pid().to_string();
     let locks = fs::read_to_string("/proc/locks").unwrap();

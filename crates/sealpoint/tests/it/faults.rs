@@ -2,6 +2,7 @@
 //! `docs/testing.md` describes the method.
 
 mod clock;
+mod commands;
 mod day;
 mod disk;
 mod judge;

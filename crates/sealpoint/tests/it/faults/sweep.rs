@@ -6,8 +6,8 @@ use std::sync::Mutex;
 
 use sealpoint_core::limits::LOG_ROOM_BYTES;
 
+use super::day::Day;
 use super::day::Step::{self, *};
-use super::day::{Call as Made, Day};
 use super::disk::Fault;
 use super::judge::{self, Record};
 use super::sample::{Past, Sample};
@@ -91,27 +91,39 @@ fn live(day: &mut Day, steps: &[Step], trial: &Trial) -> Vec<Record> {
     records
 }
 
-/// Strikes the steps in `struck`. The sample is every `stride`th trial.
-fn sweep(past: Past, steps: &[Step], struck: &[Step], stride: usize) {
-    let sample = Sample::new(past);
-    let trials = trials(steps, struck, &rehearse(&sample, steps));
+/// Runs every `stride`th trial, or all of them, and gives what came of each.
+pub fn run_sample<T: Sync, R: Send>(
+    trials: &[T],
+    stride: usize,
+    run: impl Fn(usize, &T) -> R + Sync,
+) -> Vec<R> {
     let stride = if std::env::var_os(ALL).is_some() { 1 } else { stride };
     let waiting = Mutex::new(trials.iter().enumerate().step_by(stride));
     let next = || waiting.lock().unwrap().next();
-    let lived = Mutex::new(Vec::<(String, Vec<Made>, Option<Vec<Record>>)>::new());
+    let results = Mutex::new(Vec::new());
     std::thread::scope(|scope| {
         for _ in 0..AT_ONCE {
             scope.spawn(|| {
                 while let Some((number, trial)) = next() {
-                    let mut day = Day::new(&sample, number.to_string());
-                    let records = catch_unwind(AssertUnwindSafe(|| live(&mut day, steps, trial)));
-                    let hit = day.disk.trace().into_iter().find(|stage| stage.starts_with('!'));
-                    let (step, hit) = (steps[trial.step], hit.unwrap_or("missed".into()));
-                    let name = format!("{:?} in {step:?} at {}: {hit}", trial.fault, trial.stage);
-                    lived.lock().unwrap().push((name, day.calls, records.ok()));
+                    let result = run(number, trial);
+                    results.lock().unwrap().push(result);
                 }
             });
         }
+    });
+    results.into_inner().unwrap()
+}
+
+/// Strikes the steps in `struck`. The sample is every `stride`th trial.
+fn sweep(past: Past, steps: &[Step], struck: &[Step], stride: usize) {
+    let sample = Sample::new(past);
+    let trials = trials(steps, struck, &rehearse(&sample, steps));
+    let lived = run_sample(&trials, stride, |number, trial| {
+        let mut day = Day::new(&sample, number.to_string());
+        let records = catch_unwind(AssertUnwindSafe(|| live(&mut day, steps, trial)));
+        let (step, hit) = (steps[trial.step], day.disk.struck());
+        let name = format!("{:?} in {step:?} at {}: {hit}", trial.fault, trial.stage);
+        (name, day.calls, records.ok())
     });
 
     sample.receiver.wait_until_idle();
@@ -119,7 +131,6 @@ fn sweep(past: Past, steps: &[Step], struck: &[Step], stride: usize) {
     for request in sample.receiver.requests() {
         arrived.entry(request.target.clone()).or_default().push(request);
     }
-    let lived = lived.into_inner().unwrap();
     let (mut failed, mut missed, mut states) = (Vec::new(), 0, 0);
     for (name, calls, records) in &lived {
         let holds =
