@@ -32,6 +32,7 @@ pub mod route;
 pub mod rules;
 pub mod secret;
 pub mod settings;
+pub mod skeleton;
 mod spelling;
 pub mod ssh;
 pub mod stream;

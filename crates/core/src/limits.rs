@@ -245,6 +245,8 @@ pub const CATALOG_BYTES: usize = 8 * MIB;
 pub const TOOL_LIST_WAIT: Duration = Duration::from_secs(120);
 /// One session's calls to one server, until their results are read. Further ones wait within their timeout.
 pub const UPSTREAM_CALLS: usize = 32;
+/// A local server's line that is skipped for being too long. One longer still ends the server.
+pub const SKIPPED_LINE_BYTES: usize = 256 * MIB;
 /// Large results of one local server that are being made ready at once.
 pub const LOCAL_LARGE_RESULTS: usize = 2;
 /// Progress reports that are passed on for one call.

@@ -10,7 +10,6 @@ mod output;
 mod replies;
 mod revision;
 mod server;
-mod skeleton;
 mod tools;
 
 use std::io;

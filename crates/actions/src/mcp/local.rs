@@ -6,19 +6,20 @@ use std::io::{self, ErrorKind, PipeWriter};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::Command;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use sealpoint_core::gate::{Abort, Lease};
 use sealpoint_core::limits::{
-    KIB, LAST_WORDS_BYTES, LAST_WORDS_WAIT, LOCAL_LARGE_RESULTS, LOCK_WAIT, MIB, PROGRESS_REPORTS,
-    REPLY_BYTES, SECRET_BYTES, SMALL_REPLY_BYTES, UPSTREAM_ANSWERS, UPSTREAM_ERROR_CHARS,
+    KIB, LAST_WORDS_BYTES, LAST_WORDS_WAIT, LOCAL_LARGE_RESULTS, LOCK_WAIT, PROGRESS_REPORTS,
+    REPLY_BYTES, SECRET_BYTES, SKIPPED_LINE_BYTES, SMALL_REPLY_BYTES, UPSTREAM_ANSWERS,
+    UPSTREAM_ERROR_CHARS,
 };
 use sealpoint_core::mcp::LocalServer;
 use sealpoint_core::redact::{Ending, Redactor};
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::secret::Secrets;
+use sealpoint_core::skeleton::Skeleton;
 use sealpoint_core::sync::hold;
 use sealpoint_core::text;
 use sealpoint_os::keeper::Tag;
@@ -72,7 +73,6 @@ struct Shared {
     /// The keeper ends everything once this is closed, which the daemon's death does too.
     lifeline: Mutex<Option<PipeWriter>>,
     waiting: Mutex<HashMap<u64, mpsc::Sender<(Incoming, Slot)>>>,
-    overflowed: AtomicBool,
     /// As written, secrets and all, and whether its start is missing.
     stderr: Mutex<(zeroize::Zeroizing<Vec<u8>>, bool)>,
 }
@@ -142,16 +142,10 @@ impl Local {
                         return Ok(Some(response));
                     }
                     Incoming::Progress(_, params) => report(params),
+                    Incoming::TooLarge(_) => return Err(rpc::too_large()),
                     Incoming::Asked(_) => {}
                 }
             }
-        }
-        if self.shared.overflowed.load(Ordering::SeqCst) {
-            let message = format!(
-                "The server wrote a line of more than {} MiB, and was ended.",
-                REPLY_BYTES / MIB
-            );
-            return Err(Refusal::new(Code::TooLarge, message));
         }
         tokio::time::sleep(LAST_WORDS_WAIT).await;
         Err(Refusal::new(
@@ -232,14 +226,20 @@ async fn read_output(output: pipe::Receiver, local: Weak<Local>, shared: Arc<Sha
         {
             break;
         }
-        if line.len() > REPLY_BYTES {
-            shared.overflowed.store(true, Ordering::SeqCst);
-            break;
+        let too_large = line.len() > REPLY_BYTES;
+        if too_large {
+            let Some(outline) = skip_line(&mut output, line).await else { break };
+            line = outline.into_bytes();
         }
         // This waits for the daemon's own work on earlier results, and never for a client.
         let memory =
             if line.len() > SMALL_REPLY_BYTES { session::take(&large).await } else { None };
-        match compute(line.len(), move || Ok(rpc::read(&line, None))).await.unwrap_or_default() {
+        let incoming = compute(line.len(), move || Ok(rpc::read(&line, None))).await;
+        let incoming = match incoming.unwrap_or_default() {
+            Some(Incoming::Response(id, _)) if too_large => Some(Incoming::TooLarge(id)),
+            other => other,
+        };
+        match incoming {
             None => {}
             Some(Incoming::Asked(answer)) => {
                 // Apart from this loop, since the server may not read until it has finished writing.
@@ -251,7 +251,11 @@ async fn read_output(output: pipe::Receiver, local: Weak<Local>, shared: Arc<Sha
                     });
                 }
             }
-            Some(incoming @ (Incoming::Response(id, _) | Incoming::Progress(id, _))) => {
+            Some(
+                incoming @ (Incoming::Response(id, _)
+                | Incoming::TooLarge(id)
+                | Incoming::Progress(id, _)),
+            ) => {
                 // The last place in a queue is the response's.
                 let reserved = usize::from(matches!(incoming, Incoming::Progress(..)));
                 if let Some(caller) =
@@ -263,6 +267,30 @@ async fn read_output(output: pipe::Receiver, local: Weak<Local>, shared: Arc<Sha
         }
     }
     shared.abort();
+}
+
+/// Reads to the end of a line that is too long, so that it costs only its own call. Gives its outline.
+async fn skip_line(output: &mut BufReader<pipe::Receiver>, mut part: Vec<u8>) -> Option<String> {
+    let mut skeleton = Skeleton::default();
+    for _ in 0..SKIPPED_LINE_BYTES / REPLY_BYTES {
+        let is_last = part.ends_with(b"\n");
+        let push = move || {
+            skeleton.push(&part);
+            Ok(skeleton)
+        };
+        skeleton = compute(REPLY_BYTES, push).await.ok()?;
+        if is_last {
+            return Some(skeleton.into_text());
+        }
+        part = Vec::new();
+        output
+            .take(REPLY_BYTES as u64)
+            .read_until(b'\n', &mut part)
+            .await
+            .ok()
+            .filter(|count| *count > 0)?;
+    }
+    None
 }
 
 async fn read_errors(mut errors: pipe::Receiver, shared: Arc<Shared>) {

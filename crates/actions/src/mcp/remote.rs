@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE, LOCATION};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use sealpoint_core::http::Request;
-use sealpoint_core::limits::{MIB, REPLY_BYTES, SMALL_REPLY_BYTES, STREAM_END_WAIT};
+use sealpoint_core::limits::{REPLY_BYTES, SMALL_REPLY_BYTES, STREAM_END_WAIT};
 use sealpoint_core::mcp::RemoteServer;
 use sealpoint_core::redact::Redactor;
 use sealpoint_core::refusal::{Code, Refusal};
@@ -155,9 +155,7 @@ impl Remote {
                 caller.give_way().await;
             }
             if length > REPLY_BYTES {
-                let message =
-                    format!("The server's answer is larger than {} MiB.", REPLY_BYTES / MIB);
-                return Err(Refusal::new(Code::TooLarge, message));
+                return Err(rpc::too_large());
             }
             for message in messages.into_iter().flatten() {
                 match rpc::read(&message, id) {

@@ -2,7 +2,8 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use sealpoint_core::limits::UPSTREAM_NOTE_BYTES;
+use sealpoint_core::limits::{MIB, REPLY_BYTES, UPSTREAM_NOTE_BYTES};
+use sealpoint_core::refusal::{Code, Refusal};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -25,9 +26,16 @@ pub type Response = Result<Box<RawValue>, Value>;
 
 pub enum Incoming {
     Response(u64, Response),
+    /// The response to this request was skipped.
+    TooLarge(u64),
     Progress(u64, Value),
     /// The server asked for something, and this is the answer to send it.
     Asked(Outgoing),
+}
+
+pub fn too_large() -> Refusal {
+    let message = format!("The server's answer is larger than {} MiB.", REPLY_BYTES / MIB);
+    Refusal::new(Code::TooLarge, message)
 }
 
 pub fn client_info() -> Value {

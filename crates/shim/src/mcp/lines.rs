@@ -3,8 +3,7 @@
 use sealpoint_core::id::Epoch;
 use sealpoint_core::limits::{KIB, LINE_BYTES, MIB};
 use sealpoint_core::refusal::{Code, Refusal};
-
-use super::skeleton::Skeleton;
+use sealpoint_core::skeleton::Skeleton;
 
 pub struct Line<'a> {
     pub stamp: Option<Epoch>,

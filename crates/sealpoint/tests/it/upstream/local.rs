@@ -150,10 +150,12 @@ fn large_image_passes_whole_and_one_past_the_limit_is_refused() {
     let mut agent = home.agent();
     let image = agent.call("up__work", json!({"n": 1, "do": "image", "bytes": 8_000_000}));
     assert_eq!(image.0["result"]["content"][0]["data"].as_str().map(str::len), Some(8_000_000));
+    let pid = home.agent().call("up__work", json!({"n": 0})).ok()["pid"].clone();
     let huge = agent.call("up__work", json!({"n": 2, "do": "image", "bytes": 9_000_000}));
     huge.failed("too_large", "unknown");
-    agent.call("up__work", json!({"n": 3})).ok();
-    assert_eq!(server.calls(), [1, 2, 3]);
+    // Other agents' calls and state are in that server.
+    assert_eq!(agent.call("up__work", json!({"n": 3})).ok()["pid"], pid);
+    assert_eq!(server.calls(), [1, 0, 2, 3]);
 }
 
 #[test]

@@ -1,9 +1,9 @@
-//! The outline of a JSON text that can't be taken whole, so that its sender still gets an answer.
+//! The outline of a JSON text that can't be taken whole, so that its call still gets an answer.
 //!
-//! Some clients put the id last, after megabytes of arguments. The outline keeps the top two levels
+//! Some programs put the id last, after megabytes. The outline keeps the top two levels
 //! of each message, with long strings and deeper values emptied.
 
-use sealpoint_core::limits::{KIB, REQUEST_ID_BYTES};
+use crate::limits::{KIB, REQUEST_ID_BYTES};
 
 const OUTLINE_BYTES: usize = 256 * KIB;
 
