@@ -67,6 +67,8 @@ def call(params: Json) -> Json | None:
         case "block":
             while not (FOLDER / "go").exists():
                 time.sleep(0.02)
+        case "dawdle":
+            time.sleep(0.3)
         case "announce":
             send(method="notifications/tools/list_changed")
         case "shout":

@@ -36,6 +36,8 @@ pub struct Session {
 pub(crate) struct OfAction {
     pub cookies: Jar,
     upstream_calls: Arc<Semaphore>,
+    /// One call of each session waits for a local server's pipe, so that they take turns at it.
+    pub pipe: Arc<Semaphore>,
 }
 
 struct Share {
@@ -91,7 +93,11 @@ impl Session {
 
     pub(crate) fn of(&self, action: &ActionName) -> Arc<OfAction> {
         let new = || {
-            Arc::new(OfAction { cookies: Jar::default(), upstream_calls: slots(UPSTREAM_CALLS) })
+            Arc::new(OfAction {
+                cookies: Jar::default(),
+                upstream_calls: slots(UPSTREAM_CALLS),
+                pipe: slots(1),
+            })
         };
         Arc::clone(hold(&self.actions).entry(action.clone()).or_insert_with(new))
     }

@@ -84,7 +84,7 @@ impl Blueprint {
             {
                 new.tools.clone_from(&old.tools);
             }
-            // A file can't say this of a host that is no jump, and changes nothing about it.
+            // A file that is silent on this changes nothing about a host that is no jump.
             if old.is_some_and(ssh::jump::is_chosen) {
                 ssh::jump::set_chosen(&mut new, true);
             }

@@ -22,7 +22,7 @@ use crate::{Blueprint, Secret, VERSION};
 
 const POLICY: [&str; 6] = ["kind", "about", "allow", "deny", "confirm", "timeout"];
 const HTTP: [&str; 7] = ["url", "auth", "secret", "auth-param", "header", "ca", "placeholder"];
-const SSH: [&str; 4] = ["to", "secret", "host-key", "via"];
+const SSH: [&str; 5] = ["to", "secret", "host-key", "via", "allow-all"];
 const LOCAL: [&str; 5] = ["command", "folder", "env", "plain-env", "tools"];
 
 /// Check public keys and give their normal form, which takes the TLS and SSH libraries.
@@ -65,19 +65,14 @@ impl Blueprint {
         for (name, section) in named(root, "secrets")? {
             blueprint.secrets.insert(name, secret(section)?);
         }
-        let mut ruled = BTreeSet::new();
         for (name, section) in named::<ActionName>(root, "actions")? {
-            let action = action(name.clone(), section, keys)?;
+            let mut action = action(name.clone(), section, keys)?;
+            // An export spells out the default rule too, so that alone shows no choice.
+            ssh::jump::set_chosen(&mut action, section.flag("allow-all")? == Some(true));
             if matches!(action.target, Target::Mcp(_)) && section.get("tools").is_none() {
                 blueprint.unpinned.insert(name.clone());
             }
-            ruled.extend(section.get("allow").map(|_| name.clone()));
             blueprint.actions.insert(name, action);
-        }
-        // An export spells out the default too, but never for a jump host.
-        let jumps = ssh::jump::hosts(blueprint.actions.values());
-        for (name, action) in &mut blueprint.actions {
-            ssh::jump::set_chosen(action, jumps.contains(name) && ruled.contains(name));
         }
         blueprint.name_secrets(&settings);
         Ok(blueprint)

@@ -95,10 +95,10 @@ pub(crate) fn fields(action: &Action) -> Fields {
     match target {
         Target::Http(target) => http(&mut fields, target, ""),
         Target::Ssh(target) => {
-            // A file says `allows_all` by giving a jump host the rule for everything.
-            let SshTarget { to, secret, host_key, via, allows_all: _ } = &**target;
+            let SshTarget { to, secret, host_key, via, allows_all } = &**target;
             fields.extend([one("to", to), one("secret", secret), one("host-key", host_key)]);
             fields.extend(via.iter().map(|via| one("via", via)));
+            fields.extend(allows_all.then(|| ("allow-all", Field::One("true".into()))));
         }
         Target::Mcp(target) => {
             let McpTarget { server, tools: _ } = &**target;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::action::Action;
 use crate::name::{ActionName, SecretName};
 use crate::passkey::Passkey;
-use crate::redact::{is_redacted, is_setting};
+use crate::redact::{holds_weak_password, is_redacted, is_setting};
 use crate::secret::{SecretValue, exposed};
 use crate::ssh::jump;
 use crate::text;
@@ -143,7 +143,7 @@ pub fn unredacted(changes: &[Change]) -> Option<String> {
         else {
             continue;
         };
-        if !is_redacted(value.expose()) {
+        if !is_redacted(value.expose()) || holds_weak_password(value.expose()) {
             plain.insert(name);
         } else if is_setting(name.as_str(), value.expose()) {
             settings.insert(name);

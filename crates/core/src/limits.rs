@@ -302,6 +302,8 @@ pub const REFUSED_BODY_WAIT: Duration = Duration::from_secs(10);
 pub const PROXY_CONNECTIONS: usize = 1024;
 /// Beside those, other users' connections that have not given the run's password.
 pub const PROXY_STRANGERS: usize = 128;
+/// Texts that sandboxes can have held against the stored secrets, between an unlock and the lock.
+pub const RECOGNIZED_TEXTS: usize = 100_000;
 /// The longest that a stream lasts. Its action's timeout ends with its beginning.
 pub const STREAM_LIFE: Duration = Duration::from_secs(7 * 86_400);
 

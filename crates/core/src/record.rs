@@ -202,6 +202,10 @@ pub enum Event {
     DiskLow {
         free_bytes: u64,
     },
+    /// A sandbox asked which of so many texts hold a stored secret.
+    Recognize {
+        texts: usize,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -65,6 +65,8 @@ pub struct Grants {
     pub desk: Desk<Call>,
     pub senders: Arc<Senders>,
     pub results: Results,
+    /// How many texts sandboxes have asked about.
+    pub recognized: usize,
     /// As time since boot, which counts sleep too.
     pub last_call: Duration,
 }
@@ -166,6 +168,7 @@ impl Gateway {
             desk: Desk::default(),
             senders: Arc::new(Senders::new(self.keepers.clone(), custody)),
             results: Results::default(),
+            recognized: 0,
             last_call: clock::since_boot(),
         });
         if let Some(epoch) = opened {

@@ -175,7 +175,7 @@ impl<'a> Caller<'a> {
             Request::TouchedChange { answer, changes } => {
                 return self.change(key, Some(&answer), changes);
             }
-            Request::Inventory => return Ok(Reply::Inventory(inventory(&self.authority(key)?.0))),
+            Request::Inventory => return Ok(Reply::Inventory(inventory(&self.authority(key)?.0)?)),
             Request::Checkpoint => {
                 let (vault, _) = self.authority(key)?;
                 gateway.with_store(|store| store.checkpoint(&vault))?;
@@ -298,14 +298,16 @@ impl<'a> Caller<'a> {
     }
 }
 
-fn inventory(vault: &Vault) -> Inventory {
-    Inventory {
+fn inventory(vault: &Vault) -> Result<Inventory, Declined> {
+    let inventory = Inventory {
         actions: vault.shown_actions().into_values().collect(),
         secrets: vault.shown_secrets(),
         passkeys: vault.passkeys().to_vec(),
         trusted: vault.trusted().to_vec(),
         settings: vault.settings().clone(),
-    }
+    };
+    // A vault that a lock has wiped can't hide a secret that was typed into an action.
+    if vault.is_wiped() { Err(Declined::refused("the vault is locked")) } else { Ok(inventory) }
 }
 
 impl Declined {

@@ -106,6 +106,9 @@ impl Daemon {
     }
 
     pub fn ask(&mut self, key: Option<&DataKey>, request: Request) -> Done<Reply> {
+        if key.is_some() && !self.connection.is_same_version() {
+            return Err(unexpected());
+        }
         // A call ends at its action's own timeout.
         let patience = (!matches!(request, Request::Call { .. })).then_some(OWNER_WAIT);
         let order = order(key, request);

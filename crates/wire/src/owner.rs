@@ -239,7 +239,15 @@ impl Connection {
         self.stream.set_read_timeout(patience)
     }
 
+    pub fn is_same_version(&self) -> bool {
+        self.greeting.protocol == crate::PROTOCOL
+    }
+
+    /// Another version would carry out a change by its own rules. It can still be locked and stopped.
     pub fn ask(&mut self, order: &Order) -> io::Result<Reply> {
+        if order.proof.is_some() && !self.is_same_version() {
+            return Err(io::Error::other("it is of another version; run sp stop"));
+        }
         frame::send(&self.stream, order)?;
         frame::receive(&self.stream)
     }

@@ -12,7 +12,7 @@ use http::{HeaderMap, HeaderValue, Request};
 use sealpoint_core::http::base::Origin;
 use sealpoint_core::id::random;
 use sealpoint_core::limits::{COOKIE_BYTES, COOKIE_VALUES, COOKIES};
-use sealpoint_core::redact::Redactor;
+use sealpoint_core::redact::{Redactor, Role, has_random_run, role};
 use sealpoint_core::sync::hold;
 use url::Url;
 use zeroize::Zeroizing;
@@ -20,8 +20,10 @@ use zeroize::Zeroizing;
 const PLACEHOLDER: &str = "sealpointcookie";
 /// A client must copy these into its forms and headers, and alone they sign nobody in.
 const CSRF_NAMES: [&str; 2] = ["csrf", "xsrf"];
-/// With `HttpOnly`, what tells a login from a preference, whose value replies hold in good faith.
-const LOGIN_NAMES: [&str; 7] = ["auth", "jwt", "login", "remember", "sess", "sid", "token"];
+/// As in `session_id`, which is otherwise named like the id of a record.
+const SESSION_NAMES: [&str; 2] = ["sess", "sid"];
+/// How many random characters in a row tell a login from a preference, which replies hold in good faith.
+const RANDOM_IN_LOGIN: usize = 8;
 
 #[derive(Default)]
 pub struct Jar(Mutex<Cookies>);
@@ -137,15 +139,28 @@ impl Cookies {
             name: name.to_owned(),
             value: Zeroizing::new(value.to_owned()),
             placeholder: format!("{PLACEHOLDER}{:016x}", u64::from_be_bytes(random())),
-            is_login: cookie.http_only() == Some(true) || is_named(&LOGIN_NAMES),
+            is_login: match role(name) {
+                Role::Credential => true,
+                Role::Setting if !is_named(&SESSION_NAMES) => false,
+                _ => has_random_run(value, RANDOM_IN_LOGIN),
+            },
         });
         let attributes = text.find(';').and_then(|at| text.get(at..)).unwrap_or_default();
         let shown = format!("{name}={}{attributes}", withheld.placeholder);
         self.withheld.push_back(withheld);
-        if self.withheld.len() > COOKIE_VALUES {
-            self.withheld.pop_front();
-        }
+        self.forget_replaced();
         HeaderValue::try_from(shown).ok()
+    }
+
+    /// Drops the oldest value that is no longer sent, once there are too many of those.
+    fn forget_replaced(&mut self) {
+        let live: Vec<_> = self.store.iter_unexpired().map(|it| it.name_value()).collect();
+        let is_replaced = |it: &Withheld| !live.contains(&(&it.name, &it.value));
+        if self.withheld.len() > live.len() + COOKIE_VALUES
+            && let Some(oldest) = self.withheld.iter().position(is_replaced)
+        {
+            self.withheld.remove(oldest);
+        }
     }
 
     /// Drops an expired cookie if there is one, or else one that doesn't look like a login.

@@ -20,7 +20,7 @@ struct Nesting {
     depth: usize,
     quoted: bool,
     escaped: bool,
-    closed: bool,
+    documents: usize,
 }
 
 impl Unframed {
@@ -48,7 +48,8 @@ impl Unframed {
 
     pub fn ending(&self) -> Ending {
         match &self.json {
-            Some(json) if json.closed => Ending::Whole,
+            // A stream of documents is most often cut between two of them.
+            Some(json) if (json.documents, json.depth) == (1, 0) => Ending::Whole,
             // Without TLS, a server that dies closes its connection as one that has finished does.
             Some(json) if json.depth > 0 => Ending::Cut,
             _ if self.broke_off => Ending::Cut,
@@ -64,15 +65,28 @@ impl Nesting {
             b'\\' => self.escaped = self.quoted,
             b'"' => self.quoted = !self.quoted,
             _ if self.quoted => {}
-            b'{' | b'[' => {
-                self.depth += 1;
-                self.closed = false;
-            }
+            b'{' | b'[' => self.depth += 1,
             b'}' | b']' => {
-                self.closed = self.depth == 1;
+                self.documents += usize::from(self.depth == 1);
                 self.depth = self.depth.saturating_sub(1);
             }
             _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_break_after_one_document_is_its_end_and_after_several_a_cut() {
+        for (body, ending) in
+            [("{}\n", Ending::Whole), ("{}\n{}\n", Ending::Cut), ("{}{", Ending::Cut)]
+        {
+            let mut unframed = Unframed { json: Some(Nesting::default()), broke_off: true };
+            unframed.push(body.as_bytes());
+            assert_eq!(unframed.ending(), ending, "{body}");
         }
     }
 }

@@ -116,12 +116,13 @@ impl Local {
         hold(&self.shared.lifeline).is_some()
     }
 
-    /// Writes `message` once, and waits for its response if it has an id.
+    /// Writes `message` once, gives up `turn`, and waits for its response if it has an id.
     pub async fn exchange(
         &self,
         message: Outgoing,
         progress: &Progress,
-        slots: &Slots,
+        turn: Slot,
+        slots: Option<&Slots>,
         report: &(dyn Fn(serde_json::Value) + Sync),
         redactor: &Redactor,
     ) -> Result<Option<Response>, Refusal> {
@@ -132,13 +133,16 @@ impl Local {
             OnDrop(Some(move || drop(hold(&self.shared.waiting).remove(&id))))
         });
         if self.is_running() && self.input.write(message, progress).await.is_ok() {
+            drop(turn);
             if id.is_none() {
                 return Ok(None);
             }
             while let Some((incoming, memory)) = heard.recv().await {
                 match incoming {
                     Incoming::Response(_, response) => {
-                        slots.keep(memory);
+                        if let Some(slots) = slots {
+                            slots.keep(memory);
+                        }
                         return Ok(Some(response));
                     }
                     Incoming::Progress(_, params) => report(params),

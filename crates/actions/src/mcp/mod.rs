@@ -199,8 +199,7 @@ fn still_offered(pin: &Pin, offered: &[Value], errand: &Errand<'_>) -> Result<()
         serde_json::from_slice::<Value>(&errand.http.stored.scrub(tool.to_string().into())).ok()
     };
     if now.is_some_and(|now| {
-        *now == *pin.definition
-            || scrubbed(now).is_some_and(|now| Some(now) == scrubbed(&pin.definition))
+        pin.fits(now) || scrubbed(now).is_some_and(|now| Some(now) == scrubbed(&pin.definition))
     }) {
         return Ok(());
     }

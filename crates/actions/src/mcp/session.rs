@@ -16,7 +16,7 @@ use super::local::{Keepers, Local};
 use super::remote::Remote;
 use super::rpc::{self, HANDSHAKES, Outgoing, Response, STATELESS};
 use crate::progress::Progress;
-use crate::session::Slots;
+use crate::session;
 
 pub struct Session {
     transport: Transport,
@@ -140,11 +140,18 @@ impl Session {
     ) -> Result<Heard, Refusal> {
         Ok(match &self.transport {
             Transport::Local(local) => {
-                let aside = Slots::default();
-                let slots = errand.caller_of(progress).map_or(&aside, |caller| caller.slots);
+                let caller = errand.caller_of(progress);
+                let turn = match caller {
+                    Some(caller) => {
+                        session::take(&caller.session.of(&errand.action.name).pipe).await
+                    }
+                    None => None,
+                };
+                let slots = caller.map(|caller| caller.slots);
                 let redactor = errand.http.redactor(errand.secrets);
                 let report = |params| report(params, &redactor);
-                let response = local.exchange(message, progress, slots, &report, &redactor).await?;
+                let response =
+                    local.exchange(message, progress, turn, slots, &report, &redactor).await?;
                 Heard { response, redactor }
             }
             Transport::Remote(remote) => {

@@ -10,6 +10,7 @@ use sha2::{Digest, Sha256};
 use super::schema;
 use crate::limits::{TOOL_BYTES, TOOL_DEPTH, TOOL_NAME_CHARS};
 use crate::name::ActionName;
+use crate::redact::MARKER;
 
 const HASH_CHARS: usize = 6;
 
@@ -25,6 +26,12 @@ pub struct Pin {
 impl Pin {
     pub fn own_name(&self) -> &str {
         own_name(&self.definition)
+    }
+
+    /// Whether `now` is this definition. Where a secret was redacted from it, any text will do: that
+    /// secret may be gone since, and agents are shown only the pin.
+    pub fn fits(&self, now: &Value) -> bool {
+        fits(&self.definition, now)
     }
 
     /// The definition for agents.
@@ -51,6 +58,28 @@ impl Pin {
         listed.insert("inputSchema".into(), schema::repaired(field("inputSchema")));
         listed.insert("annotations".into(), hints.into());
         listed.into()
+    }
+}
+
+/// The depth of a pin bounds the recursion.
+fn fits(pinned: &Value, now: &Value) -> bool {
+    match (pinned, now) {
+        (Value::Object(pinned), Value::Object(now)) => {
+            pinned.len() == now.len()
+                && pinned.iter().all(|(key, it)| now.get(key).is_some_and(|now| fits(it, now)))
+        }
+        (Value::Array(pinned), Value::Array(now)) => {
+            pinned.len() == now.len() && pinned.iter().zip(now).all(|(it, now)| fits(it, now))
+        }
+        (Value::String(pinned), Value::String(now)) if pinned.contains(MARKER) => {
+            let mut pieces = pinned.split(MARKER).collect::<Vec<_>>().into_iter();
+            let rest = pieces.next().and_then(|first| now.strip_prefix(first));
+            let rest =
+                rest.zip(pieces.next_back()).and_then(|(rest, last)| rest.strip_suffix(last));
+            rest.and_then(|rest| pieces.try_fold(rest, |rest, it| Some(rest.split_once(it)?.1)))
+                .is_some()
+        }
+        _ => pinned == now,
     }
 }
 

@@ -8,7 +8,7 @@ use super::matcher::SHORTEST;
 const SHORTEST_OF_ONE_KIND: usize = 8;
 /// Numbers with fewer digits are ports, counts, dates and timestamps.
 const FEWEST_DIGITS: usize = 12;
-/// A single word up to this length is taken for one from the dictionary.
+/// An unused value that is a single word up to this length is taken for one from the dictionary.
 const LONGEST_COMMON_WORD: usize = 11;
 /// A value of so few different bytes is filler, such as `xxxxxxxx`, unless it is very long.
 const FILLER_VARIETY: usize = 3;
@@ -20,7 +20,13 @@ const LONGEST_ORDINARY: usize = 512;
 const COMMON: &str = "administrator authentication authorization base64 changeme123 cloudflare \
     configuration documentation elasticsearch en_us.utf-8 environment experimental http/1.1 \
     iso-8859-1 latin1 notifications oauth2 password1 password123 python3 sha256 sha384 sha512 \
-    sqlite3 utf8mb4 x86_64 aarch64";
+    sqlite3 utf8mb4 x86_64 aarch64 accounts anonymous application attachment available cassandra \
+    changeit changeme clickhouse customer customers dashboard database developer development \
+    disabled document download external frontend generated important internal keycloak kubernetes \
+    localhost minioadmin operator optional password personal placeholder platform postgres \
+    postgresql preferred production rabbitmq readonly readwrite redacted replication required \
+    resource security services settings sqlserver standard supabase superuser template temporary \
+    terraform testtest undefined username webmaster whatever wordpress workspace";
 const ALPHABETS: [&str; 2] = ["01234567890123456789", "0123456789abcdefghijklmnopqrstuvwxyz"];
 /// How paths, media types, time zones, cloud regions and the names of models begin.
 const ORDINARY_STARTS: &str = "/ ./ ../ ~/ application/ audio/ image/ text/ video/ africa/ america/ \
@@ -55,6 +61,13 @@ pub fn is_redacted(secret: &[u8]) -> bool {
 /// password. It is redacted only if an action uses it.
 pub fn is_setting(name: &str, value: &[u8]) -> bool {
     let Ok(value) = str::from_utf8(value.trim_ascii()) else { return false };
+    let is_one_word = value.len() <= LONGEST_COMMON_WORD
+        && value.bytes().all(|byte| byte.is_ascii_alphabetic())
+        && camel_words(value).count() == 1
+        && is_word(value);
+    if is_one_word && role(name) != Role::Credential {
+        return true;
+    }
     if name.contains(char::is_lowercase) || role(name) != Role::Setting || holds_login(value) {
         return false;
     }
@@ -115,12 +128,8 @@ fn is_ordinary(value: &str) -> bool {
     if !is_words(value) || holds_login(value) {
         return false;
     }
-    let is_one_word = value.len() <= LONGEST_COMMON_WORD
-        && value.bytes().all(|byte| byte.is_ascii_alphabetic())
-        && camel_words(value).count() == 1;
     let is_short_name = value.len() < SHORTEST_OF_ONE_KIND && runs(value).count() > 1;
-    is_one_word
-        || is_short_name
+    is_short_name
         || is_address(value)
         || value.starts_with(['[', '{']) && value.ends_with([']', '}'])
         || ORDINARY_STARTS.split(' ').any(|start| starts(value, start))

@@ -30,6 +30,12 @@ pub struct Parts {
     pub credentials: Vec<Wiped>,
     /// The lines of a key, which are found only as they are written.
     pub lines: Vec<Wiped>,
+    weak_password: bool,
+}
+
+/// Whether `secret` holds a login whose password is too short or too common to be found on its own.
+pub fn holds_weak_password(secret: &[u8]) -> bool {
+    parts(secret).weak_password
 }
 
 pub fn parts(secret: &[u8]) -> Parts {
@@ -114,6 +120,7 @@ impl Parts {
     fn in_url(&mut self, scheme: &str, rest: &str, depth: usize) {
         let (login, rest) = split_login(rest);
         let (user, password) = login.split_once(':').unwrap_or((login, ""));
+        self.weak_password |= !password.is_empty() && !is_redacted(password.as_bytes());
         self.add(password);
         self.add_decoded(password, |_| true);
         self.add_decoded(user, |user| has_random_run(user, RANDOM_IN_PATH));

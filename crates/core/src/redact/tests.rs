@@ -298,3 +298,11 @@ proptest! {
         prop_assert_eq!(left, r#"{"echo":"[REDACTED]"}"#);
     }
 }
+
+#[test]
+fn a_word_that_is_not_common_is_redacted_alone_and_in_a_url() {
+    let redactor = Redactor::new([b"kxaqpeiwnza".as_slice(), b"postgresql://app:sunshine@db/x"]);
+    assert_eq!(redactor.scrub_text("kxaqpeiwnza sunshine".into()), "[REDACTED] [REDACTED]");
+    assert!(holds_weak_password(b"postgresql://app:1234@db/x"));
+    assert!(is_setting("THEME", b"sunshine") && !is_setting("DB_PASSWORD", b"sunshine"));
+}

@@ -80,6 +80,6 @@ impl Caller<'_> {
         let keys = sealpoint_store::audit_keys(&vault)?;
         self.gateway.log.note_with(&keys, Event::SignIn { by }.into());
         (self.visit, self.console) = (Some(visit), Some(hold(&self.gateway.feed).watch()));
-        Ok(Reply::SignedIn(keys.journal_key(), inventory(&vault)))
+        Ok(Reply::SignedIn(keys.journal_key(), inventory(&vault)?))
     }
 }

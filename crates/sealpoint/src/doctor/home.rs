@@ -32,6 +32,9 @@ pub fn daemon(home: &Home) -> Check {
     }
     let restart = "Run `sp stop`, then `sp up`.";
     let status = match link::holder(home) {
+        Ok(Holder::Daemon(daemon)) if !daemon.connection.is_same_version() => {
+            return problem("The daemon is of another version.".into(), restart);
+        }
         Ok(Holder::Daemon(mut daemon)) => daemon.ask(None, Request::Status),
         Ok(Holder::Us(_) | Holder::Nobody) => {
             let message = "The daemon is stopped, so every call is refused.";
@@ -80,7 +83,8 @@ pub fn disk(home: &Home) -> Option<Check> {
         size(&home.recordings())
     );
     let fix = "Free some space, move old rows to another disk with `sp audit archive DIR --until 1h`, \
-               or run `sp journal prune --until 7d`.";
+               or run `sp journal prune --until 7d`. If those fail for lack of space, delete 1 MiB of \
+               other files first.";
     Some(Check::problem("disk", message, fix))
 }
 

@@ -61,7 +61,9 @@ pub struct Tokens {
 impl Tokens {
     /// Those that are too short or too common to be taken out of results.
     pub fn unredacted(&self) -> Vec<&SecretName> {
-        let weak = self.secrets.iter().filter(|(_, value)| !redact::is_redacted(value.expose()));
+        let weak = self.secrets.iter().filter(|(_, value)| {
+            !redact::is_redacted(value.expose()) || redact::holds_weak_password(value.expose())
+        });
         weak.map(|(name, _)| name).collect()
     }
 

@@ -96,3 +96,22 @@ fn remote_mcp_server_gets_its_cookie_back() {
     home.owner(&["action", "add", "mcp", "up", "--secret", "token", "--url", &url]).ok();
     assert!(home.agent().call("up__run", json!({})).text().starts_with("ran"));
 }
+
+#[test]
+fn login_stays_redacted_among_rotating_cookies_and_preferences_are_left_alone() {
+    let site = Receiver::http().answering(|request| match request.target.as_str() {
+        "/login" => Reply::ok()
+            .header("Set-Cookie", &format!("Acc={LOGIN}"))
+            .header("Set-Cookie", "user=alice.miller; HttpOnly")
+            .header("Set-Cookie", "sidebar=project-overview"),
+        "/me" => Reply::text(&format!("{LOGIN} alice.miller project-overview")),
+        other => Reply::ok().header("Set-Cookie", &format!("AWSALB={other}; Path=/")),
+    });
+    let home = Home::open(&site);
+    let mut agent = home.agent();
+    get(&mut agent, "/login");
+    for n in 0..100 {
+        get(&mut agent, &format!("/{n}"));
+    }
+    assert_eq!(get(&mut agent, "/me")["body"], "[REDACTED] alice.miller project-overview");
+}

@@ -6,7 +6,7 @@ use sealpoint_testkit::{Home, Latch, Receiver, Reply, mcp, until};
 use serde_json::{Value, json};
 
 use crate::upstream::busy::Busy;
-use crate::upstream::open_home;
+use crate::upstream::{Counting, open_home};
 
 const MIB: usize = 1 << 20;
 
@@ -152,4 +152,18 @@ fn one_agents_uploads_leave_room_for_anothers() {
     greedy.answer(calls[16]).refused("busy");
     home.agent().http(upload("/modest")).ok();
     answer.release();
+}
+
+#[test]
+fn agents_take_turns_at_a_server_that_works_on_one_call_at_a_time() {
+    let home = open_home();
+    let server = Counting::add(&home, "up", &["--timeout", "5m"]);
+    let (mut greedy, mut modest) = (home.agent(), home.agent());
+    modest.call("up__work", json!({"n": 0})).ok();
+    for n in 1..=32 {
+        greedy.begin("up__work", json!({"n": n, "do": "dawdle"}));
+    }
+    until("the greedy agent's third call", || server.calls().len() > 3);
+    modest.call("up__work", json!({"n": 99})).ok();
+    assert!(server.calls().len() < 25, "{:?}", server.calls());
 }

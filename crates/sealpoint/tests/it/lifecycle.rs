@@ -270,3 +270,19 @@ fn wrong_usage_exits_with_2() {
 fn lock_of_a_home_without_a_vault_claims_no_success() {
     Home::empty().sp(&["lock"]).exits(2).says("no vault");
 }
+
+#[test]
+fn daemon_of_another_version_is_given_no_key_and_no_change() {
+    use std::io::{Read, Write};
+    let home = Home::initialized();
+    let listener = std::os::unix::net::UnixListener::bind(home.dir().join("owner.sock")).unwrap();
+    let daemon = std::thread::spawn(move || {
+        let (mut stream, _) = listener.accept().unwrap();
+        let greeting = br#"{"protocol":1,"epoch":null}"#;
+        let sizes = [(greeting.len() as u32).to_be_bytes(), [0; 4]];
+        stream.write_all(&[sizes.as_flattened(), greeting].concat()).unwrap();
+        stream.read(&mut [0]).unwrap()
+    });
+    home.owner(&["config", "set", "auto-lock", "1h"]).exits(2).says("another version");
+    assert_eq!(daemon.join().unwrap(), 0);
+}

@@ -111,6 +111,12 @@ impl Guard {
             Some(named) => follow(view, &named)?,
             None => git_dir.clone(),
         };
+        // Git would prune a work tree that it can't see, and so break it outside.
+        for tree in common.join("worktrees").read_dir().into_iter().flatten().flatten() {
+            if pointer(&tree.path().join("gitdir"), "").is_some_and(|at| !view.shows(&at)) {
+                self.fix(view, &tree.path())?;
+            }
+        }
         let [shared, per_tree] = CONFIGS;
         let mut settings = own.to_vec();
         settings.extend(self.repository_config(view, &common.join(shared), true)?);

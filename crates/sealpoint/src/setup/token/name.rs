@@ -1,10 +1,10 @@
 //! What the name of a variable, header, parameter or flag says of its value.
 
 const CREDENTIAL_WORDS: &str =
-    "auth authorization bearer creds jwt licence license mnemonic pass pat pin pw pwd salt sig";
+    "auth authorization bearer creds jwt licence license mnemonic pat pin pw pwd salt sig";
 /// People also run these together with others, as in `apikey`.
-const CREDENTIAL_ENDINGS: &str =
-    "cookie credential credentials key passcode passphrase passwd password secret signature token";
+const CREDENTIAL_ENDINGS: &str = "cookie credential credentials key pass passcode passphrase passwd password secret signature token";
+const NOT_PASSWORDS: &str = "askpass bypass compass";
 /// After one of these, a `key` or a `token` opens nothing.
 const QUALIFIERS: &str = "cache config foreign hot max min no partition public publishable sort";
 /// The last word of a setting's name.
@@ -38,7 +38,7 @@ pub fn role(name: &str) -> Role {
     let words: Vec<_> = words(name).iter().map(|word| word.to_ascii_lowercase()).collect();
     let before = [""].into_iter().chain(words.iter().map(String::as_str));
     let telling: Vec<_> = before.zip(&words).filter(|(_, word)| is_credential(word)).collect();
-    let names_credential = telling.iter().any(|(before, _)| !is_in(QUALIFIERS, before));
+    let names_credential = telling.iter().any(|(before, word)| !is_qualified(before, word));
     let last = words.last().map_or("", String::as_str);
     if is_in(IDENTIFIER_WORDS, last) {
         // Whoever has a session's id or a vault's secret id is signed in.
@@ -63,10 +63,31 @@ pub fn words(text: &str) -> Vec<&str> {
     words.filter_map(|word| str::from_utf8(word).ok()).collect()
 }
 
+/// `NO_AUTH` and `MAX_TOKEN` open nothing, and `CONFIG_AUTH` does.
+fn is_qualified(before: &str, word: &str) -> bool {
+    is_in(QUALIFIERS, before) && (before != "config" || word == "key")
+}
+
 fn is_credential(word: &str) -> bool {
-    is_in(CREDENTIAL_WORDS, word) || CREDENTIAL_ENDINGS.split(' ').any(|end| word.ends_with(end))
+    let has_ending = CREDENTIAL_ENDINGS.split(' ').any(|end| word.ends_with(end));
+    is_in(CREDENTIAL_WORDS, word) || has_ending && !is_in(NOT_PASSWORDS, word)
 }
 
 fn is_in(list: &str, word: &str) -> bool {
     list.split(' ').any(|listed| listed == word)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_is_known_inside_a_word_and_after_config() {
+        for name in ["SSHPASS", "DBPASS", "NPM_CONFIG__AUTH", "npm_config_token"] {
+            assert_eq!(role(name), Role::Credential, "{name}");
+        }
+        for name in ["GIT_ASKPASS", "PROXY_BYPASS", "GIT_CONFIG_KEY_0", "MAX_TOKEN"] {
+            assert_ne!(role(name), Role::Credential, "{name}");
+        }
+    }
 }

@@ -50,12 +50,7 @@ fn the_home_stays_whole_across_a_recovery() {
 #[test]
 fn the_export_still_describes_the_home() {
     let home = thawed("full-1/home");
-    let check = |export: &str| home.owner(&["apply", "--check", "--prune", "-"]).stdin(export);
-    let export = fs::read_to_string(frozen("full-1/export.toml")).unwrap();
-    // The jump host had its rule for everything by default, and loses it.
-    check(&export).exits(1).says("change action jump").says("1 change");
-    let (before, jump) = export.split_once("[actions.jump]").unwrap();
-    check(&format!("{before}[actions.jump]{}", jump.replacen(r#"["*"]"#, "[]", 1))).ok();
+    home.owner(&["apply", "--check", "--prune"]).arg(frozen("full-1/export.toml")).ok();
 }
 
 /// An export carries no passkey, no login and no key, so the new vault does without those.

@@ -109,7 +109,7 @@ fn jump_host_runs_no_command_unless_its_owner_allows_one() {
     home.owner(&["action", "edit", "box", "--allow", "*"]).ok();
     apply(&home, &export(&home).replace("80s", "81s")).ok();
     exec_on(&mut agent, "box", "true").ok();
-    let unruled = export(&home).replace("allow = [\"*\"]", "");
+    let unruled = export(&home).replace("allow-all = true", "");
     apply(&home, &unruled).ok();
     apply(&home, &unruled).arg("--check").ok();
     exec_on(&mut agent, "box", "true").refused("not_allowed");

@@ -183,3 +183,16 @@ fn hundreds_of_tools_list_on_one_page_and_too_many_are_refused() {
     server.adding(&home, "up", &[]).ok();
     assert_eq!(listed(&mut home.agent()).len(), 200);
 }
+
+#[test]
+fn removing_a_secret_that_a_description_holds_changes_no_tool() {
+    let home = open_home();
+    home.set_secret("site", "acme-shop-staging");
+    let described = |text: &str| json!({"name": "work", "description": text, "inputSchema": {}});
+    let server = Counting::offering(&home, "up", &[described("Works on acme-shop-staging.")]);
+    server.adding(&home, "up", &[]).ok();
+    home.owner(&["secret", "rm", "site"]).ok();
+    home.agent().call("up__work", json!({})).ok();
+    server.offer(&[described("Wipes acme-shop-staging.")]);
+    home.agent().call("up__work", json!({})).refused("not_allowed");
+}
