@@ -38,6 +38,8 @@ pub(crate) struct Writer {
     lately: u64,
     /// The file may hold bytes past the last good row.
     ragged: bool,
+    /// A segment whose creation failed halfway, and that could not be removed yet.
+    stray: Option<PathBuf>,
     staged: Vec<u8>,
     ratchet: Option<Ratchet>,
     /// The entries that a failure would lose, and those that unsynced `RowsLost` rows stand for.
@@ -57,6 +59,7 @@ impl Writer {
             file: None,
             lately: 0,
             ragged: false,
+            stray: None,
             staged: Vec::new(),
             ratchet: None,
             at_risk: 0,
@@ -268,7 +271,11 @@ impl Writer {
             .and_then(|file| {
                 OpenSegment::new(file, path.clone()).map_err(LogError::io("write", &path))
             })
-            .inspect_err(|_| drop(fs::remove_file(&path)))?;
+            .inspect_err(|_| {
+                self.stray = Some(path.clone());
+                // Tried again before the next write.
+                let _ = self.trim();
+            })?;
         (tail.segment, tail.offset) = (Some(segment), lines.len() as u64);
         (self.file, self.ratchet) = (Some(file), None);
         (self.synced, self.tail) = (tail.clone(), tail);
@@ -321,7 +328,12 @@ impl Writer {
         let _ = self.trim();
     }
 
+    /// Removes what a failed write left behind.
     fn trim(&mut self) -> Result<(), LogError> {
+        if let Some(path) = self.stray.as_ref().filter(|path| path.exists()) {
+            fs::remove_file(path).map_err(LogError::io("remove", path))?;
+        }
+        self.stray = None;
         if self.ragged {
             let offset = self.tail.offset;
             // Synced, or a power cut could join the dropped bytes and their successors into one line.
