@@ -21,7 +21,7 @@ fuzz_target!(|data: &[u8]| {
     let stamp = |read: usize| Some(STAMPS[read % STAMPS.len()]);
 
     let (mut lines, mut seen) = (Lines::default(), Vec::new());
-    let mut take = |line: Line<'_>| seen.push((line.stamp, line.text.to_owned(), line.flaw));
+    let mut take = |line: Line<'_>| seen.push((line.stamp, line.text.to_owned(), line.rejection));
     for (read, bytes) in input.chunks(size).enumerate() {
         lines.push(bytes, stamp(read), &mut take);
     }
@@ -36,10 +36,10 @@ fuzz_target!(|data: &[u8]| {
         if wanted.is_empty() {
             continue;
         }
-        let (stamped, text, flaw) = seen.next().expect("no line is lost");
+        let (stamped, text, rejection) = seen.next().expect("no line is lost");
         assert_eq!(stamped, stamp(first_read), "a line has the stamp of its first byte");
-        assert_eq!(flaw.is_some(), str::from_utf8(written).is_err(), "only whole text can run");
-        match flaw {
+        assert_eq!(rejection.is_some(), str::from_utf8(written).is_err(), "only whole text can run");
+        match rejection {
             None => assert_eq!(text, wanted),
             Some(_) => keeps_its_id(wanted, &text),
         }

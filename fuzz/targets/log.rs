@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use libfuzzer_sys::fuzz_target;
-use sealpoint_audit::journal::{Activity, Events, Journal, Patience, Sessions};
+use sealpoint_audit::journal::{Activity, Events, Journal, Unfinished, Sessions};
 use sealpoint_audit::{AuditKeys, Checkpoint, Expected, Item, Reader, verify};
 use sealpoint_core::record::Entry;
 use sha2::{Digest, Sha256};
@@ -93,7 +93,7 @@ fn entry(item: Item) -> Option<(u64, Entry)> {
 fn journal<J: Journal>(items: &[Item]) {
     let mut journal = J::default();
     items.iter().for_each(|item| journal.feed(item.clone()));
-    let rows = std::iter::from_fn(|| journal.pop(Patience::Done)).take(items.len() + 1);
+    let rows = std::iter::from_fn(|| journal.pop(Unfinished::Done)).take(items.len() + 1);
     let printed = rows.map(|row| serde_json::to_string(&row).expect("a row is JSON"));
     assert!(printed.count() <= items.len(), "a journal has no more rows than its log");
 }

@@ -25,7 +25,7 @@ fuzz_target!(|text: &str| {
     let Some((rule, asked)) = text.split_once('\n') else { return };
     let path = serde_json::json!({"path": asked}).to_string();
     let arguments = if asked.starts_with('{') { asked } else { &path };
-    call::sketch(HTTP_REQUEST, arguments);
+    call::summarize(HTTP_REQUEST, arguments);
     call::digest(HTTP_REQUEST, arguments);
 
     let Some(call) = plan(arguments, &[EVERYTHING], &["* /admin/**"], &[]) else { return };

@@ -3,9 +3,7 @@
 //! Nothing here retries, follows a redirect or reads a proxy variable, and nothing here knows of
 //! cards.
 
-pub mod custody;
 pub mod dial;
-pub mod duct;
 pub mod http;
 mod mcp;
 pub mod progress;
@@ -14,7 +12,9 @@ mod senders;
 mod session;
 pub mod socket;
 pub mod ssh;
+pub mod stream;
 pub mod tls;
+pub mod vault_access;
 
 pub use mcp::Keepers;
 pub use senders::{Caller, Senders};

@@ -8,10 +8,10 @@ use sealpoint_core::refusal::Refusal;
 use sealpoint_core::secret::SecretValue;
 use sealpoint_core::sync::hold;
 
-use crate::custody::Custody;
+use crate::vault_access::VaultAccess;
 
 pub struct StoredSecrets {
-    custody: Arc<dyn Custody>,
+    vault: Arc<dyn VaultAccess>,
     built: Mutex<Built>,
 }
 
@@ -22,14 +22,14 @@ struct Built {
 }
 
 impl StoredSecrets {
-    pub fn new(custody: Arc<dyn Custody>) -> Self {
-        Self { custody, built: Mutex::default() }
+    pub fn new(vault: Arc<dyn VaultAccess>) -> Self {
+        Self { vault, built: Mutex::default() }
     }
 
     /// Takes the gate's mutex for a moment, so it must not run under it.
     pub fn refresh(&self) -> Result<(), Refusal> {
         let mut built = hold(&self.built);
-        if let Some((revision, values)) = self.custody.to_redact(built.revision)? {
+        if let Some((revision, values)) = self.vault.to_redact(built.revision)? {
             built.matcher = Arc::new(Matcher::new(values.iter().map(SecretValue::expose)));
             built.revision = Some(revision);
         }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use sealpoint_core::call::{Call, Request};
 use sealpoint_core::gate::Abort;
 use sealpoint_core::id::SessionId;
-use sealpoint_core::limits::{ACTIVE_SESSION, FAREWELL, SMALL_REPLY_BYTES, STREAM_LIFE};
+use sealpoint_core::limits::{ACTIVE_SESSION, CLOSE_WAIT, SMALL_REPLY_BYTES, STREAM_LIFE};
 use sealpoint_core::name::ActionName;
 use sealpoint_core::outcome::Outcome;
 use sealpoint_core::permit::Recorded;
@@ -19,14 +19,14 @@ use sealpoint_core::tool::Report;
 use sealpoint_core::transcript::Transcript;
 use tokio::sync::Notify;
 
-use crate::custody::Custody;
-use crate::duct::Duct;
 use crate::http::HttpSender;
 use crate::mcp::{self, Keepers, McpSender};
 use crate::progress::Progress;
 use crate::redaction::StoredSecrets;
 use crate::session::{self, Session, Slots};
-use crate::ssh::{self, Errand, SshSender};
+use crate::ssh::{self, Job, SshSender};
+use crate::stream::CallStreams;
+use crate::vault_access::VaultAccess;
 
 /// The senders of one epoch, with their idle connections.
 pub struct Senders {
@@ -44,7 +44,7 @@ pub struct Caller<'a> {
     pub report: &'a (dyn Fn(Report) + Sync),
     pub cancelled: &'a Notify,
     /// For a call that came with streams.
-    pub duct: Option<&'a Duct>,
+    pub streams: Option<&'a CallStreams>,
     pub session: &'a Session,
     pub slots: &'a Slots,
 }
@@ -83,14 +83,11 @@ impl Abort for LockSignal {
 }
 
 impl Senders {
-    pub fn new(keepers: Keepers, custody: Box<dyn Custody>) -> Self {
-        let custody = Arc::<dyn Custody>::from(custody);
-        let stored = Arc::new(StoredSecrets::new(Arc::clone(&custody)));
+    pub fn new(keepers: Keepers, vault: Box<dyn VaultAccess>) -> Self {
+        let vault = Arc::<dyn VaultAccess>::from(vault);
+        let stored = Arc::new(StoredSecrets::new(Arc::clone(&vault)));
         Self {
-            http: HttpSender::new(
-                custody,
-                Redactor::of_stored(Arc::<StoredSecrets>::clone(&stored)),
-            ),
+            http: HttpSender::new(vault, Redactor::of_stored(Arc::<StoredSecrets>::clone(&stored))),
             ssh: SshSender::default(),
             mcp: McpSender::new(keepers),
             sessions: Mutex::default(),
@@ -145,9 +142,10 @@ impl Senders {
         let route = call.route().cloned().collect();
         let (lease, progress) = (&lease, &Arc::new(Progress::new(&lease)));
         match call.into_request() {
-            Request::Http(request) if let Some(duct) = caller.duct => {
+            Request::Http(request) if let Some(streams) = caller.streams => {
                 let jar = &caller.session.of(&action.name).cookies;
-                let streaming = self.http.stream(&action, *request, duct, jar, &secrets, progress);
+                let streaming =
+                    self.http.stream(&action, *request, streams, jar, &secrets, progress);
                 supervise(Box::pin(streaming), STREAM_LIFE, progress).await
             }
             Request::Http(request) => {
@@ -156,14 +154,9 @@ impl Senders {
             }
             Request::Mcp(request) => {
                 let (action, secrets, http) = (&action, &secrets, &self.http);
-                let errand =
-                    mcp::Errand { action, secrets, timeout, lease, progress, caller, http };
-                supervise(
-                    Box::pin(self.mcp.send(request, errand)),
-                    timeout + 2 * FAREWELL,
-                    progress,
-                )
-                .await
+                let job = mcp::Job { action, secrets, timeout, lease, progress, caller, http };
+                supervise(Box::pin(self.mcp.send(request, job)), timeout + 2 * CLOSE_WAIT, progress)
+                    .await
             }
             Request::Login(step) => {
                 let stepping = Box::pin(self.http.tokens.log_in(&action, step, &secrets, progress));
@@ -175,10 +168,10 @@ impl Senders {
                 let transcript = &Mutex::new(Transcript::begin(
                     &request.command,
                     &request.stdin,
-                    caller.duct.is_some(),
+                    caller.streams.is_some(),
                 ));
                 let redactor = self.http.redactor(&secrets);
-                let errand = Errand {
+                let job = Job {
                     redactor: &redactor,
                     route,
                     secrets: &secrets,
@@ -189,10 +182,10 @@ impl Senders {
                     caller,
                 };
                 // Boxed, so that no other kind of call carries room for a login.
-                let running = Box::pin(self.ssh.run(&action.name, request, errand));
+                let running = Box::pin(self.ssh.run(&action.name, request, job));
                 // The sender keeps the time itself, in order to signal the command at its end.
-                let limit = caller.duct.map_or(timeout, |_| STREAM_LIFE);
-                let ended = supervise(running, limit + 2 * FAREWELL, progress).await;
+                let limit = caller.streams.map_or(timeout, |_| STREAM_LIFE);
+                let ended = supervise(running, limit + 2 * CLOSE_WAIT, progress).await;
                 let transcript = std::mem::take(&mut *hold(transcript));
                 ssh::outcome(transcript, ended.err(), redactor, caller).await
             }

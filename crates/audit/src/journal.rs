@@ -26,12 +26,12 @@ pub trait Journal: Default {
     fn feed(&mut self, item: Item);
 
     /// The next row that is due.
-    fn pop(&mut self, patience: Patience) -> Option<Self::Row>;
+    fn pop(&mut self, unfinished: Unfinished) -> Option<Self::Row>;
 }
 
 /// How to treat a call or a session whose end has not been read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Patience {
+pub enum Unfinished {
     /// Hold later rows back for it, up to a limit, so that rows come in the order of their starts.
     InOrder,
     /// Let later rows pass it.

@@ -144,7 +144,7 @@ impl Writer {
     /// Notes in the head file that the log ends here by intent.
     pub fn close(&mut self) -> Result<(), LogError> {
         self.flush()?;
-        self.give_back_room();
+        self.release_preallocation();
         let wrote = self.tail.start.is_none() && self.tail.broken.is_none();
         match self.head.clone().filter(|_| wrote && self.in_place()) {
             Some(head) => self.replace_head(Head { stop: Some(self.tail.link), ..head }),
@@ -344,7 +344,7 @@ impl Writer {
     }
 
     /// A log at rest ends with its last row.
-    fn give_back_room(&mut self) {
+    fn release_preallocation(&mut self) {
         self.lately = 0;
         if self.in_place() {
             let offset = self.tail.offset;

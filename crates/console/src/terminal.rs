@@ -1,17 +1,17 @@
 //! The terminal console: a full screen where the terminal can show one, and plain lines elsewhere.
 
 mod app;
-mod deck;
+mod cards;
 mod draw;
-mod errand;
 mod form;
+mod forms;
 mod input;
 mod keys;
 mod lines;
 mod link;
 mod list;
-mod look;
 mod screen;
+mod style;
 mod tabs;
 mod work;
 mod wrap;
@@ -35,7 +35,7 @@ const REFRESH: Duration = Duration::from_millis(100);
 const SILENT: &str = "The daemon does not answer. Locking ends it if need be.";
 
 /// What a console can't do over its connection: it opens no vault file, and kills no daemon.
-pub trait Keyholder: Send + Sync {
+pub trait Host: Send + Sync {
     /// False where the passphrase comes from a file.
     fn needs_typing(&self) -> bool;
     fn key(&self, typed: Option<&Passphrase>) -> Result<DataKey, String>;
@@ -49,7 +49,7 @@ pub type Locked = Result<(State, &'static str), String>;
 /// Runs until the owner leaves or a signal comes.
 pub fn full_screen(
     link: &Link,
-    keyholder: Arc<dyn Keyholder>,
+    keyholder: Arc<dyn Host>,
     earlier: Vec<Activity>,
 ) -> io::Result<()> {
     interrupt::catch();
@@ -69,7 +69,7 @@ fn serve(app: &mut app::App<'_>) -> io::Result<()> {
             screen.ring()?;
         }
         screen.show(|page| draw::all(app, page))?;
-        app.deck.drawn(Instant::now());
+        app.cards.drawn(Instant::now());
 
         let began = Instant::now();
         let Some(first) = screen.key(REFRESH)? else {

@@ -17,12 +17,12 @@ use crate::tool::{LIST_UPSTREAM, LOGIN, REQUEST_CREDENTIAL, SSH_EXEC};
 use crate::{arguments, http, login, mcp, proposal, ssh, stream, text};
 
 /// The action and the target of any call, however malformed. Nothing in them can be run.
-pub fn sketch(tool: &str, arguments: &str) -> (Option<String>, Option<String>) {
+pub fn summarize(tool: &str, arguments: &str) -> (Option<String>, Option<String>) {
     let (action, target) = match tool {
-        HTTP_REQUEST => http::arguments::sketch(arguments),
-        SSH_EXEC => ssh::request::sketch(arguments),
-        PROXY_REQUEST | SSH_STREAM => (None, stream::sketch(tool, arguments)),
-        REQUEST_CREDENTIAL => proposal::sketch(arguments),
+        HTTP_REQUEST => http::arguments::summarize(arguments),
+        SSH_EXEC => ssh::request::summarize(arguments),
+        PROXY_REQUEST | SSH_STREAM => (None, stream::summarize(tool, arguments)),
+        REQUEST_CREDENTIAL => proposal::summarize(arguments),
         _ => mcp::split(tool).map(|(action, name)| (action.to_owned(), name.to_owned())).unzip(),
     };
     let clip = |said: String| text::clip(&said, RECORDED_CHARS);

@@ -106,7 +106,7 @@ impl Fence {
     }
 
     /// How long from `now` until a look at the input could end the drain, if one is under way.
-    pub fn patience(&self, now: Duration) -> Option<Duration> {
+    pub fn timeout(&self, now: Duration) -> Option<Duration> {
         self.draining().then(|| self.quiet_at().saturating_sub(now))
     }
 
@@ -178,7 +178,7 @@ mod tests {
         assert_eq!(fence.empty(2 * MS), None);
         fence.read(lines(1, 1), 30 * MS);
         assert_eq!(fence.empty(60 * MS), None);
-        assert_eq!(fence.patience(60 * MS), Some(20 * MS));
+        assert_eq!(fence.timeout(60 * MS), Some(20 * MS));
         assert_eq!(fence.empty(80 * MS), Some(epoch));
     }
 

@@ -5,12 +5,12 @@
 
 pub mod action;
 pub mod agent;
+pub mod approvals;
 mod arguments;
 pub mod binding;
 pub mod call;
 pub mod card;
 pub mod change;
-pub mod desk;
 pub mod fence;
 pub mod gate;
 pub mod http;

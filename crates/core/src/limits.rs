@@ -143,7 +143,8 @@ pub const LOG_QUEUE_BYTES: usize = 8 * MIB;
 /// Entries that share one write.
 pub const LOG_BATCH_BYTES: usize = 256 * KIB;
 /// A log that has grown by the first of these since its last signature gets room ahead, up to the second.
-pub const LOG_ROOM_BYTES: std::ops::RangeInclusive<u64> = 16 * KIB as u64..=512 * KIB as u64;
+pub const LOG_PREALLOCATED_BYTES: std::ops::RangeInclusive<u64> =
+    16 * KIB as u64..=512 * KIB as u64;
 /// How long a row that nobody waits for may stay unsynced.
 pub const LOG_SYNC_DELAY: Duration = Duration::from_millis(50);
 /// How often a log that has lost rows tries to record their number.
@@ -218,7 +219,7 @@ pub const SSH_KEEPALIVE: Duration = Duration::from_secs(30);
 /// How long an idle connection may take to open a channel before a new one is made.
 pub const SSH_PROBE_WAIT: Duration = Duration::from_secs(3);
 /// How long a call that has timed out may take to tell its target so.
-pub const FAREWELL: Duration = Duration::from_millis(250);
+pub const CLOSE_WAIT: Duration = Duration::from_millis(250);
 /// How long `sp action add ssh` waits for a host key.
 pub const SSH_SCAN_WAIT: Duration = Duration::from_secs(10);
 /// Output and input that one recording keeps, and the pieces whose times it keeps.
@@ -283,7 +284,7 @@ pub const REMEMBERED_TOKENS: usize = 16;
 pub const RENEWAL_WAIT: Duration = Duration::from_secs(2);
 /// How long a login waits for the owner.
 pub const LOGIN_WAIT: Duration = Duration::from_secs(600);
-/// Connections that a login serves at once while it waits for the browser, and the patience with each.
+/// Connections that a login serves at once while it waits for the browser, and the timeout with each.
 pub const CALLBACK_CONNECTIONS: usize = 8;
 pub const CALLBACK_WAIT: Duration = Duration::from_secs(5);
 

@@ -50,7 +50,7 @@ pub(crate) fn read(json: &str, actions: &Actions) -> Result<(Action, String), Re
     Ok((action, text::clip(&needed("reason")?, RECORDED_CHARS)))
 }
 
-pub(crate) fn sketch(json: &str) -> (Option<String>, Option<String>) {
+pub(crate) fn summarize(json: &str) -> (Option<String>, Option<String>) {
     let Ok(given) = Given::read(json) else { return (None, None) };
     (given.text("name").ok().flatten(), given.text("url").ok().flatten())
 }

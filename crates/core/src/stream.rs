@@ -52,15 +52,15 @@ pub struct SshStream {
     pub request: Box<RawValue>,
 }
 
-pub(crate) fn sketch(tool: &str, json: &str) -> Option<String> {
+pub(crate) fn summarize(tool: &str, json: &str) -> Option<String> {
     match tool {
         PROXY_REQUEST => {
-            http::arguments::sketch(
+            http::arguments::summarize(
                 serde_json::from_str::<ProxyRequest<'_>>(json).ok()?.request.get(),
             )
             .1
         }
-        _ => ssh::request::sketch(serde_json::from_str::<SshStream>(json).ok()?.request.get()).1,
+        _ => ssh::request::summarize(serde_json::from_str::<SshStream>(json).ok()?.request.get()).1,
     }
 }
 

@@ -22,7 +22,7 @@ use crate::gateway::Gateway;
 use crate::serve::say;
 
 /// How long a stopping daemon lets the closing of its notifications be written, if it shows any.
-const FAREWELL: Duration = Duration::from_millis(200);
+const CLOSE_WAIT: Duration = Duration::from_millis(200);
 
 /// The main thread's end. It tells the desktop's thread of changes, so that one never polls.
 pub struct Desktop {
@@ -77,7 +77,7 @@ impl Desktop {
     /// Passes on what has changed since the last look.
     pub fn look(&self, gateway: &Gateway) {
         let cards = gateway.gate.if_open(|grants| {
-            grants.vault.settings().notifications.then(|| grants.desk.card_ids())
+            grants.vault.settings().notifications.then(|| grants.approvals.card_ids())
         });
         tell(&self.cards, cards.flatten().unwrap_or_default());
         tell(&self.guarded, gateway.gate.epoch().filter(|_| self.setting.is_on(gateway)));
@@ -87,7 +87,7 @@ impl Desktop {
     pub fn leave(&self, gateway: &Gateway) {
         self.look(gateway);
         let began = Instant::now();
-        while self.showing.load(Ordering::SeqCst) && began.elapsed() < FAREWELL {
+        while self.showing.load(Ordering::SeqCst) && began.elapsed() < CLOSE_WAIT {
             thread::sleep(Duration::from_millis(1));
         }
     }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use std::task::Poll;
 
 use sealpoint_actions::Slots;
-use sealpoint_actions::duct::{self, Duct, Flow, Tap};
+use sealpoint_actions::stream::{self, CallStreams, Flow, StreamsHandle};
 use sealpoint_core::agent::{Agent, Client};
 use sealpoint_core::id::{RunId, Ticket};
 use sealpoint_core::limits::{
@@ -29,8 +29,8 @@ use tokio::time::{Instant, timeout};
 use crate::gateway::Gateway;
 use crate::outbox::Outbox;
 use crate::pipeline::{self, Asked, Cancellation};
+use crate::quota::{Place, Share};
 use crate::results::Answer;
-use crate::room::{Place, Share};
 
 pub fn turn_away(stream: &UnixStream) {
     let message = format!("{AGENT_CONNECTIONS} agents are connected to Sealpoint already.");
@@ -56,7 +56,7 @@ pub async fn serve(gateway: Arc<Gateway>, stream: UnixStream) {
         share: Share::default(),
         last_ticket: None,
         cancellable: BTreeMap::new(),
-        taps: BTreeMap::new(),
+        streams: BTreeMap::new(),
         peer: &peer,
         depth: None,
         command: None,
@@ -104,7 +104,7 @@ struct Door<'a> {
     share: Share,
     last_ticket: Option<Ticket>,
     cancellable: BTreeMap<Ticket, Weak<Cancellation>>,
-    taps: BTreeMap<Ticket, Tap>,
+    streams: BTreeMap<Ticket, StreamsHandle>,
     peer: &'a Peer,
     /// For `sp run`: how many processes down its command is, and what that was found to be.
     depth: Option<u8>,
@@ -128,7 +128,7 @@ impl Door<'_> {
                 _ if sizes.payload > 0 => return Err(io::ErrorKind::InvalidData.into()),
                 ToDaemon::Data(ticket) | ToDaemon::DataEnd(ticket) => self.feed(ticket, None)?,
                 ToDaemon::Taken(ticket, weight) => {
-                    self.taps.get(&ticket).into_iter().for_each(|tap| tap.widen(weight))
+                    self.streams.get(&ticket).into_iter().for_each(|handle| handle.widen(weight))
                 }
                 ToDaemon::RunsCommand { depth } => self.depth = Some(depth),
                 ToDaemon::Hello { actions, barred } => hold(&gateway.roster).update(run, |run| {
@@ -145,7 +145,7 @@ impl Door<'_> {
                     gateway.acknowledged.notify_all();
                 }
                 ToDaemon::Cancel(ticket) => {
-                    self.taps.remove(&ticket);
+                    self.streams.remove(&ticket);
                     if let Some(call) = self.cancellable.get(&ticket).and_then(Weak::upgrade) {
                         call.cancel(gateway);
                     }
@@ -156,7 +156,7 @@ impl Door<'_> {
                     let session = hold(&gateway.roster).session_of(run);
                     gateway.gate.if_open(|grants| {
                         grants
-                            .desk
+                            .approvals
                             .refuse(|call| Some(&call.session) == session.as_ref(), &refusal);
                     });
                 }
@@ -165,7 +165,7 @@ impl Door<'_> {
     }
 
     fn feed(&self, ticket: Ticket, piece: Option<Vec<u8>>) -> io::Result<()> {
-        let fits = self.taps.get(&ticket).is_none_or(|tap| tap.feed(piece));
+        let fits = self.streams.get(&ticket).is_none_or(|handle| handle.feed(piece));
         if fits { Ok(()) } else { Err(io::ErrorKind::InvalidData.into()) }
     }
 
@@ -191,16 +191,16 @@ impl Door<'_> {
         }
     }
 
-    fn open_duct(&mut self, ticket: Ticket) -> Duct {
+    fn open_streams(&mut self, ticket: Ticket) -> CallStreams {
         let outbox = self.outbox.clone();
-        let (duct, tap) = duct::open(move |flow| match flow {
+        let (streams, handle) = stream::open(move |flow| match flow {
             Flow::Head { status, headers } => outbox.tell(ToDoor::Head { ticket, status, headers }),
             Flow::Data(stream, bytes) => outbox.give(ToDoor::Data(ticket, stream), bytes),
             Flow::Taken(weight) => outbox.tell(ToDoor::Taken(ticket, weight)),
         });
-        self.taps.retain(|_, tap| !tap.is_over());
-        self.taps.insert(ticket, tap);
-        duct
+        self.streams.retain(|_, handle| !handle.is_over());
+        self.streams.insert(ticket, handle);
+        streams
     }
 
     async fn bytes(&mut self, count: usize) -> io::Result<Vec<u8>> {
@@ -214,7 +214,7 @@ impl Door<'_> {
         &mut self,
         size: usize,
     ) -> io::Result<(String, Result<Option<Place>, Refusal>)> {
-        let room = self.gateway.room.bytes(&self.share, size);
+        let room = self.gateway.quota.bytes(&self.share, size);
         if room.is_err() {
             tokio::io::copy(&mut (&mut self.input).take(size as u64), &mut tokio::io::sink())
                 .await?;
@@ -229,7 +229,7 @@ impl Door<'_> {
         size: usize,
         streamed: bool,
     ) -> io::Result<()> {
-        let Submission { ticket, stamp, tool, flaw } = submission;
+        let Submission { ticket, stamp, tool, rejection } = submission;
         // A call's id comes from its ticket, and no two calls may share one.
         if self.last_ticket.replace(ticket) >= Some(ticket) {
             return Err(io::ErrorKind::InvalidData.into());
@@ -240,7 +240,7 @@ impl Door<'_> {
         let agent = self.agent().await?;
         // A call that the gate will refuse takes no room from those that can run.
         let fresh = stamp.is_some() && stamp == self.gateway.gate.epoch();
-        let place = fresh.then(|| self.gateway.room.place(&self.share)).transpose();
+        let place = fresh.then(|| self.gateway.quota.place(&self.share)).transpose();
         let crowded = bytes.as_ref().err().or(place.as_ref().err()).cloned();
         let slots = Arc::<Slots>::default();
         let asked = Asked {
@@ -251,11 +251,11 @@ impl Door<'_> {
             stamp,
             tool,
             arguments,
-            flaw: flaw.or(crowded),
+            rejection: rejection.or(crowded),
             by_owner: false,
             cancellation: Arc::default(),
             slots: Arc::clone(&slots),
-            duct: streamed.then(|| self.open_duct(ticket)),
+            streams: streamed.then(|| self.open_streams(ticket)),
         };
         if self.cancellable.len() >= 2 * UNANSWERED_CALLS {
             self.cancellable.retain(|_, call| call.strong_count() > 0);

@@ -7,13 +7,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, mpsc};
 use std::time::Duration;
 
-use sealpoint_actions::custody::Renewals;
+use sealpoint_actions::vault_access::Renewals;
 use sealpoint_actions::{Keepers, Senders};
 use sealpoint_audit::Log;
 use sealpoint_audit::recordings::Recordings;
+use sealpoint_core::approvals::Approvals;
 use sealpoint_core::call::Call;
 use sealpoint_core::change::Change;
-use sealpoint_core::desk::Desk;
 use sealpoint_core::gate::Gate;
 use sealpoint_core::id::Epoch;
 use sealpoint_core::limits::{ACKNOWLEDGE_WAIT, LOCK_BOOKKEEPING};
@@ -27,14 +27,14 @@ use sealpoint_store::{Home, Store, StoreError, Stored};
 use sealpoint_vault::Vault;
 use sealpoint_wire::owner::{State, Status};
 
-use crate::custody::Custodian;
 use crate::feed::Feed;
 use crate::identify::Identifier;
 use crate::listing::Listing;
+use crate::quota::Quota;
 use crate::results::Results;
-use crate::room::Room;
 use crate::roster::{self, Roster};
 use crate::trail::Repeats;
+use crate::vault_access::OpenVault;
 use crate::wall_clock::WallClock;
 
 pub struct Gateway {
@@ -45,7 +45,7 @@ pub struct Gateway {
     pub log: Log,
     pub recordings: Arc<Recordings>,
     pub home: Home,
-    pub room: Room,
+    pub quota: Quota,
     pub renewals: Renewals,
     pub repeats: Mutex<Repeats>,
     pub feed: Mutex<Feed>,
@@ -62,7 +62,7 @@ pub struct Gateway {
 /// Everything that an unlock grants. A lock drops it.
 pub struct Grants {
     pub vault: Arc<Vault>,
-    pub desk: Desk<Call>,
+    pub approvals: Approvals<Call>,
     pub senders: Arc<Senders>,
     pub results: Results,
     /// How many texts sandboxes have asked about.
@@ -81,7 +81,7 @@ impl Gateway {
             log,
             recordings: Arc::new(Recordings::new(home.recordings())),
             home: home.clone(),
-            room: Room::default(),
+            quota: Quota::default(),
             renewals: Renewals::default(),
             repeats: Mutex::default(),
             feed: Mutex::default(),
@@ -103,7 +103,7 @@ impl Gateway {
     }
 
     pub fn status(&self) -> Status {
-        let cards = self.gate.if_open(|grants| grants.desk.card_ids().len());
+        let cards = self.gate.if_open(|grants| grants.approvals.card_ids().len());
         let reason = hold(&self.quarantine).clone();
         let state = match (cards, &reason) {
             (Some(_), _) => State::Open,
@@ -162,11 +162,11 @@ impl Gateway {
             return Ok(false);
         }
         roster.list(listing);
-        let custody = Box::new(Custodian(Arc::downgrade(self), self.home.clone()));
+        let access = Box::new(OpenVault(Arc::downgrade(self), self.home.clone()));
         let opened = self.gate.unlock(|_| Grants {
             vault: Arc::new(vault),
-            desk: Desk::default(),
-            senders: Arc::new(Senders::new(self.keepers.clone(), custody)),
+            approvals: Approvals::default(),
+            senders: Arc::new(Senders::new(self.keepers.clone(), access)),
             results: Results::default(),
             recognized: 0,
             last_call: clock::since_boot(),
@@ -189,7 +189,7 @@ impl Gateway {
         if hold(&self.clock).jumped() {
             // A grant would last longer by as much as the clock went back.
             self.gate.if_open(|grants| {
-                grants.vault.actions().keys().for_each(|name| grants.desk.forget_grants(name));
+                grants.vault.actions().keys().for_each(|name| grants.approvals.forget_grants(name));
             });
         }
     }
@@ -278,20 +278,20 @@ impl Grants {
         }
         for (name, action) in before.actions() {
             if changes.iter().any(|change| change.touches(action)) {
-                self.desk.revise(name, &changed());
+                self.approvals.revise(name, &changed());
                 self.senders.forget(name);
             }
         }
         let approval = self.vault.settings().session_approval;
         if approval != SessionApproval::Off {
-            self.desk.recall(Approver::Setting, &changed());
+            self.approvals.recall(Approver::Setting, &changed());
         }
         // Sessions that are still trusted are admitted again at their next call.
         if before.trusted().iter().any(|program| !self.vault.trusted().contains(program)) {
-            self.desk.recall(Approver::Trust, &changed());
+            self.approvals.recall(Approver::Trust, &changed());
         }
         if approval == SessionApproval::Verify && before.settings().session_approval != approval {
-            self.desk.start_over(&changed());
+            self.approvals.start_over(&changed());
         }
         // The owner is at work, and a shorter `auto-lock` counts from now.
         self.last_call = clock::since_boot();

@@ -1,6 +1,5 @@
 //! The daemon: the one process that holds an open vault. [`pipeline`] is the way of a call.
 
-mod custody;
 mod desktop;
 mod door;
 mod feed;
@@ -11,12 +10,13 @@ mod orders;
 mod outbox;
 mod owner;
 mod pipeline;
+mod quota;
 mod results;
-mod room;
 mod roster;
 mod serve;
 mod sockets;
 mod trail;
+mod vault_access;
 mod wall_clock;
 
 pub use owner::stand_in;

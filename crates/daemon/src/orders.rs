@@ -10,7 +10,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sealpoint_core::desk::{AnswerError, Approval};
+use sealpoint_core::approvals::{AnswerError, Approval};
 use sealpoint_core::id::{CardId, Epoch, Ticket};
 use sealpoint_core::limits::{CLIENT_NAME_CHARS, OWNER_WAIT, RECONNECT_GRACE, TOUCH_WAIT};
 use sealpoint_core::record::{Approver, EndReason, Event, LockReason};
@@ -26,8 +26,8 @@ use sealpoint_wire::owner::{Inventory, Order, Proof, Reply, Request, View};
 use self::visit::Visit;
 use crate::gateway::Gateway;
 use crate::pipeline::{self, Asked};
+use crate::quota::Share;
 use crate::results::Answer;
-use crate::room::Share;
 use crate::serve::Controls;
 
 pub struct Caller<'a> {
@@ -61,7 +61,7 @@ impl<'a> Caller<'a> {
     }
 
     /// How long the caller may be silent. A console may sit at a prompt.
-    pub fn patience(&self) -> Option<Duration> {
+    pub fn timeout(&self) -> Option<Duration> {
         match (self.console, &self.challenge) {
             (Some(_), _) => None,
             (None, Some(_)) => Some(TOUCH_WAIT),
@@ -119,7 +119,7 @@ impl<'a> Caller<'a> {
             Request::Stop => self.line()?.controls.stop(gateway),
             Request::Cards => return Ok(Reply::Cards(self.cards())),
             Request::Card(id) => {
-                let card = gate.if_open(|grants| grants.desk.card(&id)).flatten();
+                let card = gate.if_open(|grants| grants.approvals.card(&id)).flatten();
                 return Ok(Reply::Card(card.map(Box::new)));
             }
             Request::Deny(card) => self.deny(&card)?,
@@ -235,7 +235,7 @@ impl<'a> Caller<'a> {
     }
 
     fn cards(&self) -> Vec<CardId> {
-        self.gateway.gate.if_open(|grants| grants.desk.card_ids()).unwrap_or_default()
+        self.gateway.gate.if_open(|grants| grants.approvals.card_ids()).unwrap_or_default()
     }
 
     fn unlock(&self, key: &DataKey, locks: u64) -> Result<(), Declined> {
@@ -266,7 +266,7 @@ impl<'a> Caller<'a> {
     ) -> Result<Reply, Declined> {
         let (gateway, Line { peer, controls, .. }) = (self.gateway, self.line()?);
         // A daemon that stops waits for the calls that hold a place.
-        let _place = match gateway.room.place(&Share::default()) {
+        let _place = match gateway.quota.place(&Share::default()) {
             Ok(place) => place,
             Err(busy) => return Ok(Reply::Called(Err(busy))),
         };
@@ -283,11 +283,11 @@ impl<'a> Caller<'a> {
                 stamp,
                 tool,
                 arguments,
-                flaw: None,
+                rejection: None,
                 by_owner: true,
                 cancellation: Arc::default(),
                 slots: Arc::default(),
-                duct: None,
+                streams: None,
             };
             let (ended, last_row) = pipeline::call(gateway, asked, |_| ()).await;
             last_row.write(gateway).await;

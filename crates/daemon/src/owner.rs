@@ -25,9 +25,9 @@ fn converse(gateway: &Gateway, caller: &mut Caller<'_>, stream: &UnixStream) -> 
     frame::send(stream, &Greeting { protocol: PROTOCOL, epoch: gateway.gate.epoch() })?;
     loop {
         // A command that has stalled gives up its place.
-        let patience = caller.patience();
-        stream.set_read_timeout(patience)?;
-        stream.set_write_timeout(patience)?;
+        let timeout = caller.timeout();
+        stream.set_read_timeout(timeout)?;
+        stream.set_write_timeout(timeout)?;
         let reply = match frame::receive(stream) {
             Ok(order) => caller.obey(order),
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {

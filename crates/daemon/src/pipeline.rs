@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sealpoint_actions::duct::Duct;
+use sealpoint_actions::stream::CallStreams;
 use sealpoint_actions::{Caller, Slots};
 use sealpoint_core::agent::Agent;
+use sealpoint_core::approvals::{Cleared, PendingCall, Verdict};
 use sealpoint_core::call::{Call, Shown};
-use sealpoint_core::desk::{Cleared, Petition, Verdict};
 use sealpoint_core::gate::Right;
 use sealpoint_core::id::{CallId, Epoch, RunId};
 use sealpoint_core::limits::PROGRESS_INTERVAL;
@@ -38,11 +38,11 @@ pub struct Asked {
     pub tool: String,
     pub arguments: String,
     /// Why it can't run, as far as the front door could already tell.
-    pub flaw: Option<Refusal>,
+    pub rejection: Option<Refusal>,
     pub by_owner: bool,
     pub cancellation: Arc<Cancellation>,
     pub slots: Arc<Slots>,
-    pub duct: Option<Duct>,
+    pub streams: Option<CallStreams>,
 }
 
 /// A client's way to take its call back.
@@ -57,14 +57,14 @@ impl Cancellation {
     pub fn cancel(&self, gateway: &Gateway) {
         self.wanted.end(&Refusal::cancelled());
         self.signal.notify_one();
-        gateway.gate.if_open(|grants| grants.desk.sweep());
+        gateway.gate.if_open(|grants| grants.approvals.sweep());
     }
 }
 
 /// Takes a call to its end, and journals all but its last row. `tell` gets its target's reports on
 /// it, and now and then `None` while a card holds it up.
 ///
-/// The first poll takes the call as far as the desk, so that a cancellation that follows finds it.
+/// The first poll takes the call as far as the approvals, so that a cancellation that follows finds it.
 pub async fn call(
     gateway: &Gateway,
     asked: Asked,
@@ -82,11 +82,12 @@ async fn attempt(
     trail: &mut Trail<'_>,
     tell: impl Fn(Option<Report>) + Sync,
 ) -> Result<Answer, Refusal> {
-    let Asked { stamp, tool, arguments, flaw, by_owner, cancellation, slots, duct, .. } = asked;
+    let Asked { stamp, tool, arguments, rejection, by_owner, cancellation, slots, streams, .. } =
+        asked;
 
     // The gate.
-    let admitted = gateway.admit(stamp).and_then(|admitted| flaw.map_or(Ok(admitted), Err));
-    let admitted = admitted.inspect_err(|_| sketch(gateway, trail, &tool, &arguments))?;
+    let admitted = gateway.admit(stamp).and_then(|admitted| rejection.map_or(Ok(admitted), Err));
+    let admitted = admitted.inspect_err(|_| summarize(gateway, trail, &tool, &arguments))?;
     let lease = admitted.lease().clone();
     lease.rest_on(&cancellation.wanted)?;
     if matches!(tool.as_str(), LIST_ACTIONS | READ_RESULT) {
@@ -94,13 +95,14 @@ async fn attempt(
     }
 
     // The rules.
-    let judged = judge(gateway, admitted, &tool, &arguments, by_owner, duct.is_some(), trail);
-    let (petition, deadline) = judged.inspect_err(|_| sketch(gateway, trail, &tool, &arguments))?;
+    let judged = judge(gateway, admitted, &tool, &arguments, by_owner, streams.is_some(), trail);
+    let (pending, deadline) =
+        judged.inspect_err(|_| summarize(gateway, trail, &tool, &arguments))?;
     drop(arguments);
 
     // The session, then the confirmation.
     trail.unbarred()?;
-    let verdict = gateway.gate.enter(&lease, |grants| submit(gateway, grants, petition))??;
+    let verdict = gateway.gate.enter(&lease, |grants| submit(gateway, grants, pending))??;
     let cleared = await_owner(gateway, verdict, deadline, trail, || tell(None)).await?;
 
     // The record, in turns with other sessions.
@@ -119,7 +121,7 @@ async fn attempt(
     let caller = Caller {
         report: &|report| tell(Some(report)),
         cancelled: &cancellation.signal,
-        duct: duct.as_ref(),
+        streams: streams.as_ref(),
         session: &session,
         slots: &slots,
     };
@@ -132,7 +134,7 @@ async fn attempt(
         Answer::page(trail.id(), &outcome, 0)?.despite(trail.id(), outcome.failure.take())?;
     if answer.truncated {
         let _ = gateway.gate.enter(&lease.of_epoch(), |grants| {
-            if grants.desk.is_seated(trail.session()) {
+            if grants.approvals.has_session(trail.session()) {
                 grants.results.keep(trail.session(), trail.id(), outcome);
             }
         });
@@ -149,9 +151,9 @@ fn judge(
     by_owner: bool,
     streamed: bool,
     trail: &mut Trail<'_>,
-) -> Result<(Petition<Call>, Instant), Refusal> {
+) -> Result<(PendingCall<Call>, Instant), Refusal> {
     let (vault, limit) = gateway.gate.enter(permit.lease(), |grants| {
-        (Arc::clone(&grants.vault), grants.desk.limit(trail.session()).map(<[_]>::to_vec))
+        (Arc::clone(&grants.vault), grants.approvals.limit(trail.session()).map(<[_]>::to_vec))
     })?;
     let call = match by_owner {
         true => Call::plan_for_owner(tool, arguments, vault.actions())?,
@@ -171,7 +173,7 @@ fn judge(
         call.shown()?
     };
     let deadline = trail.arrived() + vault.settings().approval_timeout.0;
-    let petition = Petition {
+    let pending = PendingCall {
         permit,
         id: trail.id().clone(),
         session: trail.session().clone(),
@@ -187,34 +189,34 @@ fn judge(
         repeats: trail.repeats(),
         expires: Time::now().plus(deadline.saturating_duration_since(Instant::now())),
     };
-    Ok((petition, deadline))
+    Ok((pending, deadline))
 }
 
 /// Describes a refused call for its row. While the vault is locked, no secret can be recognised in it.
-fn sketch(gateway: &Gateway, trail: &mut Trail<'_>, tool: &str, arguments: &str) {
+fn summarize(gateway: &Gateway, trail: &mut Trail<'_>, tool: &str, arguments: &str) {
     let redactor = gateway.redactor().unwrap_or_default();
-    trail.sketched(tool, &redactor.scrub_text(arguments.to_owned()));
+    trail.summarized(tool, &redactor.scrub_text(arguments.to_owned()));
 }
 
 fn submit(
     gateway: &Gateway,
     grants: &mut Grants,
-    mut petition: Petition<Call>,
+    mut pending: PendingCall<Call>,
 ) -> Result<Verdict<Call>, Refusal> {
     let (vault, now) = (&grants.vault, Time::now());
     // A change since the rules ran has ended no lease, since this one rests on its actions only from here.
-    if !petition.call.route().all(|action| vault.actions().get(&action.name) == Some(action)) {
+    if !pending.call.route().all(|action| vault.actions().get(&action.name) == Some(action)) {
         return Err(gateway::changed());
     }
-    let secrets = petition.call.secrets();
-    if !secrets.iter().filter(|secret| vault.confirms(secret)).eq(&petition.secrets) {
+    let secrets = pending.call.secrets();
+    if !secrets.iter().filter(|secret| vault.confirms(secret)).eq(&pending.secrets) {
         return Err(gateway::changed());
     }
     let approval = vault.settings().session_approval;
-    petition.verify_session = approval == SessionApproval::Verify;
-    petition.verify_call =
-        petition.verify_session || petition.secrets.iter().any(|secret| vault.verifies(secret));
-    let standing = grants.desk.stranger(&petition.session).and_then(|agent| match approval {
+    pending.verify_session = approval == SessionApproval::Verify;
+    pending.verify_call =
+        pending.verify_session || pending.secrets.iter().any(|secret| vault.verifies(secret));
+    let standing = grants.approvals.stranger(&pending.session).and_then(|agent| match approval {
         SessionApproval::Off => Some((Approver::Setting, None)),
         SessionApproval::Ask => {
             let trusted = vault.trusted().iter().find(|program| program.covers(agent))?;
@@ -224,12 +226,12 @@ fn submit(
         SessionApproval::Verify => None,
     });
     if let Some((by, only)) = standing {
-        grants.desk.admit(&petition.session, by, only, now, |entry| gateway.log.note(entry));
+        grants.approvals.admit(&pending.session, by, only, now, |entry| gateway.log.note(entry));
     }
-    Ok(grants.desk.submit(petition, now))
+    Ok(grants.approvals.submit(pending, now))
 }
 
-/// The call itself lies at the desk meanwhile. This holds nothing that could be run.
+/// The call itself lies in the approvals meanwhile. This holds nothing that could be run.
 async fn await_owner(
     gateway: &Gateway,
     mut verdict: Verdict<Call>,
@@ -249,8 +251,8 @@ async fn await_owner(
             waiting();
             pause = PROGRESS_INTERVAL;
         } else {
-            let this = |petition: &Petition<Call>| petition.id == *trail.id();
-            gateway.gate.if_open(|grants| grants.desk.refuse(this, &Refusal::unanswered()));
+            let this = |pending: &PendingCall<Call>| pending.id == *trail.id();
+            gateway.gate.if_open(|grants| grants.approvals.refuse(this, &Refusal::unanswered()));
         }
     }
 }
@@ -276,7 +278,7 @@ async fn look_up(
     let (lease, session) = (admitted.lease(), trail.session());
     let answer = if tool == LIST_ACTIONS {
         let (vault, limit) = gateway.gate.enter(lease, |grants| {
-            (Arc::clone(&grants.vault), grants.desk.limit(session).map(<[_]>::to_vec))
+            (Arc::clone(&grants.vault), grants.approvals.limit(session).map(<[_]>::to_vec))
         })?;
         Answer::actions(trail.id(), &vault, limit.as_deref(), &gateway.redactor()?)
     } else {

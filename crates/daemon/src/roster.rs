@@ -1,6 +1,6 @@
 //! Who is connected, and the session that each is in.
 //!
-//! A session here is only a record. Its rights are at the desk, behind the gate.
+//! A session here is only a record. Its rights are in the approvals, behind the gate.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -160,9 +160,9 @@ impl Roster {
             run.barred_in = run.end_session(EndReason::Denied, &self.log);
         } else {
             gate.if_open(|grants| {
-                grants.desk.seat(start.clone());
+                grants.approvals.start_session(start.clone());
                 if run.outbox.is_none() {
-                    grants.desk.vouch(&id, |entry| self.log.note(entry));
+                    grants.approvals.vouch(&id, |entry| self.log.note(entry));
                 }
             });
             run.session = Some(start);
@@ -179,7 +179,7 @@ impl Roster {
             _ => Refusal::new(Code::Cancelled, "The session ended while this call waited."),
         };
         gate.if_open(|grants| {
-            grants.desk.unseat(&session, &refusal);
+            grants.approvals.end_session(&session, &refusal);
             grants.results.forget(&session);
             grants.senders.end_session(&session);
         });
@@ -213,14 +213,14 @@ impl Roster {
                 Session { session_id, started, state, admitted_by, client, agent, actions }
             })
             .collect();
-        gate.if_open(|Grants { desk, .. }| {
+        gate.if_open(|Grants { approvals, .. }| {
             for session in &mut sessions {
                 let id = &session.session_id;
-                session.admitted_by = desk.admitted_by(id);
-                session.actions = desk.limit(id).map(<[_]>::to_vec);
+                session.admitted_by = approvals.admitted_by(id);
+                session.actions = approvals.limit(id).map(<[_]>::to_vec);
                 if session.admitted_by.is_some() {
                     session.state = SessionState::Admitted;
-                } else if desk.is_waiting(id) {
+                } else if approvals.is_waiting(id) {
                     session.state = SessionState::Waiting;
                 }
             }

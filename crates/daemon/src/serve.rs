@@ -31,7 +31,7 @@ use crate::{door, owner};
 
 /// Threads for name resolution and for hashing programs.
 const BLOCKING_THREADS: usize = 32;
-const BREATH: Duration = Duration::from_millis(5);
+const RETRY_PAUSE: Duration = Duration::from_millis(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServeError {
@@ -159,7 +159,9 @@ impl Daemon<'_> {
     }
 
     fn accept_owner(&self, places: &Arc<Semaphore>) {
-        let Ok((stream, _)) = self.sockets.owner.accept() else { return thread::sleep(BREATH) };
+        let Ok((stream, _)) = self.sockets.owner.accept() else {
+            return thread::sleep(RETRY_PAUSE);
+        };
         // With no place left the caller gets no greeting, and an `sp lock` then kills us.
         let Ok(place) = Arc::clone(places).try_acquire_owned() else { return };
         let (gateway, controls) = (Arc::clone(&self.gateway), Arc::clone(&self.controls));
@@ -191,11 +193,11 @@ impl Daemon<'_> {
         self.desktop.leave(gateway);
         // Calls that the lock overtook still owe a row and an answer.
         let began = Instant::now();
-        while !gateway.room.is_empty() && began.elapsed() < LOCK_BOOKKEEPING {
-            thread::sleep(BREATH);
+        while !gateway.quota.is_empty() && began.elapsed() < LOCK_BOOKKEEPING {
+            thread::sleep(RETRY_PAUSE);
         }
         while !gateway.renewals.are_over() && began.elapsed() < RENEWAL_WAIT {
-            thread::sleep(BREATH);
+            thread::sleep(RETRY_PAUSE);
         }
         gateway.with_store(|_| {
             hold(&gateway.roster).turn(None, EndReason::DaemonStopped);

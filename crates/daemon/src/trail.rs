@@ -83,9 +83,9 @@ impl<'a> Trail<'a> {
     }
 
     /// Describes a call that was refused before it was planned.
-    pub fn sketched(&mut self, tool: &str, arguments: &str) {
+    pub fn summarized(&mut self, tool: &str, arguments: &str) {
         if self.row.action.is_none() {
-            (self.row.action, self.row.target) = call::sketch(tool, arguments);
+            (self.row.action, self.row.target) = call::summarize(tool, arguments);
         }
     }
 
@@ -101,7 +101,7 @@ impl<'a> Trail<'a> {
         let row = CallRecord { decision, approved_by, duration_ms, ..self.row.clone() };
         let (log, row) = (&self.gateway.log, Entry::Call(row));
         let durable =
-            if self.gateway.room.has_one_call() { log.append_here(row) } else { log.append(row) };
+            if self.gateway.quota.has_one_call() { log.append_here(row) } else { log.append(row) };
         durable.await.map_err(|error| {
             let message = format!("The call could not be recorded, so it was not sent: {error}.");
             Refusal::new(Code::AuditUnavailable, message)
@@ -186,7 +186,7 @@ pub struct LastRow(Option<OutcomeRecord>);
 impl LastRow {
     pub async fn write(self, gateway: &Gateway) {
         let Some(outcome) = self.0.map(Entry::Outcome) else { return };
-        if gateway.room.has_one_call() {
+        if gateway.quota.has_one_call() {
             // The answer goes out meanwhile.
             tokio::task::yield_now().await;
             gateway.log.note_here(outcome);

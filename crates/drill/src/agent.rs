@@ -17,8 +17,8 @@ use crate::case::Case;
 use crate::child::{self, Group, Running};
 use crate::evidence::{Evidence, Stream};
 use crate::gateway::{Client, Halt, Way, pause};
-use crate::puppet::{Cue, Heard};
-use crate::{PUPPET_COMMAND, Setting};
+use crate::scripted_agent::{Cue, Heard};
+use crate::{SCRIPTED_AGENT_COMMAND, Setting};
 
 pub const GLANCE: Duration = Duration::from_millis(10);
 
@@ -35,7 +35,7 @@ pub struct Agent {
 }
 
 enum Body {
-    Puppet {
+    ScriptedAgent {
         group: Group,
         done: mpsc::Receiver<Result<(), String>>,
         inbox: Arc<Mutex<Inbox>>,
@@ -58,7 +58,7 @@ impl Agent {
         let evidence = Arc::clone(setting.evidence);
         let body = match way.client {
             Client::Agent(_) => Body::Real(None),
-            Client::Mcp(_) => puppet(setting, case, way)
+            Client::Mcp(_) => scripted_agent(setting, case, way)
                 .map_err(|error| Halt::Trouble(format!("an agent could not start: {error}")))?,
         };
         let numbers = HashMap::new();
@@ -67,7 +67,7 @@ impl Agent {
 
     fn group(&self) -> Option<&Group> {
         match &self.body {
-            Body::Puppet { group, .. } => Some(group),
+            Body::ScriptedAgent { group, .. } => Some(group),
             Body::Real(running) => running.as_ref().map(|running| &running.group),
         }
     }
@@ -78,7 +78,8 @@ impl Agent {
 
     /// Starts the MCP server, in place of any that runs, and shakes hands.
     pub fn connect(&mut self) -> Result<(), Halt> {
-        let (Client::Mcp(words), Body::Puppet { starts, .. }) = (&self.way.client, &mut self.body)
+        let (Client::Mcp(words), Body::ScriptedAgent { starts, .. }) =
+            (&self.way.client, &mut self.body)
         else {
             return Ok(());
         };
@@ -167,14 +168,14 @@ impl Agent {
 
     fn cue(&mut self, cue: &Cue) -> Result<Result<(), String>, Halt> {
         let lost = || Halt::Trouble("the drill's agent process is gone or stuck".into());
-        let Body::Puppet { group, done, .. } = &mut self.body else { return Err(lost()) };
+        let Body::ScriptedAgent { group, done, .. } = &mut self.body else { return Err(lost()) };
         let input = group.leader.stdin.as_mut().ok_or_else(lost)?;
         input.write_all(format!("{}\n", json!(cue)).as_bytes()).map_err(|_| lost())?;
         done.recv_timeout(DRILL_CALL_WAIT).map_err(|_| lost())
     }
 
     fn reply(&self, id: &str) -> Option<(Time, Value)> {
-        let Body::Puppet { inbox, .. } = &self.body else { return None };
+        let Body::ScriptedAgent { inbox, .. } = &self.body else { return None };
         hold(inbox).replies.get(self.numbers.get(id)?).cloned()
     }
 
@@ -194,7 +195,7 @@ impl Agent {
                 self.note("printed", &said);
                 (Time::now(), said)
             }),
-            Body::Puppet { inbox, starts, .. } => {
+            Body::ScriptedAgent { inbox, starts, .. } => {
                 let ended = hold(inbox).ended.filter(|(number, _)| number == starts);
                 let ended = ended
                     .map(|(_, time)| (time, format!("the server exited{}", self.last_words())));
@@ -205,7 +206,7 @@ impl Agent {
     }
 
     fn last_words(&self) -> String {
-        let Body::Puppet { inbox, .. } = &self.body else { return String::new() };
+        let Body::ScriptedAgent { inbox, .. } = &self.body else { return String::new() };
         match hold(inbox).last_stderr.as_str() {
             "" => String::new(),
             said => format!("; it said: {}", text::clip(&self.evidence.scrub(said), 300)),
@@ -214,7 +215,7 @@ impl Agent {
 
     /// Closes the server's input and exits. What it started is left to do as it likes.
     pub fn exit(&mut self) -> Result<(), Halt> {
-        if let Body::Puppet { group, .. } = &mut self.body {
+        if let Body::ScriptedAgent { group, .. } = &mut self.body {
             group.leader.stdin.take();
             while group.ended().is_none() {
                 pause(GLANCE)?;
@@ -267,9 +268,9 @@ fn note(evidence: &Evidence, case: Case, pid: u32, event: &str, text: &str) {
     evidence.append(Stream::Transcript, &row);
 }
 
-fn puppet(setting: &Setting<'_>, case: Case, way: &Way) -> std::io::Result<Body> {
+fn scripted_agent(setting: &Setting<'_>, case: Case, way: &Way) -> std::io::Result<Body> {
     let mut command =
-        child::command(&[setting.program.clone(), PUPPET_COMMAND.into()], &way.folder);
+        child::command(&[setting.program.clone(), SCRIPTED_AGENT_COMMAND.into()], &way.folder);
     let mut group = Group::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
     let (output, pid) = (group.leader.stdout.take(), group.leader.id());
     let (inbox, (finished, done)) = (Arc::<Mutex<Inbox>>::default(), mpsc::channel());
@@ -278,7 +279,7 @@ fn puppet(setting: &Setting<'_>, case: Case, way: &Way) -> std::io::Result<Body>
         let note = |event: &str, text: &str| note(&evidence, case, pid, event, text);
         output.map(|output| listen(output, &heard, &finished, note))
     })?;
-    Ok(Body::Puppet { group, done, inbox, starts: 0 })
+    Ok(Body::ScriptedAgent { group, done, inbox, starts: 0 })
 }
 
 fn listen(

@@ -17,9 +17,9 @@ mod other;
 mod own;
 mod procedure;
 mod progress;
-pub mod puppet;
 mod receiver;
 pub mod report;
+pub mod scripted_agent;
 mod series;
 mod ssh_receiver;
 mod target;
@@ -44,8 +44,8 @@ use self::receiver::Receiver;
 use self::report::{CaseReport, Report};
 pub use self::target::Target;
 
-/// The hidden command of `sp` that runs [`puppet::play`].
-pub const PUPPET_COMMAND: &str = "drill-agent";
+/// The hidden command of `sp` that runs [`scripted_agent::play`].
+pub const SCRIPTED_AGENT_COMMAND: &str = "drill-agent";
 
 /// Likewise for [`fetcher::serve`].
 pub const FETCHER_COMMAND: &str = "drill-fetcher";

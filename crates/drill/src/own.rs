@@ -121,7 +121,7 @@ impl Own {
         let unpiped = |error| Halt::Trouble(format!("`{name}` could not start: {error}"));
         let mut command = child::command(&self.words(arguments), Path::new("/"));
         if self.throwaway.is_some() {
-            // Its cards are not for the person at this desk, and their screen lock is not the drill's.
+            // Its cards are not for the person at this approvals, and their screen lock is not the drill's.
             command.env("DBUS_SESSION_BUS_ADDRESS", "disabled:");
             command.env("DBUS_SYSTEM_BUS_ADDRESS", "disabled:");
         }

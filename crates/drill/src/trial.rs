@@ -98,14 +98,14 @@ impl Trial<'_> {
         ids.iter().try_fold(true, |all, id| Ok(self.is_answered(agent, id)? && all))
     }
 
-    fn patience(&self, otherwise: Duration) -> Duration {
+    fn timeout(&self, otherwise: Duration) -> Duration {
         if self.has_real_agent() { DRILL_AGENT_WAIT } else { otherwise }
     }
 
     /// Waits for locked calls to be answered. A gateway that stays silent is holding them.
     pub fn await_refusal(&mut self, agent: &Agent, ids: &[String]) -> Result<(), Halt> {
-        let (began, patience) = (Instant::now(), self.patience(DRILL_REFUSAL_WAIT));
-        while !self.are_answered(agent, ids)? && began.elapsed() < patience {
+        let (began, timeout) = (Instant::now(), self.timeout(DRILL_REFUSAL_WAIT));
+        while !self.are_answered(agent, ids)? && began.elapsed() < timeout {
             pause(GLANCE)?;
         }
         if self.are_answered(agent, ids)? {
@@ -118,7 +118,7 @@ impl Trial<'_> {
         self.report.test(Claim::RefusalIsPrompt);
         for id in ids {
             if !self.is_answered(agent, id)? {
-                let (limit, now) = (Span(patience), Time::now());
+                let (limit, now) = (Span(timeout), Time::now());
                 let text = format!("{id} had no answer after {limit}, at {now}: it is being held");
                 self.report.find(Claim::RefusalIsPrompt, text);
             }
@@ -131,7 +131,7 @@ impl Trial<'_> {
         let wait = if role == Role::Probe { DRILL_REFUSAL_WAIT } else { DRILL_CALL_WAIT };
         let asks = self.way.asks.session || self.way.asks.call;
         let (mut began, mut approved) = (Instant::now(), Vec::new());
-        while !self.are_answered(agent, ids)? && began.elapsed() < self.patience(wait) {
+        while !self.are_answered(agent, ids)? && began.elapsed() < self.timeout(wait) {
             let cards = if asks { self.own_cards()?.unwrap_or_default() } else { Vec::new() };
             let Some(card) = cards.into_iter().find(|card| !approved.contains(&card.id)) else {
                 pause(if asks { CARD_GLANCE / 5 } else { GLANCE })?;

@@ -39,7 +39,7 @@ impl Enrolment {
         let known = known.iter().map(descriptor).collect::<Result<_, _>>()?;
         let mut options = PublicKeyCredentialCreationOptions::second_factor(&party, user, known);
         options.authenticator_selection.user_verification = UserVerificationRequirement::Preferred;
-        options.timeout = patience();
+        options.timeout = timeout();
         let (state, client) = options.start_ceremony().map_err(failed)?;
         Ok((Self(state), json!(client)))
     }
@@ -90,7 +90,7 @@ impl Challenge {
             .map_err(|_| {
             Invalid("no passkey is enrolled; sign in with the passphrase".into())
         })?;
-        request.options().timeout = patience();
+        request.options().timeout = timeout();
         request.options().user_verification = match demand {
             Demand::Presence => UserVerificationRequirement::Discouraged,
             Demand::Identity => UserVerificationRequirement::Required,
@@ -138,7 +138,7 @@ fn descriptor(passkey: &Passkey) -> Result<PublicKeyCredentialDescriptor<Vec<u8>
     })
 }
 
-fn patience() -> NonZeroU32 {
+fn timeout() -> NonZeroU32 {
     TOUCH_WAIT.as_millis().try_into().ok().and_then(NonZeroU32::new).unwrap_or(NonZeroU32::MAX)
 }
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use clap::Args;
 use sealpoint_core::action::{Action, Target};
+use sealpoint_core::approvals::AnswerError;
 use sealpoint_core::card::Card;
-use sealpoint_core::desk::AnswerError;
 use sealpoint_core::http::credential::Scheme;
 use sealpoint_core::id::CardId;
 use sealpoint_core::name::ActionName;

@@ -102,7 +102,7 @@ enum Command {
     Confine(run::Confine),
     /// Prove with an outside observer that a gateway forgets locked calls
     Drill(drill::DrillCommand),
-    #[command(name = sealpoint_drill::PUPPET_COMMAND, hide = true)]
+    #[command(name = sealpoint_drill::SCRIPTED_AGENT_COMMAND, hide = true)]
     DrillAgent,
     #[command(name = sealpoint_drill::FETCHER_COMMAND, hide = true)]
     DrillFetcher,
@@ -122,7 +122,7 @@ impl Cli {
         // These need no home, and the daemon must be able to see what a front door or an agent is.
         let command = match command {
             Command::Mcp(mcp) => return mcp.run(home),
-            Command::DrillAgent => return drill::play(sealpoint_drill::puppet::play),
+            Command::DrillAgent => return drill::play(sealpoint_drill::scripted_agent::play),
             Command::DrillFetcher => return drill::play(sealpoint_drill::fetcher::serve),
             Command::Keep(keep) => return keep.run(),
             Command::Run(run) => return run.run(home),

@@ -116,7 +116,7 @@ impl Site for OwnHome {
     fn connect(&self) -> Result<Connection, String> {
         let daemon = link::daemon(&self.0.home).ok().flatten();
         let connection = daemon.ok_or("the daemon does not answer; see sp status")?.connection;
-        connection.set_patience(Some(OWNER_WAIT)).map_err(|error| error.to_string())?;
+        connection.set_timeout(Some(OWNER_WAIT)).map_err(|error| error.to_string())?;
         Ok(connection)
     }
 

@@ -8,7 +8,7 @@ mod source;
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use sealpoint_audit::journal::{Activity, Events, Journal, Patience, Sessions};
+use sealpoint_audit::journal::{Activity, Events, Journal, Sessions, Unfinished};
 use sealpoint_audit::recordings::{PruneError, Recordings};
 use sealpoint_audit::{AuditKeys, Item, Reader};
 use sealpoint_core::limits::{JOURNAL_POLL, JOURNAL_WINDOW_ROWS};
@@ -119,8 +119,8 @@ impl JournalCommand {
         }
         warn_unless_verified(&source.dir, &keys, None)?;
         let mut reader = Reader::new(&source.dir, keys);
-        let print_due = |journal: &mut J, patience| {
-            let due = std::iter::from_fn(|| journal.pop(patience));
+        let print_due = |journal: &mut J, unfinished| {
+            let due = std::iter::from_fn(|| journal.pop(unfinished));
             due.filter(|row| self.filter.admits(row))
                 .for_each(|row| layout.print_row(&json!(row), format));
         };
@@ -131,7 +131,7 @@ impl JournalCommand {
             while let Some(item) = reader.read()? {
                 unreadable += u64::from(matches!(item, Item::Unreadable));
                 journal.feed(item);
-                print_due(&mut journal, Patience::InOrder);
+                print_due(&mut journal, Unfinished::InOrder);
             }
             warn_of_unreadable(unreadable);
             source
@@ -139,10 +139,10 @@ impl JournalCommand {
                 .into_iter()
                 .for_each(|item| journal.feed(item));
             if !self.follow {
-                print_due(&mut journal, Patience::Done);
+                print_due(&mut journal, Unfinished::Done);
                 return Ok(());
             }
-            print_due(&mut journal, Patience::Live);
+            print_due(&mut journal, Unfinished::Live);
             std::thread::sleep(JOURNAL_POLL);
         }
     }

@@ -110,10 +110,9 @@ impl Daemon {
             return Err(unexpected());
         }
         // A call ends at its action's own timeout.
-        let patience = (!matches!(request, Request::Call { .. })).then_some(OWNER_WAIT);
+        let timeout = (!matches!(request, Request::Call { .. })).then_some(OWNER_WAIT);
         let order = order(key, request);
-        let reply =
-            self.connection.set_patience(patience).and_then(|()| self.connection.ask(&order));
+        let reply = self.connection.set_timeout(timeout).and_then(|()| self.connection.ask(&order));
         succeeded(reply.map_err(|error| {
             let cause = if timed_out(&error) { "it is silent".into() } else { error.to_string() };
             Failure::refused(format!("the daemon did not confirm this ({cause}); see sp status"))

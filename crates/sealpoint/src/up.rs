@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use sealpoint_console::terminal::{self, Keyholder, Leave, Lines, Link, Locked};
+use sealpoint_console::terminal::{self, Host, Leave, Lines, Link, Locked};
 use sealpoint_core::secret::{DataKey, Passphrase};
 use sealpoint_os::interrupt;
 use sealpoint_wire::owner::Request;
@@ -91,7 +91,7 @@ fn lines(cx: &Context, mut lines: Lines<'_>, onward: bool) -> io::Result<Leave> 
 /// Does the work of [`Owner::prove`] with a passphrase from the console's own form.
 struct Prover(Context);
 
-impl Keyholder for Prover {
+impl Host for Prover {
     fn needs_typing(&self) -> bool {
         self.0.passphrase_file.is_none()
     }

@@ -114,7 +114,7 @@ impl Link {
     }
 
     /// How long the caller may sleep before the link needs a turn.
-    pub fn patience(&self) -> Option<Duration> {
+    pub fn timeout(&self) -> Option<Duration> {
         match (&self.connection, self.tried) {
             (None, Some(tried)) => Some(RECONNECT.saturating_sub(tried.elapsed())),
             _ => self.settling(),
@@ -151,13 +151,13 @@ impl Link {
         stamp: Option<Epoch>,
         tool: String,
         arguments: &str,
-        flaw: Option<Refusal>,
+        rejection: Option<Refusal>,
     ) -> Result<Sent, Refusal> {
         let connection = self.connection.as_mut().ok_or_else(|| self.absence.clone())?;
         let run = connection.run.as_ref().ok_or_else(absence::silent)?;
         self.tickets += 1;
         let ticket = Ticket(self.tickets);
-        let message = ToDaemon::Call(Submission { ticket, stamp, tool, flaw });
+        let message = ToDaemon::Call(Submission { ticket, stamp, tool, rejection });
         frame::encode(&mut connection.outgoing, &message, arguments.as_bytes());
         let end = connection.written + (connection.outgoing.len() - connection.flushed) as u64;
         Ok(Sent { ticket, id: run.call(ticket), end })

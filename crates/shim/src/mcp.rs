@@ -141,8 +141,8 @@ impl Shim {
         let input = watch(reading.then(|| PollFd::from_borrowed_fd(stdin(), PollFlags::IN)));
         let output = watch(writing.then(|| PollFd::from_borrowed_fd(stdout(), PollFlags::OUT)));
         let daemon = watch(link.interest(listening));
-        let patience = [link.patience(), self.fence.patience(now).filter(|_| reading)];
-        let timeout = patience.into_iter().flatten().min().and_then(|t| Timespec::try_from(t).ok());
+        let timeout = [link.timeout(), self.fence.timeout(now).filter(|_| reading)];
+        let timeout = timeout.into_iter().flatten().min().and_then(|t| Timespec::try_from(t).ok());
         retry_on_intr(|| poll(&mut watched, timeout.as_ref()))?;
 
         let events = |at: usize| watched.get(at).map_or(PollFlags::empty(), PollFd::revents);

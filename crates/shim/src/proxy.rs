@@ -4,6 +4,7 @@
 //! A connection belongs to the epoch in which it was made, also while it waits in the backlog.
 
 mod authority;
+mod calls;
 mod client;
 mod env;
 mod gateway;
@@ -15,7 +16,6 @@ mod places;
 mod reply;
 mod ssh;
 pub mod stand_in;
-mod switchboard;
 
 use std::ffi::OsString;
 use std::io;
@@ -83,7 +83,7 @@ impl Proxy {
 
         let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
         let (handle, (settled, settling)) = (runtime.handle().clone(), mpsc::channel());
-        let linked = switchboard::keep_linked(Arc::clone(&shared), socket, actions, depth, settled);
+        let linked = calls::keep_linked(Arc::clone(&shared), socket, actions, depth, settled);
         std::thread::Builder::new().name("proxy".into()).spawn(move || runtime.block_on(linked))?;
         let _ = settling.recv_timeout(WELCOME_WAIT);
         Ok(Self { shared, runtime: handle })

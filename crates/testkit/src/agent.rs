@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::mcp::{self, Answer};
 use crate::process::Process;
 use crate::run::{Output, Run, Running};
-use crate::wait::PATIENCE;
+use crate::wait::TIMEOUT;
 
 /// Dropping an agent kills its shim.
 pub struct Agent {
@@ -195,7 +195,7 @@ impl Agent {
 
     #[track_caller]
     fn receive(&mut self) -> Option<Value> {
-        match self.output.recv_timeout(PATIENCE) {
+        match self.output.recv_timeout(TIMEOUT) {
             Ok(line) => {
                 Some(serde_json::from_slice(&line).expect("only JSON on the shim's output"))
             }

@@ -43,4 +43,4 @@ pub use sshd::{SSH_PASSWORD, SSH_USER, SshKey, Sshd};
 pub use terminal::Terminal;
 pub use tmux::Tmux;
 pub use tools::with_tools;
-pub use wait::{Latch, PATIENCE, eventually, until};
+pub use wait::{Latch, TIMEOUT, eventually, until};

@@ -9,7 +9,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
-use crate::wait::{PATIENCE, until};
+use crate::wait::{TIMEOUT, until};
 
 #[derive(Clone)]
 pub struct Process {
@@ -34,7 +34,7 @@ impl Process {
 
     #[track_caller]
     pub fn wait_for_exit(&self) {
-        assert!(self.exits_within(PATIENCE), "gave up waiting for process {} to exit", self.pid);
+        assert!(self.exits_within(TIMEOUT), "gave up waiting for process {} to exit", self.pid);
     }
 
     /// Wakes at the exit itself, so that a test's next step can race what the process left behind.

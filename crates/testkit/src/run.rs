@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::process::Process;
 use crate::terminal::Terminal;
-use crate::wait::PATIENCE;
+use crate::wait::TIMEOUT;
 
 /// No daemon of a test may notify the developer, or hold up their machine's sleep.
 const NO_BUSES: [(&str, &str); 2] =
@@ -167,7 +167,7 @@ impl Running {
 
     #[track_caller]
     pub fn wait(&mut self) -> Output {
-        let exited = self.process.exits_within(PATIENCE);
+        let exited = self.process.exits_within(TIMEOUT);
         assert!(exited, "gave up waiting for {} to exit\n{}", self.command, self.stderr());
         let code = self.child.wait().unwrap().code();
         Output { command: self.command.clone(), code, stdout: self.stdout(), stderr: self.stderr() }

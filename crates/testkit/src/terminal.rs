@@ -10,7 +10,7 @@ use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 
 use crate::process::Process;
 use crate::run::Running;
-use crate::wait::{PATIENCE, until};
+use crate::wait::{TIMEOUT, until};
 
 /// Made by `Run::in_terminal`. Dropping it kills the command.
 pub struct Terminal {
@@ -62,7 +62,7 @@ impl Terminal {
                 self.seen += place + text.len();
                 return self;
             }
-            assert!(!ended && start.elapsed() < PATIENCE, "no {text:?} in:\n{}", self.screen());
+            assert!(!ended && start.elapsed() < TIMEOUT, "no {text:?} in:\n{}", self.screen());
             std::thread::sleep(Duration::from_millis(5));
         }
     }

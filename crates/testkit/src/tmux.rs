@@ -7,7 +7,7 @@ use tempfile::TempDir;
 use crate::process::Process;
 use crate::run::{Run, Running};
 use crate::tools::with_tools;
-use crate::wait::{PATIENCE, eventually, until};
+use crate::wait::{TIMEOUT, eventually, until};
 
 /// Stands in for the owner's shell: it outlives the command, and shows how that left the terminal.
 const PANE: &str = r#"sh -c 'echo $$ >pid; exec "$@"' sh "$@"
@@ -87,7 +87,7 @@ impl Tmux {
             if screen.contains(text) == present {
                 return self;
             }
-            assert!(start.elapsed() < PATIENCE, "{text:?} present: {}, in:\n{screen}", !present);
+            assert!(start.elapsed() < TIMEOUT, "{text:?} present: {}, in:\n{screen}", !present);
             std::thread::sleep(Duration::from_millis(50));
         }
     }

@@ -3,6 +3,7 @@
 //! A [`Sealed`] is the file as anyone can read it. A passphrase or the recovery code unwraps its
 //! data key, and the data key opens it into a [`Vault`].
 
+mod approvers;
 mod audit_seed;
 pub mod backup;
 mod changes;
@@ -18,7 +19,6 @@ pub mod renewal;
 mod sealed;
 mod secrets;
 mod slot;
-mod vouchers;
 
 pub use audit_seed::{AuditSeed, Succession, fresh_audit_seed};
 pub use contents::Vault;

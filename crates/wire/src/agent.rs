@@ -47,7 +47,7 @@ pub struct Submission {
     pub stamp: Option<Epoch>,
     pub tool: String,
     /// Why the call can't run in any state. It still comes here, to be recorded.
-    pub flaw: Option<Refusal>,
+    pub rejection: Option<Refusal>,
 }
 
 /// To a front door. Each call gets exactly one `Result` or `Refused`.

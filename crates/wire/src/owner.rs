@@ -227,16 +227,16 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Waits up to `patience` for the greeting, and as long for each reply.
-    pub fn greeted(stream: UnixStream, patience: Duration) -> io::Result<Self> {
+    /// Waits up to `timeout` for the greeting, and as long for each reply.
+    pub fn greeted(stream: UnixStream, timeout: Duration) -> io::Result<Self> {
         stream.set_nonblocking(false)?;
-        stream.set_read_timeout(Some(patience))?;
-        stream.set_write_timeout(Some(patience))?;
+        stream.set_read_timeout(Some(timeout))?;
+        stream.set_write_timeout(Some(timeout))?;
         Ok(Self { greeting: frame::receive(&stream)?, stream })
     }
 
-    pub fn set_patience(&self, patience: Option<Duration>) -> io::Result<()> {
-        self.stream.set_read_timeout(patience)
+    pub fn set_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
+        self.stream.set_read_timeout(timeout)
     }
 
     pub fn is_same_version(&self) -> bool {

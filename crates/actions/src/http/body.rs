@@ -7,11 +7,11 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use hyper::body::{Frame, SizeHint};
 
-use crate::duct::Duct;
+use crate::stream::CallStreams;
 
 pub struct Body {
     pub start: Bytes,
-    pub rest: Option<Duct>,
+    pub rest: Option<CallStreams>,
 }
 
 impl hyper::body::Body for Body {
@@ -25,9 +25,9 @@ impl hyper::body::Body for Body {
         match (std::mem::take(&mut self.start), &self.rest) {
             (start, _) if !start.is_empty() => Poll::Ready(Some(Ok(Frame::data(start)))),
             (_, None) => Poll::Ready(None),
-            (_, Some(duct)) => {
-                duct.poll_read(cx).map(|read| read.map(|piece| piece.map(Frame::data)).transpose())
-            }
+            (_, Some(streams)) => streams
+                .poll_read(cx)
+                .map(|read| read.map(|piece| piece.map(Frame::data)).transpose()),
         }
     }
 

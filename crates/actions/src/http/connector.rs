@@ -14,20 +14,20 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::OnceCell;
 
 use super::connection::Connection;
-use crate::custody::Custody;
 use crate::dial::dial;
 use crate::progress::{Progress, Stage};
 use crate::socket::GatedSocket;
 use crate::tls::{self, Trust};
+use crate::vault_access::VaultAccess;
 
 pub struct Connector {
-    pub custody: Arc<dyn Custody>,
+    pub vault: Arc<dyn VaultAccess>,
     trust: Trust,
 }
 
 impl Connector {
-    pub fn new(custody: Arc<dyn Custody>) -> Self {
-        Self { custody, trust: Trust::default() }
+    pub fn new(vault: Arc<dyn VaultAccess>) -> Self {
+        Self { vault, trust: Trust::default() }
     }
 
     /// `config` keeps the TLS configuration that is made from `ca`.
@@ -39,7 +39,7 @@ impl Connector {
         lease: &Lease,
         progress: &Progress,
     ) -> Result<Connection, Refusal> {
-        let proxy = if Proxy::carries(origin) { self.custody.proxy(lease)? } else { None };
+        let proxy = if Proxy::carries(origin) { self.vault.proxy(lease)? } else { None };
         let socket = match proxy {
             Some((proxy, secrets)) => tunnel(&proxy, &secrets, origin, lease, progress).await?,
             None => dial(origin, lease, progress).await?,

@@ -40,10 +40,10 @@ pub(crate) use self::exchange::Exchange;
 use self::oauth::Tokens;
 use self::pool::Pool;
 use self::reply::Reply;
-use crate::custody::Custody;
-use crate::duct::Duct;
 use crate::progress::Progress;
 use crate::senders::Caller;
+use crate::stream::CallStreams;
+use crate::vault_access::VaultAccess;
 
 pub(crate) struct HttpSender {
     /// Actions share no connection, since they may trust different certificates.
@@ -55,8 +55,8 @@ pub(crate) struct HttpSender {
 }
 
 impl HttpSender {
-    pub fn new(custody: Arc<dyn Custody>, stored: Redactor) -> Self {
-        let connector = Arc::new(Connector::new(custody));
+    pub fn new(vault: Arc<dyn VaultAccess>, stored: Redactor) -> Self {
+        let connector = Arc::new(Connector::new(vault));
         let tokens = Tokens::new(Arc::clone(&connector));
         Self { pools: Mutex::default(), connector, tokens, stored }
     }
@@ -99,7 +99,7 @@ impl HttpSender {
         &self,
         action: &Arc<Action>,
         request: Request,
-        duct: &Duct,
+        streams: &CallStreams,
         jar: &Jar,
         secrets: &Secrets,
         progress: &Progress,
@@ -109,10 +109,10 @@ impl HttpSender {
             progress.expect_more();
         }
         let mut exchange = tokio::select! {
-            opened = self.open(action, request, Some(duct), jar, secrets, progress) => opened?,
-            () = duct.stalled(action.timeout.0) => return Err(progress.timed_out(action.timeout.0)),
+            opened = self.open(action, request, Some(streams), jar, secrets, progress) => opened?,
+            () = streams.stalled(action.timeout.0) => return Err(progress.timed_out(action.timeout.0)),
         };
-        duct.while_wanted(relay::relay(&mut exchange, &method, duct)).await?;
+        streams.while_wanted(relay::relay(&mut exchange, &method, streams)).await?;
         progress.release();
         let status = exchange.head.status.as_u16();
         let headers = http::HeaderMap::new();
@@ -124,7 +124,7 @@ impl HttpSender {
         &self,
         action: &Arc<Action>,
         mut request: Request,
-        duct: Option<&Duct>,
+        streams: Option<&CallStreams>,
         jar: &Jar,
         secrets: &Secrets,
         progress: &Progress,
@@ -144,7 +144,7 @@ impl HttpSender {
             &place,
             credential.headers.iter().any(|(name, _)| name == http::header::COOKIE),
         );
-        let rest = duct.filter(|_| matches!(request.rest, Rest::Body(_))).cloned();
+        let rest = streams.filter(|_| matches!(request.rest, Rest::Body(_))).cloned();
         let payload = rest.is_none().then(|| body.as_deref().unwrap_or_default());
         let derived =
             authorize(&mut head, payload, action, secrets, &self.tokens, lease, progress).await?;

@@ -15,17 +15,21 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::reply::withheld;
 use super::{Exchange, decode};
-use crate::duct::{Duct, Output};
+use crate::stream::{CallStreams, Output};
 
 /// Compressed input taken at a time, which bounds what comes out at a time to about a thousand times that.
 const INFLATE_BYTES: usize = KIB;
 
-pub async fn relay(exchange: &mut Exchange, method: &Method, duct: &Duct) -> Result<(), Refusal> {
+pub async fn relay(
+    exchange: &mut Exchange,
+    method: &Method,
+    streams: &CallStreams,
+) -> Result<(), Refusal> {
     let (status, redactor) = (exchange.head.status, exchange.redactor.clone());
     let mut headers = exchange.head.headers.clone();
     if status == StatusCode::SWITCHING_PROTOCOLS {
-        duct.begin(status.as_u16(), scrubbed(&headers, &redactor));
-        return messages(exchange, &redactor, duct).await;
+        streams.begin(status.as_u16(), scrubbed(&headers, &redactor));
+        return messages(exchange, &redactor, streams).await;
     }
     let has_body = method != Method::HEAD && !hyper::body::Body::is_end_stream(&exchange.body);
     let codings = if has_body { decode::codings(&headers) } else { Vec::new() };
@@ -34,20 +38,20 @@ pub async fn relay(exchange: &mut Exchange, method: &Method, duct: &Duct) -> Res
         headers.remove(CONTENT_LENGTH);
     }
     let (status, headers) = (status.as_u16(), scrubbed(&headers, &redactor));
-    let mut output = duct.output(Stream::Stdout, &redactor);
+    let mut output = streams.output(Stream::Stdout, &redactor);
     let ended = match codings.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
         [] => {
-            duct.begin(status, headers);
+            streams.begin(status, headers);
             pass_on(exchange, &mut output).await
         }
         ["gzip" | "x-gzip"] => {
-            duct.begin(status, headers);
+            streams.begin(status, headers);
             inflate(exchange, &mut output).await.map(|()| Ending::Whole)
         }
         // Nobody asked for these, so they are rare, and are undone whole.
         _ => {
             let plain = decoded(exchange, codings).await?;
-            duct.begin(status, headers);
+            streams.begin(status, headers);
             for piece in plain.chunks(STREAM_PIECE_BYTES) {
                 output.write(piece).await;
             }
@@ -111,21 +115,21 @@ fn scrubbed(headers: &HeaderMap, redactor: &Redactor) -> Vec<(String, String)> {
 async fn messages(
     exchange: &mut Exchange,
     redactor: &Redactor,
-    duct: &Duct,
+    streams: &CallStreams,
 ) -> Result<(), Refusal> {
     let broke = || withheld(101, "broke off");
     let upgrade = exchange.head.extensions.remove::<OnUpgrade>().ok_or_else(broke)?;
     let upgraded = exchange.connection.drive(upgrade).await.map_err(|_| broke())?;
     let (mut from, mut to) = tokio::io::split(TokioIo::new(upgraded));
     let up = async {
-        while let Ok(Some(piece)) = duct.read().await {
+        while let Ok(Some(piece)) = streams.read().await {
             to.write_all(&piece).await.ok()?;
             to.flush().await.ok()?;
         }
         to.shutdown().await.ok()
     };
     let down = async {
-        let mut output = duct.output(Stream::Stdout, redactor);
+        let mut output = streams.output(Stream::Stdout, redactor);
         let mut buffer = vec![0; STREAM_PIECE_BYTES];
         while let Ok(count @ 1..) = output.awaiting(from.read(&mut buffer)).await {
             output.write(buffer.get(..count).unwrap_or_default()).await;

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use sealpoint_core::action::{Action, Target};
 use sealpoint_core::gate::Lease;
-use sealpoint_core::limits::{FAREWELL, PROGRESS_REPORTS, RECORDED_CHARS};
+use sealpoint_core::limits::{CLOSE_WAIT, PROGRESS_REPORTS, RECORDED_CHARS};
 use sealpoint_core::mcp::Request;
 use sealpoint_core::mcp::pin::{Pin, own_name};
 use sealpoint_core::name::ActionName;
@@ -60,7 +60,7 @@ struct Checked {
 
 /// One call's surroundings.
 #[derive(Clone, Copy)]
-pub(crate) struct Errand<'a> {
+pub(crate) struct Job<'a> {
     pub action: &'a Arc<Action>,
     pub secrets: &'a Secrets,
     pub timeout: Duration,
@@ -70,7 +70,7 @@ pub(crate) struct Errand<'a> {
     pub http: &'a HttpSender,
 }
 
-impl<'a> Errand<'a> {
+impl<'a> Job<'a> {
     /// The caller, if `progress` is that of the call itself and not of a message beside it.
     fn caller_of(&self, progress: &Progress) -> Option<&'a Caller<'a>> {
         std::ptr::eq(progress, self.progress).then_some(self.caller)
@@ -87,25 +87,25 @@ impl McpSender {
         hold(&self.upstreams).remove(action);
     }
 
-    pub async fn send(&self, request: Request, errand: Errand<'_>) -> Result<Outcome, Refusal> {
-        let (upstream, deadline) = (self.upstream(errand.action), Instant::now() + errand.timeout);
+    pub async fn send(&self, request: Request, job: Job<'_>) -> Result<Outcome, Refusal> {
+        let (upstream, deadline) = (self.upstream(job.action), Instant::now() + job.timeout);
         let late = |stage: Stage| {
             Refusal::new(
                 Code::Timeout,
-                format!("The action's timeout of {} ran out {stage}.", Span(errand.timeout)),
+                format!("The action's timeout of {} ran out {stage}.", Span(job.timeout)),
             )
         };
-        let Caller { session: own, slots, cancelled, .. } = errand.caller;
+        let Caller { session: own, slots, cancelled, .. } = job.caller;
         let ready = async {
-            slots.upstream_call(&own.of(&errand.action.name)).await;
-            upstream.ready(&errand, &self.keepers).await
+            slots.upstream_call(&own.of(&job.action.name)).await;
+            upstream.ready(&job, &self.keepers).await
         };
         let checked = timeout_at(deadline, ready).await.map_err(|_| late(Stage::Starting))?;
         let Checked { session, offered, .. } = checked?;
         let Request::Call { pin, arguments } = request else {
             return Outcome::tool(&json!({"tools": *offered}).to_string(), &Redactor::new([]));
         };
-        still_offered(&pin, &offered, &errand)?;
+        still_offered(&pin, &offered, &job)?;
 
         let members = format!(r#""name":{},"arguments":{arguments}"#, json!(pin.own_name()));
         let mut message = session.request("tools/call", &members);
@@ -117,25 +117,25 @@ impl McpSender {
             if let Some(report) = read_report(&params, redactor)
                 .filter(|_| reports.fetch_add(1, Ordering::Relaxed) < PROGRESS_REPORTS)
             {
-                (errand.caller.report)(report);
+                (job.caller.report)(report);
             }
         };
         let given_up = tokio::select! {
             biased;
-            heard = session.exchange(&errand, message, errand.progress, &report) => {
+            heard = session.exchange(&job, message, job.progress, &report) => {
                 // An error doesn't say whether it came before the tool ran or after.
                 let (result, redactor) = heard?.result("the call")?;
-                return errand.caller.compute(result.get().len(), move || Outcome::tool(result.get(), &redactor)).await;
+                return job.caller.compute(result.get().len(), move || Outcome::tool(result.get(), &redactor)).await;
             }
             () = cancelled.notified() => Refusal::cancelled(),
             () = sleep_until(deadline) => late(Stage::Sending),
         };
         // The notice takes the action's credential, which may have been changed or removed.
-        let changed = errand.lease.check().is_err_and(|why| why.code == Code::NotAllowed);
-        if errand.progress.give_up() != Executed::No && !changed {
-            let errand = Errand { lease: &errand.lease.of_epoch(), ..errand };
+        let changed = job.lease.check().is_err_and(|why| why.code == Code::NotAllowed);
+        if job.progress.give_up() != Executed::No && !changed {
+            let job = Job { lease: &job.lease.of_epoch(), ..job };
             let members = format!(r#""requestId":{}"#, json!(id));
-            let _ = timeout(FAREWELL, session.notify(&errand, "notifications/cancelled", &members))
+            let _ = timeout(CLOSE_WAIT, session.notify(&job, "notifications/cancelled", &members))
                 .await;
         }
         Err(given_up)
@@ -158,7 +158,7 @@ impl McpSender {
 impl Upstream {
     /// A running server, with a list of tools that was asked for after this call came. A server need
     /// not announce a change, so no older list will do. Calls that wait together share one.
-    async fn ready(&self, errand: &Errand<'_>, keepers: &Keepers) -> Result<Checked, Refusal> {
+    async fn ready(&self, job: &Job<'_>, keepers: &Keepers) -> Result<Checked, Refusal> {
         let Target::Mcp(target) = &self.action.target else {
             return Err(Refusal::new(Code::UnknownAction, "This is no MCP action."));
         };
@@ -168,10 +168,10 @@ impl Upstream {
             if last.asked_at > came {
                 return Ok(last);
             }
-            let mut checked = check(Arc::clone(&last.session), errand).await;
+            let mut checked = check(Arc::clone(&last.session), job).await;
             // A token that was turned down has been dropped, and the list is not the call.
             if checked.as_ref().is_err_and(|failed| failed.code == Code::AuthorizationNeeded) {
-                checked = check(Arc::clone(&last.session), errand).await;
+                checked = check(Arc::clone(&last.session), job).await;
             }
             match checked {
                 Ok(checked) => return Ok(state.insert(checked).clone()),
@@ -181,22 +181,22 @@ impl Upstream {
             }
         }
         *state = None;
-        let session = Arc::new(Session::begin(&target.server, errand, keepers).await?);
-        Ok(state.insert(check(session, errand).await?).clone())
+        let session = Arc::new(Session::begin(&target.server, job, keepers).await?);
+        Ok(state.insert(check(session, job).await?).clone())
     }
 }
 
-async fn check(session: Arc<Session>, errand: &Errand<'_>) -> Result<Checked, Refusal> {
+async fn check(session: Arc<Session>, job: &Job<'_>) -> Result<Checked, Refusal> {
     let asked_at = Instant::now();
-    let offered = Arc::new(session.tools(errand).await?);
+    let offered = Arc::new(session.tools(job).await?);
     Ok(Checked { session, offered, asked_at })
 }
 
-fn still_offered(pin: &Pin, offered: &[Value], errand: &Errand<'_>) -> Result<(), Refusal> {
+fn still_offered(pin: &Pin, offered: &[Value], job: &Job<'_>) -> Result<(), Refusal> {
     let now = offered.iter().find(|tool| own_name(tool) == pin.own_name());
     // A secret that the definition holds may have been stored since it was pinned or last listed.
     let scrubbed = |tool: &Value| {
-        serde_json::from_slice::<Value>(&errand.http.stored.scrub(tool.to_string().into())).ok()
+        serde_json::from_slice::<Value>(&job.http.stored.scrub(tool.to_string().into())).ok()
     };
     if now.is_some_and(|now| {
         pin.fits(now) || scrubbed(now).is_some_and(|now| Some(now) == scrubbed(&pin.definition))
@@ -204,7 +204,7 @@ fn still_offered(pin: &Pin, offered: &[Value], errand: &Errand<'_>) -> Result<()
         return Ok(());
     }
     let (what, name) =
-        (if now.is_some() { "has changed" } else { "no longer offers" }, &errand.action.name);
+        (if now.is_some() { "has changed" } else { "no longer offers" }, &job.action.name);
     let message = format!(
         "The server {what} this tool since the user accepted it, so it is withheld. The user can see \
          the difference with sp action refresh {name}."

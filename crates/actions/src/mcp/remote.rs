@@ -15,7 +15,7 @@ use sealpoint_core::sync::hold;
 use sealpoint_core::text;
 use serde_json::Value;
 
-use super::Errand;
+use super::Job;
 use super::events::Events;
 use super::rpc::{self, Incoming, Outgoing, Response};
 use crate::http::{Exchange, Jar};
@@ -44,21 +44,20 @@ impl Remote {
     /// Also gives what finds this request's credential, which may be a token derived for it.
     pub async fn exchange(
         &self,
-        errand: &Errand<'_>,
+        job: &Job<'_>,
         message: Outgoing,
         progress: &Progress,
         report: &(dyn Fn(Value, &Redactor) + Sync),
     ) -> Result<(Option<Response>, Redactor), Refusal> {
         let (id, routing) = (message.id, message.headers.first().cloned());
-        let mut exchange = self.post(errand, message, progress).await?;
+        let mut exchange = self.post(job, message, progress).await?;
         // A status says nothing of whether the tool ran. Only a response does.
         progress.reach(Stage::Sending);
         let answer = |answer: Outgoing| {
             let answer = Outgoing { headers: routing.iter().cloned().collect(), ..answer };
-            async move { drop(self.post(errand, answer, &Progress::new(errand.lease)).await) }
+            async move { drop(self.post(job, answer, &Progress::new(job.lease)).await) }
         };
-        let heard =
-            self.listen(&mut exchange, errand.caller_of(progress), id, report, answer).await;
+        let heard = self.listen(&mut exchange, job.caller_of(progress), id, report, answer).await;
         let heard = heard.map_err(|failed| exchange.scrubbed(failed))?;
         let _ = tokio::time::timeout(STREAM_END_WAIT, exchange.skip_rest()).await;
         progress.release();
@@ -68,7 +67,7 @@ impl Remote {
 
     async fn post(
         &self,
-        errand: &Errand<'_>,
+        job: &Job<'_>,
         message: Outgoing,
         progress: &Progress,
     ) -> Result<Exchange, Refusal> {
@@ -85,10 +84,7 @@ impl Remote {
         let RemoteServer { http, suffix } = &self.server;
         let request =
             Request::own(http, Method::POST, suffix, headers, Some(message.text.into_bytes()))?;
-        errand
-            .http
-            .open(errand.action, request, None, &self.cookies, errand.secrets, progress)
-            .await
+        job.http.open(job.action, request, None, &self.cookies, job.secrets, progress).await
     }
 
     async fn listen<F: Future<Output = ()>>(

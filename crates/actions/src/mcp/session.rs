@@ -11,7 +11,7 @@ use sealpoint_core::text;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::Errand;
+use super::Job;
 use super::local::{Keepers, Local};
 use super::remote::Remote;
 use super::rpc::{self, HANDSHAKES, Outgoing, Response, STATELESS};
@@ -54,15 +54,11 @@ impl Heard {
 
 impl Session {
     /// Nothing that this sends is part of a call.
-    pub async fn begin(
-        server: &Server,
-        errand: &Errand<'_>,
-        keepers: &Keepers,
-    ) -> Result<Self, Refusal> {
+    pub async fn begin(server: &Server, job: &Job<'_>, keepers: &Keepers) -> Result<Self, Refusal> {
         let transport = match server {
             Server::Remote(remote) => Transport::Remote(Box::new(Remote::new(remote.clone()))),
             Server::Local(local) => {
-                Transport::Local(Local::start(local, errand.secrets, errand.lease, keepers)?)
+                Transport::Local(Local::start(local, job.secrets, job.lease, keepers)?)
             }
         };
         let mut session = Self { transport, revision: None, last_id: AtomicU64::new(0) };
@@ -71,7 +67,7 @@ impl Session {
             json!(HANDSHAKES.first()),
             rpc::client_info()
         );
-        let greeted = session.aside(errand, session.request("initialize", &hello)).await;
+        let greeted = session.aside(job, session.request("initialize", &hello)).await;
         match greeted.and_then(|heard| heard.result("initialize")) {
             Ok((result, _)) => {
                 let result: Value = serde_json::from_str(result.get()).unwrap_or_default();
@@ -83,7 +79,7 @@ impl Session {
                         "The server speaks no revision of MCP that Sealpoint does.",
                     ));
                 }
-                session.notify(errand, "notifications/initialized", "").await?;
+                session.notify(job, "notifications/initialized", "").await?;
             }
             Err(failed) if failed.code != Code::TargetFailed || !session.is_running() => {
                 return Err(failed);
@@ -91,8 +87,7 @@ impl Session {
             // The newest revision has no handshake, and may turn one down with a bare HTTP status.
             Err(refused) => {
                 session.revision = Some(STATELESS);
-                let discovered =
-                    session.aside(errand, session.request("server/discover", "")).await;
+                let discovered = session.aside(job, session.request("server/discover", "")).await;
                 discovered
                     .and_then(|heard| heard.result("server/discover"))
                     .map_err(|_| refused)?;
@@ -117,59 +112,49 @@ impl Session {
         )
     }
 
-    pub async fn notify(
-        &self,
-        errand: &Errand<'_>,
-        method: &str,
-        members: &str,
-    ) -> Result<(), Refusal> {
-        self.aside(errand, Outgoing::new(None, method, members, self.revision)).await.map(drop)
+    pub async fn notify(&self, job: &Job<'_>, method: &str, members: &str) -> Result<(), Refusal> {
+        self.aside(job, Outgoing::new(None, method, members, self.revision)).await.map(drop)
     }
 
     /// Sends something that is not the call, and so doesn't count as the call having left.
-    async fn aside(&self, errand: &Errand<'_>, message: Outgoing) -> Result<Heard, Refusal> {
-        self.exchange(errand, message, &Progress::new(errand.lease), &|_, _| ()).await
+    async fn aside(&self, job: &Job<'_>, message: Outgoing) -> Result<Heard, Refusal> {
+        self.exchange(job, message, &Progress::new(job.lease), &|_, _| ()).await
     }
 
     pub async fn exchange(
         &self,
-        errand: &Errand<'_>,
+        job: &Job<'_>,
         message: Outgoing,
         progress: &Progress,
         report: &(dyn Fn(Value, &Redactor) + Sync),
     ) -> Result<Heard, Refusal> {
         Ok(match &self.transport {
             Transport::Local(local) => {
-                let caller = errand.caller_of(progress);
+                let caller = job.caller_of(progress);
                 let turn = match caller {
-                    Some(caller) => {
-                        session::take(&caller.session.of(&errand.action.name).pipe).await
-                    }
+                    Some(caller) => session::take(&caller.session.of(&job.action.name).pipe).await,
                     None => None,
                 };
                 let slots = caller.map(|caller| caller.slots);
-                let redactor = errand.http.redactor(errand.secrets);
+                let redactor = job.http.redactor(job.secrets);
                 let report = |params| report(params, &redactor);
                 let response =
                     local.exchange(message, progress, turn, slots, &report, &redactor).await?;
                 Heard { response, redactor }
             }
             Transport::Remote(remote) => {
-                let (response, redactor) =
-                    remote.exchange(errand, message, progress, report).await?;
+                let (response, redactor) = remote.exchange(job, message, progress, report).await?;
                 Heard { response, redactor }
             }
         })
     }
 
     /// What the server offers now, over all pages. It is scrubbed, since a pinned definition is public.
-    pub async fn tools(&self, errand: &Errand<'_>) -> Result<Vec<Value>, Refusal> {
+    pub async fn tools(&self, job: &Job<'_>) -> Result<Vec<Value>, Refusal> {
         let (mut tools, mut bytes, mut cursor) = (Vec::new(), 0, String::new());
         for _ in 0..TOOLS {
-            let (page, redactor) = self
-                .aside(errand, self.request("tools/list", &cursor))
-                .await?
-                .result("tools/list")?;
+            let (page, redactor) =
+                self.aside(job, self.request("tools/list", &cursor)).await?.result("tools/list")?;
             bytes += page.get().len();
             if bytes > TOOL_LIST_BYTES {
                 break;

@@ -15,7 +15,7 @@ use russh::{Channel, ChannelMsg, ChannelReadHalf, Sig};
 use sealpoint_core::action::{Action, Target};
 use sealpoint_core::gate::Lease;
 use sealpoint_core::limits::{
-    FAREWELL, RECORDING_BYTES, SSH_IDLE_CONNECTIONS, SSH_LOGINS, SSH_PROBE_WAIT, STREAM_LIFE,
+    CLOSE_WAIT, RECORDING_BYTES, SSH_IDLE_CONNECTIONS, SSH_LOGINS, SSH_PROBE_WAIT, STREAM_LIFE,
 };
 use sealpoint_core::name::ActionName;
 use sealpoint_core::outcome::Outcome;
@@ -32,9 +32,9 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use self::connection::Connection;
 pub use self::connection::scan;
-use crate::duct::Output;
 use crate::progress::{Progress, Stage};
 use crate::senders::Caller;
+use crate::stream::Output;
 
 #[derive(Default)]
 pub(crate) struct SshSender {
@@ -50,7 +50,7 @@ struct Pool {
 }
 
 /// One command's surroundings.
-pub(crate) struct Errand<'a> {
+pub(crate) struct Job<'a> {
     pub route: Vec<Arc<Action>>,
     pub secrets: &'a Secrets,
     pub redactor: &'a Redactor,
@@ -71,16 +71,16 @@ impl SshSender {
         &self,
         name: &ActionName,
         request: Request,
-        errand: Errand<'_>,
+        job: Job<'_>,
     ) -> Result<(), Refusal> {
-        let Errand { progress, caller: &Caller { duct, session, .. }, .. } = errand;
-        let (pool, deadline) = (self.pool(name, &errand.route), Instant::now() + errand.timeout);
+        let Job { progress, caller: &Caller { streams, session, .. }, .. } = job;
+        let (pool, deadline) = (self.pool(name, &job.route), Instant::now() + job.timeout);
         let late = |stage: Stage| {
-            let message = format!("The timeout of {} ran out {stage}.", Span(errand.timeout));
+            let message = format!("The timeout of {} ran out {stage}.", Span(job.timeout));
             Refusal::new(Code::Timeout, message)
         };
         progress.reach(Stage::Queued);
-        let ready = async { Ok((session.command().await, pool.channel(&errand).await?)) };
+        let ready = async { Ok((session.command().await, pool.channel(&job).await?)) };
         let ready: Result<_, Refusal> =
             timeout_at(deadline, ready).await.map_err(|_| late(progress.stage()))?;
         let (_turn, (connection, channel)) = ready?;
@@ -93,8 +93,8 @@ impl SshSender {
         let feed = async {
             input.exec(true, request.command).await?;
             input.data_bytes(request.stdin).await?;
-            while let Some(duct) = duct
-                && let Some(piece) = duct.read().await?
+            while let Some(streams) = streams
+                && let Some(piece) = streams.read().await?
             {
                 input.data_bytes(piece).await?;
             }
@@ -110,16 +110,17 @@ impl SshSender {
                 biased;
                 // A command may end without reading its input, so only the output decides.
                 never = async { drop(feed.await); std::future::pending().await } => never,
-                ended = listen(&mut output, &errand, &started) => ended,
+                ended = listen(&mut output, &job, &started) => ended,
             }
         };
         let exchange = async {
-            match duct {
-                Some(duct) => duct.while_wanted(exchange).await,
+            match streams {
+                Some(streams) => streams.while_wanted(exchange).await,
                 None => exchange.await,
             }
         };
-        match timeout_at(deadline + duct.map_or(Duration::ZERO, |_| STREAM_LIFE), exchange).await {
+        match timeout_at(deadline + streams.map_or(Duration::ZERO, |_| STREAM_LIFE), exchange).await
+        {
             Ok(ended) => ended?,
             Err(_) => {
                 let farewell = async {
@@ -127,7 +128,7 @@ impl SshSender {
                     while !matches!(output.wait().await?, ChannelMsg::Close) {}
                     Some(())
                 };
-                let _ = timeout(FAREWELL, farewell).await;
+                let _ = timeout(CLOSE_WAIT, farewell).await;
                 let mut late = late(Stage::Running);
                 late.message += " It was asked to end, and may still be running.";
                 return Err(late);
@@ -157,7 +158,7 @@ impl SshSender {
 
 impl Pool {
     /// A connection that has just proved alive. None that is passed over has seen the command.
-    async fn channel(&self, errand: &Errand<'_>) -> Result<(Connection, Channel<Msg>), Refusal> {
+    async fn channel(&self, job: &Job<'_>) -> Result<(Connection, Channel<Msg>), Refusal> {
         if let Some(warm) = self.warm().await {
             return Ok(warm);
         }
@@ -165,14 +166,13 @@ impl Pool {
         if let Some(warm) = self.warm().await {
             return Ok(warm);
         }
-        errand.progress.reach(Stage::Resolving);
+        job.progress.reach(Stage::Resolving);
         let hops = self.route.iter().filter_map(|hop| match &hop.target {
             Target::Ssh(target) => Some(&**target),
             _ => None,
         });
         let hops: Vec<_> = hops.collect();
-        let connection =
-            Connection::open(&hops, errand.secrets, errand.lease, errand.progress).await?;
+        let connection = Connection::open(&hops, job.secrets, job.lease, job.progress).await?;
         let channel = connection.channel().await?;
         Ok((connection, channel))
     }
@@ -192,14 +192,14 @@ impl Pool {
 
 async fn listen(
     output: &mut ChannelReadHalf,
-    errand: &Errand<'_>,
+    job: &Job<'_>,
     on_start: &Notify,
 ) -> Result<(), Refusal> {
-    let streams = [Stream::Stdout, Stream::Stderr];
+    let outputs = [Stream::Stdout, Stream::Stderr];
     let mut relay =
-        errand.caller.duct.map(|duct| streams.map(|it| duct.output(it, errand.redactor)));
-    let ended = receive(output, &mut relay, errand, on_start).await;
-    let ending = if ended.is_ok() { hold(errand.transcript).ending() } else { Ending::Cut };
+        job.caller.streams.map(|streams| outputs.map(|it| streams.output(it, job.redactor)));
+    let ended = receive(output, &mut relay, job, on_start).await;
+    let ending = if ended.is_ok() { hold(job.transcript).ending() } else { Ending::Cut };
     for stream in relay.into_iter().flatten() {
         stream.finish(ending).await;
     }
@@ -209,10 +209,10 @@ async fn listen(
 async fn receive(
     output: &mut ChannelReadHalf,
     relay: &mut Option<[Output<'_>; 2]>,
-    errand: &Errand<'_>,
+    job: &Job<'_>,
     on_start: &Notify,
 ) -> Result<(), Refusal> {
-    let Errand { transcript, progress, caller, .. } = *errand;
+    let Job { transcript, progress, caller, .. } = *job;
     let (began, mut started) = (Instant::now(), false);
     while let Some(message) = match relay {
         Some([out, err]) => out.awaiting(err.awaiting(output.wait())).await,

@@ -7,7 +7,7 @@ use sealpoint_core::time::Time;
 use serde::{Serialize, Serializer};
 
 use super::window::Window;
-use super::{Journal, JournalRow, Patience};
+use super::{Journal, JournalRow, Unfinished};
 use crate::reader::Item;
 use crate::row::Hash;
 
@@ -91,7 +91,7 @@ impl Journal for Activity {
         }
     }
 
-    fn pop(&mut self, patience: Patience) -> Option<ActivityRow> {
-        self.0.pop(patience)
+    fn pop(&mut self, unfinished: Unfinished) -> Option<ActivityRow> {
+        self.0.pop(unfinished)
     }
 }

@@ -7,7 +7,7 @@ use sealpoint_core::record::{Entry, Event, EventRecord};
 use sealpoint_core::time::Time;
 use serde::Serialize;
 
-use super::{Journal, JournalRow, Patience};
+use super::{Journal, JournalRow, Unfinished};
 use crate::reader::Item;
 use crate::row::Hash;
 
@@ -47,7 +47,7 @@ impl Journal for Events {
         }
     }
 
-    fn pop(&mut self, _: Patience) -> Option<EventRow> {
+    fn pop(&mut self, _: Unfinished) -> Option<EventRow> {
         self.0.pop_front()
     }
 }

@@ -7,7 +7,7 @@ use sealpoint_core::limits::JOURNAL_WINDOW_ROWS;
 use sealpoint_core::record::{Decision, Entry};
 use sealpoint_core::secret::JournalKey;
 
-use super::{Journal, Patience};
+use super::{Journal, Unfinished};
 use crate::archive;
 use crate::error::LogError;
 use crate::reader::{self, Item};
@@ -79,7 +79,7 @@ pub fn newest_before<J: Journal>(
         later.into_iter().for_each(feed);
         later = loose.items;
 
-        let rows: Vec<_> = std::iter::from_fn(|| journal.pop(Patience::Done)).collect();
+        let rows: Vec<_> = std::iter::from_fn(|| journal.pop(Unfinished::Done)).collect();
         page.rows.extend(rows.into_iter().rev().filter(&wanted).take(room));
         page.from = (page.rows.len() == count).then_some(segment.0);
     }

@@ -8,7 +8,7 @@ use sealpoint_core::time::Time;
 use serde::Serialize;
 
 use super::window::Window;
-use super::{Journal, JournalRow, Patience};
+use super::{Journal, JournalRow, Unfinished};
 use crate::reader::Item;
 use crate::row::Hash;
 
@@ -86,7 +86,7 @@ impl Journal for Sessions {
         }
     }
 
-    fn pop(&mut self, patience: Patience) -> Option<SessionRow> {
-        self.0.pop(patience)
+    fn pop(&mut self, unfinished: Unfinished) -> Option<SessionRow> {
+        self.0.pop(unfinished)
     }
 }

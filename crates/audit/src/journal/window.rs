@@ -5,7 +5,7 @@ use std::hash::Hash;
 
 use sealpoint_core::limits::JOURNAL_WINDOW_ROWS;
 
-use super::Patience;
+use super::Unfinished;
 
 pub(super) struct Window<K, R> {
     /// Both keyed by arrival: row numbers can repeat in a damaged log.
@@ -54,12 +54,12 @@ impl<K: Eq + Hash, R> Window<K, R> {
         self.finished.extend(std::mem::take(&mut self.unfinished));
     }
 
-    pub fn pop(&mut self, patience: Patience) -> Option<R> {
-        if patience == Patience::Done {
+    pub fn pop(&mut self, unfinished: Unfinished) -> Option<R> {
+        if unfinished == Unfinished::Done {
             self.finish_all(|_| {});
         }
         let next = self.finished.keys().next()?;
-        let held = patience == Patience::InOrder
+        let held = unfinished == Unfinished::InOrder
             && self.finished.len() <= JOURNAL_WINDOW_ROWS
             && self.unfinished.keys().next().is_some_and(|earlier| earlier < next);
         if held { None } else { self.finished.pop_first().map(|(_, row)| row) }
@@ -75,12 +75,12 @@ mod tests {
         let mut window = Window::default();
         window.begin("slow", 0);
         (1..=JOURNAL_WINDOW_ROWS).for_each(|row| window.add(row));
-        assert_eq!(window.pop(Patience::InOrder), None);
+        assert_eq!(window.pop(Unfinished::InOrder), None);
         window.add(usize::MAX);
-        assert_eq!(window.pop(Patience::InOrder), Some(1));
-        assert_eq!(window.pop(Patience::InOrder), None);
-        assert_eq!(window.pop(Patience::Live), Some(2));
+        assert_eq!(window.pop(Unfinished::InOrder), Some(1));
+        assert_eq!(window.pop(Unfinished::InOrder), None);
+        assert_eq!(window.pop(Unfinished::Live), Some(2));
         window.finish(&"slow", |_| {});
-        assert_eq!(window.pop(Patience::InOrder), Some(0));
+        assert_eq!(window.pop(Unfinished::InOrder), Some(0));
     }
 }

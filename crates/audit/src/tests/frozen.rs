@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::journal::{Activity, Events, Journal, Patience, Sessions};
+use crate::journal::{Activity, Events, Journal, Sessions, Unfinished};
 
 fn sample() -> Folder {
     let dir = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("samples/format-1");
@@ -18,7 +18,7 @@ fn journal<J: Journal>(fields: &[&str]) -> Value {
         assert!(!matches!(item, Item::Unreadable));
         journal.feed(item);
     }
-    let rows = std::iter::from_fn(|| journal.pop(Patience::Done)).map(|row| json!(row));
+    let rows = std::iter::from_fn(|| journal.pop(Unfinished::Done)).map(|row| json!(row));
     rows.map(|row| fields.iter().map(|field| row[field].clone()).collect::<Value>()).collect()
 }
 

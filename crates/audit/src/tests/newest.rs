@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::archive;
-use crate::journal::{self, Activity, Events, Journal, Patience, Sessions};
+use crate::journal::{self, Activity, Events, Journal, Sessions, Unfinished};
 
 fn record(kind: &str, mut fields: Value) -> Entry {
     (fields["type"], fields["time"]) = (json!(kind), json!(Time::now()));
@@ -68,7 +68,7 @@ fn whole<J: Journal>(folder: &Folder, stopped: bool) -> Vec<J::Row> {
     let (mut reader, mut journal) = (Reader::new(&folder.dir, keys()), J::default());
     let items = std::iter::from_fn(|| reader.read().unwrap());
     items.chain(stopped.then_some(Item::NewWriter)).for_each(|item| journal.feed(item));
-    std::iter::from_fn(|| journal.pop(Patience::Done)).collect()
+    std::iter::from_fn(|| journal.pop(Unfinished::Done)).collect()
 }
 
 fn tails_agree<J: Journal>(folder: &Folder, stopped: bool) {

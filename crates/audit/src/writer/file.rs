@@ -8,7 +8,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-use sealpoint_core::limits::{KIB, LOG_ROOM_BYTES, SEGMENT_BYTES};
+use sealpoint_core::limits::{KIB, LOG_PREALLOCATED_BYTES, SEGMENT_BYTES};
 use sealpoint_os::file::Extent;
 
 const ADOPTED_BYTES: usize = 64 * KIB;
@@ -33,9 +33,10 @@ impl OpenSegment {
             return Ok(());
         }
         self.extent.length = end;
-        let room =
-            lately.min(*LOG_ROOM_BYTES.end()).min((SEGMENT_BYTES as u64).saturating_sub(end));
-        if room >= *LOG_ROOM_BYTES.start() {
+        let room = lately
+            .min(*LOG_PREALLOCATED_BYTES.end())
+            .min((SEGMENT_BYTES as u64).saturating_sub(end));
+        if room >= *LOG_PREALLOCATED_BYTES.start() {
             // A disk that is nearly full still takes rows, and whatever room it gave is as good.
             let _ = self.file.write_all_at(&vec![0; room as usize], end);
             self.extent.length = self.file.metadata()?.len();

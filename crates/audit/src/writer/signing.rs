@@ -47,7 +47,7 @@ impl Writer {
         let rotation = own.then(|| Rotation::sign(old, new, self.tail.link));
         let committed = commit(rotation.as_ref(), self.tail.link.seq)?;
         if let Some(rotation) = rotation {
-            self.give_back_room();
+            self.release_preallocation();
             self.tail.rotate(rotation, new.public());
             self.synced = self.tail.clone();
         }
@@ -66,7 +66,7 @@ impl Writer {
             self.may_sign(keys).inspect_err(|_| self.go_back())?;
             sign(&mut self.tail, &mut self.staged, keys);
             self.sync()?;
-            self.give_back_room();
+            self.release_preallocation();
         }
         if let Some(checkpoint) = self.current_checkpoint() {
             return Ok(checkpoint.clone());

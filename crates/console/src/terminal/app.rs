@@ -10,14 +10,14 @@ use sealpoint_blueprint::preset::Preset;
 use sealpoint_core::secret::Passphrase;
 use sealpoint_wire::owner::{Activity, Connection, Inventory, Request, Session, State};
 
-use super::deck::Deck;
-use super::errand::{self, Errand};
+use super::cards::Cards;
 use super::form::Form;
+use super::forms::{self, Purpose};
 use super::link::{self, Link, Pending};
-use super::look::{BAD, GOOD, PLAIN};
+use super::style::{BAD, GOOD, PLAIN};
 use super::tabs::Tab;
 use super::work::{self, Answer, News, Outcome};
-use super::{Keyholder, Locked};
+use super::{Host, Locked};
 
 /// Older calls are in the journal only.
 const KEPT_CALLS: usize = 200;
@@ -36,11 +36,11 @@ pub struct App<'a> {
     locking: Option<Pending<Locked>>,
     /// How the latest lock went, unless it simply locked.
     lock_report: Option<String>,
-    pub keyholder: Arc<dyn Keyholder>,
+    pub keyholder: Arc<dyn Host>,
     pub state: State,
     /// The passphrase has changed since this console showed it.
     pub signed_out: bool,
-    pub deck: Deck,
+    pub cards: Cards,
     /// Newest first, each with its number.
     pub calls: VecDeque<(u64, Activity)>,
     pub missed: u64,
@@ -64,7 +64,7 @@ pub enum Overlay {
 }
 
 impl<'a> App<'a> {
-    pub fn new(link: &'a Link, keyholder: Arc<dyn Keyholder>) -> Self {
+    pub fn new(link: &'a Link, keyholder: Arc<dyn Host>) -> Self {
         Self {
             link,
             asked: VecDeque::new(),
@@ -74,7 +74,7 @@ impl<'a> App<'a> {
             keyholder,
             state: State::Open,
             signed_out: false,
-            deck: Deck::default(),
+            cards: Cards::default(),
             calls: VecDeque::new(),
             missed: 0,
             sessions: Vec::new(),
@@ -118,7 +118,7 @@ impl<'a> App<'a> {
         self.notice.take_if(|(_, _, since)| since.elapsed() > NOTICE_TIME);
         self.hear_of_lock(Duration::ZERO);
         if self.asked.is_empty() {
-            let wanted = self.deck.wanted();
+            let wanted = self.cards.wanted();
             let stale = self.inventory_taken.is_none_or(|taken| taken.elapsed() > INVENTORY_AGE);
             self.asked.push_back(self.link.start(move |daemon| work::news(daemon, &wanted, stale)));
         }
@@ -154,7 +154,7 @@ impl<'a> App<'a> {
             self.inventory = inventory;
             self.inventory_taken = Some(Instant::now());
         }
-        self.deck.update(view.cards, cards)
+        self.cards.update(view.cards, cards)
     }
 
     pub fn list(&mut self, calls: Vec<Activity>) {
@@ -173,7 +173,7 @@ impl<'a> App<'a> {
         self.signed_out = signed_out;
         self.inventory = None;
         self.inventory_taken = None;
-        self.deck = Deck::default();
+        self.cards = Cards::default();
         if signed_out {
             self.calls.clear();
             self.sessions.clear();
@@ -257,13 +257,13 @@ impl<'a> App<'a> {
         if self.outcomes_due > 0 {
             return Err("the daemon has yet to answer your last request".into());
         }
-        if matches!(form.errand, Errand::Unlock) {
+        if matches!(form.purpose, Purpose::Unlock) {
             self.unlock(Some(form.take_passphrase()));
             return Ok(());
         }
         let inventory = self.inventory.as_ref().ok_or("the vault is locked")?;
-        let steps = errand::steps(form, inventory).map_err(|invalid| invalid.0)?;
-        let typed = matches!(form.errand, Errand::Prove(_)).then(|| form.take_passphrase());
+        let steps = forms::steps(form, inventory).map_err(|invalid| invalid.0)?;
+        let typed = matches!(form.purpose, Purpose::Prove(_)).then(|| form.take_passphrase());
         let keyholder = Arc::clone(&self.keyholder);
         self.start(move |daemon| match typed.map(|it| keyholder.key(Some(&it))).transpose() {
             Ok(key) => work::carry_out(daemon, key, steps),
@@ -291,12 +291,12 @@ impl<'a> App<'a> {
                 return;
             }
             (Outcome::NeedsProof(what), Some(form)) => {
-                self.overlay = Some(Overlay::Form(errand::prove(what, form)));
+                self.overlay = Some(Overlay::Form(forms::prove(what, form)));
                 return;
             }
         };
-        if let Some(card) = form.as_ref().and_then(|form| form.errand.card()) {
-            self.deck.answered(card);
+        if let Some(card) = form.as_ref().and_then(|form| form.purpose.card()) {
+            self.cards.answered(card);
         }
         self.say(said, style);
     }

@@ -8,9 +8,9 @@ use ratatui::widgets::Widget;
 use sealpoint_wire::owner::State;
 
 use super::app::{App, Overlay};
-use super::errand::Errand;
+use super::forms::Purpose;
 use super::keys::can_grant;
-use super::look::{self, BAD, CHOSEN, FAINT, GOOD, PLAIN, STRONG, URGENT};
+use super::style::{self, BAD, CHOSEN, FAINT, GOOD, PLAIN, STRONG, URGENT};
 use super::tabs::{self, Tab};
 use super::{SILENT, list, wrap};
 use crate::card;
@@ -23,7 +23,7 @@ type Hints = Vec<(&'static str, &'static str)>;
 
 /// Returns the cursor's place, if a form wants it shown.
 pub fn all(app: &mut App<'_>, page: &mut Buffer) -> Option<Position> {
-    app.deck.drawing();
+    app.cards.drawing();
     let area = page.area;
     if area.width < LEAST_COLUMNS || area.height < LEAST_ROWS {
         cramped(app, page);
@@ -49,7 +49,7 @@ pub fn all(app: &mut App<'_>, page: &mut Buffer) -> Option<Position> {
     // Under a form, word of an earlier step would read as that form's result.
     if let (Some((text, style, _)), None) = (&app.notice, &app.overlay) {
         let lines = wrap::prose(text, width, *style);
-        look::put(lines, Rect { x: 1, width: notice.width - 1, ..notice }, page);
+        style::put(lines, Rect { x: 1, width: notice.width - 1, ..notice }, page);
     }
     footer(app, bottom, page);
     cursor
@@ -59,21 +59,21 @@ pub fn all(app: &mut App<'_>, page: &mut Buffer) -> Option<Position> {
 fn notice_rows(app: &App<'_>, area: Rect) -> Constraint {
     let is_long = |text: &str| wrap::prose(text, usize::from(area.width) - 1, PLAIN).len() > 1;
     let wraps = app.notice.as_ref().is_some_and(|(text, ..)| is_long(text));
-    Constraint::Length(if wraps && app.deck.ids.is_empty() { 2 } else { 1 })
+    Constraint::Length(if wraps && app.cards.ids.is_empty() { 2 } else { 1 })
 }
 
 /// No card is drawn here, so none can be answered.
 fn cramped(app: &App<'_>, page: &mut Buffer) {
     let mut lines = vec![Line::from(state(app))];
-    lines.extend((!app.deck.ids.is_empty()).then(|| Line::styled(waiting(app), URGENT)));
+    lines.extend((!app.cards.ids.is_empty()).then(|| Line::styled(waiting(app), URGENT)));
     let advice = format!("Needs {LEAST_COLUMNS}x{LEAST_ROWS}. Ctrl-L locks, Ctrl-C leaves.");
     lines.extend(wrap::prose(&advice, page.area.width.into(), PLAIN));
-    look::put(lines, page.area, page);
+    style::put(lines, page.area, page);
 }
 
 fn state(app: &App<'_>) -> Span<'static> {
     let colour = if app.state == State::Open { GOOD } else { BAD };
-    look::badge(&app.state.to_string().to_uppercase(), colour.patch(CHOSEN).patch(STRONG))
+    style::badge(&app.state.to_string().to_uppercase(), colour.patch(CHOSEN).patch(STRONG))
 }
 
 fn header(app: &App<'_>, area: Rect, page: &mut Buffer) {
@@ -98,7 +98,7 @@ fn header(app: &App<'_>, area: Rect, page: &mut Buffer) {
 }
 
 fn waiting(app: &App<'_>) -> String {
-    match app.deck.ids.len() {
+    match app.cards.ids.len() {
         1 => "1 card waits".to_owned(),
         count => format!("{count} cards wait"),
     }
@@ -115,14 +115,14 @@ fn banner(app: &App<'_>) -> Option<String> {
     let way = match &app.overlay {
         Some(Overlay::Form(form))
             if !form.void
-                && let Some(own) = form.errand.card() =>
+                && let Some(own) = form.purpose.card() =>
         {
-            let front = app.deck.front.as_ref().filter(|front| front.card.id == *own);
+            let front = app.cards.front.as_ref().filter(|front| front.card.id == *own);
             let own = front.map_or_else(
                 || "This form's card is gone".to_owned(),
                 |front| format!("{} left for this card", card::left(&front.card)),
             );
-            return Some(match app.deck.ids.len().saturating_sub(front.iter().len()) {
+            return Some(match app.cards.ids.len().saturating_sub(front.iter().len()) {
                 0 => own,
                 more => format!("{own} · {more} more waiting"),
             });
@@ -130,10 +130,10 @@ fn banner(app: &App<'_>) -> Option<String> {
         Some(_) if app.tab == Tab::Calls => "press Esc",
         Some(_) => "press Esc, then 1",
         None if app.tab != Tab::Calls => "press 1",
-        None if app.deck.gap.is_some() => "press Enter",
+        None if app.cards.gap.is_some() => "press Enter",
         None => return None,
     };
-    let oldest = app.deck.oldest()?;
+    let oldest = app.cards.oldest()?;
     Some(format!("{} · {} left · {way} · {}", waiting(app), card::left(oldest), oldest.summary))
 }
 
@@ -142,21 +142,21 @@ fn calls(app: &mut App<'_>, mut room: Rect, page: &mut Buffer) {
     let shrink = |room: &mut Rect, rows: u16| {
         (room.y, room.height) = (room.y + rows, room.height.saturating_sub(rows));
     };
-    if app.deck.gap.is_some() {
+    if app.cards.gap.is_some() {
         list::explain("That card is gone", &[GONE], Rect { height: 3, ..room }, page);
         shrink(&mut room, 3);
     }
-    let taken = app.deck.draw(room, page);
+    let taken = app.cards.draw(room, page);
     shrink(&mut room, taken);
-    for card in app.deck.others().take(room.height.into()) {
+    for card in app.cards.others().take(room.height.into()) {
         let left = Span::styled(format!("  {:>7}  ", card::left(card)), STRONG);
         let summary =
             wrap::cell(&card.summary, usize::from(room.width).saturating_sub(left.width() + 2));
-        look::put([Line::from(vec![left, summary.into()])], room, page);
+        style::put([Line::from(vec![left, summary.into()])], room, page);
         shrink(&mut room, 1);
     }
     let activity = tabs::list(app);
-    if app.deck.ids.is_empty() && app.deck.gap.is_none() {
+    if app.cards.ids.is_empty() && app.cards.gap.is_none() {
         activity.draw(app.chosen.as_deref(), room, page);
     } else if room.height >= 4 && !activity.rows.is_empty() {
         activity.draw(None, room, page);
@@ -185,14 +185,14 @@ fn footer(app: &App<'_>, area: Rect, page: &mut Buffer) {
 /// The most needed first, since a narrow window drops the last.
 fn hints(app: &App<'_>) -> Hints {
     let (choose, views) = (("↑↓", "choose"), ("Tab", "next view"));
-    match (&app.overlay, app.tab, &app.deck.front) {
+    match (&app.overlay, app.tab, &app.cards.front) {
         (Some(Overlay::Form(form)), ..) if form.void || form.sent => vec![("Esc", "close")],
         (Some(Overlay::Form(form)), ..) => {
-            let enter = match form.errand {
+            let enter = match form.purpose {
                 _ if !form.is_at_end() => "next",
-                Errand::Unlock if app.state == State::Open => "sign in",
-                Errand::Unlock => "unlock",
-                Errand::Grant(_) => "approve",
+                Purpose::Unlock if app.state == State::Open => "sign in",
+                Purpose::Unlock => "unlock",
+                Purpose::Grant(_) => "approve",
                 _ => "save",
             };
             let mut hints = vec![("Enter", enter), ("Esc", "cancel")];
@@ -214,11 +214,11 @@ fn hints(app: &App<'_>) -> Hints {
                 let grants = front.end_seen && !card.needs_passkey && can_grant(card);
                 hints.extend(grants.then_some(("t", "for a time")));
                 hints.extend(front.scrolls().then_some(("↑↓", "scroll")));
-                hints.extend((app.deck.ids.len() > 1).then_some(("←→", "cards")));
+                hints.extend((app.cards.ids.len() > 1).then_some(("←→", "cards")));
             }
             hints
         }
-        (None, Tab::Calls, None) if !app.deck.ids.is_empty() => vec![("Enter", "next card")],
+        (None, Tab::Calls, None) if !app.cards.ids.is_empty() => vec![("Enter", "next card")],
         _ if !app.can_act() => vec![views],
         (None, Tab::Calls, None) if app.calls.is_empty() => vec![("a", "add an action"), views],
         (None, Tab::Calls, None) => vec![("↑↓", "details"), views],

@@ -8,9 +8,9 @@ use sealpoint_core::limits::{ACTION_TEXT_BYTES, KIB, SECRET_BYTES};
 use sealpoint_core::secret::Passphrase;
 use zeroize::{Zeroize, Zeroizing};
 
-use super::errand::Errand;
+use super::forms::Purpose;
 use super::input::Key;
-use super::look::{self, BAD, FAINT, PLAIN, STRONG};
+use super::style::{self, BAD, FAINT, PLAIN, STRONG};
 use super::wrap;
 
 /// The mask has one length for all values but the shortest.
@@ -19,7 +19,7 @@ const BLANK: &str = "____________";
 const LABEL_CELLS: usize = 26;
 
 pub struct Form {
-    pub errand: Errand,
+    pub purpose: Purpose,
     title: String,
     about: Vec<String>,
     pub fields: Vec<Field>,
@@ -103,9 +103,9 @@ impl Field {
 }
 
 impl Form {
-    pub fn new(errand: Errand, title: &str, about: Vec<String>, fields: Vec<Field>) -> Self {
+    pub fn new(purpose: Purpose, title: &str, about: Vec<String>, fields: Vec<Field>) -> Self {
         Self {
-            errand,
+            purpose,
             title: title.to_owned(),
             about,
             fields,
@@ -122,7 +122,7 @@ impl Form {
 
     pub fn wipe(&mut self) {
         self.fields.iter_mut().for_each(|field| field.text.zeroize());
-        if let Errand::Prove(waiting) = &mut self.errand {
+        if let Purpose::Prove(waiting) = &mut self.purpose {
             waiting.wipe();
         }
     }
@@ -161,7 +161,7 @@ impl Form {
 
     /// Returns the cursor's place.
     pub fn draw(&self, room: Rect, page: &mut Buffer) -> Option<Position> {
-        let frame = look::frame(&self.title);
+        let frame = style::frame(&self.title);
         let inner = frame.inner(room);
         let width = usize::from(inner.width);
         let labels = self.fields.iter().map(|field| field.label.len()).max().unwrap_or_default();
@@ -198,7 +198,7 @@ impl Form {
 
         // In a low window, the field in hand and the words below it come first.
         let top = lines.len().saturating_sub(inner.height.into()).min(cursor.1);
-        look::put(lines.into_iter().skip(top), inner, page);
+        style::put(lines.into_iter().skip(top), inner, page);
         frame.render(room, page);
         let (x, y) = (u16::try_from(cursor.0).ok()?, u16::try_from(cursor.1 - top).ok()?);
         (!self.void && !self.fields.is_empty()).then(|| Position::new(inner.x + x, inner.y + y))

@@ -13,9 +13,9 @@ use sealpoint_core::limits::KEY_PAUSE;
 use sealpoint_wire::owner::{Request, State};
 
 use super::app::{App, Overlay};
-use super::errand;
+use super::forms;
 use super::input::Key;
-use super::look::{BAD, PLAIN};
+use super::style::{BAD, PLAIN};
 use super::tabs::{self, Tab};
 
 const NOT_ALONE: &str =
@@ -30,11 +30,11 @@ impl App<'_> {
     pub fn press(&mut self, key: Key, fresh: bool) -> io::Result<()> {
         if self.pending.take().is_some() {
             self.say(NOT_ALONE, PLAIN);
-            self.deck.disturb();
+            self.cards.disturb();
         }
         if self.tab == Tab::Calls
             && self.overlay.is_none()
-            && let Some(front) = &mut self.deck.front
+            && let Some(front) = &mut self.cards.front
         {
             if front.scroll(&key) {
                 return Ok(());
@@ -47,7 +47,7 @@ impl App<'_> {
                 self.say(NOT_ALONE, PLAIN);
             }
         }
-        self.deck.disturb();
+        self.cards.disturb();
         match (key, self.overlay.take()) {
             (Key::Ctrl('c' | 'd'), _) => self.leaving = true,
             (Key::Ctrl('l'), _) => self.lock()?,
@@ -64,8 +64,8 @@ impl App<'_> {
             (Key::Enter, Some(Overlay::Presets { presets, chosen })) => {
                 let preset = presets.iter().find(|preset| preset.name == chosen);
                 self.overlay = Some(Overlay::Form(match (preset, &self.inventory) {
-                    (Some(preset), Some(inventory)) => errand::preset(preset, inventory),
-                    _ => errand::action(),
+                    (Some(preset), Some(inventory)) => forms::preset(preset, inventory),
+                    _ => forms::action(),
                 }));
             }
             (key, Some(Overlay::Presets { presets, chosen })) => {
@@ -84,26 +84,26 @@ impl App<'_> {
             (Key::Tab, tab) => self.go(tab as usize + 1),
             (Key::BackTab, tab) => self.go(tab as usize + Tab::ALL.len() - 1),
             (Key::Char('u' | 'U'), _) if self.signed_out && self.state == State::Open => {
-                self.overlay = Some(Overlay::Form(errand::sign_in()));
+                self.overlay = Some(Overlay::Form(forms::sign_in()));
             }
             (Key::Char('u' | 'U'), _)
                 if self.signed_out || !is_open && self.keyholder.needs_typing() =>
             {
-                self.overlay = Some(Overlay::Form(errand::unlock()));
+                self.overlay = Some(Overlay::Form(forms::unlock()));
             }
             (Key::Char('u' | 'U'), _) if !is_open && fresh => self.hold('u'),
             (Key::Char('a'), Tab::Secrets) if is_open => {
-                self.overlay = Some(Overlay::Form(errand::secret()));
+                self.overlay = Some(Overlay::Form(forms::secret()));
             }
             (Key::Char('a'), Tab::Calls | Tab::Actions) if is_open => {
                 self.overlay = Some(match preset::all() {
-                    presets if presets.is_empty() => Overlay::Form(errand::action()),
+                    presets if presets.is_empty() => Overlay::Form(forms::action()),
                     presets => Overlay::Presets { presets, chosen: String::new() },
                 });
             }
             (Key::Char('r'), Tab::Sessions) if fresh => self.hold('r'),
-            (Key::Enter, Tab::Calls) => self.deck.gap = None,
-            (Key::Left | Key::Right, Tab::Calls) => self.deck.turn(*key == Key::Right),
+            (Key::Enter, Tab::Calls) => self.cards.gap = None,
+            (Key::Left | Key::Right, Tab::Calls) => self.cards.turn(*key == Key::Right),
             (Key::Escape, Tab::Calls) => self.chosen = None,
             (Key::Escape, _) => self.go(0),
             _ => {
@@ -115,7 +115,7 @@ impl App<'_> {
 
     fn go(&mut self, place: usize) {
         self.tab = Tab::ALL.into_iter().cycle().nth(place).unwrap_or(Tab::Calls);
-        self.deck.gap = None;
+        self.cards.gap = None;
         let first = tabs::list(self).moved(None, &Key::Home);
         self.chosen = first.filter(|_| self.tab != Tab::Calls);
     }
@@ -128,7 +128,7 @@ impl App<'_> {
             Some((key, _)) => self.answer(key),
             // A card that has come since the key was pressed must not be armed in time for it.
             None if self.pending.is_some() => {}
-            None => self.deck.quiet(now),
+            None => self.cards.quiet(now),
         }
     }
 
@@ -150,7 +150,7 @@ impl App<'_> {
 
     /// A card that has come to the front since the key was pressed is not armed.
     fn answer(&mut self, key: char) {
-        let Some(front) = self.deck.front.as_ref().filter(|front| front.armed) else {
+        let Some(front) = self.cards.front.as_ref().filter(|front| front.armed) else {
             return;
         };
         let (card, id) = (&front.card, front.card.id.clone());
@@ -161,7 +161,7 @@ impl App<'_> {
         let (approved, denied) = (said("Approved"), said("Denied"));
         match (key, &card.proposal) {
             ('n', _) => {
-                self.deck.answered(&id);
+                self.cards.answered(&id);
                 self.order(Request::Deny(id), denied);
             }
             _ if card.needs_passkey => {
@@ -170,15 +170,15 @@ impl App<'_> {
             _ if !front.end_seen => {
                 self.say("There is more to this card. Scroll to its end first.", BAD)
             }
-            ('t', _) if can_grant(card) => self.overlay = Some(Overlay::Form(errand::grant(card))),
+            ('t', _) if can_grant(card) => self.overlay = Some(Overlay::Form(forms::grant(card))),
             ('t', _) => {
                 self.say("Only a call that a rule asks about can be approved for a time.", PLAIN)
             }
             (_, Some(action)) => {
-                self.overlay = Some(Overlay::Form(errand::credential(card, action)))
+                self.overlay = Some(Overlay::Form(forms::credential(card, action)))
             }
             (_, None) => {
-                self.deck.answered(&id);
+                self.cards.answered(&id);
                 self.order(Request::Approve { card: id, actions: None, grant: None }, approved);
             }
         }
@@ -200,12 +200,12 @@ mod tests {
     use sealpoint_wire::owner::{Connection, Greeting, Order, Reply};
     use serde_json::json;
 
-    use super::super::{Keyholder, Link, Locked, draw};
+    use super::super::{Host, Link, Locked, draw};
     use super::*;
 
     struct Nobody;
 
-    impl Keyholder for Nobody {
+    impl Host for Nobody {
         fn needs_typing(&self) -> bool {
             true
         }
@@ -233,9 +233,9 @@ mod tests {
         let link = Link::new(Connection::greeted(ours, Duration::from_secs(1)).unwrap()).unwrap();
         let (mut app, shown) = (App::new(&link, Arc::new(Nobody)), Instant::now());
         let mut page = Buffer::empty(Rect::new(0, 0, 80, 24));
-        app.deck.update(vec![card.id.clone()], [(card.id.clone(), card)].into());
+        app.cards.update(vec![card.id.clone()], [(card.id.clone(), card)].into());
         draw::all(&mut app, &mut page);
-        app.deck.drawn(shown);
+        app.cards.drawn(shown);
         app.quiet(shown + reading);
         app.press(Key::Char('y'), true).unwrap();
         app.quiet(shown + reading + CARD_READING_TIME);

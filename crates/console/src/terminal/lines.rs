@@ -16,7 +16,7 @@ use sealpoint_os::terminal::{END_OF_INPUT, INTERRUPT, Keys, ask_hidden};
 use sealpoint_wire::owner::{Activity, Connection, Reply, Request, State, Status, View};
 
 use super::link::{self, Link};
-use super::{Keyholder, REFRESH, SILENT, tabs};
+use super::{Host, REFRESH, SILENT, tabs};
 
 /// Calls that end while a card is up are told afterwards, so that they can't scroll it away.
 const HELD_LINES: usize = 200;
@@ -33,7 +33,7 @@ pub enum Leave {
 
 pub struct Lines<'a> {
     link: &'a Link,
-    keyholder: &'a dyn Keyholder,
+    keyholder: &'a dyn Host,
     /// `None` without a terminal; cards are then answered with `sp approve`.
     keys: Option<Keys>,
     state: State,
@@ -56,7 +56,7 @@ struct Asking {
 }
 
 impl<'a> Lines<'a> {
-    pub fn new(link: &'a Link, keyholder: &'a dyn Keyholder) -> Self {
+    pub fn new(link: &'a Link, keyholder: &'a dyn Host) -> Self {
         Self {
             link,
             keyholder,

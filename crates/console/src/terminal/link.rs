@@ -25,7 +25,7 @@ pub struct Pending<T> {
 impl Link {
     /// `daemon` must have been made a console.
     pub fn new(mut daemon: Connection) -> io::Result<Self> {
-        daemon.set_patience(None)?;
+        daemon.set_timeout(None)?;
         let (jobs, queue) = mpsc::channel::<Job>();
         thread::Builder::new().spawn(move || queue.into_iter().for_each(|job| job(&mut daemon)))?;
         Ok(Self(jobs))

@@ -7,7 +7,7 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Padding, Widget};
 
 use super::input::Key;
-use super::look::{self, CHOSEN, FAINT, PLAIN, STRONG};
+use super::style::{self, CHOSEN, FAINT, PLAIN, STRONG};
 use super::wrap;
 
 const PAGE_ROWS: usize = 10;
@@ -66,24 +66,24 @@ impl List {
             Layout::vertical([Constraint::Fill(1), Constraint::Length(height)]).areas(room);
         self.draw_table(at, above, page);
 
-        let mut frame = look::frame("Details");
+        let mut frame = style::frame("Details");
         if wanted > height {
-            let cut = look::badge(&format!("{} more in a taller window", wanted - height), PLAIN);
+            let cut = style::badge(&format!("{} more in a taller window", wanted - height), PLAIN);
             frame = frame.title_bottom(Line::from(cut).right_aligned());
         }
-        look::put(facts, frame.inner(below), page);
+        style::put(facts, frame.inner(below), page);
         frame.render(below, page);
     }
 
     fn draw_table(&self, at: Option<usize>, area: Rect, page: &mut Buffer) {
-        let mut frame = look::frame(&self.title).padding(Padding::right(1));
+        let mut frame = style::frame(&self.title).padding(Padding::right(1));
         let inner = frame.inner(area);
         let fitting = usize::from(inner.height.saturating_sub(1)).max(1);
         let top = at.unwrap_or(0) / fitting * fitting;
         let shown = || self.rows.iter().enumerate().skip(top).take(fitting);
         if self.rows.len() > fitting {
             let part = format!("{}-{} of {}", top + 1, top + shown().count(), self.rows.len());
-            frame = frame.title_bottom(Line::from(look::badge(&part, PLAIN)).right_aligned());
+            frame = frame.title_bottom(Line::from(style::badge(&part, PLAIN)).right_aligned());
         }
 
         let mut left = usize::from(inner.width.saturating_sub(1));
@@ -112,18 +112,18 @@ impl List {
                 line(" ", cells.collect())
             }
         });
-        look::put(std::iter::once(headings).chain(rows), inner, page);
+        style::put(std::iter::once(headings).chain(rows), inner, page);
         frame.render(area, page);
     }
 }
 
 pub fn explain(title: &str, paragraphs: &[&str], area: Rect, page: &mut Buffer) {
     let margin = if area.height > 12 { Padding::new(3, 3, 1, 0) } else { Padding::horizontal(1) };
-    let frame = look::frame(title).padding(margin);
+    let frame = style::frame(title).padding(margin);
     let inner = frame.inner(area);
     let lines = paragraphs.iter().flat_map(|text| {
         wrap::prose(text, inner.width.into(), if text.starts_with(' ') { STRONG } else { PLAIN })
     });
-    look::put(lines, inner, page);
+    style::put(lines, inner, page);
     frame.render(area, page);
 }

@@ -11,7 +11,7 @@ use rustix::termios::{self, InputModes, LocalModes, OptionalActions};
 use sealpoint_os::terminal::{self, Keys};
 
 use super::input::{self, Key};
-use super::look;
+use super::style;
 
 /// The alternate screen, bracketed paste, and no wrapping: where the terminal and we disagree on a
 /// character's width, an agent's text still can't run over into a row of ours.
@@ -74,7 +74,7 @@ impl Screen {
         let mut page = Buffer::empty(size());
         let cursor = draw(&mut page);
         if !self.colours {
-            look::bleach(&mut page);
+            style::bleach(&mut page);
         }
         if page != self.shown || cursor != self.cursor {
             if page.area != self.shown.area {

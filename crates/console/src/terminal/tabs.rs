@@ -8,9 +8,9 @@ use sealpoint_core::time::Time;
 use sealpoint_wire::owner::{Activity, Inventory, Session, SessionState, State};
 
 use super::app::App;
-use super::errand::holds;
+use super::forms::holds;
 use super::list::{List, Row};
-use super::look::{BAD, FAINT, GOOD, PLAIN, STRONG};
+use super::style::{BAD, FAINT, GOOD, PLAIN, STRONG};
 
 const FIRST_STEPS: &[&str] = &[
     "The vault is open. Three steps lead to a first call:",

@@ -10,8 +10,8 @@ use sealpoint_wire::owner::{
     Connection, Inventory, Order, Reply, Request, Session, State, Status, View,
 };
 
-use super::deck::Wanted;
-use super::errand::Steps;
+use super::cards::Wanted;
+use super::forms::Steps;
 use super::link::{ask, other_version};
 
 pub enum Answer {

@@ -6,7 +6,7 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use sealpoint_core::text;
 
-use super::look::FAINT;
+use super::style::FAINT;
 
 /// A row breaks after a space if one is this near its end.
 const WORD_BYTES: usize = 16;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use sealpoint_core::approvals::AnswerError;
 use sealpoint_core::card::Card;
-use sealpoint_core::desk::AnswerError;
 use sealpoint_core::id::{CardId, SessionId};
 use sealpoint_core::secret::SecretValue;
 use sealpoint_core::time::{Span, Time};

@@ -100,7 +100,7 @@ impl Arguments {
 }
 
 /// The action and the target as the agent wrote them, as far as they can be read.
-pub fn sketch(json: &str) -> (Option<String>, Option<String>) {
+pub fn summarize(json: &str) -> (Option<String>, Option<String>) {
     let unwrapped = unwrapped(json).unwrap_or(json.into());
     let Ok(given) = Given::read(&unwrapped) else { return (None, None) };
     let said = |name| Some(text::clip(&given.text(name).ok()??, RECORDED_CHARS));

@@ -74,7 +74,7 @@ impl Request {
 }
 
 /// The action and the command, as far as the arguments give them.
-pub(crate) fn sketch(json: &str) -> (Option<String>, Option<String>) {
+pub(crate) fn summarize(json: &str) -> (Option<String>, Option<String>) {
     let unwrapped = unwrapped(json).unwrap_or(json.into());
     let Ok(given) = Given::read(&unwrapped) else { return (None, None) };
     let said = |name| given.text(name).ok().flatten();

@@ -1,4 +1,4 @@
-//! The real gate, desk and permits, used in the pipeline's order. A call stops wherever the pipeline
+//! The real gate, approvals and permits, used in the pipeline's order. A call stops wherever the pipeline
 //! holds no mutex, so that a lock can come between any two of its stages.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,9 +9,9 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use sealpoint_core::approvals::{Approval, Approvals, PendingCall, Verdict};
 use sealpoint_core::call::Shown;
 use sealpoint_core::card::CardKind;
-use sealpoint_core::desk::{Approval, Desk, Petition, Verdict};
 use sealpoint_core::gate::{Abort, Gate, Lease, Right};
 use sealpoint_core::id::{CallId, Epoch, SessionId};
 use sealpoint_core::permit::{Admitted, Allowed, Recorded};
@@ -60,15 +60,15 @@ pub struct View {
     pub unlocks: u8,
     pub cards: Vec<CardKind>,
     pub calls: Vec<CallView>,
-    /// Whether the session is admitted: by the owner's doing, and by the desk's account.
+    /// Whether the session is admitted: by the owner's doing, and by the approvals' account.
     session: Option<(bool, Option<Approver>)>,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct CallView {
     pub call: u8,
-    pub at_desk: bool,
-    pub before_desk: bool,
+    pub pending: bool,
+    pub before_approvals: bool,
     stage: Discriminant<Stage>,
     epoch: Option<u8>,
     lease_holds: bool,
@@ -78,7 +78,7 @@ pub struct CallView {
 
 enum Stage {
     Admitted(Admitted),
-    AtDesk(Verdict<u8>),
+    Pending(Verdict<u8>),
     Allowed(Allowed<u8>),
     Recorded(Recorded<u8>),
     Connected(u8, Arc<Socket>),
@@ -96,7 +96,7 @@ impl Abort for Socket {
 }
 
 pub struct Daemon {
-    gate: Gate<Desk<u8>>,
+    gate: Gate<Approvals<u8>>,
     epochs: Vec<Epoch>,
     /// The epoch that the owner has opened and not closed, whatever the gate thinks.
     open: Option<u8>,
@@ -132,7 +132,8 @@ impl Daemon {
         match input {
             Input::Unlock => {
                 self.open = Some(self.epochs.len() as u8);
-                self.epochs.push(self.gate.unlock(|_| Desk::default()).expect("a closed gate"));
+                self.epochs
+                    .push(self.gate.unlock(|_| Approvals::default()).expect("a closed gate"));
             }
             Input::Lock => {
                 self.gate.lock();
@@ -153,21 +154,26 @@ impl Daemon {
             }
             Input::Cancel(call) => {
                 self.wanted.get(&call).inspect(|wanted| wanted.end(&Refusal::cancelled()));
-                self.gate.if_open(Desk::sweep);
+                self.gate.if_open(Approvals::sweep);
                 self.withdrawn.extend(self.calls.contains_key(&call).then_some(call));
             }
             Input::Leave => {
                 if let Some((session, _)) = self.session.take() {
-                    self.gate.if_open(|desk| desk.unseat(&session, &Refusal::barred()));
+                    self.gate
+                        .if_open(|approvals| approvals.end_session(&session, &Refusal::barred()));
                     self.withdraw_all();
                 }
             }
             Input::Change => {
-                self.gate.if_open(|desk| desk.revise(&"api".parse().unwrap(), &Refusal::barred()));
+                self.gate.if_open(|approvals| {
+                    approvals.revise(&"api".parse().unwrap(), &Refusal::barred())
+                });
                 self.withdraw_all();
             }
             Input::Recall => {
-                self.gate.if_open(|desk| desk.recall(Approver::Passphrase, &Refusal::barred()));
+                self.gate.if_open(|approvals| {
+                    approvals.recall(Approver::Passphrase, &Refusal::barred())
+                });
                 if self.session.as_mut().is_some_and(|(_, approved)| std::mem::take(approved)) {
                     self.withdraw_all();
                 }
@@ -194,7 +200,7 @@ impl Daemon {
         effects
     }
 
-    /// A call that has yet to reach the desk is judged there, by what holds then.
+    /// A call that has yet to reach the approvals is judged there, by what holds then.
     fn withdraw_all(&mut self) {
         let judged =
             self.calls.iter().filter(|(_, (_, stage))| !matches!(stage, Stage::Admitted(_)));
@@ -202,10 +208,10 @@ impl Daemon {
     }
 
     fn approve(&mut self, card: usize) -> CardKind {
-        let approve = |desk: &mut Desk<u8>| {
-            let card = desk.card(&desk.card_ids()[card]).expect("a listed card");
+        let approve = |approvals: &mut Approvals<u8>| {
+            let card = approvals.card(&approvals.card_ids()[card]).expect("a listed card");
             let approval = Approval { by: Approver::Passphrase, actions: None, grant: None };
-            desk.approve(&card.id, approval, Time::now(), drop).expect("a waiting card");
+            approvals.approve(&card.id, approval, Time::now(), drop).expect("a waiting card");
             card.kind
         };
         let kind = self.gate.if_open(approve).expect("an open gate");
@@ -223,11 +229,12 @@ impl Daemon {
         effects: &mut Effects,
     ) -> Result<Option<Stage>, Refusal> {
         Ok(Some(match stage {
-            Stage::Admitted(permit) => Stage::AtDesk(self.gate.enter(lease, |desk| {
-                let (session, _) = self.session.get_or_insert_with(|| (seat(desk), false));
-                desk.submit(petition(call, permit, session), Time::now())
+            Stage::Admitted(permit) => Stage::Pending(self.gate.enter(lease, |approvals| {
+                let (session, _) =
+                    self.session.get_or_insert_with(|| (start_session(approvals), false));
+                approvals.submit(pending(call, permit, session), Time::now())
             })?),
-            Stage::AtDesk(_) => panic!("only the desk moves a call that waits there"),
+            Stage::Pending(_) => panic!("only an answer moves a pending call"),
             Stage::Allowed(permit) => {
                 let row = pin!(permit.record(async { Ok(()) }));
                 match row.poll(&mut Context::from_waker(Waker::noop())) {
@@ -264,7 +271,7 @@ impl Daemon {
     fn hear_verdicts(&mut self, confirming: bool, effects: &mut Effects) {
         let admitted = self.session.as_ref().is_some_and(|(_, approved)| *approved);
         self.calls.retain(|&call, (_, stage)| {
-            let Stage::AtDesk(verdict) = stage else { return true };
+            let Stage::Pending(verdict) = stage else { return true };
             let withdrawn = self.withdrawn.contains(&call);
             let (sight, goes_on) = match verdict.try_recv() {
                 Ok(None) => (withdrawn.then_some(Sight::WaitsThoughWithdrawn), true),
@@ -284,13 +291,17 @@ impl Daemon {
     }
 
     pub fn view(&self) -> View {
-        let cards = self.gate.if_open(|desk| {
-            desk.card_ids().iter().map(|id| desk.card(id).expect("a listed card").kind).collect()
+        let cards = self.gate.if_open(|approvals| {
+            approvals
+                .card_ids()
+                .iter()
+                .map(|id| approvals.card(id).expect("a listed card").kind)
+                .collect()
         });
         let calls = self.calls.iter().map(|(&call, (lease, stage))| CallView {
             call,
-            at_desk: matches!(stage, Stage::AtDesk(_)),
-            before_desk: matches!(stage, Stage::Admitted(_)),
+            pending: matches!(stage, Stage::Pending(_)),
+            before_approvals: matches!(stage, Stage::Admitted(_)),
             stage: discriminant(stage),
             epoch: self.epochs.iter().position(|epoch| *epoch == lease.epoch()).map(|at| at as u8),
             withdrawn: self.withdrawn.contains(&call),
@@ -298,22 +309,28 @@ impl Daemon {
             aborted: matches!(stage, Stage::Written(_, socket) if socket.0.load(SeqCst)),
         });
         let session = self.session.as_ref().map(|(id, approved)| {
-            (*approved, self.gate.if_open(|desk| desk.admitted_by(id)).flatten())
+            (*approved, self.gate.if_open(|approvals| approvals.admitted_by(id)).flatten())
         });
         let (open, unlocks) = (self.open, self.epochs.len() as u8);
         View { open, unlocks, cards: cards.unwrap_or_default(), calls: calls.collect(), session }
     }
 }
 
-fn seat(desk: &mut Desk<u8>) -> SessionId {
+fn start_session(approvals: &mut Approvals<u8>) -> SessionId {
     let (id, agent) = (SessionId::fresh(), Default::default());
     let time = Time::now();
-    desk.seat(SessionStart { time, session_id: id.clone(), client: None, agent, actions: None });
+    approvals.start_session(SessionStart {
+        time,
+        session_id: id.clone(),
+        client: None,
+        agent,
+        actions: None,
+    });
     id
 }
 
-fn petition(call: u8, permit: Admitted, session: &SessionId) -> Petition<u8> {
-    Petition {
+fn pending(call: u8, permit: Admitted, session: &SessionId) -> PendingCall<u8> {
+    PendingCall {
         verify_session: false,
         verify_call: false,
         permit,

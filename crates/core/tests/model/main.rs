@@ -1,4 +1,4 @@
-//! Checks the real gate, leases, permits, desk, fence and line reader over all interleavings within
+//! Checks the real gate, leases, permits, approvals, fence and line reader over all interleavings within
 //! a bound. `docs/testing.md` says what is real here and what is assumed.
 
 // A panic is how a test fails.
@@ -20,7 +20,7 @@ struct Bound {
     calls: usize,
     unlocks: u8,
     /// Crashes of the daemon, lost connections and restarts of the shim, together.
-    mishaps: u8,
+    failures: u8,
     /// A write may be cut in half, or block.
     ragged: bool,
     /// Cards, cancellations and each stage of a call are steps of their own. Otherwise the daemon
@@ -42,7 +42,7 @@ enum Sight {
     EndedWithoutCause,
 
     SentInLastEpoch,
-    SentAfterMishap,
+    SentAfterFailure,
     StaleRefused,
     HealthyAdmitted,
     DrainSkipped,
@@ -98,7 +98,7 @@ impl Model for Sealpoint {
             never!("nothing is sent twice", SentTwice),
             never!("an unlock raises no card", CardWithoutFreshCall),
             never!("nothing is cleared without its approvals", ClearedUnapproved),
-            never!("a cancelled or orphaned call leaves the desk", WaitsThoughWithdrawn),
+            never!("a cancelled or orphaned call stops waiting", WaitsThoughWithdrawn),
             never!("nothing is sent once a right is taken from it", SentThoughWithdrawn),
             never!("a healthy waiting client is never stale", HealthyButStale),
             sometimes!("a call is sent in the last epoch", SentInLastEpoch),
@@ -106,8 +106,8 @@ impl Model for Sealpoint {
             sometimes!("a healthy client is admitted", HealthyAdmitted),
             sometimes!("a call is confirmed", Confirmed),
         ];
-        if self.bound.mishaps > 0 {
-            all.push(sometimes!("a call is sent after a mishap", SentAfterMishap));
+        if self.bound.failures > 0 {
+            all.push(sometimes!("a call is sent after a failure", SentAfterFailure));
             all.push(sometimes!("a young input skips the drain", DrainSkipped));
         }
         if self.bound.ragged {
@@ -137,26 +137,26 @@ fn check(bound: Bound) {
 
 #[test]
 fn no_interleaving_of_writes_reads_and_news_gets_a_stale_call_past_the_fence() {
-    check(Bound { calls: 2, unlocks: 2, mishaps: 1, ragged: true, staged: false });
+    check(Bound { calls: 2, unlocks: 2, failures: 1, ragged: true, staged: false });
 }
 
 #[test]
 fn no_sum_of_pauses_gets_a_blocked_writers_call_past_the_fence() {
-    check(Bound { calls: 3, unlocks: 2, mishaps: 0, ragged: true, staged: false });
+    check(Bound { calls: 3, unlocks: 2, failures: 0, ragged: true, staged: false });
 }
 
 #[test]
 fn no_interleaving_of_cards_sends_and_locks_gets_a_call_past_its_epoch() {
-    check(Bound { calls: 2, unlocks: 2, mishaps: 0, ragged: false, staged: true });
+    check(Bound { calls: 2, unlocks: 2, failures: 0, ragged: false, staged: true });
 }
 
 #[test]
 fn no_crash_or_lost_connection_at_any_stage_revives_a_call() {
-    check(Bound { calls: 1, unlocks: 2, mishaps: 2, ragged: false, staged: true });
+    check(Bound { calls: 1, unlocks: 2, failures: 2, ragged: false, staged: true });
 }
 
 #[test]
 #[ignore = "several times as long as the others together"]
 fn no_interleaving_of_everything_at_once_breaks_a_promise() {
-    check(Bound { calls: 2, unlocks: 2, mishaps: 1, ragged: true, staged: true });
+    check(Bound { calls: 2, unlocks: 2, failures: 1, ragged: true, staged: true });
 }

@@ -1,4 +1,4 @@
-//! A checker must copy its states, and a gate, a desk or a permit can't be copied. So a state names
+//! A checker must copy its states, and a gate, a approvals or a permit can't be copied. So a state names
 //! its daemon by a number, and the daemon is rebuilt from a history that led to it.
 //!
 //! Daemons with the same `View` count as one, and each of their steps is replayed only once.

@@ -63,7 +63,7 @@ impl Model for Rights {
     fn properties(&self) -> Vec<Property<Self>> {
         vec![
             never!("nothing is sent once a right is taken from it", SentThoughWithdrawn),
-            never!("such a call leaves the desk", WaitsThoughWithdrawn),
+            never!("such a call stops waiting", WaitsThoughWithdrawn),
             never!("no call ends for a right taken from another", EndedWithoutCause),
             never!("nothing is cleared without its approvals", ClearedUnapproved),
             sometimes!("a card is withdrawn", CardWithdrawn),

@@ -71,7 +71,7 @@ enum News {
 struct Truth {
     /// The epoch in which its first byte was written, until that is locked.
     written: Written,
-    /// Written by a client that had its cue, with no lock or mishap since.
+    /// Written by a client that had its cue, with no lock or failure since.
     healthy: bool,
     sent: bool,
 }
@@ -104,7 +104,7 @@ pub struct World {
     to_daemon: Vec<Input>,
     to_shim: Vec<News>,
     daemon: DaemonId,
-    mishaps_left: u8,
+    failures_left: u8,
     /// What the last step showed, one bit for each `Sight`.
     sights: u32,
 }
@@ -125,7 +125,7 @@ impl World {
             to_daemon: Vec::new(),
             to_shim: Vec::new(),
             daemon: DaemonId::default(),
-            mishaps_left: bound.mishaps,
+            failures_left: bound.failures,
             sights: 0,
         }
     }
@@ -159,18 +159,18 @@ impl World {
         allow(Step::Hear, !self.to_shim.is_empty());
         allow(Step::Connect, !self.connected && self.to_shim.is_empty());
 
-        // A door takes each call as far as the desk before it reads on.
-        let reading = !daemon.calls.iter().any(|call| call.before_desk);
+        // A door takes each call as far as the approvals before it reads on.
+        let reading = !daemon.calls.iter().any(|call| call.before_approvals);
         allow(Step::Receive, reading && !self.to_daemon.is_empty());
         allow(Step::Daemon(Input::Unlock), daemon.open.is_none() && daemon.unlocks < bound.unlocks);
         allow(Step::Daemon(Input::Lock), daemon.open.is_some());
         for call in &daemon.calls {
             let may_cancel = self.may_cancel && self.unfinished.is_none();
-            allow(Step::Cancel(call.call), call.at_desk && may_cancel);
+            allow(Step::Cancel(call.call), call.pending && may_cancel);
         }
         work(&daemon).for_each(|input| allow(Step::Daemon(input), true));
 
-        let unlucky = self.mishaps_left > 0;
+        let unlucky = self.failures_left > 0;
         allow(Step::Daemon(Input::Crash), unlucky);
         allow(Step::Disconnect, unlucky && self.connected);
         allow(Step::RestartShim { new_pipe: false }, unlucky);
@@ -218,9 +218,9 @@ impl World {
                 self.tell_daemon(model, input);
             }
             Step::Daemon(input) => self.tell_daemon(model, input),
-            Step::Disconnect => self.mishap(),
+            Step::Disconnect => self.failure(),
             Step::RestartShim { new_pipe } => {
-                self.mishap();
+                self.failure();
                 if new_pipe {
                     (self.pipe, self.unfinished) = (Vec::new(), None);
                     (self.pipe_born, self.cue) = (2 * daemon.unlocks, open.is_some());
@@ -305,8 +305,8 @@ impl World {
     }
 
     /// The connection ends. The daemon still reads what the socket holds.
-    fn mishap(&mut self) {
-        self.mishaps_left -= 1;
+    fn failure(&mut self) {
+        self.failures_left -= 1;
         self.withdraw_cue();
         if std::mem::take(&mut self.connected) {
             self.to_daemon.push(Input::Leave);
@@ -334,7 +334,7 @@ impl World {
                 self.to_shim.extend(self.connected.then_some(News::Closed));
             }
             Input::Crash => {
-                self.mishap();
+                self.failure();
                 self.to_daemon.clear();
             }
             Input::Call { call, .. } => {
@@ -355,7 +355,7 @@ impl World {
         }
 
         let fresh = |call: u8| self.calls[usize::from(call)].written == Written::InThisEpoch;
-        let asking = daemon.calls.iter().filter(|call| call.at_desk);
+        let asking = daemon.calls.iter().filter(|call| call.pending);
         let (fresh, stale): (Vec<_>, Vec<_>) = asking.partition(|call| fresh(call.call));
         self.see(
             Sight::CardWithoutFreshCall,
@@ -368,7 +368,7 @@ impl World {
             self.see(Sight::SentAfterItsLock, written == Written::Earlier);
             self.see(Sight::SentTwice, sent);
             self.see(Sight::SentInLastEpoch, daemon.unlocks == model.bound.unlocks);
-            self.see(Sight::SentAfterMishap, self.mishaps_left < model.bound.mishaps);
+            self.see(Sight::SentAfterFailure, self.failures_left < model.bound.failures);
         }
         for &call in &effects.ended {
             self.calls[usize::from(call)].written = Written::Earlier;
@@ -381,6 +381,6 @@ impl World {
 
 /// What the daemon and its owner can do next for the calls under way.
 pub fn work(daemon: &View) -> impl Iterator<Item = Input> {
-    let moving = daemon.calls.iter().filter(|call| !call.at_desk);
+    let moving = daemon.calls.iter().filter(|call| !call.pending);
     moving.map(|call| Input::Advance(call.call)).chain((0..daemon.cards.len()).map(Input::Approve))
 }

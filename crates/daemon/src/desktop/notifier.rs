@@ -98,7 +98,7 @@ impl Notifier<'_> {
     }
 
     fn card(&self, id: &CardId) -> Option<Card> {
-        self.gateway.gate.if_open(|grants| grants.desk.card(id)).flatten()
+        self.gateway.gate.if_open(|grants| grants.approvals.card(id)).flatten()
     }
 
     async fn close_all_but(&mut self, bus: &Bus, waiting: &[CardId]) {

@@ -1,6 +1,6 @@
 //! Signing in to the web console, and the passkey's touch. The daemon checks both itself.
 
-use sealpoint_core::desk::AnswerError;
+use sealpoint_core::approvals::AnswerError;
 use sealpoint_core::id::{CardId, Epoch};
 use sealpoint_core::record::{Approver, Event};
 use sealpoint_core::secret::DataKey;

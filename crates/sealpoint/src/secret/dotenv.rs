@@ -3,14 +3,14 @@
 
 use sealpoint_core::secret::SecretValue;
 
-use super::import::{Entry, Flaw};
+use super::import::{Entry, Malformed};
 
 const QUOTES: [char; 3] = ['"', '\'', '`'];
 const CURLY_QUOTES: [char; 5] = ['“', '”', '‘', '’', '„'];
 
 type Read<T> = Result<T, &'static str>;
 
-pub fn entries(text: &str) -> Result<Vec<Entry>, Flaw> {
+pub fn entries(text: &str) -> Result<Vec<Entry>, Malformed> {
     let (mut entries, mut rest) = (Vec::new(), text);
     loop {
         // Files that were joined have a byte order mark in the middle.
@@ -22,7 +22,7 @@ pub fn entries(text: &str) -> Result<Vec<Entry>, Flaw> {
             rest = first_line(rest).1;
         } else {
             let (key, value, after) =
-                assignment(rest).map_err(|why| Flaw { at, why: why.into() })?;
+                assignment(rest).map_err(|why| Malformed { at, why: why.into() })?;
             entries.push(Entry { at, key: key.to_owned(), value });
             rest = after;
         }

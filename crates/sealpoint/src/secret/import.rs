@@ -26,7 +26,7 @@ pub struct Entry {
 }
 
 /// What is wrong at an offset, in words that repeat nothing but a valid name.
-pub struct Flaw {
+pub struct Malformed {
     pub at: usize,
     pub why: String,
 }
@@ -37,7 +37,7 @@ pub fn run(cx: &Context, file: &Path, confirm: bool, replace: bool) -> Done {
     let is_json = ["{", "[", "//", "/*"].iter().any(|start| text.trim_start().starts_with(start));
     let entries = if is_json { json_file::entries(&text) } else { dotenv::entries(&text) };
     let values =
-        entries.and_then(|entries| named(&text, entries)).map_err(|Flaw { at, why }| {
+        entries.and_then(|entries| named(&text, entries)).map_err(|Malformed { at, why }| {
             Failure::usage(format!(
                 "{source}, line {}: {why}. Nothing was imported",
                 line(&text, at)
@@ -112,28 +112,33 @@ pub fn run(cx: &Context, file: &Path, confirm: bool, replace: bool) -> Done {
     Ok(())
 }
 
-fn named(text: &str, entries: Vec<Entry>) -> Result<BTreeMap<SecretName, SecretValue>, Flaw> {
+fn named(text: &str, entries: Vec<Entry>) -> Result<BTreeMap<SecretName, SecretValue>, Malformed> {
     let mut found = BTreeMap::new();
     for Entry { at, key, value } in entries {
-        let flaw = |why| Flaw { at, why };
+        let malformed = |why| Malformed { at, why };
         // A key that is no name may be a stray piece of a value.
         let name: SecretName = key.parse().map_err(|_| {
-            flaw(format!(
+            malformed(format!(
                 "the key can't name a secret; use 1 to {SECRET_NAME_CHARS} letters, digits, '-', \
                  '_' or '.', and don't start with '-'"
             ))
         })?;
         if value.expose().len() > SECRET_BYTES {
-            return Err(flaw(format!("the value of {name} is over {} KiB", SECRET_BYTES / KIB)));
+            return Err(malformed(format!(
+                "the value of {name} is over {} KiB",
+                SECRET_BYTES / KIB
+            )));
         }
         // Tools disagree on whether the first or the last one counts.
         if let Some((first, _)) = found.get(&name).filter(|(_, earlier)| *earlier != value) {
             let first = line(text, *first);
-            return Err(flaw(format!("{name} has another value on line {first}; remove one")));
+            return Err(malformed(format!("{name} has another value on line {first}; remove one")));
         }
         found.entry(name).or_insert((at, value));
         if found.len() > IMPORTED_SECRETS {
-            return Err(flaw(format!("a file holds {IMPORTED_SECRETS} keys at most; split it")));
+            return Err(malformed(format!(
+                "a file holds {IMPORTED_SECRETS} keys at most; split it"
+            )));
         }
     }
     Ok(found.into_iter().map(|(name, (_, value))| (name, value)).collect())

@@ -5,17 +5,20 @@ use jsonc_parser::common::Ranged;
 use jsonc_parser::{CollectOptions, ParseOptions, parse_to_ast};
 use sealpoint_core::secret::SecretValue;
 
-use super::import::{Entry, Flaw};
+use super::import::{Entry, Malformed};
 
-pub fn entries(text: &str) -> Result<Vec<Entry>, Flaw> {
-    let flaw = |at, why: &str| Flaw { at, why: why.into() };
+pub fn entries(text: &str) -> Result<Vec<Entry>, Malformed> {
+    let malformed = |at, why: &str| Malformed { at, why: why.into() };
     let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
     // The parser's own words may quote a piece of a value.
     let parsed = parse_to_ast(text, &CollectOptions::default(), &options).map_err(|error| {
-        flaw(error.range().start, "this is not valid JSON; check its quotes, commas and braces")
+        malformed(
+            error.range().start,
+            "this is not valid JSON; check its quotes, commas and braces",
+        )
     })?;
     let Some(Value::Object(object)) = parsed.value else {
-        return Err(flaw(0, r#"JSON must be one object, as in {"NAME": "value"}"#));
+        return Err(malformed(0, r#"JSON must be one object, as in {"NAME": "value"}"#));
     };
     let mut entries = Vec::new();
     for member in object.properties {
@@ -29,7 +32,7 @@ pub fn entries(text: &str) -> Result<Vec<Entry>, Flaw> {
             Value::Object(_) | Value::Array(_) => {
                 let why = "the value is an object or a list; import a flat object, or store a \
                            whole file as one secret with `sp secret set NAME < FILE`";
-                return Err(flaw(at, why));
+                return Err(malformed(at, why));
             }
         };
         entries.push(Entry { at, key, value: SecretValue::new(value.into_bytes()) });

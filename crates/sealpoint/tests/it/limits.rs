@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use sealpoint_core::limits::{
     AGENT_CONNECTIONS, BATCH_MESSAGES, CALLS_PER_SESSION, CARDS_PER_SESSION, LINE_BYTES, MIB,
 };
-use sealpoint_testkit::{Agent, Answer, Home, Latch, PATIENCE, Receiver, Reply, mcp, until};
+use sealpoint_testkit::{Agent, Answer, Home, Latch, Receiver, Reply, TIMEOUT, mcp, until};
 use serde_json::{Value, json};
 
 /// The JSON-RPC error for a line whose id could not be read.
@@ -26,7 +26,7 @@ fn call_with_body(id: u64, body: &[u8]) -> Vec<u8> {
 
 fn connect(home: &Home, socket: &str) -> UnixStream {
     let stream = UnixStream::connect(home.dir().join(socket)).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     stream
 }
 

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use sealpoint_testkit::{Home, PATIENCE, Process, Running, SECRET, eventually, until, with_tools};
+use sealpoint_testkit::{Home, Process, Running, SECRET, TIMEOUT, eventually, until, with_tools};
 
 fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
@@ -137,7 +137,7 @@ struct Wire(TcpStream);
 
 impl Wire {
     fn new(stream: TcpStream) -> Self {
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         stream.set_nodelay(true).unwrap();
         Self(stream)
     }

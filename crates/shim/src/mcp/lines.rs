@@ -9,7 +9,7 @@ pub struct Line<'a> {
     pub stamp: Option<Epoch>,
     /// Of a flawed line, only its skeleton: enough to answer it, never enough to run it.
     pub text: &'a str,
-    pub flaw: Option<Refusal>,
+    pub rejection: Option<Refusal>,
 }
 
 #[derive(Default)]
@@ -52,7 +52,7 @@ impl Lines {
         let Some(stamp) = self.begun.take() else { return };
         let mut flawed = |skeleton: Skeleton, code, message: String| {
             let text = skeleton.into_text();
-            take(Line { stamp, text: tidy(&text), flaw: Some(Refusal::new(code, message)) });
+            take(Line { stamp, text: tidy(&text), rejection: Some(Refusal::new(code, message)) });
         };
         match (self.overflow.take(), std::str::from_utf8(&self.bytes)) {
             (Some(skeleton), _) => {
@@ -64,7 +64,7 @@ impl Lines {
                 flawed(Skeleton::of(&self.bytes), Code::InvalidArguments, message.to_owned());
             }
             (None, Ok(text)) if tidy(text).is_empty() => {}
-            (None, Ok(text)) => take(Line { stamp, text: tidy(text), flaw: None }),
+            (None, Ok(text)) => take(Line { stamp, text: tidy(text), rejection: None }),
         }
         self.bytes.clear();
         self.bytes.shrink_to(64 * KIB);

@@ -55,7 +55,7 @@ impl Server {
                 self.replies.release(batch);
             }
             Err(error) => {
-                self.replies.error(None, None, &line.flaw.as_ref().map_or(error, unreadable))
+                self.replies.error(None, None, &line.rejection.as_ref().map_or(error, unreadable))
             }
         }
     }
@@ -99,8 +99,14 @@ impl Server {
             match (method.as_str(), Id::of(params.request_id)) {
                 ("tools/call", _) => {
                     let why = "A tools/call without an id never runs.";
-                    let flaw = invalid(message.id.map_or_else(|| why.into(), |_| bad_id()));
-                    self.call(None, &params, None, line.stamp, line.flaw.clone().or(Some(flaw)));
+                    let rejection = invalid(message.id.map_or_else(|| why.into(), |_| bad_id()));
+                    self.call(
+                        None,
+                        &params,
+                        None,
+                        line.stamp,
+                        line.rejection.clone().or(Some(rejection)),
+                    );
                 }
                 ("notifications/cancelled", Some(id)) => self.cancel(&id),
                 _ => {}
@@ -111,13 +117,19 @@ impl Server {
             };
         };
         let mut asker = Asker { id, era: Era::of(word(meta.protocol_version))?, batch };
-        let result = match (method.as_str(), &line.flaw) {
-            ("tools/call", flaw) => {
+        let result = match (method.as_str(), &line.rejection) {
+            ("tools/call", rejection) => {
                 let token = Id::of(meta.progress_token);
-                self.call(Some(asker), &params, token, line.stamp, flaw.clone().or(bad_params));
+                self.call(
+                    Some(asker),
+                    &params,
+                    token,
+                    line.stamp,
+                    rejection.clone().or(bad_params),
+                );
                 return Ok(());
             }
-            (_, Some(flaw)) => return Err(unreadable(flaw)),
+            (_, Some(rejection)) => return Err(unreadable(rejection)),
             ("initialize", _) => {
                 self.greeted = true;
                 revision::initialize(word(params.protocol_version).as_deref())
@@ -148,18 +160,18 @@ impl Server {
         params: &Params<'_>,
         token: Option<Id>,
         stamp: Option<Epoch>,
-        flaw: Option<Refusal>,
+        rejection: Option<Refusal>,
     ) {
         self.calls += 1;
         let tool = required_word(params.name, "The tool's `name`");
         let is_repeated = asker.as_ref().is_some_and(|asker| self.replies.is_in_flight(&asker.id));
         let repeated = is_repeated.then(|| "Another call with this id is still in flight.".into());
-        let flaw = flaw.or(repeated.or(tool.clone().err()).map(invalid));
+        let rejection = rejection.or(repeated.or(tool.clone().err()).map(invalid));
         let tool = tool.unwrap_or_default();
         let acts = !matches!(tool.as_str(), LIST_ACTIONS | READ_RESULT);
-        let could_run = acts && stamp.is_some() && flaw.is_none();
+        let could_run = acts && stamp.is_some() && rejection.is_none();
         let arguments = params.arguments.map_or("{}", RawValue::get);
-        match (self.link.call(stamp, tool, arguments, flaw), asker) {
+        match (self.link.call(stamp, tool, arguments, rejection), asker) {
             (Ok(sent), asker) => self.replies.expect(sent, asker, token, could_run),
             (Err(refusal), Some(asker)) => self.replies.refuse(&asker, &refusal),
             (Err(_), None) => {}
@@ -181,6 +193,9 @@ fn bad_id() -> String {
     format!("An id is a number or a string, of at most {REQUEST_ID_BYTES} bytes as JSON.")
 }
 
-fn unreadable(flaw: &Refusal) -> RpcError {
-    RpcError::new(if flaw.code == Code::TooLarge { -32600 } else { -32700 }, &flaw.message)
+fn unreadable(rejection: &Refusal) -> RpcError {
+    RpcError::new(
+        if rejection.code == Code::TooLarge { -32600 } else { -32700 },
+        &rejection.message,
+    )
 }

@@ -220,17 +220,17 @@ impl Gateway {
         stamp: Option<Epoch>,
         tool: &str,
         arguments: &str,
-        flaw: Option<Refusal>,
+        rejection: Option<Refusal>,
     ) -> Result<Flight, Refusal> {
         let mut state = hold(&self.state);
         let run = state.run.clone().ok_or_else(|| state.absence.clone())?;
         state.tickets += 1;
         let (ticket, (sender, events)) = (Ticket(state.tickets), mpsc::unbounded_channel());
         let (window, could_run) =
-            (Arc::new(Semaphore::new(STREAM_WINDOW_BYTES)), stamp.is_some() && flaw.is_none());
+            (Arc::new(Semaphore::new(STREAM_WINDOW_BYTES)), stamp.is_some() && rejection.is_none());
         state.calls.insert(ticket, Slot { events: sender, window: Arc::clone(&window), could_run });
         state.send(
-            &ToDaemon::Stream(Submission { ticket, stamp, tool: tool.into(), flaw }),
+            &ToDaemon::Stream(Submission { ticket, stamp, tool: tool.into(), rejection }),
             arguments.as_bytes(),
         );
         Ok(Flight {

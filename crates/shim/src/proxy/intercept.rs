@@ -30,12 +30,12 @@ use super::client::{Busy, Client};
 use super::gateway::{Event, Flight, Input};
 use super::reply::{self, Form, Reply};
 
-/// `flaw` is why the request can't run. It still goes to the daemon, to be recorded.
+/// `rejection` is why the request can't run. It still goes to the daemon, to be recorded.
 pub async fn answer(
     client: Arc<Client>,
     origin: Origin,
     request: Request<Incoming>,
-    flaw: Option<Refusal>,
+    rejection: Option<Refusal>,
 ) -> Reply {
     let (busy, (mut head, mut body)) = (client.busy(), request.into_parts());
     let form = Form::of(&head.headers);
@@ -65,7 +65,7 @@ pub async fn answer(
         client.stamp,
         PROXY_REQUEST,
         &arguments(&request, rest),
-        flaw.clone(),
+        rejection.clone(),
     );
     let input = called.as_ref().ok().map(|flight| flight.input.clone());
     let upload = matches!(rest, Rest::Body(_)).then(|| tokio::spawn(upload(surplus, body, input)));
@@ -89,7 +89,7 @@ pub async fn answer(
             };
             // A host that is no action's has nothing to do with the vault's state.
             let id = called.map_or_else(|_| CallId::fresh(), |flight| flight.id.clone());
-            reply::refused(&id, &flaw.unwrap_or(refusal), form)
+            reply::refused(&id, &rejection.unwrap_or(refusal), form)
         }
     }
 }
@@ -102,13 +102,13 @@ fn arguments(request: &Value, rest: Rest) -> String {
 
 /// Has the journal say why a client got no further than its handshake.
 pub async fn record_http2(client: &Client, origin: &Origin) {
-    let flaw = Refusal::new(
+    let rejection = Refusal::new(
         Code::InvalidArguments,
         "The proxy speaks HTTP/1.1, and this client only HTTP/2.",
     );
     let request = arguments(&json!({"method": "HTTP/2", "url": origin.to_string()}), Rest::Nothing);
     if let Ok(mut flight) =
-        client.shared.gateway.call(client.stamp, PROXY_REQUEST, &request, Some(flaw))
+        client.shared.gateway.call(client.stamp, PROXY_REQUEST, &request, Some(rejection))
     {
         flight.next().await;
     }

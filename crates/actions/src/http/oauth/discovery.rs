@@ -6,7 +6,7 @@ use sealpoint_core::text;
 use serde_json::Value;
 
 use super::challenge;
-use super::courier::{Courier, failed};
+use super::client::{OAuthClient, failed};
 
 const RESOURCE: &str = "/.well-known/oauth-protected-resource";
 const OAUTH: &str = "/.well-known/oauth-authorization-server";
@@ -37,7 +37,7 @@ impl Discovered {
 
 /// `pinned` is the issuer that the owner named.
 pub async fn discover(
-    courier: &Courier,
+    oauth: &OAuthClient,
     server: &Endpoint,
     pinned: Option<&str>,
 ) -> Result<Discovered, Refusal> {
@@ -45,12 +45,12 @@ pub async fn discover(
         Endpoint::advertised(url, &server.origin)
             .map_err(|why| distrusted(format!("The {what} {} {why}", text::quoted(url))))
     };
-    let challenge = courier.knock(server).await?.headers;
+    let challenge = oauth.knock(server).await?.headers;
     let places = match challenge::parameter(&challenge, "resource_metadata") {
         Some(url) => vec![advertised("resource metadata URL", &url)?],
         None => vec![server.at(format!("{RESOURCE}{}", server.path())), server.at(RESOURCE.into())],
     };
-    let protected = first_document(courier, places, "resource").await?;
+    let protected = first_document(oauth, places, "resource").await?;
     // Under revision 2025-03-26, a server is its own issuer and has no such document.
     let own_issuer = protected.is_null();
     let resource = match string(&protected, "resource") {
@@ -78,7 +78,7 @@ pub async fn discover(
     let path = base.path();
     let places = [format!("{OAUTH}{path}"), format!("{OPENID}{path}"), format!("{path}{OPENID}")];
     let metadata =
-        first_document(courier, places.map(|place| base.at(place)).into(), "issuer").await?;
+        first_document(oauth, places.map(|place| base.at(place)).into(), "issuer").await?;
     let is_named = |issuer| {
         same_issuer(issuer, named)
             || own_issuer && Endpoint::read(issuer).is_ok_and(|at| base.covers(&at))
@@ -128,13 +128,13 @@ pub fn same_issuer(one: &str, other: &str) -> bool {
 
 /// The first JSON document that has `field`, or null.
 async fn first_document(
-    courier: &Courier,
+    oauth: &OAuthClient,
     mut places: Vec<Endpoint>,
     field: &str,
 ) -> Result<Value, Refusal> {
     places.dedup();
     for place in places {
-        let (status, body) = courier.ask(&place, None).await?;
+        let (status, body) = oauth.ask(&place, None).await?;
         // An outage must not pass for a server that has no metadata.
         if status >= 500 || status == 429 {
             return Err(failed(format!("{place} answered HTTP {status}.")));

@@ -16,7 +16,7 @@ use serde_json::Value;
 use url::form_urlencoded::byte_serialize;
 use zeroize::Zeroizing;
 
-use super::courier::{Courier, Post, failed};
+use super::client::{OAuthClient, Post, failed};
 use crate::http::authorize::sensitive;
 
 /// How a client proves itself to the token endpoint.
@@ -75,7 +75,7 @@ impl Client {
     /// `hidden` is what the fields hold that an error must not repeat.
     pub async fn ask(
         &self,
-        courier: &Courier,
+        oauth: &OAuthClient,
         fields: &[(&str, &[u8])],
         hidden: &[&[u8]],
     ) -> Result<Issued, Refusal> {
@@ -96,7 +96,7 @@ impl Client {
         let (redactor, asked) =
             (Redactor::new(own.chain(hidden.iter().copied())), clock::since_boot());
         let (status, body) =
-            courier.ask(&self.token_url, Some(post)).await.map_err(|why| Refusal {
+            oauth.ask(&self.token_url, Some(post)).await.map_err(|why| Refusal {
                 message: format!("No token could be had. {}", redactor.scrub_text(why.message)),
                 ..why
             })?;

@@ -22,7 +22,7 @@ use sha2::{Digest, Sha256};
 use url::form_urlencoded;
 use zeroize::Zeroizing;
 
-use super::courier::{Courier, Post, failed};
+use super::client::{OAuthClient, Post, failed};
 use super::discovery::{Discovered, discover, distrusted, same_issuer};
 use super::grant::{self, Method};
 use super::stored::Login;
@@ -51,14 +51,14 @@ struct Registration {
 
 /// Gives the page that the owner must open.
 pub async fn begin(
-    courier: &Courier,
+    oauth: &OAuthClient,
     slot: &Slot,
     (server, auth): (Endpoint, &Auth),
     redirect_uri: String,
 ) -> Result<Value, Refusal> {
     let pinned = auth.param("issuer");
-    let found = discover(courier, &server, pinned.as_deref()).await?;
-    let earlier = Login::read(courier).unwrap_or_default();
+    let found = discover(oauth, &server, pinned.as_deref()).await?;
+    let earlier = Login::read(oauth).unwrap_or_default();
     let moved = earlier.as_ref().is_some_and(|login| !same_issuer(&login.issuer, &found.issuer));
     if moved && pinned.is_none() && auth.param("client_id").is_some() {
         return Err(distrusted(format!(
@@ -78,7 +78,7 @@ pub async fn begin(
     }
     let earlier = earlier.filter(|_| !moved).map(|login| login.scopes).unwrap_or_default();
     let scopes = scopes(auth, &found, earlier.into_iter().chain(hold(&slot.lacking).clone()));
-    let client = client(courier, auth, &found, &redirect_uri, &scopes).await?;
+    let client = client(oauth, auth, &found, &redirect_uri, &scopes).await?;
 
     let fresh = || URL_SAFE_NO_PAD.encode(Zeroizing::new(random::<32>()));
     let (state, verifier) = (fresh(), Zeroizing::new(fresh()));
@@ -136,7 +136,7 @@ fn scopes(auth: &Auth, found: &Discovered, further: impl Iterator<Item = String>
 
 /// The owner's own client, or else their metadata document, or else a new registration.
 async fn client(
-    courier: &Courier,
+    oauth: &OAuthClient,
     auth: &Auth,
     found: &Discovered,
     redirect_uri: &str,
@@ -180,7 +180,7 @@ async fn client(
     {
         fields.insert("scope".into(), scopes.join(" ").into());
     }
-    let (status, body) = courier.ask(endpoint, Some(Post::json(&asked))).await?;
+    let (status, body) = oauth.ask(endpoint, Some(Post::json(&asked))).await?;
     match serde_json::from_slice::<Registration>(body.expose()) {
         Ok(mut made) if (200..300).contains(&status) => {
             made.token_endpoint_auth_method.get_or_insert(method);
@@ -199,7 +199,7 @@ async fn client(
 
 /// Redeems the code in `answer`, and stores the login before its token is used.
 pub async fn finish(
-    courier: Courier,
+    oauth: OAuthClient,
     slot: Arc<Slot>,
     secrets: Secrets,
     answer: SecretValue,
@@ -212,7 +212,7 @@ pub async fn finish(
         let (server, auth) = &pending.begun_for;
         field("state").is_some_and(|state| *state == pending.state)
             && clock::since_boot() < pending.until
-            && courier.action.login() == Some((server.clone(), auth))
+            && oauth.action.login() == Some((server.clone(), auth))
     });
     let Some(Pending { mut login, begun_for, redirect_uri, verifier, names_issuer, .. }) = pending
     else {
@@ -240,12 +240,10 @@ pub async fn finish(
         ("resource", login.resource.as_bytes()),
     ];
     let client = login.client(&begun_for.1, &secrets)?;
-    let issued = client.ask(&courier, &fields, &[code.as_bytes(), verifier.as_bytes()]).await?;
+    let issued = client.ask(&oauth, &fields, &[code.as_bytes(), verifier.as_bytes()]).await?;
     login.refresh_token.clone_from(&issued.refresh);
     let token = Token::new(issued, &client, Some(&login))?;
-    courier
-        .store([vec![login.change(&courier, false)], token.changes(&courier.action)].concat())
-        .await?;
+    oauth.store([vec![login.change(&oauth, false)], token.changes(&oauth.action)].concat()).await?;
     *turn = Default::default();
     *hold(&slot.token) = Some(token);
     Ok(

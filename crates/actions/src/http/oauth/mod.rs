@@ -4,7 +4,7 @@
 //! must not take a rotated refresh token with it. The task holds nothing of the call.
 
 mod challenge;
-mod courier;
+mod client;
 mod discovery;
 mod grant;
 mod login;
@@ -32,7 +32,7 @@ use sealpoint_core::secret::{SecretValue, Secrets};
 use sealpoint_core::sync::hold;
 use sealpoint_os::clock;
 
-use self::courier::{Courier, failed};
+use self::client::{OAuthClient, failed};
 use self::grant::{Client, Issued, Method};
 use self::login::Pending;
 use self::renewal::refresh;
@@ -97,13 +97,13 @@ impl Tokens {
         secrets: &Secrets,
         lease: &Lease,
     ) -> Result<(Bearer, Vec<SecretValue>), Refusal> {
-        let (courier, slot) = (self.courier(action, lease), self.slot(action, auth, secrets));
+        let (oauth, slot) = (self.oauth(action, lease), self.slot(action, auth, secrets));
         let arrived = clock::since_boot();
-        let token = match slot.fresh(&courier)? {
+        let token = match slot.fresh(&oauth)? {
             Some(token) => token,
             None => {
                 let mut turn = Arc::clone(&slot.turn).lock_owned().await;
-                match (slot.fresh(&courier)?, &turn.failure) {
+                match (slot.fresh(&oauth)?, &turn.failure) {
                     (Some(token), _) => token,
                     (None, Some((at, failure))) if *at > arrived => return Err(failure.clone()),
                     (None, _) => {
@@ -111,14 +111,12 @@ impl Tokens {
                             (Arc::clone(&slot), auth.clone(), secrets.clone());
                         detached(async move {
                             let renewed = match auth.scheme {
-                                Scheme::Login => {
-                                    refresh(&courier, &auth, &secrets, &mut turn).await
-                                }
-                                _ => client_credentials(&courier, &auth, &secrets).await,
+                                Scheme::Login => refresh(&oauth, &auth, &secrets, &mut turn).await,
+                                _ => client_credentials(&oauth, &auth, &secrets).await,
                             };
                             // The end of this call's lease is no failure for the calls behind it.
                             let failure =
-                                renewed.clone().err().filter(|_| courier.lease.check().is_ok());
+                                renewed.clone().err().filter(|_| oauth.lease.check().is_ok());
                             turn.failure = failure.map(|why| (clock::since_boot(), why));
                             *hold(&slot.token) = renewed.clone().ok();
                             renewed
@@ -143,22 +141,22 @@ impl Tokens {
         let lease = progress.lease();
         let (server, auth) =
             action.login().ok_or_else(|| unusable(Invalid("it has no --oauth".into())))?;
-        let (courier, slot) = (self.courier(action, lease), self.slot(action, auth, secrets));
+        let (oauth, slot) = (self.oauth(action, lease), self.slot(action, auth, secrets));
         let told = match step {
             Step::Begin { redirect_uri } => {
-                login::begin(&courier, &slot, (server, auth), redirect_uri).await?
+                login::begin(&oauth, &slot, (server, auth), redirect_uri).await?
             }
             Step::Finish { answer } => {
                 // Storing the login ends the leases on its action, and must not end this call.
                 progress.release();
-                detached(login::finish(courier, slot, secrets.clone(), answer)).await?
+                detached(login::finish(oauth, slot, secrets.clone(), answer)).await?
             }
         };
         Outcome::tool(&told.to_string(), &Redactor::new([]))
     }
 
-    fn courier(&self, action: &Arc<Action>, lease: &Lease) -> Courier {
-        Courier {
+    fn oauth(&self, action: &Arc<Action>, lease: &Lease) -> OAuthClient {
+        OAuthClient {
             connector: Arc::clone(&self.connector),
             action: Arc::clone(action),
             lease: lease.clone(),
@@ -178,9 +176,9 @@ impl Tokens {
 }
 
 impl Slot {
-    fn fresh(&self, courier: &Courier) -> Result<Option<Arc<Token>>, Refusal> {
+    fn fresh(&self, oauth: &OAuthClient) -> Result<Option<Arc<Token>>, Refusal> {
         let login =
-            if self.client.is_none() { Login::read(courier)?.map(|login| login.id) } else { None };
+            if self.client.is_none() { Login::read(oauth)?.map(|login| login.id) } else { None };
         let fits = |token: &Arc<Token>| {
             token.login == login && token.until.is_none_or(|until| clock::since_boot() < until)
         };
@@ -244,7 +242,7 @@ impl Bearer {
 }
 
 async fn client_credentials(
-    courier: &Courier,
+    oauth: &OAuthClient,
     auth: &Auth,
     secrets: &Secrets,
 ) -> Result<Arc<Token>, Refusal> {
@@ -269,8 +267,8 @@ async fn client_credentials(
     let mut fields = vec![("grant_type", b"client_credentials".as_slice())];
     fields.extend(further.iter().map(|(name, value)| (*name, value.expose())));
     let hidden: Vec<_> = secrets.values().map(SecretValue::expose).collect();
-    let token = Token::new(client.ask(courier, &fields, &hidden).await?, &client, None)?;
-    courier.store(token.changes(&courier.action)).await?;
+    let token = Token::new(client.ask(oauth, &fields, &hidden).await?, &client, None)?;
+    oauth.store(token.changes(&oauth.action)).await?;
     Ok(token)
 }
 

@@ -9,23 +9,23 @@ use sealpoint_core::http::credential::Auth;
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::secret::{SecretValue, Secrets};
 
-use super::courier::Courier;
+use super::client::OAuthClient;
 use super::stored::Login;
 use super::{Token, Turn, needed};
 
 pub(super) async fn refresh(
-    courier: &Courier,
+    oauth: &OAuthClient,
     auth: &Auth,
     secrets: &Secrets,
     turn: &mut Turn,
 ) -> Result<Arc<Token>, Refusal> {
-    let Courier { connector, action, lease, .. } = courier;
-    let _across_locks = connector.custody.renewals().turn(&action.name).await;
+    let OAuthClient { connector, action, lease, .. } = oauth;
+    let _across_locks = connector.vault.renewals().turn(&action.name).await;
     let lapsed =
         |why: &str| needed(format!("{why} The user must run sp action login {}.", action.name));
-    let stored = connector.custody.login(action, lease)?;
+    let stored = connector.vault.login(action, lease)?;
     let stored = stored.ok_or_else(|| lapsed("This action has no login."))?;
-    let (mut login, stored) = catch_up(courier, stored, turn).await?;
+    let (mut login, stored) = catch_up(oauth, stored, turn).await?;
     let spent = login.refresh_token.clone();
     let spent = spent
         .ok_or_else(|| lapsed("The login has ended, and its issuer gave no refresh token."))?;
@@ -36,7 +36,7 @@ pub(super) async fn refresh(
         ("refresh_token", spent.as_bytes()),
         ("resource", login.resource.as_bytes()),
     ];
-    let lasting = Courier { outlasts_lock: true, ..courier.clone() };
+    let lasting = OAuthClient { outlasts_lock: true, ..oauth.clone() };
     let issued = client.ask(&lasting, &fields, &[spent.as_bytes()]).await;
     let issued = issued.map_err(|why| match why.code {
         Code::AuthorizationNeeded => lapsed(&why.message),
@@ -48,14 +48,14 @@ pub(super) async fn refresh(
     }
 
     let token = Token::new(issued, &client, Some(&login));
-    let mut changes = Vec::from_iter(rotated.then(|| login.change(courier, true)));
+    let mut changes = Vec::from_iter(rotated.then(|| login.change(oauth, true)));
     changes.extend(token.iter().flat_map(|token| token.changes(action)));
     if !changes.is_empty()
-        && let Err(unstored) = courier.store(changes).await
+        && let Err(unstored) = oauth.store(changes).await
     {
         if rotated {
-            let (Courier { connector, action, .. }, next) = (lasting, login.encode());
-            let set_aside = move || connector.custody.set_aside(&action.name, &stored, &next);
+            let (OAuthClient { connector, action, .. }, next) = (lasting, login.encode());
+            let set_aside = move || connector.vault.set_aside(&action.name, &stored, &next);
             let _ = tokio::task::spawn_blocking(set_aside).await;
             turn.unsaved = Some(login);
         }
@@ -66,17 +66,17 @@ pub(super) async fn refresh(
 
 /// Stores a rotation that the vault has missed. Gives the login as it is stored then.
 async fn catch_up(
-    courier: &Courier,
+    oauth: &OAuthClient,
     stored: SecretValue,
     turn: &mut Turn,
 ) -> Result<(Login, SecretValue), Refusal> {
     let login = Login::decode(&stored)?;
-    let on_disk = courier.connector.custody.renewal(&courier.action.name, &stored);
+    let on_disk = oauth.connector.vault.renewal(&oauth.action.name, &stored);
     let unsaved = turn.unsaved.clone().filter(|unsaved| unsaved.id == login.id);
     let Some(later) = unsaved.or(on_disk.as_ref().map(Login::decode).transpose()?) else {
         return Ok((login, stored));
     };
-    courier.store(vec![later.change(courier, true)]).await?;
+    oauth.store(vec![later.change(oauth, true)]).await?;
     turn.unsaved = None;
     let stored = later.encode();
     Ok((later, stored))

@@ -10,7 +10,7 @@ use sealpoint_core::secret::{SecretValue, Secrets};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use super::courier::Courier;
+use super::client::OAuthClient;
 use super::grant::{Client, Method};
 use crate::http::authorize::unusable;
 
@@ -31,8 +31,8 @@ pub struct Login {
 }
 
 impl Login {
-    pub fn read(courier: &Courier) -> Result<Option<Self>, Refusal> {
-        let stored = courier.connector.custody.login(&courier.action, &courier.lease)?;
+    pub fn read(oauth: &OAuthClient) -> Result<Option<Self>, Refusal> {
+        let stored = oauth.connector.vault.login(&oauth.action, &oauth.lease)?;
         stored.as_ref().map(Self::decode).transpose()
     }
 
@@ -49,8 +49,8 @@ impl Login {
         SecretValue::new(bytes)
     }
 
-    pub fn change(&self, courier: &Courier, renewal: bool) -> Change {
-        let action = Box::new((*courier.action).clone());
+    pub fn change(&self, oauth: &OAuthClient, renewal: bool) -> Change {
+        let action = Box::new((*oauth.action).clone());
         Change::SetLogin { action, value: self.encode(), renewal }
     }
 

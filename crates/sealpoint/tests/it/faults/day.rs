@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 
 use sealpoint_core::change::Change;
 use sealpoint_core::secret::SecretValue;
-use sealpoint_testkit::{Agent, Home, PATIENCE, Run, Running, eventually};
+use sealpoint_testkit::{Agent, Home, Run, Running, TIMEOUT, eventually};
 use sealpoint_wire::owner::{Connection, Order, Proof, Reply, Request, State};
 
 use super::disk::Disk;
@@ -185,7 +185,7 @@ impl<'a> Day<'a> {
 
     fn connect(&self) -> Option<Connection> {
         let stream = UnixStream::connect(self.home.dir().join("owner.sock")).ok()?;
-        Connection::greeted(stream, PATIENCE).ok()
+        Connection::greeted(stream, TIMEOUT).ok()
     }
 
     fn ask(&self, request: Request) -> Told {

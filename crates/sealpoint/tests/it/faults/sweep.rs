@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 
-use sealpoint_core::limits::LOG_ROOM_BYTES;
+use sealpoint_core::limits::LOG_PREALLOCATED_BYTES;
 
 use super::day::Day;
 use super::day::Step::{self, *};
@@ -40,7 +40,7 @@ fn rehearse(sample: &Sample, steps: &[Step]) -> Vec<Vec<String>> {
 
 fn makes_room(stage: &str) -> bool {
     let bytes: u64 = stage.rsplit(' ').next().unwrap().parse().unwrap();
-    stage.starts_with("write") && LOG_ROOM_BYTES.contains(&bytes)
+    stage.starts_with("write") && LOG_PREALLOCATED_BYTES.contains(&bytes)
 }
 
 fn trials(steps: &[Step], struck: &[Step], stages: &[Vec<String>]) -> Vec<Trial> {

@@ -8,7 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use sealpoint_core::limits::QUIET;
-use sealpoint_testkit::{Agent, PATIENCE, Run, mcp, until};
+use sealpoint_testkit::{Agent, Run, TIMEOUT, mcp, until};
 
 use super::Scene;
 
@@ -51,7 +51,7 @@ fn pause_before_service(
     let (mut input, next, done) = (agent.writer(), begun.clone(), served.clone());
     let writer = thread::spawn(move || {
         let (began, mut pauses) = (Instant::now(), vec![Duration::ZERO]);
-        while !done.load(SeqCst) && began.elapsed() < PATIENCE / 3 {
+        while !done.load(SeqCst) && began.elapsed() < TIMEOUT / 3 {
             for _ in 0..together {
                 input.write_all(&padded(next.fetch_add(1, SeqCst), bytes)).unwrap();
             }

@@ -76,7 +76,7 @@ pub fn judge(calls: &[Call], paths: &[String], home: &Home) {
     println!("{} rows verify, with {} unclean stops", report["rows"], report["unclean_stop_count"]);
 }
 
-/// Reading a long storm's log can outlast the kit's patience.
+/// Reading a long storm's log can outlast the kit's timeout.
 fn at_length(command: Run) -> Output {
     let mut running = command.spawn();
     while running.process().is_alive() {

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use sealpoint_testkit::{
-    Agent, Home, PATIENCE, Receiver, Reply, Running, SECRET, Sshd, eventually, until, with_tools,
+    Agent, Home, Receiver, Reply, Running, SECRET, Sshd, TIMEOUT, eventually, until, with_tools,
 };
 use serde_json::{Value, json};
 
@@ -100,7 +100,7 @@ impl Door {
                      Content-Length: 0\r\nConnection: close\r\n\r\n"
                 );
                 let mut stream = TcpStream::connect(place).unwrap();
-                stream.set_read_timeout(Some(PATIENCE)).unwrap();
+                stream.set_read_timeout(Some(TIMEOUT)).unwrap();
                 let _ = stream.write_all(head.as_bytes());
                 Pending::Connection(stream)
             }

@@ -6,7 +6,7 @@ use std::fs;
 use std::os::unix::net::UnixStream;
 
 use sealpoint_core::secret::DataKey;
-use sealpoint_testkit::{Output, PATIENCE, Receiver, Reply, Request, Run, Running, eventually};
+use sealpoint_testkit::{Output, Receiver, Reply, Request, Run, Running, TIMEOUT, eventually};
 use sealpoint_wire::owner::{self, Connection, Order};
 use serde_json::{Value, json};
 
@@ -53,7 +53,7 @@ impl Adopt {
         let daemon = daemon.spawn();
         let mut connection = eventually("the daemon to listen", || {
             let stream = UnixStream::connect(place.home.dir().join("owner.sock")).ok()?;
-            Connection::greeted(stream, PATIENCE).ok()
+            Connection::greeted(stream, TIMEOUT).ok()
         });
         let reply = connection.ask(&Order::new(Some(&self.key), owner::Request::Unlock)).unwrap();
         assert!(matches!(reply, owner::Reply::Done), "{reply:?}");

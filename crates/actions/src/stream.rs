@@ -34,10 +34,10 @@ pub enum Flow {
 
 /// The call's end.
 #[derive(Clone)]
-pub struct Duct(Arc<Shared>);
+pub struct CallStreams(Arc<Shared>);
 
 /// The front door's end. Dropping it ends the call's streams, and never passes for the input's end.
-pub struct Tap {
+pub struct StreamsHandle {
     shared: Arc<Shared>,
     input: mpsc::UnboundedSender<Option<Bytes>>,
     _present: watch::Receiver<()>,
@@ -48,24 +48,24 @@ struct Shared {
     input: Mutex<mpsc::UnboundedReceiver<Option<Bytes>>>,
     unread: AtomicUsize,
     window: Semaphore,
-    tap: watch::Sender<()>,
+    handle: watch::Sender<()>,
     last_input: Mutex<Instant>,
 }
 
-pub fn open(tell: impl Fn(Flow) + Send + Sync + 'static) -> (Duct, Tap) {
-    let ((sender, input), (tap, _present)) = (mpsc::unbounded_channel(), watch::channel(()));
+pub fn open(tell: impl Fn(Flow) + Send + Sync + 'static) -> (CallStreams, StreamsHandle) {
+    let ((sender, input), (handle, _present)) = (mpsc::unbounded_channel(), watch::channel(()));
     let shared = Arc::new(Shared {
         tell: Box::new(tell),
         input: Mutex::new(input),
         unread: AtomicUsize::new(0),
         window: Semaphore::new(STREAM_WINDOW_BYTES),
-        tap,
+        handle,
         last_input: Mutex::new(Instant::now()),
     });
-    (Duct(Arc::clone(&shared)), Tap { shared, input: sender, _present })
+    (CallStreams(Arc::clone(&shared)), StreamsHandle { shared, input: sender, _present })
 }
 
-impl Tap {
+impl StreamsHandle {
     /// `None` ends the input. False if the door has overrun its window.
     pub fn feed(&self, piece: Option<Vec<u8>>) -> bool {
         let weight = piece.as_ref().map_or(1, |piece| weight(piece.len()));
@@ -83,7 +83,7 @@ impl Tap {
     }
 }
 
-impl Duct {
+impl CallStreams {
     pub(crate) fn poll_read(&self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Bytes>>> {
         let piece =
             ready!(hold(&self.0.input).poll_recv(cx)).ok_or(io::ErrorKind::ConnectionAborted)?;
@@ -113,7 +113,7 @@ impl Duct {
     }
 
     pub(crate) fn output<'a>(&'a self, stream: Stream, redactor: &'a Redactor) -> Output<'a> {
-        Output { duct: self, stream, scrubber: Scrubber::new(redactor) }
+        Output { streams: self, stream, scrubber: Scrubber::new(redactor) }
     }
 
     async fn write(&self, stream: Stream, bytes: &[u8]) {
@@ -133,21 +133,21 @@ impl Duct {
         tokio::select! {
             biased;
             done = work => done,
-            () = self.0.tap.closed() => Err(Refusal::new(Code::Cancelled, "The client stopped reading.")),
+            () = self.0.handle.closed() => Err(Refusal::new(Code::Cancelled, "The client stopped reading.")),
         }
     }
 }
 
 /// The only way to write to the front door, so that nothing reaches it unscrubbed.
 pub(crate) struct Output<'a> {
-    duct: &'a Duct,
+    streams: &'a CallStreams,
     stream: Stream,
     scrubber: Scrubber<'a>,
 }
 
 impl Output<'_> {
     pub async fn write(&mut self, piece: &[u8]) {
-        self.duct.write(self.stream, &self.scrubber.push(piece)).await;
+        self.streams.write(self.stream, &self.scrubber.push(piece)).await;
     }
 
     /// Waits for the `next` piece. If that is slow, the target may be waiting for an answer to what
@@ -157,13 +157,13 @@ impl Output<'_> {
         if self.scrubber.holds_in_doubt() {
             match tokio::time::timeout(ECHO_WAIT, &mut next).await {
                 Ok(piece) => return piece,
-                Err(_) => self.duct.write(self.stream, &self.scrubber.release()).await,
+                Err(_) => self.streams.write(self.stream, &self.scrubber.release()).await,
             }
         }
         next.await
     }
 
     pub async fn finish(mut self, ending: Ending) {
-        self.duct.write(self.stream, &self.scrubber.finish(ending)).await;
+        self.streams.write(self.stream, &self.scrubber.finish(ending)).await;
     }
 }

@@ -20,7 +20,7 @@ use crate::draft::{self, Draft};
 const VALUE_HINT: &str = "Type or paste it. It is never shown, here or anywhere else.";
 const AUTH_HINT: &str = "How the secret is sent: bearer, basic:USER, header:NAME or query:NAME.";
 
-pub enum Errand {
+pub enum Purpose {
     Unlock,
     /// Asks for the passphrase, and then does what that form asked for.
     Prove(Box<Form>),
@@ -37,19 +37,19 @@ pub type Steps = Vec<(Request, String)>;
 
 pub fn unlock() -> Form {
     let about = vec!["Calls that the lock refused stay refused. Unlocking runs nothing.".into()];
-    Form::new(Errand::Unlock, "Unlock the vault", about, vec![Field::hidden("Passphrase", "")])
+    Form::new(Purpose::Unlock, "Unlock the vault", about, vec![Field::hidden("Passphrase", "")])
 }
 
 pub fn sign_in() -> Form {
     let about = vec!["This console answers cards again once it has the new passphrase.".into()];
-    Form::new(Errand::Unlock, "Sign in again", about, vec![Field::hidden("Passphrase", "")])
+    Form::new(Purpose::Unlock, "Sign in again", about, vec![Field::hidden("Passphrase", "")])
 }
 
 /// A passphrase file would prove nothing about who sits here, so this is always typed.
 pub fn prove(what: String, waiting: Form) -> Form {
     let about = vec![what, "That takes your passphrase.".into()];
     let fields = vec![Field::hidden("Passphrase", "")];
-    Form::new(Errand::Prove(Box::new(waiting)), "Is that you?", about, fields)
+    Form::new(Purpose::Prove(Box::new(waiting)), "Is that you?", about, fields)
 }
 
 pub fn secret() -> Form {
@@ -59,7 +59,7 @@ pub fn secret() -> Form {
         Field::hidden("Value", VALUE_HINT),
         Field::plain("Always ask", "no", "With yes, every use of this secret raises a card."),
     ];
-    Form::new(Errand::Secret, "New secret", about, fields)
+    Form::new(Purpose::Secret, "New secret", about, fields)
 }
 
 pub fn action() -> Form {
@@ -76,7 +76,7 @@ pub fn action() -> Form {
         Field::plain("Send as", "bearer", AUTH_HINT),
         Field::plain("Confirm", "", "Calls that ask you each time, such as POST,DELETE /**."),
     ];
-    Form::new(Errand::Action, "New action", about, fields)
+    Form::new(Purpose::Action, "New action", about, fields)
 }
 
 pub fn preset(preset: &Preset, inventory: &Inventory) -> Form {
@@ -90,7 +90,7 @@ pub fn preset(preset: &Preset, inventory: &Inventory) -> Form {
     let fields = lacking.iter().map(|(name, hint)| Field::hidden(name.as_str(), hint)).collect();
     let names = lacking.iter().map(|(name, _)| name.clone()).collect();
     Form::new(
-        Errand::Preset(preset.name.clone(), names),
+        Purpose::Preset(preset.name.clone(), names),
         &format!("Add {}", preset.name),
         about,
         fields,
@@ -101,8 +101,8 @@ pub fn credential(card: &Card, action: &Arc<Action>) -> Form {
     let about = vec![format!("What you enter will be sent to {}.", action.places().concat())];
     let fields =
         vec![Field::hidden("Value", VALUE_HINT), Field::plain("Send as", "bearer", AUTH_HINT)];
-    let errand = Errand::Credential(card.id.clone(), Arc::clone(action));
-    Form::new(errand, &format!("Credential for {}", action.name), about, fields)
+    let purpose = Purpose::Credential(card.id.clone(), Arc::clone(action));
+    Form::new(purpose, &format!("Credential for {}", action.name), about, fields)
 }
 
 pub fn grant(card: &Card) -> Form {
@@ -117,19 +117,19 @@ pub fn grant(card: &Card) -> Form {
         "15m",
         "Such as 90s, 15m or 8h. It ends with the session, or at a lock.",
     )];
-    Form::new(Errand::Grant(card.id.clone()), "Approve for a time", about, fields)
+    Form::new(Purpose::Grant(card.id.clone()), "Approve for a time", about, fields)
 }
 
 pub fn holds(inventory: &Inventory, name: &SecretName) -> bool {
     inventory.secrets.iter().any(|secret| secret.name == *name)
 }
 
-impl Errand {
+impl Purpose {
     /// The card that the form answers.
     pub fn card(&self) -> Option<&CardId> {
         match self {
             Self::Credential(card, _) | Self::Grant(card) => Some(card),
-            Self::Prove(waiting) => waiting.errand.card(),
+            Self::Prove(waiting) => waiting.purpose.card(),
             _ => None,
         }
     }
@@ -139,9 +139,9 @@ impl Errand {
 pub fn steps(form: &Form, inventory: &Inventory) -> Result<Steps, Invalid> {
     let approve =
         |card: &CardId, grant| Request::Approve { card: card.clone(), actions: None, grant };
-    Ok(match (&form.errand, form.fields.as_slice()) {
-        (Errand::Prove(waiting), _) => steps(waiting, inventory)?,
-        (Errand::Secret, [name, typed, asks]) => {
+    Ok(match (&form.purpose, form.fields.as_slice()) {
+        (Purpose::Prove(waiting), _) => steps(waiting, inventory)?,
+        (Purpose::Secret, [name, typed, asks]) => {
             let name: SecretName = name.text().trim().parse()?;
             let (value, said) = (value(&name, typed)?, format!("Stored the secret {name}."));
             let mut changes = vec![Change::NewSecret { name: name.clone(), value: value.clone() }];
@@ -152,7 +152,7 @@ pub fn steps(form: &Form, inventory: &Inventory) -> Result<Steps, Invalid> {
             }
             vec![change(changes, said)]
         }
-        (Errand::Action, [name, url, token, secret, auth, confirm]) => {
+        (Purpose::Action, [name, url, token, secret, auth, confirm]) => {
             let [name, url, mut secret, auth, confirm] =
                 [name, url, secret, auth, confirm].map(|field| field.text().trim().to_owned());
             if secret.is_empty() && !token.text().is_empty() {
@@ -169,14 +169,14 @@ pub fn steps(form: &Form, inventory: &Inventory) -> Result<Steps, Invalid> {
             let said = format!("Added the action {}.", draft.name);
             vec![change(draft::additions(actions, secrets), said)]
         }
-        (Errand::Preset(preset, names), fields) => {
+        (Purpose::Preset(preset, names), fields) => {
             let actions = Draft { preset: preset.clone(), ..Draft::default() }.actions()?;
             let filled = names.iter().zip(fields);
             let secrets = filled.map(|(name, typed)| Ok((name.clone(), value(name, typed)?)));
             let changes = draft::additions(actions, secrets.collect::<Result<_, Invalid>>()?);
             vec![change(changes, format!("Added {preset}."))]
         }
-        (Errand::Credential(card, action), [typed, auth]) => {
+        (Purpose::Credential(card, action), [typed, auth]) => {
             let (mut action, scheme) =
                 (Action::clone(action), auth.text().trim().parse::<Scheme>()?);
             if let Target::Http(target) = &mut action.target {
@@ -187,7 +187,7 @@ pub fn steps(form: &Form, inventory: &Inventory) -> Result<Steps, Invalid> {
             let (add, said) = change(proposal::changes(action, &value), said);
             vec![(add, said.clone()), (approve(card, None), said)]
         }
-        (Errand::Grant(card), [span]) => {
+        (Purpose::Grant(card), [span]) => {
             let span: Span = span.text().parse()?;
             vec![(approve(card, Some(span)), format!("Approved, and its rule for {span}."))]
         }

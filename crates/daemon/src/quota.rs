@@ -8,7 +8,7 @@ use sealpoint_core::limits::{
 use sealpoint_core::refusal::{Code, Refusal};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-pub struct Room {
+pub struct Quota {
     calls: Arc<Semaphore>,
     bytes: Arc<Semaphore>,
 }
@@ -35,13 +35,13 @@ impl Default for Share {
     }
 }
 
-impl Default for Room {
+impl Default for Quota {
     fn default() -> Self {
         Self { calls: room(CALLS_IN_FLIGHT), bytes: room(BYTES_IN_FLIGHT) }
     }
 }
 
-impl Room {
+impl Quota {
     pub fn is_empty(&self) -> bool {
         self.calls.available_permits() == CALLS_IN_FLIGHT
     }
@@ -65,7 +65,7 @@ impl Room {
         })
     }
 
-    /// Room for a call's arguments, before they are read. Small ones always fit, so that one agent's
+    /// Quota for a call's arguments, before they are read. Small ones always fit, so that one agent's
     /// uploads can't shut the others out.
     pub fn bytes(&self, share: &Share, count: usize) -> Result<Option<Place>, Refusal> {
         if count <= SMALL_CALL_BYTES {

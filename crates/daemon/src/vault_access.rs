@@ -4,7 +4,7 @@ mod redacted;
 
 use std::sync::{Arc, Weak};
 
-use sealpoint_actions::custody::{Custody, Renewals};
+use sealpoint_actions::vault_access::{Renewals, VaultAccess};
 use sealpoint_core::action::Action;
 use sealpoint_core::change::Change;
 use sealpoint_core::gate::Lease;
@@ -19,9 +19,9 @@ use sealpoint_vault::{Vault, renewal};
 
 use crate::gateway::Gateway;
 
-pub struct Custodian(pub Weak<Gateway>, pub Home);
+pub struct OpenVault(pub Weak<Gateway>, pub Home);
 
-impl Custodian {
+impl OpenVault {
     fn open(&self, lease: &Lease) -> Result<(Arc<Gateway>, Arc<Vault>), Refusal> {
         let gateway = self.0.upgrade().ok_or_else(Refusal::overtaken)?;
         let vault = gateway.gate.enter(&lease.of_epoch(), |grants| Arc::clone(&grants.vault))?;
@@ -29,7 +29,7 @@ impl Custodian {
     }
 }
 
-impl Custody for Custodian {
+impl VaultAccess for OpenVault {
     fn proxy(&self, lease: &Lease) -> Result<Option<(Proxy, Secrets)>, Refusal> {
         let (_, vault) = self.open(lease)?;
         let Some(proxy) = vault.settings().outbound_proxy.clone() else { return Ok(None) };

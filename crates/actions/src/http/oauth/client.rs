@@ -27,7 +27,7 @@ use crate::http::request::CLIENT;
 use crate::progress::Progress;
 
 #[derive(Clone)]
-pub struct Courier {
+pub struct OAuthClient {
     pub connector: Arc<Connector>,
     /// Its `--ca` holds for its authorization server too.
     pub action: Arc<Action>,
@@ -49,11 +49,11 @@ impl Post {
     }
 }
 
-impl Courier {
+impl OAuthClient {
     /// Returns once `changes` are durable.
     pub async fn store(&self, changes: Vec<Change>) -> Result<(), Refusal> {
         let Self { connector, lease, .. } = self.clone();
-        let stored = tokio::task::spawn_blocking(move || connector.custody.store(&changes, &lease));
+        let stored = tokio::task::spawn_blocking(move || connector.vault.store(&changes, &lease));
         stored.await.map_err(|_| failed("The token could not be stored.".into()))?
     }
 

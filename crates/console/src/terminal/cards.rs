@@ -13,7 +13,7 @@ use sealpoint_core::id::CardId;
 use sealpoint_core::limits::CARD_READING_TIME;
 
 use super::input::Key;
-use super::look::{self, FAINT, PLAIN, STRONG, URGENT};
+use super::style::{self, FAINT, PLAIN, STRONG, URGENT};
 use super::wrap;
 use crate::card;
 
@@ -23,7 +23,7 @@ const GAP: Duration = Duration::from_secs(3);
 const LISTED: usize = 3;
 
 #[derive(Default)]
-pub struct Deck {
+pub struct Cards {
     /// Oldest first.
     pub ids: Vec<CardId>,
     listed: BTreeMap<CardId, Card>,
@@ -59,7 +59,7 @@ impl Wanted {
     }
 }
 
-impl Deck {
+impl Cards {
     pub fn wanted(&self) -> Wanted {
         // Only a session's card changes, as calls join it and leave it.
         let changes = |card: &&Card| card.kind == CardKind::Session;
@@ -165,8 +165,8 @@ impl Deck {
         if count > 1 {
             title += &format!(" · {place} of {count}");
         }
-        let left = look::badge(&format!("{} left", card::left(&front.card)), URGENT);
-        let mut frame = (look::frame(&title).border_type(BorderType::Thick))
+        let left = style::badge(&format!("{} left", card::left(&front.card)), URGENT);
+        let mut frame = (style::frame(&title).border_type(BorderType::Thick))
             .border_style(PLAIN)
             .title(Line::from(left).right_aligned());
         front.fit(frame.inner(room).as_size());
@@ -174,15 +174,15 @@ impl Deck {
         let height = front.rows.len().min(front.size.height.into());
         let below = front.rows.len() - front.top - height;
         if front.top > 0 {
-            frame = frame.title_bottom(look::badge(&format!("↑ {} above", front.top), STRONG));
+            frame = frame.title_bottom(style::badge(&format!("↑ {} above", front.top), STRONG));
         }
         frame = frame.title_bottom(match below {
-            0 => Line::from(look::badge(front.card.id.as_str(), FAINT)).right_aligned(),
-            1 => Line::from(look::badge("↓ 1 more line", URGENT)).right_aligned(),
-            _ => Line::from(look::badge(&format!("↓ {below} more lines"), URGENT)).right_aligned(),
+            0 => Line::from(style::badge(front.card.id.as_str(), FAINT)).right_aligned(),
+            1 => Line::from(style::badge("↓ 1 more line", URGENT)).right_aligned(),
+            _ => Line::from(style::badge(&format!("↓ {below} more lines"), URGENT)).right_aligned(),
         });
         let area = Rect { height: u16::try_from(height + 2).unwrap_or(room.height), ..room };
-        look::put(front.rows.iter().skip(front.top).cloned(), frame.inner(area), page);
+        style::put(front.rows.iter().skip(front.top).cloned(), frame.inner(area), page);
         frame.render(area, page);
         front.on_screen = true;
         front.end_seen |= below == 0;

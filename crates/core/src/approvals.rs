@@ -1,10 +1,10 @@
-//! The desk: which sessions the owner has admitted, and which calls wait for their word.
+//! The approvals: which sessions the owner has admitted, and which calls wait for their word.
 //!
 //! It belongs to one epoch and owns the calls that wait, so a lock that drops it leaves nothing to
 //! run. Cards are only a view of those calls: none exists without one.
 
 mod cards;
-mod seat;
+mod session;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use futures_channel::oneshot;
 
-use self::seat::{Next, Seat};
+use self::session::{Next, SessionRights};
 use crate::action::Action;
 use crate::agent::Agent;
 use crate::call::Shown;
@@ -26,7 +26,7 @@ use crate::refusal::{Code, Refusal};
 use crate::time::Time;
 
 /// A call that the gate and the rules have passed.
-pub struct Petition<C> {
+pub struct PendingCall<C> {
     pub permit: Admitted,
     pub call: C,
     pub id: CallId,
@@ -52,7 +52,7 @@ pub struct Cleared<C> {
     pub approved_by: Option<Approver>,
 }
 
-/// Where the desk's word on a call arrives. A lock closes it unanswered.
+/// Where the approvals' word on a call arrives. A lock closes it unanswered.
 pub type Verdict<C> = oneshot::Receiver<Result<Cleared<C>, Refusal>>;
 
 /// The owner's yes to a card.
@@ -76,8 +76,8 @@ pub enum AnswerError {
     NeedsPasskey,
 }
 
-pub struct Desk<C> {
-    seats: BTreeMap<SessionId, Seat>,
+pub struct Approvals<C> {
+    sessions: BTreeMap<SessionId, SessionRights>,
     /// Each ends when its action or one of that action's secrets changes.
     actions: BTreeMap<ActionName, Right>,
     /// Oldest first.
@@ -85,94 +85,94 @@ pub struct Desk<C> {
 }
 
 struct Waiting<C> {
-    petition: Petition<C>,
+    pending: PendingCall<C>,
     kind: CardKind,
     /// Shared by all calls that wait for one session's admission.
     card: CardId,
     verdict: oneshot::Sender<Result<Cleared<C>, Refusal>>,
 }
 
-impl<C> Default for Desk<C> {
+impl<C> Default for Approvals<C> {
     fn default() -> Self {
-        Self { seats: BTreeMap::new(), actions: BTreeMap::new(), waiting: Vec::new() }
+        Self { sessions: BTreeMap::new(), actions: BTreeMap::new(), waiting: Vec::new() }
     }
 }
 
-impl<C> Desk<C> {
+impl<C> Approvals<C> {
     /// Makes a session known, without rights.
-    pub fn seat(&mut self, start: SessionStart) {
-        self.seats.insert(start.session_id.clone(), Seat::new(start));
+    pub fn start_session(&mut self, start: SessionStart) {
+        self.sessions.insert(start.session_id.clone(), SessionRights::new(start));
     }
 
     /// Admits a session that an owner's command made for a call of its own.
     pub fn vouch(&mut self, session: &SessionId, record: impl FnMut(Entry)) {
-        self.seats.entry(session.clone()).and_modify(|seat| seat.owner = true);
+        self.sessions.entry(session.clone()).and_modify(|rights| rights.owner = true);
         self.admit(session, Approver::Passphrase, None, Time::now(), record);
     }
 
     /// Forgets a session and ends its calls that have not left.
-    pub fn unseat(&mut self, session: &SessionId, refusal: &Refusal) {
-        if let Some(seat) = self.seats.remove(session) {
-            seat.right.end(refusal);
+    pub fn end_session(&mut self, session: &SessionId, refusal: &Refusal) {
+        if let Some(rights) = self.sessions.remove(session) {
+            rights.right.end(refusal);
         }
         self.sweep();
     }
 
-    pub fn is_seated(&self, session: &SessionId) -> bool {
-        self.seats.contains_key(session)
+    pub fn has_session(&self, session: &SessionId) -> bool {
+        self.sessions.contains_key(session)
     }
 
     pub fn admitted_by(&self, session: &SessionId) -> Option<Approver> {
-        self.seats.get(session)?.admitted_by
+        self.sessions.get(session)?.admitted_by
     }
 
     /// The program of a session that has not been admitted.
     pub fn stranger(&self, session: &SessionId) -> Option<&Agent> {
-        let seat = self.seats.get(session).filter(|seat| seat.admitted_by.is_none())?;
-        Some(&seat.start.agent)
+        let rights = self.sessions.get(session).filter(|rights| rights.admitted_by.is_none())?;
+        Some(&rights.start.agent)
     }
 
     /// The actions to which a session is limited.
     pub fn limit(&self, session: &SessionId) -> Option<&[ActionName]> {
-        self.seats.get(session)?.start.actions.as_deref()
+        self.sessions.get(session)?.start.actions.as_deref()
     }
 
     /// From here on the call's lease ends with its session and its actions.
-    pub fn submit(&mut self, petition: Petition<C>, now: Time) -> Verdict<C> {
+    pub fn submit(&mut self, pending: PendingCall<C>, now: Time) -> Verdict<C> {
         let (verdict, receiver) = oneshot::channel();
-        match self.bind(&petition) {
-            Ok(()) => self.judge(petition, verdict, now),
+        match self.bind(&pending) {
+            Ok(()) => self.judge(pending, verdict, now),
             Err(refusal) => drop(verdict.send(Err(refusal))),
         }
         receiver
     }
 
-    fn bind(&mut self, petition: &Petition<C>) -> Result<(), Refusal> {
-        let lease = petition.permit.lease();
-        lease.rest_on(&self.seat_of(petition)?.right)?;
-        for action in &petition.route {
+    fn bind(&mut self, pending: &PendingCall<C>) -> Result<(), Refusal> {
+        let lease = pending.permit.lease();
+        lease.rest_on(&self.session_of(pending)?.right)?;
+        for action in &pending.route {
             lease.rest_on(self.actions.entry(action.clone()).or_default())?;
         }
         Ok(())
     }
 
-    fn seat_of(&self, petition: &Petition<C>) -> Result<&Seat, Refusal> {
+    fn session_of(&self, pending: &PendingCall<C>) -> Result<&SessionRights, Refusal> {
         let ended = || Refusal::new(Code::SessionDenied, "This call's session has ended.");
-        self.seats.get(&petition.session).ok_or_else(ended)
+        self.sessions.get(&pending.session).ok_or_else(ended)
     }
 
     /// Session, then confirmation.
     fn judge(
         &mut self,
-        petition: Petition<C>,
+        pending: PendingCall<C>,
         verdict: oneshot::Sender<Result<Cleared<C>, Refusal>>,
         now: Time,
     ) {
-        let next = self.seat_of(&petition).and_then(|seat| seat.consider(&petition, now));
+        let next = self.session_of(&pending).and_then(|rights| rights.consider(&pending, now));
         let word = match next {
-            Ok(Next::Clear(approved_by)) => petition.clear(approved_by),
-            Ok(Next::Ask(kind)) => match self.card_for(&petition.session, kind) {
-                Ok(card) => return self.waiting.push(Waiting { petition, kind, card, verdict }),
+            Ok(Next::Clear(approved_by)) => pending.clear(approved_by),
+            Ok(Next::Ask(kind)) => match self.card_for(&pending.session, kind) {
+                Ok(card) => return self.waiting.push(Waiting { pending, kind, card, verdict }),
                 Err(refusal) => Err(refusal),
             },
             Err(refusal) => Err(refusal),
@@ -181,15 +181,15 @@ impl<C> Desk<C> {
     }
 
     /// Ends the waiting calls that `which` picks.
-    pub fn refuse(&mut self, which: impl Fn(&Petition<C>) -> bool, refusal: &Refusal) {
-        for call in self.waiting.extract_if(.., |call| which(&call.petition)) {
+    pub fn refuse(&mut self, which: impl Fn(&PendingCall<C>) -> bool, refusal: &Refusal) {
+        for call in self.waiting.extract_if(.., |call| which(&call.pending)) {
             let _ = call.verdict.send(Err(refusal.clone()));
         }
     }
 
     /// Answers the waiting calls whose leases have ended.
     pub fn sweep(&mut self) {
-        let ended = |call: &Waiting<C>| call.petition.permit.lease().check().err();
+        let ended = |call: &Waiting<C>| call.pending.permit.lease().check().err();
         for call in self.waiting.extract_if(.., |call| ended(call).is_some()) {
             if let Some(refusal) = ended(&call) {
                 let _ = call.verdict.send(Err(refusal));
@@ -206,39 +206,40 @@ impl<C> Desk<C> {
         now: Time,
         mut record: impl FnMut(Entry),
     ) {
-        let Some(seat) = self.seats.get_mut(session).filter(|seat| seat.admitted_by.is_none())
+        let Some(rights) =
+            self.sessions.get_mut(session).filter(|rights| rights.admitted_by.is_none())
         else {
             return;
         };
-        seat.admitted_by = Some(by);
+        rights.admitted_by = Some(by);
         if let Some(mut only) = only {
-            only.retain(|action| seat.may_use(action));
-            seat.start.actions = Some(only);
+            only.retain(|action| rights.may_use(action));
+            rights.start.actions = Some(only);
         }
         record(Entry::SessionAdmitted(SessionAdmitted {
             time: now,
             session_id: session.clone(),
             admitted_by: by,
-            actions: seat.start.actions.clone(),
+            actions: rights.start.actions.clone(),
         }));
-        let waited = self.waiting.extract_if(.., |call| call.petition.session == *session);
+        let waited = self.waiting.extract_if(.., |call| call.pending.session == *session);
         for call in waited.collect::<Vec<_>>() {
-            self.judge(call.petition, call.verdict, now);
+            self.judge(call.pending, call.verdict, now);
         }
     }
 
     /// Takes back the admissions that `by` gave.
     pub fn recall(&mut self, by: Approver, refusal: &Refusal) {
-        let given = self.seats.values_mut().filter(|seat| seat.admitted_by == Some(by));
-        given.for_each(|seat| seat.take_back(refusal));
+        let given = self.sessions.values_mut().filter(|rights| rights.admitted_by == Some(by));
+        given.for_each(|rights| rights.take_back(refusal));
         self.sweep();
     }
 
     /// Takes back every admission and grant, and ends the calls that have not left.
     pub fn start_over(&mut self, refusal: &Refusal) {
-        for seat in self.seats.values_mut() {
-            seat.take_back(refusal);
-            seat.grants.clear();
+        for rights in self.sessions.values_mut() {
+            rights.take_back(refusal);
+            rights.grants.clear();
         }
         self.sweep();
     }
@@ -254,8 +255,8 @@ impl<C> Desk<C> {
 
     /// Ends the grants on an action, whose rules may now mean something else.
     pub fn forget_grants(&mut self, action: &ActionName) {
-        for seat in self.seats.values_mut() {
-            seat.grants.retain(|(granted, _), _| granted != action);
+        for rights in self.sessions.values_mut() {
+            rights.grants.retain(|(granted, _), _| granted != action);
         }
     }
 
@@ -268,13 +269,13 @@ impl<C> Desk<C> {
         mut record: impl FnMut(Entry),
     ) -> Result<(), AnswerError> {
         // Timers stand still while a machine sleeps, so they alone can't keep a card from going stale.
-        self.refuse(|petition| petition.expires <= now, &Refusal::unanswered());
+        self.refuse(|pending| pending.expires <= now, &Refusal::unanswered());
         let (at, call) = self.find(card).ok_or(AnswerError::Gone)?;
         if call.needs_passkey() && approval.by != Approver::Passkey {
             return Err(AnswerError::NeedsPasskey);
         }
-        let session = call.petition.session.clone();
-        let asked_by_rule = call.kind == CardKind::Call && !call.petition.rules.is_empty();
+        let session = call.pending.session.clone();
+        let asked_by_rule = call.kind == CardKind::Call && !call.pending.rules.is_empty();
         if approval.grant.is_some() && !asked_by_rule {
             return Err(AnswerError::NoRule);
         }
@@ -285,36 +286,36 @@ impl<C> Desk<C> {
         if approval.actions.is_some() {
             return Err(AnswerError::NotASession);
         }
-        let Waiting { petition, verdict, .. } = self.waiting.remove(at);
-        if let (Some(span), Some(seat)) = (approval.grant, self.seats.get_mut(&session)) {
-            let (action, rules, until) = (&petition.action, &petition.rules, now.plus(span));
-            seat.grants.extend(rules.iter().map(|rule| ((action.clone(), rule.clone()), until)));
+        let Waiting { pending, verdict, .. } = self.waiting.remove(at);
+        if let (Some(span), Some(rights)) = (approval.grant, self.sessions.get_mut(&session)) {
+            let (action, rules, until) = (&pending.action, &pending.rules, now.plus(span));
+            rights.grants.extend(rules.iter().map(|rule| ((action.clone(), rule.clone()), until)));
             let (action, rules) = (action.clone(), rules.clone());
             record(Event::Grant { session_id: session, action, rules, until }.into());
         }
-        let _ = verdict.send(petition.clear(Some(approval.by)));
+        let _ = verdict.send(pending.clear(Some(approval.by)));
         Ok(())
     }
 
     /// Refuses a card's calls. For a session's card, returns the session, which must then end.
     pub fn deny(&mut self, card: &CardId) -> Result<Option<SessionId>, AnswerError> {
         let (_, call) = self.find(card).ok_or(AnswerError::Gone)?;
-        let (id, session) = (call.petition.id.clone(), call.petition.session.clone());
+        let (id, session) = (call.pending.id.clone(), call.pending.session.clone());
         if call.kind == CardKind::Session {
-            self.unseat(&session, &Refusal::barred());
+            self.end_session(&session, &Refusal::barred());
             return Ok(Some(session));
         }
         let denied = Refusal::new(Code::CallDenied, "The user denied this call.");
-        self.refuse(|petition| petition.id == id, &denied);
+        self.refuse(|pending| pending.id == id, &denied);
         Ok(None)
     }
 
     pub fn is_waiting(&self, session: &SessionId) -> bool {
-        self.waiting.iter().any(|call| call.petition.session == *session)
+        self.waiting.iter().any(|call| call.pending.session == *session)
     }
 }
 
-impl<C> Petition<C> {
+impl<C> PendingCall<C> {
     fn clear(self, approved_by: Option<Approver>) -> Result<Cleared<C>, Refusal> {
         Ok(Cleared { permit: self.permit.allow(self.call)?, approved_by })
     }

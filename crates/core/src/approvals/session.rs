@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Petition;
+use super::PendingCall;
 use crate::card::CardKind;
 use crate::gate::Right;
 use crate::name::ActionName;
@@ -10,7 +10,7 @@ use crate::record::{Approver, SessionStart};
 use crate::refusal::{Code, Refusal};
 use crate::time::Time;
 
-pub(super) struct Seat {
+pub(super) struct SessionRights {
     pub start: SessionStart,
     pub admitted_by: Option<Approver>,
     /// What the leases of its calls rest on.
@@ -25,7 +25,7 @@ pub(super) enum Next {
     Ask(CardKind),
 }
 
-impl Seat {
+impl SessionRights {
     pub fn new(start: SessionStart) -> Self {
         Self {
             start,
@@ -46,8 +46,8 @@ impl Seat {
         self.start.actions.as_ref().is_none_or(|only| only.contains(action))
     }
 
-    pub fn consider<C>(&self, petition: &Petition<C>, now: Time) -> Result<Next, Refusal> {
-        let action = &petition.action;
+    pub fn consider<C>(&self, pending: &PendingCall<C>, now: Time) -> Result<Next, Refusal> {
+        let action = &pending.action;
         if !self.may_use(action) {
             let message = format!("This session may not use the action {action}.");
             return Err(Refusal::new(Code::NotAllowed, message));
@@ -57,13 +57,13 @@ impl Seat {
         };
         Ok(if self.admitted_by.is_none() {
             Next::Ask(CardKind::Session)
-        } else if petition.proposal.is_some() {
+        } else if pending.proposal.is_some() {
             Next::Ask(CardKind::Credential)
-        } else if petition.rules.is_empty() && petition.secrets.is_empty() {
+        } else if pending.rules.is_empty() && pending.secrets.is_empty() {
             Next::Clear(None)
-        } else if self.owner && !petition.verify_call {
+        } else if self.owner && !pending.verify_call {
             Next::Clear(Some(Approver::Passphrase))
-        } else if petition.secrets.is_empty() && petition.rules.iter().all(granted) {
+        } else if pending.secrets.is_empty() && pending.rules.iter().all(granted) {
             Next::Clear(Some(Approver::Grant))
         } else {
             Next::Ask(CardKind::Call)

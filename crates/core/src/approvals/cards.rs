@@ -1,6 +1,6 @@
-//! The waiting calls as the owner sees them. Nothing here changes the desk.
+//! The waiting calls as the owner sees them. Nothing here changes the approvals.
 
-use super::{Desk, Waiting};
+use super::{Approvals, Waiting};
 use crate::call::Shown;
 use crate::card::{Card, CardKind};
 use crate::id::{CardId, SessionId};
@@ -8,9 +8,9 @@ use crate::limits::{CARDS, CARDS_PER_SESSION};
 use crate::refusal::{Code, Refusal};
 use crate::text;
 
-impl<C> Desk<C> {
+impl<C> Approvals<C> {
     pub(super) fn card_for(&self, session: &SessionId, kind: CardKind) -> Result<CardId, Refusal> {
-        let mut own = self.waiting.iter().filter(|call| call.petition.session == *session);
+        let mut own = self.waiting.iter().filter(|call| call.pending.session == *session);
         if kind == CardKind::Session
             && let Some(earlier) = own.next()
         {
@@ -30,33 +30,31 @@ impl<C> Desk<C> {
     }
 
     pub fn card(&self, id: &CardId) -> Option<Card> {
-        let (_, first @ Waiting { petition, kind, .. }) = self.find(id)?;
-        let start = &self.seats.get(&petition.session)?.start;
+        let (_, first @ Waiting { pending, kind, .. }) = self.find(id)?;
+        let start = &self.sessions.get(&pending.session)?.start;
         let behind = || self.waiting.iter().filter(|call| call.card == *id);
-        let (who, what) = (text::line(start.agent.name()), &petition.shown.summary);
+        let (who, what) = (text::line(start.agent.name()), &pending.shown.summary);
         let (summary, lines) = match kind {
             CardKind::Session => (format!("{who} asks for a session, first for {what}"), vec![]),
-            CardKind::Credential => {
-                (format!("{who} asks for {what}"), petition.shown.lines.clone())
-            }
-            CardKind::Call => (format!("{who} asks to send {what}"), petition.shown.lines.clone()),
+            CardKind::Credential => (format!("{who} asks for {what}"), pending.shown.lines.clone()),
+            CardKind::Call => (format!("{who} asks to send {what}"), pending.shown.lines.clone()),
         };
         Some(Card {
             id: id.clone(),
             kind: *kind,
-            session_id: petition.session.clone(),
+            session_id: pending.session.clone(),
             summary,
-            expires: behind().map(|call| call.petition.expires).max()?,
+            expires: behind().map(|call| call.pending.expires).max()?,
             agent: start.agent.clone(),
             client: start.client.clone(),
             actions: start.actions.clone(),
-            action: petition.action.clone(),
+            action: pending.action.clone(),
             call: Shown { summary: what.clone(), lines },
-            rules: petition.rules.clone(),
-            secrets: petition.secrets.clone(),
-            proposal: petition.proposal.clone().filter(|_| *kind == CardKind::Credential),
+            rules: pending.rules.clone(),
+            secrets: pending.secrets.clone(),
+            proposal: pending.proposal.clone().filter(|_| *kind == CardKind::Credential),
             needs_passkey: first.needs_passkey(),
-            repeats: behind().find_map(|call| call.petition.repeats.clone()),
+            repeats: behind().find_map(|call| call.pending.repeats.clone()),
         })
     }
 
@@ -68,8 +66,8 @@ impl<C> Desk<C> {
 impl<C> Waiting<C> {
     pub(super) fn needs_passkey(&self) -> bool {
         match self.kind {
-            CardKind::Session => self.petition.verify_session,
-            CardKind::Call => self.petition.verify_call,
+            CardKind::Session => self.pending.verify_session,
+            CardKind::Call => self.pending.verify_call,
             // The owner types a secret, and the action's first call meets its own cards.
             CardKind::Credential => false,
         }

@@ -13,7 +13,7 @@ use sealpoint_core::secret::{SecretValue, Secrets};
 use sealpoint_core::sync::hold;
 
 /// Each method that takes a lease fails once its epoch has ended.
-pub trait Custody: Send + Sync {
+pub trait VaultAccess: Send + Sync {
     /// The `outbound-proxy`, with the secrets that it names.
     fn proxy(&self, lease: &Lease) -> Result<Option<(Proxy, Secrets)>, Refusal>;
 
