@@ -1,4 +1,4 @@
-// A second implementation of docs/log-format.md, on Node's own cryptography.
+// A second implementation of docs/formats/log-format.md, on Node's own cryptography.
 //
 //   node dist/verify-log.js DIR [SEED...] [--checkpoint FILE]
 //

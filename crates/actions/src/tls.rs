@@ -51,7 +51,10 @@ impl Trust {
     }
 }
 
-#[expect(deprecated, reason = "ring has no post-quantum key exchange; docs/http.md says so")]
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange; docs/reference/http.md says so"
+)]
 fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }

@@ -1,7 +1,7 @@
 //! The audit log: rows that are encrypted to a public key, chained by their hashes and signed.
 //!
 //! Writing needs no secret, so a locked daemon records and can't read. Verifying needs no key at
-//! all. `docs/log-format.md` specifies the files.
+//! all. `docs/formats/log-format.md` specifies the files.
 
 pub mod archive;
 mod attended;

@@ -1,4 +1,4 @@
-//! Every size, depth, count and wait that Sealpoint bounds. `docs/limits.md` lists them.
+//! Every size, depth, count and wait that Sealpoint bounds. `docs/reference/limits.md` lists them.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! Removes echoes of secrets from what a target sends back. `docs/redaction.md` says what is found.
+//! Removes echoes of secrets from what a target sends back. `docs/reference/redaction.md` says what is found.
 //!
 //! This guards against echoes, not against a hostile target.
 

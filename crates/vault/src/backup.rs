@@ -1,7 +1,7 @@
 //! A backup's envelope: the vault's key slots, then a stream of encrypted chunks.
 //!
 //! Each chunk's nonce holds its number and whether it is the last, so none can be moved, dropped or
-//! added. `docs/backup.md` specifies the file.
+//! added. `docs/formats/backup-format.md` specifies the file.
 
 use std::io::{self, BufRead, Read, Write};
 

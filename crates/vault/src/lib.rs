@@ -1,4 +1,4 @@
-//! Keys and the vault file. `docs/vault-format.md` specifies what is stored.
+//! Keys and the vault file. `docs/formats/vault-format.md` specifies what is stored.
 //!
 //! A [`Sealed`] is the file as anyone can read it. A passphrase or the recovery code unwraps its
 //! data key, and the data key opens it into a [`Vault`].

@@ -1,5 +1,5 @@
 //! Checks the real gate, leases, permits, approvals, fence and line reader over all interleavings within
-//! a bound. `docs/testing.md` says what is real here and what is assumed.
+//! a bound. `docs/contributing/testing.md` says what is real here and what is assumed.
 
 // A panic is how a test fails.
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]

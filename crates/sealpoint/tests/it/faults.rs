@@ -1,5 +1,5 @@
 //! Faults of the disk, the process and the clock, injected from outside the binary.
-//! `docs/testing.md` describes the method.
+//! `docs/contributing/testing.md` describes the method.
 
 mod clock;
 mod commands;

@@ -36,7 +36,7 @@ fn basic(user: &str) -> String {
 fn every_file_is_a_preset_of_one_action_that_reads_freely_over_https() {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../blueprint/presets");
     assert_eq!(std::fs::read_dir(folder).unwrap().count(), preset::names().count());
-    let manual = include_str!("../../../../docs/presets.md");
+    let manual = include_str!("../../../../docs/reference/presets.md");
     for name in preset::names() {
         let preset = preset::named(name).unwrap();
         let ([action], [(_, hint)]) = (&preset.actions[..], &preset.secrets[..]) else {
