@@ -1,7 +1,4 @@
 //! An action: a target, the secrets that it gets, and the rules for calling it.
-//!
-//! These types, as JSON, are how the vault stores an action. A field or kind that this version
-//! doesn't know is an error, since dropping it could drop a restriction.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -21,7 +18,6 @@ use crate::ssh::{self, SshTarget};
 use crate::time::Span;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Action {
     pub name: ActionName,
     /// What the owner tells agents about it.
@@ -165,34 +161,4 @@ pub(crate) fn within_bounds(
         }
     }
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const STORED: &str = r#"{"name":"api","about":null,"timeout":"30s","rules":{"allow":["* /**"],"deny":[],"confirm":[]},"target":{"http":{"urls":["https://example.com/bot{secret:BOT}"],"auth":{"scheme":"query:key","secret":"KEY","params":["token={secret:TOKEN}"]},"headers":["x-app: {secret:APP}"],"ca":null}}}"#;
-
-    #[test]
-    fn the_stored_form_is_frozen() {
-        let action: Action = serde_json::from_str(STORED).unwrap();
-        assert_eq!(serde_json::to_string(&action).unwrap(), STORED);
-        let secrets: Vec<_> = action.secrets().iter().map(ToString::to_string).collect();
-        assert_eq!(secrets, ["APP", "BOT", "KEY", "TOKEN"]);
-        assert_eq!(action.origins(), ["https://example.com"]);
-    }
-
-    #[test]
-    fn what_a_newer_version_stored_is_never_dropped() {
-        for (old, new) in [
-            (r#""about""#, r#""quota":1,"about""#),
-            (r#""deny""#, r#""hours":[],"deny""#),
-            (r#""ca""#, r#""pin":1,"ca""#),
-            (r#""params""#, r#""scope":1,"params""#),
-            (r#""http""#, r#""ftp""#),
-            ("query:key", "kerberos"),
-        ] {
-            assert!(serde_json::from_str::<Action>(&STORED.replace(old, new)).is_err(), "{new}");
-        }
-    }
 }

@@ -47,7 +47,6 @@ pub struct Card {
     /// On a credential's card: the action that the agent asks for.
     pub proposal: Option<Arc<Action>>,
     /// Whether only a passkey's touch can say yes.
-    #[serde(default)]
     pub needs_passkey: bool,
 }
 

@@ -1,5 +1,6 @@
 //! What the audit log is told. These types, as JSON, are the plaintext of its rows, and so a stored
-//! format: fields and variants may be added, never renamed or removed.
+//! format: fields and variants may be added, never renamed or removed. The audit crate has a frozen
+//! sample of each.
 
 use serde::{Deserialize, Serialize};
 

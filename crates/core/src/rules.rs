@@ -7,7 +7,6 @@ use crate::refusal::{Code, Refusal};
 
 /// Rules as the owner wrote them. The action's kind gives them their meaning.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Rules {
     /// When empty, nothing is allowed.
     pub allow: Vec<String>,

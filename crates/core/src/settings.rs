@@ -1,4 +1,4 @@
-//! The owner's settings, stored in the vault.
+//! The owner's settings.
 
 use serde::{Deserialize, Serialize};
 
@@ -18,14 +18,12 @@ pub const KEYS: [&str; 6] = [
 const LONGEST_APPROVAL: Span = Span::seconds(3600);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub session_approval: SessionApproval,
     /// How long a call waits for all of its cards together.
     pub approval_timeout: Span,
     /// How long the vault stays open without a call.
     pub auto_lock: Option<Span>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub outbound_proxy: Option<Proxy>,
     /// Whether the vault locks with the screen, and before the machine sleeps.
     pub lock_when_away: bool,

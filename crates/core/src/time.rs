@@ -4,8 +4,6 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use crate::name::Invalid;
 use crate::text;
 
@@ -52,10 +50,8 @@ impl fmt::Display for Span {
     }
 }
 
-crate::stored_as_text!(Span);
-
 /// A moment, written in RFC 3339 and UTC with six decimals, so that times also sort as text.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time(pub jiff::Timestamp);
 
 impl Time {
@@ -80,11 +76,15 @@ impl fmt::Display for Time {
     }
 }
 
-impl Serialize for Time {
-    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        to.collect_str(self)
+impl FromStr for Time {
+    type Err = jiff::Error;
+
+    fn from_str(text: &str) -> Result<Self, jiff::Error> {
+        text.parse().map(Self)
     }
 }
+
+crate::stored_as_text!(Span, Time);
 
 #[cfg(test)]
 mod tests {

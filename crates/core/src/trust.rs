@@ -8,7 +8,6 @@ use crate::name::ActionName;
 use crate::time::Time;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Trusted {
     pub exe: Hashed,
     /// What the executable must be running, where it is an interpreter.
@@ -20,7 +19,6 @@ pub struct Trusted {
 
 /// A file as it was when the owner trusted it. Only the digest decides; the path is for people.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Hashed {
     pub path: String,
     /// In hexadecimal.

@@ -12,7 +12,7 @@ pub fn without_key(log: &Log, vault_revision: u64) -> Option<String> {
     log.contradiction().or_else(|| revisions(vault_revision, logged_revision(log)))
 }
 
-/// The contradiction between the log and what a vault's key has vouched for, if any.
+/// The contradiction between the log and an opened vault, if any.
 pub fn with_key(
     log: &Log,
     keys: &PublicKeys,
@@ -20,7 +20,7 @@ pub fn with_key(
     remembered: Option<&Value>,
 ) -> Result<Option<String>, StoreError> {
     let remembered = remembered.map(Checkpoint::deserialize).transpose();
-    let remembered = remembered.map_err(|_| VaultError::Newer("its checkpoint".into()))?;
+    let remembered = remembered.map_err(|_| VaultError::Damaged("its anchor can't be read"))?;
     // This reads the log's tail again, so it comes first.
     let checked = log.check(keys, remembered.as_ref())?;
     Ok(checked.err().or_else(|| without_key(log, vault_revision)))

@@ -1,5 +1,4 @@
-//! Changes to who besides the passphrase can vouch for a session or a call: trusted programs, and
-//! passkeys.
+//! Changes to trusted programs and to passkeys.
 
 use std::sync::Arc;
 
@@ -70,7 +69,7 @@ impl Vault {
         ))
     }
 
-    /// Nothing may ask for a touch that nobody can give.
+    /// No setting or secret may require a passkey while the vault has none.
     pub(crate) fn check_passkeys(&self) -> Result<(), VaultError> {
         let marked = self.body.secrets.iter().find(|(_, secret)| secret.verify);
         let asker = match (self.settings().session_approval, marked) {

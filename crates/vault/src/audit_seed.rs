@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use sealpoint_core::id::random;
 use sealpoint_os::memory::Locked;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::key::{Boxed, KEY_BYTES, place};
@@ -15,11 +14,10 @@ pub(crate) const RETIRED_SEED: &str = "retired audit seed";
 
 pub type AuditSeed = Locked<KEY_BYTES>;
 
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone)]
 pub(crate) struct RetiredSeed {
     pub seed: Boxed,
-    last_row: u64,
+    pub last_row: u64,
 }
 
 /// A new audit seed, and what the log says of it in its own format.

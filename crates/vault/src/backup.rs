@@ -3,6 +3,7 @@
 //! Each chunk's nonce holds its number and whether it is the last, so none can be moved, dropped or
 //! added. `docs/formats/backup-format.md` specifies the file.
 
+use std::collections::VecDeque;
 use std::io::{self, BufRead, Read, Write};
 
 use chacha20poly1305::ChaCha20Poly1305;
@@ -133,7 +134,7 @@ impl<W: Write> Write for BackupWriter<W> {
     }
 }
 
-/// A backup whose header has been read. Nothing vouches for it yet.
+/// A backup whose header has been read. It is not authenticated yet.
 pub struct SealedBackup<R> {
     input: R,
     header: Header,
@@ -178,7 +179,7 @@ impl<R: BufRead> SealedBackup<R> {
 
     pub fn open(self, key: &DataKey) -> Result<BackupReader<R>, BackupError> {
         let chunks = Chunks::new(&self.header, &self.sum, key)?;
-        Ok(BackupReader { input: self.input, chunks, plain: Vec::new(), used: 0, ended: false })
+        Ok(BackupReader { input: self.input, chunks, plain: VecDeque::new(), ended: false })
     }
 }
 
@@ -186,23 +187,20 @@ impl<R: BufRead> SealedBackup<R> {
 pub struct BackupReader<R> {
     input: R,
     chunks: Chunks,
-    plain: Vec<u8>,
-    used: usize,
+    plain: VecDeque<u8>,
     ended: bool,
 }
 
 impl<R: Read> Read for BackupReader<R> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        if self.used == self.plain.len() && !self.ended {
+        if self.plain.is_empty() && !self.ended {
             let whole = CHUNK_BYTES + TAG_BYTES;
             let mut sealed = Vec::with_capacity(whole);
             let last = self.input.by_ref().take(whole as u64).read_to_end(&mut sealed)? < whole;
-            self.plain = self.chunks.open(&sealed, last)?;
-            (self.used, self.ended) = (0, last);
+            self.plain = self.chunks.open(&sealed, last)?.into();
+            self.ended = last;
         }
-        let given = self.plain.get(self.used..).unwrap_or_default().read(into)?;
-        self.used += given;
-        Ok(given)
+        self.plain.read(into)
     }
 }
 

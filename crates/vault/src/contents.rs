@@ -11,7 +11,6 @@ use sealpoint_core::passkey::Passkey;
 use sealpoint_core::secret::{DataKey, Passphrase};
 use sealpoint_core::settings::Settings;
 use sealpoint_core::trust::Trusted;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use zeroize::Zeroizing;
 
@@ -20,7 +19,7 @@ use crate::key::{AnchorKey, Boxed, KEY_BYTES, Keys, VaultId, fresh_data_key, pla
 use crate::sealed::{self, Header};
 use crate::secrets::StoredSecret;
 use crate::slot::Slots;
-use crate::{RecoveryCode, Sealed, VaultError};
+use crate::{RecoveryCode, Sealed, VaultError, format};
 
 /// One state of the vault. Cheap to clone; a change makes a new one.
 #[derive(Clone)]
@@ -31,29 +30,19 @@ pub struct Vault {
     checkpoint: Option<Arc<Value>>,
 }
 
-/// A field unknown here may restrict something, so it is never ignored.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Default)]
 pub(crate) struct Body {
     pub audit_seed: Boxed,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub retired_audit_seeds: Vec<RetiredSeed>,
-    /// Only in format 1, which has no anchor.
-    #[serde(default, skip_serializing)]
-    checkpoint: Option<Value>,
     /// What made this revision, so that the log can be told after a crash.
     pub changes: Vec<String>,
     pub settings: Settings,
     pub actions: BTreeMap<ActionName, Arc<Action>>,
     pub secrets: BTreeMap<SecretName, StoredSecret>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub logins: BTreeMap<ActionName, Boxed>,
     /// The latest OAuth tokens of each action, oldest first. They are only redacted, never sent.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub tokens: BTreeMap<ActionName, Vec<Boxed>>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub trusted: Vec<Trusted>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub passkeys: Vec<Passkey>,
 }
 
@@ -77,19 +66,8 @@ impl Vault {
             key_check: keys.check,
             slots: Slots::new(id, &key, passphrase, Some(&code.recipient(id)?))?,
         };
-        let body = Body {
-            audit_seed: keys.values.seal(&place(AUDIT_SEED), &audit_seed[..])?,
-            retired_audit_seeds: Vec::new(),
-            checkpoint: None,
-            changes: Vec::new(),
-            settings: Settings::default(),
-            actions: BTreeMap::new(),
-            secrets: BTreeMap::new(),
-            logins: BTreeMap::new(),
-            tokens: BTreeMap::new(),
-            trusted: Vec::new(),
-            passkeys: Vec::new(),
-        };
+        let audit_seed = keys.values.seal(&place(AUDIT_SEED), &audit_seed[..])?;
+        let body = Body { audit_seed, ..Body::default() };
         let (header, body) = (Arc::new(header), Arc::new(body));
         Ok((Self { header, body, keys: Arc::new(keys), checkpoint: None }, key))
     }
@@ -107,21 +85,19 @@ impl Vault {
         if keys.check != sealed.header.key_check {
             return Err(VaultError::WrongKey);
         }
-        // The body is authentic, so whatever can't be read was written by a later version.
-        let mut body: Body = serde_json::from_slice(&sealed.open_body(&keys.body)?)
-            .map_err(|_| VaultError::Newer("it holds an entry that this one lacks".into()))?;
-        sealpoint_core::ssh::jump::close(&mut body.actions);
-        let checkpoint = if sealed.is_outdated() {
-            body.checkpoint.take()
+        const UNREADABLE: VaultError = VaultError::Damaged("its contents don't fit its format");
+        let json = sealed.open_body(&keys.body)?;
+        let (body, checkpoint) = if sealed.is_outdated() {
+            format::read_format_1(&json).ok_or(UNREADABLE)?
         } else {
-            sealed.anchor(&keys.anchor)?
+            (format::read(&json).ok_or(UNREADABLE)?, sealed.anchor(&keys.anchor)?)
         };
         let header = Arc::new(sealed.header.clone());
         Ok(Self { header, body: Arc::new(body), keys, checkpoint: checkpoint.map(Arc::new) })
     }
 
     /// Erases the keys that open it, in every clone and in every state that was made from one. So
-    /// whoever still holds one, and waits for the disk, holds no secret.
+    /// a thread that holds a clone while it waits for the disk holds no secret.
     pub fn wipe(&self) {
         self.keys.body.wipe();
         self.keys.values.wipe();
@@ -146,7 +122,7 @@ impl Vault {
 
     /// The bytes of this state's file, sealed afresh.
     pub fn encode(&self) -> Result<Vec<u8>, VaultError> {
-        let body = Zeroizing::new(serde_json::to_vec(&*self.body).map_err(|_| VaultError::Full)?);
+        let body = Zeroizing::new(format::write(&self.body).map_err(|_| VaultError::Full)?);
         sealed::encode(&self.header, &self.keys, &body, self.checkpoint())
     }
 
@@ -251,15 +227,16 @@ mod tests {
     }
 
     #[test]
-    fn an_entry_from_a_later_version_is_never_dropped() {
+    fn an_unknown_field_is_damage_and_is_never_dropped() {
         let vault = new_vault().changed(&[set("a", b"one")]).unwrap();
         for parent in ["", "/settings", "/secrets/a"] {
-            let mut body = serde_json::to_value(&*vault.body).unwrap();
+            let body = format::write(&vault.body).unwrap();
+            let mut body: Value = serde_json::from_slice(&body).unwrap();
             body.pointer_mut(parent).unwrap()["later"] = json!(true);
             let file =
                 sealed::encode(&vault.header, &vault.keys, body.to_string().as_bytes(), None);
             let opened = vault.reopen(&Sealed::parse(&file.unwrap()).unwrap());
-            assert!(matches!(opened, Err(VaultError::Newer(_))), "{parent}");
+            assert!(matches!(opened, Err(VaultError::Damaged(_))), "{parent}");
         }
     }
 

@@ -29,13 +29,13 @@ pub struct VaultId(#[serde(with = "hex")] pub [u8; 16]);
 pub struct KeyCheck(#[serde(with = "hex")] [u8; KEY_BYTES]);
 
 /// Nonce, ciphertext and tag, in base64.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Boxed(pub String);
 
 /// A key that seals boxes, until it is wiped.
 pub struct Key(Mutex<Option<Locked<KEY_BYTES>>>);
 
-/// Vouches for the checkpoint in a vault's file, and opens nothing else.
+/// Authenticates the checkpoint in a vault's file, and opens nothing else.
 #[derive(Clone)]
 pub struct AnchorKey(pub(crate) Arc<Key>);
 

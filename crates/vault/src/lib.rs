@@ -10,6 +10,7 @@ mod changes;
 mod contents;
 mod ephemeral;
 mod error;
+mod format;
 mod key;
 mod logins;
 mod recipient;

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use sealpoint_core::action::Action;
 use sealpoint_core::limits::{REMEMBERED_TOKENS, SECRET_BYTES};
-use sealpoint_core::name::{ActionName, Invalid};
+use sealpoint_core::name::ActionName;
 use sealpoint_core::secret::SecretValue;
 
+use crate::changes::{Made, invalid};
 use crate::key::place;
 use crate::{Vault, VaultError};
 
@@ -28,28 +29,22 @@ impl Vault {
         action: &Action,
         value: &SecretValue,
         renewal: bool,
-    ) -> Result<String, VaultError> {
+    ) -> Made {
         let name = &action.name;
         if !self.logs_in_as(action) || renewal && !self.body.logins.contains_key(name) {
-            return Err(
-                Invalid(format!("the action {name} was changed or removed meanwhile")).into()
-            );
+            return invalid(format!("the action {name} was changed or removed meanwhile"));
         }
         if value.expose().len() > SECRET_BYTES {
-            return Err(Invalid("its tokens are too long".into()).into());
+            return invalid("its tokens are too long".into());
         }
         let sealed = self.keys.values.seal(&login_place(name), value.expose())?;
         Arc::make_mut(&mut self.body).logins.insert(name.clone(), sealed);
         Ok(format!("{} login {name}", if renewal { "renew" } else { "set" }))
     }
 
-    pub(crate) fn remember_token(
-        &mut self,
-        action: &ActionName,
-        value: &SecretValue,
-    ) -> Result<String, VaultError> {
+    pub(crate) fn remember_token(&mut self, action: &ActionName, value: &SecretValue) -> Made {
         if !self.actions().contains_key(action) {
-            return Err(Invalid(format!("the action {action} was removed meanwhile")).into());
+            return invalid(format!("the action {action} was removed meanwhile"));
         }
         let (keys, place) = (Arc::clone(&self.keys), token_place(action));
         let tokens = Arc::make_mut(&mut self.body).tokens.entry(action.clone()).or_default();

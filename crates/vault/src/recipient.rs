@@ -1,5 +1,5 @@
 //! The key pair of a recovery code. Its public half lets a new data key be wrapped for a code that
-//! lies in a drawer; a shared key kept for that would also open every later vault.
+//! is not at hand; a symmetric key kept for that would also open every later vault.
 
 use hpke::aead::ExportOnlyAead;
 use hpke::kdf::HkdfSha256;

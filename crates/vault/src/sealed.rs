@@ -4,26 +4,26 @@
 //! The anchor is the log's checkpoint. It has a key of its own, so that a lock can store it without the
 //! keys that open the vault.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
 use std::path::Path;
+use std::{fs, io};
 
 use sealpoint_core::limits::{VAULT_BYTES, VAULT_HEADER_BYTES};
 use sealpoint_core::secret::{DataKey, Passphrase};
+use sealpoint_os::file;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
+use crate::format::VERSION;
 use crate::key::{AnchorKey, Boxed, Key, KeyCheck, Keys, VaultId, place};
 use crate::slot::Slots;
 use crate::{RecoveryCode, Vault, VaultError};
 
 const MAGIC: &str = "sealpoint-vault ";
 const ALTERED: VaultError = VaultError::Damaged("it was altered without its key");
-/// Room that the body leaves in the file, so that a lock can always store its checkpoint.
+/// Space that the body leaves in the file, so that a lock can always store its checkpoint.
 const ANCHOR_BYTES: usize = 1024;
-const VERSION: u32 = 2;
 
 /// Readable by anyone, and authentic once the body has opened.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -41,7 +41,7 @@ pub(crate) struct Header {
     pub slots: Slots,
 }
 
-/// A vault file whose checksum holds. Until it is opened, nothing vouches for what it says.
+/// A vault file whose checksum holds. Until it is opened, what it says is not authenticated.
 #[derive(Debug)]
 pub struct Sealed {
     pub(crate) header: Header,
@@ -62,10 +62,7 @@ impl Sealed {
         if !fs::metadata(path).map_err(unreadable)?.is_file() {
             return Err(VaultError::Damaged("it is not a regular file"));
         }
-        let mut bytes = Vec::new();
-        let file = File::open(path).map_err(unreadable)?;
-        file.take(VAULT_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(unreadable)?;
-        Self::parse(&bytes)
+        Self::parse(&file::start_of(path, VAULT_BYTES + 1).map_err(unreadable)?)
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self, VaultError> {
@@ -98,12 +95,8 @@ impl Sealed {
         }
         Ok(Self {
             front: [version, header].concat(),
-            header: serde_json::from_str(header).map_err(|error| {
-                if error.to_string().starts_with("unknown field") {
-                    return VaultError::Newer("its header has a field that this one lacks".into());
-                }
-                VaultError::Damaged("its header can't be read")
-            })?,
+            header: serde_json::from_str(header)
+                .map_err(|_| VaultError::Damaged("its header can't be read"))?,
             body: Boxed(body.trim_end_matches('\n').to_owned()),
             anchor: anchor.map(|anchor| Boxed(anchor.trim_end_matches('\n').to_owned())),
         })
@@ -145,12 +138,12 @@ impl Sealed {
         self.header.first_audit_keys.as_ref().unwrap_or(&self.header.audit_keys)
     }
 
-    /// Whether it has format 1, and so takes the whole vault to anchor.
+    /// Whether it has format 1, where storing a checkpoint takes the keys of the whole vault.
     pub fn is_outdated(&self) -> bool {
         self.anchor.is_none()
     }
 
-    /// The checkpoint that it remembers. Success also vouches for the rest of the file.
+    /// The checkpoint that it remembers. Success also authenticates the rest of the file.
     pub fn anchor(&self, key: &AnchorKey) -> Result<Option<Value>, VaultError> {
         let place = anchor_place(&self.front, &self.body);
         let opened = self.anchor.as_ref().and_then(|anchor| key.0.open(&place, anchor));
@@ -284,10 +277,10 @@ mod tests {
     }
 
     #[test]
-    fn a_later_version_or_field_is_told_from_damage() {
+    fn only_the_version_line_marks_a_newer_vault() {
         let (file, _) = new_file();
         assert!(matches!(Sealed::parse(b"sealpoint-vault 3\n\xff"), Err(VaultError::Newer(_))));
-        assert!(matches!(edited(&file, "{", r#"{"new":1,"#), Err(VaultError::Newer(_))));
+        assert!(matches!(edited(&file, "{", r#"{"new":1,"#), Err(VaultError::Damaged(_))));
         assert!(matches!(edited(&file, "{", &"[".repeat(9999)), Err(VaultError::Damaged(_))));
     }
 

@@ -11,27 +11,21 @@ use sealpoint_core::name::{ActionName, Invalid, SecretName};
 use sealpoint_core::secret::{Marks, SecretFacts, SecretValue, Secrets};
 use sealpoint_core::text::listed;
 use sealpoint_core::time::Time;
-use serde::{Deserialize, Serialize};
 
 use crate::changes::{Made, invalid};
 use crate::key::{Boxed, place};
 use crate::{Vault, VaultError};
 
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone)]
 pub(crate) struct StoredSecret {
     /// `None` once it is removed. The entry then stays only for what restricts the name.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub value: Option<Boxed>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    earlier: Option<Boxed>,
+    pub earlier: Option<Boxed>,
     pub confirm: bool,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub verify: bool,
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    unproved: BTreeSet<ActionName>,
-    created: Time,
-    updated: Time,
+    pub unproved: BTreeSet<ActionName>,
+    pub created: Time,
+    pub updated: Time,
 }
 
 impl StoredSecret {
@@ -57,12 +51,12 @@ impl Vault {
         self.body.secrets.get(name).map(StoredSecret::marks).unwrap_or_default()
     }
 
-    /// Whether every use of this secret needs the owner's word.
+    /// Whether every use of this secret needs the owner's approval.
     pub fn confirms(&self, name: &SecretName) -> bool {
         self.has_secret(name) && self.marks(name).confirm
     }
 
-    /// Whether that word must be a passkey's touch.
+    /// Whether that approval must be a passkey's touch.
     pub fn verifies(&self, name: &SecretName) -> bool {
         self.has_secret(name) && self.marks(name).verify
     }

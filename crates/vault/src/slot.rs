@@ -127,7 +127,7 @@ fn slot_place(id: VaultId) -> Vec<u8> {
 }
 
 fn stretch(passphrase: &Passphrase, salt: &[u8], cost: Cost) -> Result<Key, VaultError> {
-    // Nothing vouches for the cost until it has been paid.
+    // The cost is authenticated only after Argon2 has run, so it must be bounded first.
     let bounded =
         ARGON2_MEMORY_KIB.contains(&cost.memory_kib) && ARGON2_PASSES.contains(&cost.passes);
     let params = (bounded && cost.lanes <= Params::MAX_P_COST)

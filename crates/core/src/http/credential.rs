@@ -24,7 +24,6 @@ const ESCAPED_IN_PATH: &AsciiSet =
     &ESCAPED.remove(b'/').remove(b':').remove(b'@').remove(b'=').remove(b'+');
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Auth {
     pub scheme: Scheme,
     /// Absent only for basic auth whose user name is the key, and for a login without a client secret.

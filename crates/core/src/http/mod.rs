@@ -30,7 +30,6 @@ use crate::secret::Secrets;
 
 /// Where an HTTP action's calls go, and what is added to each.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct HttpTarget {
     /// A call that gives only a path goes to the first.
     pub urls: Vec<BaseUrl>,

@@ -26,7 +26,6 @@ use crate::text;
 pub const EVERYTHING: &str = "*";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct McpTarget {
     pub server: Server,
     pub tools: Vec<Pin>,
@@ -40,7 +39,6 @@ pub enum Server {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct LocalServer {
     pub command: Vec<String>,
     pub folder: String,
@@ -50,7 +48,6 @@ pub struct LocalServer {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct RemoteServer {
     pub http: HttpTarget,
     /// What follows the base URL in the endpoint: a last slash, a query, or nothing.

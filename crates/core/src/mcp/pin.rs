@@ -15,7 +15,6 @@ use crate::redact::MARKER;
 const HASH_CHARS: usize = 6;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Pin {
     /// What follows `ACTION__`. Once given, it stays with its tool.
     pub name: String,

@@ -20,7 +20,6 @@ use crate::text;
 const USER_BYTES: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct SshTarget {
     pub to: Destination,
     /// A private key or a password.
@@ -30,7 +29,6 @@ pub struct SshTarget {
     /// The action through whose host this one is reached.
     pub via: Option<ActionName>,
     /// The owner gave the rule for everything, so it stays when this host serves as a jump.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub allows_all: bool,
 }
 
