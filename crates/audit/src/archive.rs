@@ -4,15 +4,17 @@
 //! gone, and only then are they removed. A crash at any step leaves every row somewhere, and the
 //! same command then finishes the job.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use sealpoint_core::limits::CHECKPOINT_BYTES;
 use sealpoint_core::time::Time;
+use sealpoint_os::file::{start_of, sync_folder};
 use serde::Serialize;
 
-use crate::checkpoint::{Checkpoint, Head, read_bounded};
+use crate::checkpoint::{Checkpoint, Head};
 use crate::error::LogError;
 use crate::keys::{AuditKeys, Fingerprint, PublicKeys, Signer};
 use crate::row::{self, Archive};
@@ -20,7 +22,7 @@ use crate::segment::{self, Segment};
 use crate::verify::{Expected, Report, last_acceptance, verify};
 use crate::walk::Walk;
 
-/// In an archive that doesn't begin at row 1: the owner's word that the rows before are elsewhere.
+/// In an archive that doesn't begin at row 1: a signed statement that the rows before are elsewhere.
 pub(crate) const EARLIER: &str = "earlier.json";
 
 /// Segments that lie in both folders.
@@ -77,7 +79,7 @@ pub fn copy(
         ));
     }
 
-    // The archive's head must vouch for nothing false, whatever happens to the files meanwhile. So
+    // The archive's head must sign nothing false, whatever happens to the files meanwhile. So
     // it stays in memory until the log's own signatures are seen to cover the very row it names.
     let last = Walk::begin(dir, *last)?.or_else(|fault| unverified(&fault))?;
     // Each part verifies alone, so it is signed by the key of its last segment.
@@ -85,9 +87,8 @@ pub fn copy(
     let head = Checkpoint::sign(signer, last.header.log, last.run(|_, _| {})?.link);
     let whole = check(dir, keys.public().fingerprint(), &head, None)?;
     if let Some(fault) = &whole.fault {
-        return left_over(dir, &segments, to, keys)?
-            .map(Some)
-            .map_or_else(|| unverified(fault), Ok);
+        let left = left_over(dir, &segments, to, keys)?;
+        return if left.is_some() { Ok(left) } else { unverified(fault) };
     }
     if whole.signed_rows <= head.rows {
         return refuse("the log's old rows are not signed yet; try again".into());
@@ -106,12 +107,14 @@ pub fn copy(
     }
     make_folder(to).map_err(LogError::io("create", to))?;
     if continued {
-        vouch_again(to, keys, signer)?;
+        sign_earlier_again(to, keys, signer)?;
     } else if let Some(start) = start.filter(|_| (2..=whole.archived_rows + 1).contains(&first.0)) {
-        vouch(to, &start, signer)?;
+        sign_earlier(to, &start, signer)?;
     }
     for segment in old {
-        segment::publish(to, &segment.name(), &content(dir, *segment)?)?;
+        let path = segment.path(dir);
+        let content = fs::read(&path).map_err(LogError::io("read", &path))?;
+        segment::publish(to, &segment.name(), &content)?;
     }
     Head { checkpoint: head.clone(), stop: None }.write(to)?;
     if let Some(fault) = check(to, head.key, &head, None)?.fault {
@@ -121,21 +124,18 @@ pub fn copy(
 }
 
 /// Writes [`EARLIER`] for an archive that begins with the segment `first`.
-fn vouch(to: &Path, first: &Walk, signer: &Signer) -> Result<(), LogError> {
-    let (before, time) = (first.before(), Time::now());
-    let statement =
-        Archive::statement(first.header.log, &signer.public(), before, time, before.seq);
-    let word = Archive { time, through: before.seq, signature: signer.sign(&statement) };
-    segment::publish(to, EARLIER, (row::json(&word) + "\n").as_bytes()).map(drop)
+fn sign_earlier(to: &Path, first: &Walk, signer: &Signer) -> Result<(), LogError> {
+    let earlier = Archive::new(signer, first.header.log, first.before(), first.before().seq);
+    segment::publish(to, EARLIER, (row::json(&earlier) + "\n").as_bytes()).map(drop)
 }
 
 /// An archive that grows past a rotation needs its [`EARLIER`] under the later key.
-fn vouch_again(to: &Path, keys: &AuditKeys, signer: &Signer) -> Result<(), LogError> {
+fn sign_earlier_again(to: &Path, keys: &AuditKeys, signer: &Signer) -> Result<(), LogError> {
     let Some(first) = Segment::list(to)?.first().copied() else { return Ok(()) };
     let Ok(first) = Walk::begin(to, first)? else { return Ok(()) };
     for retired in keys.retired().filter(|retired| *retired != signer.public()) {
-        if vouched_before(to, &first, &retired)? > 0 {
-            return vouch(to, &first, signer);
+        if archived_before(to, &first, &retired)? > 0 {
+            return sign_earlier(to, &first, signer);
         }
     }
     Ok(())
@@ -194,16 +194,20 @@ fn left_over(
 
 /// The last row that [`EARLIER`] in `dir` lets be missing before the segment `first`, if `keys`
 /// signed it, or zero.
-pub(crate) fn vouched_before(dir: &Path, first: &Walk, keys: &PublicKeys) -> Result<u64, LogError> {
+pub(crate) fn archived_before(
+    dir: &Path,
+    first: &Walk,
+    keys: &PublicKeys,
+) -> Result<u64, LogError> {
     let path = dir.join(EARLIER);
-    let bytes = match read_bounded(&path) {
+    let bytes = match start_of(&path, CHECKPOINT_BYTES) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(0),
         bytes => bytes.map_err(LogError::io("read", &path))?,
     };
-    let word = serde_json::from_slice::<Archive>(&bytes).ok();
-    Ok(word
-        .filter(|word| word.holds(first.header.log, keys, first.before()))
-        .map_or(0, |word| word.through))
+    let earlier = serde_json::from_slice::<Archive>(&bytes).ok();
+    Ok(earlier
+        .filter(|earlier| earlier.holds(first.header.log, keys, first.before()))
+        .map_or(0, |earlier| earlier.through))
 }
 
 /// Whether the log in `dir` goes on exactly where `archive` ends.
@@ -227,11 +231,6 @@ fn identical(dir: &Path, to: &Path, segments: &[Segment]) -> Result<bool, LogErr
     Ok(segment::digest(dir, segments)? == segment::digest(to, segments)?)
 }
 
-fn content(dir: &Path, segment: Segment) -> Result<Vec<u8>, LogError> {
-    let path = segment.path(dir);
-    fs::read(&path).map_err(LogError::io("read", &path))
-}
-
 /// Durably: the originals must not be gone before the folder's own name is on the disk.
 fn make_folder(to: &Path) -> io::Result<()> {
     let to = std::path::absolute(to)?;
@@ -249,10 +248,6 @@ fn make_folder(to: &Path) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-fn sync_folder(folder: &Path) -> io::Result<()> {
-    File::open(folder)?.sync_all()
 }
 
 fn unverified<T>(fault: &impl std::fmt::Display) -> Result<T, LogError> {

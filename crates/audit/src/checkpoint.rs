@@ -1,11 +1,11 @@
 //! Signed checkpoints, and the head file that keeps the newest beside the segments.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 
 use sealpoint_core::limits::CHECKPOINT_BYTES;
 use sealpoint_core::time::Time;
+use sealpoint_os::file::start_of;
 use serde::{Deserialize, Serialize};
 
 use crate::error::LogError;
@@ -13,12 +13,13 @@ use crate::keys::{Fingerprint, PublicKeys, Signature, Signer};
 use crate::rotation::Rotations;
 use crate::row::{self, Hash, Link, LogId};
 use crate::segment;
-use crate::tail::{self, Tail};
+use crate::tail::Tail;
+use crate::walk::Walk;
 
 pub(crate) const HEAD: &str = "head.json";
 const FORMAT: u32 = 1;
 
-/// The owner's word that by `time` the log had `rows` rows, the last with the hash `head`.
+/// A signed statement that by `time` the log had `rows` rows, the last with the hash `head`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkpoint {
     format: u32,
@@ -40,7 +41,8 @@ impl Checkpoint {
     /// The checkpoint in the head file of the log in `dir`, if the log's tail agrees with it.
     pub fn newest(dir: &Path) -> Result<Self, LogError> {
         let damaged = || "the audit log is missing or damaged".to_owned();
-        let keys = tail::public_keys(dir)?.ok_or_else(|| LogError::Contradicted(damaged()))?;
+        let last = Walk::around(dir, u64::MAX)?;
+        let keys = last.ok_or_else(|| LogError::Contradicted(damaged()))?.header.keys;
         match Tail::read(dir, keys, None)? {
             (Tail { broken: None, .. }, Some(head)) => Ok(head.checkpoint),
             (tail, _) => Err(LogError::Contradicted(tail.broken.unwrap_or_else(damaged))),
@@ -49,7 +51,7 @@ impl Checkpoint {
 
     /// A checkpoint that was kept elsewhere, unchecked; `None` if it is JSON with the wrong fields.
     pub fn read(path: &Path) -> Result<Option<Self>, LogError> {
-        let bytes = read_bounded(path).map_err(LogError::io("read", path))?;
+        let bytes = start_of(path, CHECKPOINT_BYTES).map_err(LogError::io("read", path))?;
         match serde_json::from_slice::<serde_json::Value>(&bytes) {
             Ok(json) => Ok(serde_json::from_value(json).ok()),
             Err(_) => Err(LogError::NotACheckpoint(path.to_owned())),
@@ -107,7 +109,7 @@ impl Head {
     /// The inner error says what is wrong with a file that is missing or damaged.
     pub fn read(dir: &Path) -> Result<Result<Self, String>, LogError> {
         let path = dir.join(HEAD);
-        match read_bounded(&path) {
+        match start_of(&path, CHECKPOINT_BYTES) {
             Ok(bytes) => Ok(serde_json::from_slice(&bytes)
                 .map_err(|_| format!("the audit log's {HEAD} is damaged"))),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -120,10 +122,4 @@ impl Head {
     pub fn write(&self, dir: &Path) -> Result<(), LogError> {
         segment::publish(dir, HEAD, (row::json(self) + "\n").as_bytes()).map(drop)
     }
-}
-
-pub(crate) fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(CHECKPOINT_BYTES as u64).read_to_end(&mut bytes)?;
-    Ok(bytes)
 }

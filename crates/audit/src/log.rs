@@ -15,7 +15,7 @@ use sealpoint_core::sync::hold;
 use crate::checkpoint::Checkpoint;
 use crate::error::LogError;
 use crate::keys::{PublicKeys, Signer};
-use crate::queue::{self, Job, Pen, Receipt, Shared};
+use crate::queue::{self, Job, Receipt, Shared, WriterState};
 use crate::rotation::Rotation;
 use crate::row;
 use crate::writer::Writer;
@@ -74,10 +74,10 @@ impl Log {
         let shared = Arc::new(Shared {
             queued_bytes: 0.into(),
             jobs: 0.into(),
-            turned_away: 0.into(),
+            rejected: 0.into(),
             suspended: false.into(),
             synced: Mutex::new(writer.synced().clone()),
-            pen: Mutex::new(Some(Pen { writer, due: None })),
+            state: Mutex::new(Some(WriterState { writer, due: None })),
         });
         let log = Self { jobs, shared: Arc::clone(&shared) };
         std::thread::Builder::new()
@@ -124,19 +124,13 @@ impl Log {
     /// Makes one row durable, for a step that must not be taken without it. A `note` and a `flush`
     /// won't do: they also succeed if the row was lost and has been counted.
     pub fn record(&self, entry: Entry) -> Result<(), LogError> {
-        let entry = row::json(&entry);
-        if entry.len() > ENTRY_BYTES {
-            return Err(LogError::TooLarge);
-        }
+        let entry = bounded_json(&entry)?;
         self.ask(move |writer| writer.write_entries(&[entry]).and_then(|()| writer.sync()))
     }
 
     /// As [`Self::record`], for a row that is written with the key though the vault may be locked.
     pub fn record_with(&self, key: &Signer, entry: Entry) -> Result<(), LogError> {
-        let (key, entry) = (key.clone(), row::json(&entry));
-        if entry.len() > ENTRY_BYTES {
-            return Err(LogError::TooLarge);
-        }
+        let (key, entry) = (key.clone(), bounded_json(&entry)?);
         self.ask(move |writer| writer.write_with(key, entry).and_then(|()| writer.sync()))
     }
 
@@ -146,7 +140,7 @@ impl Log {
         self.send(Job::Task(Box::new(move |writer, _| drop(writer.write_with(key, entry)))));
     }
 
-    /// While suspended, queued rows fail and are counted. That keeps the last room on a full disk for
+    /// While suspended, queued rows fail and are counted. That keeps the last space on a full disk for
     /// the methods that block.
     pub fn suspend(&self, suspended: bool) {
         self.shared.suspended.store(suspended, Ordering::SeqCst);
@@ -168,7 +162,7 @@ impl Log {
         self.ask(move |writer| writer.mark_archived(&keys, through))
     }
 
-    /// Gives the writer the key that vouches for the rows from here on, or takes it away.
+    /// Gives the writer the key that authenticates the rows from here on, or takes it away.
     pub fn set_key(&self, key: Option<Signer>) {
         self.send(Job::Task(Box::new(move |writer, _| drop(writer.set_key(key)))));
     }
@@ -237,14 +231,14 @@ impl Log {
     }
 
     fn write_here(&self, entry: String, receipt: Option<Receipt>) {
-        let mut held = self.shared.pen.try_lock().ok();
+        let mut held = self.shared.state.try_lock().ok();
         let idle = self.shared.jobs.load(Ordering::SeqCst) == 0 && entry.len() <= ENTRY_BYTES;
-        let Some(pen) = held.as_mut().and_then(|pen| pen.as_mut()).filter(|_| idle) else {
+        let Some(state) = held.as_mut().and_then(|state| state.as_mut()).filter(|_| idle) else {
             drop(held);
             return self.enqueue(entry, receipt);
         };
-        self.shared.write(&mut pen.writer, &[entry], receipt.into_iter().collect());
-        if pen.next_flush(Instant::now()) != pen.due {
+        self.shared.write(&mut state.writer, &[entry], receipt.into_iter().collect());
+        if state.next_flush(Instant::now()) != state.due {
             drop(held);
             // Any job has the thread set its timer anew.
             self.send(Job::Task(Box::new(|_, _| {})));
@@ -262,7 +256,7 @@ impl Log {
             // Once the log is closed, the dropped receipt says so.
             return self.send(Job::Entry(entry, receipt));
         };
-        self.shared.turned_away.fetch_add(1, Ordering::Relaxed);
+        self.shared.rejected.fetch_add(1, Ordering::Relaxed);
         if let Some(receipt) = receipt {
             let _ = receipt.send(Err(error));
         }
@@ -280,6 +274,10 @@ impl Log {
         })));
         answered.recv().unwrap_or(Err(LogError::Closed))
     }
+}
+
+fn bounded_json(entry: &Entry) -> Result<String, LogError> {
+    Some(row::json(entry)).filter(|json| json.len() <= ENTRY_BYTES).ok_or(LogError::TooLarge)
 }
 
 #[cfg(test)]
@@ -300,7 +298,7 @@ mod tests {
         (0..LOG_QUEUE_BYTES / MIB).for_each(|_| log.note(entry.clone()));
         let answer = log.append(entry).0.try_recv().unwrap();
         assert!(matches!(answer, Some(Err(LogError::Backlog))));
-        assert_eq!(log.shared.turned_away.load(Ordering::Relaxed), 1);
+        assert_eq!(log.shared.rejected.load(Ordering::Relaxed), 1);
 
         resume.send(()).unwrap();
         log.flush().unwrap();

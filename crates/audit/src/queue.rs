@@ -31,16 +31,15 @@ pub(crate) struct Shared {
     /// Jobs that have been sent and are not done. No entry may pass them.
     pub jobs: AtomicUsize,
     /// Entries that never reached the queue.
-    pub turned_away: AtomicU64,
+    pub rejected: AtomicU64,
     pub suspended: AtomicBool,
     /// What the handles can learn without waiting for the disk.
     pub synced: Mutex<Tail>,
     /// `None` once the log is closed.
-    pub pen: Mutex<Option<Pen>>,
+    pub state: Mutex<Option<WriterState>>,
 }
 
-/// The right to write.
-pub(crate) struct Pen {
+pub(crate) struct WriterState {
     pub writer: Writer,
     /// When the thread will flush, if no job does it first.
     pub due: Option<Instant>,
@@ -48,7 +47,7 @@ pub(crate) struct Pen {
 
 impl Shared {
     pub fn update(&self, writer: &mut Writer) {
-        writer.lost += self.turned_away.swap(0, Ordering::Relaxed);
+        writer.lost += self.rejected.swap(0, Ordering::Relaxed);
         hold(&self.synced).clone_from(writer.synced());
     }
 
@@ -70,7 +69,7 @@ impl Shared {
     }
 }
 
-impl Pen {
+impl WriterState {
     /// When a flush is due at the latest, given what has been written or lost by `now`.
     pub fn next_flush(&self, now: Instant) -> Option<Instant> {
         let delay = if self.writer.unsynced() { LOG_SYNC_DELAY } else { LOG_RETRY };
@@ -85,12 +84,12 @@ pub(crate) fn serve(jobs: Receiver<Job>, shared: &Shared) {
     loop {
         let wait = due.map_or(Duration::MAX, |due| due.saturating_duration_since(Instant::now()));
         let received = jobs.recv_timeout(wait);
-        let mut held = hold(&shared.pen);
-        let Some(pen) = held.as_mut() else { return };
+        let mut held = hold(&shared.state);
+        let Some(state) = held.as_mut() else { return };
         let mut next = match received {
             Ok(job) => Some(job),
             Err(RecvTimeoutError::Timeout) => None,
-            Err(RecvTimeoutError::Disconnected) => return drop(pen.writer.flush()),
+            Err(RecvTimeoutError::Disconnected) => return drop(state.writer.flush()),
         };
 
         let (mut entries, mut receipts, mut bytes) = (Vec::new(), Vec::new(), 0);
@@ -103,18 +102,18 @@ pub(crate) fn serve(jobs: Receiver<Job>, shared: &Shared) {
             next = (bytes < LOG_BATCH_BYTES).then(|| jobs.try_recv().ok()).flatten();
         }
         shared.queued_bytes.fetch_sub(bytes, Ordering::Relaxed);
-        // The pen is held until they are done.
+        // The lock is held until they are done.
         shared.jobs.fetch_sub(entries.len() + usize::from(next.is_some()), Ordering::SeqCst);
         if !entries.is_empty() {
-            shared.write(&mut pen.writer, &entries, receipts);
+            shared.write(&mut state.writer, &entries, receipts);
         }
 
-        shared.update(&mut pen.writer);
+        shared.update(&mut state.writer);
         match next {
-            Some(Job::Task(task)) => task(&mut pen.writer, shared),
+            Some(Job::Task(task)) => task(&mut state.writer, shared),
             Some(Job::Close(done)) => {
                 // A log that can't be closed shows as an unclean stop, which is the truth.
-                let _ = pen.writer.close();
+                let _ = state.writer.close();
                 drop((held.take(), jobs));
                 return drop(done);
             }
@@ -122,12 +121,12 @@ pub(crate) fn serve(jobs: Receiver<Job>, shared: &Shared) {
         }
 
         let now = Instant::now();
-        if pen.due.take_if(|due| *due <= now).is_some() {
+        if state.due.take_if(|due| *due <= now).is_some() {
             // What fails here is counted, and the count is tried again.
-            let _ = pen.writer.flush();
-            shared.update(&mut pen.writer);
+            let _ = state.writer.flush();
+            shared.update(&mut state.writer);
         }
-        pen.due = pen.next_flush(now);
-        due = pen.due;
+        state.due = state.next_flush(now);
+        due = state.due;
     }
 }

@@ -168,7 +168,7 @@ impl Decoder {
         // On a copy, so that one false row number doesn't cost the rows after it.
         let mut ratchet = self.ratchet.clone()?;
         let json = ratchet.open(row.link.seq, &STANDARD.decode(row.payload).ok()?)?;
-        let vouched = ratchet.signed || self.is_attended();
+        let signed = ratchet.signed || self.is_attended();
         let in_time = self.log.as_ref().is_some_and(|(_, key)| row.link.seq <= key.last_row);
         self.ratchet = Some(ratchet);
         let entry = serde_json::from_slice(&json).ok()?;
@@ -176,7 +176,7 @@ impl Decoder {
             seq: row.link.seq,
             hash: row.link.hash,
             entry,
-            keyless: !(vouched && in_time),
+            keyless: !(signed && in_time),
         })
     }
 

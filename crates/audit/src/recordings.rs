@@ -3,7 +3,7 @@
 //! removal.
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -16,12 +16,14 @@ use sealpoint_core::limits::{RECORDING_BYTES, RECORDINGS_BYTES};
 use sealpoint_core::record::{Event, RecordingSeal, RemovalCause};
 use sealpoint_core::secret::RecordingKey;
 use sealpoint_core::transcript::Recording;
+use sealpoint_os::file::{start_of, sync_folder};
 use sha2::{Digest, Sha256};
+use zeroize::Zeroizing;
 
 const HEADER: &str = "sealpoint recording 1\n";
 const EXTENSION: &str = "rec";
 /// More than any recording takes with its command, its timings and its base64.
-const FILE_BYTES: u64 = 4 * RECORDING_BYTES as u64;
+const FILE_BYTES: usize = 4 * RECORDING_BYTES;
 /// What a file takes on the disk at least.
 const BLOCK_BYTES: u64 = 4096;
 /// Bytes written between two looks at the folder's size.
@@ -31,7 +33,7 @@ const CALLS_PER_ROW: usize = 256;
 
 pub struct Recordings {
     dir: PathBuf,
-    unweighed: AtomicU64,
+    unchecked_bytes: AtomicU64,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -65,7 +67,7 @@ pub struct Pruned {
 
 impl Recordings {
     pub fn new(dir: PathBuf) -> Self {
-        Self { dir, unweighed: AtomicU64::new(TIDY_BYTES) }
+        Self { dir, unchecked_bytes: AtomicU64::new(TIDY_BYTES) }
     }
 
     fn path(&self, call: &CallId) -> PathBuf {
@@ -77,57 +79,51 @@ impl Recordings {
 
     /// Encrypts under a key of its own, which makes the fixed nonce safe.
     pub fn store(&self, call: &CallId, recording: &Recording) -> io::Result<RecordingSeal> {
-        let key = RecordingKey::new(id::random::<32>().to_vec());
+        let key = Zeroizing::new(id::random::<32>());
         let (msg, aad) = (serde_json::to_vec(recording)?, format!("{HEADER}{call}"));
-        let sealed = ChaCha20Poly1305::new_from_slice(key.expose())
-            .ok()
-            .and_then(|key| {
-                key.encrypt(&Nonce::default(), Payload { msg: &msg, aad: aad.as_bytes() }).ok()
-            })
-            .ok_or_else(|| io::Error::other("it could not be encrypted"))?;
+        let sealed = ChaCha20Poly1305::new((&*key).into())
+            .encrypt(&Nonce::default(), Payload { msg: &msg, aad: aad.as_bytes() })
+            .map_err(|_| io::Error::other("it could not be encrypted"))?;
+        let key = RecordingKey::new(key.to_vec());
         let (bytes, path) = ([HEADER.as_bytes(), &sealed].concat(), self.path(call));
 
         if DirBuilder::new().mode(0o700).create(&self.dir).is_ok() {
-            File::open(self.dir.parent().unwrap_or(&self.dir))?.sync_all()?;
+            sync_folder(self.dir.parent().unwrap_or(&self.dir))?;
         }
         let mut file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
         // Synced, or after a power cut the call's row could name a file that is not there.
         (file.write_all(&bytes).and_then(|()| file.sync_data()))
-            .and_then(|()| File::open(&self.dir)?.sync_all())
+            .and_then(|()| sync_folder(&self.dir))
             .inspect_err(|_| drop(fs::remove_file(&path)))?;
-        self.unweighed.fetch_add(BLOCK_BYTES.max(bytes.len() as u64), Ordering::Relaxed);
+        self.unchecked_bytes.fetch_add(BLOCK_BYTES.max(bytes.len() as u64), Ordering::Relaxed);
         Ok(RecordingSeal { sha256: hex::encode(Sha256::digest(&bytes)), key })
     }
 
     /// Keeps the folder within its limit, if enough has been stored since the last look.
     pub fn evict<E>(&self, record: impl FnMut(Event) -> Result<(), E>) {
-        let due = |unweighed| (unweighed >= TIDY_BYTES).then_some(0);
-        if self.unweighed.fetch_update(Ordering::Relaxed, Ordering::Relaxed, due).is_ok()
+        let due = |unchecked_bytes| (unchecked_bytes >= TIDY_BYTES).then_some(0);
+        if self.unchecked_bytes.fetch_update(Ordering::Relaxed, Ordering::Relaxed, due).is_ok()
             && self.prune(None, record).is_err()
         {
-            self.unweighed.fetch_add(TIDY_BYTES, Ordering::Relaxed);
+            self.unchecked_bytes.fetch_add(TIDY_BYTES, Ordering::Relaxed);
         }
     }
 
     pub fn open(&self, call: &CallId, seal: &RecordingSeal) -> Result<Recording, RecordingError> {
-        let (path, mut bytes) = (self.path(call), Vec::new());
+        let path = self.path(call);
         if !path.is_file() {
             return Err(RecordingError::Gone);
         }
-        let read = File::open(path).and_then(|file| file.take(FILE_BYTES).read_to_end(&mut bytes));
-        read.map_err(RecordingError::Unreadable)?;
+        let bytes = start_of(&path, FILE_BYTES).map_err(RecordingError::Unreadable)?;
         if hex::encode(Sha256::digest(&bytes)) != seal.sha256 {
             return Err(RecordingError::Altered);
         }
         let msg = bytes.strip_prefix(HEADER.as_bytes()).ok_or(RecordingError::Newer)?;
         let aad = format!("{HEADER}{call}");
-        ChaCha20Poly1305::new_from_slice(seal.key.expose())
-            .ok()
-            .and_then(|key| {
-                key.decrypt(&Nonce::default(), Payload { msg, aad: aad.as_bytes() }).ok()
-            })
-            .and_then(|plain| serde_json::from_slice(&plain).ok())
-            .ok_or(RecordingError::Altered)
+        let key = ChaCha20Poly1305::new_from_slice(seal.key.expose()).ok();
+        let payload = Payload { msg, aad: aad.as_bytes() };
+        let plain = key.and_then(|key| key.decrypt(&Nonce::default(), payload).ok());
+        plain.and_then(|json| serde_json::from_slice(&json).ok()).ok_or(RecordingError::Altered)
     }
 
     /// Removes the recordings made up to `until`, and the oldest of those past the limit on all.

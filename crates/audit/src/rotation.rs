@@ -10,7 +10,8 @@ use crate::row::{Hash, Link};
 /// The rotations that a segment's header repeats. The oldest go first.
 const REMEMBERED_ROTATIONS: usize = 256;
 
-/// The word of an old key and a new one that the first serves up to a row, and the second after it.
+/// A statement, signed by an old key and a new one, that the first serves up to a row,
+/// and the second after it.
 ///
 /// The old key's signature lets whoever knew it follow the change. The new key's keeps a holder of the
 /// old one from moving it.

@@ -1,21 +1,22 @@
 //! One row of the log: the line `HASH SEQ KIND PAYLOAD`, and the payloads that are public.
 
 use std::fmt;
+use std::str::FromStr;
 
 use sealpoint_core::time::Time;
 use serde::de::DeserializeOwned;
+use serde::de::value::StrDeserializer;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::keys::{PublicKeys, Signature};
+use crate::keys::{PublicKeys, Signature, Signer};
 use crate::rotation::Rotations;
 
 pub(crate) const FORMAT: u32 = 2;
 const HASH_DIGITS: usize = 64;
 
 /// A SHA-256 value, kept as the lower-case digits that are written and chained.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Hash([u8; HASH_DIGITS]);
 
 impl Hash {
@@ -34,10 +35,10 @@ impl Hash {
     }
 }
 
-impl TryFrom<String> for Hash {
-    type Error = &'static str;
+impl FromStr for Hash {
+    type Err = &'static str;
 
-    fn try_from(text: String) -> Result<Self, Self::Error> {
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         <[u8; HASH_DIGITS]>::try_from(text.as_bytes())
             .ok()
             .filter(|digits| digits.iter().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f')))
@@ -46,11 +47,7 @@ impl TryFrom<String> for Hash {
     }
 }
 
-impl From<Hash> for String {
-    fn from(hash: Hash) -> Self {
-        hash.to_string()
-    }
-}
+sealpoint_core::stored_as_text!(Hash);
 
 impl fmt::Display for Hash {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -94,7 +91,7 @@ impl Link {
     /// Adds the next row to `lines`, and moves on to it.
     pub fn extend(&mut self, lines: &mut Vec<u8>, kind: Kind, payload: &str) {
         self.seq += 1;
-        let rest = format!(" {} {} {payload}", self.seq, kind.word());
+        let rest = format!(" {} {kind} {payload}", self.seq);
         self.hash = self.hash.then(rest.as_bytes());
         lines.extend_from_slice(&self.hash.0);
         lines.extend_from_slice(rest.as_bytes());
@@ -102,7 +99,8 @@ impl Link {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub(crate) enum Kind {
     Segment,
     Start,
@@ -113,29 +111,7 @@ pub(crate) enum Kind {
     Archive,
 }
 
-impl Kind {
-    const ALL: [Self; 7] = [
-        Self::Entry,
-        Self::Segment,
-        Self::Start,
-        Self::Cipher,
-        Self::Revision,
-        Self::Sign,
-        Self::Archive,
-    ];
-
-    fn word(self) -> &'static str {
-        match self {
-            Self::Segment => "segment",
-            Self::Start => "start",
-            Self::Cipher => "cipher",
-            Self::Entry => "entry",
-            Self::Revision => "revision",
-            Self::Sign => "sign",
-            Self::Archive => "archive",
-        }
-    }
-}
+sealpoint_core::display_as_serialized!(Kind);
 
 /// A line taken apart. Nothing in it has been checked.
 pub(crate) struct Row<'a> {
@@ -151,7 +127,8 @@ impl<'a> Row<'a> {
         let (hash, rest) = line.split_first_chunk()?;
         let mut fields = rest.strip_prefix(b" ")?.splitn(3, |byte| *byte == b' ');
         let (seq, word, payload) = (number(fields.next()?)?, fields.next()?, fields.next()?);
-        let kind = Kind::ALL.into_iter().find(|kind| kind.word().as_bytes() == word);
+        let word = str::from_utf8(word).unwrap_or_default();
+        let kind = Kind::deserialize(StrDeserializer::<serde::de::value::Error>::new(word)).ok();
         Some(Self { link: Link { seq, hash: Hash(*hash) }, kind, payload, rest })
     }
 
@@ -210,7 +187,7 @@ impl Header {
     }
 }
 
-/// The owner's word that the log goes on despite a break.
+/// The owner's signed statement that the log goes on despite a break.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Acceptance {
     pub reason: String,
@@ -243,20 +220,21 @@ pub(crate) struct Sign {
 }
 
 impl Sign {
-    /// Worded unlike a checkpoint's, or an old row could serve as the head of a shortened log.
-    pub fn statement(
-        log: LogId,
-        keys: &PublicKeys,
-        after: Link,
-        time: Time,
-        attended: u64,
-    ) -> String {
-        let (key, Link { seq, hash }) = (keys.fingerprint(), after);
-        format!("sealpoint audit 1 sign {log} {key} {seq} {hash} {time} {attended}")
+    pub fn new(keys: &Signer, log: LogId, after: Link, attended: u64) -> Self {
+        let time = Time::now();
+        let signature =
+            keys.sign(&statement(Kind::Sign, log, &keys.public(), after, time, attended));
+        Self { time, attended, signature }
+    }
+
+    /// Whether `keys` signed this for the place `after`.
+    pub fn holds(&self, log: LogId, keys: &PublicKeys, after: Link) -> bool {
+        let statement = statement(Kind::Sign, log, keys, after, self.time, self.attended);
+        keys.signed(&statement, &self.signature)
     }
 }
 
-/// The owner's word that old segments may be elsewhere. Anyone can add a row for the next `Sign` to
+/// The owner's signed statement that old segments may be elsewhere. Anyone can add a row for the next `Sign` to
 /// cover, so this one has a signature of its own.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Archive {
@@ -267,21 +245,23 @@ pub(crate) struct Archive {
 }
 
 impl Archive {
-    /// Whether `keys` signed this for the place `after`.
-    pub fn holds(&self, log: LogId, keys: &PublicKeys, after: Link) -> bool {
-        keys.signed(&Self::statement(log, keys, after, self.time, self.through), &self.signature)
+    pub fn new(keys: &Signer, log: LogId, after: Link, through: u64) -> Self {
+        let time = Time::now();
+        let statement = statement(Kind::Archive, log, &keys.public(), after, time, through);
+        Self { time, through, signature: keys.sign(&statement) }
     }
 
-    pub fn statement(
-        log: LogId,
-        keys: &PublicKeys,
-        after: Link,
-        time: Time,
-        through: u64,
-    ) -> String {
-        let (key, Link { seq, hash }) = (keys.fingerprint(), after);
-        format!("sealpoint audit 1 archive {log} {key} {seq} {hash} {time} {through}")
+    /// Whether `keys` signed this for the place `after`.
+    pub fn holds(&self, log: LogId, keys: &PublicKeys, after: Link) -> bool {
+        let statement = statement(Kind::Archive, log, keys, after, self.time, self.through);
+        keys.signed(&statement, &self.signature)
     }
+}
+
+/// What a row signs. It differs from a checkpoint's, or an old row could head a shortened log.
+fn statement(kind: Kind, log: LogId, keys: &PublicKeys, at: Link, time: Time, n: u64) -> String {
+    let (key, Link { seq, hash }) = (keys.fingerprint(), at);
+    format!("sealpoint audit 1 {kind} {log} {key} {seq} {hash} {time} {n}")
 }
 
 /// The JSON of one of this crate's own types, none of which can fail to serialise.

@@ -1,11 +1,11 @@
 //! The log's files: their names, reading them line by line, and adding one atomically.
 
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use sealpoint_core::limits::{KIB, ROW_BYTES};
+use sealpoint_os::file;
 use sha2::{Digest, Sha256};
 
 use crate::error::LogError;
@@ -62,25 +62,10 @@ pub(crate) fn digest(dir: &Path, segments: &[Segment]) -> Result<Hash, LogError>
 
 /// Makes the file `name` appear durably with all of `bytes`, or not at all.
 pub(crate) fn publish(dir: &Path, name: &str, bytes: &[u8]) -> Result<File, LogError> {
-    let (unfinished, path) = (dir.join(UNFINISHED), dir.join(name));
-    let attempt = || {
-        let _ = fs::remove_file(&unfinished);
-        let mut file = OpenOptions::new()
-            .read(true)
-            .write(true)
-            .create_new(true)
-            .mode(0o600)
-            .open(&unfinished)?;
-        file.write_all(bytes)?;
-        file.sync_all()?;
-        fs::rename(&unfinished, &path)?;
-        File::open(dir)?.sync_all()?;
-        Ok(file)
-    };
-    attempt().map_err(|error| {
-        let _ = fs::remove_file(&unfinished);
-        LogError::io("write", &path)(error)
-    })
+    let path = dir.join(name);
+    file::replace(&path, dir.join(UNFINISHED), bytes)
+        .and_then(|written| file::sync_folder(dir).map(|()| written))
+        .map_err(LogError::io("write", &path))
 }
 
 pub(crate) enum Line<'a> {
@@ -93,77 +78,58 @@ pub(crate) enum Line<'a> {
 
 /// Reads a segment in bounded memory. After `End` it can be asked again, as the file grows.
 pub(crate) struct Lines {
-    file: File,
+    input: BufReader<File>,
     path: PathBuf,
-    buffer: Vec<u8>,
-    /// The part of `buffer` that has been handed out.
-    used: usize,
+    line: Vec<u8>,
     /// Where in the file the next line starts.
-    offset: u64,
+    pub offset: u64,
 }
 
 impl Lines {
     pub fn open(dir: &Path, segment: Segment) -> Result<Self, LogError> {
         let path = segment.path(dir);
         let file = File::open(&path).map_err(LogError::io("read", &path))?;
-        Ok(Self { file, path, buffer: Vec::new(), used: 0, offset: 0 })
-    }
-
-    pub fn offset(&self) -> u64 {
-        self.offset
+        let input = BufReader::with_capacity(READ_BYTES, file);
+        Ok(Self { input, path, line: Vec::new(), offset: 0 })
     }
 
     pub fn next(&mut self) -> Result<Line<'_>, LogError> {
-        let mut searched = 0;
-        loop {
-            let unsearched = self.buffer.get(self.used + searched..).unwrap_or_default();
-            let found = memchr::memchr2(b'\n', 0, unsearched);
-            let whole = found.and_then(|at| unsearched.get(at)) == Some(&b'\n');
-            searched += found.unwrap_or(unsearched.len());
-            if searched > ROW_BYTES {
-                return Ok(Line::TooLong);
-            }
-            if whole {
-                let line = self.used..self.used + searched;
-                self.used += searched + 1;
-                self.offset += searched as u64 + 1;
-                return Ok(Line::Whole(self.buffer.get(line).unwrap_or_default()));
-            }
-            if found.is_some() || self.fill()? == 0 {
-                // A writer may replace these bytes, so the next attempt reads them afresh.
-                self.used = self.buffer.len();
-                return Ok(Line::End);
-            }
+        self.line.clear();
+        let read = self.input.by_ref().take(ROW_BYTES as u64 + 1).read_until(b'\n', &mut self.line);
+        let length = read.map_err(LogError::io("read", &self.path))?;
+        let has_zero = memchr::memchr(0, &self.line).is_some();
+        if !has_zero && self.line.pop_if(|last| *last == b'\n').is_some() {
+            self.offset += length as u64;
+            return Ok(Line::Whole(&self.line));
         }
+        // A writer may replace these bytes, so the next attempt reads them afresh.
+        self.rewind()?;
+        Ok(if !has_zero && length > ROW_BYTES { Line::TooLong } else { Line::End })
     }
 
     /// The bytes after the last whole line that are not zero.
     pub fn torn_bytes(mut self) -> Result<u64, LogError> {
-        let (end, mut torn) = (self.offset, 0);
+        let mut torn = 0;
         self.rest(|bytes| torn += bytes.iter().filter(|byte| **byte != 0).count() as u64)?;
         // Rows that a live writer has added meanwhile are not torn.
-        self.offset = end;
         Ok(if torn > 0 && matches!(self.next()?, Line::Whole(_)) { 0 } else { torn })
     }
 
+    /// Shows `take` all that follows the last whole line, without moving on.
     fn rest(&mut self, mut take: impl FnMut(&[u8])) -> Result<(), LogError> {
         loop {
-            self.used = self.buffer.len();
-            if self.fill()? == 0 {
-                return Ok(());
+            let bytes = self.input.fill_buf().map_err(LogError::io("read", &self.path))?;
+            let length = bytes.len();
+            if length == 0 {
+                return self.rewind();
             }
-            take(&self.buffer);
-            self.offset += self.buffer.len() as u64;
+            take(bytes);
+            self.input.consume(length);
         }
     }
 
-    fn fill(&mut self) -> Result<usize, LogError> {
-        self.buffer.drain(..std::mem::take(&mut self.used));
-        let held = self.buffer.len();
-        self.buffer.resize(held + READ_BYTES, 0);
-        let room = self.buffer.get_mut(held..).unwrap_or_default();
-        let read = self.file.read_at(room, self.offset + held as u64);
-        self.buffer.truncate(held + *read.as_ref().unwrap_or(&0));
-        read.map_err(LogError::io("read", &self.path))
+    fn rewind(&mut self) -> Result<(), LogError> {
+        let sought = self.input.seek(SeekFrom::Start(self.offset));
+        sought.map(drop).map_err(LogError::io("read", &self.path))
     }
 }

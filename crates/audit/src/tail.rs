@@ -30,25 +30,16 @@ pub(crate) struct Tail {
     /// The last row is a signature.
     pub signed: bool,
     pub broken: Option<String>,
-    /// The row with which this writer has yet to introduce itself.
+    /// This writer's `start` row, until it is written.
     pub start: Option<Start>,
     /// Entries since the last signature that this writer added with the key present.
     pub attended: u64,
 }
 
-/// The keys that the log in `dir` names, if its last header is readable. Nothing vouches for them.
-pub(crate) fn public_keys(dir: &Path) -> Result<Option<PublicKeys>, LogError> {
-    let Some(last) = Segment::list(dir)?.pop() else { return Ok(None) };
-    Ok(Walk::begin(dir, last)?.ok().map(|walk| walk.header.keys))
-}
-
 /// The highest revision in the segment that holds `link`. Anyone can add a row or a segment, so what
 /// follows a signed row must not be able to lower the revision and hide a rollback.
 fn revision_around(dir: &Path, link: Link) -> Result<Option<u64>, LogError> {
-    let segment = Segment::list(dir)?.into_iter().rfind(|segment| segment.0 <= link.seq);
-    let Some(Ok(walk)) = segment.map(|segment| Walk::begin(dir, segment)).transpose()? else {
-        return Ok(None);
-    };
+    let Some(walk) = Walk::around(dir, link.seq)? else { return Ok(None) };
     let mut highest = walk.header.revision;
     walk.run(|_, fact| {
         if let Fact::Revision(revision) = fact {
@@ -216,10 +207,7 @@ impl Tail {
             return Ok(Err(reason));
         }
         let mut met = checkpoint.link() == self.link;
-        if !met
-            && let Some(segment) = Segment::list(dir)?.into_iter().rfind(|s| s.0 <= checkpoint.rows)
-            && let Ok(walk) = Walk::begin(dir, segment)?
-        {
+        if !met && let Some(walk) = Walk::around(dir, checkpoint.rows)? {
             walk.run(|link, _| met |= link == checkpoint.link())?;
         }
         Ok(met.then_some(()).ok_or_else(|| {

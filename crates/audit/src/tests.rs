@@ -3,8 +3,8 @@
 mod archiving;
 mod frozen;
 mod newest;
+mod preallocation;
 mod recovery;
-mod room;
 mod rotation;
 mod tampering;
 

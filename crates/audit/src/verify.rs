@@ -56,9 +56,7 @@ pub fn verify(
 
     let first_row = segments.first().map_or(1, |first| first.0);
     let mut chain = Chain::new(first_row, asked.saturating_sub(1), claims);
-    if let Some(last) = all.last() {
-        chain.newest_keys = Walk::begin(dir, *last)?.ok().map(|walk| walk.header.keys);
-    }
+    chain.newest_keys = Walk::around(dir, u64::MAX)?.map(|walk| walk.header.keys);
     let sizes: Vec<_> = segments.iter().map(|segment| segment.size(dir)).collect();
     let (mut done, total, mut fault) = (0, sizes.iter().sum(), None);
     for (segment, size) in segments.iter().zip(sizes) {

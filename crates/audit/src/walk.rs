@@ -35,11 +35,10 @@ impl Fault {
     /// `what` completes "row N …".
     pub(crate) fn at(segment: Segment, row: u64, what: impl fmt::Display) -> Self {
         Self {
-            reason: format!("row {row} {what}"),
             row: Some(row),
             file: Some(segment.name()),
             line: Some(row.saturating_sub(segment.0) + 1),
-            advises: false,
+            ..Self::general(format!("row {row} {what}"))
         }
     }
 }
@@ -107,6 +106,12 @@ impl Walk {
         Ok(Ok(Self { segment, header, link, lines }))
     }
 
+    /// Begins the segment of the log in `dir` that would hold `row`, if its header is readable.
+    pub fn around(dir: &Path, row: u64) -> Result<Option<Self>, LogError> {
+        let segment = Segment::list(dir)?.into_iter().rfind(|segment| segment.0 <= row);
+        segment.map_or(Ok(None), |segment| Ok(Self::begin(dir, segment)?.ok()))
+    }
+
     /// The row that the segment says it continues.
     pub fn before(&self) -> Link {
         Link { seq: self.segment.0.saturating_sub(1), hash: self.header.previous }
@@ -137,7 +142,7 @@ impl Walk {
         };
         let what = what.or_else(|| self.awaits_signature().then(|| UNSIGNED_ACCEPTANCE.into()));
         let fault = what.map(|what| Fault::at(self.segment, self.link.seq + 1, what));
-        let offset = self.lines.offset();
+        let offset = self.lines.offset;
         let torn_bytes = if fault.is_none() { self.lines.torn_bytes()? } else { 0 };
         Ok(Walked { link: self.link, offset, torn_bytes, fault })
     }
@@ -178,13 +183,10 @@ fn check(
         Some(Kind::Cipher) | None => Some(Fact::Other),
     }
     .ok_or("is malformed")?;
-    if let Fact::Sign(sign) = &fact {
-        let statement = Sign::statement(header.log, &header.keys, after, sign.time, sign.attended);
-        if !header.keys.signed(&statement, &sign.signature) {
-            return Err(format!(
-                "has a false signature: it is forged, or a row from {unsigned_from} on was rewritten"
-            ));
-        }
+    if matches!(&fact, Fact::Sign(sign) if !sign.holds(header.log, &header.keys, after)) {
+        return Err(format!(
+            "has a false signature: it is forged, or a row from {unsigned_from} on was rewritten"
+        ));
     }
     Ok((row.link, fact))
 }

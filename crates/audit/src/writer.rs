@@ -6,7 +6,7 @@
 mod file;
 mod signing;
 
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, DirBuilder};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -16,6 +16,7 @@ use base64::engine::general_purpose::STANDARD;
 use sealpoint_core::limits::SEGMENT_BYTES;
 use sealpoint_core::record::{Entry, Event};
 use sealpoint_core::time::Time;
+use sealpoint_os::file::sync_folder;
 
 use self::file::OpenSegment;
 use crate::checkpoint::Head;
@@ -35,11 +36,11 @@ pub(crate) struct Writer {
     head: Option<Head>,
     file: Option<OpenSegment>,
     /// Bytes written since the last signature.
-    lately: u64,
+    unsigned_bytes: u64,
     /// The file may hold bytes past the last good row.
-    ragged: bool,
+    needs_truncation: bool,
     /// A segment whose creation failed halfway, and that could not be removed yet.
-    stray: Option<PathBuf>,
+    failed_segment: Option<PathBuf>,
     staged: Vec<u8>,
     ratchet: Option<Ratchet>,
     /// The entries that a failure would lose, and those that unsynced `RowsLost` rows stand for.
@@ -57,9 +58,9 @@ impl Writer {
             tail,
             head,
             file: None,
-            lately: 0,
-            ragged: false,
-            stray: None,
+            unsigned_bytes: 0,
+            needs_truncation: false,
+            failed_segment: None,
             staged: Vec::new(),
             ratchet: None,
             at_risk: 0,
@@ -107,7 +108,7 @@ impl Writer {
                 count.iter().chain(entries).try_for_each(|entry| self.stage_entry(entry))
             })
             .and_then(|()| self.write())
-            .inspect_err(|_| self.go_back())
+            .inspect_err(|_| self.roll_back())
     }
 
     pub fn sync(&mut self) -> Result<(), LogError> {
@@ -116,7 +117,7 @@ impl Writer {
         }
         self.write()
             .and_then(|()| self.with_file("sync", |file| file.sync()))
-            .inspect_err(|_| self.go_back())?;
+            .inspect_err(|_| self.roll_back())?;
         let reported = self.synced.start.as_ref().is_some_and(|start| start.missing_rows > 0);
         (self.synced, self.at_risk) = (self.tail.clone(), 0);
         if reported && let Some(head) = self.head.clone() {
@@ -135,7 +136,7 @@ impl Writer {
     }
 
     pub fn mark_revision(&mut self, revision: u64) -> Result<(), LogError> {
-        self.prepare().inspect_err(|_| self.go_back())?;
+        self.prepare().inspect_err(|_| self.roll_back())?;
         self.stage(Kind::Revision, &revision.to_string());
         self.tail.revision = Some(revision);
         self.sync()
@@ -176,16 +177,8 @@ impl Writer {
     fn open_last(&mut self) -> Result<(), LogError> {
         if let (None, Some(segment)) = (&self.file, self.tail.segment) {
             let path = segment.path(&self.dir);
-            let file = OpenOptions::new().read(true).write(true).open(&path);
             let clean = self.tail.start.as_ref().is_some_and(|start| start.clean);
-            let file = file.and_then(|file| {
-                let mut file = OpenSegment::new(file, path.clone())?;
-                file.cut(self.tail.offset)?;
-                if !clean {
-                    file.adopt(self.tail.offset)?;
-                }
-                Ok(file)
-            });
+            let file = OpenSegment::take_over(path.clone(), self.tail.offset, clean);
             self.file = Some(file.map_err(LogError::io("write", &path))?);
         }
         Ok(())
@@ -241,8 +234,7 @@ impl Writer {
             // Only the vault has the new keys. Its new name must outlast a power cut before any row
             // is encrypted to them.
             let home = self.dir.parent().unwrap_or(&self.dir);
-            let synced = File::open(home).and_then(|folder| folder.sync_all());
-            synced.map_err(LogError::io("sync", home))?;
+            sync_folder(home).map_err(LogError::io("sync", home))?;
         }
         let header = Header {
             format: FORMAT,
@@ -272,7 +264,7 @@ impl Writer {
                 OpenSegment::new(file, path.clone()).map_err(LogError::io("write", &path))
             })
             .inspect_err(|_| {
-                self.stray = Some(path.clone());
+                self.failed_segment = Some(path.clone());
                 // Tried again before the next write.
                 let _ = self.trim();
             })?;
@@ -309,46 +301,46 @@ impl Writer {
             return Ok(());
         }
         let file = self.file.as_mut().ok_or(LogError::Closed)?;
-        self.lately += self.staged.len() as u64;
-        let written = file.write(&self.staged, self.tail.offset, self.lately);
+        self.unsigned_bytes += self.staged.len() as u64;
+        let written = file.write(&self.staged, self.tail.offset, self.unsigned_bytes);
         written.map_err(LogError::io("write", &self.dir))?;
         self.tail.offset += self.staged.len() as u64;
         self.staged.clear();
         Ok(())
     }
 
-    fn go_back(&mut self) {
+    fn roll_back(&mut self) {
         self.lost += std::mem::take(&mut self.at_risk);
         self.tail = self.synced.clone();
         self.staged.clear();
         // The same row numbers will come again, and must not get the same keys.
         self.ratchet = None;
-        self.ragged = self.file.is_some();
+        self.needs_truncation = self.file.is_some();
         // Tried again before the next write.
         let _ = self.trim();
     }
 
     /// Removes what a failed write left behind.
     fn trim(&mut self) -> Result<(), LogError> {
-        if let Some(path) = self.stray.as_ref().filter(|path| path.exists()) {
+        if let Some(path) = self.failed_segment.as_ref().filter(|path| path.exists()) {
             fs::remove_file(path).map_err(LogError::io("remove", path))?;
         }
-        self.stray = None;
-        if self.ragged {
+        self.failed_segment = None;
+        if self.needs_truncation {
             let offset = self.tail.offset;
             // Synced, or a power cut could join the dropped bytes and their successors into one line.
             self.with_file("write", |file| file.cut(offset).and_then(|()| file.sync()))?;
-            self.ragged = false;
+            self.needs_truncation = false;
         }
         Ok(())
     }
 
     /// A log at rest ends with its last row.
     fn release_preallocation(&mut self) {
-        self.lately = 0;
+        self.unsigned_bytes = 0;
         if self.in_place() {
             let offset = self.tail.offset;
-            // Room that stays, or comes back after a power cut, is harmless.
+            // Preallocation that stays, or comes back after a power cut, is harmless.
             let _ = self.with_file("write", |file| file.cut(offset));
         }
     }
@@ -373,6 +365,6 @@ impl Writer {
 fn make_folder(dir: &Path) -> io::Result<()> {
     match DirBuilder::new().mode(0o700).create(dir) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-        made => made.and_then(|()| File::open(dir.join(".."))?.sync_all()),
+        made => made.and_then(|()| sync_folder(&dir.join(".."))),
     }
 }

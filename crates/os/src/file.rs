@@ -1,4 +1,4 @@
-//! Files that anyone may have put there: of any size, and of any kind.
+//! Bounded reads of files of any size and kind, and writes that survive a crash.
 
 mod draft;
 
@@ -10,7 +10,7 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 
-pub use self::draft::Draft;
+pub use self::draft::{Draft, replace};
 
 /// The first `most` bytes. Not for secrets: the buffer leaves copies as it grows.
 pub fn start_of(path: &Path, most: usize) -> io::Result<Vec<u8>> {
@@ -22,6 +22,11 @@ pub fn start_of(path: &Path, most: usize) -> io::Result<Vec<u8>> {
 /// As [`start_of`], but only of a regular file. Opening a pipe would wait for ever.
 pub fn start_of_regular(path: &Path, most: usize) -> Option<Vec<u8>> {
     path.is_file().then(|| start_of(path, most))?.ok()
+}
+
+/// Makes the names in `folder` durable.
+pub fn sync_folder(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
 }
 
 /// Whether a shell that searches its `PATH` would stop at `path`.

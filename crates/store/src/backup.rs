@@ -15,7 +15,7 @@ use serde::Serialize;
 use crate::archive::{self, Name};
 use crate::{Home, StoreError};
 
-/// Looks at a home whose vault changes during each of them.
+/// How often a snapshot is begun again because the vault changed meanwhile.
 const ATTEMPTS: usize = 20;
 const HEAD: &str = "audit/head.json";
 
@@ -123,7 +123,7 @@ fn segments(home: &Home) -> io::Result<Vec<(Name, u64)>> {
     let measured =
         |name: Name| fs::metadata(home.dir().join(name.path())).map(|file| (name, file.len()));
     let mut segments = names.into_iter().map(measured).collect::<io::Result<Vec<_>>>()?;
-    // A busy log has room of zeros ahead, which would fill with rows from after this moment.
+    // A busy log has preallocated zeros, which would fill with rows from after this moment.
     if let Some((name, length)) = segments.last_mut()
         && let Some(file) =
             open(&home.dir().join(name.path()))?.filter(|_| *length <= SEGMENT_BYTES as u64)

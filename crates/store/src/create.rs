@@ -1,6 +1,6 @@
 //! Makes a new home. The vault is written last, so a home that has one is complete.
 
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, DirBuilder, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
@@ -8,6 +8,7 @@ use std::path::Path;
 use sealpoint_audit::AuditKeys;
 use sealpoint_core::secret::{DataKey, Passphrase};
 use sealpoint_core::time::Time;
+use sealpoint_os::file::sync_folder;
 use sealpoint_os::lock::WriterLock;
 use sealpoint_vault::{RecoveryCode, Vault};
 use serde_json::json;
@@ -91,7 +92,7 @@ fn make_private(dir: &Path) -> io::Result<()> {
 /// The folder may be one that this user can't read, or on a file system that has no sync.
 fn sync_if_possible(folder: &Path) -> io::Result<()> {
     use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
-    File::open(folder).and_then(|folder| folder.sync_all()).or_else(|error| match error.kind() {
+    sync_folder(folder).or_else(|error| match error.kind() {
         InvalidInput | PermissionDenied | ReadOnlyFilesystem | Unsupported => Ok(()),
         _ => Err(error),
     })

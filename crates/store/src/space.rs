@@ -1,4 +1,4 @@
-//! The room on a home's disk, and the reserve that keeps the way out of a full one open.
+//! The free space on a home's disk, and a reserve for recovering from a full one.
 //!
 //! Archiving and pruning free space, but must first write rows and the vault. The reserve is a file
 //! that gives up its blocks for that.

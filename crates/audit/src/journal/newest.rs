@@ -30,13 +30,8 @@ pub fn newest<J: Journal>(
     stopped: bool,
     wanted: impl Fn(&J::Row) -> bool,
 ) -> Result<Page<J::Row>, LogError> {
-    newest_before::<J>(
-        dir,
-        key,
-        count,
-        stopped.then_some(Item::NewWriter).into_iter().collect(),
-        wanted,
-    )
+    let later = stopped.then_some(Item::NewWriter).into_iter().collect();
+    newest_before::<J>(dir, key, count, later, wanted)
 }
 
 /// What the log in `dir` says of the calls and sessions that `archive` leaves unfinished. `None` if
@@ -45,13 +40,13 @@ pub fn sequel(archive: &Path, dir: &Path, key: &JournalKey) -> Result<Option<Vec
     if !archive::follows(dir, archive)? {
         return Ok(None);
     }
-    let mut loose = LooseEnds::default();
+    let mut endings = Endings::default();
     for segment in Segment::list(dir)? {
-        if !loose.are_tied() {
-            reader::read_segment(dir, &[], segment, key, |item| loose.notice(&item))?;
+        if !endings.are_complete() {
+            reader::read_segment(dir, &[], segment, key, |item| endings.notice(&item))?;
         }
     }
-    Ok(Some(loose.items))
+    Ok(Some(endings.items))
 }
 
 /// As [`newest`], for a log that the items `later` follow.
@@ -65,22 +60,22 @@ pub fn newest_before<J: Journal>(
     let mut page = Page { rows: Vec::new(), from: None, unreadable: 0 };
     let mut earlier = Segment::list(dir)?;
     while let Some(segment) = earlier.pop() {
-        let room = count - page.rows.len();
-        if room == 0 {
+        let missing = count - page.rows.len();
+        if missing == 0 {
             break;
         }
-        let (mut journal, mut loose) = (J::default(), LooseEnds::default());
+        let (mut journal, mut endings) = (J::default(), Endings::default());
         let mut feed = |item: Item| {
             page.unreadable += u64::from(matches!(item, Item::Unreadable));
-            loose.notice(&item);
+            endings.notice(&item);
             journal.feed(item);
         };
         reader::read_segment(dir, &earlier, segment, key, &mut feed)?;
         later.into_iter().for_each(feed);
-        later = loose.items;
+        later = endings.items;
 
         let rows: Vec<_> = std::iter::from_fn(|| journal.pop(Unfinished::Done)).collect();
-        page.rows.extend(rows.into_iter().rev().filter(&wanted).take(room));
+        page.rows.extend(rows.into_iter().rev().filter(&wanted).take(missing));
         page.from = (page.rows.len() == count).then_some(segment.0);
     }
     Ok(page)
@@ -88,22 +83,22 @@ pub fn newest_before<J: Journal>(
 
 /// What finishes the calls and sessions that began in an earlier segment.
 #[derive(Default)]
-struct LooseEnds {
+struct Endings {
     begun: HashSet<String>,
     items: Vec<Item>,
 }
 
-impl LooseEnds {
+impl Endings {
     /// A new writer has finished all that came before it.
-    fn are_tied(&self) -> bool {
+    fn are_complete(&self) -> bool {
         matches!(self.items.last(), Some(Item::NewWriter))
     }
 
     fn notice(&mut self, item: &Item) {
-        if self.are_tied() {
+        if self.are_complete() {
             return;
         }
-        let loose = match item {
+        let ends_earlier = match item {
             Item::NewWriter => true,
             Item::Unreadable => false,
             Item::Entry { entry, .. } => match &**entry {
@@ -119,7 +114,8 @@ impl LooseEnds {
                 Entry::Call(_) | Entry::Event(_) => false,
             },
         };
-        if loose && (self.items.len() < JOURNAL_WINDOW_ROWS || matches!(item, Item::NewWriter)) {
+        let fits = self.items.len() < JOURNAL_WINDOW_ROWS || matches!(item, Item::NewWriter);
+        if ends_earlier && fits {
             self.items.push(item.clone());
         }
     }

@@ -54,3 +54,11 @@ fn sample_yields_its_journals() {
         kinds.split(' ').map(|k| json!([k])).collect::<Value>()
     );
 }
+
+/// Entries embed domain types such as `Agent`, and a change to one must not slip into the log.
+#[test]
+fn every_kind_of_entry_is_written_as_in_the_sample() {
+    for line in include_str!("../../samples/entries.jsonl").lines() {
+        assert_eq!(crate::row::json(&serde_json::from_str::<Entry>(line).unwrap()), line);
+    }
+}

@@ -70,7 +70,7 @@ impl Chain {
             self.missing = segment.0 - 1;
             // A holder of a retired key must not be able to excuse the loss of that key's rows.
             let keys = self.newest_keys.unwrap_or(header.keys);
-            self.report.archived_rows = archive::vouched_before(dir, &walk, &keys)?;
+            self.report.archived_rows = archive::archived_before(dir, &walk, &keys)?;
             self.meet(walk.before());
         } else if let Err(fault) = self.joins(segment, &header) {
             if self.strict {
@@ -85,7 +85,7 @@ impl Chain {
             self.report.restore_count += 1;
         }
         if self.last.as_ref().is_some_and(|(last, end)| !header.inherits_keys(last, *end)) {
-            // Another key's word excuses nothing.
+            // Rows count as archived only under this log's own keys.
             self.report.archived_rows = 0;
         }
         (self.report.log, self.report.key) = (Some(header.log), Some(header.keys.fingerprint()));

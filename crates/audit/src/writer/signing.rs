@@ -3,7 +3,6 @@
 
 use sealpoint_core::limits::RECORDED_CHARS;
 use sealpoint_core::text;
-use sealpoint_core::time::Time;
 
 use super::Writer;
 use crate::checkpoint::{Checkpoint, Head};
@@ -15,10 +14,10 @@ use crate::segment::{self, Segment};
 use crate::tail::Tail;
 
 impl Writer {
-    /// Sets the key that vouches for the entries from here on, and returns the one that did.
+    /// Sets the key that authenticates the entries from here on, and returns the one before.
     pub fn set_key(&mut self, key: Option<Signer>) -> Option<Signer> {
         if key.is_none() {
-            // A signed ratchet would vouch for entries too.
+            // A signed ratchet would go on authenticating entries.
             self.ratchet.take_if(|ratchet| ratchet.signed);
         }
         std::mem::replace(&mut self.key, key)
@@ -41,7 +40,7 @@ impl Writer {
     ) -> Result<T, E> {
         self.flush()?;
         // The rotation names the last row, so that must be durable, even if another writer left it.
-        self.prepare().inspect_err(|_| self.go_back())?;
+        self.prepare().inspect_err(|_| self.roll_back())?;
         self.sync()?;
         let own = self.tail.keys == old.public();
         let rotation = own.then(|| Rotation::sign(old, new, self.tail.link));
@@ -62,8 +61,8 @@ impl Writer {
         // A killed writer's last signature may never have been synced, so a head can't rest on it.
         let inherited = self.tail.start.is_some() && self.current_checkpoint().is_none();
         if !self.tail.signed || inherited {
-            self.prepare().inspect_err(|_| self.go_back())?;
-            self.may_sign(keys).inspect_err(|_| self.go_back())?;
+            self.prepare().inspect_err(|_| self.roll_back())?;
+            self.may_sign(keys).inspect_err(|_| self.roll_back())?;
             sign(&mut self.tail, &mut self.staged, keys);
             self.sync()?;
             self.release_preallocation();
@@ -103,10 +102,9 @@ impl Writer {
     /// Signs that the rows up to `through` may be elsewhere.
     pub fn mark_archived(&mut self, keys: &Signer, through: u64) -> Result<(), LogError> {
         self.flush()?;
-        self.prepare().and_then(|()| self.may_sign(keys)).inspect_err(|_| self.go_back())?;
-        let (time, Tail { log, link, .. }) = (Time::now(), &self.tail);
-        let signature = keys.sign(&Archive::statement(*log, &self.tail.keys, *link, time, through));
-        self.stage(Kind::Archive, &row::json(&Archive { time, through, signature }));
+        self.prepare().and_then(|()| self.may_sign(keys)).inspect_err(|_| self.roll_back())?;
+        let archive = Archive::new(keys, self.tail.log, self.tail.link, through);
+        self.stage(Kind::Archive, &row::json(&archive));
         self.sync()
     }
 
@@ -116,7 +114,7 @@ impl Writer {
         if tail.keys != keys.public() {
             tail = Tail { link: tail.link, ..Tail::empty(keys.public()) };
         }
-        self.go_on(tail, keys, reason, false)
+        self.begin_accepted(tail, keys, reason, false)
     }
 
     /// Begins a log with a new id after this one, whose `fault` is accepted if it has one.
@@ -132,11 +130,11 @@ impl Writer {
             tail.revision = self.tail.revision;
             tail.rotations = self.tail.rotations.clone();
         }
-        self.go_on(tail, keys, fault.unwrap_or("restored from a backup"), fault.is_none())
+        self.begin_accepted(tail, keys, fault.unwrap_or("restored from a backup"), fault.is_none())
     }
 
     /// Continues `tail` in a segment that pins all earlier ones under the owner's signature.
-    fn go_on(
+    fn begin_accepted(
         &mut self,
         mut tail: Tail,
         keys: &Signer,
@@ -156,7 +154,7 @@ impl Writer {
         newest.filter(|checkpoint| checkpoint.link() == self.tail.link)
     }
 
-    /// A signature would vouch for the damage, and a new head would erase the proof of it.
+    /// A signature would cover the damage, and a new head would erase the proof of it.
     fn may_sign(&self, keys: &Signer) -> Result<(), LogError> {
         match &self.tail.broken {
             Some(reason) => Err(LogError::Contradicted(reason.clone())),
@@ -167,8 +165,7 @@ impl Writer {
 }
 
 pub(super) fn sign(tail: &mut Tail, lines: &mut Vec<u8>, keys: &Signer) {
-    let (time, attended) = (Time::now(), std::mem::take(&mut tail.attended));
-    let signature = keys.sign(&Sign::statement(tail.log, &tail.keys, tail.link, time, attended));
-    tail.link.extend(lines, Kind::Sign, &row::json(&Sign { time, attended, signature }));
+    let sign = Sign::new(keys, tail.log, tail.link, std::mem::take(&mut tail.attended));
+    tail.link.extend(lines, Kind::Sign, &row::json(&sign));
     tail.signed = true;
 }

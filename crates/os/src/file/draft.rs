@@ -1,13 +1,13 @@
-//! A file that gets its name only once it is whole, in a folder that is not Sealpoint's own.
+//! A file that gets its name only once it is whole. Every atomic write goes through here.
 //!
-//! A draft has no name, so the kernel removes it with its process. Some file systems can't do that,
-//! and replacing a file needs a name for a moment. Such a draft is locked while its process lives,
-//! and the next draft in that folder removes those that are not.
+//! In a folder that is not Sealpoint's own, a draft has no name, so the kernel removes it with its
+//! process. Some file systems can't do that, and replacing a file needs a name for a moment. Such a
+//! draft is locked while its process lives, and the next draft there removes those that are not.
 
 use std::ffi::CString;
 use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
@@ -18,6 +18,20 @@ use rustix::io::Errno;
 
 const PREFIX: &str = ".sp-draft-";
 const DIGITS: usize = 16;
+
+/// Puts `bytes` at `path`, synced, so that a crash or a full disk leaves the old file or the new one.
+/// The caller then syncs the folder.
+///
+/// Only for a folder's sole writer: the name `draft` is fixed, so that crashes can't pile drafts up.
+pub fn replace(path: &Path, draft: PathBuf, bytes: &[u8]) -> io::Result<File> {
+    // Whatever has the name may be a link or have a wider mode, so it is not reused.
+    let _ = fs::remove_file(&draft);
+    let draft = Draft::at(draft)?;
+    let mut file = draft.file.try_clone()?;
+    file.write_all(bytes)?;
+    file.sync_all()?;
+    draft.replace(path).map(|()| file)
+}
 
 /// Has the mode 0600. Dropping it removes it.
 pub struct Draft {
@@ -30,7 +44,10 @@ pub struct Draft {
 impl Draft {
     pub fn new_in(folder: &Path) -> io::Result<Self> {
         remove_abandoned(folder);
-        Self::nameless(folder).or_else(|_| Self::with_name(folder))
+        let draft = Self::nameless(folder).or_else(|_| Self::at(hidden_name(folder)))?;
+        // Where locks don't work, nobody can take one to remove the draft either.
+        let _ = draft.file.try_lock();
+        Ok(draft)
     }
 
     fn nameless(folder: &Path) -> io::Result<Self> {
@@ -38,19 +55,13 @@ impl Draft {
             File::options().write(true).custom_flags(libc::O_TMPFILE).mode(0o600).open(folder)?;
         // Without /proc it could never be given a name.
         fs::metadata(by_descriptor(&file))?;
-        Ok(Self::locked(file, hidden_name(folder), false))
+        Ok(Self { file, hidden: hidden_name(folder), named: false })
     }
 
-    fn with_name(folder: &Path) -> io::Result<Self> {
-        let hidden = hidden_name(folder);
-        let file = File::options().write(true).create_new(true).mode(0o600).open(&hidden)?;
-        Ok(Self::locked(file, hidden, true))
-    }
-
-    fn locked(file: File, hidden: PathBuf, named: bool) -> Self {
-        // Where locks don't work, nobody can take one to remove the draft either.
-        let _ = file.try_lock();
-        Self { file, hidden, named }
+    fn at(hidden: PathBuf) -> io::Result<Self> {
+        let file =
+            File::options().read(true).write(true).create_new(true).mode(0o600).open(&hidden)?;
+        Ok(Self { file, hidden, named: true })
     }
 
     pub fn file(&self) -> &File {
@@ -74,7 +85,9 @@ impl Draft {
             link(&self.file, &self.hidden)?;
             self.named = true;
         }
-        fs::rename(&self.hidden, path)
+        fs::rename(&self.hidden, path)?;
+        self.named = false;
+        Ok(())
     }
 }
 
@@ -94,6 +107,7 @@ fn by_descriptor(file: &File) -> String {
     format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
+/// Through libc, where the fault sweep can intercept it.
 fn link(file: &File, path: &Path) -> io::Result<()> {
     let from = CString::new(by_descriptor(file))?;
     let to = CString::new(path.as_os_str().as_bytes())?;
@@ -122,8 +136,6 @@ fn remove_abandoned(folder: &Path) {
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
-
     use super::*;
 
     #[test]
@@ -131,14 +143,15 @@ mod tests {
         let folder = hidden_name(&std::env::temp_dir()).with_extension("test");
         fs::create_dir(&folder).unwrap();
         let (abandoned, foreign) = (hidden_name(&folder), folder.join(".sp-draft-notes"));
-        let live = Draft::with_name(&folder).unwrap();
+        let live = Draft::at(hidden_name(&folder)).unwrap();
+        live.file().lock().unwrap();
         live.file().write_all(b"whole").unwrap();
         fs::write(&abandoned, "half").unwrap();
         fs::write(&foreign, "mine").unwrap();
 
         drop(Draft::new_in(&folder).unwrap());
         assert!(!abandoned.exists());
-        let refused = Draft::with_name(&folder).unwrap().create(&foreign).unwrap_err();
+        let refused = Draft::at(hidden_name(&folder)).unwrap().create(&foreign).unwrap_err();
         assert_eq!(refused.kind(), io::ErrorKind::AlreadyExists);
         live.create(&folder.join("done")).unwrap();
         assert_eq!(fs::read(folder.join("done")).unwrap(), b"whole");

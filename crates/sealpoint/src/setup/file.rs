@@ -1,18 +1,16 @@
 //! Reads and replaces a file that belongs to another program.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use sealpoint_core::limits::{CLIENT_CONFIG_BYTES, LOCK_WAIT, MIB};
-use sealpoint_os::file::Draft;
+use sealpoint_os::file::{Draft, start_of, sync_folder};
 
 /// As many as the kernel follows.
 const LINKS: usize = 40;
-/// How drafts were named before they were made nameless.
-const OLD_DRAFT: &str = ".sp-setup-";
 const LOOK_AGAIN: Duration = Duration::from_millis(10);
 
 /// `None` if there is no such file.
@@ -23,8 +21,7 @@ pub fn read(path: &Path) -> io::Result<Option<String>> {
         Ok(meta) if !meta.is_file() => return Err(io::Error::other("it is not a regular file")),
         other => other?,
     };
-    let mut bytes = Vec::new();
-    File::open(path)?.take(CLIENT_CONFIG_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    let bytes = start_of(path, CLIENT_CONFIG_BYTES + 1)?;
     if bytes.len() > CLIENT_CONFIG_BYTES {
         return Err(io::Error::other(format!("it is over {} MiB", CLIENT_CONFIG_BYTES / MIB)));
     }
@@ -54,11 +51,11 @@ pub fn replace(path: &Path, old: Option<&str>, new: &str) -> io::Result<()> {
         return Err(io::Error::other("another program has just changed it"));
     }
     draft.replace(&target)?;
-    File::open(folder)?.sync_all()
+    sync_folder(folder)
 }
 
-/// Keeps another `sp setup` from writing in `folder`, and removes old drafts of one that was killed,
-/// which hold tokens. Where the folder can't be locked, the comparison before the rename must do.
+/// Keeps another `sp setup` from writing in `folder`. Where the folder can't be locked, the
+/// comparison before the rename must do.
 fn take_turn(folder: &Path) -> Option<File> {
     let lock = File::open(folder).ok()?;
     let began = Instant::now();
@@ -67,11 +64,6 @@ fn take_turn(folder: &Path) -> Option<File> {
             return None;
         }
         std::thread::sleep(LOOK_AGAIN);
-    }
-    for entry in folder.read_dir().into_iter().flatten().flatten() {
-        if entry.file_name().as_encoded_bytes().starts_with(OLD_DRAFT.as_bytes()) {
-            let _ = fs::remove_file(entry.path());
-        }
     }
     Some(lock)
 }

@@ -3,12 +3,13 @@
 //! The parts move one by one. The draft first gets a note of where the old ones go, and its vault
 //! moves last. So while the draft has both, the swap is unfinished, and [`tidy`] moves everything back.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use sealpoint_core::time::Time;
+use sealpoint_os::file;
 use sealpoint_os::lock::WriterLock;
 
 use crate::replace::replace;
@@ -98,7 +99,7 @@ fn undo(home: &Home, aside: &Home) -> Result<(), StoreError> {
 }
 
 fn number_in(note: &Path) -> io::Result<i64> {
-    let text = sealpoint_os::file::start_of_regular(note, 32).unwrap_or_default();
+    let text = file::start_of_regular(note, 32).unwrap_or_default();
     String::from_utf8_lossy(&text).parse().map_err(io::Error::other)
 }
 
@@ -114,5 +115,5 @@ fn move_part(part: &str, from: &Home, to: &Home) -> Result<(), StoreError> {
 }
 
 pub fn sync(folder: &Path) -> Result<(), StoreError> {
-    File::open(folder).and_then(|folder| folder.sync_all()).map_err(StoreError::unwritten(folder))
+    file::sync_folder(folder).map_err(StoreError::unwritten(folder))
 }

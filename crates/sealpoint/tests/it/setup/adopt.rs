@@ -257,7 +257,7 @@ fn the_draft_of_a_killed_run_is_removed_by_the_next() {
     let user = User::with_open_vault();
     let config = json!({"mcpServers": {"files": local(&user, SECRET)}}).to_string();
     user.write(CURSOR, &config);
-    user.write(".cursor/.sp-setup-Ab3xZ9", &config);
+    user.write(".cursor/.sp-draft-0123456789abcdef", &config);
     user.adopt(&["cursor", "--yes"]).ok();
     assert_eq!(holders(&user.path(""), SECRET), [""; 0]);
 }

@@ -4,7 +4,7 @@ use sealpoint_core::limits::KIB;
 
 use super::*;
 
-fn room(folder: &Folder) -> usize {
+fn preallocated(folder: &Folder) -> usize {
     fs::read(folder.first()).unwrap().iter().rev().take_while(|byte| **byte == 0).count()
 }
 
@@ -16,29 +16,29 @@ fn write(log: &Log, text: &str) {
 fn busy(folder: &Folder) -> Log {
     let log = folder.open();
     write(&log, &"x".repeat(32 * KIB));
-    assert!(room(folder) > 0);
+    assert!(preallocated(folder) > 0);
     log
 }
 
 #[test]
-fn live_log_verifies_and_a_signed_or_closed_one_has_no_room() {
+fn live_log_verifies_and_a_signed_or_closed_one_has_no_preallocation() {
     let folder = Folder::signed();
     let log = busy(&folder);
     assert_eq!(folder.sound().torn_bytes, 0);
     log.checkpoint(&keys()).unwrap();
-    assert_eq!(room(&folder), 0);
+    assert_eq!(preallocated(&folder), 0);
     log.close();
     busy(&folder).close();
-    assert_eq!(room(&folder), 0);
+    assert_eq!(preallocated(&folder), 0);
 }
 
 #[test]
-fn room_that_a_crash_left_is_no_damage_and_is_given_back() {
+fn preallocation_that_a_crash_left_is_no_damage_and_is_given_back() {
     let folder = Folder::signed();
     let _log = busy(&folder);
     let crashed = folder.copy();
     crashed.add("after");
-    assert_eq!((crashed.sound().unclean_stops[0].torn_bytes, room(&crashed)), (0, 0));
+    assert_eq!((crashed.sound().unclean_stops[0].torn_bytes, preallocated(&crashed)), (0, 0));
     assert_eq!(crashed.texts(), ["a", "b", "c", "xxxxxxxx", "after"]);
 }
 
@@ -57,7 +57,7 @@ fn older_copy_of_equal_length_written_over_the_live_segment_is_a_break() {
 }
 
 #[test]
-fn follower_and_verifier_keep_up_with_rows_that_fill_the_room() {
+fn follower_and_verifier_keep_up_with_rows_that_fill_the_preallocation() {
     const ROWS: usize = 300;
     let folder = Folder::signed();
     let (log, mut reader) = (busy(&folder), Reader::new(&folder.dir, keys()));
