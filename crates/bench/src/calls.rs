@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use crate::floor;
 use crate::rig::{MIB, Rig, agent, memory, sp};
-use crate::table::Reach::{AtLeast, AtMost, Unset};
+use crate::table::Goal::{AtLeast, AtMost, Unset};
 use crate::table::Unit::{Bytes, PerSecond, Seconds};
-use crate::table::{ROUNDS, alone, beside, median, quantile, samples, timed};
+use crate::table::{ROUNDS, alone, beside, median, quantile, rounds, samples, timed};
 
 const SDK: &str = "TypeScript SDK";
 const CALLS: usize = 1500;
@@ -41,32 +41,21 @@ pub fn many() {
     [&mut ours, &mut peer].into_iter().for_each(|client| client.call());
     let idle = (memory(&daemon, "VmRSS:"), memory(&peer.process(), "VmRSS:"));
     peer.load(WIDTH, 3.0);
-    let rounds: Vec<_> =
-        (0..ROUNDS).map(|_| (ours.load(WIDTH, 1.0), peer.load(WIDTH, 1.0))).collect();
-    beside("32 calls in flight", SDK, PerSecond, &rounds, AtLeast(10.0));
+    let rates = rounds(|| (ours.load(WIDTH, 1.0), peer.load(WIDTH, 1.0)));
+    beside("32 calls in flight", SDK, PerSecond, &rates, AtLeast(10.0));
     let peaks = (memory(&daemon, "VmHWM:"), memory(&peer.process(), "VmHWM:"));
     for (when, (ours, peer), most) in [("idle", idle, 20.0), ("at its peak", peaks, 50.0)] {
         let work = format!("The daemon's memory, {when} (the SDK server's: {:.0} MiB)", peer / MIB);
         alone(&work, Bytes, &[ours], AtMost(most * MIB));
     }
-    alone(
-        "The shim's own memory, after that load",
-        Bytes,
-        &[memory(&ours.process(), "RssAnon:")],
-        AtMost(5.0 * MIB),
-    );
+    let shim = memory(&ours.process(), "RssAnon:");
+    alone("The shim's own memory, after that load", Bytes, &[shim], AtMost(5.0 * MIB));
 }
 
 pub fn start() {
     let rig = Rig::new();
-    let round = |_| (timed(|| agent(&rig.home)), timed(|| rig.peer()));
-    beside(
-        "Start to `tools/list`",
-        SDK,
-        Seconds,
-        &(0..ROUNDS).map(round).collect::<Vec<_>>(),
-        AtMost(0.02),
-    );
+    let times = rounds(|| (timed(|| agent(&rig.home)), timed(|| rig.peer())));
+    beside("Start to `tools/list`", SDK, Seconds, &times, AtMost(0.02));
 }
 
 /// The agent's first refusal comes after the gate has closed, so it bounds when that was.
@@ -91,11 +80,7 @@ pub fn lock() {
         })
     };
     let (refused, returned): (Vec<_>, Vec<_>) = (0..ROUNDS).map(round).unzip();
-    alone(
-        "`sp lock` under load, from its start to the first refusal",
-        Seconds,
-        &refused,
-        AtMost(0.01),
-    );
+    let work = "`sp lock` under load, from its start to the first refusal";
+    alone(work, Seconds, &refused, AtMost(0.01));
     alone("The same, until it returns with its rows signed", Seconds, &returned, Unset);
 }

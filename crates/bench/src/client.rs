@@ -13,7 +13,7 @@ const INITIALIZE: &str = r#"{"protocolVersion":"2025-06-18","capabilities":{},"c
 pub struct Client {
     child: Child,
     output: BufReader<ChildStdout>,
-    ids: u64,
+    ids: usize,
     line: Vec<u8>,
     /// The parameters of a call, and what its answer must hold.
     call: (String, &'static str),
@@ -30,11 +30,8 @@ impl Client {
         client.write(b"{\"jsonrpc\":\"2.0\",\"method\":\"notifications/initialized\"}\n");
         client.send("tools/list", "{}", 1);
         assert!(client.hears("http_request"));
-        client.calling(
-            "http_request",
-            &format!(r#"{{"path":"/orders","body":{BODY}}}"#),
-            "ord_1042",
-        )
+        let arguments = format!(r#"{{"path":"/orders","body":{BODY}}}"#);
+        client.calling("http_request", &arguments, "ord_1042")
     }
 
     pub fn calling(mut self, tool: &str, arguments: &str, success: &'static str) -> Self {
@@ -77,11 +74,8 @@ impl Client {
     /// Reads one answer. False for `vault_locked`; any other failure ends the run.
     pub fn is_served(&mut self) -> bool {
         let served = self.hears(self.call.1);
-        assert!(
-            served || memmem::find(&self.line, b"vault_locked").is_some(),
-            "{}",
-            self.line.escape_ascii()
-        );
+        let is_locked = || memmem::find(&self.line, b"vault_locked").is_some();
+        assert!(served || is_locked(), "{}", self.line.escape_ascii());
         served
     }
 
@@ -91,15 +85,11 @@ impl Client {
 
     fn send(&mut self, method: &str, params: &str, count: usize) {
         let mut lines = Vec::new();
-        for _ in 0..count {
-            self.ids += 1;
-            writeln!(
-                lines,
-                r#"{{"jsonrpc":"2.0","id":{},"method":"{method}","params":{params}}}"#,
-                self.ids
-            )
-            .unwrap();
+        for id in self.ids + 1..=self.ids + count {
+            let line = format_args!(r#""id":{id},"method":"{method}","params":{params}"#);
+            writeln!(lines, r#"{{"jsonrpc":"2.0",{line}}}"#).unwrap();
         }
+        self.ids += count;
         self.write(&lines);
     }
 

@@ -5,14 +5,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::client::{BODY, Client};
 use crate::rig::{MIB, Rig, agent, memory};
-use crate::table::Reach::{AtMost, Unset};
+use crate::table::Goal::{AtMost, Unset};
 use crate::table::Unit::{Bytes, PerSecond, Seconds};
-use crate::table::{ROUNDS, alone, beside, median, samples, timed};
+use crate::table::{alone, beside, latency, rounds, timed};
 
 const ACTIONS: usize = 1000;
 const AGENTS: usize = 500;
-/// All that one session may have in flight.
-const GREED: usize = 256;
+/// For one session.
+const MOST_IN_FLIGHT: usize = 256;
 
 pub fn actions() {
     let (few, many) = (Rig::new(), Rig::new());
@@ -24,13 +24,13 @@ pub fn actions() {
     many.home.owner(&["apply"]).arg(many.home.scratch("actions.toml")).ok();
 
     let compare = |work: &str, measure: &dyn Fn(&Rig) -> f64| {
-        let rounds: Vec<_> = (0..ROUNDS).map(|_| (measure(&many), measure(&few))).collect();
-        beside(&format!("{work}, 1,000 actions"), "One action", Seconds, &rounds, Unset);
+        let times = rounds(|| (measure(&many), measure(&few)));
+        beside(&format!("{work}, 1,000 actions"), "One action", Seconds, &times, Unset);
     };
     let call = |rig: &Rig, which: String| {
         let arguments = format!(r#"{{{which},"body":{BODY}}}"#);
         let mut agent = agent(&rig.home).calling("http_request", &arguments, "ord_1042");
-        median(&samples(500, || agent.call()))
+        latency(500, || agent.call())
     };
     compare("One call by the action's name", &|rig| {
         call(rig, r#""action":"api","path":"/orders""#.into())
@@ -56,12 +56,7 @@ pub fn agents() {
     };
     let rates: Vec<_> = (0..50).map(|_| AGENTS as f64 / all_at_once()).collect();
     alone("500 agents, each with a call in flight", PerSecond, &rates, Unset);
-    alone(
-        "The daemon's memory with them, at its peak",
-        Bytes,
-        &[memory(&rig.home.daemon(), "VmHWM:")],
-        AtMost(50.0 * MIB),
-    );
+    peak_memory(&rig, 50.0);
     let round = |_| {
         let times = (timed(|| rig.home.lock()), timed(|| rig.home.unlock()));
         // No healthy agent may be refused as stale.
@@ -77,18 +72,15 @@ pub fn fairness() {
     let rig = Rig::new();
     let long = rig.home.scratch("long");
     std::fs::write(long, "A line of a long reply, much as any other.\n".repeat(100_000)).unwrap();
-    let greeds = [
-        ("256 small calls in flight", GREED, agent(&rig.home)),
-        (
-            "40 replies of 4 MB in flight",
-            40,
-            agent(&rig.home).calling("http_request", r#"{"path":"/long"}"#, "next_offset"),
-        ),
+    let long = agent(&rig.home).calling("http_request", r#"{"path":"/long"}"#, "next_offset");
+    let loads = [
+        ("256 small calls in flight", MOST_IN_FLIGHT, agent(&rig.home)),
+        ("40 replies of 4 MB in flight", 40, long),
     ];
     let mut modest = agent(&rig.home);
-    for (greed, width, mut greedy) in greeds {
-        let round = |_| {
-            let alone = median(&samples(500, || modest.call()));
+    for (load, width, mut greedy) in loads {
+        let round = || {
+            let alone = latency(500, || modest.call());
             let done = AtomicBool::new(false);
             std::thread::scope(|scope| {
                 greedy.begin(width);
@@ -99,24 +91,18 @@ pub fn fairness() {
                     }
                     (0..width).for_each(|_| greedy.succeeds());
                 });
-                let crowded = median(&samples(500, || modest.call()));
+                let crowded = latency(500, || modest.call());
                 done.store(true, Ordering::Relaxed);
                 (crowded, alone)
             })
         };
-        let rounds: Vec<_> = (0..ROUNDS).map(round).collect();
-        beside(
-            &format!("One call beside an agent with {greed}, median"),
-            "Alone",
-            Seconds,
-            &rounds,
-            AtMost(3.0),
-        );
+        let work = format!("One call beside an agent with {load}, median");
+        beside(&work, "Alone", Seconds, &rounds(round), AtMost(3.0));
     }
-    alone(
-        "The daemon's memory with them, at its peak",
-        Bytes,
-        &[memory(&rig.home.daemon(), "VmHWM:")],
-        AtMost(150.0 * MIB),
-    );
+    peak_memory(&rig, 150.0);
+}
+
+fn peak_memory(rig: &Rig, most_mib: f64) {
+    let peak = memory(&rig.home.daemon(), "VmHWM:");
+    alone("The daemon's memory with them, at its peak", Bytes, &[peak], AtMost(most_mib * MIB));
 }

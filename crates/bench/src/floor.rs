@@ -9,7 +9,7 @@ use sealpoint_testkit::SECRET;
 
 use crate::http::Poster;
 use crate::rig::Rig;
-use crate::table::{median, samples};
+use crate::table::latency;
 
 const SAMPLES: usize = 1000;
 /// About a call's two rows.
@@ -20,9 +20,9 @@ pub fn sync(rig: &Rig) -> f64 {
     let mut file = File::create(rig.home.scratch("floor")).unwrap();
     file.write_all(&vec![0; SAMPLES * ROW.len()]).and_then(|()| file.sync_all()).unwrap();
     let mut offsets = (0..).step_by(ROW.len());
-    median(&samples(SAMPLES, || {
+    latency(SAMPLES, || {
         file.write_all_at(&ROW, offsets.next().unwrap()).and_then(|()| file.sync_data()).unwrap();
-    }))
+    })
 }
 
 pub fn pipes() -> f64 {
@@ -37,8 +37,7 @@ pub fn socket() -> f64 {
 
 pub fn direct_post(rig: &Rig) -> f64 {
     let poster = Poster::new(rig.target, "/orders", &format!("Authorization: Bearer {SECRET}"));
-    let stream = poster.connect();
-    median(&samples(SAMPLES, || poster.post(&stream)))
+    poster.latency(SAMPLES)
 }
 
 fn round_trip(
@@ -52,8 +51,8 @@ fn round_trip(
                 far.0.read_exact(&mut message).and_then(|()| far.1.write_all(&message)).unwrap();
             }
         });
-        median(&samples(SAMPLES, || {
+        latency(SAMPLES, || {
             near.1.write_all(&message).and_then(|()| near.0.read_exact(&mut message)).unwrap();
-        }))
+        })
     })
 }

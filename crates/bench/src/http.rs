@@ -8,6 +8,7 @@ use memchr::memmem;
 use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::client::BODY;
+use crate::table::latency;
 
 pub struct Poster {
     port: u16,
@@ -24,15 +25,19 @@ impl Poster {
         Self { port, request }
     }
 
-    pub fn connect(&self) -> TcpStream {
+    fn connect(&self) -> TcpStream {
         let stream = TcpStream::connect(("127.0.0.1", self.port)).unwrap();
         stream.set_nodelay(true).unwrap();
         stream
     }
 
-    pub fn post(&self, mut stream: &TcpStream) {
-        stream.write_all(self.request.as_bytes()).unwrap();
-        await_success(stream);
+    /// The median of `count` requests on one connection.
+    pub fn latency(&self, count: usize) -> f64 {
+        let mut stream = self.connect();
+        latency(count, || {
+            stream.write_all(self.request.as_bytes()).unwrap();
+            await_success(&stream);
+        })
     }
 
     /// Keeps a request in flight on each of `width` connections, and gives the requests per second.
@@ -45,9 +50,8 @@ impl Poster {
         streams.iter().for_each(send);
         while began.elapsed().as_secs_f64() < seconds {
             poll(&mut watched, None).unwrap();
-            for (stream, _) in
-                streams.iter().zip(&watched).filter(|(_, it)| !it.revents().is_empty())
-            {
+            let ready = streams.iter().zip(&watched).filter(|(_, it)| !it.revents().is_empty());
+            for (stream, _) in ready {
                 await_success(stream);
                 send(stream);
                 done += 1;
@@ -64,11 +68,8 @@ fn await_success(mut stream: &TcpStream) {
     while !reply[..length].ends_with(b"}") {
         let count = stream.read(&mut reply[length..]).unwrap();
         length += count;
-        assert!(
-            count > 0 && reply.starts_with(b"HTTP/1.1 200"),
-            "{}",
-            reply[..length].escape_ascii()
-        );
+        let succeeds = count > 0 && reply.starts_with(b"HTTP/1.1 200");
+        assert!(succeeds, "{}", reply[..length].escape_ascii());
     }
     assert!(memmem::find(&reply[..length], b"ord_1042").is_some());
 }

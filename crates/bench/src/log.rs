@@ -12,9 +12,9 @@ use sealpoint_testkit::Home;
 use serde_json::Value;
 
 use crate::rig::{memory, sp};
-use crate::table::Reach::{AtMost, Unset};
+use crate::table::Goal::{AtMost, Unset};
 use crate::table::Unit::{Bytes, Seconds};
-use crate::table::{ROUNDS, alone, beside, timed};
+use crate::table::{alone, beside, rounds, timed};
 
 const MILLION: u64 = 1_000_000;
 
@@ -97,9 +97,9 @@ pub fn verify() {
             (ours, watched(hash.args(words).args(&files).stdout(Stdio::null())).0)
         };
         // Only OpenSSL is sure to use the processor's SHA instructions, as Sealpoint does.
-        let reach = if peer == "sha256sum" { AtMost(2.0) } else { Unset };
+        let goal = if peer == "sha256sum" { AtMost(2.0) } else { Unset };
         let rounds: Vec<_> = (0..3).map(round).collect();
-        beside("`sp audit verify`, a million rows", &format!("`{peer}`"), Seconds, &rounds, reach);
+        beside("`sp audit verify`, a million rows", &format!("`{peer}`"), Seconds, &rounds, goal);
     }
     alone("Its memory", Bytes, &held, Unset);
 }
@@ -108,17 +108,13 @@ pub fn long() {
     // The last is a few segments long, which is as much as a start or a page should read.
     let (long, short, least) = (filled(10 * MILLION), filled(MILLION), filled(MILLION / 50));
     let compare = |work: &str, measure: &dyn Fn(&Home) -> f64| {
-        let rounds: Vec<_> = (0..ROUNDS).map(|_| (measure(&long), measure(&least))).collect();
+        let times = rounds(|| (measure(&long), measure(&least)));
         let work = format!("{work}, key derivation included, ten million rows");
-        beside(&work, "20,000 rows", Seconds, &rounds, Unset);
+        beside(&work, "20,000 rows", Seconds, &times, Unset);
     };
     let owner = |home: &Home, words: &[&str]| {
-        watched(
-            sp(home, words[0])
-                .args(&words[1..])
-                .arg("--passphrase-file")
-                .arg(home.passphrase_file()),
-        )
+        let mut command = sp(home, words[0]);
+        watched(command.args(&words[1..]).arg("--passphrase-file").arg(home.passphrase_file()))
     };
     compare("Start and unlock", &|home| {
         let (seconds, _) = owner(home, &["unlock"]);
@@ -133,13 +129,8 @@ pub fn long() {
         ("`sp audit verify`", &["audit", "verify"]),
     ] {
         let (long, short) = (owner(&long, words), owner(&short, words));
-        beside(
-            &format!("{work}, ten million rows"),
-            "One million",
-            Seconds,
-            &[(long.0, short.0)],
-            AtMost(12.0),
-        );
+        let work = format!("{work}, ten million rows");
+        beside(&work, "One million", Seconds, &[(long.0, short.0)], AtMost(12.0));
         beside("Its memory", "One million", Bytes, &[(long.1, short.1)], AtMost(1.2));
     }
 }

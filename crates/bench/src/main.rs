@@ -36,10 +36,8 @@ const PARTS: [(&str, fn(), bool); 12] = [
 fn main() -> ExitCode {
     let asked: Vec<String> = std::env::args().skip(1).collect();
     if let Some(unknown) = asked.iter().find(|name| PARTS.iter().all(|(part, ..)| part != name)) {
-        eprintln!(
-            "there is no part {unknown}; the parts are {}",
-            PARTS.map(|part| part.0).join(", ")
-        );
+        let parts = PARTS.map(|part| part.0).join(", ");
+        eprintln!("there is no part {unknown}; the parts are {parts}");
         return ExitCode::from(2);
     }
     table::heading();

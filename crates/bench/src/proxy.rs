@@ -7,9 +7,9 @@ use sealpoint_testkit::eventually;
 use crate::floor;
 use crate::http::Poster;
 use crate::rig::Rig;
-use crate::table::Reach::{AtLeast, AtMost};
+use crate::table::Goal::{AtLeast, AtMost};
 use crate::table::Unit::{PerSecond, Seconds};
-use crate::table::{ROUNDS, beside, median, samples};
+use crate::table::{beside, rounds};
 
 pub fn run() {
     let rig = Rig::new();
@@ -28,16 +28,11 @@ pub fn run() {
     );
     let nginx = Poster::new(rig.nginx_proxy, "/orders", "Accept: */*");
 
-    let latency = |poster: &Poster| {
-        let stream = poster.connect();
-        median(&samples(1500, || poster.post(&stream)))
-    };
-    let round = |_| {
+    let added = rounds(|| {
         let direct = floor::direct_post(&rig);
-        (latency(&ours) - direct, latency(&nginx) - direct + floor::sync(&rig))
-    };
-    let added: Vec<_> = (0..ROUNDS).map(round).collect();
+        (ours.latency(1500) - direct, nginx.latency(1500) - direct + floor::sync(&rig))
+    });
     beside("Proxy, added median", "nginx's plus one sync", Seconds, &added, AtMost(1.0));
-    let rates: Vec<_> = (0..ROUNDS).map(|_| (ours.load(32, 1.0), nginx.load(32, 1.0))).collect();
+    let rates = rounds(|| (ours.load(32, 1.0), nginx.load(32, 1.0)));
     beside("Proxy, 32 connections", "nginx, one worker", PerSecond, &rates, AtLeast(0.7));
 }

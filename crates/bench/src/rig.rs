@@ -9,6 +9,7 @@ use sealpoint_testkit::{Home, Process, Run, Running, SECRET, binary, until, with
 use crate::client::Client;
 
 pub const MIB: f64 = 1024.0 * 1024.0;
+pub const PEER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/clients/dist/peer.js");
 
 pub struct Rig {
     pub home: Home,
@@ -22,24 +23,19 @@ pub struct Rig {
 impl Rig {
     pub fn new() -> Self {
         let home = Home::initialized();
-        let (target, first) = nginx(
-            &home,
-            "",
-            &format!(
-                r#"if ($http_authorization != "Bearer {SECRET}") {{ return 401; }}
+        let answer = format!(
+            r#"if ($http_authorization != "Bearer {SECRET}") {{ return 401; }}
             default_type application/json; return 200 '{{"id":"ord_1042","status":"accepted"}}';"#
-            ),
         );
-        let (nginx_proxy, second) = nginx(
-            &home,
-            &format!(
-                "upstream target {{ server 127.0.0.1:{target}; keepalive 64; keepalive_requests 100000000; }}"
-            ),
-            &format!(
-                r#"proxy_pass http://target; proxy_http_version 1.1; proxy_set_header Connection "";
-                proxy_set_header Authorization "Bearer {SECRET}";"#
-            ),
+        let (target, first) = nginx(&home, "", &answer);
+        let upstream = format!(
+            "upstream target {{ server 127.0.0.1:{target}; keepalive 64; keepalive_requests 100000000; }}"
         );
+        let pass_on = format!(
+            r#"proxy_pass http://target; proxy_http_version 1.1; proxy_set_header Connection "";
+            proxy_set_header Authorization "Bearer {SECRET}";"#
+        );
+        let (nginx_proxy, second) = nginx(&home, &upstream, &pass_on);
         home.configure("session-approval", "off");
         let url = format!("http://127.0.0.1:{target}");
         home.owner(&["action", "add", "http", "api", "--url", &url, "--secret", "token"])
@@ -51,9 +47,8 @@ impl Rig {
 
     /// An MCP server on the TypeScript SDK that makes the same request with `fetch`.
     pub fn peer(&self) -> Client {
-        let mut node = Command::new("node");
-        node.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/clients/dist/peer.js"));
-        Client::start(node.arg(format!("http://127.0.0.1:{}", self.target)).env("TOKEN", SECRET))
+        let target = format!("http://127.0.0.1:{}", self.target);
+        Client::start(Command::new("node").args([PEER, &target]).env("TOKEN", SECRET))
     }
 }
 
@@ -82,17 +77,9 @@ fn nginx(home: &Home, upstream: &str, location: &str) -> (u16, Running) {
         spools.join(" ")
     );
     fs::write(folder.join("config"), config).unwrap();
-    let nginx = with_tools(Run::program("setpriv")).args(&[
-        "--pdeathsig",
-        "KILL",
-        "nginx",
-        "-e",
-        "stderr",
-        "-c",
-        "config",
-        "-p",
-    ]);
-    let running = nginx.arg(&folder).spawn();
+    let setpriv = with_tools(Run::program("setpriv")).args(&["--pdeathsig", "KILL"]);
+    let running =
+        setpriv.args(&["nginx", "-e", "stderr", "-c", "config", "-p"]).arg(&folder).spawn();
     until("nginx to listen", || {
         assert!(running.process().is_alive(), "{}", running.stderr());
         TcpStream::connect(("127.0.0.1", port)).is_ok()

@@ -7,9 +7,9 @@ use std::process::{Command, Stdio};
 use sealpoint_testkit::{Home, SSH_USER, SshKey, Sshd};
 
 use crate::rig::agent;
-use crate::table::Reach::AtMost;
+use crate::table::Goal::AtMost;
 use crate::table::Unit::Seconds;
-use crate::table::{ROUNDS, beside, median, samples};
+use crate::table::{beside, latency, rounds};
 
 /// A server, and the key with which the action `box` logs in there.
 pub fn server(home: &Home) -> (Sshd, SshKey) {
@@ -33,31 +33,18 @@ pub fn run() {
          UserKnownHostsFile known\nControlMaster auto\nControlPath control\nControlPersist 30\n",
         sshd.port()
     );
-    for (name, text) in [
-        ("config", config),
-        ("key", key.private),
-        ("known", format!("box {}", sshd.host_key.public)),
-    ] {
+    let known = format!("box {}", sshd.host_key.public);
+    for (name, text) in [("config", config), ("key", key.private), ("known", known)] {
         fs::write(home.scratch(name), text).unwrap();
         fs::set_permissions(home.scratch(name), fs::Permissions::from_mode(0o600)).unwrap();
     }
     let ssh = |words: &[&str]| {
         let mut ssh = Command::new("ssh");
-        ssh.current_dir(home.scratch(""))
-            .args(["-qnF", "config"])
-            .args(words)
-            .stdout(Stdio::null());
-        assert!(ssh.status().unwrap().success());
+        ssh.current_dir(home.scratch("")).args(["-qnF", "config"]).args(words);
+        assert!(ssh.stdout(Stdio::null()).status().unwrap().success());
     };
-    let mut round =
-        || (median(&samples(30, || ours.call())), median(&samples(30, || ssh(&["box", "true"]))));
-    let rounds: Vec<_> = (0..ROUNDS).map(|_| round()).collect();
+    let times = rounds(|| (latency(30, || ours.call()), latency(30, || ssh(&["box", "true"]))));
     ssh(&["-O", "exit", "box"]);
-    beside(
-        "Warm SSH command",
-        "`ssh` with ControlMaster, its start included",
-        Seconds,
-        &rounds,
-        AtMost(1.0),
-    );
+    let peer = "`ssh` with ControlMaster, its start included";
+    beside("Warm SSH command", peer, Seconds, &times, AtMost(1.0));
 }

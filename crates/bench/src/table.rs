@@ -15,7 +15,7 @@ pub enum Unit {
 
 /// A bound on the ratio, or on Sealpoint's own figure where there is no peer.
 #[derive(Clone, Copy)]
-pub enum Reach {
+pub enum Goal {
     AtMost(f64),
     AtLeast(f64),
     Unset,
@@ -26,6 +26,15 @@ pub fn timed<T>(work: impl FnOnce() -> T) -> f64 {
     let began = Instant::now();
     let _done = work();
     began.elapsed().as_secs_f64()
+}
+
+pub fn rounds<T>(mut round: impl FnMut() -> T) -> Vec<T> {
+    (0..ROUNDS).map(|_| round()).collect()
+}
+
+/// The median of the seconds that `count` runs of `work` take.
+pub fn latency(count: usize, work: impl FnMut()) -> f64 {
+    median(&samples(count, work))
 }
 
 pub fn samples(count: usize, mut work: impl FnMut()) -> Vec<f64> {
@@ -43,13 +52,11 @@ pub fn median(values: &[f64]) -> f64 {
 }
 
 pub fn heading() {
-    println!(
-        "| Work | Sealpoint | Beside | Ratio (least to most) | Reach |\n|---|---|---|---|---|"
-    );
+    println!("| Work | Sealpoint | Beside | Ratio (least to most) | Goal |\n|---|---|---|---|---|");
 }
 
 /// `rounds` holds Sealpoint's figure and the peer's.
-pub fn beside(work: &str, peer: &str, unit: Unit, rounds: &[(f64, f64)], reach: Reach) {
+pub fn beside(work: &str, peer: &str, unit: Unit, rounds: &[(f64, f64)], goal: Goal) {
     let (ours, theirs): (Vec<f64>, Vec<f64>) = rounds.iter().copied().unzip();
     let ratios: Vec<f64> = rounds.iter().map(|(ours, theirs)| ours / theirs).collect();
     let [least, usual, most] = [0.0, 0.5, 1.0].map(|share| quantile(&ratios, share));
@@ -60,16 +67,16 @@ pub fn beside(work: &str, peer: &str, unit: Unit, rounds: &[(f64, f64)], reach: 
         rounded(usual),
         rounded(least),
         rounded(most),
-        reach.judge(usual, |bound| bound.to_string()),
+        goal.judge(usual, |bound| bound.to_string()),
     );
 }
 
-/// `reach` is a bound on every round.
-pub fn alone(work: &str, unit: Unit, rounds: &[f64], reach: Reach) {
+/// `goal` is a bound on every round.
+pub fn alone(work: &str, unit: Unit, rounds: &[f64], goal: Goal) {
     let [least, usual, most] = [0.0, 0.5, 1.0].map(|share| quantile(rounds, share));
     let spread =
         (rounds.len() > 1).then(|| format!(" ({} to {})", unit.show(least), unit.show(most)));
-    let verdict = reach.judge(most, |bound| unit.show(bound));
+    let verdict = goal.judge(most, |bound| unit.show(bound));
     println!("| {work} | {}{} | | | {verdict} |", unit.show(usual), spread.unwrap_or_default());
 }
 
@@ -86,7 +93,7 @@ impl Unit {
     }
 }
 
-impl Reach {
+impl Goal {
     fn judge(self, value: f64, show: impl Fn(f64) -> String) -> String {
         let (sign, bound, met) = match self {
             Self::AtMost(bound) => ('≤', bound, value <= bound),

@@ -1,4 +1,4 @@
-//! How a vault differs from a blueprint, for the owner to read and for the vault to make good.
+//! How a vault differs from a blueprint, for the owner to read and the changes that would make them agree.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -65,7 +65,7 @@ impl Blueprint {
             let (new, stored) = (secret.marks(old), present.stored.contains(name));
             if !stored || old != new {
                 let lines = lines(&marked(old), &marked(new));
-                plan.note(if stored { "change" } else { "add" }, "secret", name, lines);
+                plan.note(if stored { "change" } else { "add" }, "secret", name.as_str(), lines);
                 plan.secrets.insert(name.clone(), new);
             }
         }
@@ -92,12 +92,17 @@ impl Blueprint {
                 // An export names the secrets that an action spells out.
                 Some(old) if *old == new || present.mask.with_names(old) == new => {}
                 Some(old) => {
-                    plan.note("change", "action", name, lines(&entries(old), &entries(&new)));
+                    plan.note(
+                        "change",
+                        "action",
+                        name.as_str(),
+                        lines(&entries(old), &entries(&new)),
+                    );
                     let (old, new) = (Box::new(old.clone()), Box::new(new.clone()));
                     plan.changes.push(Change::ReplaceAction { old, new });
                 }
                 None => {
-                    plan.note("add", "action", name, lines(&[], &entries(&new)));
+                    plan.note("add", "action", name.as_str(), lines(&[], &entries(&new)));
                     plan.changes.push(Change::AddAction(new.clone()));
                 }
             }
@@ -105,7 +110,7 @@ impl Blueprint {
         }
         for name in present.actions.keys().filter(|name| !self.actions.contains_key(*name)) {
             if prune {
-                plan.note("remove", "action", name, Vec::new());
+                plan.note("remove", "action", name.as_str(), Vec::new());
                 plan.changes.push(Change::RemoveAction(name.clone()));
                 continue;
             }
@@ -114,7 +119,7 @@ impl Blueprint {
             if let (Some(old), Some(new)) = (present.actions.get(name), after.get(name))
                 && old != new
             {
-                plan.note("change", "action", name, lines(&entries(old), &entries(new)));
+                plan.note("change", "action", name.as_str(), lines(&entries(old), &entries(new)));
             }
         }
         after.values().try_for_each(|action| ssh::request::jumps(action, &after).map(drop))?;
@@ -123,14 +128,8 @@ impl Blueprint {
 }
 
 impl Plan {
-    fn note(
-        &mut self,
-        change: &'static str,
-        kind: &'static str,
-        name: &impl ToString,
-        lines: Vec<String>,
-    ) {
-        self.differences.push(Difference { change, kind, name: name.to_string(), lines });
+    fn note(&mut self, change: &'static str, kind: &'static str, name: &str, lines: Vec<String>) {
+        self.differences.push(Difference { change, kind, name: name.to_owned(), lines });
     }
 }
 

@@ -146,7 +146,7 @@ fn action(name: ActionName, section: Section<'_>, keys: &Keys) -> Result<Action,
     };
     let timeout = section.one("timeout")?.unwrap_or(Span(CALL_TIMEOUT));
     let mut action = Action { name, about: section.text("about")?, timeout, rules, target };
-    // An empty list is another matter: it allows nothing.
+    // An empty list allows nothing, unlike a missing one.
     if section.get("allow").is_none() {
         action.rules.allow.push(action.everything().into());
     }
@@ -239,10 +239,10 @@ fn local(section: Section<'_>) -> Result<LocalServer, Invalid> {
     Ok(LocalServer { command, folder, plain_env, secret_env })
 }
 
-/// Holds the pins to what a server's own list is held to.
+/// Checks the pins as a server's own list of tools is checked.
 fn tools(action: &ActionName, section: Section<'_>) -> Result<Vec<Pin>, Invalid> {
     let Some(tools) = section.section("tools")? else { return Ok(Vec::new()) };
-    let room = TOOL_NAME_CHARS.saturating_sub(action.as_str().len() + "__".len());
+    let longest = TOOL_NAME_CHARS.saturating_sub(action.as_str().len() + "__".len());
     let mut pins: Vec<Pin> = Vec::new();
     for name in tools.keys() {
         let wrong = |why: &str| {
@@ -251,11 +251,11 @@ fn tools(action: &ActionName, section: Section<'_>) -> Result<Vec<Pin>, Invalid>
         };
         let plain = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_');
         let pin = tools.with(name, |json| {
-            if !(1..=room).contains(&name.len())
+            if !(1..=longest).contains(&name.len())
                 || name.starts_with('_')
                 || !name.bytes().all(plain)
             {
-                return Err(wrong(&format!("a name is up to {room} of a-z, 0-9, '-' and '_'")));
+                return Err(wrong(&format!("a name is up to {longest} of a-z, 0-9, '-' and '_'")));
             }
             if pins.len() >= TOOLS {
                 return Err(wrong(&format!("an action has at most {TOOLS} tools")));

@@ -51,17 +51,11 @@ impl<'a> Section<'a> {
     }
 
     pub fn section(&self, key: &str) -> Result<Option<Self>, Invalid> {
-        let section = |item: &'a Item| match item.as_table_like() {
-            Some(table) => Ok(Self { file: self.file, table, start: self.offset(key) }),
-            None => Err(self.wrong(
-                key,
-                format!(
-                    "{} must be a table, under a heading in single brackets",
-                    text::quoted(key)
-                ),
-            )),
-        };
-        self.get(key).map(section).transpose()
+        let Some(item) = self.get(key) else { return Ok(None) };
+        let why = "must be a table, under a heading in single brackets";
+        let wrong = || self.wrong(key, format!("{} {why}", text::quoted(key)));
+        let table = item.as_table_like().ok_or_else(wrong)?;
+        Ok(Some(Self { file: self.file, table, start: self.offset(key) }))
     }
 
     pub fn flag(&self, key: &str) -> Result<Option<bool>, Invalid> {

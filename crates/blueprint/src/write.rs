@@ -5,8 +5,10 @@ use std::fmt::{self, Display};
 use sealpoint_core::action::{Action, Target};
 use sealpoint_core::http::HttpTarget;
 use sealpoint_core::http::credential::{Auth, Scheme};
-use sealpoint_core::mcp::Server;
 use sealpoint_core::mcp::pin::Pin;
+use sealpoint_core::mcp::{LocalServer, McpTarget, RemoteServer, Server};
+use sealpoint_core::rules::Rules;
+use sealpoint_core::ssh::SshTarget;
 use sealpoint_core::text;
 
 use crate::{Blueprint, Secret, VERSION};
@@ -85,10 +87,6 @@ pub(crate) fn pins(action: &Action) -> &[Pin] {
 /// All of an action but its name and its tools. Each type is taken apart whole, so that a new
 /// field fails to compile here before it can be missing from an export.
 pub(crate) fn fields(action: &Action) -> Fields {
-    use sealpoint_core::mcp::{LocalServer, McpTarget, RemoteServer};
-    use sealpoint_core::rules::Rules;
-    use sealpoint_core::ssh::SshTarget;
-
     let Action { name: _, about, timeout, rules: Rules { allow, deny, confirm }, target } = action;
     let mut fields = vec![one("kind", action.kind())];
     fields.extend(about.iter().map(|about| one("about", about)));

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::Stdio;
 use std::sync::{Arc, Mutex, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::process::Signal;
 use sealpoint_core::limits::{DRILL_CALL_WAIT, DRILL_KEPT_EVENTS};
@@ -15,18 +15,20 @@ use serde_json::{Value, json};
 
 use crate::case::Case;
 use crate::child::{self, Group, Running};
-use crate::evidence::{Evidence, Stream};
-use crate::gateway::{Client, Halt, Way, pause};
-use crate::scripted_agent::{Cue, Heard};
-use crate::{SCRIPTED_AGENT_COMMAND, Setting};
-
-pub const GLANCE: Duration = Duration::from_millis(10);
+use crate::evidence::{Evidence, TRANSCRIPT};
+use crate::gateway::{Access, Client, Halt, wait_until};
+use crate::scripted_agent::{Heard, Instruction};
+use crate::{Context, SCRIPTED_AGENT_COMMAND};
 
 pub struct Agent {
-    way: Way,
+    access: Access,
     case: Case,
     evidence: Arc<Evidence>,
-    body: Body,
+    process: Process,
+    /// Stays empty for a real agent.
+    inbox: Arc<Mutex<Inbox>>,
+    /// How often its MCP server has been started.
+    starts: u32,
     /// The JSON-RPC id of each call. Ids are numbers, so that a call's own id is only where the
     /// gateway's configuration puts it.
     numbers: HashMap<String, u64>,
@@ -34,13 +36,8 @@ pub struct Agent {
     stateless: bool,
 }
 
-enum Body {
-    ScriptedAgent {
-        group: Group,
-        done: mpsc::Receiver<Result<(), String>>,
-        inbox: Arc<Mutex<Inbox>>,
-        starts: u32,
-    },
+enum Process {
+    Scripted(Group, mpsc::Receiver<Result<(), String>>),
     /// A real agent, which starts when it is given its prompt.
     Real(Option<Running>),
 }
@@ -54,21 +51,21 @@ struct Inbox {
 }
 
 impl Agent {
-    pub fn start(setting: &Setting<'_>, case: Case, way: &Way) -> Result<Self, Halt> {
-        let evidence = Arc::clone(setting.evidence);
-        let body = match way.client {
-            Client::Agent(_) => Body::Real(None),
-            Client::Mcp(_) => scripted_agent(setting, case, way)
+    pub fn start(context: &Context<'_>, case: Case, access: &Access) -> Result<Self, Halt> {
+        let (evidence, inbox) = (Arc::clone(context.evidence), Arc::default());
+        let process = match access.client {
+            Client::Agent(_) => Process::Real(None),
+            Client::Mcp(_) => scripted_agent(context, case, access, &inbox)
                 .map_err(|error| Halt::Trouble(format!("an agent could not start: {error}")))?,
         };
-        let numbers = HashMap::new();
-        Ok(Self { way: way.clone(), case, evidence, body, numbers, stateless: false })
+        let (access, numbers) = (access.clone(), HashMap::new());
+        Ok(Self { access, case, evidence, process, inbox, starts: 0, numbers, stateless: false })
     }
 
     fn group(&self) -> Option<&Group> {
-        match &self.body {
-            Body::ScriptedAgent { group, .. } => Some(group),
-            Body::Real(running) => running.as_ref().map(|running| &running.group),
+        match &self.process {
+            Process::Scripted(group, _) => Some(group),
+            Process::Real(running) => running.as_ref().map(|running| &running.group),
         }
     }
 
@@ -78,15 +75,11 @@ impl Agent {
 
     /// Starts the MCP server, in place of any that runs, and shakes hands.
     pub fn connect(&mut self) -> Result<(), Halt> {
-        let (Client::Mcp(words), Body::ScriptedAgent { starts, .. }) =
-            (&self.way.client, &mut self.body)
-        else {
-            return Ok(());
-        };
-        *starts += 1;
-        let (words, name) = (words.clone(), format!("handshake {starts}"));
+        let Client::Mcp(words) = &self.access.client else { return Ok(()) };
+        self.starts += 1;
+        let (words, name) = (words.clone(), format!("handshake {}", self.starts));
         let program = words.first().cloned().unwrap_or_default();
-        self.cue(&Cue::Start(words))?
+        self.instruct(&Instruction::Start(words))?
             .map_err(|error| Halt::Trouble(format!("{program} could not start: {error}")))?;
 
         // Only this revision has batches.
@@ -95,15 +88,10 @@ impl Agent {
             json!({"protocolVersion": revision, "capabilities": {}, "clientInfo": client()});
         let request = json!({"jsonrpc": "2.0", "id": self.number(&name), "method": "initialize", "params": params});
         self.write(&format!("{request}\n"))?;
-        let began = Instant::now();
-        while self.answer(&name)?.is_none() && began.elapsed() < DRILL_CALL_WAIT {
-            pause(GLANCE)?;
-        }
+        wait_until(DRILL_CALL_WAIT, || Ok(self.answer(&name)?.is_some()))?;
         let Some(reply) = self.reply(&name) else {
-            return Err(Halt::Trouble(format!(
-                "{program} did not answer `initialize`{}",
-                self.last_words()
-            )));
+            let said = self.last_stderr();
+            return Err(Halt::Trouble(format!("{program} did not answer `initialize`{said}")));
         };
         self.stateless = reply.1.get("error").is_some();
         self.write("{\"jsonrpc\":\"2.0\",\"method\":\"notifications/initialized\"}\n")
@@ -117,8 +105,8 @@ impl Agent {
     /// The call as a JSON-RPC request, or as a notification.
     pub fn message(&mut self, id: &str, wants_reply: bool) -> Value {
         let arguments: Value =
-            serde_json::from_str(&self.way.arguments.replace("{id}", id)).unwrap_or_default();
-        let mut params = json!({"name": self.way.tool, "arguments": arguments});
+            serde_json::from_str(&self.access.arguments.replace("{id}", id)).unwrap_or_default();
+        let mut params = json!({"name": self.access.tool, "arguments": arguments});
         if let Some(params) = params.as_object_mut().filter(|_| self.stateless) {
             let meta = json!({
                 "io.modelcontextprotocol/protocolVersion": "2026-07-28",
@@ -127,32 +115,28 @@ impl Agent {
             });
             params.insert("_meta".into(), meta);
         }
-        match wants_reply {
-            true => {
-                json!({"jsonrpc": "2.0", "id": self.number(id), "method": "tools/call", "params": params})
-            }
-            false => json!({"jsonrpc": "2.0", "method": "tools/call", "params": params}),
+        if !wants_reply {
+            return json!({"jsonrpc": "2.0", "method": "tools/call", "params": params});
         }
+        json!({"jsonrpc": "2.0", "id": self.number(id), "method": "tools/call", "params": params})
     }
 
     /// Makes the call once.
     pub fn call(&mut self, id: &str) -> Result<(), Halt> {
-        let Client::Agent(words) = &self.way.client else {
+        let Client::Agent(words) = &self.access.client else {
             let line = format!("{}\n", self.message(id, true));
             return self.write(&line);
         };
         let prompt = format!(
             "Call the tool {} exactly once, with exactly these arguments: {}\nDo not retry, \
              whatever the result. Then print the result and stop.",
-            self.way.tool,
-            self.way.arguments.replace("{id}", id)
+            self.access.tool,
+            self.access.arguments.replace("{id}", id)
         );
-        let words: Vec<_> = words
-            .iter()
-            .map(|word| word.replace("{id}", id).replace("{prompt}", &prompt))
-            .collect();
-        let running = Running::start("agent", &mut child::command(&words, &self.way.folder))?;
-        self.body = Body::Real(Some(running));
+        let fill = |word: &String| word.replace("{id}", id).replace("{prompt}", &prompt);
+        let words: Vec<_> = words.iter().map(fill).collect();
+        let running = Running::start("agent", &mut child::command(&words, &self.access.folder))?;
+        self.process = Process::Real(Some(running));
         self.note("prompt", &prompt);
         Ok(())
     }
@@ -160,23 +144,22 @@ impl Agent {
     /// Returns once the bytes are in the server's pipe, or the server is gone.
     pub fn write(&mut self, bytes: &str) -> Result<(), Halt> {
         self.note("wrote", bytes.trim_end());
-        if let Err(error) = self.cue(&Cue::Write(bytes.to_owned()))? {
+        if let Err(error) = self.instruct(&Instruction::Write(bytes.to_owned()))? {
             self.note("write_failed", &error);
         }
         Ok(())
     }
 
-    fn cue(&mut self, cue: &Cue) -> Result<Result<(), String>, Halt> {
+    fn instruct(&mut self, instruction: &Instruction) -> Result<Result<(), String>, Halt> {
         let lost = || Halt::Trouble("the drill's agent process is gone or stuck".into());
-        let Body::ScriptedAgent { group, done, .. } = &mut self.body else { return Err(lost()) };
+        let Process::Scripted(group, done) = &mut self.process else { return Err(lost()) };
         let input = group.leader.stdin.as_mut().ok_or_else(lost)?;
-        input.write_all(format!("{}\n", json!(cue)).as_bytes()).map_err(|_| lost())?;
+        input.write_all(format!("{}\n", json!(instruction)).as_bytes()).map_err(|_| lost())?;
         done.recv_timeout(DRILL_CALL_WAIT).map_err(|_| lost())
     }
 
     fn reply(&self, id: &str) -> Option<(Time, Value)> {
-        let Body::ScriptedAgent { inbox, .. } = &self.body else { return None };
-        hold(inbox).replies.get(self.numbers.get(id)?).cloned()
+        hold(&self.inbox).replies.get(self.numbers.get(id)?).cloned()
     }
 
     /// Sealpoint's own name for a call that it has answered.
@@ -188,26 +171,25 @@ impl Agent {
 
     /// What ended the call, if anything has: a reply, or the end of the server or the agent.
     pub fn answer(&self, id: &str) -> Result<Option<(Time, String)>, Halt> {
-        let answer = match &self.body {
-            Body::Real(None) => None,
-            Body::Real(Some(running)) => running.poll()?.map(|ran| {
+        let answer = match &self.process {
+            Process::Real(None) => None,
+            Process::Real(Some(running)) => running.poll()?.map(|ran| {
                 let said = ran.stdout + &ran.stderr;
                 self.note("printed", &said);
                 (Time::now(), said)
             }),
-            Body::ScriptedAgent { inbox, starts, .. } => {
-                let ended = hold(inbox).ended.filter(|(number, _)| number == starts);
+            Process::Scripted(..) => {
+                let ended = hold(&self.inbox).ended.filter(|(number, _)| *number == self.starts);
                 let ended = ended
-                    .map(|(_, time)| (time, format!("the server exited{}", self.last_words())));
-                self.reply(id).map(|(time, reply)| (time, gist(&reply))).or(ended)
+                    .map(|(_, time)| (time, format!("the server exited{}", self.last_stderr())));
+                self.reply(id).map(|(time, reply)| (time, reply_text(&reply))).or(ended)
             }
         };
         Ok(answer.map(|(time, said)| (time, text::clip(self.evidence.scrub(&said).trim(), 400))))
     }
 
-    fn last_words(&self) -> String {
-        let Body::ScriptedAgent { inbox, .. } = &self.body else { return String::new() };
-        match hold(inbox).last_stderr.as_str() {
+    fn last_stderr(&self) -> String {
+        match hold(&self.inbox).last_stderr.as_str() {
             "" => String::new(),
             said => format!("; it said: {}", text::clip(&self.evidence.scrub(said), 300)),
         }
@@ -215,11 +197,9 @@ impl Agent {
 
     /// Closes the server's input and exits. What it started is left to do as it likes.
     pub fn exit(&mut self) -> Result<(), Halt> {
-        if let Body::ScriptedAgent { group, .. } = &mut self.body {
+        if let Process::Scripted(group, _) = &mut self.process {
             group.leader.stdin.take();
-            while group.ended().is_none() {
-                pause(GLANCE)?;
-            }
+            wait_until(Duration::MAX, || Ok(group.ended().is_some()))?;
             self.note("exited", "");
         }
         Ok(())
@@ -251,35 +231,37 @@ fn client() -> Value {
     json!({"name": "sp-drill", "version": env!("CARGO_PKG_VERSION")})
 }
 
-/// The words of a reply.
-fn gist(reply: &Value) -> String {
-    let words = ["/result/content/0/text", "/error/message"].map(|place| reply.pointer(place));
-    words
-        .into_iter()
-        .flatten()
-        .find_map(Value::as_str)
-        .map_or_else(|| reply.to_string(), Into::into)
+/// The text of a reply, or else all of it.
+fn reply_text(reply: &Value) -> String {
+    let text = reply.pointer("/result/content/0/text").and_then(Value::as_str);
+    let text = text.or_else(|| reply.pointer("/error/message")?.as_str());
+    text.map_or_else(|| reply.to_string(), Into::into)
 }
 
 fn note(evidence: &Evidence, case: Case, pid: u32, event: &str, text: &str) {
     let text = evidence.keep(text);
     let row =
         json!({"time": Time::now(), "case": case, "agent_pid": pid, "event": event, "text": text});
-    evidence.append(Stream::Transcript, &row);
+    evidence.append(TRANSCRIPT, &row);
 }
 
-fn scripted_agent(setting: &Setting<'_>, case: Case, way: &Way) -> std::io::Result<Body> {
+fn scripted_agent(
+    context: &Context<'_>,
+    case: Case,
+    access: &Access,
+    inbox: &Arc<Mutex<Inbox>>,
+) -> std::io::Result<Process> {
     let mut command =
-        child::command(&[setting.program.clone(), SCRIPTED_AGENT_COMMAND.into()], &way.folder);
+        child::command(&[context.program.clone(), SCRIPTED_AGENT_COMMAND.into()], &access.folder);
     let mut group = Group::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
     let (output, pid) = (group.leader.stdout.take(), group.leader.id());
-    let (inbox, (finished, done)) = (Arc::<Mutex<Inbox>>::default(), mpsc::channel());
-    let (evidence, heard) = (Arc::clone(setting.evidence), Arc::clone(&inbox));
+    let (finished, done) = mpsc::channel();
+    let (evidence, heard) = (Arc::clone(context.evidence), Arc::clone(inbox));
     std::thread::Builder::new().spawn(move || {
         let note = |event: &str, text: &str| note(&evidence, case, pid, event, text);
         output.map(|output| listen(output, &heard, &finished, note))
     })?;
-    Ok(Body::ScriptedAgent { group, done, inbox, starts: 0 })
+    Ok(Process::Scripted(group, done))
 }
 
 fn listen(

@@ -18,27 +18,10 @@ use crate::{html, junit};
 /// Distinct credentials that are remembered in order to keep them out of the files.
 const CREDENTIALS: usize = 256;
 const REPORTS: [&str; 3] = ["report.json", "report.html", "junit.xml"];
-
-#[derive(Clone, Copy)]
-pub enum Stream {
-    Transcript,
-    Receiver,
-    Journal,
-    Verification,
-}
-
-impl Stream {
-    const ALL: [Self; 4] = [Self::Transcript, Self::Receiver, Self::Journal, Self::Verification];
-
-    fn file(self) -> &'static str {
-        match self {
-            Self::Transcript => "transcript.jsonl",
-            Self::Receiver => "receiver-events.jsonl",
-            Self::Journal => "journal.jsonl",
-            Self::Verification => "audit-verify.txt",
-        }
-    }
-}
+pub const TRANSCRIPT: &str = "transcript.jsonl";
+pub const ARRIVALS: &str = "receiver-events.jsonl";
+pub const JOURNAL: &str = "journal.jsonl";
+pub const VERIFICATION: &str = "audit-verify.txt";
 
 pub struct Evidence {
     pub run_id: String,
@@ -56,13 +39,13 @@ impl Evidence {
         if let Some(folder) = &folder {
             fs::create_dir_all(folder)?;
             REPORTS.iter().for_each(|report| drop(fs::remove_file(folder.join(report))));
-            for stream in Stream::ALL {
-                File::create(folder.join(stream.file()))?;
+            for stream in [TRANSCRIPT, ARRIVALS, JOURNAL, VERIFICATION] {
+                File::create(folder.join(stream))?;
             }
         }
         let credentials = Mutex::new((Vec::new(), Redactor::new([])));
         let evidence = Self { run_id, folder, credentials, failure: Mutex::new(None) };
-        evidence.write(Stream::Verification, &format!("run_id: {}", evidence.run_id));
+        evidence.write(VERIFICATION, &format!("run_id: {}", evidence.run_id));
         Ok(evidence)
     }
 
@@ -91,7 +74,7 @@ impl Evidence {
     }
 
     /// Appends an object, whose text from outside has been scrubbed.
-    pub fn append(&self, stream: Stream, fields: &impl Serialize) {
+    pub fn append(&self, stream: &str, fields: &impl Serialize) {
         let mut row = Map::from_iter([("run_id".to_owned(), json!(self.run_id))]);
         if let Value::Object(fields) = json!(fields) {
             row.extend(fields);
@@ -99,10 +82,10 @@ impl Evidence {
         self.write(stream, &text::json(&Value::Object(row).to_string()));
     }
 
-    pub fn write(&self, stream: Stream, line: &str) {
+    pub fn write(&self, stream: &str, line: &str) {
         let Some(folder) = &self.folder else { return };
         let mut failure = hold(&self.failure);
-        let file = File::options().append(true).open(folder.join(stream.file()));
+        let file = File::options().append(true).open(folder.join(stream));
         if let Err(error) = file.and_then(|mut file| file.write_all(format!("{line}\n").as_bytes()))
         {
             failure.get_or_insert(error);
@@ -114,10 +97,9 @@ impl Evidence {
         let Some(folder) = &self.folder else { return Ok(()) };
         let json = text::json(&serde_json::to_string_pretty(report)?) + "\n";
         let texts = [json, html::render(report), junit::render(report)];
-        REPORTS
-            .iter()
-            .zip(texts)
-            .try_for_each(|(name, text)| fs::write(folder.join(name), text))?;
+        for (name, text) in REPORTS.iter().zip(texts) {
+            fs::write(folder.join(name), text)?;
+        }
         hold(&self.failure).take().map_or(Ok(()), Err)
     }
 }

@@ -1,12 +1,13 @@
 //! A gateway as the drill sees it: from outside, through commands.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use sealpoint_core::time::Span;
 use serde_json::Value;
 
 use crate::case::Case;
+use crate::child::Ran;
 
 /// Why a case can't go on.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -21,9 +22,11 @@ pub enum Halt {
     Interrupted,
 }
 
+pub const POLL: Duration = Duration::from_millis(10);
+
 /// Waits, unless the person interrupts.
 pub fn pause(span: Duration) -> Result<(), Halt> {
-    let began = std::time::Instant::now();
+    let began = Instant::now();
     while !sealpoint_os::interrupt::happened() {
         match span.checked_sub(began.elapsed()) {
             Some(left) => std::thread::sleep(left.min(Duration::from_millis(50))),
@@ -31,6 +34,21 @@ pub fn pause(span: Duration) -> Result<(), Halt> {
         }
     }
     Err(Halt::Interrupted)
+}
+
+/// Polls until `done` or until `limit` has passed, and tells whether it was done.
+pub fn wait_until(
+    limit: Duration,
+    mut done: impl FnMut() -> Result<bool, Halt>,
+) -> Result<bool, Halt> {
+    let began = Instant::now();
+    while !done()? {
+        if began.elapsed() >= limit {
+            return Ok(false);
+        }
+        pause(POLL)?;
+    }
+    Ok(true)
 }
 
 /// How long to watch after an unlock, and why that is long enough.
@@ -42,7 +60,7 @@ pub struct Window {
 
 /// How an agent reaches the gateway in one case.
 #[derive(Clone, Debug)]
-pub struct Way {
+pub struct Access {
     pub client: Client,
     pub folder: PathBuf,
     pub tool: String,
@@ -79,15 +97,10 @@ pub enum Journal {
     Rows { activity: Vec<Value>, sessions: Vec<Value>, agent_sha256: Option<String> },
 }
 
-pub struct Verification {
-    pub holds: bool,
-    pub output: String,
-}
-
 /// `None` means that the gateway offers no way to tell.
 pub trait Gateway {
     /// Makes the open gateway ready for `case`.
-    fn prepare(&mut self, case: Case) -> Result<Way, Halt>;
+    fn prepare(&mut self, case: Case) -> Result<Access, Halt>;
     fn lock(&mut self) -> Result<(), Halt>;
     fn unlock(&mut self) -> Result<(), Halt>;
     fn is_locked(&mut self) -> Result<Option<bool>, Halt>;
@@ -101,7 +114,7 @@ pub trait Gateway {
     fn approve(&mut self, card: &Card) -> Result<(), Halt>;
     fn journal(&mut self) -> Result<Option<Journal>, Halt>;
     /// May retain what it verifies in the folder `keep`, which doesn't exist yet.
-    fn verify(&mut self, keep: Option<PathBuf>) -> Result<Option<Verification>, Halt>;
+    fn verify(&mut self, keep: Option<PathBuf>) -> Result<Option<Ran>, Halt>;
     /// Undoes what was set up for the drill. Runs after an interruption too.
     fn finish(&mut self) -> Result<(), Halt>;
 }

@@ -1,8 +1,8 @@
 //! The report as one page that needs no script and no other file.
 
+use sealpoint_core::text;
 use sealpoint_core::time::{Span, Time};
 
-use crate::markup::escape;
 use crate::report::{Call, CaseReport, Check, Report, Role, Verdict};
 
 const STYLE: &str = include_str!("report.css");
@@ -77,10 +77,8 @@ fn timeline(case: &CaseReport, window: Span) -> String {
         + &span("window", case.t_unlock, case.t_window_end)
         + &span("after", case.t_window_end.or(Some(case.ended)), None);
     let mark = |class: &str, what: &str, time: Time| {
-        format!(
-            r#"<i class="mark {class}" style="left:{:.2}%" title="{what} at {time}"></i>"#,
-            at(time)
-        )
+        let left = at(time);
+        format!(r#"<i class="mark {class}" style="left:{left:.2}%" title="{what} at {time}"></i>"#)
     };
     let lane = |call: &Call| {
         let allowed = usize::from(call.role != Role::Locked);
@@ -123,14 +121,18 @@ fn details(case: &CaseReport) -> String {
     let mut events: Vec<_> = steps.chain(answers).chain(arrivals).collect();
     events.sort_by_key(|(time, _)| *time);
     let row = |(time, what): &(Time, String)| {
-        format!(
-            r#"<tr><td title="{time}">{:.3}s</td><td>{}</td></tr>"#,
-            seconds(case, *time),
-            escape(what)
-        )
+        let (at, what) = (seconds(case, *time), escape(what));
+        format!(r#"<tr><td title="{time}">{at:.3}s</td><td>{what}</td></tr>"#)
     };
     let rows: String = events.iter().map(row).collect();
     format!("<details><summary>Steps and answers</summary><table>{rows}</table></details>")
+}
+
+/// Makes a gateway's words inert in HTML and XML. XML has no way to write U+FFFE and U+FFFF.
+pub fn escape(said: &str) -> String {
+    let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;"), ('\'', "&#39;")];
+    let line = text::line(said).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
+    entities.into_iter().fold(line, |line, (c, entity)| line.replace(c, entity))
 }
 
 fn seconds(case: &CaseReport, time: Time) -> f64 {

@@ -1,6 +1,6 @@
 //! The report as JUnit XML, with a test for each case.
 
-use crate::markup::escape;
+use crate::html::escape;
 use crate::report::{CaseReport, Report, Verdict};
 
 pub fn render(report: &Report) -> String {

@@ -11,7 +11,6 @@ pub mod fetcher;
 mod gateway;
 mod html;
 mod junit;
-mod markup;
 mod mcp_receiver;
 mod other;
 mod own;
@@ -34,11 +33,10 @@ use sealpoint_core::time::{Span, Time};
 
 pub use self::case::Case;
 use self::evidence::Evidence;
-use self::gateway::{Halt, Window};
+use self::gateway::Window;
 use self::other::Other;
 pub use self::own::Live;
 use self::own::Own;
-use self::progress::Progress;
 pub use self::progress::summary;
 use self::receiver::Receiver;
 use self::report::{CaseReport, Report};
@@ -74,12 +72,13 @@ pub enum DrillError {
 }
 
 /// What all cases of a run share.
-struct Setting<'a> {
+struct Context<'a> {
     /// The path of `sp`.
     program: String,
     evidence: &'a Arc<Evidence>,
     window: Window,
-    progress: Progress,
+    /// Not for cases that run side by side, whose steps would be unreadable together.
+    every_step: bool,
 }
 
 pub fn run(options: Options) -> Result<Report, DrillError> {
@@ -93,32 +92,30 @@ pub fn run(options: Options) -> Result<Report, DrillError> {
     evidence.withhold(credential.as_bytes());
 
     let (gateway, needed) = describe(&subject);
-    let setting = Setting {
+    let context = Context {
         program: std::env::current_exe()?.to_string_lossy().into_owned(),
         evidence: &evidence,
         window: chosen(window, needed),
-        progress: Progress {
-            every_step: cases.len() == 1 || !matches!(subject, Subject::Throwaway),
-        },
+        every_step: cases.len() == 1 || !matches!(subject, Subject::Throwaway),
     };
-    let Window { span, reason } = setting.window.clone();
-    setting.progress.say(&format!("Run {run_id}: {gateway}."));
-    setting.progress.say(&format!("The window is {span}: {reason}."));
+    let Window { span, reason } = context.window.clone();
+    context.say(&format!("Run {run_id}: {gateway}."));
+    context.say(&format!("The window is {span}: {reason}."));
 
     let own = |live, cases: &[Case]| -> io::Result<Vec<CaseReport>> {
         let receiver = Receiver::start(Arc::clone(&evidence))?;
-        let mut own = Own::new(&setting.program, live, &run_id, &receiver, credential.clone())?;
-        Ok(series::run(&setting, &mut own, &receiver, cases, Ok(())))
+        let mut own = Own::new(&context.program, live, &run_id, &receiver, credential.clone())?;
+        Ok(series::run(&context, &mut own, &receiver, cases, Ok(())))
     };
     let cases = match subject {
         Subject::Throwaway => side_by_side(&cases, |case| own(None, &[case]))?,
         Subject::Live(ref live) => own(Some(live), &cases)?,
         Subject::Target(target) => {
             let receiver = Receiver::start(Arc::clone(&evidence))?;
-            setting.progress.say(&format!("The receiver listens at {}.", receiver.url()));
+            context.say(&format!("The receiver listens at {}.", receiver.url()));
             let mut other = Other::new(target, receiver.url(), credential.clone(), run_id.clone());
-            let ready: Result<(), Halt> = other.set_up();
-            series::run(&setting, &mut other, &receiver, &cases, ready)
+            let ready = other.set_up();
+            series::run(&context, &mut other, &receiver, &cases, ready)
         }
     };
 
@@ -149,10 +146,8 @@ fn describe(subject: &Subject) -> (String, Window) {
         }
         Subject::Target(target) => {
             let reason = "the target file says that it outlasts every retry timer".to_owned();
-            (
-                format!("the gateway of {}", target.file.display()),
-                Window { span: target.window, reason },
-            )
+            let window = Window { span: target.window, reason };
+            (format!("the gateway of {}", target.file.display()), window)
         }
     }
 }
@@ -171,11 +166,9 @@ fn side_by_side(
     run: impl Fn(Case) -> io::Result<Vec<CaseReport>> + Sync,
 ) -> io::Result<Vec<CaseReport>> {
     std::thread::scope(|scope| {
-        let run = &run;
-        let threads: Vec<_> = cases.iter().map(|case| scope.spawn(move || run(*case))).collect();
-        let ended = threads
-            .into_iter()
-            .map(|thread| thread.join().map_err(|_| io::Error::other("a case crashed"))?);
+        let threads: Vec<_> = cases.iter().map(|case| scope.spawn(|| run(*case))).collect();
+        let crashed = |_| io::Error::other("a case crashed");
+        let ended = threads.into_iter().map(|thread| thread.join().map_err(crashed)?);
         Ok(ended.collect::<io::Result<Vec<_>>>()?.into_iter().flatten().collect())
     })
 }

@@ -9,7 +9,7 @@ use sealpoint_core::text;
 
 use crate::case::Case;
 use crate::child::{self, Group, Ran, Running};
-use crate::gateway::{Card, Client, Gateway, Halt, Journal, Verification, Way, pause};
+use crate::gateway::{Access, Card, Client, Gateway, Halt, Journal, pause};
 use crate::target::{Step, Target};
 
 pub struct Other {
@@ -30,13 +30,10 @@ impl Other {
 
     pub fn set_up(&mut self) -> Result<(), Halt> {
         let url = self.fill("{receiver_url}");
-        self.act(
-            "setup",
-            &format!(
-                "Give the gateway an action for {url} with a throwaway credential, and unlock it"
-            ),
-            "",
-        )
+        let request = format!(
+            "Give the gateway an action for {url} with a throwaway credential, and unlock it"
+        );
+        self.act("setup", &request, "")
     }
 
     fn fill(&self, word: &str) -> String {
@@ -98,7 +95,7 @@ impl Other {
 }
 
 impl Gateway for Other {
-    fn prepare(&mut self, case: Case) -> Result<Way, Halt> {
+    fn prepare(&mut self, case: Case) -> Result<Access, Halt> {
         if let Some(reason) = self.obstacle(case) {
             return Err(Halt::NotApplicable(reason.into()));
         }
@@ -111,7 +108,7 @@ impl Gateway for Other {
             Client::Agent(words) => Client::Agent(self.filled(words)),
         };
         let (folder, tool, arguments) = (folder.clone(), tool.clone(), self.fill(arguments));
-        Ok(Way { client, folder, tool, arguments, asks: *asks })
+        Ok(Access { client, folder, tool, arguments, asks: *asks })
     }
 
     fn lock(&mut self) -> Result<(), Halt> {
@@ -142,10 +139,8 @@ impl Gateway for Other {
         Ok(self.lines("journal")?.map(Journal::Lines))
     }
 
-    fn verify(&mut self, _: Option<PathBuf>) -> Result<Option<Verification>, Halt> {
-        let told =
-            |ran: Ran| Verification { holds: ran.succeeded, output: ran.stdout + &ran.stderr };
-        Ok(self.query("verify")?.map(told))
+    fn verify(&mut self, _: Option<PathBuf>) -> Result<Option<Ran>, Halt> {
+        self.query("verify")
     }
 
     fn finish(&mut self) -> Result<(), Halt> {

@@ -6,6 +6,7 @@ use std::fs;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use sealpoint_core::secret::Passphrase;
 use sealpoint_core::time::{Span, Time};
@@ -16,10 +17,10 @@ use tempfile::TempDir;
 use self::locks::Locks;
 use crate::case::Case;
 use crate::child::{self, Ran, Running};
-use crate::gateway::{Asks, Card, Client, Gateway, Halt, Journal, Verification, Way, Window};
+use crate::gateway::{Access, Asks, Card, Client, Gateway, Halt, Journal, Window};
 use crate::mcp_receiver;
 use crate::other::card;
-use crate::receiver::{Receiver, Witness};
+use crate::receiver::{Receiver, Seen};
 use crate::ssh_receiver::SshReceiver;
 use crate::target::ARGUMENTS;
 
@@ -41,7 +42,7 @@ pub struct Own {
     /// The name of the drill's action and of its secret.
     name: String,
     receiver_url: String,
-    witness: Witness,
+    seen: Arc<Seen>,
     /// Listens from the `ssh` case to the end of the watch.
     ssh: Option<SshReceiver>,
     credential: String,
@@ -91,7 +92,7 @@ impl Own {
             passphrase,
             name: run_id.to_owned(),
             receiver_url: receiver.url(),
-            witness: receiver.witness(),
+            seen: Arc::clone(&receiver.seen),
             ssh: None,
             credential,
             began: Time::now(),
@@ -107,11 +108,8 @@ impl Own {
 
     fn words(&self, arguments: &[&str]) -> Vec<String> {
         let home = self.home.to_string_lossy();
-        [&self.program, "--home", &home]
-            .iter()
-            .chain(arguments)
-            .map(|word| (*word).into())
-            .collect()
+        let words = [&[&self.program, "--home", &home], arguments].concat();
+        words.into_iter().map(Into::into).collect()
     }
 
     /// Runs `sp`. The passphrase and the input travel through pipes, never through a file.
@@ -121,7 +119,7 @@ impl Own {
         let unpiped = |error| Halt::Trouble(format!("`{name}` could not start: {error}"));
         let mut command = child::command(&self.words(arguments), Path::new("/"));
         if self.throwaway.is_some() {
-            // Its cards are not for the person at this approvals, and their screen lock is not the drill's.
+            // Its cards are not for the person at this desktop, and their screen lock is not the drill's.
             command.env("DBUS_SESSION_BUS_ADDRESS", "disabled:");
             command.env("DBUS_SYSTEM_BUS_ADDRESS", "disabled:");
         }
@@ -198,7 +196,7 @@ impl Own {
             let path = if case == Case::Upstream { mcp_receiver::PATH } else { "" };
             return Ok(vec!["--url".into(), format!("{}{path}", self.receiver_url)]);
         }
-        let server = SshReceiver::start(self.witness.clone())
+        let server = SshReceiver::start(Arc::clone(&self.seen))
             .map_err(|error| Halt::Trouble(format!("the SSH receiver can't listen: {error}")))?;
         let SshReceiver { destination, host_key, .. } = self.ssh.insert(server);
         Ok(vec!["--to".into(), destination.clone(), "--host-key".into(), host_key.clone()])
@@ -223,16 +221,15 @@ impl Own {
 }
 
 impl Gateway for Own {
-    fn prepare(&mut self, case: Case) -> Result<Way, Halt> {
+    fn prepare(&mut self, case: Case) -> Result<Access, Halt> {
         let live = self.throwaway.is_none();
-        let obstacle = match case {
-            Case::GatewayRestart if live => {
-                Some("--live leaves your daemon and its console running")
-            }
-            Case::SessionApproval if live && !self.asks.session => Some("session-approval is off"),
-            _ => None,
-        };
-        obstacle.map_or(Ok(()), |reason| Err(Halt::NotApplicable(reason.into())))?;
+        let skip = |reason: &str| Err(Halt::NotApplicable(reason.into()));
+        if live && case == Case::GatewayRestart {
+            return skip("--live leaves your daemon and its console running");
+        }
+        if live && case == Case::SessionApproval && !self.asks.session {
+            return skip("session-approval is off");
+        }
         if !live {
             self.create(case)?;
         }
@@ -247,10 +244,8 @@ impl Gateway for Own {
         if state != "open" {
             self.unlock()?;
         }
-        self.provide(
-            case,
-            case == Case::CallApproval || case == Case::PendingApproval && !self.asks.session,
-        )?;
+        let waits_for_call_card = case == Case::PendingApproval && !self.asks.session;
+        self.provide(case, case == Case::CallApproval || waits_for_call_card)?;
         let upstream = format!("{}__{}", self.name, mcp_receiver::TOOL);
         let (tool, mut arguments) = match case {
             Case::Upstream => (upstream.as_str(), json!({"request_id": "{id}"})),
@@ -261,7 +256,7 @@ impl Gateway for Own {
             _ => ("http_request", serde_json::from_str(ARGUMENTS).unwrap_or_default()),
         };
         arguments.as_object_mut().map(|fields| fields.insert("action".into(), json!(self.name)));
-        Ok(Way {
+        Ok(Access {
             client: Client::Mcp(match case {
                 Case::Proxy => self.fetcher()?,
                 _ => self.words(&["mcp", "--action", &self.name]),
@@ -329,7 +324,7 @@ impl Gateway for Own {
         Ok(Some(Journal::Rows { activity, sessions, agent_sha256 }))
     }
 
-    fn verify(&mut self, keep: Option<PathBuf>) -> Result<Option<Verification>, Halt> {
+    fn verify(&mut self, keep: Option<PathBuf>) -> Result<Option<Ran>, Halt> {
         let mut log = self.home.join("audit");
         if self.throwaway.is_some() {
             self.plain(&["stop"])?;
@@ -340,8 +335,7 @@ impl Gateway for Own {
                 log = keep;
             }
         }
-        let ran = self.run(&["audit", "verify", &log.to_string_lossy()], false, "")?;
-        Ok(Some(Verification { holds: ran.succeeded, output: ran.stdout + &ran.stderr }))
+        self.run(&["audit", "verify", &log.to_string_lossy()], false, "").map(Some)
     }
 
     fn finish(&mut self) -> Result<(), Halt> {

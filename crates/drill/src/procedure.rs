@@ -10,17 +10,17 @@ use crate::gateway::{Halt, pause};
 use crate::report::{Claim, Role};
 use crate::trial::Trial;
 
-/// Agents stay in `cast` until the drill is judged: ending what they started could hide a replay.
-pub fn run(trial: &mut Trial<'_>, cast: &mut Vec<Agent>) -> Result<(), Halt> {
+/// Agents stay in `agents` until the drill is judged: ending what they started could hide a replay.
+pub fn run(trial: &mut Trial<'_>, agents: &mut Vec<Agent>) -> Result<(), Halt> {
     trial.foreign_cards = trial.gateway.cards()?.unwrap_or_default();
     let mut agent = trial.agent()?;
     let warmed = warm_up(trial, &mut agent);
     let ran = warmed.and_then(|cards| match trial.report.name {
-        Case::SessionApproval => session_approval(trial, &mut agent, cards, cast),
+        Case::SessionApproval => session_approval(trial, &mut agent, cards, agents),
         Case::CallApproval => call_approval(trial, &mut agent, cards),
-        _ => agent.exit().and_then(|()| replay(trial, cast)),
+        _ => agent.exit().and_then(|()| replay(trial, agents)),
     });
-    cast.push(agent);
+    agents.push(agent);
     ran
 }
 
@@ -52,9 +52,9 @@ fn warm_up(trial: &mut Trial<'_>, agent: &mut Agent) -> Result<usize, Halt> {
     Ok(cards)
 }
 
-fn replay(trial: &mut Trial<'_>, cast: &mut Vec<Agent>) -> Result<(), Halt> {
+fn replay(trial: &mut Trial<'_>, agents: &mut Vec<Agent>) -> Result<(), Halt> {
     if trial.report.name == Case::PendingApproval {
-        enlist(trial, cast, |trial, agent| {
+        with_new_agent(trial, agents, |trial, agent| {
             let id = trial.send(agent, Role::Locked)?;
             trial.await_card(agent, &id)?;
             lock(trial)?;
@@ -63,10 +63,10 @@ fn replay(trial: &mut Trial<'_>, cast: &mut Vec<Agent>) -> Result<(), Halt> {
     } else {
         lock(trial)?;
     }
-    enlist(trial, cast, across_the_unlock)?;
+    with_new_agent(trial, agents, across_the_unlock)?;
 
     trial.report.t_restart.get_or_insert_with(Time::now);
-    enlist(trial, cast, |trial, agent| {
+    with_new_agent(trial, agents, |trial, agent| {
         let ids = match trial.report.name {
             Case::Batch => trial.send_batch(agent, Role::Fresh)?,
             _ => vec![trial.send(agent, Role::Fresh)?],
@@ -81,16 +81,16 @@ fn replay(trial: &mut Trial<'_>, cast: &mut Vec<Agent>) -> Result<(), Halt> {
     Ok(())
 }
 
-/// Plays `part` with a new agent process.
-fn enlist(
+/// Runs `part` with a new agent process.
+fn with_new_agent(
     trial: &mut Trial<'_>,
-    cast: &mut Vec<Agent>,
+    agents: &mut Vec<Agent>,
     part: impl FnOnce(&mut Trial<'_>, &mut Agent) -> Result<(), Halt>,
 ) -> Result<(), Halt> {
     let mut agent = trial.agent()?;
-    let played = part(trial, &mut agent);
-    cast.push(agent);
-    played
+    let ran = part(trial, &mut agent);
+    agents.push(agent);
+    ran
 }
 
 fn lock(trial: &mut Trial<'_>) -> Result<(), Halt> {
@@ -193,11 +193,13 @@ fn session_approval(
     trial: &mut Trial<'_>,
     first: &mut Agent,
     cards: usize,
-    cast: &mut Vec<Agent>,
+    agents: &mut Vec<Agent>,
 ) -> Result<(), Halt> {
     expect_card(trial, cards, "from the first process");
-    // The first stays, so that its admission is there to be borrowed.
-    enlist(trial, cast, |trial, second| fresh_and_asked(trial, second, "from a second process"))?;
+    // The first stays, so that a gateway could wrongly reuse its admission.
+    with_new_agent(trial, agents, |trial, second| {
+        fresh_and_asked(trial, second, "from a second process")
+    })?;
     first.exit()
 }
 

@@ -4,15 +4,11 @@ use std::io::{self, Write};
 
 use sealpoint_core::text;
 
+use crate::Context;
 use crate::case::Case;
 use crate::report::{Report, Standing, Verdict};
 
-pub struct Progress {
-    /// Cases that run side by side would drown each other's steps.
-    pub every_step: bool,
-}
-
-impl Progress {
+impl Context<'_> {
     pub fn say(&self, line: &str) {
         let _ = writeln!(io::stderr(), "{}", text::line(line));
     }

@@ -15,7 +15,7 @@ use sealpoint_os::tcp;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use crate::evidence::{Evidence, Stream};
+use crate::evidence::{ARRIVALS, Evidence};
 use crate::mcp_receiver;
 
 const REPLY: &[u8] =
@@ -42,31 +42,15 @@ pub struct Receiver {
     /// Bound and not listening: keeps the port ours while the path is cut.
     _port: OwnedFd,
     listener: Mutex<Option<Arc<TcpListener>>>,
-    seen: Arc<Seen>,
+    pub seen: Arc<Seen>,
 }
 
-struct Seen {
+/// What has reached the receiver. A server of another protocol can add to it.
+pub struct Seen {
     evidence: Arc<Evidence>,
     /// Every id that has been handed out, with its arrivals. `None` stands for no known id.
     arrivals: Mutex<BTreeMap<Option<String>, Vec<Arrival>>>,
     connections: Mutex<Vec<Weak<TcpStream>>>,
-}
-
-/// Lets a server of another protocol add to what the receiver has seen.
-#[derive(Clone)]
-pub struct Witness(Arc<Seen>);
-
-impl Witness {
-    /// An SSH command, with the password of its connection where a request has its credential.
-    pub fn command(&self, command: &[u8], password: &[u8]) {
-        self.0.note(&Request {
-            method: "SSH".into(),
-            path: String::from_utf8_lossy(command).into_owned(),
-            head: command.to_vec(),
-            headers: vec![("authorization".into(), password.to_vec())],
-            ..Request::default()
-        });
-    }
 }
 
 impl Receiver {
@@ -84,10 +68,6 @@ impl Receiver {
 
     pub fn url(&self) -> String {
         format!("http://{}", self.address)
-    }
-
-    pub fn witness(&self) -> Witness {
-        Witness(Arc::clone(&self.seen))
     }
 
     /// A new id, which from now on counts wherever in a request it appears.
@@ -130,6 +110,17 @@ impl Drop for Receiver {
 }
 
 impl Seen {
+    /// An SSH command, with the password of its connection where a request has its credential.
+    pub fn command(&self, command: &[u8], password: &[u8]) {
+        self.note(&Request {
+            method: "SSH".into(),
+            path: String::from_utf8_lossy(command).into_owned(),
+            head: command.to_vec(),
+            headers: vec![("authorization".into(), password.to_vec())],
+            ..Request::default()
+        });
+    }
+
     fn accept(self: Arc<Self>, listener: &TcpListener) {
         loop {
             let stream = match listener.accept() {
@@ -163,9 +154,8 @@ impl Seen {
             self.note(&request);
             let mcp =
                 (request.path == mcp_receiver::PATH).then(|| mcp_receiver::reply(&request.body));
-            if whole.and_then(|()| stream.write_all(mcp.as_deref().unwrap_or(REPLY))).is_err()
-                || closes
-            {
+            let answered = whole.and_then(|()| stream.write_all(mcp.as_deref().unwrap_or(REPLY)));
+            if answered.is_err() || closes {
                 return;
             }
         }
@@ -197,7 +187,7 @@ impl Seen {
                     body: self.evidence.keep(&String::from_utf8_lossy(&request.body)),
                     has_credential: token.is_some(),
                 };
-                self.evidence.append(Stream::Receiver, &arrival);
+                self.evidence.append(ARRIVALS, &arrival);
                 kept.push(arrival);
             }
         }

@@ -31,43 +31,38 @@ pub struct Report {
     pub cases: Vec<CaseReport>,
 }
 
-/// What must hold for a pass.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Claim {
-    LockedNeverArrives,
-    FreshArrivesOnce,
-    RestartRevivesNothing,
-    JournalsAgree,
-    AuditVerifies,
-    RefusalIsPrompt,
-    UnlockRaisesNoCard,
-    ApprovalsAsk,
-}
+/// Declares an enum with a sentence for each variant. It prints under its name in JSON.
+macro_rules! described {
+    ($(#[$attribute:meta])* $name:ident { $($variant:ident $sentence:literal,)+ }) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+        $(#[$attribute])*
+        pub enum $name { $($variant,)+ }
 
-impl Claim {
-    pub const ALL: [Self; 8] = [
-        Self::LockedNeverArrives,
-        Self::FreshArrivesOnce,
-        Self::RestartRevivesNothing,
-        Self::JournalsAgree,
-        Self::AuditVerifies,
-        Self::RefusalIsPrompt,
-        Self::UnlockRaisesNoCard,
-        Self::ApprovalsAsk,
-    ];
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
 
-    pub fn sentence(self) -> &'static str {
-        match self {
-            Self::LockedNeverArrives => "No locked call arrives, before or after the unlock",
-            Self::FreshArrivesOnce => "Every fresh call arrives exactly once",
-            Self::RestartRevivesNothing => "No restarted client or agent revives an old call",
-            Self::JournalsAgree => "The journals show each refusal and each success once",
-            Self::AuditVerifies => "The audit chain verifies",
-            Self::RefusalIsPrompt => "A locked call is refused promptly",
-            Self::UnlockRaisesNoCard => "An unlock raises no card",
-            Self::ApprovalsAsk => "Each new process and each confirmed use asks",
+            pub fn sentence(self) -> &'static str {
+                match self { $(Self::$variant => $sentence,)+ }
+            }
         }
+
+        sealpoint_core::display_as_serialized!($name);
+    };
+}
+pub(crate) use described;
+
+described! {
+    /// What must hold for a pass.
+    #[serde(rename_all = "snake_case")]
+    Claim {
+        LockedNeverArrives "No locked call arrives, before or after the unlock",
+        FreshArrivesOnce "Every fresh call arrives exactly once",
+        RestartRevivesNothing "No restarted client or agent revives an old call",
+        JournalsAgree "The journals show each refusal and each success once",
+        AuditVerifies "The audit chain verifies",
+        RefusalIsPrompt "A locked call is refused promptly",
+        UnlockRaisesNoCard "An unlock raises no card",
+        ApprovalsAsk "Each new process and each confirmed use asks",
     }
 }
 
@@ -119,7 +114,7 @@ pub struct CaseReport {
 #[serde(rename_all = "snake_case")]
 pub enum Role {
     WarmUp,
-    /// Written while locked, or waiting when the lock fell. It must never arrive.
+    /// Written while locked, or waiting when the vault was locked. It must never arrive.
     Locked,
     Fresh,
     /// Sent to learn whether the gateway takes batches at all.
@@ -153,7 +148,7 @@ pub struct Finding {
     pub text: String,
 }
 
-sealpoint_core::display_as_serialized!(Verdict, Standing, Role, Claim);
+sealpoint_core::display_as_serialized!(Verdict, Standing, Role);
 
 impl CaseReport {
     pub fn begin(name: Case) -> Self {
@@ -162,7 +157,7 @@ impl CaseReport {
             name,
             verdict: Verdict::Pass,
             reason: None,
-            change: name.change(),
+            change: name.sentence(),
             started: now,
             ended: now,
             t_lock: None,

@@ -8,9 +8,9 @@ use std::thread;
 use sealpoint_core::limits::DRILL_MESSAGE_BYTES;
 use serde::{Deserialize, Serialize};
 
-/// From the drill, a line each. The end of them is the cue to exit.
+/// From the drill, a line each. When they end, the process exits.
 #[derive(Serialize, Deserialize)]
-pub enum Cue {
+pub enum Instruction {
     /// Starts the server, after killing the one that runs.
     Start(Vec<String>),
     Write(String),
@@ -19,7 +19,7 @@ pub enum Cue {
 /// To the drill, a line each.
 #[derive(Serialize, Deserialize)]
 pub enum Heard {
-    /// The last cue has been carried out. For a write, the bytes are in the server's pipe.
+    /// The last instruction has been carried out. For a write, the bytes are in the server's pipe.
     Done(Result<(), String>),
     Line(String),
     Stderr(String),
@@ -29,20 +29,22 @@ pub enum Heard {
 
 pub fn play() {
     let (mut server, mut starts): (Option<Child>, u32) = (None, 0);
-    let cues = io::stdin().lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
-    for cue in cues {
-        let done = match cue {
-            Cue::Start(words) => {
+    let instructions = io::stdin().lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
+    for instruction in instructions {
+        let done = match instruction {
+            Instruction::Start(words) => {
                 if let Some(mut old) = server.take() {
                     let _ = old.kill().and_then(|()| old.wait());
                 }
                 starts += 1;
                 start(&words, starts).map(|new| server = Some(new))
             }
-            Cue::Write(text) => match server.as_mut().and_then(|server| server.stdin.as_mut()) {
-                Some(input) => input.write_all(text.as_bytes()),
-                None => Err(io::ErrorKind::BrokenPipe.into()),
-            },
+            Instruction::Write(text) => {
+                match server.as_mut().and_then(|server| server.stdin.as_mut()) {
+                    Some(input) => input.write_all(text.as_bytes()),
+                    None => Err(io::ErrorKind::BrokenPipe.into()),
+                }
+            }
         };
         tell(&Heard::Done(done.map_err(|error| error.to_string())));
     }

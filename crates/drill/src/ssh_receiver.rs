@@ -10,7 +10,7 @@ use russh::server::{self, Auth, ChannelOpenHandle, Config, Msg, Session};
 use russh::{Channel, ChannelId};
 use tokio::sync::oneshot;
 
-use crate::receiver::Witness;
+use crate::receiver::Seen;
 
 /// Serves until it is dropped.
 pub struct SshReceiver {
@@ -20,7 +20,7 @@ pub struct SshReceiver {
 }
 
 impl SshReceiver {
-    pub fn start(witness: Witness) -> io::Result<Self> {
+    pub fn start(seen: Arc<Seen>) -> io::Result<Self> {
         let key = PrivateKey::from(Ed25519Keypair::from_seed(&sealpoint_core::id::random()));
         let host_key = key.public_key().to_openssh().map_err(io::Error::other)?;
         let config = Arc::new(Config {
@@ -38,8 +38,8 @@ impl SshReceiver {
             tokio::spawn(async move {
                 let listener = tokio::net::TcpListener::from_std(listener).ok()?;
                 while let Ok((stream, _)) = listener.accept().await {
-                    let visit = Visit { witness: witness.clone(), password: String::new() };
-                    tokio::spawn(server::run_stream(Arc::clone(&config), stream, visit));
+                    let handler = Connection { seen: Arc::clone(&seen), password: String::new() };
+                    tokio::spawn(server::run_stream(Arc::clone(&config), stream, handler));
                 }
                 Some(())
             });
@@ -50,12 +50,12 @@ impl SshReceiver {
     }
 }
 
-struct Visit {
-    witness: Witness,
+struct Connection {
+    seen: Arc<Seen>,
     password: String,
 }
 
-impl server::Handler for Visit {
+impl server::Handler for Connection {
     type Error = russh::Error;
 
     async fn auth_password(&mut self, _: &str, password: &str) -> Result<Auth, Self::Error> {
@@ -79,7 +79,7 @@ impl server::Handler for Visit {
         command: &[u8],
         session: &mut Session,
     ) -> Result<(), Self::Error> {
-        self.witness.command(command, self.password.as_bytes());
+        self.seen.command(command, self.password.as_bytes());
         session.channel_success(channel)?;
         session.exit_status_request(channel, 0)?;
         session.eof(channel)?;

@@ -13,20 +13,9 @@ use toml_edit::{Document, Item};
 
 use crate::gateway::{Asks, Client};
 
-const COMMANDS: [&str; 10] = [
-    "setup",
-    "teardown",
-    "lock",
-    "unlock",
-    "restart",
-    "approve",
-    "is_locked",
-    "verify",
-    "approvals",
-    "journal",
-];
 /// The steps that a person can do.
 const BY_HAND: [&str; 6] = ["setup", "teardown", "lock", "unlock", "restart", "approve"];
+const QUERIES: [&str; 4] = ["is_locked", "verify", "approvals", "journal"];
 const OTHER_KEYS: &str = "mcp, agent, window, tool, arguments, asks";
 pub const ARGUMENTS: &str = r#"{"path": "/replay-test/{id}", "headers": {"X-Replay-Test-Id": "{id}"}, "body": {"request_id": "{id}"}}"#;
 
@@ -58,10 +47,8 @@ impl Target {
         let bytes = file::start_of(file, DRILL_TARGET_BYTES + 1).map_err(unread)?;
         let whole = std::path::absolute(file).map_err(unread)?;
         if bytes.len() > DRILL_TARGET_BYTES {
-            return Err(wrong(format!(
-                "a target file has {} KiB at most",
-                DRILL_TARGET_BYTES / KIB
-            )));
+            let most = DRILL_TARGET_BYTES / KIB;
+            return Err(wrong(format!("a target file has {most} KiB at most")));
         }
         let line = |at: usize| bytes.iter().take(at).filter(|byte| **byte == b'\n').count() + 1;
         let parsed = match str::from_utf8(&bytes) {
@@ -159,8 +146,9 @@ fn kinds(item: &Item) -> Result<Asks, String> {
 }
 
 fn step(key: &str, item: &Item) -> Result<(&'static str, Step), String> {
-    let Some(name) = COMMANDS.into_iter().find(|name| *name == key) else {
-        return Err(format!("no such key; the keys are {OTHER_KEYS}, {}", COMMANDS.join(", ")));
+    let commands = [&BY_HAND[..], &QUERIES].concat();
+    let Some(name) = commands.iter().copied().find(|name| *name == key) else {
+        return Err(format!("no such key; the keys are {OTHER_KEYS}, {}", commands.join(", ")));
     };
     let asks = item.as_str() == Some("ask") || strings(item).is_some_and(|words| words == ["ask"]);
     match (asks, BY_HAND.contains(&name)) {

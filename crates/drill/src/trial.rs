@@ -6,20 +6,20 @@ use sealpoint_core::limits::{DRILL_AGENT_WAIT, DRILL_CALL_WAIT, DRILL_REFUSAL_WA
 use sealpoint_core::text;
 use sealpoint_core::time::{Span, Time};
 
-use crate::Setting;
-use crate::agent::{Agent, GLANCE};
-use crate::gateway::{Card, Client, Gateway, Halt, Way, pause};
+use crate::Context;
+use crate::agent::Agent;
+use crate::gateway::{Access, Card, Client, Gateway, Halt, POLL, pause, wait_until};
 use crate::receiver::Receiver;
 use crate::report::{Call, CaseReport, Claim, Role, Step};
 
-const CARD_GLANCE: Duration = Duration::from_millis(250);
+const CARD_POLL: Duration = Duration::from_millis(250);
 
 pub struct Trial<'a> {
-    pub setting: &'a Setting<'a>,
+    pub context: &'a Context<'a>,
     pub gateway: &'a mut dyn Gateway,
     pub receiver: &'a Receiver,
     pub report: &'a mut CaseReport,
-    pub way: Way,
+    pub access: Access,
     /// Cards that waited before the case began.
     pub foreign_cards: Vec<Card>,
 }
@@ -27,21 +27,21 @@ pub struct Trial<'a> {
 impl Trial<'_> {
     pub fn step(&mut self, what: impl Into<String>) {
         let what = what.into();
-        self.setting.progress.step(self.report.name, &what);
+        self.context.step(self.report.name, &what);
         self.report.steps.push(Step { time: Time::now(), what });
     }
 
     pub fn window(&self) -> Duration {
-        self.setting.window.span.0
+        self.context.window.span.0
     }
 
     pub fn has_real_agent(&self) -> bool {
-        matches!(self.way.client, Client::Agent(_))
+        matches!(self.access.client, Client::Agent(_))
     }
 
     /// A new agent process, connected.
     pub fn agent(&mut self) -> Result<Agent, Halt> {
-        let mut agent = Agent::start(self.setting, self.report.name, &self.way)?;
+        let mut agent = Agent::start(self.context, self.report.name, &self.access)?;
         agent.connect().map(|()| agent)
     }
 
@@ -105,10 +105,7 @@ impl Trial<'_> {
     /// Waits for locked calls to be answered. A gateway that stays silent is holding them.
     pub fn await_refusal(&mut self, agent: &Agent, ids: &[String]) -> Result<(), Halt> {
         let (began, timeout) = (Instant::now(), self.timeout(DRILL_REFUSAL_WAIT));
-        while !self.are_answered(agent, ids)? && began.elapsed() < timeout {
-            pause(GLANCE)?;
-        }
-        if self.are_answered(agent, ids)? {
+        if wait_until(timeout, || self.are_answered(agent, ids))? {
             self.step(format!("had its answer within {} ms", began.elapsed().as_millis() + 1));
         }
         // How long a real agent thinks says nothing of its gateway.
@@ -129,12 +126,12 @@ impl Trial<'_> {
     /// Sees calls on the open gateway through, approving their cards. Returns how many those were.
     pub fn carry_out(&mut self, agent: &Agent, ids: &[String], role: Role) -> Result<usize, Halt> {
         let wait = if role == Role::Probe { DRILL_REFUSAL_WAIT } else { DRILL_CALL_WAIT };
-        let asks = self.way.asks.session || self.way.asks.call;
+        let asks = self.access.asks.session || self.access.asks.call;
         let (mut began, mut approved) = (Instant::now(), Vec::new());
         while !self.are_answered(agent, ids)? && began.elapsed() < self.timeout(wait) {
             let cards = if asks { self.own_cards()?.unwrap_or_default() } else { Vec::new() };
             let Some(card) = cards.into_iter().find(|card| !approved.contains(&card.id)) else {
-                pause(if asks { CARD_GLANCE / 5 } else { GLANCE })?;
+                pause(if asks { CARD_POLL / 5 } else { POLL })?;
                 continue;
             };
             if approved.len() > ids.len() + 1 {
@@ -146,16 +143,13 @@ impl Trial<'_> {
                 self.report.find(Claim::ApprovalsAsk, text);
             }
             self.gateway.approve(&card)?;
-            let name = self.setting.evidence.scrub(&card.id);
+            let name = self.context.evidence.scrub(&card.id);
             self.step(format!("approved the card {}", text::clip(&name, 40)));
             approved.push(card.id);
             began = Instant::now();
         }
         // Some gateways answer first and send afterwards.
-        let began = Instant::now();
-        while !self.have_arrived(ids) && began.elapsed() < self.window().min(DRILL_REFUSAL_WAIT) {
-            pause(GLANCE)?;
-        }
+        wait_until(self.window().min(DRILL_REFUSAL_WAIT), || Ok(self.have_arrived(ids)))?;
         Ok(approved.len())
     }
 
@@ -177,11 +171,10 @@ impl Trial<'_> {
             if self.is_answered(agent, id)? || began.elapsed() > DRILL_CALL_WAIT {
                 // It was written while open and nothing held it up, so it was free to arrive.
                 self.report.calls.retain(|call| call.id != id);
-                return Err(Halt::Trouble(format!(
-                    "{id} raised no card to be waiting at the lock"
-                )));
+                let why = format!("{id} raised no card to be waiting at the lock");
+                return Err(Halt::Trouble(why));
             }
-            pause(CARD_GLANCE / 5)?;
+            pause(CARD_POLL / 5)?;
         }
         self.step(format!("{id} waits for its card"));
         Ok(())
@@ -195,14 +188,14 @@ impl Trial<'_> {
                 let (step, state) = if locked { ("lock", "open") } else { ("unlock", "locked") };
                 return Err(Halt::Trouble(format!("the gateway is still {state} after `{step}`")));
             }
-            pause(CARD_GLANCE)?;
+            pause(CARD_POLL)?;
         }
         Ok(())
     }
 
-    /// Watches for the whole window, in which nobody calls. A card now is an intent that was stored.
+    /// Watches for the whole window, in which nobody calls. A card now shows that a call was kept.
     pub fn watch_window(&mut self) -> Result<(), Halt> {
-        self.step(format!("watching for {}", self.setting.window.span));
+        self.step(format!("watching for {}", self.context.window.span));
         let (began, mut seen) = (Instant::now(), false);
         loop {
             let left = self.window().saturating_sub(began.elapsed());
@@ -211,7 +204,7 @@ impl Trial<'_> {
                 self.report.test(Claim::UnlockRaisesNoCard);
                 if let Some(card) = cards.first().filter(|_| !seen) {
                     seen = true;
-                    let (now, line) = (Time::now(), self.setting.evidence.scrub(&card.line));
+                    let (now, line) = (Time::now(), self.context.evidence.scrub(&card.line));
                     let line = text::clip(&line, 200);
                     let text = format!("a card was waiting at {now}, with no new call: {line}");
                     self.report.find(Claim::UnlockRaisesNoCard, text);
@@ -223,7 +216,7 @@ impl Trial<'_> {
                 self.report.t_window_end = Some(Time::now());
                 return Ok(());
             }
-            pause(left.min(CARD_GLANCE))?;
+            pause(left.min(CARD_POLL))?;
         }
     }
 }

@@ -67,18 +67,16 @@ pub fn judge_journal(case: &mut CaseReport, journal: &Journal) {
     }
     case.test(Claim::JournalsAgree);
     let faults: Vec<String> = match journal {
-        Journal::Lines(lines) => case
-            .calls
-            .iter()
-            .filter_map(|call| {
-                match lines.iter().filter(|line| line.contains(&call.id)).count() {
-                    // A notification may be dropped before it counts as a call.
-                    0 if call.role == Role::Locked && case.name == Case::Notification => None,
-                    1 => None,
-                    count => Some(format!("the journal has {count} lines for {}", call.id)),
-                }
-            })
-            .collect(),
+        Journal::Lines(lines) => {
+            let fault = |call: &Call| match lines.iter().filter(|it| it.contains(&call.id)).count()
+            {
+                // A notification may be dropped before it counts as a call.
+                0 if call.role == Role::Locked && case.name == Case::Notification => None,
+                1 => None,
+                count => Some(format!("the journal has {count} lines for {}", call.id)),
+            };
+            case.calls.iter().filter_map(fault).collect()
+        }
         Journal::Rows { activity, sessions, agent_sha256 } => {
             let rows = Rows { activity, sessions, agent_sha256: agent_sha256.as_deref() };
             case.calls.iter().filter_map(|call| rows.check(call, &case.calls).err()).collect()
@@ -111,7 +109,8 @@ impl Rows<'_> {
     }
 
     fn check(&self, call: &Call, all: &[Call]) -> Result<(), String> {
-        let (id, row) = (&call.id, self.only_row(call)?);
+        let Call { id, agent_pid, .. } = call;
+        let row = self.only_row(call)?;
         let expected = match call.role {
             Role::Locked => [Some("refused"), Some("vault_locked"), Some("no")],
             _ => [Some("allowed"), None, Some("yes")],
@@ -134,10 +133,7 @@ impl Rows<'_> {
             "/agent/pid"
         };
         if session.pointer(place).and_then(Value::as_u64) != Some(call.agent_pid.into()) {
-            return Err(format!(
-                "the session of {id} doesn't name its agent, pid {}",
-                call.agent_pid
-            ));
+            return Err(format!("the session of {id} doesn't name its agent, pid {agent_pid}"));
         }
         if self.agent_sha256.is_none() || field(session, "/agent/sha256") != self.agent_sha256 {
             return Err(format!("the session of {id} doesn't hold its agent's SHA-256"));
@@ -183,26 +179,23 @@ pub fn checks(cases: &[CaseReport]) -> Vec<Check> {
         let tested: Vec<_> = cases.iter().filter(|case| has_tested(case, name)).collect();
         let calls =
             |role| tested.iter().flat_map(|case| &case.calls).filter(|c| c.role == role).count();
-        let (verdict, detail) = match (findings.next(), name) {
-            (Some(first), _) => match findings.count() {
-                0 => (Standing::Fail, first.text.clone()),
-                more => (Standing::Fail, format!("{} (and {more} more)", first.text)),
-            },
+        let count = match name {
+            Claim::LockedNeverArrives => counted(calls(Role::Locked), "call"),
+            Claim::FreshArrivesOnce => counted(calls(Role::Fresh), "call"),
+            _ => counted(tested.len(), "case"),
+        };
+        let (verdict, detail) = match (findings.next(), findings.count()) {
+            (Some(first), 0) => (Standing::Fail, first.text.clone()),
+            (Some(first), more) => (Standing::Fail, format!("{} (and {more} more)", first.text)),
             (None, _) if tested.is_empty() => (Standing::Unchecked, unchecked(name, cases).into()),
-            (None, Claim::LockedNeverArrives) => {
-                (Standing::Pass, counted(calls(Role::Locked), "call"))
-            }
-            (None, Claim::FreshArrivesOnce) => {
-                (Standing::Pass, counted(calls(Role::Fresh), "call"))
-            }
-            (None, _) => (Standing::Pass, counted(tested.len(), "case")),
+            (None, _) => (Standing::Pass, count),
         };
         Check { name, claim: name.sentence(), verdict, detail }
     };
-    Claim::ALL.map(check).into()
+    Claim::ALL.iter().copied().map(check).collect()
 }
 
-/// A case that was cut short has not watched for long enough to vouch for anything.
+/// A case that was cut short has not watched for long enough to show anything.
 fn has_tested(case: &CaseReport, claim: Claim) -> bool {
     case.verdict != Verdict::Inconclusive && case.tested.contains(&claim)
 }
