@@ -1,4 +1,4 @@
-//! The shim's line reader, against a plain split of the whole input.
+//! The MCP line reader, against a plain split of the whole input.
 //!
 //! The first byte sets the size of a read; the rest is the input. Each read has a stamp of its own.
 
@@ -9,8 +9,8 @@ use std::sync::LazyLock;
 use libfuzzer_sys::fuzz_target;
 use sealpoint_core::id::Epoch;
 use sealpoint_core::limits::BATCH_MESSAGES;
-use sealpoint_shim::mcp::lines::{Line, Lines};
-use sealpoint_shim::mcp::message::{self, Id, Message, Params, Parsed};
+use sealpoint_mcp::lines::{LineReader, StampedLine};
+use sealpoint_mcp::message::{self, Id, Message, Params, Parsed};
 use serde_json::Value;
 
 static STAMPS: LazyLock<[Epoch; 61]> = LazyLock::new(|| std::array::from_fn(|_| Epoch::fresh()));
@@ -20,8 +20,8 @@ fuzz_target!(|data: &[u8]| {
     let size = usize::from(*size) + 1;
     let stamp = |read: usize| Some(STAMPS[read % STAMPS.len()]);
 
-    let (mut lines, mut seen) = (Lines::default(), Vec::new());
-    let mut take = |line: Line<'_>| seen.push((line.stamp, line.text.to_owned(), line.rejection));
+    let (mut lines, mut seen) = (LineReader::default(), Vec::new());
+    let mut take = |line: StampedLine<'_>| seen.push((line.stamp, line.text.to_owned(), line.rejection));
     for (read, bytes) in input.chunks(size).enumerate() {
         lines.push(bytes, stamp(read), &mut take);
     }
@@ -48,7 +48,7 @@ fuzz_target!(|data: &[u8]| {
     assert!(seen.next().is_none(), "no line is made up");
 });
 
-/// The sender of a flawed line must still get its answer.
+/// The sender of a rejected line must still get its answer.
 fn keeps_its_id(line: &str, outline: &str) {
     let Ok(whole @ Value::Object(_)) = serde_json::from_str(line) else { return };
     let outline: Value = serde_json::from_str(outline).expect("the outline of JSON is JSON");

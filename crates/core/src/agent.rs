@@ -35,7 +35,7 @@ pub struct Parent {
 }
 
 /// The name that an MCP client gives itself. Nothing vouches for it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Client {
     pub name: String,

@@ -18,6 +18,7 @@ pub mod id;
 mod lease;
 pub mod limits;
 pub mod login;
+pub mod manifest;
 pub mod mask;
 pub mod mcp;
 pub mod name;

@@ -40,7 +40,7 @@ pub enum Executed {
 }
 
 /// The end of a call without a result. It is always final: Sealpoint never runs the call later.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Refusal {
     pub code: Code,

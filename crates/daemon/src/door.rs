@@ -131,10 +131,12 @@ impl Door<'_> {
                     self.streams.get(&ticket).into_iter().for_each(|handle| handle.widen(weight))
                 }
                 ToDaemon::RunsCommand { depth } => self.depth = Some(depth),
-                ToDaemon::Hello { actions, barred } => hold(&gateway.roster).update(run, |run| {
-                    run.actions = run.actions.take().or(actions);
-                    run.barred |= barred;
-                }),
+                ToDaemon::Hello { actions, barred, .. } => {
+                    hold(&gateway.roster).update(run, |run| {
+                        run.actions = run.actions.take().or(actions);
+                        run.barred |= barred;
+                    })
+                }
                 ToDaemon::Client(Client { name, version }) => {
                     let clip = |said: String| text::clip(&said, CLIENT_NAME_CHARS);
                     let client = Client { name: clip(name), version: clip(version) };

@@ -2,7 +2,7 @@
 
 use sealpoint_core::mcp::ListedTool;
 use sealpoint_core::route::Route;
-use sealpoint_store::{Home, Manifest};
+use sealpoint_store::Home;
 use sealpoint_vault::Vault;
 use sealpoint_wire::agent::ToDoor;
 
@@ -24,7 +24,7 @@ impl Listing {
     }
 
     pub fn stored(home: &Home) -> Self {
-        Manifest::read(home)
+        home.read_manifest()
             .map_or_else(|| Self::new(&[], &[]), |read| Self::new(&read.tools, &read.actions))
     }
 

@@ -1,51 +1,54 @@
 //! `sp mcp`: an MCP server on standard input and output, behind the fence.
 //!
-//! One thread and one `poll`, so that the order of news, looks and reads is plain to see.
+//! One thread and one `poll`, so that the order of the daemon's messages, looks at the input and
+//! reads is plain to see.
 
-mod catalog;
 mod input;
-pub mod lines;
-pub mod message;
 mod output;
-mod replies;
-mod revision;
-mod server;
-mod tools;
 
-use std::io;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::stdio::{stdin, stdout};
-use sealpoint_core::fence::{Fence, Mark, Read};
-use sealpoint_core::id::Epoch;
-use sealpoint_core::limits::{KIB, PAUSE_STEP, SHIM_BACKLOG_BYTES, SHIM_BACKLOG_CALLS};
+use sealpoint_core::limits::{
+    PAUSE_STEP, RECONNECT, SHIM_BACKLOG_BYTES, SHIM_BACKLOG_CALLS, WELCOME_WAIT,
+};
 use sealpoint_core::name::ActionName;
-use sealpoint_wire::agent::ToDaemon;
+use sealpoint_mcp::catalog::{Catalog, StoredTools};
+use sealpoint_mcp::lines::LineReader;
+use sealpoint_mcp::server::Server;
+use sealpoint_wire::agent::ToDoor;
 
-use self::catalog::Catalog;
-use self::lines::Lines;
-use self::server::Server;
-use crate::link::{Link, News};
+use self::input::Stdin;
+use self::output::Stdout;
+use crate::agent_client::{AgentClient, BUFFER_BYTES};
+use crate::{read_manifest, unavailable};
 
 /// Serves until the input has ended and every call in it is answered.
 pub fn serve(
-    socket: PathBuf,
+    socket_path: PathBuf,
     manifest: Option<PathBuf>,
     actions: Option<Vec<ActionName>>,
 ) -> io::Result<()> {
+    let stored =
+        manifest.map(|path| -> StoredTools { Box::new(move || Some(read_manifest(&path)?.tools)) });
     let mut shim = Shim {
-        server: Server::new(Link::new(socket, actions.clone()), Catalog::new(manifest, actions)),
-        fence: Fence::default(),
-        is_new: true,
+        server: Server::new(AgentClient::new(actions.clone()), Catalog::new(stored, actions)),
+        socket_path,
+        socket: None,
+        tried: Instant::now(),
+        stdout: Stdout::default(),
         own_replies: 0,
-        lines: Lines::default(),
+        lines: LineReader::default(),
         input_open: true,
-        scratch: vec![0; 64 * KIB],
+        scratch: vec![0; BUFFER_BYTES],
         began: Instant::now(),
     };
+    shim.connect();
     while !shim.is_done() {
         shim.turn()?;
     }
@@ -53,19 +56,20 @@ pub fn serve(
 }
 
 struct Shim {
-    server: Server,
-    fence: Fence,
-    /// It has heard of no unlock yet, so its input may be younger than the one that it hears of.
-    is_new: bool,
+    server: Server<AgentClient>,
+    socket_path: PathBuf,
+    socket: Option<UnixStream>,
+    /// When it last connected, or tried to.
+    tried: Instant,
+    stdout: Stdout,
     /// Bytes that the shim itself has added to its output since that last had room.
     own_replies: usize,
-    lines: Lines,
+    lines: LineReader,
     input_open: bool,
     scratch: Vec<u8>,
     began: Instant,
 }
 
-#[derive(Default)]
 struct Ready {
     /// `None` if the input was not looked at.
     input: Option<bool>,
@@ -75,36 +79,35 @@ struct Ready {
 
 impl Shim {
     fn is_done(&self) -> bool {
-        let Server { link, replies, .. } = &self.server;
-        if replies.output.is_broken() {
+        let Server { backend, replies, .. } = &self.server;
+        if self.stdout.is_broken {
             // Nobody is left to answer. What was read still goes to the daemon, to be recorded.
-            return link.backlog() == 0;
+            return backend.backlog() == 0;
         }
-        !self.input_open && replies.in_flight() == 0 && replies.output.backlog() == 0
+        !self.input_open && replies.in_flight() == 0 && replies.output.is_empty()
     }
 
     fn turn(&mut self) -> io::Result<()> {
-        self.server.link.connect(false);
+        if self.socket.is_none() && self.tried.elapsed() >= RECONNECT {
+            self.connect();
+        }
         // Read before the look, so that a freeze in between can't pass for a quiet input.
         let looked = self.began.elapsed();
         let ready = self.wait(looked)?;
-        // The input first: this look says nothing about news that came in beside it.
+        // The input first: this look must not count for an unlock that was announced beside it.
         match ready.input {
             Some(true) => self.read()?,
-            Some(false) => {
-                let adopted = self.fence.empty(looked);
-                self.acknowledge(adopted);
-            }
+            Some(false) => self.server.backend.input_empty(looked),
             None => {}
         }
         if ready.daemon {
-            for news in self.server.link.receive(&mut self.scratch) {
-                self.hear(news);
-            }
+            self.receive();
         }
-        self.server.link.flush();
-        if ready.output && !self.holds_replies() {
-            self.server.replies.output.write();
+        if let Some(socket) = &mut self.socket {
+            let _ = self.server.backend.flush(|bytes| socket.write(bytes));
+        }
+        if self.stdout.is_broken || (ready.output && !self.holds_replies()) {
+            self.stdout.write(&mut self.server.replies.output);
         }
         if self.output_has_room() {
             self.own_replies = 0;
@@ -112,26 +115,46 @@ impl Shim {
         Ok(())
     }
 
+    fn connect(&mut self) {
+        self.tried = Instant::now();
+        match sealpoint_os::socket::connect(&self.socket_path) {
+            Ok(socket) => {
+                self.socket = Some(socket);
+                self.server.backend.connect();
+            }
+            Err(error) => drop(self.server.backend.disconnect(&error)),
+        }
+    }
+
+    /// How much longer a welcome is worth waiting for, before any input is read.
+    fn welcome_wait(&self) -> Option<Duration> {
+        let is_awaited = self.socket.is_some() && !self.server.backend.is_welcomed();
+        WELCOME_WAIT.checked_sub(self.tried.elapsed()).filter(|_| is_awaited)
+    }
+
     fn output_has_room(&self) -> bool {
-        self.server.replies.output.backlog() < SHIM_BACKLOG_BYTES
+        self.server.replies.output.len() < SHIM_BACKLOG_BYTES
     }
 
     fn holds_replies(&self) -> bool {
-        self.fence.draining() && self.output_has_room()
+        self.server.backend.fence().draining() && self.output_has_room()
     }
 
     fn wait(&self, now: Duration) -> io::Result<Ready> {
-        let Server { link, replies, .. } = &self.server;
+        let Server { backend, replies, .. } = &self.server;
+        let welcome_wait = self.welcome_wait();
+        let reading = self.input_open
+            && !self.stdout.is_broken
+            && welcome_wait.is_none()
+            && self.own_replies < SHIM_BACKLOG_BYTES
+            && backend.backlog() < SHIM_BACKLOG_BYTES
+            && replies.in_flight() < SHIM_BACKLOG_CALLS;
+        let writing = !replies.output.is_empty() && !self.holds_replies();
         // Results that the client doesn't read stay with the daemon. Its input is read all the same,
         // since a cancellation may be in it.
-        let listening = self.output_has_room() || replies.in_flight() == 0;
-        let reading = self.input_open
-            && !replies.output.is_broken()
-            && link.settling().is_none()
-            && self.own_replies < SHIM_BACKLOG_BYTES
-            && link.backlog() < SHIM_BACKLOG_BYTES
-            && replies.in_flight() < SHIM_BACKLOG_CALLS;
-        let writing = replies.output.backlog() > 0 && !self.holds_replies();
+        let mut socket_flags = PollFlags::empty();
+        socket_flags.set(PollFlags::IN, self.output_has_room() || replies.in_flight() == 0);
+        socket_flags.set(PollFlags::OUT, backend.backlog() > 0);
 
         let mut watched = Vec::with_capacity(3);
         let mut watch = |interest: Option<_>| {
@@ -140,8 +163,10 @@ impl Shim {
         };
         let input = watch(reading.then(|| PollFd::from_borrowed_fd(stdin(), PollFlags::IN)));
         let output = watch(writing.then(|| PollFd::from_borrowed_fd(stdout(), PollFlags::OUT)));
-        let daemon = watch(link.interest(listening));
-        let timeout = [link.timeout(), self.fence.timeout(now).filter(|_| reading)];
+        let daemon = watch(self.socket.as_ref().map(|socket| PollFd::new(socket, socket_flags)));
+        let reconnect =
+            self.socket.is_none().then(|| RECONNECT.saturating_sub(self.tried.elapsed()));
+        let timeout = [reconnect, welcome_wait, backend.fence().timeout(now).filter(|_| reading)];
         let timeout = timeout.into_iter().flatten().min().and_then(|t| Timespec::try_from(t).ok());
         retry_on_intr(|| poll(&mut watched, timeout.as_ref()))?;
 
@@ -155,9 +180,13 @@ impl Shim {
     }
 
     fn read(&mut self) -> io::Result<()> {
-        // A daemon that has just come up should answer this input, if it can.
-        self.server.link.connect(true);
-        if self.server.link.settling().is_some() {
+        // A daemon that has just come up should answer this input. One that has turned us away is
+        // not asked again for every line.
+        if self.socket.is_none() && self.server.backend.unavailable() == unavailable::not_running()
+        {
+            self.connect();
+        }
+        if self.welcome_wait().is_some() {
             return Ok(());
         }
         let count = match rustix::io::read(stdin(), self.scratch.as_mut_slice()) {
@@ -166,81 +195,54 @@ impl Shim {
             read => read?,
         };
         if count == 0 {
-            self.end_input();
+            self.input_open = false;
+            self.lines.finish(|line| self.server.take(line));
+            self.server.backend.end_input();
             return Ok(());
         }
         let bytes = self.scratch.get(..count).unwrap_or_default();
-        let lines = memchr::memchr_iter(b'\n', bytes).count();
-        let stamp = self.fence.stamp();
-        let read = Read { bytes: count, lines, ends_line: bytes.ends_with(b"\n") };
-        self.fence.read(read, self.began.elapsed());
-        self.measure_pause()?;
+        let stamp = self.server.backend.input_read(bytes, self.began.elapsed());
 
-        let (calls, backlog) = (self.server.calls, self.server.replies.output.backlog());
-        let bytes = self.scratch.get(..count).unwrap_or_default();
-        self.lines.push(bytes, stamp, |line| self.server.take(line));
-        self.own_replies += self.server.replies.output.backlog().saturating_sub(backlog);
-        if self.server.calls != calls {
-            self.fence.crowd();
-        }
-        Ok(())
-    }
-
-    /// Watches the input until more comes or the drain ends. This goes before the work on what was
-    /// read, which may take longer than the client pauses.
-    fn measure_pause(&mut self) -> io::Result<()> {
-        while self.fence.measures_pause() {
+        // The pause is measured before the work on these bytes, which may take longer than it lasts.
+        while self.server.backend.fence().measures_pause() {
             // Only a look that finds nothing proves a pause, since the shim may wake late.
             let looked = self.began.elapsed();
             if input::is_ready_within(PAUSE_STEP)? {
                 break;
             }
-            let adopted = self.fence.empty(looked);
-            self.acknowledge(adopted);
+            self.server.backend.input_empty(looked);
         }
+
+        let backlog = self.server.replies.output.len();
+        self.lines.push(bytes, stamp, |line| self.server.take(line));
+        self.own_replies += self.server.replies.output.len().saturating_sub(backlog);
         Ok(())
     }
 
-    fn end_input(&mut self) {
-        self.input_open = false;
-        self.lines.finish(|line| self.server.take(line));
-        self.server.link.send(&ToDaemon::InputEnded);
-        // No call can follow, so there is nothing to drain and no reason to hold up an unlock.
-        let adopted = self.fence.empty(Duration::MAX);
-        self.acknowledge(adopted);
-    }
-
-    fn hear(&mut self, news: News) {
-        match news {
-            News::Opened(epoch, mark) => self.open(epoch, mark),
-            News::Closed => self.fence.closed(),
-            News::Tools(tools) => self.server.relist(tools),
-            News::Progress(ticket, report) => self.server.replies.progress(ticket, report),
-            News::Ended(ticket, ended) => {
-                self.server.replies.end(ticket, ended.map_err(input::explain))
+    fn receive(&mut self) {
+        let (Some(socket), server) = (&mut self.socket, &mut self.server) else { return };
+        let received = match socket.read(&mut self.scratch) {
+            Ok(count) => {
+                server.backend.receive(self.scratch.get(..count).unwrap_or_default(), &Stdin)
             }
-            News::Lost { written } => {
-                self.server.catalog.lose_daemon();
-                self.server.replies.abandon(written);
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return,
+            Err(error) => server.backend.disconnect(&error),
+        };
+        for (message, payload) in received {
+            match message {
+                ToDoor::Tools => server.update_tools(payload),
+                ToDoor::Waiting(ticket) => server.replies.progress(ticket, None),
+                ToDoor::Progress(ticket, report) => server.replies.progress(ticket, Some(report)),
+                ToDoor::Result(ticket) => server.replies.end(ticket, Ok(payload)),
+                ToDoor::Refused(ticket, why) => {
+                    server.replies.end(ticket, Err(input::explain(why)))
+                }
+                _ => {}
             }
         }
-    }
-
-    fn open(&mut self, epoch: Epoch, mark: Option<Mark>) {
-        let is_new = std::mem::take(&mut self.is_new);
-        if !self.input_open {
-            self.acknowledge(Some(epoch));
-        } else if is_new && mark.is_some_and(|mark| input::is_younger_than(&mark)) {
-            self.fence.skip_drain(epoch);
-            self.acknowledge(Some(epoch));
-        } else {
-            self.fence.opened(epoch, input::capacity());
-        }
-    }
-
-    fn acknowledge(&mut self, adopted: Option<Epoch>) {
-        if let Some(epoch) = adopted {
-            self.server.link.send(&ToDaemon::Adopted(epoch));
+        if !server.backend.is_connected() {
+            self.socket = None;
+            server.catalog.fall_back();
         }
     }
 }

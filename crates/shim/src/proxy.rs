@@ -4,22 +4,23 @@
 //! A connection belongs to the epoch in which it was made, also while it waits in the backlog.
 
 mod authority;
-mod calls;
-mod client;
+mod connection;
+mod daemon;
 mod env;
-mod gateway;
 mod hosts;
 mod intercept;
 mod listener;
 mod pass;
-mod places;
 mod reply;
+mod slots;
+mod socket;
 mod ssh;
 pub mod stand_in;
 
 use std::ffi::OsString;
 use std::io;
 use std::net::TcpListener;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, mpsc};
 
@@ -30,10 +31,11 @@ use sealpoint_core::name::ActionName;
 use tokio::runtime::{self, Handle};
 
 use self::authority::Authority;
-use self::gateway::Gateway;
+use self::daemon::Daemon;
 pub use self::hosts::{HostPattern, OtherHosts};
 use self::listener::Listener;
-use self::places::Places;
+use self::slots::Slots;
+use crate::agent_client::AgentClient;
 
 pub struct Options {
     pub socket: PathBuf,
@@ -52,9 +54,9 @@ pub struct Proxy {
 }
 
 struct Shared {
-    gateway: Gateway,
+    daemon: Arc<Daemon>,
     listener: Mutex<Option<Arc<Listener>>>,
-    places: Places,
+    slots: Slots,
     authority: Authority,
     other_hosts: OtherHosts,
     /// Only this run's processes are told it.
@@ -69,44 +71,37 @@ impl Proxy {
         let Options { socket, manifest, actions, other_hosts, depth } = options;
         let password = hex::encode(sealpoint_core::id::random::<16>());
         let credentials = STANDARD.encode(format!("{}:{password}", env::USER));
-        let (gateway, authority) =
-            (Gateway::new(manifest), Authority::new().map_err(io::Error::other)?);
         let shared = Arc::new(Shared {
-            gateway,
+            daemon: Arc::new(Daemon::new(AgentClient::new(actions), manifest)),
             listener: Mutex::new(None),
-            places: Places::new(),
-            authority,
+            slots: Slots::new(),
+            authority: Authority::new().map_err(io::Error::other)?,
             other_hosts,
             password,
             credentials,
         });
 
         let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
-        let (handle, (settled, settling)) = (runtime.handle().clone(), mpsc::channel());
-        let linked = calls::keep_linked(Arc::clone(&shared), socket, actions, depth, settled);
-        std::thread::Builder::new().name("proxy".into()).spawn(move || runtime.block_on(linked))?;
-        let _ = settling.recv_timeout(WELCOME_WAIT);
+        let handle = runtime.handle().clone();
+        let (starting, started) = mpsc::channel();
+        let task = socket::stay_connected(Arc::clone(&shared), socket, depth, starting);
+        std::thread::Builder::new().name("proxy".into()).spawn(move || runtime.block_on(task))?;
+        let _ = started.recv_timeout(WELCOME_WAIT);
         Ok(Self { shared, runtime: handle })
     }
 
-    /// The epoch's name, to tell [`Self::serve`] when a listener was made.
+    /// The epoch that is adopted now, to tell [`Self::serve`] when a listener was made.
     pub fn moment(&self) -> Moment {
-        Moment(self.shared.gateway.stamp())
+        Moment(self.shared.daemon.stamp())
     }
 
     /// Serves `listener`, which must have been made after `made_after`.
     pub fn serve(&self, listener: TcpListener, made_after: Moment) -> io::Result<()> {
         listener.set_nonblocking(true)?;
         let _entered = self.runtime.enter();
-        let waiting = tokio::net::UnixStream::from_std(
-            std::os::fd::OwnedFd::from(listener.try_clone()?).into(),
-        )?;
-        self.runtime.spawn(listener::listen(
-            Arc::clone(&self.shared),
-            listener,
-            waiting,
-            made_after.0,
-        ));
+        let watched =
+            tokio::net::UnixStream::from_std(OwnedFd::from(listener.try_clone()?).into())?;
+        tokio::spawn(listener::listen(Arc::clone(&self.shared), listener, watched, made_after.0));
         Ok(())
     }
 

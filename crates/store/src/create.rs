@@ -15,7 +15,7 @@ use serde_json::json;
 
 use crate::replace::replace;
 use crate::restore::swap;
-use crate::{Home, Manifest, Store, StoreError};
+use crate::{Home, Store, StoreError};
 
 const STICKY: u32 = 0o1000;
 
@@ -109,6 +109,6 @@ fn set_old_log_aside(home: &Home) -> Result<(), StoreError> {
 
 fn fill(home: &Home, vault: Vault) -> Result<(), StoreError> {
     let vault = crate::start_log(home, vault)?;
-    Manifest::mend(home, &vault)?;
+    home.update_manifest(&vault)?;
     replace(&home.vault(), &vault.encode()?)
 }

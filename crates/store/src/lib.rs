@@ -17,7 +17,6 @@ pub use backup::{Contents, Snapshot};
 pub use error::StoreError;
 pub use home::Home;
 pub use keys::{LogKeys, audit_keys, start_log};
-pub use manifest::Manifest;
 pub use replace::replace;
 pub use restore::{Backup, Restored};
 pub use space::{LOW_DISK_BYTES, free_bytes};

@@ -1,54 +1,33 @@
-//! The public manifest: what a locked or stopped gateway may know about the vault.
-//!
-//! It is derived from the vault and written again whenever it differs. Anyone who can write the
-//! home can edit it in between, so nothing in it may grant a right.
+//! The manifest's file. It is derived from the vault, and written again whenever it differs.
 
-use sealpoint_audit::PublicKeys;
 use sealpoint_core::limits::VAULT_BYTES;
-use sealpoint_core::mcp::ListedTool;
-use sealpoint_core::route::Route;
+use sealpoint_core::manifest::Manifest;
 use sealpoint_os::file;
 use sealpoint_vault::{Vault, VaultError};
-use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::keys::public_keys;
 use crate::replace::replace;
 use crate::{Home, StoreError};
 
-const VERSION: u32 = 1;
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Manifest {
-    version: u32,
-    pub audit_keys: PublicKeys,
-    pub actions: Vec<Route>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub tools: Vec<ListedTool>,
-}
-
-impl Manifest {
-    /// `None` if it is missing, damaged or of another version. The next unlock mends it.
-    pub fn read(home: &Home) -> Option<Self> {
-        serde_json::from_slice(&stored(home)?).ok().filter(|read: &Self| read.version == VERSION)
+impl Home {
+    /// `None` if it is missing, damaged or of another version. The next unlock rewrites it.
+    pub fn read_manifest(&self) -> Option<Manifest> {
+        Manifest::parse(&file::start_of_regular(&self.manifest(), VAULT_BYTES)?)
     }
 
     /// Makes the file say what `vault` says.
-    pub(crate) fn mend(home: &Home, vault: &Vault) -> Result<(), StoreError> {
-        let audit_keys = public_keys(vault.audit_keys())?;
-        let manifest =
-            Self { version: VERSION, audit_keys, actions: vault.routes(), tools: vault.catalog() };
+    pub(crate) fn update_manifest(&self, vault: &Vault) -> Result<(), StoreError> {
+        let audit_keys = json!(public_keys(vault.audit_keys())?);
+        let manifest = Manifest::new(audit_keys, vault.routes(), vault.catalog());
         // A lock may have come meanwhile, and without its keys the vault hides no typed secret.
         if vault.is_wiped() {
             return Err(VaultError::Locked.into());
         }
-        let bytes = format!("{:#}\n", serde_json::json!(manifest)).into_bytes();
-        if stored(home).is_some_and(|stored| stored == bytes) {
+        let bytes = format!("{:#}\n", json!(manifest)).into_bytes();
+        if file::start_of_regular(&self.manifest(), VAULT_BYTES).is_some_and(|old| old == bytes) {
             return Ok(());
         }
-        replace(&home.manifest(), &bytes)
+        replace(&self.manifest(), &bytes)
     }
-}
-
-fn stored(home: &Home) -> Option<Vec<u8>> {
-    file::start_of_regular(&home.manifest(), VAULT_BYTES)
 }

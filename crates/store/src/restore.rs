@@ -19,7 +19,7 @@ use serde::Serialize;
 use crate::archive;
 use crate::backup::Contents;
 use crate::create::take_private;
-use crate::{Home, Manifest, Store, StoreError};
+use crate::{Home, Store, StoreError};
 
 /// A backup file, read up to the end of its header.
 pub struct Backup {
@@ -91,7 +91,7 @@ impl Backup {
         store.close();
         let accepted_break = accepted_break?;
         // Elsewhere a home may lack it for a while, but the swap counts on every part.
-        Manifest::mend(draft, &Sealed::read(&draft.vault())?.open(key)?)?;
+        draft.update_manifest(&Sealed::read(&draft.vault())?.open(key)?)?;
         Ok(Restored { contents, accepted_break, set_aside: None })
     }
 

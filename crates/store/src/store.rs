@@ -15,7 +15,7 @@ use crate::keys::{LogKeys, SigningKeys, public_keys};
 use crate::quarantine::{self, logged_revision};
 use crate::replace::{replace, sync_name};
 use crate::space::fill_reserve;
-use crate::{Home, Manifest, StoreError};
+use crate::{Home, StoreError};
 
 /// A home, held by its lock. It keeps no key that opens anything, and every method may wait for the
 /// disk.
@@ -147,7 +147,7 @@ impl Store {
     /// vault holds either way; what is missed here is made up for by the next unseal or change.
     fn settle(&self, vault: &Vault, signer: &Signer) {
         let _ = self.log_revision(vault, signer);
-        let _ = Manifest::mend(&self.home, vault);
+        let _ = self.home.update_manifest(vault);
     }
 
     /// Records and signs what made `vault`'s revision, unless the log has it.

@@ -14,6 +14,9 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "snake_case")]
 pub enum ToDaemon {
     Hello {
+        /// A front door that states none reads as version 0, which no daemon speaks.
+        #[serde(default)]
+        protocol: u32,
         /// The only actions that this run may use.
         actions: Option<Vec<ActionName>>,
         /// An earlier daemon was told by the owner to refuse this run.
@@ -68,7 +71,7 @@ pub enum ToDoor {
     Locked,
     /// The payload is the upstream tools. It comes ahead of the welcome, and at each change.
     Tools,
-    /// Likewise the routes.
+    /// The payload is the routes. It comes when `Tools` does.
     Routes,
     Head {
         ticket: Ticket,

@@ -6,8 +6,7 @@ use rustls::ClientConfig;
 use sealpoint_core::gate::Lease;
 use sealpoint_core::http::address;
 use sealpoint_core::http::base::Origin;
-use sealpoint_core::http::proxy::{Proxy, tunnel_request};
-use sealpoint_core::limits::HEADER_BYTES;
+use sealpoint_core::http::proxy::{Proxy, TunnelAnswer, tunnel_request};
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::secret::{SecretValue, Secrets};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -99,17 +98,14 @@ fn destination(origin: &Origin) -> Result<String, Refusal> {
     Ok(format!("{host}:{}", origin.port))
 }
 
-/// Reads byte by byte, since what follows the head belongs to TLS.
 async fn status(socket: &mut GatedSocket, request: &[u8]) -> std::io::Result<Option<u16>> {
     socket.write_all(request).await?;
-    let mut head = Vec::new();
-    while !head.ends_with(b"\n\r\n") && !head.ends_with(b"\n\n") {
-        head.push(socket.read_u8().await?);
-        if head.len() > HEADER_BYTES || !head.iter().zip(b"HTTP/1.").all(|(a, b)| a == b) {
-            return Ok(None);
+    let mut answer = TunnelAnswer::default();
+    loop {
+        if let Some(status) = answer.push(socket.read_u8().await?).break_value() {
+            return Ok(status);
         }
     }
-    Ok(String::from_utf8_lossy(&head).split_whitespace().nth(1).and_then(|code| code.parse().ok()))
 }
 
 #[cfg(test)]

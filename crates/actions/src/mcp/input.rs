@@ -16,12 +16,12 @@ use super::rpc::Outgoing;
 use crate::progress::Progress;
 
 /// Ends a line of which the server has read a part, so that it is no JSON wherever it was cut.
-const SPOILER: &str = "!\n";
+const INVALID_END: &str = "!\n";
 
 pub struct Input {
     pipe: Sender,
     turn: tokio::sync::Mutex<()>,
-    needs_spoiler: AtomicBool,
+    has_cut_line: AtomicBool,
 }
 
 /// A message on its way through the pipe.
@@ -36,7 +36,7 @@ impl Input {
     pub fn new(writer: PipeWriter) -> io::Result<Arc<Self>> {
         pipe::shrink(&writer)?;
         let pipe = Sender::from_owned_fd(writer.into())?;
-        Ok(Arc::new(Self { pipe, turn: Default::default(), needs_spoiler: false.into() }))
+        Ok(Arc::new(Self { pipe, turn: Default::default(), has_cut_line: false.into() }))
     }
 
     /// Writes `message` once, under the lease of `progress`. For a request, waits until it is read.
@@ -44,8 +44,8 @@ impl Input {
         let line = message.text + "\n";
         let _turn = self.turn.lock().await;
         self.empty().await?;
-        if self.needs_spoiler.swap(false, Ordering::SeqCst) {
-            self.pipe.try_write(SPOILER.as_bytes())?;
+        if self.has_cut_line.swap(false, Ordering::SeqCst) {
+            self.pipe.try_write(INVALID_END.as_bytes())?;
             self.empty().await?;
         }
 
@@ -100,7 +100,7 @@ impl Unread {
         let (written, in_pipe) = &mut *hold(&self.written);
         if std::mem::take(in_pipe) {
             *written = written.saturating_sub(pipe::take_back(&self.input.pipe));
-            self.input.needs_spoiler.store((1..self.len).contains(written), Ordering::SeqCst);
+            self.input.has_cut_line.store((1..self.len).contains(written), Ordering::SeqCst);
         }
         *written
     }

@@ -126,7 +126,7 @@ impl Local {
         report: &(dyn Fn(serde_json::Value) + Sync),
         redactor: &Redactor,
     ) -> Result<Option<Response>, Refusal> {
-        let (sender, mut heard) = mpsc::channel(PROGRESS_REPORTS + 1);
+        let (sender, mut reply) = mpsc::channel(PROGRESS_REPORTS + 1);
         let id = message.id;
         let _listening = id.map(|id| {
             hold(&self.shared.waiting).insert(id, sender);
@@ -137,7 +137,7 @@ impl Local {
             if id.is_none() {
                 return Ok(None);
             }
-            while let Some((incoming, memory)) = heard.recv().await {
+            while let Some((incoming, memory)) = reply.recv().await {
                 match incoming {
                     Incoming::Response(_, response) => {
                         if let Some(slots) = slots {

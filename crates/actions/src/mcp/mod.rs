@@ -109,7 +109,7 @@ impl McpSender {
 
         let members = format!(r#""name":{},"arguments":{arguments}"#, json!(pin.own_name()));
         let mut message = session.request("tools/call", &members);
-        if session.revision == Some(rpc::STATELESS) {
+        if session.revision == Some(sealpoint_mcp::revision::STATELESS) {
             message.mirror(pin.own_name(), pin.definition.get("inputSchema"), &arguments);
         }
         let (id, reports) = (message.id, AtomicUsize::new(0));
@@ -122,9 +122,9 @@ impl McpSender {
         };
         let given_up = tokio::select! {
             biased;
-            heard = session.exchange(&job, message, job.progress, &report) => {
+            reply = session.exchange(&job, message, job.progress, &report) => {
                 // An error doesn't say whether it came before the tool ran or after.
-                let (result, redactor) = heard?.result("the call")?;
+                let (result, redactor) = reply?.result("the call")?;
                 return job.caller.compute(result.get().len(), move || Outcome::tool(result.get(), &redactor)).await;
             }
             () = cancelled.notified() => Refusal::cancelled(),

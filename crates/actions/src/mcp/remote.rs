@@ -57,12 +57,12 @@ impl Remote {
             let answer = Outgoing { headers: routing.iter().cloned().collect(), ..answer };
             async move { drop(self.post(job, answer, &Progress::new(job.lease)).await) }
         };
-        let heard = self.listen(&mut exchange, job.caller_of(progress), id, report, answer).await;
-        let heard = heard.map_err(|failed| exchange.scrubbed(failed))?;
+        let reply = self.listen(&mut exchange, job.caller_of(progress), id, report, answer).await;
+        let reply = reply.map_err(|failed| exchange.scrubbed(failed))?;
         let _ = tokio::time::timeout(STREAM_END_WAIT, exchange.skip_rest()).await;
         progress.release();
         progress.mark_sent();
-        Ok((heard, exchange.finish()))
+        Ok((reply, exchange.finish()))
     }
 
     async fn post(

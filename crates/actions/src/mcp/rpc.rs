@@ -4,12 +4,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use sealpoint_core::limits::{MIB, REPLY_BYTES, UPSTREAM_NOTE_BYTES};
 use sealpoint_core::refusal::{Code, Refusal};
-use serde::Deserialize;
+use sealpoint_mcp::message::{self, METHOD_NOT_FOUND, Message, RpcError};
+use sealpoint_mcp::revision::STATELESS;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-
-pub const STATELESS: &str = "2026-07-28";
-pub const HANDSHAKES: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
 
 /// A message for the server.
 pub struct Outgoing {
@@ -17,7 +15,7 @@ pub struct Outgoing {
     pub id: Option<u64>,
     /// JSON on one line.
     pub text: String,
-    /// What HTTP repeats of it for those who route it.
+    /// The HTTP headers that repeat parts of it, for routing.
     pub headers: Vec<(String, String)>,
 }
 
@@ -65,10 +63,7 @@ impl Outgoing {
         let meta =
             if meta.is_empty() { String::new() } else { format!(r#""_meta":{}"#, json!(meta)) };
         let comma = if members.is_empty() || meta.is_empty() { "" } else { "," };
-        let named = id.map(|id| format!(r#""id":{id},"#)).unwrap_or_default();
-        let text = format!(
-            r#"{{"jsonrpc":"2.0",{named}"method":"{method}","params":{{{members}{comma}{meta}}}}}"#
-        );
+        let text = message::request(id, method, &format!("{members}{comma}{meta}"));
         Self { id, text, headers }
     }
 
@@ -109,18 +104,6 @@ fn header_value(text: &str) -> String {
     }
 }
 
-#[derive(Deserialize)]
-struct Message<'a> {
-    #[serde(borrow)]
-    id: Option<&'a RawValue>,
-    method: Option<String>,
-    #[serde(borrow)]
-    params: Option<&'a RawValue>,
-    result: Option<Box<RawValue>>,
-    #[serde(borrow)]
-    error: Option<&'a RawValue>,
-}
-
 fn small(raw: Option<&RawValue>) -> Option<Value> {
     serde_json::from_str(raw.filter(|raw| raw.get().len() <= UPSTREAM_NOTE_BYTES)?.get()).ok()
 }
@@ -129,7 +112,9 @@ fn small(raw: Option<&RawValue>) -> Option<Value> {
 /// usable id counts as one to `otherwise`.
 pub fn read(text: &[u8], otherwise: Option<u64>) -> Option<Incoming> {
     let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
-    let Message { id, method, params, result, error } = serde_json::from_slice(text).ok()?;
+    let Message { id, method, params, result, error, .. } = serde_json::from_slice(text).ok()?;
+    let method: Option<String> = serde_json::from_str(method.map_or("null", RawValue::get)).ok()?;
+    let result = result.filter(|result| result.get() != "null").map(RawValue::to_owned);
     let number = |id: &Value| id.as_u64().or_else(|| id.as_str()?.parse().ok());
     Some(match (method.as_deref(), small(id)) {
         (None, id) => {
@@ -140,20 +125,17 @@ pub fn read(text: &[u8], otherwise: Option<u64>) -> Option<Incoming> {
             )
         }
         (Some(method), Some(id)) => {
-            let answer = match method {
-                "ping" => json!({"jsonrpc": "2.0", "id": id, "result": {}}),
-                _ => {
-                    let error = json!({"code": -32601, "message": "Sealpoint forwards no requests to its client."});
-                    json!({"jsonrpc": "2.0", "id": id, "error": error})
-                }
+            let refusal = "Sealpoint forwards no requests to its client.";
+            let text = match method {
+                "ping" => json!({"jsonrpc": "2.0", "id": id, "result": {}}).to_string(),
+                _ => RpcError::new(METHOD_NOT_FOUND, refusal).response(&id.to_string()),
             };
-            Incoming::Asked(Outgoing { id: None, text: answer.to_string(), headers: Vec::new() })
+            Incoming::Asked(Outgoing { id: None, text, headers: Vec::new() })
         }
         (Some("notifications/progress"), None) => {
             let params = small(params)?;
             Incoming::Progress(number(params.get("progressToken")?)?, params)
         }
-
         (Some(_), None) => return None,
     })
 }

@@ -8,13 +8,14 @@ use sealpoint_core::mcp::Server;
 use sealpoint_core::redact::Redactor;
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::text;
+use sealpoint_mcp::revision::{self, LATEST_HANDSHAKE, STATELESS};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::Job;
 use super::local::{Keepers, Local};
 use super::remote::Remote;
-use super::rpc::{self, HANDSHAKES, Outgoing, Response, STATELESS};
+use super::rpc::{self, Outgoing, Response};
 use crate::progress::Progress;
 use crate::session;
 
@@ -30,12 +31,12 @@ enum Transport {
 }
 
 /// A response, with what scrubs it.
-pub struct Heard {
+pub struct ServerReply {
     pub response: Option<Response>,
     pub redactor: Redactor,
 }
 
-impl Heard {
+impl ServerReply {
     pub fn result(self, asked: &str) -> Result<(Box<RawValue>, Redactor), Refusal> {
         let error = match self.response {
             Some(Ok(result)) => return Ok((result, self.redactor)),
@@ -64,15 +65,15 @@ impl Session {
         let mut session = Self { transport, revision: None, last_id: AtomicU64::new(0) };
         let hello = format!(
             r#""protocolVersion":{},"capabilities":{{}},"clientInfo":{}"#,
-            json!(HANDSHAKES.first()),
+            json!(LATEST_HANDSHAKE),
             rpc::client_info()
         );
-        let greeted = session.aside(job, session.request("initialize", &hello)).await;
-        match greeted.and_then(|heard| heard.result("initialize")) {
+        let greeted = session.control(job, session.request("initialize", &hello)).await;
+        match greeted.and_then(|reply| reply.result("initialize")) {
             Ok((result, _)) => {
                 let result: Value = serde_json::from_str(result.get()).unwrap_or_default();
                 let agreed = result.get("protocolVersion").and_then(Value::as_str);
-                session.revision = HANDSHAKES.into_iter().find(|known| Some(*known) == agreed);
+                session.revision = agreed.and_then(revision::with_handshake);
                 if session.revision.is_none() {
                     return Err(Refusal::new(
                         Code::TargetFailed,
@@ -87,9 +88,9 @@ impl Session {
             // The newest revision has no handshake, and may turn one down with a bare HTTP status.
             Err(refused) => {
                 session.revision = Some(STATELESS);
-                let discovered = session.aside(job, session.request("server/discover", "")).await;
+                let discovered = session.control(job, session.request("server/discover", "")).await;
                 discovered
-                    .and_then(|heard| heard.result("server/discover"))
+                    .and_then(|reply| reply.result("server/discover"))
                     .map_err(|_| refused)?;
             }
         }
@@ -113,11 +114,11 @@ impl Session {
     }
 
     pub async fn notify(&self, job: &Job<'_>, method: &str, members: &str) -> Result<(), Refusal> {
-        self.aside(job, Outgoing::new(None, method, members, self.revision)).await.map(drop)
+        self.control(job, Outgoing::new(None, method, members, self.revision)).await.map(drop)
     }
 
     /// Sends something that is not the call, and so doesn't count as the call having left.
-    async fn aside(&self, job: &Job<'_>, message: Outgoing) -> Result<Heard, Refusal> {
+    async fn control(&self, job: &Job<'_>, message: Outgoing) -> Result<ServerReply, Refusal> {
         self.exchange(job, message, &Progress::new(job.lease), &|_, _| ()).await
     }
 
@@ -127,7 +128,7 @@ impl Session {
         message: Outgoing,
         progress: &Progress,
         report: &(dyn Fn(Value, &Redactor) + Sync),
-    ) -> Result<Heard, Refusal> {
+    ) -> Result<ServerReply, Refusal> {
         Ok(match &self.transport {
             Transport::Local(local) => {
                 let caller = job.caller_of(progress);
@@ -140,11 +141,11 @@ impl Session {
                 let report = |params| report(params, &redactor);
                 let response =
                     local.exchange(message, progress, turn, slots, &report, &redactor).await?;
-                Heard { response, redactor }
+                ServerReply { response, redactor }
             }
             Transport::Remote(remote) => {
                 let (response, redactor) = remote.exchange(job, message, progress, report).await?;
-                Heard { response, redactor }
+                ServerReply { response, redactor }
             }
         })
     }
@@ -153,8 +154,10 @@ impl Session {
     pub async fn tools(&self, job: &Job<'_>) -> Result<Vec<Value>, Refusal> {
         let (mut tools, mut bytes, mut cursor) = (Vec::new(), 0, String::new());
         for _ in 0..TOOLS {
-            let (page, redactor) =
-                self.aside(job, self.request("tools/list", &cursor)).await?.result("tools/list")?;
+            let (page, redactor) = self
+                .control(job, self.request("tools/list", &cursor))
+                .await?
+                .result("tools/list")?;
             bytes += page.get().len();
             if bytes > TOOL_LIST_BYTES {
                 break;

@@ -1,6 +1,7 @@
 //! The `outbound-proxy` setting: a CONNECT proxy, and which origins are reached through it.
 
 use std::fmt;
+use std::ops::ControlFlow;
 use std::str::FromStr;
 
 use base64::Engine;
@@ -10,7 +11,7 @@ use zeroize::Zeroizing;
 use super::address;
 use super::base::Origin;
 use super::template::Template;
-use crate::limits::ENDPOINT_BYTES;
+use crate::limits::{ENDPOINT_BYTES, HEADER_BYTES, HEADERS};
 use crate::name::Invalid;
 use crate::secret::{SecretValue, Secrets};
 
@@ -70,6 +71,31 @@ pub fn tunnel_request(origin: &Origin, basic: Option<&[u8]>) -> Zeroizing<Vec<u8
     Zeroizing::new(parts.concat())
 }
 
+/// A proxy's answer to CONNECT. It is read byte by byte, since what follows belongs to the tunnel.
+#[derive(Default)]
+pub struct TunnelAnswer(Vec<u8>);
+
+impl TunnelAnswer {
+    /// Breaks with the status at the end of the head, or with `None` if this is not HTTP.
+    pub fn push(&mut self, byte: u8) -> ControlFlow<Option<u16>> {
+        self.0.push(byte);
+        let ends = self.0.ends_with(b"\n\r\n") || self.0.ends_with(b"\n\n");
+        // The first bytes are parsed too, so that another protocol's banner fails at once.
+        if !ends && ("HTTP/1.1".len()..=HEADER_BYTES).contains(&self.0.len()) {
+            return ControlFlow::Continue(());
+        }
+        let mut headers = [httparse::EMPTY_HEADER; HEADERS];
+        let mut response = httparse::Response::new(&mut headers);
+        let mut parser = httparse::ParserConfig::default();
+        parser.ignore_invalid_headers_in_responses(true);
+        match parser.parse_response(&mut response, &self.0) {
+            Ok(httparse::Status::Complete(_)) => ControlFlow::Break(response.code),
+            Ok(_) if !ends && self.0.len() <= HEADER_BYTES => ControlFlow::Continue(()),
+            _ => ControlFlow::Break(None),
+        }
+    }
+}
+
 impl FromStr for Proxy {
     type Err = Invalid;
 
@@ -88,6 +114,21 @@ impl fmt::Display for Proxy {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_answer_to_connect_is_read_to_the_end_of_its_head_and_no_further() {
+        let endless = format!("HTTP/1.1 200 {}", "x".repeat(HEADER_BYTES));
+        for (answer, status, unread) in [
+            ("HTTP/1.1 200 OK\r\nVia: a\r\n\r\nTLS", Some(200), 3),
+            ("HTTP/1.0 407\nno colon\n\n", Some(407), 0),
+            ("SSH-2.0", None, 6),
+            (&endless, None, 12),
+        ] {
+            let (mut reader, mut bytes) = (TunnelAnswer::default(), answer.bytes());
+            assert_eq!(bytes.try_for_each(|byte| reader.push(byte)), ControlFlow::Break(status));
+            assert_eq!(bytes.len(), unread);
+        }
+    }
 
     #[test]
     fn a_proxy_is_a_plain_url_whose_password_is_a_secret() {

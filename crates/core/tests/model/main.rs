@@ -1,5 +1,6 @@
-//! Checks the real gate, leases, permits, approvals, fence and line reader over all interleavings within
-//! a bound. `docs/contributing/testing.md` says what is real here and what is assumed.
+//! Checks the real gate, leases, permits, approvals, fence, line reader and agent socket's client over
+//! all interleavings within a bound.
+//! `docs/contributing/testing.md` says what is real here and what is assumed.
 
 // A panic is how a test fails.
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
@@ -7,11 +8,13 @@
 mod daemon;
 mod replay;
 mod rights;
+mod shim;
 mod world;
 
 use stateright::{Checker, HasDiscoveries, Model, Property};
 
 use self::replay::Replays;
+use self::shim::Shims;
 use self::world::{Step, World};
 
 /// What one check explores. There is no bound on the number of steps.
@@ -34,6 +37,7 @@ enum Sight {
     SentThoughWrittenLocked,
     SentAfterItsLock,
     SentTwice,
+    SentThoughReportedNotRun,
     CardWithoutFreshCall,
     ClearedUnapproved,
     WaitsThoughWithdrawn,
@@ -61,6 +65,7 @@ enum Sight {
 struct Sealpoint {
     bound: Bound,
     daemons: Replays,
+    shims: Shims,
 }
 
 macro_rules! never {
@@ -80,7 +85,7 @@ impl Model for Sealpoint {
     type Action = Step;
 
     fn init_states(&self) -> Vec<World> {
-        vec![World::new(self.bound)]
+        vec![World::new(self)]
     }
 
     fn actions(&self, world: &World, steps: &mut Vec<Step>) {
@@ -96,6 +101,7 @@ impl Model for Sealpoint {
             never!("nothing written while locked is sent", SentThoughWrittenLocked),
             never!("nothing is sent after its epoch's lock", SentAfterItsLock),
             never!("nothing is sent twice", SentTwice),
+            never!("nothing that the shim says did not run is sent", SentThoughReportedNotRun),
             never!("an unlock raises no card", CardWithoutFreshCall),
             never!("nothing is cleared without its approvals", ClearedUnapproved),
             never!("a cancelled or orphaned call stops waiting", WaitsThoughWithdrawn),
@@ -128,7 +134,7 @@ impl Model for Sealpoint {
 }
 
 fn check(bound: Bound) {
-    let checker = Sealpoint { bound, daemons: Replays::new() }.checker();
+    let checker = Sealpoint { bound, daemons: Replays::new(), shims: Shims::new() }.checker();
     let checked = checker.finish_when(HasDiscoveries::AnyFailures).spawn_bfs().join();
     let (states, steps) = (checked.unique_state_count(), checked.state_count());
     println!("{bound:?}: {states} states, {steps} steps, depth {}", checked.max_depth());

@@ -1,27 +1,11 @@
-//! A client, its pipe, a shim with the real fence and line reader, and the socket to the daemon.
+//! A client, its pipe, a shim, and the socket to the daemon.
 //!
 //! Any party may stand still for any time, so a freeze needs no step of its own.
 
-use std::sync::LazyLock;
-use std::time::Duration;
-
-use sealpoint_core::fence::{Capacity, Fence, Mark, Read};
-use sealpoint_core::id::Epoch;
-use sealpoint_core::limits::QUIET;
-use sealpoint_shim::mcp::lines::Lines;
-
 use crate::daemon::{Input, View};
 use crate::replay::DaemonId;
-use crate::{Bound, Sealpoint, Sight};
-
-/// What the shim is told in place of each replay's own epochs.
-static EPOCHS: LazyLock<[Epoch; 8]> = LazyLock::new(|| std::array::from_fn(|_| Epoch::fresh()));
-
-/// The kernel's number for a pipe or a mark. Unlock `n`, counted from 0, happens at tick `2n + 1`.
-/// The counter wraps around after the first unlock.
-fn number(tick: u8) -> u32 {
-    (u32::from(tick) * 1024 + 1).wrapping_sub(2048)
-}
+use crate::shim::{Event, News, Piece, Pipe, ShimId};
+use crate::{Sealpoint, Sight};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
@@ -49,23 +33,6 @@ pub enum Step {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Piece {
-    Whole(u8),
-    Head,
-    Tail(u8),
-    Cancel(u8),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum News {
-    Welcome(Option<u8>),
-    Opened(u8),
-    Closed,
-    /// An answer that the daemon gave in the epoch that is open.
-    Answer,
-}
-
 /// What only the checker knows of a call.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 struct Truth {
@@ -74,6 +41,8 @@ struct Truth {
     /// Written by a client that had its cue, with no lock or failure since.
     healthy: bool,
     sent: bool,
+    /// The shim has answered it with `executed: no`.
+    not_run: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -94,12 +63,8 @@ pub struct World {
     unfinished: Option<Piece>,
     may_cancel: bool,
     pipe: Vec<Piece>,
-    pipe_born: u8,
-    fence: Fence,
-    /// The shim has heard of no unlock yet.
-    shim_is_new: bool,
-    /// The stamp under which the line reader was given half a line.
-    head: Option<Option<Epoch>>,
+    pipe_born: Pipe,
+    shim: ShimId,
     connected: bool,
     to_daemon: Vec<Input>,
     to_shim: Vec<News>,
@@ -110,24 +75,26 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(bound: Bound) -> Self {
-        Self {
+    pub fn new(model: &Sealpoint) -> Self {
+        let bound = model.bound;
+        let mut world = Self {
             calls: Vec::new(),
             cue: false,
             unfinished: None,
             may_cancel: bound.staged,
             pipe: Vec::new(),
-            pipe_born: 0,
-            fence: Fence::default(),
-            shim_is_new: true,
-            head: None,
-            connected: true,
+            pipe_born: Pipe(0),
+            shim: ShimId::default(),
+            connected: false,
             to_daemon: Vec::new(),
             to_shim: Vec::new(),
             daemon: DaemonId::default(),
             failures_left: bound.failures,
             sights: 0,
-        }
+        };
+        world.take(model, Step::Connect);
+        world.take(model, Step::Hear);
+        world
     }
 
     pub fn saw(&self, sight: Sight) -> bool {
@@ -188,7 +155,7 @@ impl World {
         let (open, call) = (daemon.open, self.calls.len() as u8);
         if matches!(step, Step::Write | Step::WriteHalf | Step::WriteBlocked) {
             let written = open.map_or(Written::WhileLocked, |_| Written::InThisEpoch);
-            self.calls.push(Truth { written, healthy: self.cue, sent: false });
+            self.calls.push(Truth { written, healthy: self.cue, ..Truth::default() });
         }
         match step {
             Step::Write => self.pipe.push(Piece::Whole(call)),
@@ -202,17 +169,17 @@ impl World {
                 self.pipe.push(Piece::Cancel(call));
                 self.may_cancel = false;
             }
-            Step::Read => self.read(),
-            Step::LookEarly | Step::LookLate => {
-                let early = Duration::from_nanos((step == Step::LookEarly).into());
-                let measuring = step == Step::LookEarly && self.fence.measures_pause();
-                let adopted = self.fence.empty(QUIET - early);
-                self.see(Sight::PausesAddedUp, measuring && adopted.is_some());
-                self.see(Sight::BlockedWriterOutwaited, self.blocked() && self.fence.draining());
-                self.acknowledge(adopted, open);
+            Step::Read => {
+                let piece = self.pipe.remove(0);
+                self.tell_shim(model, Event::Read(piece));
             }
-            Step::Hear => self.hear(open),
-            Step::Connect => self.connect(open),
+            Step::LookEarly => self.tell_shim(model, Event::Look { early: true }),
+            Step::LookLate => self.tell_shim(model, Event::Look { early: false }),
+            Step::Hear => {
+                let news = self.to_shim.remove(0);
+                self.tell_shim(model, Event::Hear(news, self.pipe_born));
+            }
+            Step::Connect => self.connect(model, open),
             Step::Receive => {
                 let input = self.to_daemon.remove(0);
                 self.tell_daemon(model, input);
@@ -223,10 +190,10 @@ impl World {
                 self.failure();
                 if new_pipe {
                     (self.pipe, self.unfinished) = (Vec::new(), None);
-                    (self.pipe_born, self.cue) = (2 * daemon.unlocks, open.is_some());
+                    (self.pipe_born, self.cue) = (Pipe(2 * daemon.unlocks), open.is_some());
                 }
-                (self.fence, self.head, self.shim_is_new) = (Fence::default(), None, true);
-                self.connect(open);
+                self.shim = ShimId::default();
+                self.connect(model, open);
             }
         }
         while !model.bound.staged
@@ -236,72 +203,30 @@ impl World {
         }
     }
 
-    /// As `Shim::read`. Every read happens at time zero, from which the looks count.
-    fn read(&mut self) {
-        let (piece, stamp, mut lines) = (self.pipe.remove(0), self.fence.stamp(), Lines::default());
-        let head = self.head.take();
-        if let Some(stamp) = head {
-            lines.push(b"call", stamp, |_| panic!("half a line is no line"));
+    fn tell_shim(&mut self, model: &Sealpoint, event: Event) {
+        let (next, effects) = model.shims.step(self.shim, event, self.connected);
+        self.shim = next;
+        self.to_daemon.extend(&effects.to_daemon);
+        effects.sights.iter().for_each(|sight| self.see(*sight, true));
+        for &call in &effects.not_run {
+            self.calls[usize::from(call)].not_run = true;
+            self.see(Sight::SentThoughReportedNotRun, self.calls[usize::from(call)].sent);
         }
-        let bytes = match piece {
-            Piece::Whole(call) => format!("call {call}\n"),
-            Piece::Tail(call) => format!(" {call}\n"),
-            Piece::Cancel(call) => format!("cancel {call}\n"),
-            Piece::Head => {
-                self.head = Some(stamp);
-                "call".to_owned()
+        // An acknowledgement is the earliest moment at which `sp unlock` can return.
+        let open = model.daemons.view(self.daemon).open;
+        self.cue |= open.is_some() && effects.adopted == open;
+        match event {
+            Event::Look { .. } => {
+                self.see(Sight::BlockedWriterOutwaited, self.blocked() && effects.draining)
             }
-        };
-        lines.push(bytes.as_bytes(), stamp, |line| {
-            // The tail of a line whose head died with another shim is no message.
-            let Some((verb, call)) = line.text.split_once(' ') else { return };
-            let number = |stamp| EPOCHS.iter().position(|epoch| *epoch == stamp).unwrap() as u8;
-            let (call, stamp) = (call.parse().unwrap(), line.stamp.map(number));
-            let input =
-                if verb == "call" { Input::Call { call, stamp } } else { Input::Cancel(call) };
-            self.to_daemon.extend(self.connected.then_some(input));
-        });
-        self.see(Sight::HalfLineCrossedUnlock, head == Some(None) && stamp.is_some());
-        let ends_line = piece != Piece::Head;
-        self.fence
-            .read(Read { bytes: bytes.len(), lines: ends_line.into(), ends_line }, Duration::ZERO);
-        if matches!(piece, Piece::Whole(_) | Piece::Tail(_)) {
-            self.fence.crowd();
+            Event::Hear(News::Answer, _) => self.cue |= !effects.draining,
+            _ => {}
         }
     }
 
-    fn hear(&mut self, open: Option<u8>) {
-        match self.to_shim.remove(0) {
-            News::Welcome(None) => {}
-            News::Welcome(Some(unlock)) => self.open(unlock, true, open),
-            News::Opened(unlock) => self.open(unlock, false, open),
-            News::Closed => self.fence.closed(),
-            News::Answer => self.cue |= !self.fence.draining(),
-        }
-    }
-
-    /// As `Shim::open`.
-    fn open(&mut self, unlock: u8, marked: bool, open: Option<u8>) {
-        let epoch = EPOCHS[usize::from(unlock)];
-        let mark = Mark { boot: String::new(), fresh: number(2 * unlock + 1), unused: Vec::new() };
-        let is_younger = mark.precedes("", number(self.pipe_born), number(u8::MAX));
-        if std::mem::take(&mut self.shim_is_new) && marked && is_younger {
-            self.fence.skip_drain(epoch);
-            self.see(Sight::DrainSkipped, true);
-            self.acknowledge(Some(epoch), open);
-        } else {
-            self.fence.opened(epoch, Capacity::Pipe(64 * 1024));
-        }
-    }
-
-    /// The earliest moment at which `sp unlock` can return.
-    fn acknowledge(&mut self, adopted: Option<Epoch>, open: Option<u8>) {
-        let current = open.is_some_and(|open| adopted == Some(EPOCHS[usize::from(open)]));
-        self.cue |= current && self.connected;
-    }
-
-    fn connect(&mut self, open: Option<u8>) {
+    fn connect(&mut self, model: &Sealpoint, open: Option<u8>) {
         (self.connected, self.to_shim) = (true, vec![News::Welcome(open)]);
+        self.tell_shim(model, Event::Connect);
     }
 
     /// The connection ends. The daemon still reads what the socket holds.
@@ -310,7 +235,7 @@ impl World {
         self.withdraw_cue();
         if std::mem::take(&mut self.connected) {
             self.to_daemon.push(Input::Leave);
-            self.to_shim.push(News::Closed);
+            self.to_shim.push(News::HungUp);
         }
     }
 
@@ -331,7 +256,7 @@ impl World {
             }
             Input::Lock => {
                 self.withdraw_cue();
-                self.to_shim.extend(self.connected.then_some(News::Closed));
+                self.to_shim.extend(self.connected.then_some(News::Locked));
             }
             Input::Crash => {
                 self.failure();
@@ -362,11 +287,12 @@ impl World {
             !stale.is_empty() || daemon.cards.len() > fresh.len(),
         );
         if let Some(call) = effects.sent {
-            let Truth { written, sent, .. } = self.calls[usize::from(call)];
+            let Truth { written, sent, not_run, .. } = self.calls[usize::from(call)];
             self.calls[usize::from(call)].sent = true;
             self.see(Sight::SentThoughWrittenLocked, written == Written::WhileLocked);
             self.see(Sight::SentAfterItsLock, written == Written::Earlier);
             self.see(Sight::SentTwice, sent);
+            self.see(Sight::SentThoughReportedNotRun, not_run);
             self.see(Sight::SentInLastEpoch, daemon.unlocks == model.bound.unlocks);
             self.see(Sight::SentAfterFailure, self.failures_left < model.bound.failures);
         }

@@ -10,17 +10,24 @@ use sealpoint_core::fence::{Capacity, Mark};
 use sealpoint_core::refusal::Refusal;
 use sealpoint_os::input;
 
-pub fn is_younger_than(mark: &Mark) -> bool {
-    let proof = || {
-        let number = input::number(stdin())?;
-        Some(mark.precedes(&input::boot()?, number, input::fresh_number()?))
-    };
-    proof() == Some(true)
-}
+use crate::agent_client::FencedInput;
 
-pub fn capacity() -> Capacity {
-    let pipe = input::pipe_size(stdin()).map(Capacity::Pipe);
-    pipe.or_else(|| input::socket_size(stdin()).map(Capacity::Socket)).unwrap_or(Capacity::LEAST)
+pub struct Stdin;
+
+impl FencedInput for Stdin {
+    fn capacity(&self) -> Capacity {
+        let pipe = input::pipe_size(stdin()).map(Capacity::Pipe);
+        let socket = || input::socket_size(stdin()).map(Capacity::Socket);
+        pipe.or_else(socket).unwrap_or(Capacity::LEAST)
+    }
+
+    fn is_younger_than(&self, mark: &Mark) -> bool {
+        let proof = || {
+            let number = input::number(stdin())?;
+            Some(mark.precedes(&input::boot()?, number, input::fresh_number()?))
+        };
+        proof() == Some(true)
+    }
 }
 
 pub fn is_ready_within(wait: Duration) -> io::Result<bool> {

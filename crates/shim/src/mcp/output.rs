@@ -13,45 +13,31 @@ use sealpoint_core::limits::KIB;
 const PIPE_BYTES: usize = 4 * KIB;
 
 #[derive(Default)]
-pub struct Output {
-    queue: VecDeque<u8>,
-    broken: bool,
+pub struct Stdout {
+    pub is_broken: bool,
     no_socket: bool,
 }
 
-impl Output {
-    pub fn line(&mut self, line: &[u8]) {
-        if !self.broken {
-            self.queue.extend(line);
-            self.queue.push_back(b'\n');
-        }
-    }
-
-    pub fn backlog(&self) -> usize {
-        self.queue.len()
-    }
-
-    pub fn is_broken(&self) -> bool {
-        self.broken
-    }
-
-    /// One write, for when the output has polled as writable.
-    pub fn write(&mut self) {
-        let (next, _) = self.queue.as_slices();
-        let written = if self.no_socket {
+impl Stdout {
+    /// One write, for when the output has polled as writable. A broken output discards all.
+    pub fn write(&mut self, queue: &mut VecDeque<u8>) {
+        let (next, _) = queue.as_slices();
+        let written = if self.is_broken {
+            Err(Errno::PIPE)
+        } else if self.no_socket {
             rustix::io::write(stdout(), next.get(..PIPE_BYTES).unwrap_or(next))
         } else {
             rustix::net::send(stdout(), next, SendFlags::DONTWAIT)
         };
         match written {
-            Ok(count) => drop(self.queue.drain(..count)),
+            Ok(count) => drop(queue.drain(..count)),
             Err(Errno::NOTSOCK) => self.no_socket = true,
             Err(Errno::AGAIN | Errno::INTR) => {}
-            Err(_) => (self.broken, self.queue) = (true, VecDeque::new()),
+            Err(_) => self.is_broken = true,
         }
-        if self.queue.is_empty() {
-            self.queue.clear();
-            self.queue.shrink_to(64 * KIB);
+        if self.is_broken || queue.is_empty() {
+            queue.clear();
+            queue.shrink_to(64 * KIB);
         }
     }
 }

@@ -49,12 +49,13 @@ pub fn variables(
     let bundle = folder.join("ca-bundle.pem");
     fs::write(&bundle, shared.authority.pem() + &trusted_before())?;
     let url = format!("http://{USER}:{}@127.0.0.1:{port}", shared.password);
-    // A shell reads the first, and rsync's own splitting the second.
     let program = program.to_string_lossy();
-    let ssh = |quote: &str| format!("'{}' {}", program.replace('\'', quote), stand_in::COMMAND);
+    let for_shell = shlex::try_join([&*program, stand_in::COMMAND]).map_err(io::Error::other)?;
+    // rsync splits its command without a shell, and takes a doubled quote for a literal one.
+    let for_rsync = format!("'{}' {}", program.replace('\'', "''"), stand_in::COMMAND);
 
     // First, so that no placeholder can take the place of a variable below.
-    let routes = shared.gateway.routes();
+    let routes = shared.daemon.routes().unwrap_or_default();
     let placeholders = routes.all.iter().flat_map(|route| {
         route.placeholders.iter().map(|placeholder| {
             (placeholder.variable.as_str(), placeholder.value(&route.name).into())
@@ -63,9 +64,9 @@ pub fn variables(
     let fixed = [
         ("NODE_USE_ENV_PROXY", "1".into()),
         ("GIT_HTTP_PROXY_AUTHMETHOD", "basic".into()),
-        ("GIT_SSH_COMMAND", ssh(r"'\''").into()),
+        ("GIT_SSH_COMMAND", for_shell.into()),
         ("GIT_SSH_VARIANT", "ssh".into()),
-        ("RSYNC_RSH", ssh("''").into()),
+        ("RSYNC_RSH", for_rsync.into()),
     ];
     let set = placeholders
         .chain(PROXY.map(|name| (name, OsString::from(&url))))

@@ -26,19 +26,19 @@ use serde_json::{Map, Value, json};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::client::{Busy, Client};
-use super::gateway::{Event, Flight, Input};
-use super::reply::{self, Form, Reply};
+use super::connection::{ActiveRequest, ToolConnection};
+use super::daemon::{CallEvent, CallInput, OpenCall};
+use super::reply::{self, ErrorFormat, Reply};
 
 /// `rejection` is why the request can't run. It still goes to the daemon, to be recorded.
 pub async fn answer(
-    client: Arc<Client>,
+    client: Arc<ToolConnection>,
     origin: Origin,
     request: Request<Incoming>,
     rejection: Option<Refusal>,
 ) -> Reply {
     let (busy, (mut head, mut body)) = (client.busy(), request.into_parts());
-    let form = Form::of(&head.headers);
+    let form = ErrorFormat::of(&head.headers);
     let (start, mut rest, surplus) = match beginning(&mut body).await {
         Ok(begun) => begun,
         Err(why) => {
@@ -61,22 +61,17 @@ pub async fn answer(
 
     let url = format!("{origin}{}", head.uri.path_and_query().map_or("/", |path| path.as_str()));
     let request = json!({"method": head.method.as_str(), "url": url, "headers": forwarded(&head.headers), "body_base64": STANDARD.encode(&start)});
-    let mut called = client.shared.gateway.call(
-        client.stamp,
-        PROXY_REQUEST,
-        &arguments(&request, rest),
-        rejection.clone(),
-    );
-    let input = called.as_ref().ok().map(|flight| flight.input.clone());
+    let mut called = client.call(PROXY_REQUEST, &arguments(&request, rest), rejection.clone());
+    let input = called.as_ref().ok().map(|call| call.input.clone());
     let upload = matches!(rest, Rest::Body(_)).then(|| tokio::spawn(upload(surplus, body, input)));
 
     let first = match &mut called {
-        Ok(flight) => flight.next().await,
-        Err(refusal) => Event::End(Err(refusal.clone())),
+        Ok(call) => call.next().await,
+        Err(refusal) => CallEvent::End(Err(refusal.clone())),
     };
     match (first, called) {
-        (Event::Head { status, headers }, Ok(flight)) => {
-            relayed(status, headers, flight, upgrade, busy)
+        (CallEvent::Head { status, headers }, Ok(call)) => {
+            relayed(status, headers, call, upgrade, busy)
         }
         (first, called) => {
             // A tool that is still writing would meet a reset and not the reply, and try again.
@@ -84,11 +79,11 @@ pub async fn answer(
                 let _ = timeout(REFUSED_BODY_WAIT, upload).await;
             }
             let refusal = match first {
-                Event::End(Err(refusal)) => refusal,
+                CallEvent::End(Err(refusal)) => refusal,
                 _ => Refusal::new(Code::TargetFailed, "The call ended without a reply."),
             };
             // A host that is no action's has nothing to do with the vault's state.
-            let id = called.map_or_else(|_| CallId::fresh(), |flight| flight.id.clone());
+            let id = called.map_or_else(|_| CallId::fresh(), |call| call.id.clone());
             reply::refused(&id, &rejection.unwrap_or(refusal), form)
         }
     }
@@ -100,22 +95,20 @@ fn arguments(request: &Value, rest: Rest) -> String {
         .unwrap_or_default()
 }
 
-/// Has the journal say why a client got no further than its handshake.
-pub async fn record_http2(client: &Client, origin: &Origin) {
+/// Records in the journal why a client got no further than its handshake.
+pub async fn record_http2(client: &ToolConnection, origin: &Origin) {
     let rejection = Refusal::new(
         Code::InvalidArguments,
         "The proxy speaks HTTP/1.1, and this client only HTTP/2.",
     );
     let request = arguments(&json!({"method": "HTTP/2", "url": origin.to_string()}), Rest::Nothing);
-    if let Ok(mut flight) =
-        client.shared.gateway.call(client.stamp, PROXY_REQUEST, &request, Some(rejection))
-    {
-        flight.next().await;
+    if let Ok(mut call) = client.call(PROXY_REQUEST, &request, Some(rejection)) {
+        call.next().await;
     }
 }
 
-/// As much of a body as a card can show and the tool writes in time; what follows; and what
-/// has been read beyond.
+/// Reads the start of a body: as much as a card can show and the tool writes in time. Also returns
+/// what kind of rest follows, and the bytes that were read past the start.
 async fn beginning(body: &mut Incoming) -> hyper::Result<(Vec<u8>, Rest, Vec<u8>)> {
     let (mut start, length) = (Vec::new(), body.size_hint().exact());
     let fits = length.is_some_and(|length| length <= CARD_BYTES as u64);
@@ -132,7 +125,7 @@ async fn beginning(body: &mut Incoming) -> hyper::Result<(Vec<u8>, Rest, Vec<u8>
 }
 
 /// Reads the body to its end, also when there is no call to take it.
-async fn upload(surplus: Vec<u8>, mut body: Incoming, input: Option<Input>) {
+async fn upload(surplus: Vec<u8>, mut body: Incoming, input: Option<CallInput>) {
     let mut piece = Bytes::from(surplus);
     loop {
         if let Some(input) = &input {
@@ -140,13 +133,14 @@ async fn upload(surplus: Vec<u8>, mut body: Incoming, input: Option<Input>) {
         }
         match body.frame().await {
             Some(Ok(frame)) => piece = frame.into_data().unwrap_or_default(),
-            Some(Err(_)) => return input.iter().for_each(Input::abandon),
-            None => return input.iter().for_each(Input::end),
+            Some(Err(_)) => return input.iter().for_each(CallInput::abandon),
+            None => return input.iter().for_each(CallInput::end),
         }
     }
 }
 
-/// Without those about this hop, and those that invite a compression which would hide an echo.
+/// The headers to send on. Hop-by-hop ones go, and so do offers of compression, which would hide an
+/// echoed secret.
 fn forwarded(headers: &HeaderMap) -> Map<String, Value> {
     let kept = |name: &&HeaderName| {
         !is_framing(name)
@@ -166,9 +160,9 @@ fn forwarded(headers: &HeaderMap) -> Map<String, Value> {
 fn relayed(
     status: u16,
     headers: Vec<(String, String)>,
-    flight: Flight,
+    call: OpenCall,
     upgrade: Option<OnUpgrade>,
-    busy: Busy,
+    busy: ActiveRequest,
 ) -> Reply {
     let status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
     let upgrade = upgrade.filter(|_| status == StatusCode::SWITCHING_PROTOCOLS);
@@ -182,11 +176,11 @@ fn relayed(
     };
     let headers = headers.filter(|(name, _)| !ours(name)).collect();
     let mut reply = match upgrade {
-        None => Response::new(
-            Relayed { flight: Some(flight), failure: None, _busy: busy }.boxed_unsync(),
-        ),
+        None => {
+            Response::new(Relayed { call: Some(call), failure: None, _busy: busy }.boxed_unsync())
+        }
         Some(upgrade) => {
-            tokio::spawn(messages(upgrade, flight));
+            tokio::spawn(messages(upgrade, call));
             reply::plain(status, String::new())
         }
     };
@@ -195,10 +189,10 @@ fn relayed(
 }
 
 struct Relayed {
-    flight: Option<Flight>,
+    call: Option<OpenCall>,
     /// Told on the next poll.
     failure: Option<Refusal>,
-    _busy: Busy,
+    _busy: ActiveRequest,
 }
 
 impl Body for Relayed {
@@ -213,23 +207,23 @@ impl Body for Relayed {
         if let Some(refusal) = self.failure.take() {
             return Poll::Ready(Some(Err(io::Error::other(refusal))));
         }
-        let Some(flight) = &mut self.flight else { return Poll::Ready(None) };
-        Poll::Ready(match ready!(flight.poll_next(cx)) {
-            Event::Data(_, bytes) => Some(Ok(Frame::data(bytes))),
+        let Some(call) = &mut self.call else { return Poll::Ready(None) };
+        Poll::Ready(match ready!(call.poll_next(cx)) {
+            CallEvent::Data(_, bytes) => Some(Ok(Frame::data(bytes))),
             // At an error hyper drops what it has not written yet, and a tool that gets no head sends
             // its request again. A pause makes hyper write.
-            Event::End(Err(refusal)) => {
+            CallEvent::End(Err(refusal)) => {
                 self.failure = Some(refusal);
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
             }
-            Event::End(Ok(_)) | Event::Head { .. } => self.flight.take().and(None),
+            CallEvent::End(Ok(_)) | CallEvent::Head { .. } => self.call.take().and(None),
         })
     }
 }
 
 /// Passes all that `from` says into a call.
-pub async fn pour(mut from: impl AsyncRead + Unpin, input: Input) {
+pub async fn copy_input(mut from: impl AsyncRead + Unpin, input: CallInput) {
     let mut buffer = vec![0; STREAM_PIECE_BYTES];
     loop {
         match from.read(&mut buffer).await {
@@ -240,18 +234,18 @@ pub async fn pour(mut from: impl AsyncRead + Unpin, input: Input) {
     }
 }
 
-async fn messages(upgrade: OnUpgrade, mut flight: Flight) -> Option<()> {
+async fn messages(upgrade: OnUpgrade, mut call: OpenCall) -> Option<()> {
     let (from, mut to) = tokio::io::split(TokioIo::new(upgrade.await.ok()?));
-    let input = flight.input.clone();
+    let input = call.input.clone();
     let down = async {
-        while let Event::Data(_, bytes) = flight.next().await {
+        while let CallEvent::Data(_, bytes) = call.next().await {
             to.write_all(&bytes).await.ok()?;
             to.flush().await.ok()?;
         }
         to.shutdown().await.ok()
     };
     tokio::select! {
-        () = pour(from, input) => Some(()),
+        () = copy_input(from, input) => Some(()),
         ended = down => ended,
     }
 }

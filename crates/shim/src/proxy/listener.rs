@@ -13,10 +13,16 @@ use sealpoint_os::tcp::{self, LocalPeers};
 use tokio::io::Interest;
 use tokio::net::UnixStream;
 
-use super::{Shared, client};
+use super::{Shared, connection};
+use crate::agent_client::FencedInput;
 
 /// Connections taken before other tasks get a turn. A stranger has a few turns to give the password.
 const ACCEPT_BATCH: usize = PROXY_STRANGERS / 8;
+
+/// The proxy's input, as the fence sees it: the connections that wait to be accepted.
+pub struct Backlog;
+
+impl FencedInput for Backlog {}
 
 pub struct Listener {
     socket: TcpListener,
@@ -57,40 +63,41 @@ impl Listener {
     ) {
         let peer = self.peers.as_ref().and_then(|peers| peers.at(from));
         let is_old = peer.is_some_and(|peer| hold(&self.connected_before).contains(&peer.id));
-        let place = if self.peers.is_none() || peer.is_some_and(|peer| peer.is_own_user) {
-            shared.places.for_own_user()
+        let slot = if self.peers.is_none() || peer.is_some_and(|peer| peer.is_own_user) {
+            shared.slots.for_own_user()
         } else {
-            Some(shared.places.for_stranger())
+            Some(shared.slots.for_stranger())
         };
-        if let Some(place) = place {
+        if let Some(slot) = slot {
             let stamp = stamp.filter(|_| !is_old);
-            tokio::spawn(client::serve(Arc::clone(shared), stream, stamp, place));
+            tokio::spawn(connection::serve(Arc::clone(shared), stream, stamp, slot));
         }
     }
 }
 
-/// After news of an unlock, takes all that waits in the backlog under the old stamp. Only then does
+/// After an unlock is announced, takes all that waits in the backlog under the old stamp. Only then does
 /// the fence adopt the new epoch.
 pub fn drain(shared: &Arc<Shared>) {
-    if !shared.gateway.is_draining() {
+    if !shared.daemon.with(|state| state.client.fence().draining()) {
         return;
     }
     let listener = hold(&shared.listener).clone();
     if let Some(listener) = listener {
         let connected = listener.peers.iter().flat_map(LocalPeers::connected);
         *hold(&listener.connected_before) = connected.collect();
-        if listener.drain(shared, shared.gateway.stamp()).is_err() {
+        if listener.drain(shared, shared.daemon.stamp()).is_err() {
             return;
         }
     }
-    shared.gateway.adopt();
+    // No writer can be blocked behind a backlog, so it need not stay quiet for any time.
+    shared.daemon.with(|state| state.client.input_empty(Duration::MAX));
 }
 
-/// `waiting` is `socket` again, for the runtime to watch.
+/// `watched` is `socket` again, for the runtime to watch.
 pub async fn listen(
     shared: Arc<Shared>,
     socket: TcpListener,
-    waiting: UnixStream,
+    watched: UnixStream,
     made_under: Option<Epoch>,
 ) {
     let peers = LocalPeers::of(&socket);
@@ -100,9 +107,9 @@ pub async fn listen(
         std::thread::sleep(Duration::from_millis(10));
     }
     *hold(&shared.listener) = Some(Arc::clone(&listener));
-    while waiting.readable().await.is_ok() {
-        let accept = || listener.accept(&shared, shared.gateway.stamp(), ACCEPT_BATCH);
-        match waiting.try_io(Interest::READABLE, accept) {
+    while watched.readable().await.is_ok() {
+        let accept = || listener.accept(&shared, shared.daemon.stamp(), ACCEPT_BATCH);
+        match watched.try_io(Interest::READABLE, accept) {
             Ok(()) => tokio::task::yield_now().await,
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             // Out of descriptors, most likely, until some connection ends.

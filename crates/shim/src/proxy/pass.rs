@@ -14,17 +14,17 @@ use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use sealpoint_core::http::address;
 use sealpoint_core::http::base::Origin;
-use sealpoint_core::http::proxy::tunnel_request;
-use sealpoint_core::limits::{CALL_TIMEOUT, HEADER_BYTES};
+use sealpoint_core::http::proxy::{TunnelAnswer, tunnel_request};
+use sealpoint_core::limits::CALL_TIMEOUT;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
 use tokio::net::TcpStream;
 
-use super::client::Busy;
+use super::connection::ActiveRequest;
 use super::hosts::{HostPattern, OtherHosts};
 use super::reply::{self, Reply};
 
 pub async fn answer(
-    busy: Busy,
+    busy: ActiveRequest,
     hosts: &OtherHosts,
     origin: &Origin,
     mut request: Request<Incoming>,
@@ -56,12 +56,8 @@ pub async fn answer(
         if answer.status() == StatusCode::SWITCHING_PROTOCOLS {
             let far = hyper::upgrade::on(&mut answer);
             tokio::spawn(async move {
-                copy_bidirectional(
-                    &mut TokioIo::new(near.await.ok()?),
-                    &mut TokioIo::new(far.await.ok()?),
-                )
-                .await
-                .ok()
+                let mut near = TokioIo::new(near.await.ok()?);
+                copy_bidirectional(&mut near, &mut TokioIo::new(far.await.ok()?)).await.ok()
             });
         }
         let until_the_end = move |error| {
@@ -141,14 +137,13 @@ async fn through(
 ) -> io::Result<TcpStream> {
     let mut stream = TcpStream::connect(format!("{}:{}", proxy.host, proxy.port)).await?;
     stream.write_all(&tunnel_request(origin, credentials.as_deref().map(str::as_bytes))).await?;
-    // A byte at a time, since what follows the head is the host's.
-    let mut head = Vec::new();
-    while !head.ends_with(b"\r\n\r\n") && head.len() < HEADER_BYTES {
-        head.push(stream.read_u8().await?);
-    }
-    match head.split(|byte| *byte == b' ').nth(1) {
-        Some([b'2', ..]) => Ok(stream),
-        _ => Err(io::Error::other("it refused the tunnel")),
+    let mut answer = TunnelAnswer::default();
+    loop {
+        match answer.push(stream.read_u8().await?).break_value() {
+            Some(Some(200..=299)) => return Ok(stream),
+            Some(_) => return Err(io::Error::other("it refused the tunnel")),
+            None => {}
+        }
     }
 }
 

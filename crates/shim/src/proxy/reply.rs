@@ -33,13 +33,13 @@ fn last(status: StatusCode, kind: &'static str, body: String) -> Reply {
 
 /// The form in which a tool shows its user an error's body.
 #[derive(Clone, Copy)]
-pub enum Form {
+pub enum ErrorFormat {
     Json,
     Text,
     Xml,
 }
 
-impl Form {
+impl ErrorFormat {
     pub fn of(request: &HeaderMap) -> Self {
         let starts = |name, with: &[u8]| {
             request.get(name).is_some_and(|value| value.as_bytes().starts_with(with))
@@ -52,12 +52,14 @@ impl Form {
     }
 }
 
-pub fn refused(call: &CallId, refusal: &Refusal, form: Form) -> Reply {
+pub fn refused(call: &CallId, refusal: &Refusal, form: ErrorFormat) -> Reply {
     let (error, text) = refusal.in_result(call);
     let (kind, body) = match form {
-        Form::Json => ("application/json", json!({"call_id": call, "error": error}).to_string()),
-        Form::Text => ("text/plain; charset=utf-8", format!("Sealpoint: {text}")),
-        Form::Xml => {
+        ErrorFormat::Json => {
+            ("application/json", json!({"call_id": call, "error": error}).to_string())
+        }
+        ErrorFormat::Text => ("text/plain; charset=utf-8", format!("Sealpoint: {text}")),
+        ErrorFormat::Xml => {
             let (code, text) = (
                 refusal.code,
                 text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"),

@@ -13,9 +13,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 
-use super::client::Client;
-use super::gateway::Event;
-use super::intercept::pour;
+use super::connection::ToolConnection;
+use super::daemon::CallEvent;
+use super::intercept::copy_input;
 use super::reply::{self, Reply};
 
 /// Holds the call's arguments, in base64.
@@ -25,12 +25,12 @@ pub const FAILED: u8 = 255;
 
 /// To the stand-in, in frames.
 #[derive(Serialize, Deserialize)]
-pub enum Said {
+pub enum SshFrame {
     Data(Stream),
     Exit(u8),
 }
 
-pub fn answer(client: &Client, has_action: bool, request: Request<Incoming>) -> Reply {
+pub fn answer(client: &ToolConnection, has_action: bool, request: Request<Incoming>) -> Reply {
     let arguments = request
         .headers()
         .get(HEADER)
@@ -38,42 +38,44 @@ pub fn answer(client: &Client, has_action: bool, request: Request<Incoming>) -> 
     let Some(arguments) = arguments.filter(|_| has_action) else {
         return reply::plain(StatusCode::NOT_FOUND, String::new());
     };
-    let called = client.shared.gateway.call(client.stamp, SSH_STREAM, &arguments, None);
+    let called = client.call(SSH_STREAM, &arguments, None);
     tokio::spawn(async move {
         let (from, mut to) =
             tokio::io::split(TokioIo::new(hyper::upgrade::on(request).await.ok()?));
-        let mut say = async |said: Said, payload: &[u8]| {
+        let mut send = async |message: SshFrame, payload: &[u8]| {
             let mut bytes = Vec::new();
-            frame::encode(&mut bytes, &said, payload);
+            frame::encode(&mut bytes, &message, payload);
             to.write_all(&bytes).await.ok()
         };
         let (id, ended) = match called {
             Err(refusal) => (CallId::fresh(), Err(refusal)),
-            Ok(mut flight) => {
-                tokio::spawn(pour(from, flight.input.clone()));
+            Ok(mut call) => {
+                tokio::spawn(copy_input(from, call.input.clone()));
                 loop {
-                    match flight.next().await {
-                        Event::Data(stream, bytes) => say(Said::Data(stream), &bytes).await?,
-                        Event::End(ended) => break (flight.id.clone(), ended),
-                        Event::Head { .. } => {}
+                    match call.next().await {
+                        CallEvent::Data(stream, bytes) => {
+                            send(SshFrame::Data(stream), &bytes).await?
+                        }
+                        CallEvent::End(ended) => break (call.id.clone(), ended),
+                        CallEvent::Head { .. } => {}
                     }
                 }
             }
         };
         let (code, complaint) = match ended {
-            Ok(result) => conclusion(&serde_json::from_slice(&result).unwrap_or_default()),
+            Ok(result) => exit_status(&serde_json::from_slice(&result).unwrap_or_default()),
             Err(refusal) => (FAILED, Some(refusal.in_result(&id).1)),
         };
         if let Some(complaint) = complaint {
             let line = format!("Sealpoint: {}\n", sealpoint_core::text::line(&complaint));
-            say(Said::Data(Stream::Stderr), line.as_bytes()).await?;
+            send(SshFrame::Data(Stream::Stderr), line.as_bytes()).await?;
         }
-        say(Said::Exit(code), &[]).await
+        send(SshFrame::Exit(code), &[]).await
     });
     reply::plain(StatusCode::OK, String::new())
 }
 
-fn conclusion(result: &Value) -> (u8, Option<String>) {
+fn exit_status(result: &Value) -> (u8, Option<String>) {
     let field = |place: &str| result.get("structuredContent")?.pointer(place);
     match (
         field("/error/message").and_then(Value::as_str),

@@ -3,13 +3,14 @@
 //!
 //! There is no SSH agent, since a connection that one had signed for would outlive the lock.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use sealpoint_core::http::proxy::TunnelAnswer;
 use sealpoint_core::ssh::Destination;
 use sealpoint_core::ssh::config::Resolved;
 use sealpoint_core::stream::SshStream;
@@ -18,7 +19,7 @@ use sealpoint_wire::frame::{PREFIX_BYTES, Sizes};
 use serde_json::json;
 
 pub use super::ssh::FAILED;
-use super::ssh::{HEADER, Said};
+use super::ssh::{HEADER, SshFrame};
 
 /// The hidden command of `sp` that runs [`run`].
 pub const COMMAND: &str = "ssh-stand-in";
@@ -54,11 +55,11 @@ pub fn run(arguments: &[String]) -> io::Result<u8> {
         let (mut said, mut payload) = (vec![0; sizes.message], vec![0; sizes.payload]);
         tunnel.read_exact(&mut said).and_then(|()| tunnel.read_exact(&mut payload))?;
         match serde_json::from_slice(&said)? {
-            Said::Data(Stream::Stderr) => io::stderr().write_all(&payload)?,
-            Said::Data(_) => {
+            SshFrame::Data(Stream::Stderr) => io::stderr().write_all(&payload)?,
+            SshFrame::Data(_) => {
                 io::stdout().write_all(&payload).and_then(|()| io::stdout().flush())?
             }
-            Said::Exit(code) => return Ok(code),
+            SshFrame::Exit(code) => return Ok(code),
         }
     }
 }
@@ -140,17 +141,12 @@ impl Invocation {
         let place = format!("{}:{}", origin.host, origin.port);
         stream.write_all(format!("CONNECT {place} HTTP/1.1\r\nProxy-Authorization: Basic {who}\r\n{HEADER}: {call}\r\n\r\n").as_bytes())?;
         let mut tunnel = BufReader::new(stream);
-        let head: Vec<_> = (&mut tunnel)
-            .lines()
-            .map_while(Result::ok)
-            .take_while(|line| !line.is_empty())
-            .collect();
-        match head.first().and_then(|line| line.split(' ').nth(1)) {
-            Some("200") => Ok(Some(tunnel)),
-            Some("404") => Ok(None),
-            Some("431") => {
-                Err(io::Error::other("the command is too long for the proxy of this run"))
-            }
+        let mut answer = TunnelAnswer::default();
+        let mut bytes = (&mut tunnel).bytes().map_while(Result::ok);
+        match bytes.try_for_each(|byte| answer.push(byte)).break_value().flatten() {
+            Some(200) => Ok(Some(tunnel)),
+            Some(404) => Ok(None),
+            Some(431) => Err(io::Error::other("the command is too long for the proxy of this run")),
             _ => Err(io::Error::other("the proxy of this run did not take the command")),
         }
     }

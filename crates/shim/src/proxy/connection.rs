@@ -16,40 +16,43 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use rustix::net::{self, RecvFlags};
+use rustls::Error::NoApplicationProtocol;
 use sealpoint_core::http::base::Origin;
 use sealpoint_core::id::{CallId, Epoch};
 use sealpoint_core::limits::{HEADER_BYTES, HEADERS, PROXY_CONNECTIONS};
 use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_mcp::server::ToolCall;
 use subtle::ConstantTimeEq;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
+use super::daemon::OpenCall;
 use super::hosts::Routes;
-use super::places::Place;
 use super::reply::{self, Reply};
+use super::slots::Slot;
 use super::{Shared, intercept, pass, ssh};
 
-const IDLE_GLANCE: Duration = Duration::from_millis(10);
+const IDLE_POLL: Duration = Duration::from_millis(10);
 
-pub struct Client {
-    pub shared: Arc<Shared>,
+pub struct ToolConnection {
+    shared: Arc<Shared>,
     /// The epoch in which the connection was made.
-    pub stamp: Option<Epoch>,
-    place: Arc<Place>,
+    stamp: Option<Epoch>,
+    slot: Arc<Slot>,
     socket: OwnedFd,
     requests: AtomicUsize,
     /// Nothing has come in since the last reply ended.
-    resting: AtomicBool,
+    is_idle: AtomicBool,
 }
 
 /// A request, from its head to the end of its reply.
-pub struct Busy(Arc<Client>);
+pub struct ActiveRequest(Arc<ToolConnection>);
 
-impl Drop for Busy {
+impl Drop for ActiveRequest {
     fn drop(&mut self) {
         self.0.requests.fetch_sub(1, Ordering::Relaxed);
-        self.0.resting.store(true, Ordering::Relaxed);
+        self.0.is_idle.store(true, Ordering::Relaxed);
     }
 }
 
@@ -57,37 +60,48 @@ pub async fn serve(
     shared: Arc<Shared>,
     stream: std::net::TcpStream,
     stamp: Option<Epoch>,
-    place: Arc<Place>,
+    slot: Arc<Slot>,
 ) -> io::Result<()> {
     stream.set_nonblocking(true)?;
     stream.set_nodelay(true)?;
     let socket = stream.try_clone()?.into();
-    let client = Arc::new(Client {
+    let client = Arc::new(ToolConnection {
         shared,
         stamp,
-        place,
+        slot,
         socket,
         requests: 0.into(),
-        resting: false.into(),
+        is_idle: false.into(),
     });
     let stream = Watched { stream: TcpStream::from_std(stream)?, client: Arc::clone(&client) };
-    let conversation = client.converse(stream, |request| Arc::clone(&client).route(request));
+    let conversation = client.serve_http(stream, |request| Arc::clone(&client).route(request));
     tokio::select! {
         // First, so that no request of an evicted connection becomes a call.
         biased;
-        () = client.place.evicted() => Ok(()),
+        () = client.slot.evicted() => Ok(()),
         ended = conversation => ended.map_err(io::Error::other),
     }
 }
 
-impl Client {
-    pub fn busy(self: &Arc<Self>) -> Busy {
+impl ToolConnection {
+    pub fn busy(self: &Arc<Self>) -> ActiveRequest {
         self.requests.fetch_add(1, Ordering::Relaxed);
-        Busy(Arc::clone(self))
+        ActiveRequest(Arc::clone(self))
+    }
+
+    /// Makes a call under this connection's stamp.
+    pub fn call(
+        &self,
+        tool: &str,
+        arguments: &str,
+        rejection: Option<Refusal>,
+    ) -> Result<OpenCall, Refusal> {
+        let call = ToolCall { stamp: self.stamp, tool: tool.into(), arguments, rejection };
+        self.shared.daemon.call(call)
     }
 
     /// Answers requests until the tool hangs up, or the connection is idle and its epoch is over.
-    async fn converse<F: Future<Output = Reply>>(
+    async fn serve_http<F: Future<Output = Reply>>(
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         answer: impl Fn(Request<Incoming>) -> F,
@@ -115,14 +129,14 @@ impl Client {
     /// A request that has begun to arrive must be answered: a tool whose connection closes under it
     /// sends it again on a new one, which may belong to a new epoch.
     async fn stale_and_idle(&self) {
-        let _ = self.shared.gateway.turns.subscribe().wait_for(|now| *now != self.stamp).await;
+        let _ = self.shared.daemon.stamps.subscribe().wait_for(|now| *now != self.stamp).await;
         let unread =
             || net::recv(&self.socket, &mut [0; 1], RecvFlags::PEEK | RecvFlags::DONTWAIT).is_ok();
-        while !self.resting.load(Ordering::Relaxed)
+        while !self.is_idle.load(Ordering::Relaxed)
             || self.requests.load(Ordering::Relaxed) > 0
             || unread()
         {
-            tokio::time::sleep(IDLE_GLANCE).await;
+            tokio::time::sleep(IDLE_POLL).await;
         }
     }
 
@@ -136,10 +150,14 @@ impl Client {
         {
             return reply::stranger();
         }
-        if !self.shared.places.admit(&self.place) {
+        if !self.shared.slots.admit(&self.slot) {
             let message = format!("This run has {PROXY_CONNECTIONS} connections open already.");
             let refusal = Refusal::new(Code::Busy, message);
-            return reply::refused(&CallId::fresh(), &refusal, reply::Form::of(request.headers()));
+            return reply::refused(
+                &CallId::fresh(),
+                &refusal,
+                reply::ErrorFormat::of(request.headers()),
+            );
         }
         let (uri, tunnels) = (request.uri(), request.method() == Method::CONNECT);
         let scheme = uri.scheme_str().unwrap_or("https");
@@ -153,11 +171,12 @@ impl Client {
                     None => "A request to a proxy names its whole URL.".to_owned(),
                 };
                 let refusal = Refusal::new(Code::InvalidArguments, message);
-                return reply::refused(&CallId::fresh(), &refusal, reply::Form::Json);
+                return reply::refused(&CallId::fresh(), &refusal, reply::ErrorFormat::Json);
             }
         };
-        let (routes, unencrypted) =
-            (self.shared.gateway.routes(), Origin { tls: false, ..origin.clone() });
+        let known = self.shared.daemon.routes();
+        let routes = known.clone().unwrap_or_default();
+        let unencrypted = Origin { tls: false, ..origin.clone() };
         if tunnels && request.headers().contains_key(ssh::HEADER) {
             ssh::answer(&self, routes.covers_ssh(&origin), request)
         } else if routes.covers(&origin) && !tunnels {
@@ -167,8 +186,7 @@ impl Client {
         } else if tunnels && routes.covers(&unencrypted) {
             self.intercept_tunnel(unencrypted, request)
         } else if !self.shared.other_hosts.admits(&origin) {
-            let refusal =
-                self.shared.gateway.ignorance().unwrap_or_else(|| off_route(&routes, &origin));
+            let refusal = known.err().unwrap_or_else(|| off_route(&routes, &origin));
             intercept::answer(self, origin, request, Some(refusal)).await
         } else {
             pass::answer(self.busy(), &self.shared.other_hosts, &origin, request).await
@@ -181,21 +199,15 @@ impl Client {
             let tunnel = TokioIo::new(hyper::upgrade::on(request).await.ok()?);
             let answer =
                 |request| intercept::answer(Arc::clone(&self), origin.clone(), request, None);
+            let is_http2 = |why: hyper::Error| why.is_parse_version_h2();
             let http2 = if origin.tls {
-                match TlsAcceptor::from(self.shared.authority.config(&origin).ok()?)
-                    .accept(tunnel)
-                    .await
-                {
-                    Ok(stream) => self
-                        .converse(stream, answer)
-                        .await
-                        .is_err_and(|why| why.is_parse_version_h2()),
-                    Err(why) => {
-                        why.get_ref()?.downcast_ref() == Some(&rustls::Error::NoApplicationProtocol)
-                    }
+                let acceptor = TlsAcceptor::from(self.shared.authority.config(&origin).ok()?);
+                match acceptor.accept(tunnel).await {
+                    Ok(stream) => self.serve_http(stream, answer).await.is_err_and(is_http2),
+                    Err(why) => why.get_ref()?.downcast_ref() == Some(&NoApplicationProtocol),
                 }
             } else {
-                self.converse(tunnel, answer).await.is_err_and(|why| why.is_parse_version_h2())
+                self.serve_http(tunnel, answer).await.is_err_and(is_http2)
             };
             if http2 {
                 intercept::record_http2(&self, &origin).await;
@@ -222,7 +234,7 @@ fn off_route(routes: &Routes, origin: &Origin) -> Refusal {
 /// Notes that bytes have come in, whatever the layers above have made of them so far.
 struct Watched {
     stream: TcpStream,
-    client: Arc<Client>,
+    client: Arc<ToolConnection>,
 }
 
 impl AsyncRead for Watched {
@@ -232,7 +244,7 @@ impl AsyncRead for Watched {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let read = ready!(Pin::new(&mut self.stream).poll_read(cx, buffer));
-        self.client.resting.store(false, Ordering::Relaxed);
+        self.client.is_idle.store(false, Ordering::Relaxed);
         Poll::Ready(read)
     }
 }

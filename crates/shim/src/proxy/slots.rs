@@ -8,46 +8,46 @@ use sealpoint_core::limits::{PROXY_CONNECTIONS, PROXY_STRANGERS};
 use sealpoint_core::sync::hold;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
-pub struct Places {
+pub struct Slots {
     own: Arc<Semaphore>,
     /// Oldest first.
-    strangers: Mutex<VecDeque<Weak<Place>>>,
+    strangers: Mutex<VecDeque<Weak<Slot>>>,
 }
 
 #[derive(Default)]
-pub struct Place {
+pub struct Slot {
     /// `None` for a stranger.
     own: Mutex<Option<OwnedSemaphorePermit>>,
     eviction: Notify,
 }
 
-impl Places {
+impl Slots {
     pub fn new() -> Self {
         Self { own: Arc::new(Semaphore::new(PROXY_CONNECTIONS)), strangers: Mutex::default() }
     }
 
-    pub fn for_own_user(&self) -> Option<Arc<Place>> {
-        let place = Arc::<Place>::default();
-        self.admit(&place).then_some(place)
+    pub fn for_own_user(&self) -> Option<Arc<Slot>> {
+        let slot = Arc::<Slot>::default();
+        self.admit(&slot).then_some(slot)
     }
 
     /// The oldest stranger makes way, so that idle connections can't keep out one with the password.
-    pub fn for_stranger(&self) -> Arc<Place> {
+    pub fn for_stranger(&self) -> Arc<Slot> {
         let mut strangers = hold(&self.strangers);
-        strangers.retain(|place| place.upgrade().is_some_and(|place| hold(&place.own).is_none()));
+        strangers.retain(|slot| slot.upgrade().is_some_and(|slot| hold(&slot.own).is_none()));
         if strangers.len() >= PROXY_STRANGERS
-            && let Some(oldest) = strangers.pop_front().and_then(|place| place.upgrade())
+            && let Some(oldest) = strangers.pop_front().and_then(|slot| slot.upgrade())
         {
             oldest.eviction.notify_one();
         }
-        let place = Arc::<Place>::default();
-        strangers.push_back(Arc::downgrade(&place));
-        place
+        let slot = Arc::<Slot>::default();
+        strangers.push_back(Arc::downgrade(&slot));
+        slot
     }
 
     /// Counts a connection among the run's own. False if there is no room.
-    pub fn admit(&self, place: &Place) -> bool {
-        let mut own = hold(&place.own);
+    pub fn admit(&self, slot: &Slot) -> bool {
+        let mut own = hold(&slot.own);
         if own.is_none() {
             *own = Arc::clone(&self.own).try_acquire_owned().ok();
         }
@@ -55,7 +55,7 @@ impl Places {
     }
 }
 
-impl Place {
+impl Slot {
     pub async fn evicted(&self) {
         self.eviction.notified().await;
     }

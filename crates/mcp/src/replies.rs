@@ -1,6 +1,6 @@
-//! Which reply is owed to whom. A call in flight is known here by its ids, never by its arguments.
+//! The replies that are owed. Of a call in flight only its ids are kept, never its arguments.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{HashMap, VecDeque};
 
 use sealpoint_core::id::{CallId, Ticket};
 use sealpoint_core::limits::{MIB, SHIM_HELD_BYTES};
@@ -8,17 +8,15 @@ use sealpoint_core::refusal::{Code, Executed, Refusal};
 use sealpoint_core::tool::Report;
 use serde_json::json;
 
-use super::message::{Id, RpcError};
-use super::output::Output;
-use super::revision::Era;
-use super::tools;
-use crate::absence;
-use crate::link::Sent;
+use crate::message::{self, Id, RpcError};
+use crate::revision::Era;
+use crate::tools;
 
 #[derive(Default)]
 pub struct Replies {
-    pub output: Output,
-    calls: BTreeMap<Ticket, Flight>,
+    /// Whole lines, for the transport to write.
+    pub output: VecDeque<u8>,
+    calls: HashMap<Ticket, InFlight>,
     by_id: HashMap<Id, Ticket>,
     batches: HashMap<BatchId, Batch>,
     batches_begun: u64,
@@ -35,16 +33,16 @@ struct Batch {
 }
 
 /// Where a request's reply goes.
-pub struct Asker {
+pub struct ReplyTo {
     pub id: Id,
     pub era: Era,
     pub batch: Option<BatchId>,
 }
 
-struct Flight {
-    sent: Sent,
+struct InFlight {
+    id: CallId,
     /// `None` for a call without an id, and once it is cancelled.
-    asker: Option<Asker>,
+    to: Option<ReplyTo>,
     /// The client's token, and how often it has been told that the call waits.
     progress: Option<(Id, u64)>,
     could_run: bool,
@@ -66,7 +64,7 @@ impl Replies {
 
     /// Whether `bytes` more would take the replies that can't be written yet past their limit.
     pub fn would_overflow(&self, bytes: usize) -> bool {
-        self.output.backlog() + self.held_in_batches() + bytes > SHIM_HELD_BYTES
+        self.output.len() + self.held_in_batches() + bytes > SHIM_HELD_BYTES
     }
 
     pub fn begin_batch(&mut self) -> BatchId {
@@ -75,7 +73,7 @@ impl Replies {
         BatchId(self.batches_begun)
     }
 
-    /// One of the things that a batch waits for is over.
+    /// Counts one call of a batch as ended, or the batch as read. The last of these writes its line.
     pub fn release(&mut self, batch: Option<BatchId>) {
         let Some((id, batch)) = batch.and_then(|id| Some((id, self.batches.get_mut(&id)?))) else {
             return;
@@ -86,8 +84,13 @@ impl Replies {
             && !line.is_empty()
         {
             line.push(b']');
-            self.output.line(&line);
+            self.line(&line);
         }
+    }
+
+    pub(crate) fn line(&mut self, line: &[u8]) {
+        self.output.extend(line);
+        self.output.push_back(b'\n');
     }
 
     fn deliver(&mut self, batch: Option<BatchId>, reply: &[u8]) {
@@ -96,53 +99,58 @@ impl Replies {
                 line.push(if line.is_empty() { b'[' } else { b',' });
                 line.extend_from_slice(reply);
             }
-            None => self.output.line(reply),
+            None => self.line(reply),
         }
     }
 
     pub fn error(&mut self, id: Option<&Id>, batch: Option<BatchId>, error: &RpcError) {
-        let (id, error) = (id.map_or("null", Id::json), json!(error));
-        self.deliver(batch, format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{error}}}"#).as_bytes());
+        self.deliver(batch, error.response(id.map_or("null", Id::json)).as_bytes());
     }
 
     /// `result` is a JSON object on one line.
-    pub fn result(&mut self, asker: &Asker, result: &[u8]) {
-        let head = format!(r#"{{"jsonrpc":"2.0","id":{},"result":{{"#, asker.id.json());
+    pub fn result(&mut self, to: &ReplyTo, result: &[u8]) {
+        let head = format!(r#"{{"jsonrpc":"2.0","id":{},"result":{{"#, to.id.json());
         let fields = result.get(1..).unwrap_or(b"}");
-        let kind: &[u8] = match (asker.era, fields) {
+        let kind: &[u8] = match (to.era, fields) {
             (Era::Handshake, _) => b"",
             (Era::Stateless, b"}") => br#""resultType":"complete""#,
             (Era::Stateless, _) => br#""resultType":"complete","#,
         };
-        self.deliver(asker.batch, &[head.as_bytes(), kind, fields, b"}"].concat());
+        self.deliver(to.batch, &[head.as_bytes(), kind, fields, b"}"].concat());
     }
 
     /// Answers a call that never reached a daemon.
-    pub fn refuse(&mut self, asker: &Asker, refusal: &Refusal) {
-        self.result(asker, &tools::refused(&CallId::fresh(), refusal));
+    pub fn refuse(&mut self, to: &ReplyTo, refusal: &Refusal) {
+        self.result(to, &tools::refused(&CallId::fresh(), refusal));
     }
 
-    pub fn expect(&mut self, sent: Sent, asker: Option<Asker>, token: Option<Id>, could_run: bool) {
-        if let Some(asker) = &asker {
-            self.by_id.entry(asker.id.clone()).or_insert(sent.ticket);
-            if let Some(batch) = asker.batch.and_then(|batch| self.batches.get_mut(&batch)) {
+    pub fn expect(
+        &mut self,
+        (ticket, id): (Ticket, CallId),
+        to: Option<ReplyTo>,
+        token: Option<Id>,
+        could_run: bool,
+    ) {
+        if let Some(to) = &to {
+            self.by_id.entry(to.id.clone()).or_insert(ticket);
+            if let Some(batch) = to.batch.and_then(|batch| self.batches.get_mut(&batch)) {
                 batch.open += 1;
             }
         }
         let progress = token.map(|token| (token, 0));
-        self.calls.insert(sent.ticket, Flight { sent, asker, progress, could_run });
+        self.calls.insert(ticket, InFlight { id, to, progress, could_run });
     }
 
     /// The client wants no reply to `id` any more. Returns the call, if it is in flight.
     pub fn cancel(&mut self, id: &Id) -> Option<Ticket> {
         let ticket = self.by_id.remove(id)?;
-        let asker = self.calls.get_mut(&ticket)?.asker.take()?;
-        self.release(asker.batch);
+        let to = self.calls.get_mut(&ticket)?.to.take()?;
+        self.release(to.batch);
         Some(ticket)
     }
 
     pub fn progress(&mut self, ticket: Ticket, report: Option<Report>) {
-        let Some(Flight { asker: Some(_), progress: Some((token, waited)), .. }) =
+        let Some(InFlight { to: Some(_), progress: Some((token, waited)), .. }) =
             self.calls.get_mut(&ticket)
         else {
             return;
@@ -158,42 +166,29 @@ impl Replies {
         let message =
             report.message.map(|said| format!(r#","message":{}"#, json!(said))).unwrap_or_default();
         let params = format!(
-            r#"{{"progressToken":{},"progress":{}{total}{message}}}"#,
+            r#""progressToken":{},"progress":{}{total}{message}"#,
             token.json(),
             raised(report.progress)
         );
-        self.output.line(
-            format!(r#"{{"jsonrpc":"2.0","method":"notifications/progress","params":{params}}}"#)
-                .as_bytes(),
-        );
+        self.line(message::request(None, "notifications/progress", &params).as_bytes());
     }
 
     pub fn end(&mut self, ticket: Ticket, ended: Result<Vec<u8>, Refusal>) {
-        let Some(Flight { sent, asker: Some(asker), could_run, .. }) = self.calls.remove(&ticket)
-        else {
+        let Some(InFlight { id, to: Some(to), could_run, .. }) = self.calls.remove(&ticket) else {
             return;
         };
-        if self.by_id.get(&asker.id) == Some(&ticket) {
-            self.by_id.remove(&asker.id);
+        if self.by_id.get(&to.id) == Some(&ticket) {
+            self.by_id.remove(&to.id);
         }
         // A batch is one line, so not even a client that reads can take its results as they come.
         let ended = match ended {
-            Ok(result) if asker.batch.is_some() && self.would_overflow(result.len()) => {
+            Ok(result) if to.batch.is_some() && self.would_overflow(result.len()) => {
                 Err(dropped_from_batch(could_run))
             }
             ended => ended,
         };
-        self.result(&asker, &ended.unwrap_or_else(|refusal| tools::refused(&sent.id, &refusal)));
-        self.release(asker.batch);
-    }
-
-    /// The daemon is gone, having been given `written` bytes. Every call in flight ends here.
-    pub fn abandon(&mut self, written: u64) {
-        while let Some((&ticket, flight)) = self.calls.first_key_value() {
-            let handed_over = flight.could_run && flight.sent.end <= written;
-            let executed = if handed_over { Executed::Unknown } else { Executed::No };
-            self.end(ticket, Err(absence::lost().executed(executed)));
-        }
+        self.result(&to, &ended.unwrap_or_else(|refusal| tools::refused(&id, &refusal)));
+        self.release(to.batch);
     }
 }
 

@@ -1,48 +1,69 @@
-//! Answers each message, or passes it to the daemon if it is a call.
+//! Answers each message, or passes it to the backend if it is a call.
 
-use sealpoint_core::id::Epoch;
+use sealpoint_core::agent::Client;
+use sealpoint_core::id::{CallId, Epoch, Ticket};
 use sealpoint_core::limits::{REQUEST_ID_BYTES, SHIM_BACKLOG_BYTES};
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::text;
 use sealpoint_core::tool::{LIST_ACTIONS, READ_RESULT};
-use sealpoint_wire::agent::ToDaemon;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::catalog::Catalog;
-use super::lines::Line;
-use super::message::{
-    self, Id, Message, Meta, Params, Parsed, RpcError, object, required_word, word,
+use crate::catalog::Catalog;
+use crate::lines::StampedLine;
+use crate::message::{
+    self, Id, Message, Meta, Params, Parsed, RpcError, object, required_string, short_string,
 };
-use super::replies::{Asker, BatchId, Replies};
-use super::revision::{self, Era};
-use super::tools;
-use crate::link::Link;
+use crate::replies::{BatchId, Replies, ReplyTo};
+use crate::revision::{self, Era};
+use crate::tools;
 
-pub struct Server {
-    pub link: Link,
-    pub replies: Replies,
-    pub catalog: Catalog,
-    /// Whether the client has shaken hands, and so takes notifications unasked.
-    greeted: bool,
-    /// How many calls have been read.
-    pub calls: u64,
+/// What runs calls. Each that it accepts must be ended once, with [`Replies::end`].
+pub trait Backend {
+    fn introduce(&mut self, client: Client);
+    /// Accepts a call now, or refuses it now.
+    fn call(&mut self, call: ToolCall<'_>) -> Result<(Ticket, CallId), Refusal>;
+    fn cancel(&mut self, ticket: Ticket);
 }
 
-impl Server {
-    pub fn new(link: Link, catalog: Catalog) -> Self {
-        Self { link, replies: Replies::default(), catalog, greeted: false, calls: 0 }
+pub struct ToolCall<'a> {
+    /// The epoch under which its first byte was written.
+    pub stamp: Option<Epoch>,
+    pub tool: String,
+    pub arguments: &'a str,
+    /// Why it can't run in any state.
+    pub rejection: Option<Refusal>,
+}
+
+impl ToolCall<'_> {
+    /// Whether a target might act on it.
+    pub fn could_run(&self) -> bool {
+        let acts = !matches!(self.tool.as_str(), LIST_ACTIONS | READ_RESULT);
+        acts && self.stamp.is_some() && self.rejection.is_none()
+    }
+}
+
+pub struct Server<B> {
+    pub backend: B,
+    pub replies: Replies,
+    pub catalog: Catalog,
+    /// Whether the client has sent `initialize`, and so takes notifications.
+    initialized: bool,
+}
+
+impl<B: Backend> Server<B> {
+    pub fn new(backend: B, catalog: Catalog) -> Self {
+        Self { backend, replies: Replies::default(), catalog, initialized: false }
     }
 
-    pub fn relist(&mut self, tools: Vec<u8>) {
-        if self.catalog.hear(tools) && self.greeted {
-            self.replies
-                .output
-                .line(br#"{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}"#);
+    /// `tools` are the upstream tools, as JSON.
+    pub fn update_tools(&mut self, tools: Vec<u8>) {
+        if self.catalog.update(tools) && self.initialized {
+            self.replies.line(br#"{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}"#);
         }
     }
 
-    pub fn take(&mut self, line: Line<'_>) {
+    pub fn take(&mut self, line: StampedLine<'_>) {
         match message::parse(line.text) {
             Ok(Parsed::One(message)) => self.message(message, &line, None),
             Ok(Parsed::Batch(_)) if self.replies.held_in_batches() >= SHIM_BACKLOG_BYTES => {
@@ -60,12 +81,12 @@ impl Server {
         }
     }
 
-    fn message(&mut self, raw: &RawValue, line: &Line<'_>, batch: Option<BatchId>) {
+    fn message(&mut self, raw: &RawValue, line: &StampedLine<'_>, batch: Option<BatchId>) {
         let Some(message) = object::<Message<'_>>(Some(raw)) else {
             let error = RpcError::invalid("A message is an object that names each field once.");
             return self.replies.error(None, batch, &error);
         };
-        // The shim asks nothing, so a response needs nothing done.
+        // The server asks nothing, so a response needs nothing done.
         if message.method.is_none() && message.result.or(message.error).is_some() {
             return;
         }
@@ -79,20 +100,20 @@ impl Server {
         &mut self,
         message: &Message<'_>,
         id: Option<Id>,
-        line: &Line<'_>,
+        line: &StampedLine<'_>,
         batch: Option<BatchId>,
     ) -> Result<(), RpcError> {
-        if word(message.jsonrpc).as_deref() != Some("2.0") {
+        if short_string(message.jsonrpc).as_deref() != Some("2.0") {
             return Err(RpcError::invalid("A request has \"jsonrpc\": \"2.0\"."));
         }
-        let method = required_word(message.method, "The `method`").map_err(RpcError::invalid)?;
+        let method = required_string(message.method, "The `method`").map_err(RpcError::invalid)?;
         let (params, bad_params) = match message::params(message.params) {
             Ok(params) => (params, None),
             Err(why) => (Params::default(), Some(invalid(why))),
         };
         let meta: Meta<'_> = object(params.meta).unwrap_or_default();
         if let Some(client) = message::client(params.client_info.or(meta.client_info)) {
-            self.link.introduce(client);
+            self.backend.introduce(client);
         }
 
         let Some(id) = id else {
@@ -100,13 +121,8 @@ impl Server {
                 ("tools/call", _) => {
                     let why = "A tools/call without an id never runs.";
                     let rejection = invalid(message.id.map_or_else(|| why.into(), |_| bad_id()));
-                    self.call(
-                        None,
-                        &params,
-                        None,
-                        line.stamp,
-                        line.rejection.clone().or(Some(rejection)),
-                    );
+                    let rejection = line.rejection.clone().unwrap_or(rejection);
+                    self.call(None, &params, None, line.stamp, Some(rejection));
                 }
                 ("notifications/cancelled", Some(id)) => self.cancel(&id),
                 _ => {}
@@ -116,71 +132,63 @@ impl Server {
                 None => Ok(()),
             };
         };
-        let mut asker = Asker { id, era: Era::of(word(meta.protocol_version))?, batch };
+        let mut to = ReplyTo { id, era: Era::of(short_string(meta.protocol_version))?, batch };
         let result = match (method.as_str(), &line.rejection) {
             ("tools/call", rejection) => {
                 let token = Id::of(meta.progress_token);
-                self.call(
-                    Some(asker),
-                    &params,
-                    token,
-                    line.stamp,
-                    rejection.clone().or(bad_params),
-                );
+                self.call(Some(to), &params, token, line.stamp, rejection.clone().or(bad_params));
                 return Ok(());
             }
             (_, Some(rejection)) => return Err(unreadable(rejection)),
             ("initialize", _) => {
-                self.greeted = true;
-                revision::initialize(word(params.protocol_version).as_deref())
+                self.initialized = true;
+                revision::initialize(short_string(params.protocol_version).as_deref())
             }
             ("server/discover", _) => {
-                asker.era = Era::Stateless;
+                to.era = Era::Stateless;
                 revision::discover()
             }
             ("tools/list", _) if self.replies.would_overflow(0) => {
                 return Err(RpcError::invalid("Too many replies are unread; read them first."));
             }
-            ("tools/list", _) => asker.era.cacheable(tools::list(self.catalog.list())),
+            ("tools/list", _) => to.era.cacheable(tools::list(self.catalog.list())),
             ("ping", _) => json!({}),
             (other, _) => {
                 let message = format!("There is no method {}.", text::quoted(other));
-                return Err(RpcError::new(-32601, message));
+                return Err(RpcError::new(message::METHOD_NOT_FOUND, message));
             }
         };
-        self.replies.result(&asker, result.to_string().as_bytes());
+        self.replies.result(&to, result.to_string().as_bytes());
         Ok(())
     }
 
-    /// Even a call that can't run goes to the daemon, which records it and, if the vault is locked,
+    /// Even a call that can't run goes to the backend, which records it and, if the vault is locked,
     /// says that first.
     fn call(
         &mut self,
-        asker: Option<Asker>,
+        to: Option<ReplyTo>,
         params: &Params<'_>,
         token: Option<Id>,
         stamp: Option<Epoch>,
         rejection: Option<Refusal>,
     ) {
-        self.calls += 1;
-        let tool = required_word(params.name, "The tool's `name`");
-        let is_repeated = asker.as_ref().is_some_and(|asker| self.replies.is_in_flight(&asker.id));
+        let tool = required_string(params.name, "The tool's `name`");
+        let is_repeated = to.as_ref().is_some_and(|to| self.replies.is_in_flight(&to.id));
         let repeated = is_repeated.then(|| "Another call with this id is still in flight.".into());
         let rejection = rejection.or(repeated.or(tool.clone().err()).map(invalid));
-        let tool = tool.unwrap_or_default();
-        let acts = !matches!(tool.as_str(), LIST_ACTIONS | READ_RESULT);
-        let could_run = acts && stamp.is_some() && rejection.is_none();
         let arguments = params.arguments.map_or("{}", RawValue::get);
-        match (self.link.call(stamp, tool, arguments, rejection), asker) {
-            (Ok(sent), asker) => self.replies.expect(sent, asker, token, could_run),
-            (Err(refusal), Some(asker)) => self.replies.refuse(&asker, &refusal),
+        let call = ToolCall { stamp, tool: tool.unwrap_or_default(), arguments, rejection };
+        let could_run = call.could_run();
+        match (self.backend.call(call), to) {
+            (Ok(sent), to) => self.replies.expect(sent, to, token, could_run),
+            (Err(refusal), Some(to)) => self.replies.refuse(&to, &refusal),
             (Err(_), None) => {}
         }
     }
 
     fn cancel(&mut self, id: &Id) {
         if let Some(ticket) = self.replies.cancel(id) {
-            self.link.send(&ToDaemon::Cancel(ticket));
+            self.backend.cancel(ticket);
         }
     }
 }

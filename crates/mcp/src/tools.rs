@@ -3,7 +3,7 @@
 use sealpoint_core::id::CallId;
 use sealpoint_core::refusal::Refusal;
 use sealpoint_core::tool::{HTTP_REQUEST, LIST_ACTIONS, READ_RESULT, REQUEST_CREDENTIAL, SSH_EXEC};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 pub const INSTRUCTIONS: &str = "Sealpoint makes authenticated calls for you. It adds the user's \
     credential itself, so you never need, see or look for one. Start with list_actions. A call may \
@@ -133,10 +133,17 @@ fn request_credential() -> Value {
 /// A refusal as a tool result. It is never a protocol error or an elicitation, which clients retry.
 pub fn refused(call: &CallId, refusal: &Refusal) -> Vec<u8> {
     let (error, text) = refusal.in_result(call);
-    let result = json!({
-        "content": [{"type": "text", "text": text}],
-        "structuredContent": {"call_id": call, "error": error},
-        "isError": true,
-    });
-    result.to_string().into_bytes()
+    result(&text, &Map::from_iter([("call_id".into(), json!(call)), ("error".into(), error)]), true)
+}
+
+/// A tool result, as JSON on one line.
+pub fn result(text: &str, structured: &Map<String, Value>, is_error: bool) -> Vec<u8> {
+    let mut out = Vec::with_capacity(2 * text.len() + 256);
+    // Neither a string nor JSON fields can fail to serialise.
+    out.extend_from_slice(br#"{"content":[{"type":"text","text":"#);
+    let _ = serde_json::to_writer(&mut out, text);
+    out.extend_from_slice(br#"}],"structuredContent":"#);
+    let _ = serde_json::to_writer(&mut out, structured);
+    out.extend_from_slice(if is_error { br#","isError":true}"# } else { br#","isError":false}"# });
+    out
 }

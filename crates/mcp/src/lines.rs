@@ -5,15 +5,15 @@ use sealpoint_core::limits::{KIB, LINE_BYTES, MIB};
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::skeleton::Skeleton;
 
-pub struct Line<'a> {
+pub struct StampedLine<'a> {
     pub stamp: Option<Epoch>,
-    /// Of a flawed line, only its skeleton: enough to answer it, never enough to run it.
+    /// Of a rejected line, only its skeleton: enough to answer it, never enough to run it.
     pub text: &'a str,
     pub rejection: Option<Refusal>,
 }
 
 #[derive(Default)]
-pub struct Lines {
+pub struct LineReader {
     /// The stamp of the line under way, if one is.
     begun: Option<Option<Epoch>>,
     bytes: Vec<u8>,
@@ -21,9 +21,14 @@ pub struct Lines {
     overflow: Option<Skeleton>,
 }
 
-impl Lines {
+impl LineReader {
     /// Takes bytes that were read under `stamp`.
-    pub fn push(&mut self, mut bytes: &[u8], stamp: Option<Epoch>, mut take: impl FnMut(Line<'_>)) {
+    pub fn push(
+        &mut self,
+        mut bytes: &[u8],
+        stamp: Option<Epoch>,
+        mut take: impl FnMut(StampedLine<'_>),
+    ) {
         while !bytes.is_empty() {
             self.begun.get_or_insert(stamp);
             let end = memchr::memchr(b'\n', bytes);
@@ -48,30 +53,34 @@ impl Lines {
     }
 
     /// Ends the line under way. The last line of the input needs no line end.
-    pub fn finish(&mut self, mut take: impl FnMut(Line<'_>)) {
+    pub fn finish(&mut self, mut take: impl FnMut(StampedLine<'_>)) {
         let Some(stamp) = self.begun.take() else { return };
-        let mut flawed = |skeleton: Skeleton, code, message: String| {
+        let mut reject = |skeleton: Skeleton, code, message: String| {
             let text = skeleton.into_text();
-            take(Line { stamp, text: tidy(&text), rejection: Some(Refusal::new(code, message)) });
+            take(StampedLine {
+                stamp,
+                text: trim(&text),
+                rejection: Some(Refusal::new(code, message)),
+            });
         };
         match (self.overflow.take(), std::str::from_utf8(&self.bytes)) {
             (Some(skeleton), _) => {
                 let message = format!("The message is longer than {} MiB.", LINE_BYTES / MIB);
-                flawed(skeleton, Code::TooLarge, message);
+                reject(skeleton, Code::TooLarge, message);
             }
             (None, Err(_)) => {
                 let message = "The message is not UTF-8; send binary data as body_base64.";
-                flawed(Skeleton::of(&self.bytes), Code::InvalidArguments, message.to_owned());
+                reject(Skeleton::of(&self.bytes), Code::InvalidArguments, message.to_owned());
             }
-            (None, Ok(text)) if tidy(text).is_empty() => {}
-            (None, Ok(text)) => take(Line { stamp, text: tidy(text), rejection: None }),
+            (None, Ok(text)) if trim(text).is_empty() => {}
+            (None, Ok(text)) => take(StampedLine { stamp, text: trim(text), rejection: None }),
         }
         self.bytes.clear();
         self.bytes.shrink_to(64 * KIB);
     }
 }
 
-fn tidy(text: &str) -> &str {
+fn trim(text: &str) -> &str {
     text.trim_start_matches('\u{feff}').trim_ascii()
 }
 
@@ -81,8 +90,8 @@ mod tests {
 
     #[test]
     fn a_line_keeps_the_stamp_of_its_first_byte() {
-        let (mut lines, mut seen, new) = (Lines::default(), Vec::new(), Some(Epoch::fresh()));
-        let mut take = |line: Line<'_>| seen.push((line.text.to_owned(), line.stamp));
+        let (mut lines, mut seen, new) = (LineReader::default(), Vec::new(), Some(Epoch::fresh()));
+        let mut take = |line: StampedLine<'_>| seen.push((line.text.to_owned(), line.stamp));
         lines.push(b"\xef\xbb\xbfa\r\n\nb", None, &mut take);
         lines.push(b"c\nd", new, &mut take);
         lines.finish(&mut take);

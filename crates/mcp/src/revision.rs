@@ -1,13 +1,13 @@
-//! The revisions of MCP that the shim speaks, and what it says of itself in each.
+//! The revisions of MCP that Sealpoint speaks, and what its server says of itself in each.
 
 use serde_json::{Value, json};
 
-use super::message::RpcError;
-use super::tools::INSTRUCTIONS;
+use crate::message::RpcError;
+use crate::tools::INSTRUCTIONS;
 
 /// Each request names it, and there is no handshake.
-const STATELESS: &str = "2026-07-28";
-const LATEST_HANDSHAKE: &str = "2025-11-25";
+pub const STATELESS: &str = "2026-07-28";
+pub const LATEST_HANDSHAKE: &str = "2025-11-25";
 const REVISIONS: [&str; 5] =
     [STATELESS, LATEST_HANDSHAKE, "2025-06-18", "2025-03-26", "2024-11-05"];
 
@@ -45,10 +45,14 @@ fn server_info() -> Value {
     json!({"name": "sealpoint", "title": "Sealpoint", "version": env!("CARGO_PKG_VERSION")})
 }
 
+/// The revision called `name`, if Sealpoint speaks it and it begins with a handshake.
+pub fn with_handshake(name: &str) -> Option<&'static str> {
+    REVISIONS.into_iter().find(|known| *known == name && name != STATELESS)
+}
+
 pub fn initialize(wanted: Option<&str>) -> Value {
-    let agreed = wanted.filter(|wanted| *wanted != STATELESS && REVISIONS.contains(wanted));
     json!({
-        "protocolVersion": agreed.unwrap_or(LATEST_HANDSHAKE),
+        "protocolVersion": wanted.and_then(with_handshake).unwrap_or(LATEST_HANDSHAKE),
         "capabilities": {"tools": {"listChanged": true}},
         "serverInfo": server_info(),
         "instructions": INSTRUCTIONS,

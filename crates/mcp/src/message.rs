@@ -1,4 +1,4 @@
-//! JSON-RPC messages, read no deeper than the shim needs. Arguments pass through as written.
+//! JSON-RPC messages, read no deeper than Sealpoint needs. Arguments pass through as written.
 
 use std::fmt;
 
@@ -6,8 +6,10 @@ use sealpoint_core::agent::Client;
 use sealpoint_core::limits::{BATCH_MESSAGES, REQUEST_ID_BYTES};
 use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::Value;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+pub const METHOD_NOT_FOUND: i32 = -32601;
 
 #[derive(Debug, Serialize)]
 pub struct RpcError {
@@ -25,6 +27,17 @@ impl RpcError {
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(-32600, message)
     }
+
+    /// The whole response to the request whose id is the JSON `id`.
+    pub fn response(&self, id: &str) -> String {
+        format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{}}}"#, json!(self))
+    }
+}
+
+/// A request, or without an id a notification. `params` is JSON, without its outer braces.
+pub fn request(id: Option<u64>, method: &str, params: &str) -> String {
+    let id = id.map(|id| format!(r#""id":{id},"#)).unwrap_or_default();
+    format!(r#"{{"jsonrpc":"2.0",{id}"method":"{method}","params":{{{params}}}}}"#)
 }
 
 pub enum Parsed<'a> {
@@ -70,15 +83,12 @@ pub struct Message<'a> {
     #[serde(borrow)]
     pub jsonrpc: Option<&'a RawValue>,
     /// `Some` also for a null.
-    #[serde(borrow, default, deserialize_with = "present")]
+    #[serde(default, deserialize_with = "present")]
     pub id: Option<&'a RawValue>,
-    #[serde(borrow)]
     pub method: Option<&'a RawValue>,
-    #[serde(borrow)]
     pub params: Option<&'a RawValue>,
-    #[serde(borrow, default, deserialize_with = "present")]
+    #[serde(default, deserialize_with = "present")]
     pub result: Option<&'a RawValue>,
-    #[serde(borrow)]
     pub error: Option<&'a RawValue>,
 }
 
@@ -86,21 +96,17 @@ fn present<'de, D: Deserializer<'de>>(from: D) -> Result<Option<&'de RawValue>, 
     Deserialize::deserialize(from).map(Some)
 }
 
-/// The parameters of every method that the shim knows.
+/// The parameters of every method that the server knows.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Params<'a> {
     #[serde(borrow)]
     pub name: Option<&'a RawValue>,
-    #[serde(borrow)]
     pub arguments: Option<&'a RawValue>,
-    #[serde(borrow)]
     pub protocol_version: Option<&'a RawValue>,
-    #[serde(borrow)]
     pub client_info: Option<&'a RawValue>,
-    #[serde(borrow)]
     pub request_id: Option<&'a RawValue>,
-    #[serde(borrow, rename = "_meta")]
+    #[serde(rename = "_meta")]
     pub meta: Option<&'a RawValue>,
 }
 
@@ -108,9 +114,9 @@ pub struct Params<'a> {
 pub struct Meta<'a> {
     #[serde(borrow, rename = "progressToken")]
     pub progress_token: Option<&'a RawValue>,
-    #[serde(borrow, rename = "io.modelcontextprotocol/protocolVersion")]
+    #[serde(rename = "io.modelcontextprotocol/protocolVersion")]
     pub protocol_version: Option<&'a RawValue>,
-    #[serde(borrow, rename = "io.modelcontextprotocol/clientInfo")]
+    #[serde(rename = "io.modelcontextprotocol/clientInfo")]
     pub client_info: Option<&'a RawValue>,
 }
 
@@ -120,13 +126,13 @@ pub fn object<'a, T: Deserialize<'a>>(raw: Option<&'a RawValue>) -> Option<T> {
 }
 
 /// `None` unless `raw` is a short string.
-pub fn word(raw: Option<&RawValue>) -> Option<String> {
+pub fn short_string(raw: Option<&RawValue>) -> Option<String> {
     String::deserialize(raw.filter(|raw| raw.get().len() <= REQUEST_ID_BYTES)?).ok()
 }
 
-/// As [`word`], for a field that must be there. The error is a sentence about `field`.
-pub fn required_word(raw: Option<&RawValue>, field: &str) -> Result<String, String> {
-    word(raw).ok_or_else(|| match raw.map(RawValue::get) {
+/// As [`short_string`], for a field that must be there. The error is a sentence about `field`.
+pub fn required_string(raw: Option<&RawValue>, field: &str) -> Result<String, String> {
+    short_string(raw).ok_or_else(|| match raw.map(RawValue::get) {
         None => format!("{field} is missing."),
         Some(json) if !json.starts_with('"') => format!("{field} is not a string."),
         Some(json) if json.len() > REQUEST_ID_BYTES => {
@@ -150,11 +156,10 @@ pub fn client(raw: Option<&RawValue>) -> Option<Client> {
     struct Claimed<'a> {
         #[serde(borrow)]
         name: Option<&'a RawValue>,
-        #[serde(borrow)]
         version: Option<&'a RawValue>,
     }
     let Claimed { name, version } = object(raw)?;
-    Some(Client { name: word(name)?, version: word(version).unwrap_or_default() })
+    Some(Client { name: short_string(name)?, version: short_string(version).unwrap_or_default() })
 }
 
 /// A request's id or a progress token as JSON, with one spelling for each string.
@@ -165,7 +170,7 @@ impl Id {
     pub fn of(raw: Option<&RawValue>) -> Option<Self> {
         let json = raw?.get();
         match json.bytes().next()? {
-            b'"' => Some(Self(Value::String(word(raw)?).to_string())),
+            b'"' => Some(Self(Value::String(short_string(raw)?).to_string())),
             // Digits stay as written, since an id may be wider than any of our numbers.
             b'-' | b'0'..=b'9' if json.len() <= REQUEST_ID_BYTES => Some(Self(json.to_owned())),
             _ => None,

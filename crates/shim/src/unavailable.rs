@@ -22,14 +22,17 @@ pub fn lost() -> Refusal {
     unavailable("The connection to Sealpoint ended before this call was answered.")
 }
 
-/// Why a connection could not be made, or has ended.
-pub fn after(error: &io::Error) -> Refusal {
-    match error.kind() {
+/// Why a connection could not be made, or has ended. `None` if the daemon is simply not running.
+pub fn cause(error: &io::Error) -> Option<Refusal> {
+    if let Some(turned_away) = error.get_ref().and_then(|inner| inner.downcast_ref::<Refusal>()) {
+        return Some(turned_away.clone());
+    }
+    Some(match error.kind() {
         ErrorKind::NotFound
         | ErrorKind::ConnectionRefused
         | ErrorKind::ConnectionReset
         | ErrorKind::BrokenPipe
-        | ErrorKind::UnexpectedEof => not_running(),
+        | ErrorKind::UnexpectedEof => return None,
         // The listener's backlog is full.
         ErrorKind::WouldBlock => silent(),
         ErrorKind::InvalidData => unavailable(
@@ -37,5 +40,5 @@ pub fn after(error: &io::Error) -> Refusal {
              (sp stop) and the agent must be restarted.",
         ),
         _ => unavailable(format!("Sealpoint's agent socket can't be reached: {error}.")),
-    }
+    })
 }
