@@ -1,10 +1,8 @@
 //! JSON-RPC messages, read no deeper than Sealpoint needs. Arguments pass through as written.
 
-use std::fmt;
-
 use sealpoint_core::agent::Client;
 use sealpoint_core::limits::{BATCH_MESSAGES, REQUEST_ID_BYTES};
-use serde::de::{self, SeqAccess, Visitor};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -51,30 +49,11 @@ pub fn parse(line: &str) -> Result<Parsed<'_>, RpcError> {
     if !whole.get().starts_with('[') {
         return Ok(Parsed::One(whole));
     }
-    match whole.deserialize_seq(Batch) {
-        Ok(messages) if !messages.is_empty() => Ok(Parsed::Batch(messages)),
+    // Counted first, which takes no memory, since a line can hold millions of elements.
+    let count = Vec::<IgnoredAny>::deserialize(whole).map_or(0, |elements| elements.len());
+    match (1..=BATCH_MESSAGES).contains(&count).then(|| Vec::deserialize(whole)) {
+        Some(Ok(messages)) => Ok(Parsed::Batch(messages)),
         _ => Err(RpcError::invalid(format!("A batch holds 1 to {BATCH_MESSAGES} messages."))),
-    }
-}
-
-struct Batch;
-
-impl<'de> Visitor<'de> for Batch {
-    type Value = Vec<&'de RawValue>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a batch")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
-        let mut messages = Vec::new();
-        while let Some(message) = items.next_element()? {
-            if messages.len() == BATCH_MESSAGES {
-                return Err(de::Error::custom("too many messages"));
-            }
-            messages.push(message);
-        }
-        Ok(messages)
     }
 }
 
@@ -140,15 +119,6 @@ pub fn required_string(raw: Option<&RawValue>, field: &str) -> Result<String, St
         }
         Some(_) => format!("{field} holds half of a surrogate pair."),
     })
-}
-
-/// The error is a sentence.
-pub fn params(raw: Option<&RawValue>) -> Result<Params<'_>, String> {
-    match raw {
-        None => Ok(Params::default()),
-        Some(raw) => object(Some(raw))
-            .ok_or_else(|| "`params` must be an object that names each field once.".to_owned()),
-    }
 }
 
 pub fn client(raw: Option<&RawValue>) -> Option<Client> {

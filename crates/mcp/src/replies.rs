@@ -119,11 +119,6 @@ impl Replies {
         self.deliver(to.batch, &[head.as_bytes(), kind, fields, b"}"].concat());
     }
 
-    /// Answers a call that never reached a daemon.
-    pub fn refuse(&mut self, to: &ReplyTo, refusal: &Refusal) {
-        self.result(to, &tools::refused(&CallId::fresh(), refusal));
-    }
-
     pub fn expect(
         &mut self,
         (ticket, id): (Ticket, CallId),

@@ -107,10 +107,10 @@ impl<B: Backend> Server<B> {
             return Err(RpcError::invalid("A request has \"jsonrpc\": \"2.0\"."));
         }
         let method = required_string(message.method, "The `method`").map_err(RpcError::invalid)?;
-        let (params, bad_params) = match message::params(message.params) {
-            Ok(params) => (params, None),
-            Err(why) => (Params::default(), Some(invalid(why))),
-        };
+        let params: Option<Params<'_>> = object(message.params);
+        let bad_params = (message.params.is_some() && params.is_none())
+            .then(|| invalid("`params` must be an object that names each field once.".into()));
+        let params = params.unwrap_or_default();
         let meta: Meta<'_> = object(params.meta).unwrap_or_default();
         if let Some(client) = message::client(params.client_info.or(meta.client_info)) {
             self.backend.introduce(client);
@@ -124,7 +124,9 @@ impl<B: Backend> Server<B> {
                     let rejection = line.rejection.clone().unwrap_or(rejection);
                     self.call(None, &params, None, line.stamp, Some(rejection));
                 }
-                ("notifications/cancelled", Some(id)) => self.cancel(&id),
+                ("notifications/cancelled", Some(id)) => {
+                    self.replies.cancel(&id).inspect(|ticket| self.backend.cancel(*ticket));
+                }
                 _ => {}
             }
             return match message.id {
@@ -181,14 +183,10 @@ impl<B: Backend> Server<B> {
         let could_run = call.could_run();
         match (self.backend.call(call), to) {
             (Ok(sent), to) => self.replies.expect(sent, to, token, could_run),
-            (Err(refusal), Some(to)) => self.replies.refuse(&to, &refusal),
+            (Err(refusal), Some(to)) => {
+                self.replies.result(&to, &tools::refused(&CallId::fresh(), &refusal))
+            }
             (Err(_), None) => {}
-        }
-    }
-
-    fn cancel(&mut self, id: &Id) {
-        if let Some(ticket) = self.replies.cancel(id) {
-            self.backend.cancel(ticket);
         }
     }
 }
@@ -202,8 +200,6 @@ fn bad_id() -> String {
 }
 
 fn unreadable(rejection: &Refusal) -> RpcError {
-    RpcError::new(
-        if rejection.code == Code::TooLarge { -32600 } else { -32700 },
-        &rejection.message,
-    )
+    let code = if rejection.code == Code::TooLarge { -32600 } else { -32700 };
+    RpcError::new(code, &rejection.message)
 }

@@ -126,7 +126,7 @@ impl Local {
         report: &(dyn Fn(serde_json::Value) + Sync),
         redactor: &Redactor,
     ) -> Result<Option<Response>, Refusal> {
-        let (sender, mut reply) = mpsc::channel(PROGRESS_REPORTS + 1);
+        let (sender, mut messages) = mpsc::channel(PROGRESS_REPORTS + 1);
         let id = message.id;
         let _listening = id.map(|id| {
             hold(&self.shared.waiting).insert(id, sender);
@@ -137,7 +137,7 @@ impl Local {
             if id.is_none() {
                 return Ok(None);
             }
-            while let Some((incoming, memory)) = reply.recv().await {
+            while let Some((incoming, memory)) = messages.recv().await {
                 match incoming {
                     Incoming::Response(_, response) => {
                         if let Some(slots) = slots {
@@ -147,18 +147,18 @@ impl Local {
                     }
                     Incoming::Progress(_, params) => report(params),
                     Incoming::TooLarge(_) => return Err(rpc::too_large()),
-                    Incoming::Asked(_) => {}
+                    Incoming::Request(_) => {}
                 }
             }
         }
         tokio::time::sleep(LAST_WORDS_WAIT).await;
         Err(Refusal::new(
             Code::TargetFailed,
-            format!("The server ended without an answer.{}", self.last_words(redactor)),
+            format!("The server ended without an answer.{}", self.stderr_tail(redactor)),
         ))
     }
 
-    fn last_words(&self, redactor: &Redactor) -> String {
+    fn stderr_tail(&self, redactor: &Redactor) -> String {
         let (bytes, cut) = hold(&self.shared.stderr).clone();
         let said = redactor.scrub_ending(bytes.to_vec(), Ending::Cut);
         let said = String::from_utf8_lossy(&said);
@@ -245,7 +245,7 @@ async fn read_output(output: pipe::Receiver, local: Weak<Local>, shared: Arc<Sha
         };
         match incoming {
             None => {}
-            Some(Incoming::Asked(answer)) => {
+            Some(Incoming::Request(answer)) => {
                 // Apart from this loop, since the server may not read until it has finished writing.
                 if let (Some(local), Ok(turn)) =
                     (local.upgrade(), Arc::clone(&answering).try_acquire_owned())

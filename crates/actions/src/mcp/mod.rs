@@ -58,7 +58,7 @@ struct Checked {
     asked_at: Instant,
 }
 
-/// One call's surroundings.
+/// What one call needs in order to reach its server.
 #[derive(Clone, Copy)]
 pub(crate) struct Job<'a> {
     pub action: &'a Arc<Action>,

@@ -18,6 +18,7 @@ use serde_json::Value;
 use super::Job;
 use super::events::Events;
 use super::rpc::{self, Incoming, Outgoing, Response};
+use super::session::ServerReply;
 use crate::http::{Exchange, Jar};
 use crate::progress::{Progress, Stage};
 use crate::senders::Caller;
@@ -41,14 +42,14 @@ impl Remote {
         !self.expired.load(Ordering::SeqCst)
     }
 
-    /// Also gives what finds this request's credential, which may be a token derived for it.
+    /// The reply's redactor also knows this request's credential, which may be a derived token.
     pub async fn exchange(
         &self,
         job: &Job<'_>,
         message: Outgoing,
         progress: &Progress,
         report: &(dyn Fn(Value, &Redactor) + Sync),
-    ) -> Result<(Option<Response>, Redactor), Refusal> {
+    ) -> Result<ServerReply, Refusal> {
         let (id, routing) = (message.id, message.headers.first().cloned());
         let mut exchange = self.post(job, message, progress).await?;
         // A status says nothing of whether the tool ran. Only a response does.
@@ -58,11 +59,11 @@ impl Remote {
             async move { drop(self.post(job, answer, &Progress::new(job.lease)).await) }
         };
         let reply = self.listen(&mut exchange, job.caller_of(progress), id, report, answer).await;
-        let reply = reply.map_err(|failed| exchange.scrubbed(failed))?;
+        let response = reply.map_err(|failed| exchange.scrubbed(failed))?;
         let _ = tokio::time::timeout(STREAM_END_WAIT, exchange.skip_rest()).await;
         progress.release();
         progress.mark_sent();
-        Ok((reply, exchange.finish()))
+        Ok(ServerReply { response, redactor: exchange.finish() })
     }
 
     async fn post(
@@ -162,7 +163,7 @@ impl Remote {
                         report(params, &exchange.redactor)
                     }
 
-                    Some(Incoming::Asked(reply)) => answer(reply).await,
+                    Some(Incoming::Request(reply)) => answer(reply).await,
                     _ => {}
                 }
             }

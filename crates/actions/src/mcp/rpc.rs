@@ -28,7 +28,7 @@ pub enum Incoming {
     TooLarge(u64),
     Progress(u64, Value),
     /// The server asked for something, and this is the answer to send it.
-    Asked(Outgoing),
+    Request(Outgoing),
 }
 
 pub fn too_large() -> Refusal {
@@ -48,14 +48,10 @@ impl Outgoing {
             Vec::from_iter(revision.map(|r| ("mcp-protocol-version".into(), r.into())));
         if revision == Some(STATELESS) {
             headers.push(("mcp-method".into(), method.into()));
-            let fields = [
-                ("protocolVersion", json!(STATELESS)),
-                ("clientCapabilities", json!({})),
-                ("clientInfo", client_info()),
-            ];
-            meta.extend(
-                fields.map(|(name, value)| (format!("io.modelcontextprotocol/{name}"), value)),
-            );
+            let key = |name| format!("io.modelcontextprotocol/{name}");
+            meta.insert(key("protocolVersion"), json!(STATELESS));
+            meta.insert(key("clientCapabilities"), json!({}));
+            meta.insert(key("clientInfo"), client_info());
         }
         if method == "tools/call" {
             meta.insert("progressToken".into(), json!(id));
@@ -130,7 +126,7 @@ pub fn read(text: &[u8], otherwise: Option<u64>) -> Option<Incoming> {
                 "ping" => json!({"jsonrpc": "2.0", "id": id, "result": {}}).to_string(),
                 _ => RpcError::new(METHOD_NOT_FOUND, refusal).response(&id.to_string()),
             };
-            Incoming::Asked(Outgoing { id: None, text, headers: Vec::new() })
+            Incoming::Request(Outgoing { id: None, text, headers: Vec::new() })
         }
         (Some("notifications/progress"), None) => {
             let params = small(params)?;

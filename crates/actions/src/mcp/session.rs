@@ -143,10 +143,7 @@ impl Session {
                     local.exchange(message, progress, turn, slots, &report, &redactor).await?;
                 ServerReply { response, redactor }
             }
-            Transport::Remote(remote) => {
-                let (response, redactor) = remote.exchange(job, message, progress, report).await?;
-                ServerReply { response, redactor }
-            }
+            Transport::Remote(remote) => remote.exchange(job, message, progress, report).await?,
         })
     }
 

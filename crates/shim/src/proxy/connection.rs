@@ -23,7 +23,7 @@ use sealpoint_core::limits::{HEADER_BYTES, HEADERS, PROXY_CONNECTIONS};
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_mcp::server::ToolCall;
 use subtle::ConstantTimeEq;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf, ReadHalf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
@@ -73,7 +73,9 @@ pub async fn serve(
         requests: 0.into(),
         is_idle: false.into(),
     });
-    let stream = Watched { stream: TcpStream::from_std(stream)?, client: Arc::clone(&client) };
+    let (input, output) = tokio::io::split(TcpStream::from_std(stream)?);
+    // `join` passes vectored writes on. After a failed handshake rustls needs that for its alert.
+    let stream = tokio::io::join(WatchedReader { input, client: Arc::clone(&client) }, output);
     let conversation = client.serve_http(stream, |request| Arc::clone(&client).route(request));
     tokio::select! {
         // First, so that no request of an evicted connection becomes a call.
@@ -232,50 +234,19 @@ fn off_route(routes: &Routes, origin: &Origin) -> Refusal {
 }
 
 /// Notes that bytes have come in, whatever the layers above have made of them so far.
-struct Watched {
-    stream: TcpStream,
+struct WatchedReader {
+    input: ReadHalf<TcpStream>,
     client: Arc<ToolConnection>,
 }
 
-impl AsyncRead for Watched {
+impl AsyncRead for WatchedReader {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let read = ready!(Pin::new(&mut self.stream).poll_read(cx, buffer));
+        let read = ready!(Pin::new(&mut self.input).poll_read(cx, buffer));
         self.client.is_idle.store(false, Ordering::Relaxed);
         Poll::Ready(read)
-    }
-}
-
-impl AsyncWrite for Watched {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, bytes)
-    }
-
-    /// After a failed handshake rustls gets one write, which must take the alert too.
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        pieces: &[io::IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(cx, pieces)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.stream.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }

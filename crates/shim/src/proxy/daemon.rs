@@ -40,10 +40,8 @@ pub struct State {
 }
 
 pub enum CallEvent {
-    Head {
-        status: u16,
-        headers: Vec<(String, String)>,
-    },
+    /// The status and the headers.
+    Head(u16, Vec<(String, String)>),
     Data(Stream, Bytes),
     /// An MCP tool result, or a refusal.
     End(Result<Vec<u8>, Refusal>),
@@ -76,7 +74,7 @@ impl State {
                     }
                 },
                 ToDoor::Head { ticket, status, headers } => {
-                    self.tell(ticket, CallEvent::Head { status, headers })
+                    self.tell(ticket, CallEvent::Head(status, headers))
                 }
                 ToDoor::Data(ticket, to) => self.tell(ticket, CallEvent::Data(to, payload.into())),
                 ToDoor::Taken(ticket, weight) => {

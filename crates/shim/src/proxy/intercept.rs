@@ -70,7 +70,7 @@ pub async fn answer(
         Err(refusal) => CallEvent::End(Err(refusal.clone())),
     };
     match (first, called) {
-        (CallEvent::Head { status, headers }, Ok(call)) => {
+        (CallEvent::Head(status, headers), Ok(call)) => {
             relayed(status, headers, call, upgrade, busy)
         }
         (first, called) => {
@@ -217,7 +217,7 @@ impl Body for Relayed {
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
             }
-            CallEvent::End(Ok(_)) | CallEvent::Head { .. } => self.call.take().and(None),
+            CallEvent::End(Ok(_)) | CallEvent::Head(..) => self.call.take().and(None),
         })
     }
 }

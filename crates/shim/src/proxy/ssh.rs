@@ -57,7 +57,7 @@ pub fn answer(client: &ToolConnection, has_action: bool, request: Request<Incomi
                             send(SshFrame::Data(stream), &bytes).await?
                         }
                         CallEvent::End(ended) => break (call.id.clone(), ended),
-                        CallEvent::Head { .. } => {}
+                        CallEvent::Head(..) => {}
                     }
                 }
             }

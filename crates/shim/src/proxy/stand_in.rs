@@ -47,14 +47,13 @@ pub fn run(arguments: &[String]) -> io::Result<u8> {
     loop {
         let mut prefix = [0; PREFIX_BYTES];
         tunnel.read_exact(&mut prefix).map_err(|why| {
-            io::Error::other(format!(
-                "the proxy of this run hung up before the command's end ({why})"
-            ))
+            let cause = format!("the proxy of this run hung up before the command's end ({why})");
+            io::Error::other(cause)
         })?;
         let sizes = Sizes::parse(prefix)?;
-        let (mut said, mut payload) = (vec![0; sizes.message], vec![0; sizes.payload]);
-        tunnel.read_exact(&mut said).and_then(|()| tunnel.read_exact(&mut payload))?;
-        match serde_json::from_slice(&said)? {
+        let (mut message, mut payload) = (vec![0; sizes.message], vec![0; sizes.payload]);
+        tunnel.read_exact(&mut message).and_then(|()| tunnel.read_exact(&mut payload))?;
+        match serde_json::from_slice(&message)? {
             SshFrame::Data(Stream::Stderr) => io::stderr().write_all(&payload)?,
             SshFrame::Data(_) => {
                 io::stdout().write_all(&payload).and_then(|()| io::stdout().flush())?
