@@ -16,6 +16,7 @@ use sealpoint_core::refusal::{Executed, Refusal};
 use sealpoint_mcp::server::{Backend, ToolCall};
 use sealpoint_wire::agent::{Submission, ToDaemon, ToDoor};
 use sealpoint_wire::{PROTOCOL, frame};
+use serde::de::IgnoredAny;
 
 use crate::unavailable;
 
@@ -44,6 +45,7 @@ pub struct AgentClient {
     fence: Fence,
     /// Only the first unlock that it hears of can be older than its input.
     heard_unlock: bool,
+    input_begun: bool,
     input_ended: bool,
     tickets: u64,
     connection: Option<Connection>,
@@ -237,6 +239,12 @@ impl AgentClient {
     pub fn input_read(&mut self, bytes: &[u8], now: Duration) -> Option<Epoch> {
         let lines = memchr::memchr_iter(b'\n', bytes).count();
         self.fence.read(Read { bytes: bytes.len(), lines, ends_line: bytes.ends_with(b"\n") }, now);
+        // The first line may be the end of a call whose start an earlier shim read.
+        let first_line = || bytes.split(|byte| *byte == b'\n').next().unwrap_or_default();
+        if !self.input_begun && serde_json::from_slice::<IgnoredAny>(first_line()).is_err() {
+            self.fence.crowd();
+        }
+        self.input_begun = true;
         self.fence.stamp()
     }
 

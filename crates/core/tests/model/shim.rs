@@ -24,6 +24,9 @@ use crate::daemon::Input;
 /// What the shim is told in place of each replay's own epochs.
 static EPOCHS: LazyLock<[Epoch; 8]> = LazyLock::new(|| std::array::from_fn(|_| Epoch::fresh()));
 
+/// The first half of a call's line.
+const HEAD: &str = "[\"call\"";
+
 fn unlock_of(epoch: Epoch) -> u8 {
     EPOCHS.iter().position(|known| *known == epoch).unwrap() as u8
 }
@@ -121,35 +124,37 @@ impl Shim {
     /// Every read happens at time zero, from which the looks count.
     fn read(&mut self, piece: Piece, effects: &mut Effects) {
         let bytes = match piece {
-            Piece::Whole(call) => format!("call {call}\n"),
-            Piece::Head => "call".to_owned(),
-            Piece::Tail(call) => format!(" {call}\n"),
-            Piece::Cancel(call) => format!("cancel {call}\n"),
+            Piece::Whole(call) => format!("[\"call\",{call}]\n"),
+            Piece::Head => HEAD.to_owned(),
+            Piece::Tail(call) => format!(",{call}]\n"),
+            Piece::Cancel(call) => format!("[\"cancel\",{call}]\n"),
         };
         let stamp = self.client.input_read(bytes.as_bytes(), Duration::ZERO);
         let mut lines = LineReader::default();
         if let Some(head) = self.head {
-            lines.push(b"call", head, |_| panic!("half a line is no line"));
+            lines.push(HEAD.as_bytes(), head, |_| panic!("half a line is no line"));
             let crossed = head.is_none() && stamp.is_some();
             effects.sights.extend(crossed.then_some(Sight::HalfLineCrossedUnlock));
         }
         self.head = (piece == Piece::Head).then_some(stamp);
-        lines.push(bytes.as_bytes(), stamp, |line| match line.text.split_once(' ') {
-            Some(("call", arguments)) => {
-                let call = arguments.parse().unwrap();
-                let tool = "act".to_owned();
-                let asked = ToolCall { stamp: line.stamp, tool, arguments, rejection: None };
-                match self.client.call(asked) {
-                    Ok((ticket, _)) => drop(self.calls.insert(ticket, call)),
-                    Err(_) => effects.not_run.push(call),
+        lines.push(bytes.as_bytes(), stamp, |line| {
+            match serde_json::from_str::<(&str, u8)>(line.text) {
+                Ok(("call", call)) => {
+                    let arguments = &call.to_string();
+                    let tool = "act".to_owned();
+                    let asked = ToolCall { stamp: line.stamp, tool, arguments, rejection: None };
+                    match self.client.call(asked) {
+                        Ok((ticket, _)) => drop(self.calls.insert(ticket, call)),
+                        Err(_) => effects.not_run.push(call),
+                    }
                 }
+                Ok((_, call)) => {
+                    let found = self.calls.iter().find(|(_, known)| **known == call);
+                    found.into_iter().for_each(|(ticket, _)| self.client.cancel(*ticket));
+                }
+                // The tail of a line whose head died with another shim is no message.
+                Err(_) => {}
             }
-            Some((_, call)) => {
-                let found = self.calls.iter().find(|(_, known)| known.to_string() == call);
-                found.into_iter().for_each(|(ticket, _)| self.client.cancel(*ticket));
-            }
-            // The tail of a line whose head died with another shim is no message.
-            None => {}
         });
     }
 
