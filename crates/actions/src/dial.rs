@@ -10,16 +10,10 @@ use sealpoint_core::limits::{CONNECT_STAGGER, HOST_ADDRESSES};
 use sealpoint_core::refusal::{Code, Refusal};
 use tokio::task::JoinSet;
 
-use crate::progress::{Progress, Stage};
 use crate::socket::GatedSocket;
 
-pub async fn dial(
-    origin: &Origin,
-    lease: &Lease,
-    progress: &Progress,
-) -> Result<GatedSocket, Refusal> {
+pub async fn dial(origin: &Origin, lease: &Lease) -> Result<GatedSocket, Refusal> {
     let addresses = permitted(origin, resolve(origin).await)?;
-    progress.reach(Stage::Connecting);
     first_to_connect(addresses, lease).await.map_err(|why| {
         let message = format!("Could not connect to {}: {why}.", origin.authority());
         Refusal::new(Code::TargetUnreachable, message)

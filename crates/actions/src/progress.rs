@@ -4,7 +4,8 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use sealpoint_core::gate::{Abort, Lease};
+use sealpoint_core::gate::Abort;
+use sealpoint_core::permit::SendLease;
 use sealpoint_core::refusal::{Code, Executed, Refusal};
 use sealpoint_core::sync::hold;
 use sealpoint_core::time::Span;
@@ -32,7 +33,7 @@ pub enum Stage {
 }
 
 pub struct Progress {
-    lease: Lease,
+    lease: SendLease,
     state: Mutex<State>,
     stopped: Notify,
 }
@@ -65,11 +66,11 @@ enum Rest {
 }
 
 impl Progress {
-    pub fn new(lease: &Lease) -> Self {
+    pub fn new(lease: &SendLease) -> Self {
         Self { lease: lease.clone(), state: Mutex::default(), stopped: Notify::new() }
     }
 
-    pub(crate) fn lease(&self) -> &Lease {
+    pub(crate) fn lease(&self) -> &SendLease {
         &self.lease
     }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use sealpoint_core::redact::{Matcher, Stored};
 use sealpoint_core::refusal::Refusal;
-use sealpoint_core::secret::SecretValue;
+
 use sealpoint_core::sync::hold;
 
 use crate::vault_access::VaultAccess;
@@ -29,8 +29,8 @@ impl StoredSecrets {
     /// Takes the gate's mutex for a moment, so it must not run under it.
     pub fn refresh(&self) -> Result<(), Refusal> {
         let mut built = hold(&self.built);
-        if let Some((revision, values)) = self.vault.to_redact(built.revision)? {
-            built.matcher = Arc::new(Matcher::new(values.iter().map(SecretValue::expose)));
+        if let Some((revision, matcher)) = self.vault.matcher(built.revision)? {
+            built.matcher = Arc::new(matcher);
             built.revision = Some(revision);
         }
         Ok(())

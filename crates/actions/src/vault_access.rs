@@ -1,13 +1,14 @@
-//! What the senders need of the vault beyond a call's own secrets. The daemon provides it.
+//! What the senders need of the vault beyond a call's own secrets. The engine provides it.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use sealpoint_core::action::Action;
 use sealpoint_core::change::Change;
-use sealpoint_core::gate::Lease;
 use sealpoint_core::http::proxy::Proxy;
 use sealpoint_core::name::ActionName;
+use sealpoint_core::permit::SendLease;
+use sealpoint_core::redact::Matcher;
 use sealpoint_core::refusal::Refusal;
 use sealpoint_core::secret::{SecretValue, Secrets};
 use sealpoint_core::sync::hold;
@@ -15,16 +16,17 @@ use sealpoint_core::sync::hold;
 /// Each method that takes a lease fails once its epoch has ended.
 pub trait VaultAccess: Send + Sync {
     /// The `outbound-proxy`, with the secrets that it names.
-    fn proxy(&self, lease: &Lease) -> Result<Option<(Proxy, Secrets)>, Refusal>;
+    fn proxy(&self, lease: &SendLease) -> Result<Option<(Proxy, Secrets)>, Refusal>;
 
-    /// The open vault's revision, and all that no result may show. `None` if that revision is `known`.
-    fn to_redact(&self, known: Option<u64>) -> Result<Option<(u64, Vec<SecretValue>)>, Refusal>;
+    /// The open vault's revision, and a matcher of all that no result may show. `None` if that
+    /// revision is `known`.
+    fn matcher(&self, known: Option<u64>) -> Result<Option<(u64, Matcher)>, Refusal>;
 
     /// The stored login, if it was made for this action's server.
-    fn login(&self, action: &Action, lease: &Lease) -> Result<Option<SecretValue>, Refusal>;
+    fn login(&self, action: &Action, lease: &SendLease) -> Result<Option<SecretValue>, Refusal>;
 
     /// Stores `changes`, and waits for the disk.
-    fn store(&self, changes: &[Change], lease: &Lease) -> Result<(), Refusal>;
+    fn store(&self, changes: &[Change], lease: &SendLease) -> Result<(), Refusal>;
 
     /// Keeps `next` on disk for the time that the vault still has `stored`. Works after a lock too.
     fn set_aside(&self, action: &ActionName, stored: &SecretValue, next: &SecretValue);

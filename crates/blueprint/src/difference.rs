@@ -6,10 +6,10 @@ use std::sync::Arc;
 use sealpoint_core::action::{Action, Actions, Target};
 use sealpoint_core::change::Change;
 use sealpoint_core::mask::Mask;
-use sealpoint_core::name::{ActionName, Invalid, SecretName};
+use sealpoint_core::name::{Invalid, SecretName};
+use sealpoint_core::plan::Plan;
 use sealpoint_core::settings::Settings;
 use sealpoint_core::ssh;
-use serde::Serialize;
 
 use crate::write::{Field, fields, pins, quoted};
 use crate::{Blueprint, Marks};
@@ -22,30 +22,6 @@ pub struct Present<'a> {
     pub marks: BTreeMap<SecretName, Marks>,
     pub stored: BTreeSet<SecretName>,
     pub mask: &'a Mask,
-}
-
-#[derive(Default)]
-pub struct Plan {
-    pub differences: Vec<Difference>,
-    /// To the settings and actions. Those to secrets need values, and so are the caller's to make.
-    pub changes: Vec<Change>,
-    /// The secrets that are missing or marked otherwise, with the marks that they should have.
-    pub secrets: BTreeMap<SecretName, Marks>,
-    /// The blueprint's actions as they will be.
-    pub actions: Vec<Action>,
-    /// The actions that the blueprint lacks, and that stay.
-    pub kept: Vec<ActionName>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Difference {
-    /// `add`, `change` or `remove`.
-    pub change: &'static str,
-    /// `setting`, `secret` or `action`.
-    pub kind: &'static str,
-    pub name: String,
-    /// Each starts with `-` or `+`.
-    pub lines: Vec<String>,
 }
 
 impl Blueprint {
@@ -124,12 +100,6 @@ impl Blueprint {
         }
         after.values().try_for_each(|action| ssh::request::jumps(action, &after).map(drop))?;
         Ok(plan)
-    }
-}
-
-impl Plan {
-    fn note(&mut self, change: &'static str, kind: &'static str, name: &str, lines: Vec<String>) {
-        self.differences.push(Difference { change, kind, name: name.to_owned(), lines });
     }
 }
 

@@ -20,40 +20,31 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use sealpoint_core::secret::{DataKey, Passphrase};
+use sealpoint_core::reply::Activity;
+use sealpoint_core::secret::Passphrase;
 use sealpoint_core::text;
 use sealpoint_os::interrupt;
-use sealpoint_wire::owner::{Activity, State};
 
 pub use lines::{Leave, Lines};
 pub use link::Link;
 pub use screen::is_possible as has_full_screen;
 
-/// How often a console asks the daemon for news.
+/// How long a console waits for a key before it draws again.
 const REFRESH: Duration = Duration::from_millis(100);
 
 const SILENT: &str = "The daemon does not answer. Locking ends it if need be.";
 
-/// What a console can't do over its connection: it opens no vault file, and kills no daemon.
-pub trait Host: Send + Sync {
-    /// False where the passphrase comes from a file.
-    fn needs_typing(&self) -> bool;
-    fn key(&self, typed: Option<&Passphrase>) -> Result<DataKey, String>;
-    /// Does what `sp lock` does.
-    fn lock(&self) -> Locked;
-}
-
-/// The state after a lock with a sentence about it, or why the lock is not confirmed.
-pub type Locked = Result<(State, &'static str), String>;
+/// Gives the passphrase where nobody types it, as from a file.
+pub type PassphraseSource = dyn Fn() -> Option<Passphrase> + Send + Sync;
 
 /// Runs until the owner leaves or a signal comes.
 pub fn full_screen(
     link: &Link,
-    keyholder: Arc<dyn Host>,
+    from_file: Option<Box<PassphraseSource>>,
     earlier: Vec<Activity>,
 ) -> io::Result<()> {
     interrupt::catch();
-    let mut app = app::App::new(link, keyholder);
+    let mut app = app::App::new(link, from_file.map(Arc::from));
     app.list(earlier);
     let ended = serve(&mut app);
     if let Some(sentence) = app.last_words() {

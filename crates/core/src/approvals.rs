@@ -1,6 +1,6 @@
-//! The approvals: which sessions the owner has admitted, and which calls wait for their word.
+//! Which sessions the owner has admitted, and which calls wait for an answer.
 //!
-//! It belongs to one epoch and owns the calls that wait, so a lock that drops it leaves nothing to
+//! This belongs to one epoch and owns the pending calls, so a lock that drops it leaves nothing to
 //! run. Cards are only a view of those calls: none exists without one.
 
 mod cards;
@@ -20,23 +20,21 @@ use crate::card::CardKind;
 use crate::gate::Right;
 use crate::id::{CallId, CardId, SessionId};
 use crate::name::{ActionName, SecretName};
-use crate::permit::{Admitted, Allowed};
+use crate::permit::{Allowed, Judged};
 use crate::record::{Approver, Entry, Event, SessionAdmitted, SessionStart};
 use crate::refusal::{Code, Refusal};
 use crate::time::Time;
 
 /// A call that the gate and the rules have passed.
 pub struct PendingCall<C> {
-    pub permit: Admitted,
-    pub call: C,
+    pub permit: Judged<C>,
     pub id: CallId,
     pub session: SessionId,
     pub action: ActionName,
     /// The stored actions that it rests on: its own, and its jump hosts.
     pub route: Vec<ActionName>,
     pub shown: Shown,
-    /// The `--confirm` rules that match it, and its `--confirm` secrets.
-    pub rules: Vec<String>,
+    /// Its `--confirm` secrets.
     pub secrets: Vec<SecretName>,
     /// Whether the card of its session, and its own card, take a passkey's touch.
     pub verify_session: bool,
@@ -52,7 +50,7 @@ pub struct Cleared<C> {
     pub approved_by: Option<Approver>,
 }
 
-/// Where the approvals' word on a call arrives. A lock closes it unanswered.
+/// Where the decision on a pending call arrives. A lock closes it unanswered.
 pub type Verdict<C> = oneshot::Receiver<Result<Cleared<C>, Refusal>>;
 
 /// The owner's yes to a card.
@@ -105,7 +103,7 @@ impl<C> Approvals<C> {
     }
 
     /// Admits a session that an owner's command made for a call of its own.
-    pub fn vouch(&mut self, session: &SessionId, record: impl FnMut(Entry)) {
+    pub fn admit_owner(&mut self, session: &SessionId, record: impl FnMut(Entry)) {
         self.sessions.entry(session.clone()).and_modify(|rights| rights.owner = true);
         self.admit(session, Approver::Passphrase, None, Time::now(), record);
     }
@@ -127,7 +125,7 @@ impl<C> Approvals<C> {
     }
 
     /// The program of a session that has not been admitted.
-    pub fn stranger(&self, session: &SessionId) -> Option<&Agent> {
+    pub fn unadmitted_program(&self, session: &SessionId) -> Option<&Agent> {
         let rights = self.sessions.get(session).filter(|rights| rights.admitted_by.is_none())?;
         Some(&rights.start.agent)
     }
@@ -275,7 +273,8 @@ impl<C> Approvals<C> {
             return Err(AnswerError::NeedsPasskey);
         }
         let session = call.pending.session.clone();
-        let asked_by_rule = call.kind == CardKind::Call && !call.pending.rules.is_empty();
+        let asked_by_rule =
+            call.kind == CardKind::Call && !call.pending.permit.confirm_rules().is_empty();
         if approval.grant.is_some() && !asked_by_rule {
             return Err(AnswerError::NoRule);
         }
@@ -288,9 +287,10 @@ impl<C> Approvals<C> {
         }
         let Waiting { pending, verdict, .. } = self.waiting.remove(at);
         if let (Some(span), Some(rights)) = (approval.grant, self.sessions.get_mut(&session)) {
-            let (action, rules, until) = (&pending.action, &pending.rules, now.plus(span));
+            let (action, rules) = (&pending.action, pending.permit.confirm_rules());
+            let until = now.plus(span);
             rights.grants.extend(rules.iter().map(|rule| ((action.clone(), rule.clone()), until)));
-            let (action, rules) = (action.clone(), rules.clone());
+            let (action, rules) = (action.clone(), rules.to_vec());
             record(Event::Grant { session_id: session, action, rules, until }.into());
         }
         let _ = verdict.send(pending.clear(Some(approval.by)));
@@ -317,6 +317,6 @@ impl<C> Approvals<C> {
 
 impl<C> PendingCall<C> {
     fn clear(self, approved_by: Option<Approver>) -> Result<Cleared<C>, Refusal> {
-        Ok(Cleared { permit: self.permit.allow(self.call)?, approved_by })
+        Ok(Cleared { permit: self.permit.allow(self.id)?, approved_by })
     }
 }

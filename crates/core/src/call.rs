@@ -10,6 +10,7 @@ use crate::action::{Action, Actions, Target};
 pub use crate::arguments::digest;
 use crate::limits::{CARD_BYTES, RECORDED_CHARS, TOOL_LIST_WAIT};
 use crate::name::{ActionName, SecretName};
+use crate::permit::Ruled;
 use crate::refusal::{Code, Refusal};
 use crate::stream::{PROXY_REQUEST, SSH_STREAM};
 pub use crate::tool::HTTP_REQUEST;
@@ -196,18 +197,6 @@ impl Call {
         }
     }
 
-    /// Refuses the call by the action's rules, or names the `--confirm` rules that match it.
-    pub fn ruling(&self) -> Result<Vec<String>, Refusal> {
-        match &self.request {
-            Request::Http(request) => http::rule::judge(&self.action.rules, request),
-            Request::Ssh(request) => ssh::rule::judge(&self.action.rules, &request.command),
-            Request::Mcp(mcp::Request::Call { pin, .. }) => mcp::judge(&self.action.rules, pin),
-            Request::Mcp(mcp::Request::List) | Request::Login(_) | Request::Credential { .. } => {
-                Ok(Vec::new())
-            }
-        }
-    }
-
     /// What the journal calls its target.
     pub fn target(&self) -> String {
         match &self.request {
@@ -239,6 +228,19 @@ impl Call {
 
     pub fn into_request(self) -> Request {
         self.request
+    }
+}
+
+impl Ruled for Call {
+    fn ruling(&self) -> Result<Vec<String>, Refusal> {
+        match &self.request {
+            Request::Http(request) => http::rule::judge(&self.action.rules, request),
+            Request::Ssh(request) => ssh::rule::judge(&self.action.rules, &request.command),
+            Request::Mcp(mcp::Request::Call { pin, .. }) => mcp::judge(&self.action.rules, pin),
+            Request::Mcp(mcp::Request::List) | Request::Login(_) | Request::Credential { .. } => {
+                Ok(Vec::new())
+            }
+        }
     }
 }
 

@@ -33,9 +33,9 @@ pub enum Change {
     RemoveSecret(SecretName),
     /// Swaps the value with the one before it.
     RollBackSecret(SecretName),
-    /// A console made `action` and this secret's value on its own word. Whoever sat at it may be
-    /// waiting for the owner to store a real value under that name, so none is taken until
-    /// [`Self::ConfirmTargets`].
+    /// A console added `action` and this secret's value without proof of the owner. Whoever did that
+    /// may be waiting for the owner to store a real value under that name, so the vault takes none
+    /// until [`Self::ConfirmTargets`].
     MarkUnproved {
         name: SecretName,
         action: ActionName,
@@ -71,6 +71,11 @@ pub enum Change {
         key: String,
         value: String,
     },
+    /// Whether each use of a stored secret asks the owner.
+    SetConfirm {
+        name: SecretName,
+        confirm: bool,
+    },
     /// Whether each use of a secret needs a passkey's touch.
     MarkSecret {
         name: SecretName,
@@ -92,6 +97,7 @@ impl Change {
             | Self::NewSecret { name, .. }
             | Self::RemoveSecret(name)
             | Self::RollBackSecret(name)
+            | Self::SetConfirm { name, .. }
             | Self::MarkSecret { name, .. } => action.secrets().contains(name),
             Self::AddAction(new) => jump::closes(new, action),
             Self::ReplaceAction { old, new } => {
@@ -108,29 +114,6 @@ impl Change {
             | Self::Distrust(_)
             | Self::AddPasskey(_)
             | Self::RemovePasskey(_) => false,
-        }
-    }
-
-    /// Whether it could stand in for a passkey's touch, and so is more than a console may do.
-    pub fn needs_passphrase(&self) -> bool {
-        match self {
-            Self::Configure { .. }
-            | Self::Trust(_)
-            | Self::AddPasskey(_)
-            | Self::RemovePasskey(_)
-            | Self::ReplaceAction { .. }
-            | Self::RollBackSecret(_)
-            | Self::RememberToken { .. }
-            | Self::SetLogin { .. } => true,
-            Self::MarkSecret { verify, .. } => !verify,
-            Self::SetSecret { confirm, .. } => *confirm == Some(false),
-            Self::NewSecret { .. }
-            | Self::RemoveSecret(_)
-            | Self::MarkUnproved { .. }
-            | Self::ConfirmTargets { .. }
-            | Self::AddAction(_)
-            | Self::RemoveAction(_)
-            | Self::Distrust(_) => false,
         }
     }
 }

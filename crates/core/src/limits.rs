@@ -80,7 +80,7 @@ pub const UNREAD_DISK_BYTES: usize = 256 * MIB;
 /// How long a front door may take to read an answer, or to finish a call that it has begun to write.
 pub const DOOR_WAIT: Duration = Duration::from_secs(600);
 /// One message on the owner socket.
-pub const OWNER_MESSAGE_BYTES: usize = 32 * MIB;
+pub const OWNER_MESSAGE_BYTES: usize = 4 * VAULT_BYTES;
 /// How long `sp lock` waits for an answer before it kills the daemon.
 pub const LOCK_WAIT: Duration = Duration::from_secs(3);
 /// How long a lock, already in effect, waits for the disk to take its rows.
@@ -100,6 +100,9 @@ pub const CARD_READING_TIME: Duration = Duration::from_millis(500);
 pub const KEY_PAUSE: Duration = Duration::from_millis(700);
 /// Ended calls kept for a console between two of its views.
 pub const FEED_CALLS: usize = 256;
+/// A console gets a new view no more often than this, and at least once in each heartbeat.
+pub const VIEW_INTERVAL: Duration = Duration::from_millis(50);
+pub const VIEW_HEARTBEAT: Duration = Duration::from_secs(1);
 /// How often an open daemon signs the rows written since its last checkpoint.
 pub const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
 

@@ -1,26 +1,81 @@
-//! Proof that a call passed each check: `Admitted`, then `Allowed`, then `Recorded`.
+//! Proof that a call passed each step: `Admitted`, `Judged`, `Allowed`, `Recorded`.
 //!
 //! Each is made in one place, can't be cloned or serialised, and is consumed by the next step. So a
-//! skipped check fails to compile, and a call can be neither stored nor sent twice.
+//! skipped step fails to compile, and a call can be neither stored nor sent twice.
+//! `crates/engine/src/proofs.md` has the programs that must not compile.
+
+use std::ops::Deref;
+use std::pin::Pin;
 
 use crate::gate::Lease;
-use crate::refusal::Refusal;
+use crate::id::CallId;
+use crate::record::{CallRecord, Decision, Entry};
+use crate::refusal::{Code, Refusal};
 
 /// The call was written under the epoch that is open. Made by [`crate::gate::Gate::admit`].
 pub struct Admitted {
     lease: Lease,
 }
 
-/// The rules, the session and any confirmation allow this call.
+/// The action's rules have run, and don't refuse the call.
+pub struct Judged<C> {
+    lease: Lease,
+    call: C,
+    confirm_rules: Vec<String>,
+}
+
+/// The session and any confirmation allow the call too. Made by [`crate::approvals::Approvals`].
 pub struct Allowed<C> {
+    lease: Lease,
+    call: C,
+    id: CallId,
+}
+
+/// The call's row is durable. Senders accept nothing else, and the vault reveals to nothing else.
+pub struct Recorded<C> {
     lease: Lease,
     call: C,
 }
 
-/// The call's row is durable. This is the only thing that a sender accepts.
-pub struct Recorded<C> {
-    lease: Lease,
-    call: C,
+/// The lease of a recorded call that is being sent. It fetches what sending turns out to need: an
+/// OAuth login, or the proxy's password.
+#[derive(Clone)]
+pub struct SendLease(Lease);
+
+/// A call that has rules.
+pub trait Ruled {
+    /// Refuses the call, or names the `--confirm` rules that match it.
+    fn ruling(&self) -> Result<Vec<String>, Refusal>;
+}
+
+/// A log that can make a row durable.
+pub trait DurableLog {
+    /// Queues `entry` at once. With `inline`, it may wait for the disk on the calling thread.
+    fn append(&self, entry: Entry, inline: bool) -> Durable;
+}
+
+/// Resolves once a row is durable, or with the reason why it never will be.
+pub type Durable = Pin<Box<dyn Future<Output = Result<(), String>> + Send>>;
+
+/// The log has made durable that this call is allowed.
+pub struct Receipt(CallId);
+
+impl Receipt {
+    /// Writes `row` as allowed, and waits for the log.
+    pub async fn obtain(
+        log: &(impl DurableLog + ?Sized),
+        row: CallRecord,
+        inline: bool,
+    ) -> Result<Self, Refusal> {
+        let id = row.call_id.clone();
+        let row = Entry::Call(CallRecord { decision: Decision::Allowed, ..row });
+        log.append(row, inline).await.map(|()| Self(id)).map_err(|why| unrecorded(&why))
+    }
+}
+
+fn unrecorded(why: &str) -> Refusal {
+    let message = format!("The call could not be recorded, so it was not sent: {why}.");
+    Refusal::new(Code::AuditUnavailable, message)
 }
 
 impl Admitted {
@@ -32,13 +87,12 @@ impl Admitted {
         &self.lease
     }
 
-    pub(crate) fn allow<C>(self, call: C) -> Result<Allowed<C>, Refusal> {
-        self.lease.check()?;
-        Ok(Allowed { lease: self.lease, call })
+    pub fn judge<C: Ruled>(self, call: C) -> Result<Judged<C>, Refusal> {
+        Ok(Judged { confirm_rules: call.ruling()?, lease: self.lease, call })
     }
 }
 
-impl<C> Allowed<C> {
+impl<C> Judged<C> {
     pub fn lease(&self) -> &Lease {
         &self.lease
     }
@@ -47,28 +101,48 @@ impl<C> Allowed<C> {
         &self.call
     }
 
-    /// Waits for `durable`, the write of the call's row.
-    pub async fn record(
-        self,
-        durable: impl Future<Output = Result<(), Refusal>>,
-    ) -> Result<Recorded<C>, Refusal> {
-        durable.await?;
+    pub fn confirm_rules(&self) -> &[String] {
+        &self.confirm_rules
+    }
+
+    pub(crate) fn allow(self, id: CallId) -> Result<Allowed<C>, Refusal> {
+        self.lease.check()?;
+        Ok(Allowed { lease: self.lease, call: self.call, id })
+    }
+}
+
+impl<C> Allowed<C> {
+    pub fn record(self, receipt: Receipt) -> Result<Recorded<C>, Refusal> {
+        if receipt.0 != self.id {
+            return Err(unrecorded("the receipt is another call's"));
+        }
         Ok(Recorded { lease: self.lease, call: self.call })
     }
 }
 
 impl<C> Recorded<C> {
-    pub fn lease(&self) -> &Lease {
-        &self.lease
-    }
-
     pub fn call(&self) -> &C {
         &self.call
     }
 
     /// Gives up the call for its one sending, unless its lease has ended since it was allowed.
-    pub fn spend(self) -> Result<(C, Lease), Refusal> {
+    pub fn spend(self) -> Result<(C, SendLease), Refusal> {
         self.lease.check()?;
-        Ok((self.call, self.lease))
+        Ok((self.call, SendLease(self.lease)))
+    }
+}
+
+impl SendLease {
+    /// As [`Lease::of_epoch`].
+    pub fn of_epoch(&self) -> Self {
+        Self(self.0.of_epoch())
+    }
+}
+
+impl Deref for SendLease {
+    type Target = Lease;
+
+    fn deref(&self) -> &Lease {
+        &self.0
     }
 }

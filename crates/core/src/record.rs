@@ -231,6 +231,27 @@ pub enum LockReason {
     Stop,
 }
 
+impl CallRecord {
+    /// The row of a call of which nothing is known yet. It counts as refused until it is allowed.
+    pub fn begin(call_id: CallId, session_id: SessionId, tool: &str, digest: String) -> Self {
+        Self {
+            time: Time::now(),
+            call_id,
+            session_id,
+            tool: crate::text::clip(tool, crate::limits::RECORDED_CHARS),
+            action: None,
+            target: None,
+            digest,
+            decision: Decision::Refused,
+            code: None,
+            secrets: Vec::new(),
+            approved_by: None,
+            repeats: None,
+            duration_ms: 0,
+        }
+    }
+}
+
 impl From<Event> for Entry {
     fn from(event: Event) -> Self {
         Self::Event(EventRecord { time: Time::now(), event })

@@ -80,7 +80,7 @@ hidden!(
 pub type Secrets = BTreeMap<SecretName, SecretValue>;
 
 /// What a use of a secret takes. `verify` implies `confirm`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Marks {
     pub confirm: bool,
     pub verify: bool,

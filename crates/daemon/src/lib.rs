@@ -1,23 +1,13 @@
-//! The daemon: the one process that holds an open vault. [`pipeline`] is the way of a call.
+//! The daemon: the engine's host for one home, on two Unix sockets.
 
-mod desktop;
-mod door;
-mod feed;
-mod gateway;
+mod agent;
+mod embedded;
+mod host;
 mod identify;
-mod listing;
-mod orders;
 mod outbox;
 mod owner;
-mod pipeline;
-mod quota;
-mod results;
-mod roster;
 mod serve;
 mod sockets;
-mod trail;
-mod vault_access;
-mod wall_clock;
 
-pub use owner::stand_in;
+pub use embedded::embedded;
 pub use serve::{ServeError, run};

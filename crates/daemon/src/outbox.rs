@@ -1,6 +1,6 @@
 //! What waits for a front door to read it.
 //!
-//! The queue needs no bound on its length, since each answer holds its call's room until it is
+//! The queue needs no bound on its length, since each answer holds its call's quota until it is
 //! written. Large results are bounded in bytes: a few wait in memory, and further ones on disk,
 //! encrypted under a key that is never stored.
 
@@ -39,7 +39,7 @@ struct Unread {
 
 struct Outgoing {
     content: Content,
-    _room: Option<Arc<dyn Send + Sync>>,
+    _reserved: Option<Arc<dyn Send + Sync>>,
     _bytes: Option<OwnedSemaphorePermit>,
 }
 
@@ -49,7 +49,7 @@ enum Content {
 }
 
 impl Outbox {
-    /// Results that find no room in memory go into nameless files in `folder`.
+    /// Results that do not fit in memory go into nameless files in `folder`.
     pub fn new(folder: &Path) -> (Self, Writer) {
         let (queue, outgoing) = mpsc::unbounded_channel();
         let unread = Unread {
@@ -66,15 +66,15 @@ impl Outbox {
 
     pub fn give(&self, message: ToDoor, payload: Vec<u8>) {
         let content = Content::Ready(message, payload);
-        let _ = self.queue.send(Outgoing { content, _room: None, _bytes: None });
+        let _ = self.queue.send(Outgoing { content, _reserved: None, _bytes: None });
     }
 
-    /// Queues a call's answer, which keeps `room` until it is written.
+    /// Queues a call's answer, which keeps `reserved` until it is written.
     pub async fn answer(
         &self,
         ticket: Ticket,
         ended: Result<Vec<u8>, Refusal>,
-        room: Arc<dyn Send + Sync>,
+        reserved: Arc<dyn Send + Sync>,
     ) {
         let kept = match ended {
             Ok(result) => self.unread.keep(ticket, result).await,
@@ -83,7 +83,7 @@ impl Outbox {
         let (content, _bytes) = kept.unwrap_or_else(|refusal| {
             (Content::Ready(ToDoor::Refused(ticket, refusal), Vec::new()), None)
         });
-        let _ = self.queue.send(Outgoing { content, _room: Some(room), _bytes });
+        let _ = self.queue.send(Outgoing { content, _reserved: Some(reserved), _bytes });
     }
 }
 
@@ -117,10 +117,10 @@ impl Writer {
             let mut bytes = Vec::new();
             let mut held = Vec::new();
             let mut next = Some(first);
-            while let Some(Outgoing { content, _room, _bytes }) = next {
+            while let Some(Outgoing { content, _reserved, _bytes }) = next {
                 let (message, payload) = content.load().await;
                 frame::encode(&mut bytes, &message, &payload);
-                held.push((_room, _bytes));
+                held.push((_reserved, _bytes));
                 next = (bytes.len() < SMALL_RESULT_BYTES).then(|| self.0.try_recv().ok()).flatten();
             }
             // After a failure, go on emptying the queue: what the door wrote must still be recorded.

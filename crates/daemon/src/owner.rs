@@ -1,51 +1,112 @@
-//! One connection on the owner socket. Each has a thread, so no flood of calls delays a lock.
+//! One connection on the owner socket. Each has a thread, so that no flood of calls delays a lock.
 
 use std::io;
+use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::thread::{self, Scope};
 
-use sealpoint_os::lock::WriterLock;
+use sealpoint_core::limits::{OWNER_WAIT, TOUCH_WAIT, VIEW_HEARTBEAT, VIEW_INTERVAL};
+use sealpoint_core::op::{Op, OpError};
+use sealpoint_core::reply::Reply;
+use sealpoint_core::sync::hold;
+use sealpoint_engine::ports::Host;
+use sealpoint_engine::{Engine, OwnerConnection};
 use sealpoint_os::socket::Peer;
-use sealpoint_store::{Home, Store};
-use sealpoint_wire::owner::{Greeting, Order, Reply};
+use sealpoint_wire::owner::{Greeting, OwnerRequest, is_in_every_version};
 use sealpoint_wire::{PROTOCOL, frame};
 
-use crate::gateway::Gateway;
-use crate::orders::{Caller, Declined, Line};
-use crate::serve::Controls;
+use crate::host::Daemon;
 
-pub fn serve(gateway: &Arc<Gateway>, controls: &Controls, stream: &UnixStream) {
-    let Some(peer) = Peer::of(stream).ok().filter(Peer::is_us) else { return };
-    let mut caller = Caller::new(gateway, Some(Line { stream, peer, controls }));
-    let _ = converse(gateway, &mut caller, stream);
-    caller.leave();
+struct Served<'a> {
+    engine: &'a Engine,
+    daemon: &'a Daemon,
+    stream: &'a UnixStream,
+    peer: Peer,
+    /// Held while a reply or a view is made and written, so that no view is older than the reply
+    /// before it. `None` once the other end has left.
+    connection: Mutex<Option<OwnerConnection>>,
 }
 
-fn converse(gateway: &Gateway, caller: &mut Caller<'_>, stream: &UnixStream) -> io::Result<()> {
-    frame::send(stream, &Greeting { protocol: PROTOCOL, epoch: gateway.gate.epoch() })?;
-    loop {
-        // A command that has stalled gives up its place.
-        let timeout = caller.timeout();
-        stream.set_read_timeout(timeout)?;
-        stream.set_write_timeout(timeout)?;
-        let reply = match frame::receive(stream) {
-            Ok(order) => caller.obey(order),
-            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                return frame::send(stream, &Reply::from(Declined::bad_input(error)));
+pub fn serve(engine: &Arc<Engine>, daemon: &Daemon, stream: UnixStream) {
+    let Some(peer) = Peer::of(&stream).ok().filter(Peer::is_us) else { return };
+    let (stream, connection) = (Arc::new(stream), OwnerConnection::new(engine));
+    let id = connection.id.clone();
+    hold(&daemon.owners).insert(id.clone(), Arc::clone(&stream));
+    let served =
+        Served { engine, daemon, stream: &stream, peer, connection: Some(connection).into() };
+    thread::scope(|scope| {
+        let _ = served.answer(scope);
+        // This ends a view's blocked write, so the lock that a console's leaving causes is prompt.
+        let _ = stream.shutdown(Shutdown::Both);
+        hold(&served.connection).take();
+    });
+    hold(&daemon.owners).remove(&id);
+}
+
+impl Served<'_> {
+    fn answer<'s>(&'s self, scope: &'s Scope<'s, '_>) -> io::Result<()> {
+        frame::send(self.stream, &Greeting { protocol: PROTOCOL, epoch: self.engine.epoch() })?;
+        let mut timeout = Some(OWNER_WAIT);
+        loop {
+            self.stream.set_read_timeout(timeout)?;
+            self.stream.set_write_timeout(timeout)?;
+            let request: OwnerRequest = match frame::receive(self.stream) {
+                Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                    return frame::send(self.stream, &Reply::Failed(OpError::invalid(error)));
+                }
+                request => request?,
+            };
+            let Some(connection) = &mut *hold(&self.connection) else { return Ok(()) };
+            let was_console = connection.is_console();
+            let has_effect = !request.op.only_reads();
+            let reply = self.handle(connection, request).unwrap_or_else(Reply::Failed);
+            // First, so that a console which has a reply also has a view that shows its effect.
+            if has_effect {
+                self.send_view(connection)?;
             }
-            Err(error) => return Err(error),
-        };
-        frame::send(stream, &reply)?;
-    }
-}
+            frame::send(self.stream, &reply)?;
 
-/// Carries out one order in this process while no daemon runs. It can't open the gate.
-pub fn stand_in(home: &Home, lock: WriterLock, order: Order) -> Reply {
-    let gateway = match Store::open(home, lock) {
-        Ok(store) => Gateway::locked(home, store),
-        Err(error) => return Declined::from(error).into(),
-    };
-    let reply = Caller::new(&gateway, None).obey(order);
-    gateway.log.close();
-    reply
+            if connection.is_console() && !was_console {
+                thread::Builder::new()
+                    .name("views".into())
+                    .spawn_scoped(scope, || self.push_views())?;
+            }
+            // A command that has stalled gives up its slot. A console may sit at a prompt.
+            let wait = if connection.awaits_touch() { TOUCH_WAIT } else { OWNER_WAIT };
+            timeout = (!connection.is_console()).then_some(wait);
+        }
+    }
+
+    fn handle(
+        &self,
+        connection: &mut OwnerConnection,
+        request: OwnerRequest,
+    ) -> Result<Reply, OpError> {
+        let OwnerRequest { protocol, proof, touch, op } = request;
+        if protocol != Some(PROTOCOL) && !is_in_every_version(&op) {
+            return Err(OpError::invalid("the daemon is of another version; run sp stop"));
+        }
+        if let (Op::Call { .. }, Some(_)) = (&op, &proof) {
+            let program =
+                self.daemon.identifier.identify(self.peer.process.as_ref(), self.peer.uid);
+            connection.program = self.daemon.runtime().block_on(program);
+        }
+        connection.handle(proof.map(|key| key.0), touch.as_deref(), op)
+    }
+
+    fn send_view(&self, connection: &mut OwnerConnection) -> io::Result<()> {
+        connection.view().map_or(Ok(()), |view| frame::send(self.stream, &Reply::View(view)))
+    }
+
+    fn push_views(&self) {
+        let mut seen = 0;
+        loop {
+            seen = self.engine.await_change(seen, VIEW_HEARTBEAT);
+            if hold(&self.connection).as_mut().is_none_or(|it| self.send_view(it).is_err()) {
+                return;
+            }
+            thread::sleep(VIEW_INTERVAL);
+        }
+    }
 }

@@ -3,31 +3,32 @@
 //! One thread runs all calls. The main thread accepts the owner and keeps watch, and so never waits
 //! for the disk or for an agent. A third signs the log, and a fourth talks to the desktop.
 
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fmt, thread};
 
+use crate::host::{self, Daemon};
+use crate::sockets::{Known, Sockets};
+use crate::{agent, owner};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use sealpoint_audit::Log;
 use sealpoint_core::limits::{
     AGENT_CONNECTIONS, CHECKPOINT_INTERVAL, LOCK_BOOKKEEPING, OWNER_CONNECTIONS, RENEWAL_WAIT,
     WATCH_INTERVAL,
 };
-use sealpoint_core::record::{EndReason, Event, LockReason};
-use sealpoint_core::sync::hold;
+use sealpoint_core::record::{Event, LockReason};
+use sealpoint_desktop::Desktop;
+use sealpoint_engine::Engine;
+use sealpoint_engine::ports::Host;
 use sealpoint_os::lock::WriterLock;
+use sealpoint_os::process::say;
 use sealpoint_store::{Home, LOW_DISK_BYTES, Store, StoreError};
-use tokio::runtime::{self, Handle};
+use tokio::runtime::{self};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Semaphore;
 use tokio::task::AbortHandle;
-
-use crate::desktop::Desktop;
-use crate::gateway::Gateway;
-use crate::sockets::{Known, Sockets};
-use crate::{door, owner};
 
 /// Threads for name resolution and for hashing programs.
 const BLOCKING_THREADS: usize = 32;
@@ -43,131 +44,115 @@ pub enum ServeError {
     HomeGone,
 }
 
-/// What an owner's connection may do to the daemon as a whole.
-pub struct Controls {
-    pub runtime: Handle,
-    pub listening: Instant,
-    stopping: AtomicBool,
-}
-
-impl Controls {
-    pub fn stop(&self, gateway: &Arc<Gateway>) {
-        gateway.lock(LockReason::Stop);
-        self.stopping.store(true, Ordering::SeqCst);
-    }
-}
-
-pub fn say(news: fmt::Arguments<'_>) {
-    let _ = writeln!(io::stderr(), "sp: {news}");
-}
-
 /// Serves `home`, locked at first, until it is told to stop.
 pub fn run(home: &Home, lock: WriterLock) -> Result<(), ServeError> {
     sealpoint_os::process::raise_descriptor_limit();
     sealpoint_os::memory::return_large_blocks();
     let folder = Known::at(home.dir())?;
-    let gateway = Gateway::locked(home, Store::open(home, lock)?);
-    let version = env!("CARGO_PKG_VERSION").to_owned();
-    gateway.log.note(Event::Start { pid: std::process::id(), version }.into());
+    let store = Store::open(home, lock)?;
+    let (log, version) = (store.log(), env!("CARGO_PKG_VERSION").to_owned());
+    log.note(Event::Start { pid: std::process::id(), version }.into());
 
     let mut builder = runtime::Builder::new_current_thread();
     let runtime = builder.enable_all().max_blocking_threads(BLOCKING_THREADS).build()?;
     let handle = runtime.handle().clone();
     let _entered = handle.enter();
+    let daemon = Daemon::new(home, handle.clone());
+    let engine = host::engine(home, store, Some(Arc::<Daemon>::clone(&daemon)));
     thread::Builder::new().name("calls".into()).spawn(move || {
         runtime.block_on(std::future::pending::<()>());
     })?;
-    let (signer, watched) = (Arc::clone(&gateway), home.clone());
+    let (signer, watched, disk_log) = (Arc::clone(&engine), home.clone(), log.clone());
     thread::Builder::new().name("signer".into()).spawn(move || {
         let mut warned = false;
         loop {
-            watch_disk(&signer, &watched, &mut warned);
+            watch_disk(&disk_log, &watched, &mut warned);
             thread::sleep(CHECKPOINT_INTERVAL);
-            signer.sign();
+            signer.upkeep();
         }
     })?;
 
     let (sockets, agents) = Sockets::bind(home)?;
-    let (runtime, listening) = (handle.clone(), Instant::now());
-    let controls = Arc::new(Controls { runtime, listening, stopping: AtomicBool::new(false) });
-    stop_on_signals(&gateway, &controls)?;
-    let places = Arc::new(Semaphore::new(AGENT_CONNECTIONS));
-    let agents = accept_agents(&gateway, &places, agents)?;
+    daemon.listening.get_or_init(Instant::now);
+    stop_on_signals(&engine, &daemon)?;
+    let slots = Arc::new(Semaphore::new(AGENT_CONNECTIONS));
+    let agents = accept_agents(&engine, &daemon, &slots, agents)?;
     say(format_args!("serving {}, locked; sp unlock opens the vault", home.dir().display()));
 
-    let desktop = Desktop::start(&gateway, home);
-    let mut daemon = Daemon { home, folder, gateway, controls, sockets, places, agents, desktop };
-    let ended = daemon.keep_watch();
-    daemon.stop();
+    let desktop = Desktop::start(&engine, home.dir());
+    let mut listeners = Listeners { home, folder, engine, daemon, sockets, slots, agents, desktop };
+    let ended = listeners.keep_watch();
+    listeners.stop(&log);
     ended
 }
 
 /// Warns once that the disk is nearly full, and again only if there has been ample room since.
-fn watch_disk(gateway: &Gateway, home: &Home, warned: &mut bool) {
+fn watch_disk(log: &Log, home: &Home, warned: &mut bool) {
     let Ok(free_bytes) = sealpoint_store::free_bytes(home) else { return };
     if free_bytes < LOW_DISK_BYTES && !*warned {
         say(format_args!("the home's disk has only {free_bytes} bytes free; see sp doctor"));
-        gateway.log.note(Event::DiskLow { free_bytes }.into());
+        log.note(Event::DiskLow { free_bytes }.into());
         *warned = true;
     }
     *warned &= free_bytes < 2 * LOW_DISK_BYTES;
 }
 
 /// On a thread of its own, since the one for calls may be waiting for the disk.
-fn stop_on_signals(gateway: &Arc<Gateway>, controls: &Arc<Controls>) -> io::Result<()> {
+fn stop_on_signals(engine: &Arc<Engine>, daemon: &Arc<Daemon>) -> io::Result<()> {
     let runtime = runtime::Builder::new_current_thread().enable_io().build()?;
     for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()] {
         let _entered = runtime.enter();
-        let (mut signal, gateway, controls) = (signal(kind)?, gateway.clone(), controls.clone());
-        runtime.spawn(async move { signal.recv().await.map(|()| controls.stop(&gateway)) });
+        let (mut signal, engine, daemon) = (signal(kind)?, engine.clone(), daemon.clone());
+        runtime.spawn(async move {
+            signal.recv().await;
+            engine.lock(LockReason::Stop);
+            daemon.stop();
+        });
     }
     let wait = move || runtime.block_on(std::future::pending::<()>());
     thread::Builder::new().name("signals".into()).spawn(wait).map(drop)
 }
 
-struct Daemon<'a> {
+struct Listeners<'a> {
     home: &'a Home,
     folder: Known,
-    gateway: Arc<Gateway>,
-    controls: Arc<Controls>,
+    engine: Arc<Engine>,
+    daemon: Arc<Daemon>,
     sockets: Sockets,
-    places: Arc<Semaphore>,
+    slots: Arc<Semaphore>,
     agents: AbortHandle,
     desktop: Desktop,
 }
 
-impl Daemon<'_> {
+impl Listeners<'_> {
     fn keep_watch(&mut self) -> Result<(), ServeError> {
         let interval = Timespec::try_from(WATCH_INTERVAL).unwrap_or_default();
         let owners = Arc::new(Semaphore::new(OWNER_CONNECTIONS));
-        while !self.controls.stopping.load(Ordering::SeqCst) {
+        while !self.daemon.is_stopping() {
             let mut listener = [PollFd::new(&self.sockets.owner, PollFlags::IN)];
             if poll(&mut listener, Some(&interval)).is_ok_and(|ready| ready > 0) {
                 self.accept_owner(&owners);
             }
-            self.gateway.watch_clock();
-            if self.gateway.gate.if_open(|grants| grants.is_idle()) == Some(true) {
-                self.gateway.lock(LockReason::Idle);
-            }
+            self.engine.tick();
             if !self.sockets.are_in_place() {
-                self.gateway.lock(LockReason::SocketLost);
+                self.engine.lock(LockReason::SocketLost);
                 self.bind_again()?;
             }
-            self.desktop.look(&self.gateway);
+            self.desktop.update(&self.engine);
         }
         Ok(())
     }
 
-    fn accept_owner(&self, places: &Arc<Semaphore>) {
+    fn accept_owner(&self, slots: &Arc<Semaphore>) {
         let Ok((stream, _)) = self.sockets.owner.accept() else {
             return thread::sleep(RETRY_PAUSE);
         };
-        // With no place left the caller gets no greeting, and an `sp lock` then kills us.
-        let Ok(place) = Arc::clone(places).try_acquire_owned() else { return };
-        let (gateway, controls) = (Arc::clone(&self.gateway), Arc::clone(&self.controls));
+        // With no slot left the caller gets no greeting, and an `sp lock` then kills us.
+        let Ok(slot) = Arc::clone(slots).try_acquire_owned() else { return };
+        let (engine, daemon) = (Arc::clone(&self.engine), Arc::clone(&self.daemon));
         let _ = thread::Builder::new().name("owner".into()).spawn(move || {
-            owner::serve(&gateway, &controls, &stream);
-            drop(place);
+            owner::serve(&engine, &daemon, stream);
+            drop(slot);
         });
     }
 
@@ -181,39 +166,36 @@ impl Daemon<'_> {
         let (sockets, agents) = Sockets::bind(self.home)?;
         self.sockets = sockets;
         self.agents.abort();
-        self.agents = accept_agents(&self.gateway, &self.places, agents)?;
+        self.agents = accept_agents(&self.engine, &self.daemon, &self.slots, agents)?;
         Ok(())
     }
 
-    fn stop(&self) {
-        let gateway = &self.gateway;
+    fn stop(&self, log: &Log) {
+        let engine = &self.engine;
         self.agents.abort();
         self.sockets.remove();
-        gateway.lock_and_wait(LockReason::Stop);
-        self.desktop.leave(gateway);
+        engine.lock_and_wait(LockReason::Stop);
+        self.desktop.leave(engine);
         // Calls that the lock overtook still owe a row and an answer.
         let began = Instant::now();
-        while !gateway.quota.is_empty() && began.elapsed() < LOCK_BOOKKEEPING {
+        while !engine.quota.is_empty() && began.elapsed() < LOCK_BOOKKEEPING {
             thread::sleep(RETRY_PAUSE);
         }
-        while !gateway.renewals.are_over() && began.elapsed() < RENEWAL_WAIT {
+        while engine.is_renewing_a_login() && began.elapsed() < RENEWAL_WAIT {
             thread::sleep(RETRY_PAUSE);
         }
-        gateway.with_store(|_| {
-            hold(&gateway.roster).turn(None, EndReason::DaemonStopped);
-            gateway.log.note(Event::Stop.into());
-            gateway.log.close();
-        });
+        engine.finish(|| log.close());
     }
 }
 
 fn accept_agents(
-    gateway: &Arc<Gateway>,
-    places: &Arc<Semaphore>,
+    engine: &Arc<Engine>,
+    daemon: &Arc<Daemon>,
+    slots: &Arc<Semaphore>,
     listener: UnixListener,
 ) -> io::Result<AbortHandle> {
     let listener = tokio::net::UnixListener::from_std(listener)?;
-    let (gateway, places) = (Arc::clone(gateway), Arc::clone(places));
+    let (engine, daemon, slots) = (Arc::clone(engine), Arc::clone(daemon), Arc::clone(slots));
     let accepting = tokio::spawn(async move {
         loop {
             let Ok((stream, _)) = listener.accept().await else {
@@ -221,14 +203,14 @@ fn accept_agents(
                 tokio::time::sleep(WATCH_INTERVAL).await;
                 continue;
             };
-            let Ok(place) = Arc::clone(&places).try_acquire_owned() else {
-                door::turn_away(&stream);
+            let Ok(slot) = Arc::clone(&slots).try_acquire_owned() else {
+                agent::turn_away(&stream);
                 continue;
             };
-            let gateway = Arc::clone(&gateway);
+            let (engine, daemon) = (Arc::clone(&engine), Arc::clone(&daemon));
             tokio::spawn(async move {
-                door::serve(gateway, stream).await;
-                drop(place);
+                agent::serve(engine, daemon, stream).await;
+                drop(slot);
             });
         }
     });

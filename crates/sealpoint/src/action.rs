@@ -16,6 +16,7 @@ mod trial;
 
 use sealpoint_core::action::Action;
 use sealpoint_core::change::Change;
+use sealpoint_core::inventory::Inventory;
 use sealpoint_core::name::ActionName;
 use serde_json::json;
 
@@ -26,8 +27,8 @@ use self::refresh::Refresh;
 use self::trial::Trial;
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
+use crate::output;
 use crate::owner::Owner;
-use crate::{link, output};
 
 #[derive(clap::Subcommand)]
 pub enum ActionCommand {
@@ -69,13 +70,13 @@ impl ActionCommand {
 
 fn remove(cx: &Context, name: &ActionName) -> Done {
     let owner = Owner::prove(cx, "action rm")?;
-    stored(&owner, name)?;
-    link::change(cx, &owner.key, vec![Change::RemoveAction(name.clone())])?;
+    stored(&owner.vault, name)?;
+    owner.change(vec![Change::RemoveAction(name.clone())])?;
     output::done(cx, &format!("Removed the action {name}."), json!({"ok": true, "name": name}));
     Ok(())
 }
 
-fn stored<'a>(owner: &'a Owner, name: &ActionName) -> Done<&'a Action> {
+fn stored<'a>(vault: &'a Inventory, name: &ActionName) -> Done<&'a Action> {
     let missing = || Failure::refused(format!("there is no action {name}; see `sp action list`"));
-    owner.vault.actions().get(name).map(AsRef::as_ref).ok_or_else(missing)
+    vault.actions.get(name).map(AsRef::as_ref).ok_or_else(missing)
 }

@@ -3,20 +3,18 @@
 use std::sync::Arc;
 
 use clap::Args;
+use sealpoint_client::Client;
 use sealpoint_core::action::{Action, Target};
 use sealpoint_core::approvals::AnswerError;
-use sealpoint_core::card::Card;
 use sealpoint_core::http::credential::Scheme;
 use sealpoint_core::id::CardId;
 use sealpoint_core::name::ActionName;
 use sealpoint_core::proposal;
 use sealpoint_core::time::Span;
-use sealpoint_wire::owner::{Reply, Request};
 use serde_json::json;
 
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
-use crate::link::{self, Daemon};
 use crate::owner::Owner;
 use crate::{output, prompt};
 
@@ -43,12 +41,9 @@ pub struct Deny {
 
 pub fn list(cx: &Context) -> Done {
     let mut none = true;
-    if let Some(mut daemon) = link::daemon(&cx.home)? {
-        let Reply::Cards(ids) = daemon.ask(None, Request::Cards)? else {
-            return Err(link::unexpected());
-        };
-        for id in ids {
-            match card(&mut daemon, id)? {
+    if let Some(daemon) = cx.local().daemon()? {
+        for id in daemon.cards()? {
+            match daemon.card(id)? {
                 None => continue,
                 Some(card) if cx.json => output::json(&card),
                 Some(card) => {
@@ -66,21 +61,14 @@ pub fn list(cx: &Context) -> Done {
     Ok(())
 }
 
-fn card(daemon: &mut Daemon, id: CardId) -> Done<Option<Box<Card>>> {
-    match daemon.ask(None, Request::Card(id))? {
-        Reply::Card(card) => Ok(card),
-        _ => Err(link::unexpected()),
-    }
-}
-
-fn daemon(cx: &Context) -> Done<Daemon> {
-    link::daemon(&cx.home)?.ok_or_else(|| Failure::refused(AnswerError::Gone))
+fn daemon(cx: &Context) -> Done<Client> {
+    cx.local().daemon()?.ok_or_else(|| Failure::refused(AnswerError::Gone))
 }
 
 impl Approve {
     pub fn run(self, cx: &Context) -> Done {
         let id = CardId::from(self.id.as_str());
-        let shown = card(&mut daemon(cx)?, id.clone())?;
+        let shown = daemon(cx)?.card(id.clone())?;
         let shown = shown.ok_or_else(|| Failure::refused(AnswerError::Gone))?;
         if cx.passphrase_file.is_none() && !cx.json {
             // An agent may have suggested this very command, so show what the passphrase is for.
@@ -100,13 +88,11 @@ impl Approve {
         }
         let owner = Owner::prove(cx, "approve")?;
         // The owner may have made it by hand, with rules or a secret of their own choosing.
-        if let Some(action) = proposed.filter(|new| !owner.vault.actions().contains_key(&new.name))
-        {
+        if let Some(action) = proposed.filter(|new| !owner.vault.actions.contains_key(&new.name)) {
             provide(cx, &owner, action, self.auth)?;
         }
         let actions = (!self.actions.is_empty()).then_some(self.actions);
-        let request = Request::Approve { card: id.clone(), actions, grant: self.grant };
-        daemon(cx)?.ask(Some(&owner.key), request)?;
+        daemon(cx)?.with_key(Some(&owner.key)).approve(id.clone(), actions, self.grant)?;
         output::done(cx, &format!("Approved: {}", shown.summary), json!({"approved": id}));
         Ok(())
     }
@@ -125,7 +111,7 @@ fn provide(cx: &Context, owner: &Owner, mut action: Action, scheme: Option<Schem
         )));
     }
     let value = prompt::secret_value(&name)?;
-    link::change(cx, &owner.key, proposal::changes(action, &value))?;
+    owner.change(proposal::changes(action, &value))?;
     if !cx.json {
         output::line(format!("Added the action {name} and its secret."));
     }
@@ -134,7 +120,7 @@ fn provide(cx: &Context, owner: &Owner, mut action: Action, scheme: Option<Schem
 
 impl Deny {
     pub fn run(self, cx: &Context) -> Done {
-        daemon(cx)?.ask(None, Request::Deny(self.id.as_str().into()))?;
+        daemon(cx)?.deny(self.id.as_str().into())?;
         output::done(cx, &format!("Denied {}.", self.id), json!({"denied": self.id}));
         Ok(())
     }

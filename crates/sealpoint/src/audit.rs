@@ -8,13 +8,12 @@ use sealpoint_audit::{Checkpoint, Expected, Fault, Fingerprint, LogError, Report
 use sealpoint_core::time::Time;
 use sealpoint_store::LogKeys;
 use sealpoint_vault::Sealed;
-use sealpoint_wire::owner::Request;
 use serde_json::json;
 
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
+use crate::output;
 use crate::owner::Owner;
-use crate::{link, output};
 
 #[derive(Subcommand)]
 pub enum AuditCommand {
@@ -172,10 +171,10 @@ fn describe(report: &Report, pinned: bool) {
 
 fn checkpoint(cx: &Context, sign: bool) -> Done {
     if !cx.home.has_vault() {
-        return Err(link::no_vault(&cx.home));
+        return Err(cx.local().no_vault().into());
     }
     if sign {
-        link::checkpoint(cx, &Owner::prove(cx, "audit checkpoint")?.key)?;
+        Owner::prove(cx, "audit checkpoint")?.client.checkpoint()?;
     }
     output::json(&Checkpoint::newest(&cx.home.audit())?);
     Ok(())
@@ -185,14 +184,14 @@ fn archive(cx: &Context, dir: &Path, until: Time) -> Done {
     let owner = Owner::prove(cx, "audit archive")?;
     // A backup must see the segments either all here or all gone.
     let _no_backup = cx.home.lock_segments();
-    link::checkpoint(cx, &owner.key)?;
-    let keys = sealpoint_store::audit_keys(&owner.vault)?;
+    owner.client.checkpoint()?;
+    let keys = cx.home.audit_keys(&owner.key)?;
     let Some(copied) = sealpoint_audit::archive::copy(&cx.home.audit(), dir, until, &keys)? else {
         let said = "No whole segment is that old, so nothing was moved.";
         output::done(cx, said, json!({"first_row": null, "last_row": null, "bytes": 0}));
         return Ok(());
     };
-    link::ask(cx, Some(&owner.key), Request::Archive(copied.last_row))?;
+    owner.client.archive(copied.last_row)?;
     copied.remove_originals()?;
     let said =
         format!("Moved rows {} to {} to {}.", copied.first_row, copied.last_row, dir.display());
@@ -201,7 +200,7 @@ fn archive(cx: &Context, dir: &Path, until: Time) -> Done {
 }
 
 fn accept(cx: &Context) -> Done {
-    let reason = link::accept(cx, &Owner::prove(cx, "audit accept")?.key)?;
+    let reason = Owner::prove(cx, "audit accept")?.client.accept()?;
     let sentence = match &reason {
         Some(reason) => format!("Accepted, and recorded for good: {reason}."),
         None => "The vault and the log agree; there is nothing to accept.".to_owned(),

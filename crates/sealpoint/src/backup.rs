@@ -4,21 +4,21 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{self, Path, PathBuf};
 
+use sealpoint_core::reply::State;
 use sealpoint_core::secret::DataKey;
 use sealpoint_os::file::Draft;
 use sealpoint_store::{Contents, Snapshot, StoreError};
 use sealpoint_vault::VaultError;
 use sealpoint_vault::backup::MAGIC;
-use sealpoint_wire::owner::State;
 use serde_json::{Value, json};
 
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
-use crate::link::{self, Holder};
 use crate::output::warn;
 use crate::owner::Owner;
 use crate::passphrase::Recovery;
 use crate::{output, prompt};
+use sealpoint_client::Holder;
 
 #[derive(clap::Args)]
 pub struct Backup {
@@ -41,11 +41,11 @@ impl Backup {
         // Nobody should type a passphrase for a file that can't be written.
         drop(Draft::new_in(folder).map_err(unwritable)?);
 
-        let key = Owner::prove(cx, "backup")?.key;
+        let Owner { key, client, .. } = Owner::prove(cx, "backup")?;
         // A home in quarantine or on a full disk is the one that most needs a backup.
-        if let Err(failure) = link::checkpoint(cx, &key) {
+        if let Err(failure) = client.checkpoint() {
             warn("the log's latest rows go into the backup unsigned, for this reason:");
-            failure.report();
+            Failure::from(failure).report();
         }
         let draft = Draft::new_in(folder).map_err(unwritable)?;
         let contents = Snapshot::take(&cx.home, &key)?.write(&key, draft.file(), &path)?;
@@ -160,7 +160,7 @@ impl Restore {
                  sets that vault and its log aside"
             )));
         }
-        match link::holder(&cx.home)? {
+        match cx.local().holder()? {
             Holder::Us(_) | Holder::Nobody => Ok(()),
             Holder::Daemon(_) | Holder::Silent(_) => {
                 Err(Failure::refused(format!("a daemon serves {home}; run `sp stop` first")))

@@ -5,26 +5,17 @@ mod needs;
 use std::io;
 use std::path::PathBuf;
 
-use sealpoint_actions::ssh::key::HostKey;
-use sealpoint_actions::tls;
-use sealpoint_blueprint::difference::{Difference, Plan, Present, differing_keys};
-use sealpoint_blueprint::{Blueprint, Keys, VERSION};
-use sealpoint_core::action::Action;
+use sealpoint_blueprint::{Blueprint, VERSION};
 use sealpoint_core::limits::BLUEPRINT_BYTES;
-use sealpoint_core::text::listed;
+use sealpoint_core::plan::{Difference, Plan};
+use sealpoint_engine::BLUEPRINT_KEYS;
 use sealpoint_os::terminal;
-use sealpoint_vault::Vault;
 use serde_json::json;
 
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
 use crate::owner::Owner;
-use crate::{link, output, prompt, text_file};
-
-const KEYS: Keys = Keys {
-    ca: |pem| tls::certificates(pem.as_bytes()),
-    host_key: |line| HostKey::parse(line).map(|key| key.line()),
-};
+use crate::{output, prompt, text_file};
 
 #[derive(clap::Args)]
 pub struct Export {}
@@ -43,10 +34,7 @@ pub struct Apply {
 
 impl Export {
     pub fn run(self, cx: &Context) -> Done {
-        let vault = Owner::prove(cx, "export")?.vault;
-        let actions = exportable(&vault)?;
-        let toml =
-            Blueprint::of(vault.settings(), actions.iter(), |name| vault.marks(name)).to_string();
+        let toml = Owner::prove(cx, "export")?.client.export()?;
         if cx.json {
             output::json(&json!({"version": VERSION, "toml": toml}));
         } else {
@@ -54,28 +42,6 @@ impl Export {
         }
         Ok(())
     }
-}
-
-/// The file is meant for git, and a token can be typed into a header or a command.
-fn exportable(vault: &Vault) -> Done<Vec<Action>> {
-    let mask = vault.mask();
-    let actions: Vec<_> = vault.actions().values().map(|action| mask.with_names(action)).collect();
-    let mut places = Vec::new();
-    for action in &actions {
-        let keys = differing_keys(action, &mask.shown(action));
-        places.extend(keys.iter().map(|key| format!("{key} of the action {}", action.name)));
-    }
-    let proxy = vault.settings().get("outbound-proxy")?;
-    let login = proxy.rsplit_once('@').map_or("", |(login, _)| login);
-    places.extend((mask.text(login) != login).then(|| "the setting outbound-proxy".to_owned()));
-    if places.is_empty() {
-        return Ok(actions);
-    }
-    Err(Failure::refused(format!(
-        "nothing was exported, since a stored secret is spelled out in: {}. Take it out with \
-         `sp action edit`; if it is no secret, remove it with `sp secret rm`",
-        listed(places)
-    )))
 }
 
 impl Apply {
@@ -98,9 +64,9 @@ impl Apply {
                 )));
             }
             agree(cx, &plan)?;
-            let mut changes = needs::secrets(&owner.vault, &wanted, &plan)?;
+            let mut changes = needs::secrets(&owner, &wanted, &plan)?;
             changes.extend(plan.changes.iter().cloned());
-            link::change(cx, &owner.key, changes)?;
+            owner.change(changes)?;
         } else {
             notes.splice(..0, obstacles);
         }
@@ -127,19 +93,12 @@ impl Apply {
     fn prepare(&self, cx: &Context) -> Done<(Owner, Blueprint, Plan)> {
         // A slip in the file should not cost a passphrase.
         let file = text_file::name(&self.file);
-        let wanted = Blueprint::read(&text_file::read(&self.file, BLUEPRINT_BYTES)?, &KEYS)
+        let toml = text_file::read(&self.file, BLUEPRINT_BYTES)?;
+        let wanted = Blueprint::read(&toml, &BLUEPRINT_KEYS)
             .map_err(|why| Failure::usage(format!("{file}, {why}")))?;
         let owner = Owner::prove(cx, "apply")?;
-        let (vault, names) = (&owner.vault, || wanted.secrets.keys().cloned());
-        let present = Present {
-            settings: vault.settings(),
-            actions: vault.actions(),
-            marks: names().map(|name| (name.clone(), vault.marks(&name))).collect(),
-            stored: names().filter(|name| vault.has_secret(name)).collect(),
-            mask: &vault.mask(),
-        };
-        let plan = (wanted.plan(&present, self.prune))
-            .map_err(|why| Failure::usage(format!("{file} can't be applied: {why}")))?;
+        let plan = owner.client.plan(toml.to_string(), self.prune);
+        let plan = plan.map_err(|why| Failure::usage(format!("{file} can't be applied: {why}")))?;
         Ok((owner, wanted, plan))
     }
 }

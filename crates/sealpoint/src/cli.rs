@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
+use sealpoint_client::Local;
 use sealpoint_store::Home;
 
 use crate::exit::{Done, Failure};
 use crate::{
-    action, approvals, audit, backup, blueprint, config, console, doctor, drill, generate, init,
-    journal, lifecycle, output, passkey, passphrase, run, secret, session, setup, start, trust, up,
+    action, approvals, audit, backup, blueprint, config, console, daemon, doctor, drill, generate,
+    init, journal, lifecycle, output, passkey, passphrase, run, secret, session, setup, trust, up,
 };
 
 /// A credential vault and action gateway for AI agents.
@@ -51,7 +52,7 @@ enum Command {
     /// Say whether the vault is open, locked, stopped or quarantined
     Status,
     /// Run the daemon in the foreground, locked
-    Daemon(start::DaemonCommand),
+    Daemon(daemon::DaemonCommand),
     /// Store, list or remove secrets
     #[command(subcommand)]
     Secret(secret::SecretCommand),
@@ -110,10 +111,22 @@ enum Command {
     Keep(lifecycle::Keep),
 }
 
+#[derive(Clone)]
 pub struct Context {
     pub home: Home,
     pub json: bool,
     pub passphrase_file: Option<PathBuf>,
+}
+
+impl Context {
+    pub fn local(&self) -> Local {
+        local(self.home.clone())
+    }
+}
+
+pub fn local(home: Home) -> Local {
+    // Once an operation may have had an effect, the exit status must tell of that and not of the output.
+    Local { home, embedded: sealpoint_daemon::embedded, before_change: output::changed }
 }
 
 impl Cli {

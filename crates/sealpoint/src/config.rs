@@ -6,8 +6,8 @@ use serde_json::json;
 
 use crate::cli::Context;
 use crate::exit::Done;
+use crate::output;
 use crate::owner::Owner;
-use crate::{link, output};
 
 #[derive(clap::Subcommand)]
 pub enum ConfigCommand {
@@ -41,7 +41,7 @@ impl ConfigCommand {
 fn get(cx: &Context, key: &str) -> Done {
     // A slip should not cost a passphrase.
     Settings::default().get(key)?;
-    let value = Owner::prove(cx, "config get")?.vault.settings().get(key)?;
+    let value = Owner::prove(cx, "config get")?.vault.settings.get(key)?;
     output::done(cx, &value, json!({"key": key, "value": value}));
     Ok(())
 }
@@ -50,7 +50,7 @@ fn list(cx: &Context) -> Done {
     let vault = Owner::prove(cx, "config get")?.vault;
     let mut rows = Vec::new();
     for key in KEYS {
-        let value = vault.settings().get(key)?;
+        let value = vault.settings.get(key)?;
         if cx.json {
             output::json(&json!({"key": key, "value": value}));
         }
@@ -67,11 +67,7 @@ fn set(cx: &Context, key: &str, value: &str) -> Done {
     tried.set(key, value)?;
     let value = tried.get(key)?;
     let owner = Owner::prove(cx, "config set")?;
-    link::change(
-        cx,
-        &owner.key,
-        vec![Change::Configure { key: key.into(), value: value.clone() }],
-    )?;
+    owner.change(vec![Change::Configure { key: key.into(), value: value.clone() }])?;
     let said = format!("Set {key} to {value}.");
     output::done(cx, &said, json!({"ok": true, "key": key, "value": value}));
     Ok(())

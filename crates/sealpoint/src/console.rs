@@ -5,20 +5,16 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
-use sealpoint_audit::{Fingerprint, PublicKeys};
-use sealpoint_console::web::{Server, Site};
-use sealpoint_core::limits::OWNER_WAIT;
-use sealpoint_core::secret::{DataKey, Passphrase};
-use sealpoint_os::lock::PidFile;
+use sealpoint_audit::PublicKeys;
+use sealpoint_console::web::Server;
 use sealpoint_store::Home;
 use sealpoint_vault::Sealed;
-use sealpoint_wire::owner::Connection;
 use serde::Deserialize;
 use serde_json::json;
 
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
-use crate::{browser, lifecycle, link, output, owner};
+use crate::{browser, output};
 
 /// Below the ports that the kernel hands out by itself.
 const PORTS: std::ops::Range<u16> = 20_000..30_000;
@@ -37,9 +33,8 @@ pub struct ConsoleCommand {
 impl ConsoleCommand {
     pub fn run(self, cx: &Context) -> Done {
         if !cx.home.has_vault() {
-            return Err(link::no_vault(&cx.home));
+            return Err(cx.local().no_vault().into());
         }
-        let site = OwnHome(Context { home: cx.home.clone(), json: false, passphrase_file: None });
         let unusable = |error| Failure::refused(format!("the console can't use its home: {error}"));
         let Some(mut address) = claim(&cx.home).map_err(unusable)? else {
             return self.join(cx);
@@ -51,10 +46,12 @@ impl ConsoleCommand {
                  listens, or give --port"
             ))
         })?;
-        lifecycle::started(&cx.home)?;
+        cx.local().started()?;
         address.write_all(server.origin().as_bytes()).map_err(unusable)?;
         self.show(cx, server.origin(), "Ctrl-C ends the console and leaves the vault as it is.");
-        server.serve(site).map_err(|error| Failure::refused(format!("the console ended: {error}")))
+        server
+            .serve(cx.local())
+            .map_err(|error| Failure::refused(format!("the console ended: {error}")))
     }
 
     /// Shows the console that another process serves.
@@ -108,36 +105,4 @@ fn usual_port(home: &Home) -> u16 {
     let digits: String =
         key.map(|key| key.to_string()).unwrap_or_default().chars().take(4).collect();
     PORTS.start + u16::from_str_radix(&digits, 16).unwrap_or(0) % (PORTS.end - PORTS.start)
-}
-
-struct OwnHome(Context);
-
-impl Site for OwnHome {
-    fn connect(&self) -> Result<Connection, String> {
-        let daemon = link::daemon(&self.0.home).ok().flatten();
-        let connection = daemon.ok_or("the daemon does not answer; see sp status")?.connection;
-        connection.set_timeout(Some(OWNER_WAIT)).map_err(|error| error.to_string())?;
-        Ok(connection)
-    }
-
-    fn prove(&self, passphrase: &Passphrase) -> Result<DataKey, String> {
-        owner::key_for_console(&self.0, "console", passphrase)
-    }
-
-    fn daemon_runs(&self) -> bool {
-        PidFile::holder(&self.0.home.pid_file()).is_some()
-    }
-
-    fn audit(&self) -> PathBuf {
-        self.0.home.audit()
-    }
-
-    fn audit_key(&self) -> Option<Fingerprint> {
-        let sealed = Sealed::read(&self.0.home.vault()).ok()?;
-        Some(PublicKeys::deserialize(sealed.audit_keys()).ok()?.fingerprint())
-    }
-
-    fn recordings(&self) -> PathBuf {
-        self.0.home.recordings()
-    }
 }

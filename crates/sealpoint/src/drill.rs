@@ -60,7 +60,7 @@ impl DrillCommand {
 
 fn own_home(cx: &Context) -> Done<Live> {
     let (owner, passphrase) = Owner::prove_keeping(cx, "drill")?;
-    let settings = owner.vault.settings();
+    let settings = owner.vault.settings;
     Ok(Live {
         home: cx.home.dir().to_owned(),
         passphrase,

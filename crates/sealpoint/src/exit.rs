@@ -5,6 +5,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use sealpoint_core::name::Invalid;
+use sealpoint_core::op::OpError;
 use sealpoint_core::text;
 
 pub type Done<T = ()> = Result<T, Failure>;
@@ -53,8 +54,20 @@ impl Display for Failure {
     }
 }
 
-impl From<Invalid> for Failure {
-    fn from(invalid: Invalid) -> Self {
-        Self::usage(invalid)
+impl From<OpError> for Failure {
+    fn from(error: OpError) -> Self {
+        if matches!(error, OpError::Invalid(_)) { Self::usage(error) } else { Self::refused(error) }
     }
 }
+
+macro_rules! as_op_error {
+    ($($error:ty),*) => {$(
+        impl From<$error> for Failure {
+            fn from(error: $error) -> Self {
+                OpError::from(error).into()
+            }
+        }
+    )*};
+}
+
+as_op_error!(Invalid, sealpoint_vault::VaultError, sealpoint_store::StoreError);

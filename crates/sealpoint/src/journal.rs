@@ -13,7 +13,6 @@ use sealpoint_audit::recordings::{PruneError, Recordings};
 use sealpoint_audit::{AuditKeys, Item, Reader};
 use sealpoint_core::limits::{JOURNAL_POLL, JOURNAL_WINDOW_ROWS};
 use sealpoint_core::time::Time;
-use sealpoint_wire::owner::Request;
 use serde_json::json;
 
 use self::filter::Filter;
@@ -22,8 +21,8 @@ use self::layout::{Format, Layout};
 use self::source::{Source, warn_of_unreadable, warn_unless_verified};
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
+use crate::output;
 use crate::owner::Owner;
-use crate::{link, output};
 
 #[derive(Args)]
 pub struct JournalCommand {
@@ -86,7 +85,7 @@ impl JournalCommand {
             }
             _ => return Err(Failure::usage("only `sp journal show` takes a call's id")),
         }
-        let keys = sealpoint_store::audit_keys(&Owner::prove(cx, "journal")?.vault)?;
+        let keys = cx.home.audit_keys(&Owner::prove(cx, "journal")?.key)?;
 
         let source = Source::new(cx, self.archive.as_deref(), &keys)?;
         match self.view {
@@ -151,11 +150,11 @@ impl JournalCommand {
 fn prune(cx: &Context, until: Time) -> Done {
     let owner = Owner::prove(cx, "journal prune")?;
     let until = std::time::UNIX_EPOCH + until.since(Time(jiff::Timestamp::UNIX_EPOCH));
-    let record = |event| link::ask(cx, Some(&owner.key), Request::Record(event)).map(drop);
+    let record = |event| owner.client.record(event);
     let pruned = Recordings::new(cx.home.recordings()).prune(Some(until), record);
     let pruned = pruned.map_err(|error| match error {
         PruneError::Files(error) => Failure::refused(format!("pruning stopped: {error}")),
-        PruneError::Unrecorded(failure) => failure,
+        PruneError::Unrecorded(failure) => failure.into(),
     })?;
     let said = format!("Removed {} recordings, {} bytes.", pruned.recordings, pruned.bytes);
     output::done(cx, &said, json!(pruned));

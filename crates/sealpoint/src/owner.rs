@@ -1,19 +1,21 @@
-//! The first step of every owner's command: the passphrase opens the vault file, in this process.
-//!
-//! The keys serve that one command. They open no gate, and the daemon never sees the passphrase.
+//! The first step of every owner's command: asks for the passphrase, and unwraps the data key with it.
 
+use sealpoint_client::Client;
+use sealpoint_core::change::Change;
+use sealpoint_core::inventory::Inventory;
 use sealpoint_core::secret::{DataKey, Passphrase};
-use sealpoint_store::StoreError;
-use sealpoint_vault::{Sealed, Vault, VaultError};
+use sealpoint_vault::VaultError;
 
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
-use crate::{link, prompt};
+use crate::{output, prompt};
 
-/// Proof that the one who runs this command knows the passphrase.
 pub struct Owner {
     pub key: DataKey,
-    pub vault: Vault,
+    /// It shows the key with each operation.
+    pub client: Client,
+    /// As of the command's start, with the actions as they were typed.
+    pub vault: Inventory,
 }
 
 impl Owner {
@@ -25,10 +27,10 @@ impl Owner {
     /// Also gives the passphrase, for a command that runs other owner's commands.
     pub fn prove_keeping(cx: &Context, command: &str) -> Done<(Self, Passphrase)> {
         // Nobody should type a passphrase for a vault that is missing or damaged.
-        let sealed = Sealed::read(&cx.home.vault())?;
+        cx.local().sealed()?;
         let passphrase = prompt::passphrase(cx)?;
         let padded = passphrase.expose().trim_ascii().len() != passphrase.expose().len();
-        let key = match try_passphrase(cx, command, &sealed, &passphrase) {
+        let key = match cx.local().key(&passphrase, command) {
             Err(wrong @ VaultError::WrongPassphrase) => {
                 return Err(Failure::refused(match &cx.passphrase_file {
                     _ if padded => format!("{wrong}; it starts or ends with a space, which counts"),
@@ -38,45 +40,16 @@ impl Owner {
             }
             unwrapped => unwrapped?,
         };
-        // The vault may have changed while the prompt waited.
-        let vault = Sealed::read(&cx.home.vault())?.open(&key)?;
-        Ok((Self { key, vault }, passphrase))
+        Ok((Self::with_key(cx, key)?, passphrase))
     }
-}
 
-/// The data key, for a console that has the passphrase from a form of its own.
-pub fn key_for_console(
-    cx: &Context,
-    command: &str,
-    passphrase: &Passphrase,
-) -> Result<DataKey, String> {
-    let sealed = Sealed::read(&cx.home.vault());
-    let key = sealed.and_then(|sealed| try_passphrase(cx, command, &sealed, passphrase));
-    key.map_err(|error| error.to_string())
-}
-
-/// Journals a wrong one.
-fn try_passphrase(
-    cx: &Context,
-    command: &str,
-    sealed: &Sealed,
-    passphrase: &Passphrase,
-) -> Result<DataKey, VaultError> {
-    sealed.unwrap_key(passphrase).inspect_err(|error| {
-        if matches!(error, VaultError::WrongPassphrase) {
-            link::failed_unlock(cx, command);
-        }
-    })
-}
-
-impl From<VaultError> for Failure {
-    fn from(error: VaultError) -> Self {
-        StoreError::from(error).into()
+    pub fn with_key(cx: &Context, key: DataKey) -> Done<Self> {
+        let client = cx.local().client(Some(&key));
+        Ok(Self { vault: client.definitions()?, client, key })
     }
-}
 
-impl From<StoreError> for Failure {
-    fn from(error: StoreError) -> Self {
-        if error.is_bad_input() { Self::usage(error) } else { Self::refused(error) }
+    pub fn change(&self, changes: Vec<Change>) -> Done {
+        self.client.change(changes)?.iter().for_each(|warning| output::warn(warning));
+        Ok(())
     }
 }

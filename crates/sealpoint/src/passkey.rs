@@ -5,8 +5,8 @@ use serde_json::json;
 
 use crate::cli::Context;
 use crate::exit::Done;
+use crate::output;
 use crate::owner::Owner;
-use crate::{link, output};
 
 #[derive(clap::Subcommand)]
 pub enum PasskeyCommand {
@@ -22,7 +22,7 @@ impl PasskeyCommand {
             Self::List => list(cx),
             Self::Rm { name } => {
                 let owner = Owner::prove(cx, "passkey rm")?;
-                link::change(cx, &owner.key, vec![Change::RemovePasskey(name.clone())])?;
+                owner.change(vec![Change::RemovePasskey(name.clone())])?;
                 output::done(
                     cx,
                     &format!("Removed the passkey {name}."),
@@ -36,7 +36,7 @@ impl PasskeyCommand {
 
 fn list(cx: &Context) -> Done {
     let vault = Owner::prove(cx, "passkey list")?.vault;
-    let passkeys = vault.passkeys().iter();
+    let passkeys = vault.passkeys.iter();
     if cx.json {
         passkeys.for_each(|key| {
             output::json(&json!({"name": key.name, "added": key.added, "origin": key.origin}))

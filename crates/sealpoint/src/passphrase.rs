@@ -2,14 +2,13 @@
 
 use std::path::PathBuf;
 
-use sealpoint_vault::{RecoveryCode, Rekeying, Sealed, VaultError};
-use sealpoint_wire::owner::{Proof, Request};
+use sealpoint_vault::{RecoveryCode, VaultError};
 use serde_json::{Value, json};
 
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
 use crate::owner::Owner;
-use crate::{link, output, prompt};
+use crate::{output, prompt};
 
 const COMMAND: &str = "passphrase";
 const KEEP_THE_OLD_CODE: &str = "keep the old recovery code. Keep the new one beside it only if the \
@@ -73,7 +72,7 @@ impl PassphraseCommand {
         let passphrase =
             kept.map_or_else(|| prompt::new_passphrase(new_file, "new passphrase"), Ok)?;
         let code = self.new_recovery_code.then(RecoveryCode::fresh);
-        let Rekeying { key, slots } = owner.vault.rekeying(&passphrase, code.as_ref())?;
+        let rekeying = cx.local().sealed()?.rekeying(&owner.key, &passphrase, code.as_ref())?;
 
         let changes = [
             recovered.then_some("reset the passphrase with the recovery code"),
@@ -81,8 +80,7 @@ impl PassphraseCommand {
             code.as_ref().map(|_| "make a new recovery code"),
         ];
         let changes = changes.into_iter().flatten().map(String::from).collect();
-        let request = Request::Rekey { key: Proof(key), slots, changes, recovered };
-        let rekey = || link::ask(cx, Some(&owner.key), request).map(drop);
+        let rekey = || owner.client.rekey(rekeying, changes, recovered).map_err(Failure::from);
         if let Some(code) = &code {
             let rekey = || rekey().inspect_err(|_| output::warn(KEEP_THE_OLD_CODE));
             let outcome = |made| json!({"passphrase_changed": made && !keeps_passphrase});
@@ -96,23 +94,20 @@ impl PassphraseCommand {
             }
         }
         if !cx.json {
-            report(!keeps_passphrase, code.is_some(), owner.vault.has_recovery_code());
+            report(!keeps_passphrase, code.is_some(), owner.vault.has_recovery_code);
         }
         Ok(())
     }
 
     fn recover(&self, cx: &Context) -> Done<Owner> {
-        let sealed = Sealed::read(&cx.home.vault())?;
         // Nobody should type a code for a vault that has none.
-        if !sealed.has_recovery_code() {
+        if !cx.local().sealed()?.has_recovery_code() {
             return Err(VaultError::NoRecoveryCode.into());
         }
-        let key = sealed.recover_key(&self.recovery.code()?).inspect_err(|error| {
-            if matches!(error, VaultError::WrongCode) {
-                link::failed_unlock(cx, "passphrase --recover");
-            }
-        })?;
-        Ok(Owner { vault: sealed.open(&key)?, key })
+        Owner::with_key(
+            cx,
+            cx.local().recovered_key(&self.recovery.code()?, "passphrase --recover")?,
+        )
     }
 }
 

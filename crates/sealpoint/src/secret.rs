@@ -18,8 +18,8 @@ use serde_json::json;
 
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
+use crate::output;
 use crate::owner::Owner;
-use crate::{link, output};
 
 #[derive(clap::Subcommand)]
 pub enum SecretCommand {
@@ -80,12 +80,12 @@ fn generate(cx: &Context, name: SecretName, confirm: bool) -> Done {
     let change = Change::SetSecret { name: name.clone(), value, confirm: confirm.then_some(true) };
     // Alone on standard output, so that it can be piped into an authorized_keys file.
     let shown = (&*public, json!({"name": name, "public_key": public}));
-    let store = || link::change(cx, &owner.key, vec![change]);
+    let store = || owner.change(vec![change]);
     output::once(cx, "the public key", shown, store, |_| json!({}))
 }
 
 fn list(cx: &Context) -> Done {
-    let secrets = Owner::prove(cx, "secret list")?.vault.shown_secrets();
+    let secrets = Owner::prove(cx, "secret list")?.client.inventory()?.secrets;
     if cx.json {
         secrets.iter().for_each(output::json);
     } else if secrets.is_empty() {
@@ -112,9 +112,8 @@ fn list(cx: &Context) -> Done {
 
 fn remove(cx: &Context, name: &SecretName) -> Done {
     let owner = Owner::prove(cx, "secret rm")?;
-    link::change(cx, &owner.key, vec![Change::RemoveSecret(name.clone())])?;
-    let removed = owner.vault.secrets().into_iter().find(|secret| secret.name == *name);
-    let actions = removed.map(|secret| secret.actions).unwrap_or_default();
+    owner.change(vec![Change::RemoveSecret(name.clone())])?;
+    let actions = owner.vault.binding(name).actions;
     let mut said = format!("Removed the secret {name}.");
     if !actions.is_empty() {
         said += &format!(" Until it is set again, these actions fail: {}.", listed(&actions));
@@ -134,6 +133,6 @@ pub fn hint(name: &SecretName, about: &str) {
 }
 
 fn is_for_ssh(owner: &Owner, name: &SecretName) -> bool {
-    let mut targets = owner.vault.actions().values().map(|action| &action.target);
+    let mut targets = owner.vault.actions.values().map(|action| &action.target);
     targets.any(|target| matches!(target, Target::Ssh(ssh) if ssh.secret == *name))
 }

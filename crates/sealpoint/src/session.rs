@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 use sealpoint_core::card::listed;
 use sealpoint_core::name::ActionName;
-use sealpoint_wire::owner::{Reply, Request, Session};
+use sealpoint_core::reply::Session;
 use serde_json::json;
 
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
-use crate::{link, output};
+use crate::output;
 
 #[derive(Args)]
 pub struct Mcp {
@@ -44,18 +44,15 @@ pub enum SessionCommand {
 
 impl SessionCommand {
     pub fn run(self, cx: &Context) -> Done {
-        let daemon = link::daemon(&cx.home)?;
+        let daemon = cx.local().daemon()?;
         match (self, daemon) {
             (Self::List, None) => print(cx, &[]),
-            (Self::List, Some(mut daemon)) => match daemon.ask(None, Request::Sessions)? {
-                Reply::Sessions(sessions) => print(cx, &sessions),
-                _ => return Err(link::unexpected()),
-            },
+            (Self::List, Some(daemon)) => print(cx, &daemon.sessions()?),
             (Self::Revoke { .. }, None) => {
                 return Err(Failure::refused("Sealpoint is stopped, so no session is running"));
             }
-            (Self::Revoke { id }, Some(mut daemon)) => {
-                daemon.ask(None, Request::Revoke(id.as_str().into()))?;
+            (Self::Revoke { id }, Some(daemon)) => {
+                daemon.revoke(id.as_str().into())?;
                 output::done(cx, &format!("Revoked {id}."), json!({"revoked": id}));
             }
         }

@@ -1,32 +1,43 @@
-//! Checks a secret that is meant for SSH, and takes a key's own passphrase off it.
+//! Checks a secret that is meant for SSH, and asks for a key's own passphrase.
 
 use std::path::Path;
 
 use sealpoint_actions::ssh::key::{KeyError, Login};
 use sealpoint_core::name::SecretName;
-use sealpoint_core::secret::SecretValue;
+use sealpoint_core::secret::{Passphrase, SecretValue};
 use sealpoint_os::terminal;
 
-use crate::exit::{Done, Failure};
+use crate::exit::Done;
+use crate::owner::Owner;
 use crate::prompt;
 
-/// `value` as the daemon can use it. The vault's encryption takes the place of the key's.
+/// A value that the owner has just given, as the daemon can use it.
 pub fn usable(
     name: &SecretName,
-    value: SecretValue,
+    value: &SecretValue,
     passphrase_file: Option<&Path>,
 ) -> Done<SecretValue> {
-    let failed = |why: KeyError| match why {
-        KeyError::WrongPassphrase => Failure::refused(format!("secret {name}: {why}; try again")),
-        _ => Failure::usage(format!("secret {name}: {why}")),
+    let usable = match Login::usable(value, None) {
+        Err(KeyError::Protected) => Login::usable(value, Some(&passphrase(name, passphrase_file)?)),
+        usable => usable,
     };
-    let passphrase = match (Login::read(value.expose(), None), passphrase_file) {
-        (Ok(_), _) => return Ok(value),
-        (Err(KeyError::Protected), Some(file)) => prompt::passphrase_in(file)?,
-        (Err(KeyError::Protected), None) if terminal::available() => {
-            prompt::typed_passphrase(&format!("Passphrase of the key {name}: "))?
+    Ok(usable.map_err(|why| why.about(name))?)
+}
+
+/// The same for a value that the vault has.
+pub fn prepare_stored(owner: &Owner, name: &SecretName, passphrase_file: Option<&Path>) -> Done {
+    if !owner.client.prepare_ssh_key(name.clone(), None)? {
+        owner.client.prepare_ssh_key(name.clone(), Some(passphrase(name, passphrase_file)?))?;
+    }
+    Ok(())
+}
+
+fn passphrase(name: &SecretName, file: Option<&Path>) -> Done<Passphrase> {
+    match file {
+        Some(file) => prompt::passphrase_in(file),
+        None if terminal::available() => {
+            prompt::typed_passphrase(&format!("Passphrase of the key {name}: "))
         }
-        (Err(why), _) => return Err(failed(why)),
-    };
-    Login::read(value.expose(), Some(&passphrase)).and_then(|login| login.stored()).map_err(failed)
+        None => Err(KeyError::Protected.about(name).into()),
+    }
 }

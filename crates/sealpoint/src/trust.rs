@@ -7,21 +7,21 @@ use std::path::{Path, PathBuf};
 use clap::{Args, Subcommand};
 use sealpoint_core::card::listed;
 use sealpoint_core::change::Change;
+use sealpoint_core::inventory::Inventory;
 use sealpoint_core::name::ActionName;
+use sealpoint_core::reply::{Session, SessionState};
 use sealpoint_core::settings::SessionApproval;
 use sealpoint_core::text;
 use sealpoint_core::time::Time;
 use sealpoint_core::trust::{Hashed, Trusted};
 use sealpoint_os::identity::Digests;
-use sealpoint_vault::Vault;
-use sealpoint_wire::owner::{Reply, Request, Session, SessionState};
 use serde_json::{Value, json};
 
 use self::program::Program;
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
+use crate::output;
 use crate::owner::Owner;
-use crate::{link, output};
 
 #[derive(Args)]
 pub struct TrustCommand {
@@ -86,16 +86,17 @@ impl Add {
                 output::line(format!("SHA-256  {sha256}"));
             }
         }
-        let Owner { key, vault } = Owner::prove(cx, "trust add")?;
+        let owner = Owner::prove(cx, "trust add")?;
+        let vault = &owner.vault;
         let mut named = new.actions.iter().flatten();
-        if let Some(name) = named.find(|name| !vault.actions().contains_key(*name)) {
+        if let Some(name) = named.find(|name| !vault.actions.contains_key(*name)) {
             return Err(Failure::usage(format!("there is no action {name}; see `sp action list`")));
         }
         // Replacing an entry ends admissions, which a repeated command should not.
         let same = |old: &&Trusted| Trusted { added: old.added, ..new.clone() } == **old;
-        let stored = vault.trusted().iter().find(same);
+        let stored = vault.trusted.iter().find(same);
         if stored.is_none() {
-            link::change(cx, &key, changes(&vault, &new))?;
+            owner.change(changes(vault, &new))?;
         }
         let actions = listed(new.actions.as_deref(), "all actions");
         let said = format!("Trusted {} for {actions}.", new.path());
@@ -104,38 +105,33 @@ impl Add {
             if session.is_some_and(|session| session.state == SessionState::Waiting) {
                 output::line("The card that is waiting still needs an answer; see sp approvals.");
             }
-            note_setting(&vault);
+            note_setting(vault);
         }
         Ok(())
     }
 }
 
 /// Only digests decide, so an entry for a copy elsewhere would override this one's actions.
-fn changes(vault: &Vault, new: &Trusted) -> Vec<Change> {
+fn changes(vault: &Inventory, new: &Trusted) -> Vec<Change> {
     let digests = |entry: &Trusted| {
         (entry.exe.sha256.clone(), entry.script.as_ref().map(|script| script.sha256.clone()))
     };
-    let twins = vault.trusted().iter().filter(|old| digests(old) == digests(new));
+    let twins = vault.trusted.iter().filter(|old| digests(old) == digests(new));
     let twins = twins.filter(|old| old.path() != new.path());
     let removals = twins.map(|old| Change::Distrust(old.path().to_owned()));
     removals.chain([Change::Trust(new.clone())]).collect()
 }
 
 fn session(cx: &Context, id: &str) -> Done<Session> {
-    let sessions = match link::daemon(&cx.home)? {
-        None => Vec::new(),
-        Some(mut daemon) => match daemon.ask(None, Request::Sessions)? {
-            Reply::Sessions(sessions) => sessions,
-            _ => return Err(link::unexpected()),
-        },
-    };
+    let sessions =
+        cx.local().daemon()?.map(|daemon| daemon.sessions()).transpose()?.unwrap_or_default();
     sessions.into_iter().find(|session| session.session_id.to_string() == id).ok_or_else(|| {
         Failure::refused(format!("no session {} runs; see sp session list", text::quoted(id)))
     })
 }
 
-fn note_setting(vault: &Vault) {
-    let approval = vault.settings().session_approval;
+fn note_setting(vault: &Inventory) {
+    let approval = vault.settings.session_approval;
     if approval != SessionApproval::Ask {
         output::line(format!("Trust has no effect while session-approval is {approval}."));
     }
@@ -144,10 +140,10 @@ fn note_setting(vault: &Vault) {
 fn list(cx: &Context) -> Done {
     let (vault, digests) = (Owner::prove(cx, "trust list")?.vault, Digests::default());
     if cx.json {
-        vault.trusted().iter().for_each(|entry| output::json(&row(entry, &digests)));
+        vault.trusted.iter().for_each(|entry| output::json(&row(entry, &digests)));
         return Ok(());
     }
-    if vault.trusted().is_empty() {
+    if vault.trusted.is_empty() {
         output::line("No program is trusted; sp trust add PROGRAM admits one without a card.");
         return Ok(());
     }
@@ -160,8 +156,8 @@ fn list(cx: &Context) -> Done {
         ]
     };
     let headings = ["program", "interpreter", "actions", "files"];
-    output::table(&headings, vault.trusted().iter().map(cells).collect());
-    if vault.trusted().iter().any(|entry| state(entry, &digests) == CHANGED) {
+    output::table(&headings, vault.trusted.iter().map(cells).collect());
+    if vault.trusted.iter().any(|entry| state(entry, &digests) == CHANGED) {
         output::line("A changed program asks again; sp trust add trusts it as it is now.");
     }
     note_setting(&vault);
@@ -191,9 +187,10 @@ fn row(entry: &Trusted, digests: &Digests) -> Value {
 }
 
 fn remove(cx: &Context, program: &Path) -> Done {
-    let Owner { key, vault } = Owner::prove(cx, "trust rm")?;
-    let path = entry_for(program, vault.trusted())?;
-    link::change(cx, &key, vec![Change::Distrust(path.to_owned())])?;
+    let owner = Owner::prove(cx, "trust rm")?;
+    let vault = &owner.vault;
+    let path = entry_for(program, &vault.trusted)?;
+    owner.change(vec![Change::Distrust(path.to_owned())])?;
     output::done(cx, &format!("{path} is no longer trusted."), json!({"removed": path}));
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use sealpoint_audit::{AuditKeys, Log, PublicKeys, Report, Rotation, Signer};
 use sealpoint_core::record::Event;
+use sealpoint_core::secret::DataKey;
 use sealpoint_vault::{AnchorKey, Sealed, Vault, VaultError};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -18,6 +19,13 @@ pub fn audit_keys(vault: &Vault) -> Result<AuditKeys, StoreError> {
         keys = keys.with_retired(&seed, last_row);
     }
     Ok(keys)
+}
+
+impl Home {
+    /// For the commands that read or move the log's files themselves.
+    pub fn audit_keys(&self, key: &DataKey) -> Result<AuditKeys, StoreError> {
+        audit_keys(&Sealed::read(&self.vault())?.open(key)?)
+    }
 }
 
 /// Starts the log of a new `vault`, which then remembers its first checkpoint.

@@ -7,6 +7,7 @@ mod error;
 mod home;
 mod keys;
 mod manifest;
+mod ports;
 mod quarantine;
 mod replace;
 mod restore;
@@ -17,7 +18,9 @@ pub use backup::{Contents, Snapshot};
 pub use error::StoreError;
 pub use home::Home;
 pub use keys::{LogKeys, audit_keys, start_log};
+
+pub use ports::Files;
 pub use replace::replace;
 pub use restore::{Backup, Restored};
 pub use space::{LOW_DISK_BYTES, free_bytes};
-pub use store::{Store, Stored};
+pub use store::Store;

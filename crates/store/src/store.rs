@@ -8,6 +8,7 @@ use sealpoint_audit::{Log, Signer};
 use sealpoint_core::change::Change;
 use sealpoint_core::record::Event;
 use sealpoint_core::secret::DataKey;
+use sealpoint_engine::ports::Written;
 use sealpoint_os::lock::WriterLock;
 use sealpoint_vault::{Sealed, Vault};
 
@@ -30,22 +31,13 @@ pub struct Store {
     _lock: WriterLock,
 }
 
-/// A vault that has taken the old one's place, and so is the one to use.
-#[must_use]
-pub struct Stored {
-    pub vault: Vault,
-    /// An error if a power cut may yet bring the old one back.
-    pub confirmed: Result<(), StoreError>,
-}
-
-impl Stored {
-    fn write(home: &Home, vault: Vault) -> Result<Self, StoreError> {
-        match replace(&home.vault(), &vault.encode()?) {
-            confirmed @ (Ok(()) | Err(StoreError::Unsynced { .. })) => {
-                Ok(Self { vault, confirmed })
-            }
-            Err(error) => Err(error),
+/// Fails only if the old vault is still in place.
+fn replace_vault(home: &Home, vault: Vault) -> Result<Written, StoreError> {
+    match replace(&home.vault(), &vault.encode()?) {
+        confirmed @ (Ok(()) | Err(StoreError::Unsynced { .. })) => {
+            Ok(Written { vault, confirmed: confirmed.map_err(Into::into) })
         }
+        Err(error) => Err(error),
     }
 }
 
@@ -78,7 +70,7 @@ impl Store {
     }
 
     /// Opens the vault file, and so shows that `key` is the owner's. Works in quarantine too.
-    pub fn prove(&self, key: &DataKey) -> Result<Vault, StoreError> {
+    fn prove(&self, key: &DataKey) -> Result<Vault, StoreError> {
         Ok(Sealed::read(&self.home.vault())?.open(key)?)
     }
 
@@ -96,14 +88,14 @@ impl Store {
     }
 
     /// Makes all of `changes` or none, and returns the new revision.
-    pub fn change(&mut self, vault: &Vault, changes: &[Change]) -> Result<Stored, StoreError> {
+    pub fn change(&mut self, vault: &Vault, changes: &[Change]) -> Result<Written, StoreError> {
         let signer = SigningKeys::of(vault)?.signer;
         // Writing from memory instead would cover up a file that was swapped while the vault was open.
         let current = vault.reopen(&Sealed::read(&self.home.vault())?)?;
         self.check(&current)?;
         let next = current.changed(changes).map_err(|error| current.unless_wiped(error))?;
         self.log_revision(&current, &signer)?;
-        let stored = Stored::write(&self.home, next)?;
+        let stored = replace_vault(&self.home, next)?;
         self.settle(&stored.vault, &signer);
         fill_reserve(&self.home);
         Ok(stored)

@@ -53,6 +53,7 @@ impl Vault {
                 invalid(format!("there is a secret {name} already, so nothing was stored"))
             }
             Change::NewSecret { name, value } => self.set_secret(name, value, None),
+            Change::SetConfirm { name, confirm } => self.set_confirm(name, *confirm),
             Change::RemoveSecret(name) => self.remove_secret(name),
             Change::RollBackSecret(name) => self.roll_back_secret(name),
             Change::MarkUnproved { name, action } => self.mark_unproved(name, action),
@@ -128,7 +129,7 @@ impl Vault {
             let renewed = secrets.iter().any(|secret| set.contains(secret))
                 && secrets.iter().all(|secret| self.has_secret(secret));
             if renewed || written.contains(name) {
-                action.check(&self.reveal(&secrets)?)?;
+                action.check(&self.values(&secrets)?)?;
             }
         }
         Ok(())

@@ -210,7 +210,7 @@ mod tests {
         let values = prop::collection::vec(any::<u8>(), 1..600);
         let outcome = TestRunner::new(config).run(&values, |value| {
             let vault = empty.reopen(&stored(&empty.changed(&[set("s", &value)])?))?;
-            let revealed = vault.reveal(&["s".parse()?].into())?;
+            let revealed = vault.values(&["s".parse()?].into())?;
             prop_assert_eq!(revealed["s"].expose(), value);
             Ok(())
         });
@@ -222,7 +222,7 @@ mod tests {
         let mut vault = new_vault().changed(&[set("a", b"one")]).unwrap();
         let secrets = &mut Arc::make_mut(&mut vault.body).secrets;
         secrets.insert("b".parse().unwrap(), secrets["a"].clone());
-        let revealed = vault.reveal(&["b".parse().unwrap()].into());
+        let revealed = vault.values(&["b".parse().unwrap()].into());
         assert!(matches!(revealed, Err(VaultError::Damaged(_))));
     }
 
@@ -247,7 +247,7 @@ mod tests {
         let held = [open.clone(), open.reopen(&file).unwrap(), open.changed(&[]).unwrap()];
         open.wipe();
         for vault in held {
-            assert!(vault.reveal(&["a".parse().unwrap()].into()).is_err());
+            assert!(vault.values(&["a".parse().unwrap()].into()).is_err());
             assert!(matches!(vault.audit_seed(), Err(VaultError::Locked)));
             assert!(matches!(vault.reopen(&file), Err(VaultError::Locked)));
             assert!(matches!(vault.encode(), Err(VaultError::Locked)));

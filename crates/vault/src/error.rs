@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use sealpoint_core::limits::{MIB, VAULT_BYTES};
 use sealpoint_core::name::{Invalid, SecretName};
+use sealpoint_core::op::OpError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum VaultError {
@@ -54,5 +55,11 @@ impl VaultError {
                 | Self::Locked
                 | Self::Full
         )
+    }
+}
+
+impl From<VaultError> for OpError {
+    fn from(error: VaultError) -> Self {
+        if error.is_bad_input() { Self::invalid(error) } else { Self::refused(error) }
     }
 }

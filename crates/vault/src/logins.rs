@@ -5,6 +5,7 @@ use std::sync::Arc;
 use sealpoint_core::action::Action;
 use sealpoint_core::limits::{REMEMBERED_TOKENS, SECRET_BYTES};
 use sealpoint_core::name::ActionName;
+use sealpoint_core::permit::SendLease;
 use sealpoint_core::secret::SecretValue;
 
 use crate::changes::{Made, invalid};
@@ -13,7 +14,7 @@ use crate::{Vault, VaultError};
 
 impl Vault {
     /// The login of `action`, unless the stored action has since been pointed elsewhere.
-    pub fn login(&self, action: &Action) -> Result<Option<SecretValue>, VaultError> {
+    pub fn login(&self, action: &Action, _: &SendLease) -> Result<Option<SecretValue>, VaultError> {
         let stored = self.body.logins.get(&action.name).filter(|_| self.logs_in_as(action));
         let open = |stored| {
             let value = self.keys.values.open(&login_place(&action.name), stored);
@@ -55,7 +56,7 @@ impl Vault {
     }
 
     /// The tokens that no result may show.
-    pub fn tokens(&self) -> Result<Vec<SecretValue>, VaultError> {
+    pub(crate) fn tokens(&self) -> Result<Vec<SecretValue>, VaultError> {
         let tokens =
             self.body.tokens.iter().flat_map(|(name, all)| all.iter().map(move |it| (name, it)));
         let open = |(name, token)| self.keys.values.open(&token_place(name), token);

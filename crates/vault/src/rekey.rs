@@ -9,6 +9,7 @@ use sealpoint_core::secret::{DataKey, Passphrase};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::Sealed;
 use crate::audit_seed::{AUDIT_SEED, RETIRED_SEED};
 use crate::key::{Boxed, Keys, fresh_data_key, place};
 use crate::logins::{login_place, token_place};
@@ -19,6 +20,18 @@ use crate::{RecoveryCode, Vault, VaultError};
 pub struct Rekeying {
     pub key: DataKey,
     pub slots: Value,
+}
+
+impl Sealed {
+    /// As [`Vault::rekeying`], for an owner who needs nothing else of the vault.
+    pub fn rekeying(
+        &self,
+        key: &DataKey,
+        passphrase: &Passphrase,
+        new_code: Option<&RecoveryCode>,
+    ) -> Result<Rekeying, VaultError> {
+        self.open(key)?.rekeying(passphrase, new_code)
+    }
 }
 
 impl Vault {
@@ -74,7 +87,6 @@ impl Vault {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Sealed;
 
     #[test]
     fn a_new_key_opens_the_logins_and_the_old_key_opens_nothing() {

@@ -1,13 +1,19 @@
 //! The named secrets of a vault: what is kept of each, and who may see which part.
 
+mod redacted;
 mod shown;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use crate::key::Keys;
 use sealpoint_core::binding::{self, Binding};
+use sealpoint_core::call::Call;
+use sealpoint_core::http::proxy::Proxy;
 use sealpoint_core::limits::{KIB, SECRET_BYTES};
 use sealpoint_core::name::{ActionName, Invalid, SecretName};
+use sealpoint_core::permit::{Recorded, SendLease};
+use sealpoint_core::secret::DataKey;
 use sealpoint_core::secret::{Marks, SecretFacts, SecretValue, Secrets};
 use sealpoint_core::text::listed;
 use sealpoint_core::time::Time;
@@ -61,23 +67,14 @@ impl Vault {
         self.has_secret(name) && self.marks(name).verify
     }
 
-    pub fn bindings(&self) -> BTreeMap<SecretName, Binding> {
+    pub(crate) fn bindings(&self) -> BTreeMap<SecretName, Binding> {
         binding::bindings(self.actions(), self.settings())
     }
 
-    /// Where the secret of this name goes, or will once it is set.
-    pub fn binding(&self, name: &SecretName) -> Binding {
-        self.bindings().remove(name).unwrap_or_default()
-    }
-
-    /// The actions that a console bound to this name without proof of the owner.
-    pub fn unproved(&self, name: &SecretName) -> Vec<ActionName> {
-        self.body.secrets.get(name).into_iter().flat_map(|it| it.unproved.clone()).collect()
-    }
-
-    pub fn secrets(&self) -> Vec<SecretFacts> {
+    /// The stored secrets, or with `removed` the names that keep their marks without a value.
+    pub(crate) fn facts(&self, removed: bool) -> Vec<SecretFacts> {
         let mut bindings = self.bindings();
-        let stored = self.body.secrets.iter().filter(|(_, secret)| secret.value.is_some());
+        let stored = self.body.secrets.iter().filter(|(_, it)| it.value.is_none() == removed);
         let facts = stored.map(|(name, secret)| {
             let Binding { actions, targets } = bindings.remove(name).unwrap_or_default();
             SecretFacts {
@@ -86,7 +83,7 @@ impl Vault {
                 verify: secret.verify,
                 actions,
                 targets: targets.into_iter().collect(),
-                unproved: self.unproved(name),
+                unproved: secret.unproved.iter().cloned().collect(),
                 has_earlier: secret.earlier.is_some(),
                 created: secret.created,
                 updated: secret.updated,
@@ -95,19 +92,44 @@ impl Vault {
         facts.collect()
     }
 
-    /// Decrypts these secrets and no others.
-    pub fn reveal(&self, names: &BTreeSet<SecretName>) -> Result<Secrets, VaultError> {
-        let reveal = |name: &SecretName| {
+    pub fn secrets(&self) -> Vec<SecretFacts> {
+        self.facts(false)
+    }
+
+    /// Decrypts the secrets of this call, and no others.
+    pub fn reveal(&self, recorded: &Recorded<Call>) -> Result<Secrets, VaultError> {
+        self.values(recorded.call().secrets())
+    }
+
+    /// Whoever has the data key can decrypt the file anyway. The open gate does not keep that key.
+    pub fn reveal_to_owner(
+        &self,
+        key: &DataKey,
+        names: &BTreeSet<SecretName>,
+    ) -> Result<Secrets, VaultError> {
+        if Keys::derive(self.header.id, key.expose())?.check != self.keys.check {
+            return Err(VaultError::WrongKey);
+        }
+        self.values(names)
+    }
+
+    /// The `outbound-proxy`, with the secrets that it names.
+    pub fn proxy(&self, _: &SendLease) -> Result<Option<(Proxy, Secrets)>, VaultError> {
+        let Some(proxy) = self.settings().outbound_proxy.clone() else { return Ok(None) };
+        let secrets = self.values(&proxy.login.secrets().cloned().collect())?;
+        Ok(Some((proxy, secrets)))
+    }
+
+    pub fn holds(&self, name: &SecretName, value: &SecretValue) -> Result<bool, VaultError> {
+        Ok(self.value(name)?.as_ref() == Some(value))
+    }
+
+    pub(crate) fn values(&self, names: &BTreeSet<SecretName>) -> Result<Secrets, VaultError> {
+        let value = |name: &SecretName| {
             let value = self.value(name)?.ok_or_else(|| VaultError::MissingSecret(name.clone()))?;
             Ok((name.clone(), value))
         };
-        names.iter().map(reveal).collect()
-    }
-
-    /// Every value that is kept under a secret's name, so that no result shows one.
-    pub fn secret_values(&self) -> Result<Vec<SecretValue>, VaultError> {
-        let values = self.body.secrets.keys().flat_map(|it| [self.value(it), self.earlier(it)]);
-        values.filter_map(Result::transpose).collect()
+        names.iter().map(value).collect()
     }
 
     fn value(&self, name: &SecretName) -> Result<Option<SecretValue>, VaultError> {
@@ -116,7 +138,7 @@ impl Vault {
     }
 
     /// The value that a rollback brings back.
-    pub fn earlier(&self, name: &SecretName) -> Result<Option<SecretValue>, VaultError> {
+    fn earlier(&self, name: &SecretName) -> Result<Option<SecretValue>, VaultError> {
         let boxed = self.body.secrets.get(name).and_then(|secret| secret.earlier.as_ref());
         boxed.map(|boxed| self.unbox(&earlier_place(name), boxed)).transpose()
     }
@@ -159,6 +181,11 @@ impl Vault {
         Ok(made)
     }
 
+    pub(crate) fn set_confirm(&mut self, name: &SecretName, confirm: bool) -> Made {
+        let value = self.value(name)?.ok_or_else(|| VaultError::MissingSecret(name.clone()))?;
+        self.set_secret(name, &value, Some(confirm))
+    }
+
     pub(crate) fn roll_back_secret(&mut self, name: &SecretName) -> Made {
         self.stored_mut(name)?;
         let Some(earlier) = self.earlier(name)? else {
@@ -182,7 +209,7 @@ impl Vault {
     }
 
     pub(crate) fn confirm_targets(&mut self, name: &SecretName, targets: &[String]) -> Made {
-        if !self.binding(name).targets.iter().eq(targets) {
+        if !self.bindings().remove(name).unwrap_or_default().targets.iter().eq(targets) {
             return invalid(format!(
                 "the targets of {name} changed meanwhile; see `sp secret list`"
             ));
@@ -194,13 +221,13 @@ impl Vault {
     }
 
     fn check_proved(&self, name: &SecretName) -> Result<(), VaultError> {
-        match self.unproved(name).as_slice() {
-            [] => Ok(()),
-            actions => invalid(format!(
+        match self.body.secrets.get(name).map(|secret| &secret.unproved) {
+            Some(actions) if !actions.is_empty() => invalid(format!(
                 "a new value of {name} would go to {}, which a console added without the \
                  passphrase; store it with `sp secret set {name}`, which asks you about that",
                 listed(actions)
             )),
+            _ => Ok(()),
         }
     }
 

@@ -8,9 +8,9 @@ use http::header::AUTHORIZATION;
 use http::response::Parts;
 use http::{HeaderValue, Request};
 use sealpoint_core::action::Action;
-use sealpoint_core::gate::Lease;
 use sealpoint_core::http::credential::Scheme;
 use sealpoint_core::name::Invalid;
+use sealpoint_core::permit::SendLease;
 use sealpoint_core::redact::Redactor;
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::secret::{SecretValue, Secrets};
@@ -33,7 +33,7 @@ pub async fn authorize(
     action: &Arc<Action>,
     secrets: &Secrets,
     tokens: &Tokens,
-    lease: &Lease,
+    lease: &SendLease,
     progress: &Progress,
 ) -> Result<Derived, Refusal> {
     let Some(auth) = action.http().and_then(|target| target.auth.as_ref()) else {

@@ -7,6 +7,7 @@ use sealpoint_core::gate::Lease;
 use sealpoint_core::http::address;
 use sealpoint_core::http::base::Origin;
 use sealpoint_core::http::proxy::{Proxy, TunnelAnswer, tunnel_request};
+use sealpoint_core::permit::SendLease;
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::secret::{SecretValue, Secrets};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -35,13 +36,14 @@ impl Connector {
         origin: &Origin,
         ca: Option<&str>,
         config: &OnceCell<Arc<ClientConfig>>,
-        lease: &Lease,
+        lease: &SendLease,
         progress: &Progress,
     ) -> Result<Connection, Refusal> {
         let proxy = if Proxy::carries(origin) { self.vault.proxy(lease)? } else { None };
+        progress.reach(Stage::Connecting);
         let socket = match proxy {
             Some((proxy, secrets)) => tunnel(&proxy, &secrets, origin, lease, progress).await?,
-            None => dial(origin, lease, progress).await?,
+            None => dial(origin, lease).await?,
         };
         let handle = socket.handle();
         if !origin.tls {
@@ -69,7 +71,7 @@ async fn tunnel(
 
     // Only TLS goes through the tunnel, so the proxy need not be on loopback.
     let guarded = Origin { tls: true, ..proxy.origin.clone() };
-    let mut socket = dial(&guarded, lease, progress).await.map_err(|why| Refusal {
+    let mut socket = dial(&guarded, lease).await.map_err(|why| Refusal {
         message: format!("The outbound-proxy can't be reached. {}", why.message),
         ..why
     })?;

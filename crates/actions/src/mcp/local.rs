@@ -9,13 +9,14 @@ use std::process::Command;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
-use sealpoint_core::gate::{Abort, Lease};
+use sealpoint_core::gate::Abort;
 use sealpoint_core::limits::{
     KIB, LAST_WORDS_BYTES, LAST_WORDS_WAIT, LOCAL_LARGE_RESULTS, LOCK_WAIT, PROGRESS_REPORTS,
     REPLY_BYTES, SECRET_BYTES, SKIPPED_LINE_BYTES, SMALL_REPLY_BYTES, UPSTREAM_ANSWERS,
     UPSTREAM_ERROR_CHARS,
 };
 use sealpoint_core::mcp::LocalServer;
+use sealpoint_core::permit::SendLease;
 use sealpoint_core::redact::{Ending, Redactor};
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::secret::Secrets;
@@ -63,7 +64,7 @@ impl Keepers {
 /// Dropping it ends the server's whole process tree.
 pub struct Local {
     /// The epoch's.
-    lease: Lease,
+    lease: SendLease,
     input: Arc<Input>,
     shared: Arc<Shared>,
 }
@@ -94,7 +95,7 @@ impl Local {
     pub fn start(
         server: &LocalServer,
         secrets: &Secrets,
-        lease: &Lease,
+        lease: &SendLease,
         keepers: &Keepers,
     ) -> Result<Arc<Self>, Refusal> {
         let shared = Arc::<Shared>::default();
@@ -177,7 +178,7 @@ impl Local {
 fn spawn(
     server: &LocalServer,
     secrets: &Secrets,
-    lease: &Lease,
+    lease: &SendLease,
     shared: &Shared,
     keepers: &Keepers,
 ) -> io::Result<(Arc<Input>, pipe::Receiver, pipe::Receiver)> {

@@ -16,12 +16,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use sealpoint_core::action::{Action, Target};
-use sealpoint_core::gate::Lease;
 use sealpoint_core::limits::{CLOSE_WAIT, PROGRESS_REPORTS, RECORDED_CHARS};
 use sealpoint_core::mcp::Request;
 use sealpoint_core::mcp::pin::{Pin, own_name};
 use sealpoint_core::name::ActionName;
 use sealpoint_core::outcome::Outcome;
+use sealpoint_core::permit::SendLease;
 use sealpoint_core::redact::Redactor;
 use sealpoint_core::refusal::{Code, Executed, Refusal};
 use sealpoint_core::secret::Secrets;
@@ -64,7 +64,7 @@ pub(crate) struct Job<'a> {
     pub action: &'a Arc<Action>,
     pub secrets: &'a Secrets,
     pub timeout: Duration,
-    pub lease: &'a Lease,
+    pub lease: &'a SendLease,
     pub progress: &'a Progress,
     pub caller: &'a Caller<'a>,
     pub http: &'a HttpSender,

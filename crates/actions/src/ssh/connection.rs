@@ -11,6 +11,7 @@ use russh::{Channel, MethodKind, Preferred};
 use sealpoint_core::gate::{Gate, Lease};
 use sealpoint_core::limits::{KIB, SSH_KEEPALIVE, SSH_SCAN_WAIT};
 use sealpoint_core::name::Invalid;
+
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::secret::Secrets;
 use sealpoint_core::ssh::{Destination, SshTarget};
@@ -50,7 +51,8 @@ impl Connection {
         let logins = route.iter().map(|hop| login(hop, secrets)).collect::<Result<Vec<_>, _>>()?;
         let mut hops = route.iter().zip(logins);
         let (first, login) = hops.next().ok_or_else(|| unusable("it has no host"))?;
-        let socket = dial(&first.to.origin, lease, progress).await?.acknowledging_at_once();
+        progress.reach(Stage::Connecting);
+        let socket = dial(&first.to.origin, lease).await?.acknowledging_at_once();
         let mut connection = Self { socket: socket.handle(), hops: Vec::new() };
         progress.reach(Stage::LoggingIn);
         connection.hops.push(log_in(socket, first, login).await?);
@@ -222,7 +224,7 @@ pub fn scan(to: &Destination, known: &[HostKey]) -> Result<HostKey, Invalid> {
         // The socket wants a lease, and this one grants nothing.
         let gate = Gate::locked();
         let admitted = gate.admit(gate.unlock(|_| ()))?;
-        let socket = dial(&to.origin, admitted.lease(), &Progress::new(admitted.lease())).await?;
+        let socket = dial(&to.origin, admitted.lease()).await?;
         let handler = Pinned { key: None, shown: Arc::clone(&shown) };
         let ended = client::connect_stream(config(known), socket, handler).await.err();
         let why = ended.map_or_else(String::new, |why| text::clip(&why.to_string(), 300));

@@ -4,6 +4,8 @@ use russh::keys::ssh_key::LineEnding;
 use russh::keys::ssh_key::private::Ed25519Keypair;
 use russh::keys::{self, Algorithm, HashAlg, PrivateKey, PublicKey};
 use sealpoint_core::name::Invalid;
+use sealpoint_core::name::SecretName;
+use sealpoint_core::op::OpError;
 use sealpoint_core::secret::{Passphrase, SecretValue};
 use zeroize::Zeroizing;
 
@@ -38,7 +40,27 @@ pub fn is_key(secret: &[u8]) -> bool {
     text.trim().contains(['\n', '\u{fffd}']) || marks.iter().any(|mark| text.contains(mark))
 }
 
+impl KeyError {
+    pub fn about(&self, name: &SecretName) -> OpError {
+        match self {
+            Self::WrongPassphrase => OpError::refused(format!("secret {name}: {self}; try again")),
+            _ => OpError::invalid(format!("secret {name}: {self}")),
+        }
+    }
+}
+
 impl Login {
+    /// `value` in the form in which it is stored: the vault's encryption replaces a key's own.
+    pub fn usable(
+        value: &SecretValue,
+        passphrase: Option<&Passphrase>,
+    ) -> Result<SecretValue, KeyError> {
+        match Self::read(value.expose(), None) {
+            Err(KeyError::Protected) => Self::read(value.expose(), passphrase)?.stored(),
+            read => read.map(|_| value.clone()),
+        }
+    }
+
     pub fn read(secret: &[u8], passphrase: Option<&Passphrase>) -> Result<Self, KeyError> {
         let text = str::from_utf8(secret).map_err(|_| KeyError::Unreadable)?;
         if text.contains("PUBLIC KEY-") || PublicKey::from_openssh(text.trim()).is_ok() {

@@ -5,10 +5,14 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::PassphraseSource;
 use ratatui::style::Style;
 use sealpoint_blueprint::preset::Preset;
+use sealpoint_client::{Client, Locked};
+use sealpoint_core::inventory::Inventory;
+use sealpoint_core::op::OpError;
+use sealpoint_core::reply::{Activity, Session, State};
 use sealpoint_core::secret::Passphrase;
-use sealpoint_wire::owner::{Activity, Connection, Inventory, Request, Session, State};
 
 use super::cards::Cards;
 use super::form::Form;
@@ -16,14 +20,11 @@ use super::forms::{self, Purpose};
 use super::link::{self, Link, Pending};
 use super::style::{BAD, GOOD, PLAIN};
 use super::tabs::Tab;
-use super::work::{self, Answer, News, Outcome};
-use super::{Host, Locked};
+use super::work::{self, Answer, News, Outcome, Step};
 
 /// Older calls are in the journal only.
 const KEPT_CALLS: usize = 200;
 const NOTICE_TIME: Duration = Duration::from_secs(8);
-/// An inventory can hold megabytes of tool definitions, so it is not fetched at every refresh.
-const INVENTORY_AGE: Duration = Duration::from_secs(1);
 /// How long the page waits for the daemon before it is drawn with what is known.
 const ANSWER_WAIT: Duration = Duration::from_millis(20);
 
@@ -32,11 +33,11 @@ pub struct App<'a> {
     /// What the link has been given, oldest first.
     asked: VecDeque<Pending<Answer>>,
     /// How many of those the owner asked for.
-    outcomes_due: usize,
-    locking: Option<Pending<Locked>>,
+    pub outcomes_due: usize,
+    locking: Option<Pending<Result<Locked, OpError>>>,
     /// How the latest lock went, unless it simply locked.
     lock_report: Option<String>,
-    pub keyholder: Arc<dyn Host>,
+    pub from_file: Option<Arc<PassphraseSource>>,
     pub state: State,
     /// The passphrase has changed since this console showed it.
     pub signed_out: bool,
@@ -47,7 +48,7 @@ pub struct App<'a> {
     pub sessions: Vec<Session>,
     /// `None` unless the vault is open.
     pub inventory: Option<Inventory>,
-    inventory_taken: Option<Instant>,
+    revision: Option<u64>,
     pub tab: Tab,
     /// The id of the chosen row.
     pub chosen: Option<String>,
@@ -64,14 +65,14 @@ pub enum Overlay {
 }
 
 impl<'a> App<'a> {
-    pub fn new(link: &'a Link, keyholder: Arc<dyn Host>) -> Self {
+    pub fn new(link: &'a Link, from_file: Option<Arc<PassphraseSource>>) -> Self {
         Self {
             link,
             asked: VecDeque::new(),
             outcomes_due: 0,
             locking: None,
             lock_report: None,
-            keyholder,
+            from_file,
             state: State::Open,
             signed_out: false,
             cards: Cards::default(),
@@ -79,7 +80,7 @@ impl<'a> App<'a> {
             missed: 0,
             sessions: Vec::new(),
             inventory: None,
-            inventory_taken: None,
+            revision: None,
             tab: Tab::Calls,
             chosen: None,
             overlay: None,
@@ -95,22 +96,21 @@ impl<'a> App<'a> {
     }
 
     pub fn is_kept_waiting(&self) -> bool {
-        self.asked.front().is_some_and(Pending::is_slow)
+        self.asked.front().is_some_and(Pending::is_slow) || self.link.events.is_silent()
     }
 
     pub fn say(&mut self, sentence: impl Into<String>, style: Style) {
         self.notice = Some((sentence.into(), style, Instant::now()));
     }
 
-    fn start(&mut self, job: impl FnOnce(&mut Connection) -> io::Result<Outcome> + Send + 'static) {
+    fn start(&mut self, job: impl FnOnce(&Client) -> Outcome + Send + 'static) {
         self.outcomes_due += 1;
-        self.inventory_taken = None;
-        self.asked.push_back(self.link.start(|daemon| job(daemon).map(Answer::Outcome)));
+        self.asked.push_back(self.link.start(|daemon| Answer::Outcome(job(daemon))));
     }
 
-    /// Makes a request, and will say how it went.
-    pub fn order(&mut self, request: Request, done: String) {
-        self.start(|daemon| work::carry_out(daemon, None, vec![(request, done)]));
+    /// Asks for `step`, and will say how it went.
+    pub fn take(&mut self, step: Step, done: String) {
+        self.start(|daemon| work::carry_out(daemon, None, vec![(step, done)]));
     }
 
     /// Takes in what the daemon has answered. Returns whether there is a new card.
@@ -119,8 +119,9 @@ impl<'a> App<'a> {
         self.hear_of_lock(Duration::ZERO);
         if self.asked.is_empty() {
             let wanted = self.cards.wanted();
-            let stale = self.inventory_taken.is_none_or(|taken| taken.elapsed() > INVENTORY_AGE);
-            self.asked.push_back(self.link.start(move |daemon| work::news(daemon, &wanted, stale)));
+            let (events, revision) = (Arc::clone(&self.link.events), self.revision);
+            let news = move |daemon: &Client| work::news(daemon, &events, &wanted, revision);
+            self.asked.push_back(self.link.start(move |daemon| Answer::News(news(daemon))));
         }
         let mut new_card = false;
         while let Some(oldest) = self.asked.front()
@@ -128,16 +129,15 @@ impl<'a> App<'a> {
         {
             self.asked.pop_front();
             match answer {
-                Answer::News(news) => new_card |= self.take_in(*news),
-                Answer::SignedOut(status) => self.enter(status.state, true),
+                Answer::News(news) => new_card |= self.take_in(*news?),
                 Answer::Outcome(outcome) => self.conclude(outcome),
             }
         }
         Ok(new_card)
     }
 
-    fn take_in(&mut self, News { view, mut sessions, inventory, cards }: News) -> bool {
-        self.enter(view.status.state, false);
+    fn take_in(&mut self, News { view, inventory, cards }: News) -> bool {
+        self.enter(view.status.state, view.signed_out);
         if view.status.reason.is_some() {
             self.say("In quarantine. sp status says why, and what to do.", BAD);
         }
@@ -147,12 +147,10 @@ impl<'a> App<'a> {
         if !self.asked.is_empty() {
             return false;
         }
-        // New ones go last, so that no row moves.
-        sessions.sort_by_key(|session| session.started);
-        self.sessions = sessions;
+        self.sessions = view.sessions;
         if inventory.is_some() {
             self.inventory = inventory;
-            self.inventory_taken = Some(Instant::now());
+            self.revision = view.revision;
         }
         self.cards.update(view.cards, cards)
     }
@@ -172,7 +170,7 @@ impl<'a> App<'a> {
         self.state = state;
         self.signed_out = signed_out;
         self.inventory = None;
-        self.inventory_taken = None;
+        self.revision = None;
         self.cards = Cards::default();
         if signed_out {
             self.calls.clear();
@@ -199,8 +197,8 @@ impl<'a> App<'a> {
     pub fn lock(&mut self) -> io::Result<()> {
         self.overlay = None;
         if self.locking.is_none() {
-            let keyholder = Arc::clone(&self.keyholder);
-            self.locking = Some(Pending::apart(move || keyholder.lock())?);
+            let local = self.link.local.clone();
+            self.locking = Some(Pending::apart(move || local.lock())?);
             if self.state == State::Open {
                 self.say("Locking…", PLAIN);
             }
@@ -231,15 +229,14 @@ impl<'a> App<'a> {
 
     /// Signs in, and opens the vault if it is shown as locked.
     pub fn unlock(&mut self, typed: Option<Passphrase>) {
-        let keyholder = Arc::clone(&self.keyholder);
+        let (local, from_file) = (self.link.local.clone(), self.from_file.clone());
         let unlocks = self.state != State::Open;
         self.start(move |daemon| {
-            let key = match keyholder.key(typed.as_ref()) {
-                Ok(key) => key,
-                Err(why) => return Ok(Outcome::Failed(why)),
-            };
-            let reply = link::sign_in(daemon, &key, unlocks)?;
-            Ok(work::outcome(reply, "The vault is open.".into()))
+            let unread = || OpError::refused("the passphrase file can't be read");
+            let passphrase = typed.or_else(|| from_file?()).ok_or_else(unread);
+            let key = passphrase.and_then(|passphrase| Ok(local.key(&passphrase, "up")?));
+            let signed_in = key.and_then(|key| link::sign_in(daemon, &key, unlocks));
+            signed_in.map_or_else(Outcome::from, |()| Outcome::Done("The vault is open.".into()))
         });
     }
 
@@ -264,10 +261,10 @@ impl<'a> App<'a> {
         let inventory = self.inventory.as_ref().ok_or("the vault is locked")?;
         let steps = forms::steps(form, inventory).map_err(|invalid| invalid.0)?;
         let typed = matches!(form.purpose, Purpose::Prove(_)).then(|| form.take_passphrase());
-        let keyholder = Arc::clone(&self.keyholder);
-        self.start(move |daemon| match typed.map(|it| keyholder.key(Some(&it))).transpose() {
+        let local = self.link.local.clone();
+        self.start(move |daemon| match typed.map(|it| local.key(&it, "up")).transpose() {
             Ok(key) => work::carry_out(daemon, key, steps),
-            Err(why) => Ok(Outcome::Failed(why)),
+            Err(why) => Outcome::Failed(why.to_string()),
         });
         Ok(())
     }

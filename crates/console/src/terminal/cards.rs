@@ -49,25 +49,28 @@ pub struct Reading {
 /// The cards that a refresh must fetch. A card can be large, so one that is known is left out.
 pub struct Wanted {
     known: Vec<CardId>,
+    /// Those among them that may have changed with a new view.
+    changing: Vec<CardId>,
     front: Option<CardId>,
 }
 
 impl Wanted {
-    pub fn among(&self, ids: &[CardId]) -> BTreeSet<CardId> {
-        let needed = ids.iter().take(LISTED).chain(&self.front);
-        needed.filter(|id| !self.known.contains(id)).cloned().collect()
+    pub fn among(&self, ids: &[CardId], view_is_new: bool) -> BTreeSet<CardId> {
+        let lacks =
+            |id: &&CardId| !self.known.contains(id) || view_is_new && self.changing.contains(id);
+        ids.iter().take(LISTED).chain(&self.front).filter(lacks).cloned().collect()
     }
 }
 
 impl Cards {
     pub fn wanted(&self) -> Wanted {
+        let known = self.listed.values().chain(self.front.as_ref().map(|front| &front.card));
         // Only a session's card changes, as calls join it and leave it.
-        let changes = |card: &&Card| card.kind == CardKind::Session;
-        let known = self.listed.values().filter(|card| !changes(card));
-        let front = self.front.as_ref().map(|front| &front.card).filter(changes);
+        let changing = known.clone().filter(|card| card.kind == CardKind::Session);
         Wanted {
             known: known.map(|card| card.id.clone()).collect(),
-            front: front.map(|card| card.id.clone()).or(self.wanted.clone()),
+            changing: changing.map(|card| card.id.clone()).collect(),
+            front: self.wanted.clone().or(self.front.as_ref().map(|front| front.card.id.clone())),
         }
     }
 

@@ -5,7 +5,7 @@ use ratatui::layout::{Constraint, Layout, Position, Rect};
 use ratatui::style::Modifier;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::Widget;
-use sealpoint_wire::owner::State;
+use sealpoint_core::reply::State;
 
 use super::app::{App, Overlay};
 use super::forms::Purpose;

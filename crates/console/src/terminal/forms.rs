@@ -1,20 +1,21 @@
-//! What each form asks for, and the requests that its answers make.
+//! What each form asks for, and the steps that its answers make.
 
 use std::sync::Arc;
 
 use sealpoint_blueprint::preset::Preset;
 use sealpoint_core::action::{Action, Target};
 use sealpoint_core::card::Card;
-use sealpoint_core::change::{self, Change};
+use sealpoint_core::change::Change;
 use sealpoint_core::http::credential::Scheme;
 use sealpoint_core::id::CardId;
+use sealpoint_core::inventory::Inventory;
 use sealpoint_core::name::{Invalid, SecretName};
 use sealpoint_core::proposal;
 use sealpoint_core::secret::SecretValue;
 use sealpoint_core::time::Span;
-use sealpoint_wire::owner::{Inventory, Request};
 
 use super::form::{Field, Form};
+use super::work::{Step, Steps};
 use crate::draft::{self, Draft};
 
 const VALUE_HINT: &str = "Type or paste it. It is never shown, here or anywhere else.";
@@ -31,9 +32,6 @@ pub enum Purpose {
     Credential(CardId, Arc<Action>),
     Grant(CardId),
 }
-
-/// Requests to make in order, each with what to say once it has succeeded.
-pub type Steps = Vec<(Request, String)>;
 
 pub fn unlock() -> Form {
     let about = vec!["Calls that the lock refused stay refused. Unlocking runs nothing.".into()];
@@ -137,8 +135,6 @@ impl Purpose {
 
 /// An unlock has no steps here, since it takes the key.
 pub fn steps(form: &Form, inventory: &Inventory) -> Result<Steps, Invalid> {
-    let approve =
-        |card: &CardId, grant| Request::Approve { card: card.clone(), actions: None, grant };
     Ok(match (&form.purpose, form.fields.as_slice()) {
         (Purpose::Prove(waiting), _) => steps(waiting, inventory)?,
         (Purpose::Secret, [name, typed, asks]) => {
@@ -150,7 +146,7 @@ pub fn steps(form: &Form, inventory: &Inventory) -> Result<Steps, Invalid> {
                 "n" | "no" => {}
                 _ => return Err(Invalid("answer \"Always ask\" with yes or no".into())),
             }
-            vec![change(changes, said)]
+            vec![(Step::Change(changes), said)]
         }
         (Purpose::Action, [name, url, token, secret, auth, confirm]) => {
             let [name, url, mut secret, auth, confirm] =
@@ -167,14 +163,14 @@ pub fn steps(form: &Form, inventory: &Inventory) -> Result<Steps, Invalid> {
                 }
             }
             let said = format!("Added the action {}.", draft.name);
-            vec![change(draft::additions(actions, secrets), said)]
+            vec![(Step::Change(draft::additions(actions, secrets)), said)]
         }
         (Purpose::Preset(preset, names), fields) => {
             let actions = Draft { preset: preset.clone(), ..Draft::default() }.actions()?;
             let filled = names.iter().zip(fields);
             let secrets = filled.map(|(name, typed)| Ok((name.clone(), value(name, typed)?)));
             let changes = draft::additions(actions, secrets.collect::<Result<_, Invalid>>()?);
-            vec![change(changes, format!("Added {preset}."))]
+            vec![(Step::Change(changes), format!("Added {preset}."))]
         }
         (Purpose::Credential(card, action), [typed, auth]) => {
             let (mut action, scheme) =
@@ -184,23 +180,18 @@ pub fn steps(form: &Form, inventory: &Inventory) -> Result<Steps, Invalid> {
             }
             let value = value(&action.name.as_str().parse()?, typed)?;
             let said = format!("Added the action {} and its secret.", action.name);
-            let (add, said) = change(proposal::changes(action, &value), said);
-            vec![(add, said.clone()), (approve(card, None), said)]
+            let add = Step::Change(proposal::changes(action, &value));
+            vec![(add, said.clone()), (Step::Approve(card.clone(), None), said)]
         }
         (Purpose::Grant(card), [span]) => {
             let span: Span = span.text().parse()?;
-            vec![(approve(card, Some(span)), format!("Approved, and its rule for {span}."))]
+            vec![(
+                Step::Approve(card.clone(), Some(span)),
+                format!("Approved, and its rule for {span}."),
+            )]
         }
         _ => Vec::new(),
     })
-}
-
-fn change(changes: Vec<Change>, done: String) -> (Request, String) {
-    let said = match change::unredacted(&changes) {
-        Some(warning) => format!("{done} {warning}."),
-        None => done,
-    };
-    (Request::Change(changes), said)
 }
 
 fn value(name: &SecretName, field: &Field) -> Result<SecretValue, Invalid> {

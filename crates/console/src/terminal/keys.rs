@@ -10,13 +10,14 @@ use std::time::Instant;
 use sealpoint_blueprint::preset;
 use sealpoint_core::card::{Card, CardKind};
 use sealpoint_core::limits::KEY_PAUSE;
-use sealpoint_wire::owner::{Request, State};
+use sealpoint_core::reply::State;
 
 use super::app::{App, Overlay};
 use super::forms;
 use super::input::Key;
 use super::style::{BAD, PLAIN};
 use super::tabs::{self, Tab};
+use super::work::Step;
 
 const NOT_ALONE: &str =
     "That key came too soon, or with others. Read the card, then press it once.";
@@ -87,7 +88,7 @@ impl App<'_> {
                 self.overlay = Some(Overlay::Form(forms::sign_in()));
             }
             (Key::Char('u' | 'U'), _)
-                if self.signed_out || !is_open && self.keyholder.needs_typing() =>
+                if self.signed_out || !is_open && self.from_file.is_none() =>
             {
                 self.overlay = Some(Overlay::Form(forms::unlock()));
             }
@@ -145,7 +146,7 @@ impl App<'_> {
             return;
         };
         let done = format!("Revoked the session of {}.", session.agent.name());
-        self.order(Request::Revoke(session.session_id.clone()), done);
+        self.take(Step::Revoke(session.session_id.clone()), done);
     }
 
     /// A card that has come to the front since the key was pressed is not armed.
@@ -162,7 +163,7 @@ impl App<'_> {
         match (key, &card.proposal) {
             ('n', _) => {
                 self.cards.answered(&id);
-                self.order(Request::Deny(id), denied);
+                self.take(Step::Deny(id), denied);
             }
             _ if card.needs_passkey => {
                 self.say("Only your passkey can approve this. Run sp console and touch it.", BAD);
@@ -179,7 +180,7 @@ impl App<'_> {
             }
             (_, None) => {
                 self.cards.answered(&id);
-                self.order(Request::Approve { card: id, actions: None, grant: None }, approved);
+                self.take(Step::Approve(id, None), approved);
             }
         }
     }
@@ -187,51 +188,36 @@ impl App<'_> {
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::net::UnixStream;
     use std::sync::Arc;
     use std::time::Duration;
 
     use ratatui::buffer::{Buffer, Cell};
     use ratatui::layout::Rect;
+    use sealpoint_client::Local;
     use sealpoint_core::limits::CARD_READING_TIME;
-    use sealpoint_core::secret::{DataKey, Passphrase};
+    use sealpoint_core::op::OpError;
     use sealpoint_core::time::Time;
-    use sealpoint_wire::frame;
-    use sealpoint_wire::owner::{Connection, Greeting, Order, Reply};
     use serde_json::json;
 
-    use super::super::{Host, Link, Locked, draw};
+    use super::super::{Link, draw};
     use super::*;
 
-    struct Nobody;
-
-    impl Host for Nobody {
-        fn needs_typing(&self) -> bool {
-            true
-        }
-
-        fn key(&self, _: Option<&Passphrase>) -> Result<DataKey, String> {
-            Err("no key".into())
-        }
-
-        fn lock(&self) -> Locked {
-            Err("no daemon".into())
-        }
-    }
-
     /// What the daemon is asked, and what the page says, when `y` comes after `reading`.
-    fn approving(needs_passkey: bool, reading: Duration) -> (Option<Request>, String) {
-        let (ours, theirs) = UnixStream::pair().unwrap();
-        frame::send(&theirs, &Greeting { protocol: 0, epoch: None }).unwrap();
-        frame::send(&theirs, &Reply::Done).unwrap();
+    fn approving(needs_passkey: bool, reading: Duration) -> (Option<String>, String) {
+        let folder = tempfile::tempdir().unwrap();
+        let local = Local {
+            home: sealpoint_store::Home::resolve(Some(folder.path().into())).unwrap(),
+            embedded: |_, _, _, op| Err(OpError::refused(format!("{op:?}"))),
+            before_change: || (),
+        };
         let card: Card = serde_json::from_value(json!({
             "id": "a-1", "kind": "call", "session_id": "s-1", "summary": "", "agent": {},
             "expires": Time::now(), "action": "api", "call": {"summary": "", "lines": []},
             "rules": [], "secrets": [], "needs_passkey": needs_passkey,
         }))
         .unwrap();
-        let link = Link::new(Connection::greeted(ours, Duration::from_secs(1)).unwrap()).unwrap();
-        let (mut app, shown) = (App::new(&link, Arc::new(Nobody)), Instant::now());
+        let link = Link::new(local.client(None), Arc::default(), local).unwrap();
+        let (mut app, shown) = (App::new(&link, None), Instant::now());
         let mut page = Buffer::empty(Rect::new(0, 0, 80, 24));
         app.cards.update(vec![card.id.clone()], [(card.id.clone(), card)].into());
         draw::all(&mut app, &mut page);
@@ -240,16 +226,18 @@ mod tests {
         app.press(Key::Char('y'), true).unwrap();
         app.quiet(shown + reading + CARD_READING_TIME);
         draw::all(&mut app, &mut page);
-        drop(app);
-        drop(link);
-        let asked = frame::receive(&theirs).ok().map(|order: Order| order.request);
+        let is_asked = app.outcomes_due > 0;
+        while app.outcomes_due > 0 {
+            app.refresh().unwrap();
+        }
+        let asked = app.notice.filter(|_| is_asked).map(|(said, ..)| said);
         (asked, page.content.iter().map(Cell::symbol).collect())
     }
 
     #[test]
     fn a_key_counts_from_the_end_of_the_reading_time() {
         assert!(approving(false, CARD_READING_TIME - Duration::from_millis(1)).0.is_none());
-        assert!(matches!(approving(false, CARD_READING_TIME).0, Some(Request::Approve { .. })));
+        assert!(approving(false, CARD_READING_TIME).0.unwrap().contains("Approve {"));
     }
 
     #[test]

@@ -5,18 +5,20 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use sealpoint_client::Client;
 use sealpoint_core::action::Action;
 use sealpoint_core::card::Card;
 use sealpoint_core::id::CardId;
 use sealpoint_core::limits::{CARD_READING_TIME, KEY_PAUSE};
+use sealpoint_core::op::OpError;
+use sealpoint_core::reply::{Activity, State, Status, View};
 use sealpoint_core::secret::{DataKey, SecretValue};
-use sealpoint_core::{change, proposal, text};
+use sealpoint_core::{proposal, text};
 use sealpoint_os::interrupt;
 use sealpoint_os::terminal::{END_OF_INPUT, INTERRUPT, Keys, ask_hidden};
-use sealpoint_wire::owner::{Activity, Connection, Reply, Request, State, Status, View};
 
 use super::link::{self, Link};
-use super::{Host, REFRESH, SILENT, tabs};
+use super::{REFRESH, SILENT, tabs};
 
 /// Calls that end while a card is up are told afterwards, so that they can't scroll it away.
 const HELD_LINES: usize = 200;
@@ -33,7 +35,7 @@ pub enum Leave {
 
 pub struct Lines<'a> {
     link: &'a Link,
-    keyholder: &'a dyn Host,
+
     /// `None` without a terminal; cards are then answered with `sp approve`.
     keys: Option<Keys>,
     state: State,
@@ -56,10 +58,9 @@ struct Asking {
 }
 
 impl<'a> Lines<'a> {
-    pub fn new(link: &'a Link, keyholder: &'a dyn Host) -> Self {
+    pub fn new(link: &'a Link) -> Self {
         Self {
             link,
-            keyholder,
             keys: None,
             state: State::Open,
             signed_out: false,
@@ -89,18 +90,23 @@ impl<'a> Lines<'a> {
         }
         if let Some(key) = key {
             let unlocks = self.state != State::Open;
-            let reply = self.await_job(move |daemon| link::sign_in(daemon, &key, unlocks))?;
-            refusal(&reply).map_or(Ok(()), |why| say(&format!("Not done: {why}.")))?;
+            if let Err(why) = self.await_job(move |daemon| link::sign_in(daemon, &key, unlocks))? {
+                say(&format!("Not done: {why}."))?;
+            }
         }
         if onward {
             self.keys.iter().for_each(Keys::discard);
             say("Once you have saved the recovery code, press Enter for the full console.")?;
         }
+        let mut silent = false;
         while !interrupt::happened() {
-            match self.ask(Request::View)? {
-                Reply::View(view) => self.show(view)?,
-                Reply::SignedOut => self.show_signed_out()?,
-                _ => return Err(link::other_version()),
+            match self.link.events.take()?.0 {
+                view if view.signed_out => self.show_signed_out(view.status)?,
+                view => self.show(view)?,
+            }
+            let was_silent = std::mem::replace(&mut silent, self.link.events.is_silent());
+            if silent && !was_silent {
+                say(SILENT)?;
             }
             match self.lone_key() {
                 Some(b'q' | INTERRUPT | END_OF_INPUT) => return Ok(Leave::Quit),
@@ -118,16 +124,12 @@ impl<'a> Lines<'a> {
         Ok(Leave::Quit)
     }
 
-    fn ask(&mut self, request: Request) -> io::Result<Reply> {
-        self.await_job(|daemon| link::ask(daemon, request))
-    }
-
     /// While the daemon is silent, the keys that lock and leave still count. Leaving is an
     /// [`io::ErrorKind::Interrupted`].
-    fn await_job(
+    fn await_job<T: Send + 'static>(
         &mut self,
-        job: impl FnOnce(&mut Connection) -> io::Result<Reply> + Send + 'static,
-    ) -> io::Result<Reply> {
+        job: impl FnOnce(&Client) -> T + Send + 'static,
+    ) -> io::Result<T> {
         let pending = self.link.start(job);
         let mut told = false;
         loop {
@@ -154,23 +156,20 @@ impl<'a> Lines<'a> {
     }
 
     fn lock(&self) -> io::Result<()> {
-        match self.keyholder.lock() {
+        match self.link.local.lock() {
             Ok((State::Stopped, sentence)) => say(sentence),
             Ok(_) => Ok(()),
             Err(why) => say(&format!("Not finished: {why}.")),
         }
     }
 
-    fn show_signed_out(&mut self) -> io::Result<()> {
+    fn show_signed_out(&mut self, status: Status) -> io::Result<()> {
         self.asking = None;
         if !std::mem::replace(&mut self.signed_out, true) {
             let hint = if self.keys.is_some() { " Press u to sign in again." } else { "" };
             say(&format!("Signed out: the passphrase or the recovery code was changed.{hint}"))?;
         }
-        match self.ask(Request::Status)? {
-            Reply::Status(status) => self.show_state(status),
-            _ => Err(link::other_version()),
-        }
+        self.show_state(status)
     }
 
     fn show_state(&mut self, status: Status) -> io::Result<()> {
@@ -208,7 +207,7 @@ impl<'a> Lines<'a> {
         self.show_state(view.status)?;
         self.printed.retain(|card| view.cards.contains(card));
         if let Some(next) = view.cards.into_iter().find(|card| !self.printed.contains(card))
-            && let Reply::Card(Some(card)) = self.ask(Request::Card(next))?
+            && let Ok(Some(card)) = self.await_job(|daemon| daemon.card(next))?
         {
             self.present(&card)?;
         }
@@ -256,21 +255,22 @@ impl<'a> Lines<'a> {
             };
             let changes =
                 proposal::changes(Arc::unwrap_or_clone(action), &SecretValue::new(typed.to_vec()));
-            let warning = change::unredacted(&changes);
-            if let Some(why) = refusal(&self.ask(Request::Change(changes))?) {
-                return say(&format!("  Not done: {why}."));
-            }
+            let warning = match self.await_job(|daemon| daemon.change(changes))? {
+                Ok(warning) => warning,
+                Err(OpError::NeedsProof(_)) => {
+                    return say("  Not done: that takes your passphrase; use sp approve.");
+                }
+                Err(why) => return say(&format!("  Not done: {why}.")),
+            };
             say("  Added the action and its secret.")?;
             warning.map_or(Ok(()), |warning| say(&format!("  {warning}.")))?;
         }
-        let (request, done) = if yes {
-            (Request::Approve { card, actions: None, grant: None }, "Approved.")
-        } else {
-            (Request::Deny(card), "Denied.")
+        let answer = move |daemon: &Client| {
+            if yes { daemon.approve(card, None, None) } else { daemon.deny(card) }
         };
-        match refusal(&self.ask(request)?) {
-            Some(why) => say(&format!("  Not done: {why}.")),
-            None => say(&format!("  {done}")),
+        match self.await_job(answer)? {
+            Ok(()) => say(if yes { "  Approved." } else { "  Denied." }),
+            Err(why) => say(&format!("  Not done: {why}.")),
         }
     }
 
@@ -298,15 +298,6 @@ impl<'a> Lines<'a> {
         let wait = Timespec::try_from(wait).ok()?;
         let ready = poll(&mut [PollFd::new(keys, PollFlags::IN)], Some(&wait)).ok()?;
         (ready > 0).then(|| keys.read().map_or(END_OF_INPUT, |key| key.to_ascii_lowercase()))
-    }
-}
-
-fn refusal(reply: &Reply) -> Option<&str> {
-    match reply {
-        Reply::Failed { message, .. } => Some(message),
-        Reply::SignedOut => Some("the passphrase was changed"),
-        Reply::NeedsProof(_) => Some("that takes your passphrase; use sp approve"),
-        _ => None,
     }
 }
 

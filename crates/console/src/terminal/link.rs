@@ -5,39 +5,53 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use sealpoint_client::{Client, Events, Local};
+use sealpoint_core::op::OpError;
 use sealpoint_core::secret::DataKey;
-use sealpoint_wire::owner::{Connection, Order, Reply, Request};
+use std::sync::Arc;
 
 /// A daemon that takes longer than this is reported as not answering.
 const SLOW: Duration = Duration::from_secs(2);
 
-type Job = Box<dyn FnOnce(&mut Connection) + Send>;
+type Job = Box<dyn FnOnce(&Client) + Send>;
 
 /// Runs jobs in the order in which they were started. Dropping it closes the connection.
-pub struct Link(Sender<Job>);
+pub struct Link {
+    jobs: Sender<Job>,
+    pub(super) events: Arc<Events>,
+    /// For what the connection can't do: unwrap the key, and lock a daemon that hangs.
+    pub(super) local: Local,
+}
 
 /// The result of a job, once it has one.
 pub struct Pending<T> {
-    result: Receiver<io::Result<T>>,
+    result: Receiver<T>,
     started: Instant,
 }
 
 impl Link {
-    /// `daemon` must have been made a console.
-    pub fn new(mut daemon: Connection) -> io::Result<Self> {
-        daemon.set_timeout(None)?;
+    /// Starts the daemon if need be, becomes its console and opens the vault.
+    pub fn open(local: Local, key: &DataKey) -> Result<Self, OpError> {
+        let daemon = local.started()?;
+        let events = daemon.events()?;
+        sign_in(&daemon, key, true)?;
+        Self::new(daemon.without_timeout(), events, local)
+    }
+
+    pub(super) fn new(daemon: Client, events: Arc<Events>, local: Local) -> Result<Self, OpError> {
         let (jobs, queue) = mpsc::channel::<Job>();
-        thread::Builder::new().spawn(move || queue.into_iter().for_each(|job| job(&mut daemon)))?;
-        Ok(Self(jobs))
+        let work = move || queue.into_iter().for_each(|job| job(&daemon));
+        thread::Builder::new().spawn(work).map_err(OpError::refused)?;
+        Ok(Self { jobs, events, local })
     }
 
     pub(super) fn start<T: Send + 'static>(
         &self,
-        job: impl FnOnce(&mut Connection) -> io::Result<T> + Send + 'static,
+        job: impl FnOnce(&Client) -> T + Send + 'static,
     ) -> Pending<T> {
         let (done, result) = mpsc::channel();
         // If the thread is gone, so is `done`, which `wait` reports.
-        let _ = self.0.send(Box::new(move |daemon| drop(done.send(job(daemon)))));
+        let _ = self.jobs.send(Box::new(move |daemon| drop(done.send(job(daemon)))));
         Pending { result, started: Instant::now() }
     }
 }
@@ -46,13 +60,13 @@ impl<T: Send + 'static> Pending<T> {
     /// Runs `job` at once, however many wait on the link.
     pub fn apart(job: impl FnOnce() -> T + Send + 'static) -> io::Result<Self> {
         let (done, result) = mpsc::channel();
-        thread::Builder::new().spawn(move || drop(done.send(Ok(job()))))?;
+        thread::Builder::new().spawn(move || drop(done.send(job())))?;
         Ok(Self { result, started: Instant::now() })
     }
 
     pub fn wait(&self, most: Duration) -> io::Result<Option<T>> {
         match self.result.recv_timeout(most) {
-            Ok(result) => result.map(Some),
+            Ok(result) => Ok(Some(result)),
             Err(RecvTimeoutError::Timeout) => Ok(None),
             Err(RecvTimeoutError::Disconnected) => Err(io::Error::other("its thread has ended")),
         }
@@ -63,18 +77,10 @@ impl<T: Send + 'static> Pending<T> {
     }
 }
 
-pub fn ask(daemon: &mut Connection, request: Request) -> io::Result<Reply> {
-    daemon.ask(&Order::new(None, request))
-}
-
 /// Makes the connection a console under the present passphrase, and opens the vault if `unlocks`.
-pub fn sign_in(daemon: &mut Connection, key: &DataKey, unlocks: bool) -> io::Result<Reply> {
-    match daemon.ask(&Order::new(Some(key), Request::Console))? {
-        Reply::Done if unlocks => daemon.ask(&Order::new(Some(key), Request::Unlock)),
-        reply => Ok(reply),
-    }
-}
-
-pub fn other_version() -> io::Error {
-    io::Error::other("the daemon is of another version")
+pub fn sign_in(daemon: &Client, key: &DataKey, unlocks: bool) -> Result<(), OpError> {
+    let owner = daemon.with_key(Some(key));
+    // First, so that there is no moment at which killing this process leaves the vault open.
+    owner.open_console()?;
+    if unlocks { owner.unlock(None) } else { Ok(()) }
 }

@@ -3,9 +3,10 @@
 use sealpoint_blueprint::preset::Preset;
 use sealpoint_core::action::Action;
 use sealpoint_core::card::listed;
+use sealpoint_core::inventory::Inventory;
+use sealpoint_core::reply::{Activity, Session, SessionState, State};
 use sealpoint_core::secret::SecretFacts;
 use sealpoint_core::time::Time;
-use sealpoint_wire::owner::{Activity, Inventory, Session, SessionState, State};
 
 use super::app::App;
 use super::forms::holds;
@@ -103,7 +104,7 @@ pub fn list(app: &App<'_>) -> List {
         }
         Tab::Actions => {
             let rows =
-                inventory.iter().flat_map(|all| all.actions.iter().map(|one| action(one, all)));
+                inventory.iter().flat_map(|all| all.actions.values().map(|one| action(one, all)));
             (&["NAME", "KIND", "SECRETS", "TARGET"], rows.collect(), NO_ACTIONS)
         }
         Tab::Secrets => {

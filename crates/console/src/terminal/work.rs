@@ -3,30 +3,38 @@
 use std::collections::BTreeMap;
 use std::io;
 
+use sealpoint_client::{Client, Events};
 use sealpoint_core::card::Card;
-use sealpoint_core::id::CardId;
+use sealpoint_core::change::Change;
+use sealpoint_core::id::{CardId, SessionId};
+use sealpoint_core::inventory::Inventory;
+use sealpoint_core::op::OpError;
+use sealpoint_core::reply::View;
 use sealpoint_core::secret::DataKey;
-use sealpoint_wire::owner::{
-    Connection, Inventory, Order, Reply, Request, Session, State, Status, View,
-};
+use sealpoint_core::time::Span;
 
 use super::cards::Wanted;
-use super::forms::Steps;
-use super::link::{ask, other_version};
 
 pub enum Answer {
-    News(Box<News>),
-    /// The passphrase has changed, and the console may know no more than this.
-    SignedOut(Status),
+    News(io::Result<Box<News>>),
     Outcome(Outcome),
 }
 
 pub struct News {
     pub view: View,
-    pub sessions: Vec<Session>,
     pub inventory: Option<Inventory>,
     pub cards: BTreeMap<CardId, Card>,
 }
+
+pub enum Step {
+    Change(Vec<Change>),
+    Approve(CardId, Option<Span>),
+    Deny(CardId),
+    Revoke(SessionId),
+}
+
+/// Steps to take in order, each with what to say once it has succeeded.
+pub type Steps = Vec<(Step, String)>;
 
 /// How something that the owner asked for has ended, with what to say about it.
 pub enum Outcome {
@@ -37,61 +45,48 @@ pub enum Outcome {
     NeedsProof(String),
 }
 
-pub fn news(daemon: &mut Connection, wanted: &Wanted, with_inventory: bool) -> io::Result<Answer> {
-    let view = match ask(daemon, Request::View)? {
-        Reply::View(view) => view,
-        Reply::SignedOut => {
-            let Reply::Status(status) = ask(daemon, Request::Status)? else {
-                return Err(other_version());
-            };
-            return Ok(Answer::SignedOut(status));
-        }
-        _ => return Err(other_version()),
-    };
-    let mut news = News { view, sessions: Vec::new(), inventory: None, cards: BTreeMap::new() };
-    if let Reply::Sessions(sessions) = ask(daemon, Request::Sessions)? {
-        news.sessions = sessions;
-    }
-    if with_inventory
-        && news.view.status.state == State::Open
-        && let Reply::Inventory(inventory) = ask(daemon, Request::Inventory)?
-    {
-        news.inventory = Some(inventory);
-    }
-    for id in wanted.among(&news.view.cards) {
-        if let Reply::Card(Some(card)) = ask(daemon, Request::Card(id.clone()))? {
-            news.cards.insert(id, *card);
-        }
-    }
-    Ok(Answer::News(Box::new(news)))
+/// Takes the latest view, and fetches only what that makes necessary. `revision` is the inventory's.
+pub fn news(
+    daemon: &Client,
+    events: &Events,
+    wanted: &Wanted,
+    revision: Option<u64>,
+) -> io::Result<Box<News>> {
+    let (view, is_new) = events.take()?;
+    let is_outdated = view.revision.is_some() && view.revision != revision;
+    let inventory = is_outdated.then(|| daemon.inventory().ok()).flatten();
+    let ids = wanted.among(&view.cards, is_new).into_iter();
+    let cards = ids.filter_map(|id| Some((id.clone(), daemon.card(id).ok()??))).collect();
+    Ok(Box::new(News { view, inventory, cards }))
 }
 
 /// `key` is the proof for the first step.
-pub fn carry_out(
-    daemon: &mut Connection,
-    mut key: Option<DataKey>,
-    steps: Steps,
-) -> io::Result<Outcome> {
-    let mut so_far = None;
-    for (request, done) in steps {
-        let reply = daemon.ask(&Order::new(key.take().as_ref(), request))?;
-        match (outcome(reply, done), so_far) {
-            (Outcome::Done(done), _) => so_far = Some(done),
+pub fn carry_out(daemon: &Client, mut key: Option<DataKey>, steps: Steps) -> Outcome {
+    let (mut so_far, mut warning) = (None, None);
+    for (step, done) in steps {
+        let daemon = daemon.with_key(key.take().as_ref());
+        let taken = match step {
+            Step::Change(changes) => daemon.change(changes).map(|said| warning = said),
+            Step::Approve(card, grant) => daemon.approve(card, None, grant),
+            Step::Deny(card) => daemon.deny(card),
+            Step::Revoke(session) => daemon.revoke(session),
+        };
+        let done = warning.as_ref().map_or(done.clone(), |warning| format!("{done} {warning}."));
+        match (taken, so_far) {
+            (Ok(()), _) => so_far = Some(done),
             // The action stays, and the agent finds it when it looks again.
-            (Outcome::Failed(why), Some(done)) => {
-                return Ok(Outcome::Partly(format!("{done} But {why}.")));
-            }
-            (other, _) => return Ok(other),
+            (Err(why), Some(done)) => return Outcome::Partly(format!("{done} But {why}.")),
+            (Err(why), None) => return why.into(),
         }
     }
-    Ok(Outcome::Done(so_far.unwrap_or_default()))
+    Outcome::Done(so_far.unwrap_or_default())
 }
 
-pub fn outcome(reply: Reply, done: String) -> Outcome {
-    match reply {
-        Reply::Failed { message, .. } => Outcome::Failed(message),
-        Reply::SignedOut => Outcome::Failed("the passphrase was changed".into()),
-        Reply::NeedsProof(what) => Outcome::NeedsProof(what),
-        _ => Outcome::Done(done),
+impl From<OpError> for Outcome {
+    fn from(error: OpError) -> Self {
+        match error {
+            OpError::NeedsProof(what) => Self::NeedsProof(what),
+            error => Self::Failed(error.to_string()),
+        }
     }
 }

@@ -6,10 +6,9 @@ use std::sync::atomic::Ordering;
 use sealpoint_core::approvals::AnswerError;
 use sealpoint_core::card::Card;
 use sealpoint_core::id::{CardId, SessionId};
+use sealpoint_core::proposal;
 use sealpoint_core::secret::SecretValue;
 use sealpoint_core::time::{Span, Time};
-use sealpoint_core::{change, proposal};
-use sealpoint_wire::owner::{Reply, Request};
 use serde::Deserialize;
 use serde_json::json;
 use zeroize::Zeroizing;
@@ -34,13 +33,10 @@ pub struct Yes {
 
 pub fn view(sign_in: &SignIn) -> Handled {
     let view = sign_in.view()?;
-    let Reply::Sessions(sessions) = sign_in.ask(None, Request::Sessions)? else {
-        return Err(Problem::unexpected());
-    };
     let calls = sign_in.calls.load(Ordering::Relaxed);
     let (state, reason) = (view.status.state, view.status.reason);
     Ok(
-        json!({"state": state, "reason": reason, "cards": view.cards, "sessions": sessions, "calls": calls}),
+        json!({"state": state, "reason": reason, "cards": view.cards, "sessions": view.sessions, "calls": calls}),
     )
 }
 
@@ -60,10 +56,7 @@ pub fn card(sign_in: &SignIn, One { id }: One<CardId>) -> Handled {
 
 /// For a card, or without one as proof of the owner.
 pub fn challenge(sign_in: &SignIn, One { id }: One<Option<CardId>>) -> Handled {
-    match sign_in.ask(None, Request::Challenge(id))? {
-        Reply::Challenge(options) => Ok(json!({"options": options})),
-        _ => Err(Problem::unexpected()),
-    }
+    Ok(json!({"options": sign_in.daemon.challenge(id)?}))
 }
 
 pub fn approve(sign_in: &SignIn, Yes { id: card, grant, touch, value }: Yes) -> Handled {
@@ -73,31 +66,20 @@ pub fn approve(sign_in: &SignIn, Yes { id: card, grant, touch, value }: Yes) -> 
     {
         let value = SecretValue::new(value.as_bytes().to_vec());
         let changes = proposal::changes(Arc::unwrap_or_clone(action), &value);
-        warning = change::unredacted(&changes);
-        sign_in.ask(None, Request::Change(changes))?;
+        warning = sign_in.daemon.change(changes)?;
     }
-    let request = match touch {
-        Some(answer) => Request::Touch { answer, card, actions: None, grant },
-        None => Request::Approve { card, actions: None, grant },
-    };
-    sign_in.ask(None, request).map(|_| json!({"ok": true, "warning": warning}))
+    sign_in.daemon.with_touch(touch).approve(card, None, grant)?;
+    Ok(json!({"ok": true, "warning": warning}))
 }
 
 pub fn deny(sign_in: &SignIn, One { id }: One<CardId>) -> Handled {
-    done(sign_in, Request::Deny(id))
+    Ok(sign_in.daemon.deny(id).map(|()| json!({"ok": true}))?)
 }
 
 pub fn revoke(sign_in: &SignIn, One { id }: One<SessionId>) -> Handled {
-    done(sign_in, Request::Revoke(id))
+    Ok(sign_in.daemon.revoke(id).map(|()| json!({"ok": true}))?)
 }
 
-fn waiting(sign_in: &SignIn, id: CardId) -> Handled<Box<Card>> {
-    match sign_in.ask(None, Request::Card(id))? {
-        Reply::Card(card) => card.ok_or_else(|| Problem::refused(AnswerError::Gone)),
-        _ => Err(Problem::unexpected()),
-    }
-}
-
-fn done(sign_in: &SignIn, request: Request) -> Handled {
-    sign_in.ask(None, request).map(|_| json!({"ok": true}))
+fn waiting(sign_in: &SignIn, id: CardId) -> Handled<Card> {
+    sign_in.daemon.card(id)?.ok_or_else(|| Problem::refused(AnswerError::Gone))
 }

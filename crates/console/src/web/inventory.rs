@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use sealpoint_blueprint::preset;
-use sealpoint_core::change::{self, Change};
+use sealpoint_core::change::Change;
+use sealpoint_core::inventory::Inventory;
 use sealpoint_core::name::Invalid;
+use sealpoint_core::reply::State;
 use sealpoint_core::secret::SecretValue;
 use sealpoint_core::settings::KEYS;
 use sealpoint_core::sync::hold;
 use sealpoint_passkey::Enrolment;
-use sealpoint_wire::owner::{Inventory, Reply, Request, State};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use zeroize::Zeroizing;
@@ -52,15 +53,12 @@ fn current(sign_in: &SignIn) -> Handled<Inventory> {
     if sign_in.view()?.status.state != State::Open {
         return Ok(sign_in.inventory.clone());
     }
-    match sign_in.ask(None, Request::Inventory)? {
-        Reply::Inventory(inventory) => Ok(inventory),
-        _ => Err(Problem::unexpected()),
-    }
+    Ok(sign_in.daemon.inventory()?)
 }
 
 pub fn list(sign_in: &SignIn) -> Handled {
-    let Inventory { actions, secrets, passkeys, trusted, settings } = current(sign_in)?;
-    let actions = actions.iter().map(|action| {
+    let Inventory { actions, secrets, passkeys, trusted, settings, .. } = current(sign_in)?;
+    let actions = actions.values().map(|action| {
         json!({
             "name": action.name, "kind": action.kind(), "about": action.about,
             "places": action.places(), "secrets": action.secrets(), "rules": action.rules,
@@ -86,13 +84,10 @@ pub fn list(sign_in: &SignIn) -> Handled {
 
 pub fn change(console: &Console, sign_in: &SignIn, proved: Proved) -> Handled {
     let changes = changes(sign_in, proved.edit)?;
-    let warning = change::unredacted(&changes);
+
     let key = proved.passphrase.map(|typed| console.prove(&typed)).transpose()?;
-    let request = match proved.touch {
-        Some(answer) => Request::TouchedChange { answer, changes },
-        None => Request::Change(changes),
-    };
-    sign_in.ask(key.as_ref(), request).map(|_| json!({"ok": true, "warning": warning}))
+    let warning = sign_in.daemon.with_key(key.as_ref()).with_touch(proved.touch).change(changes)?;
+    Ok(json!({"ok": true, "warning": warning}))
 }
 
 fn changes(sign_in: &SignIn, edit: Edit) -> Handled<Vec<Change>> {
@@ -151,5 +146,5 @@ fn with_passphrase(
     change: Change,
 ) -> Handled {
     let key = console.prove(&form.passphrase)?;
-    sign_in.ask(Some(&key), Request::Change(vec![change])).map(|_| json!({"ok": true}))
+    Ok(sign_in.daemon.with_key(Some(&key)).change(vec![change]).map(|_| json!({"ok": true}))?)
 }

@@ -2,14 +2,14 @@
 
 use sealpoint_audit::journal::{self, Activity, Events, Journal, Sessions};
 use sealpoint_audit::recordings::Recordings;
-use sealpoint_audit::{Expected, verify};
+use sealpoint_audit::{Expected, PublicKeys, verify};
 use sealpoint_core::limits::CONSOLE_PAGE_ROWS;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Site;
 use super::problem::{Handled, Problem};
 use super::sign_in::SignIn;
+use sealpoint_client::Local;
 
 #[derive(Deserialize)]
 pub struct Wanted {
@@ -34,42 +34,48 @@ pub struct Recorded {
     call_id: String,
 }
 
-pub fn page(site: &dyn Site, sign_in: &SignIn, wanted: Wanted) -> Handled {
+pub fn page(local: &Local, sign_in: &SignIn, wanted: Wanted) -> Handled {
     let older = |seq| wanted.before.is_none_or(|before| seq < before);
     let search = &wanted.search.trim().to_lowercase();
     match wanted.journal {
-        Kind::Activity => rows::<Activity>(site, sign_in, search, |row| older(row.seq)),
-        Kind::Recordings => rows::<Activity>(site, sign_in, search, |row| {
+        Kind::Activity => rows::<Activity>(local, sign_in, search, |row| older(row.seq)),
+        Kind::Recordings => rows::<Activity>(local, sign_in, search, |row| {
             older(row.seq) && (row.seal.is_some() || row.recording_lost.is_some())
         }),
-        Kind::Sessions => rows::<Sessions>(site, sign_in, search, |row| older(row.seq)),
-        Kind::Events => rows::<Events>(site, sign_in, search, |row| older(row.seq)),
+        Kind::Sessions => rows::<Sessions>(local, sign_in, search, |row| older(row.seq)),
+        Kind::Events => rows::<Events>(local, sign_in, search, |row| older(row.seq)),
     }
 }
 
 fn rows<J: Journal>(
-    site: &dyn Site,
+    local: &Local,
     sign_in: &SignIn,
     search: &str,
     fits: impl Fn(&J::Row) -> bool,
 ) -> Handled {
     let wanted =
         |row: &J::Row| fits(row) && (search.is_empty() || journal::mentions(&json!(row), search));
-    let page =
-        journal::newest::<J>(&site.audit(), &sign_in.journal_key, CONSOLE_PAGE_ROWS, false, wanted);
+    let page = journal::newest::<J>(
+        &local.home.audit(),
+        &sign_in.journal_key,
+        CONSOLE_PAGE_ROWS,
+        false,
+        wanted,
+    );
     let page = page.map_err(Problem::refused)?;
     Ok(
         json!({"more": page.rows.len() == CONSOLE_PAGE_ROWS, "rows": page.rows, "unreadable": page.unreadable}),
     )
 }
 
-pub fn recording(site: &dyn Site, sign_in: &SignIn, Recorded { call_id }: Recorded) -> Handled {
-    let found = journal::newest::<Activity>(&site.audit(), &sign_in.journal_key, 1, false, |row| {
-        row.call.call_id.as_str() == call_id
-    });
+pub fn recording(local: &Local, sign_in: &SignIn, Recorded { call_id }: Recorded) -> Handled {
+    let found =
+        journal::newest::<Activity>(&local.home.audit(), &sign_in.journal_key, 1, false, |row| {
+            row.call.call_id.as_str() == call_id
+        });
     let row = found.map_err(Problem::refused)?.rows.pop();
     let none = || Problem::refused("that call has no recording");
-    let (recordings, log) = (Recordings::new(site.recordings()), site.audit());
+    let (recordings, log) = (Recordings::new(local.home.recordings()), local.home.audit());
     let opened =
         journal::recording(&recordings, &row.ok_or_else(none)?, &[&log], &sign_in.journal_key);
     let opened = opened.map_err(Problem::refused)?.map_err(|why| Problem::refused(why.message))?;
@@ -85,7 +91,8 @@ pub fn recording(site: &dyn Site, sign_in: &SignIn, Recorded { call_id }: Record
     Ok(fields)
 }
 
-pub fn chain(site: &dyn Site) -> Handled {
-    let expected = Expected { key: site.audit_key(), ..Expected::default() };
-    Ok(json!(verify(&site.audit(), &expected, |_, _| {}).map_err(Problem::refused)?))
+pub fn chain(local: &Local) -> Handled {
+    let keys = local.sealed().ok().and_then(|it| PublicKeys::deserialize(it.audit_keys()).ok());
+    let expected = Expected { key: keys.map(|keys| keys.fingerprint()), ..Expected::default() };
+    Ok(json!(verify(&local.home.audit(), &expected, |_, _| {}).map_err(Problem::refused)?))
 }

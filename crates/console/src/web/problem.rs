@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use http::StatusCode;
 use sealpoint_core::name::Invalid;
+use sealpoint_core::op::OpError;
 
 pub type Handled<T = serde_json::Value> = Result<T, Problem>;
 
@@ -25,14 +26,16 @@ impl Problem {
     pub fn signed_out() -> Self {
         Self::new(StatusCode::UNAUTHORIZED, "you are not signed in")
     }
+}
 
-    /// The page then asks for the proof, and sends the request again with it.
-    pub fn needs_proof(what: &str) -> Self {
-        Self::new(StatusCode::PRECONDITION_REQUIRED, format!("{what} That takes your passphrase."))
-    }
-
-    pub fn unexpected() -> Self {
-        Self::refused("the daemon is of another version; run sp stop and start again")
+impl From<OpError> for Problem {
+    fn from(error: OpError) -> Self {
+        match error {
+            // The page then asks for the proof, and sends the request again with it.
+            OpError::NeedsProof(_) => Self::new(StatusCode::PRECONDITION_REQUIRED, error),
+            OpError::SignedOut => Self::signed_out(),
+            OpError::Refused(_) | OpError::Invalid(_) => Self::refused(error),
+        }
     }
 }
 

@@ -3,26 +3,27 @@
 use std::sync::{Arc, Mutex};
 
 use http::StatusCode;
+use sealpoint_client::{Client, Local};
 use sealpoint_core::limits::{WATCH_INTERVAL, WRONG_PASSPHRASE_PAUSE};
 use sealpoint_core::name::Invalid;
+use sealpoint_core::reply::Status;
 use sealpoint_core::secret::{DataKey, Passphrase};
 use sealpoint_core::text;
-use sealpoint_wire::owner::{Reply, Request};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use zeroize::Zeroizing;
 
 use super::problem::{Handled, Problem};
-use super::sign_in::{Line, SignIn, Tokens};
-use super::{Site, answers, inventory, journals};
+use super::sign_in::{SignIn, Tokens};
+use super::{answers, inventory, journals};
 
 pub struct Console {
-    pub site: Box<dyn Site>,
+    pub local: Local,
     pub origin: String,
     sign_ins: Tokens<Arc<SignIn>>,
     /// Connections whose challenge waits for a passkey.
-    challenged: Tokens<Line>,
+    challenged: Tokens<Client>,
     /// Held while a passphrase is tried.
     trying: Mutex<()>,
 }
@@ -35,15 +36,15 @@ enum Credential {
 }
 
 impl Console {
-    pub fn new(site: Box<dyn Site>, origin: String) -> Self {
+    pub fn new(local: Local, origin: String) -> Self {
         let (sign_ins, challenged, trying) = Default::default();
-        Self { site, origin, sign_ins, challenged, trying }
+        Self { local, origin, sign_ins, challenged, trying }
     }
 
     /// Drops the keys of sign-ins that have ended, until the daemon stops.
     pub fn keep_watch(&self) {
-        while self.site.daemon_runs() {
-            self.sign_ins.keep(|sign_in| sign_in.holds());
+        while self.local.daemon_runs() {
+            self.sign_ins.keep(|sign_in| !sign_in.events.is_over());
             self.challenged.keep(|_| true);
             std::thread::sleep(2 * WATCH_INTERVAL);
         }
@@ -52,8 +53,8 @@ impl Console {
     pub fn handle(&self, name: &str, token: Option<&str>, body: &[u8]) -> Handled {
         let answer = match name {
             // As on the command line, anyone may learn the state and take rights away.
-            "status" => self.status(Request::Status),
-            "lock" => self.status(Request::Lock),
+            "status" => Ok(status(&self.connect()?.status()?)),
+            "lock" => Ok(status(&self.connect()?.lock()?)),
             "challenge" => self.challenge(),
             "sign-in" => self.sign_in(parse(body)?),
             "sign-out" => {
@@ -61,10 +62,11 @@ impl Console {
             }
             _ => {
                 let sign_in = token.and_then(|token| self.sign_ins.get(token));
-                let sign_in = sign_in.filter(|it| it.holds()).ok_or_else(Problem::signed_out)?;
-                let answer = self.signed_in(&sign_in, name, body)?;
-                // A search can outlast the sign-in that began it.
-                sign_in.holds().then_some(answer).ok_or_else(Problem::signed_out)
+                let sign_in =
+                    sign_in.filter(|it| !it.events.is_over()).ok_or_else(Problem::signed_out)?;
+                let answer = self.signed_in(&sign_in, name, body);
+                // The event of a lock may still be on its way, and a search can outlast a sign-in.
+                sign_in.daemon.status().map_err(|_| Problem::signed_out()).and(answer)
             }
         };
         answer.map(inert)
@@ -78,9 +80,9 @@ impl Console {
             "approve" => answers::approve(sign_in, parse(body)?),
             "deny" => answers::deny(sign_in, parse(body)?),
             "revoke" => answers::revoke(sign_in, parse(body)?),
-            "journal" => journals::page(&*self.site, sign_in, parse(body)?),
-            "recording" => journals::recording(&*self.site, sign_in, parse(body)?),
-            "chain" => journals::chain(&*self.site),
+            "journal" => journals::page(&self.local, sign_in, parse(body)?),
+            "recording" => journals::recording(&self.local, sign_in, parse(body)?),
+            "chain" => journals::chain(&self.local),
             "inventory" => inventory::list(sign_in),
             "change" => inventory::change(self, sign_in, parse(body)?),
             "enrolment" => inventory::begin_enrolment(self, sign_in, parse(body)?),
@@ -98,32 +100,26 @@ impl Console {
                 "another passphrase is being tried; try again",
             )
         })?;
-        let proved = self.site.prove(&Passphrase::new(passphrase.as_bytes().to_vec()));
+        let proved = self.local.key(&Passphrase::new(passphrase.as_bytes().to_vec()), "console");
         proved.inspect_err(|_| std::thread::sleep(WRONG_PASSPHRASE_PAUSE)).map_err(Problem::refused)
     }
 
-    fn status(&self, request: Request) -> Handled {
-        match Line::to(&*self.site)?.ask(None, request)? {
-            Reply::Status(status) => Ok(json!({"state": status.state, "cards": status.cards})),
-            _ => Err(Problem::unexpected()),
-        }
+    fn connect(&self) -> Handled<Client> {
+        let daemon = self.local.daemon().ok().flatten();
+        daemon.ok_or_else(|| Problem::refused("the daemon does not answer; see sp status"))
     }
 
     fn challenge(&self) -> Handled {
-        let mut line = Line::to(&*self.site)?;
-        match line.ask(None, Request::Challenge(None))? {
-            Reply::Challenge(options) => {
-                Ok(json!({"ceremony": self.challenged.add(line), "options": options}))
-            }
-            _ => Err(Problem::unexpected()),
-        }
+        let daemon = self.connect()?;
+        let options = daemon.challenge(None)?;
+        Ok(json!({"ceremony": self.challenged.add(daemon), "options": options}))
     }
 
     fn sign_in(&self, credential: Credential) -> Handled {
         let sign_in = match credential {
             Credential::Passphrase { passphrase } => {
                 let key = self.prove(&passphrase)?;
-                SignIn::begin(Line::to(&*self.site)?, Some(&key), None)?
+                SignIn::begin(self.connect()?, Some(&key), None)?
             }
             Credential::Passkey { ceremony, answer } => {
                 let late = || Problem::refused("that touch came too late; try again");
@@ -136,6 +132,10 @@ impl Console {
         };
         Ok(json!({"token": self.sign_ins.add(Arc::new(sign_in))}))
     }
+}
+
+fn status(status: &Status) -> Value {
+    json!({"state": status.state, "cards": status.cards})
 }
 
 /// Serde's own message could repeat a secret.

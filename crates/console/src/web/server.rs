@@ -13,6 +13,7 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use sealpoint_client::Local;
 use sealpoint_core::limits::{
     CONSOLE_CONNECTIONS, CONSOLE_REQUEST_BYTES, HEADER_BYTES, KIB, OWNER_WAIT, WATCH_INTERVAL,
 };
@@ -23,7 +24,7 @@ use zeroize::Zeroizing;
 
 use super::problem::{Handled, Problem};
 use super::routes::Console;
-use super::{Site, assets, guard};
+use super::{assets, guard};
 
 type Reply = Response<Full<Bytes>>;
 
@@ -52,9 +53,9 @@ impl Server {
     }
 
     /// Returns once the daemon has stopped.
-    pub fn serve(self, site: impl Site) -> io::Result<()> {
+    pub fn serve(self, local: Local) -> io::Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let console = Arc::new(Console::new(Box::new(site), self.origin));
+        let console = Arc::new(Console::new(local, self.origin));
         let places = Arc::new(Semaphore::new(CONSOLE_CONNECTIONS));
         for listener in self.listeners {
             let _entered = runtime.enter();

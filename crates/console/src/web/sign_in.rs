@@ -1,42 +1,26 @@
 //! A sign-in: a connection that the daemon treats as a console, and the key to the journals.
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use sealpoint_client::{Client, Events};
 use sealpoint_core::id::random;
+use sealpoint_core::inventory::Inventory;
 use sealpoint_core::limits::{CONSOLE_SIGN_INS, CONSOLE_SILENCE};
+use sealpoint_core::reply::View;
 use sealpoint_core::secret::{DataKey, JournalKey};
 use sealpoint_core::sync::hold;
 use sealpoint_os::clock;
 use sealpoint_passkey::Enrolment;
-use sealpoint_wire::owner::{Connection, Inventory, Order, Reply, Request, View};
 use subtle::ConstantTimeEq;
 
-use super::Site;
 use super::problem::{Handled, Problem};
 
-/// A connection to the daemon.
-pub struct Line(Connection);
-
-impl Line {
-    pub fn to(site: &dyn Site) -> Handled<Self> {
-        site.connect().map(Self).map_err(Problem::refused)
-    }
-
-    pub fn ask(&mut self, key: Option<&DataKey>, request: Request) -> Handled<Reply> {
-        match self.0.ask(&Order::new(key, request)) {
-            Ok(Reply::Failed { message, .. }) => Err(Problem::refused(message)),
-            Ok(Reply::NeedsProof(what)) => Err(Problem::needs_proof(&what)),
-            Ok(Reply::SignedOut) | Err(_) => Err(Problem::signed_out()),
-            Ok(reply) => Ok(reply),
-        }
-    }
-}
-
 pub struct SignIn {
-    line: Mutex<Line>,
+    pub daemon: Client,
+    pub events: Arc<Events>,
     pub journal_key: JournalKey,
     /// As of the sign-in, which is all that a locked daemon can tell.
     pub inventory: Inventory,
@@ -46,30 +30,17 @@ pub struct SignIn {
 }
 
 impl SignIn {
-    pub fn begin(mut line: Line, key: Option<&DataKey>, answer: Option<String>) -> Handled<Self> {
-        let Reply::SignedIn(journal_key, inventory) = line.ask(key, Request::SignIn(answer))?
-        else {
-            return Err(Problem::unexpected());
-        };
+    pub fn begin(daemon: Client, key: Option<&DataKey>, touch: Option<String>) -> Handled<Self> {
+        let events = daemon.events()?;
+        let (journal_key, inventory) = daemon.with_key(key).with_touch(touch).sign_in()?;
         let (calls, enrolment) = Default::default();
-        Ok(Self { line: Mutex::new(line), journal_key, inventory, calls, enrolment })
-    }
-
-    pub fn ask(&self, key: Option<&DataKey>, request: Request) -> Handled<Reply> {
-        hold(&self.line).ask(key, request)
+        Ok(Self { daemon, events, journal_key, inventory, calls, enrolment })
     }
 
     pub fn view(&self) -> Handled<View> {
-        let Reply::View(view) = self.ask(None, Request::View)? else {
-            return Err(Problem::unexpected());
-        };
+        let (view, _) = self.events.take().map_err(|_| Problem::signed_out())?;
         self.calls.fetch_add(view.calls.len() as u64 + view.missed, Ordering::Relaxed);
         Ok(view)
-    }
-
-    /// Whether the daemon still honours it.
-    pub fn holds(&self) -> bool {
-        self.view().is_ok()
     }
 }
 

@@ -1,4 +1,4 @@
-//! The waiting calls as the owner sees them. Nothing here changes the approvals.
+//! The waiting calls as the owner sees them.
 
 use super::{Approvals, Waiting};
 use crate::call::Shown;
@@ -50,7 +50,7 @@ impl<C> Approvals<C> {
             actions: start.actions.clone(),
             action: pending.action.clone(),
             call: Shown { summary: what.clone(), lines },
-            rules: pending.rules.clone(),
+            rules: pending.permit.confirm_rules().to_vec(),
             secrets: pending.secrets.clone(),
             proposal: pending.proposal.clone().filter(|_| *kind == CardKind::Credential),
             needs_passkey: first.needs_passkey(),

@@ -47,7 +47,7 @@ impl SessionRights {
     }
 
     pub fn consider<C>(&self, pending: &PendingCall<C>, now: Time) -> Result<Next, Refusal> {
-        let action = &pending.action;
+        let (action, rules) = (&pending.action, pending.permit.confirm_rules());
         if !self.may_use(action) {
             let message = format!("This session may not use the action {action}.");
             return Err(Refusal::new(Code::NotAllowed, message));
@@ -59,11 +59,11 @@ impl SessionRights {
             Next::Ask(CardKind::Session)
         } else if pending.proposal.is_some() {
             Next::Ask(CardKind::Credential)
-        } else if pending.rules.is_empty() && pending.secrets.is_empty() {
+        } else if rules.is_empty() && pending.secrets.is_empty() {
             Next::Clear(None)
         } else if self.owner && !pending.verify_call {
             Next::Clear(Some(Approver::Passphrase))
-        } else if pending.secrets.is_empty() && pending.rules.iter().all(granted) {
+        } else if pending.secrets.is_empty() && rules.iter().all(granted) {
             Next::Clear(Some(Approver::Grant))
         } else {
             Next::Ask(CardKind::Call)

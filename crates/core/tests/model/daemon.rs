@@ -14,8 +14,9 @@ use sealpoint_core::call::Shown;
 use sealpoint_core::card::CardKind;
 use sealpoint_core::gate::{Abort, Gate, Lease, Right};
 use sealpoint_core::id::{CallId, Epoch, SessionId};
-use sealpoint_core::permit::{Admitted, Allowed, Recorded};
+use sealpoint_core::permit::{Admitted, Allowed, Durable, DurableLog, Receipt, Recorded, Ruled};
 use sealpoint_core::record::{Approver, SessionStart};
+use sealpoint_core::record::{CallRecord, Entry};
 use sealpoint_core::refusal::Refusal;
 use sealpoint_core::time::Time;
 
@@ -78,9 +79,9 @@ pub struct CallView {
 
 enum Stage {
     Admitted(Admitted),
-    Pending(Verdict<u8>),
-    Allowed(Allowed<u8>),
-    Recorded(Recorded<u8>),
+    Pending(Verdict<Call>),
+    Allowed(Allowed<Call>),
+    Recorded(Recorded<Call>),
     Connected(u8, Arc<Socket>),
     /// The kernel has the bytes, and has yet to deliver them.
     Written(u8, Arc<Socket>),
@@ -96,7 +97,7 @@ impl Abort for Socket {
 }
 
 pub struct Daemon {
-    gate: Gate<Approvals<u8>>,
+    gate: Gate<Approvals<Call>>,
     epochs: Vec<Epoch>,
     /// The epoch that the owner has opened and not closed, whatever the gate thinks.
     open: Option<u8>,
@@ -208,7 +209,7 @@ impl Daemon {
     }
 
     fn approve(&mut self, card: usize) -> CardKind {
-        let approve = |approvals: &mut Approvals<u8>| {
+        let approve = |approvals: &mut Approvals<Call>| {
             let card = approvals.card(&approvals.card_ids()[card]).expect("a listed card");
             let approval = Approval { by: Approver::Passphrase, actions: None, grant: None };
             approvals.approve(&card.id, approval, Time::now(), drop).expect("a waiting card");
@@ -236,14 +237,14 @@ impl Daemon {
             })?),
             Stage::Pending(_) => panic!("only an answer moves a pending call"),
             Stage::Allowed(permit) => {
-                let row = pin!(permit.record(async { Ok(()) }));
+                let row = pin!(Receipt::obtain(&Log, row(call), false));
                 match row.poll(&mut Context::from_waker(Waker::noop())) {
-                    Poll::Ready(recorded) => Stage::Recorded(recorded?),
+                    Poll::Ready(receipt) => Stage::Recorded(permit.record(receipt?)?),
                     Poll::Pending => panic!("a permit waits for nothing but its row"),
                 }
             }
             Stage::Recorded(permit) => {
-                let ((call, lease), socket) = (permit.spend()?, Arc::<Socket>::default());
+                let ((Call(call), lease), socket) = (permit.spend()?, Arc::<Socket>::default());
                 lease.attach(Arc::downgrade(&socket) as Weak<dyn Abort>)?;
                 Stage::Connected(call, socket)
             }
@@ -316,7 +317,7 @@ impl Daemon {
     }
 }
 
-fn start_session(approvals: &mut Approvals<u8>) -> SessionId {
+fn start_session(approvals: &mut Approvals<Call>) -> SessionId {
     let (id, agent) = (SessionId::fresh(), Default::default());
     let time = Time::now();
     approvals.start_session(SessionStart {
@@ -329,21 +330,40 @@ fn start_session(approvals: &mut Approvals<u8>) -> SessionId {
     id
 }
 
-fn pending(call: u8, permit: Admitted, session: &SessionId) -> PendingCall<u8> {
+fn pending(call: u8, permit: Admitted, session: &SessionId) -> PendingCall<Call> {
     PendingCall {
         verify_session: false,
         verify_call: false,
-        permit,
-        call,
+        permit: permit.judge(Call(call)).unwrap(),
         id: call_id(call),
         session: session.clone(),
         action: "api".parse().unwrap(),
         route: vec!["api".parse().unwrap()],
         shown: Shown { summary: String::new(), lines: Vec::new() },
-        rules: (call == CONFIRMED_CALL).then(|| "* /**".to_owned()).into_iter().collect(),
+
         secrets: Vec::new(),
         proposal: None,
         repeats: None,
         expires: Time::now().plus(Duration::from_secs(3600)),
     }
+}
+
+struct Call(u8);
+
+impl Ruled for Call {
+    fn ruling(&self) -> Result<Vec<String>, Refusal> {
+        Ok((self.0 == CONFIRMED_CALL).then(|| "* /**".to_owned()).into_iter().collect())
+    }
+}
+
+struct Log;
+
+impl DurableLog for Log {
+    fn append(&self, _: Entry, _: bool) -> Durable {
+        Box::pin(async { Ok(()) })
+    }
+}
+
+fn row(call: u8) -> CallRecord {
+    CallRecord::begin(call_id(call), "s".into(), "tool", String::new())
 }

@@ -14,13 +14,13 @@ use super::login;
 use super::mcp::McpFlags;
 use super::policy::PolicyFlags;
 use super::preset::PresetFlags;
-use super::refresh::Offer;
+use super::refresh;
 use super::secrets::{missing_secrets, secrets_for};
 use super::ssh::{SshFlags, closed_jump};
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
+use crate::output;
 use crate::owner::Owner;
-use crate::{link, output};
 
 #[derive(clap::Args)]
 #[command(
@@ -104,7 +104,7 @@ fn add(cx: &Context, command: Add) -> Done {
     action.check_definition()?;
 
     let owner = Owner::prove(cx, "action add")?;
-    if owner.vault.actions().contains_key(&name) {
+    if owner.vault.actions.contains_key(&name) {
         return Err(Failure::refused(format!(
             "there is already an action {name}; change it with `sp action edit {name}`"
         )));
@@ -113,9 +113,9 @@ fn add(cx: &Context, command: Add) -> Done {
         return add_server(cx, &owner, action);
     }
     let mut changes = secrets_for(&owner, &action, key_passphrase_file.as_deref())?;
-    let closed = closed_jump(owner.vault.actions(), &action);
+    let closed = closed_jump(&owner.vault.actions, &action);
     changes.push(Change::AddAction(action));
-    link::change(cx, &owner.key, changes)?;
+    owner.change(changes)?;
     let said =
         format!("Added the action {name}. Try it with `sp action test {name} {trial}`.{closed}");
     output::done(cx, &said, json!({"ok": true, "name": name}));
@@ -124,29 +124,28 @@ fn add(cx: &Context, command: Add) -> Done {
 
 /// Only the daemon may use a secret, so the action is stored first, without tools, and then asked.
 fn add_server(cx: &Context, owner: &Owner, action: Action) -> Done {
-    if link::daemon(&cx.home)?.is_none_or(|daemon| daemon.connection.greeting.epoch.is_none()) {
+    if !cx.local().is_open()? {
         return Err(Failure::refused(
             "the vault must be open to ask the server for its tools; run `sp unlock`",
         ));
     }
     let (name, mut changes) = (&action.name, missing_secrets(owner, action.secrets())?);
     changes.push(Change::AddAction(action.clone()));
-    link::change(cx, &owner.key, changes)?;
+    owner.change(changes)?;
     let login = action.login().map(|_| login::log_in(cx, owner, &action, true)).transpose();
     let pinned = login
-        .and_then(|_| Offer::fetch(cx, owner, &action))
-        .and_then(|offer| offer.accept(cx, owner).map(|()| offer));
-    let offer = pinned.inspect_err(|_| {
-        drop(link::change(cx, &owner.key, vec![Change::RemoveAction(name.clone())]))
-    })?;
-    offer.report_left_out(cx);
+        .and_then(|_| refresh::fetch(cx, owner, &action))
+        .and_then(|offer| Ok(offer.accept(&owner.client).map(|()| offer)?));
+    let offer =
+        pinned.inspect_err(|_| drop(owner.change(vec![Change::RemoveAction(name.clone())])))?;
+    refresh::report_left_out(cx, &offer);
     let tools = offer.names();
     let said =
         format!("Added the action {name} and pinned {} tools: {}", tools.len(), listed(&tools));
     output::done(
         cx,
         &said,
-        json!({"ok": true, "name": name, "tools": tools, "left_out": offer.left_out()}),
+        json!({"ok": true, "name": name, "tools": tools, "left_out": offer.left_out_json()}),
     );
     Ok(())
 }

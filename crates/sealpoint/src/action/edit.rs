@@ -13,8 +13,8 @@ use super::ssh::{SshFlags, closed_jump};
 use super::stored;
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
+use crate::output;
 use crate::owner::Owner;
-use crate::{link, output};
 
 #[derive(clap::Args)]
 pub struct Edit {
@@ -40,7 +40,7 @@ pub fn edit(cx: &Context, command: Edit) -> Done {
     let Edit { name, mut http, http_removals, ssh, remove_via, policy, rule_removals, mcp } =
         command;
     let owner = Owner::prove(cx, "action edit")?;
-    let old = Box::new(stored(&owner, &name)?.clone());
+    let old = Box::new(stored(&owner.vault, &name)?.clone());
     let mut new = old.clone();
     let foreign = Failure::usage(format!(
         "{name} is an {} action, and a flag given is for another kind; see `sp action add {0} --help`",
@@ -77,11 +77,11 @@ pub fn edit(cx: &Context, command: Edit) -> Done {
         }
         (true, false) => format!("Changed the action {name}."),
     };
-    let said = said + &closed_jump(owner.vault.actions(), &new);
+    let said = said + &closed_jump(&owner.vault.actions, &new);
     if changed {
         let mut changes = secrets_for(&owner, &new, ssh.key_passphrase_file.as_deref())?;
         changes.push(Change::ReplaceAction { old, new });
-        link::change(cx, &owner.key, changes)?;
+        owner.change(changes)?;
     }
     output::done(cx, &said, json!({"ok": true, "name": name, "changed": changed}));
     Ok(())

@@ -12,8 +12,8 @@ use super::callback::Callback;
 use super::trial::report_refusal;
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
+use crate::output;
 use crate::owner::Owner;
-use crate::{link, output};
 
 #[derive(clap::Args)]
 pub struct Login {
@@ -26,7 +26,7 @@ pub struct Login {
 impl Login {
     pub fn run(self, cx: &Context) -> Done {
         let (owner, name) = (Owner::prove(cx, "action login")?, &self.name);
-        let made = log_in(cx, &owner, super::stored(&owner, name)?, !self.no_browser)?;
+        let made = log_in(cx, &owner, super::stored(&owner.vault, name)?, !self.no_browser)?;
         let [issuer, scopes, lasting] =
             ["issuer", "scopes", "lasting"].map(|field| made.get(field));
         let fields = json!({"ok": true, "name": name, "issuer": issuer, "scopes": scopes, "lasting": lasting});
@@ -48,13 +48,17 @@ pub fn log_in(
         )));
     };
     let step = |field: &str, value: &str| {
-        let told = link::call(cx, &owner.key, LOGIN, json!({"action": name, field: value}))?;
+        let told = owner.client.call(LOGIN, &json!({"action": name, field: value}))?;
         told.map_err(|refusal| report_refusal(cx, &refusal))
     };
     let callback =
         Callback::listen(auth.param("redirect_port").and_then(|port| port.parse().ok()))?;
     let begun = step("redirect_uri", &callback.uri)?;
-    let told = |field| begun.get(field).and_then(Value::as_str).ok_or_else(link::unexpected);
+    let told = |field| {
+        begun.get(field).and_then(Value::as_str).ok_or_else(|| {
+            Failure::usage("the daemon's answer is incomplete; run sp stop and try again")
+        })
+    };
     let (url, issuer) = (told("url")?, told("issuer")?);
     say(&format!("To log in for {name} at {issuer}, open this page:"));
     say(url);

@@ -13,7 +13,7 @@ use super::secrets::missing_secrets;
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
 use crate::owner::Owner;
-use crate::{link, output, secret};
+use crate::{output, secret};
 
 #[derive(clap::Args, Default, PartialEq)]
 pub struct PresetFlags {
@@ -48,7 +48,7 @@ impl PresetFlags {
         action.check_definition()?;
 
         let (owner, name) = (Owner::prove(cx, "action add")?, action.name.clone());
-        if owner.vault.actions().contains_key(&name) {
+        if owner.vault.actions.contains_key(&name) {
             return Err(Failure::refused(format!(
                 "there is already an action {name}; change it with `sp action edit {name}`, or add \
                  another with --name"
@@ -61,7 +61,7 @@ impl PresetFlags {
         let confirm = action.rules.confirm.clone();
         let mut changes = missing_secrets(&owner, action.secrets())?;
         changes.push(Change::AddAction(action));
-        link::change(cx, &owner.key, changes)?;
+        owner.change(changes)?;
 
         let source = if stored { "that the vault already had" } else { "now in the vault" };
         let said = format!("Added the action {name}, with the secret {secret} {source}.");

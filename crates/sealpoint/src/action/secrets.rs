@@ -22,14 +22,11 @@ pub fn secrets_for(
         return missing_secrets(owner, action.secrets());
     };
     let name = target.secret.clone();
-    let stored = match owner.vault.has_secret(&name) {
-        true => owner.vault.reveal(&action.secrets())?.remove(&name),
-        false => None,
-    };
-    let given = stored.clone().map_or_else(|| prompt::secret_value(&name), Ok)?;
-    let value = ssh_key::usable(&name, given, key_passphrase_file)?;
-    let differs = stored.as_ref() != Some(&value);
-    Ok(differs.then_some(Change::SetSecret { name, value, confirm: None }).into_iter().collect())
+    if owner.vault.has_secret(&name) {
+        return ssh_key::prepare_stored(owner, &name, key_passphrase_file).map(|()| Vec::new());
+    }
+    let value = ssh_key::usable(&name, &prompt::secret_value(&name)?, key_passphrase_file)?;
+    Ok(vec![Change::SetSecret { name, value, confirm: None }])
 }
 
 /// Asks for each of `needed` that the vault lacks.

@@ -13,7 +13,7 @@ use crate::owner::Owner;
 
 pub fn list(cx: &Context) -> Done {
     let owner = Owner::prove(cx, "action list")?;
-    let actions = owner.vault.shown_actions();
+    let actions = owner.client.inventory()?.actions;
     let actions = actions.values();
     if cx.json {
         actions.for_each(|action| output::json(&in_full(action)));
@@ -38,8 +38,8 @@ pub fn list(cx: &Context) -> Done {
 }
 
 pub fn show(cx: &Context, name: &ActionName) -> Done {
-    let owner = Owner::prove(cx, "action show")?;
-    let action = &owner.vault.mask().shown(stored(&owner, name)?);
+    let shown = Owner::prove(cx, "action show")?.client.inventory()?;
+    let action = stored(&shown, name)?;
     if cx.json {
         output::json(&in_full(action));
         return Ok(());

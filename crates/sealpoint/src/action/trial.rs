@@ -9,8 +9,8 @@ use serde_json::{Map, Value, json};
 
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
+use crate::output;
 use crate::owner::Owner;
-use crate::{link, output};
 
 /// Enough of a body to recognise an answer or an error; `--json` has more.
 const SHOWN_CHARS: usize = 2000;
@@ -33,8 +33,7 @@ impl Trial {
     pub fn run(self, cx: &Context) -> Done {
         let Self { name, what, method, body } = self;
         let owner = Owner::prove(cx, "action test")?;
-        let (tool, arguments) = match owner.vault.actions().get(&name).map(|action| &action.target)
-        {
+        let (tool, arguments) = match owner.vault.actions.get(&name).map(|action| &action.target) {
             Some(Target::Mcp(_)) => match what {
                 None => (LIST_UPSTREAM.to_owned(), json!({"action": name})),
                 Some(tool) => {
@@ -56,7 +55,7 @@ impl Trial {
                 )
             }
         };
-        let result = match link::call(cx, &owner.key, &tool, arguments)? {
+        let result = match owner.client.call(&tool, &arguments)? {
             Ok(result) => result,
             Err(refusal) => return Err(report_refusal(cx, &refusal)),
         };

@@ -4,25 +4,25 @@ use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
 use std::path::Path;
 
+use crate::owner::Owner;
 use sealpoint_blueprint::Blueprint;
-use sealpoint_blueprint::difference::Plan;
 use sealpoint_core::action::Target;
 use sealpoint_core::change::Change;
+use sealpoint_core::inventory::Inventory;
 use sealpoint_core::mcp::Server;
 use sealpoint_core::name::SecretName;
-use sealpoint_core::secret::SecretValue;
+use sealpoint_core::plan::Plan;
 use sealpoint_core::text::listed;
-use sealpoint_vault::Vault;
 
 use crate::exit::Done;
 use crate::{prompt, secret, ssh_key};
 
-pub fn missing<'a>(vault: &'a Vault, plan: &'a Plan) -> impl Iterator<Item = &'a SecretName> {
+pub fn missing<'a>(vault: &'a Inventory, plan: &'a Plan) -> impl Iterator<Item = &'a SecretName> {
     plan.secrets.keys().filter(|name| !vault.has_secret(name))
 }
 
 /// What keeps the plan from being carried out, each with its remedy.
-pub fn obstacles(vault: &Vault, wanted: &Blueprint, plan: &Plan, check: bool) -> Vec<String> {
+pub fn obstacles(vault: &Inventory, wanted: &Blueprint, plan: &Plan, check: bool) -> Vec<String> {
     let mut obstacles = Vec::new();
     let missing = listed(missing(vault, plan));
     if !missing.is_empty() && (check || !io::stdin().is_terminal()) {
@@ -36,7 +36,7 @@ pub fn obstacles(vault: &Vault, wanted: &Blueprint, plan: &Plan, check: bool) ->
     let setting = wanted.settings.contains(&verifying).then(|| "session-approval".to_owned());
     let marked = plan.secrets.iter().filter(|(_, marks)| marks.verify);
     let askers = listed(setting.into_iter().chain(marked.map(|(name, _)| name.to_string())));
-    if !askers.is_empty() && vault.passkeys().is_empty() {
+    if !askers.is_empty() && vault.passkeys.is_empty() {
         obstacles.push(format!(
             "The file sets verify for {askers}, and this vault has no passkey. Enrol one in \
              `sp console`, or take verify out of the file."
@@ -46,7 +46,7 @@ pub fn obstacles(vault: &Vault, wanted: &Blueprint, plan: &Plan, check: bool) ->
 }
 
 /// The changes to secrets. Asks for those that are missing, and for the passphrase of an SSH key.
-pub fn secrets(vault: &Vault, wanted: &Blueprint, plan: &Plan) -> Done<Vec<Change>> {
+pub fn secrets(owner: &Owner, wanted: &Blueprint, plan: &Plan) -> Done<Vec<Change>> {
     let for_ssh = wanted.actions.values().filter_map(|action| match &action.target {
         Target::Ssh(target) => Some(&target.secret),
         _ => None,
@@ -55,42 +55,35 @@ pub fn secrets(vault: &Vault, wanted: &Blueprint, plan: &Plan) -> Done<Vec<Chang
     let mut changes = Vec::new();
     for (name, entry) in &wanted.secrets {
         let marks = plan.secrets.get(name);
-        if marks.is_none() && !for_ssh.contains(name) {
-            continue;
-        }
-        let stored = stored(vault, name)?;
-        let mut value = match &stored {
-            Some(value) => value.clone(),
-            None => {
-                secret::hint(name, entry.about.as_deref().unwrap_or_default());
-                prompt::secret_value(name)?
+        let confirm = marks.map(|marks| marks.confirm);
+        if owner.vault.has_secret(name) {
+            if for_ssh.contains(name) {
+                ssh_key::prepare_stored(owner, name, None)?;
             }
-        };
-        if for_ssh.contains(name) {
-            value = ssh_key::usable(name, value, None)?;
-        }
-        if marks.is_some() || stored.as_ref() != Some(&value) {
-            let confirm = marks.map(|marks| marks.confirm);
+            changes
+                .extend(confirm.map(|confirm| Change::SetConfirm { name: name.clone(), confirm }));
+        } else {
+            secret::hint(name, entry.about.as_deref().unwrap_or_default());
+            let mut value = prompt::secret_value(name)?;
+            if for_ssh.contains(name) {
+                value = ssh_key::usable(name, &value, None)?;
+            }
             changes.push(Change::SetSecret { name: name.clone(), value, confirm });
         }
-        if let Some(marks) = marks.filter(|marks| marks.verify != vault.marks(name).verify) {
+        if let Some(marks) = marks.filter(|marks| marks.verify != owner.vault.marks(name).verify) {
             changes.push(Change::MarkSecret { name: name.clone(), verify: marks.verify });
         }
     }
     Ok(changes)
 }
 
-fn stored(vault: &Vault, name: &SecretName) -> Done<Option<SecretValue>> {
-    let names = vault.has_secret(name).then(|| name.clone()).into_iter().collect();
-    Ok(vault.reveal(&names)?.remove(name))
-}
-
 /// What is left for the owner to do once the plan is carried out.
-pub fn next_steps(vault: &Vault, wanted: &Blueprint, plan: &Plan) -> Vec<String> {
+pub fn next_steps(vault: &Inventory, wanted: &Blueprint, plan: &Plan) -> Vec<String> {
     let mut steps = Vec::new();
     for action in &plan.actions {
         let (Target::Mcp(target), name) = (&action.target, &action.name) else { continue };
-        if action.login().is_some() && !matches!(vault.login(action), Ok(Some(_))) {
+        let kept = vault.actions.get(name).filter(|_| vault.logins.contains(name));
+        if action.login().is_some() && kept.and_then(|old| old.login()) != action.login() {
             steps.push(format!("{name} needs your login: run `sp action login {name}`."));
         }
         if target.tools.is_empty() && wanted.unpinned.contains(name) {

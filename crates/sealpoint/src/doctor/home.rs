@@ -4,13 +4,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use sealpoint_core::limits::MIB;
+use sealpoint_core::reply::State;
 use sealpoint_os::socket;
 use sealpoint_store::{Home, LOW_DISK_BYTES};
 use sealpoint_vault::Sealed;
-use sealpoint_wire::owner::{Reply, Request, State};
 
 use super::{Check, word};
-use crate::link::{self, Holder};
+use sealpoint_client::Holder;
 
 const STICKY: u32 = 0o1000;
 
@@ -31,11 +31,11 @@ pub fn daemon(home: &Home) -> Check {
         return problem(format!("The vault can't be read: {why}."), fix);
     }
     let restart = "Run `sp stop`, then `sp up`.";
-    let status = match link::holder(home) {
-        Ok(Holder::Daemon(daemon)) if !daemon.connection.is_same_version() => {
+    let status = match crate::cli::local(home.clone()).holder() {
+        Ok(Holder::Daemon(daemon)) if !daemon.is_same_version() => {
             return problem("The daemon is of another version.".into(), restart);
         }
-        Ok(Holder::Daemon(mut daemon)) => daemon.ask(None, Request::Status),
+        Ok(Holder::Daemon(daemon)) => daemon.status(),
         Ok(Holder::Us(_) | Holder::Nobody) => {
             let message = "The daemon is stopped, so every call is refused.";
             return problem(message.into(), "Run `sp up` or `sp unlock`.");
@@ -51,7 +51,7 @@ pub fn daemon(home: &Home) -> Check {
             return problem(format!("A process that does not answer holds {dir}."), fix);
         }
     };
-    let Ok(Reply::Status(status)) = status else {
+    let Ok(status) = status else {
         return problem("The daemon gives no status; it may be another version.".into(), restart);
     };
     match (status.state, socket::connect(&home.agent_socket())) {

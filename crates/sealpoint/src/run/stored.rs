@@ -2,26 +2,24 @@
 
 use sealpoint_core::redact;
 use sealpoint_store::Home;
-use sealpoint_wire::owner::{Reply, Request};
 
-use crate::link::{self, Daemon};
 use crate::setup::token::{self, Kind};
 
-pub struct Stored(Option<Daemon>);
+pub struct Stored(Option<sealpoint_client::Client>);
 
 impl Stored {
     /// `None` for a daemon whose home is not at hand.
     pub fn of(home: Option<&Home>) -> Self {
-        Self(home.filter(|home| home.has_vault()).and_then(|home| link::daemon(home).ok()?))
+        Self(
+            home.filter(|home| home.has_vault())
+                .and_then(|home| crate::cli::local(home.clone()).daemon().ok()?),
+        )
     }
 
     /// For each text, whether it holds a stored secret. `None` while the vault is not open.
     pub fn recognize(&mut self, texts: Vec<String>) -> Option<Vec<bool>> {
         let count = texts.len();
-        match self.0.as_mut()?.ask(None, Request::Recognize(texts)) {
-            Ok(Reply::Recognized(answers)) => answers.filter(|answers| answers.len() == count),
-            _ => None,
-        }
+        self.0.as_ref()?.recognize(texts).ok()?.filter(|answers| answers.len() == count)
     }
 }
 

@@ -14,7 +14,7 @@ use super::{dotenv, is_for_ssh, json_file};
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
 use crate::owner::Owner;
-use crate::{link, output, ssh_key, text_file};
+use crate::{output, ssh_key, text_file};
 
 const IMPORTED_SECRETS: usize = 10_000;
 
@@ -43,7 +43,7 @@ pub fn run(cx: &Context, file: &Path, confirm: bool, replace: bool) -> Done {
                 line(&text, at)
             ))
         })?;
-    let (empty, filled): (BTreeMap<_, _>, BTreeMap<_, _>) =
+    let (empty, mut filled): (BTreeMap<_, _>, BTreeMap<_, _>) =
         values.into_iter().partition(|(_, value)| value.expose().is_empty());
     if filled.is_empty() {
         return Err(Failure::usage(format!(
@@ -52,17 +52,17 @@ pub fn run(cx: &Context, file: &Path, confirm: bool, replace: bool) -> Done {
     }
 
     let owner = Owner::prove(cx, "secret import")?;
-    let known = filled.keys().filter(|name| owner.vault.has_secret(name));
-    let stored = owner.vault.reveal(&known.cloned().collect())?;
+
+    for (name, value) in filled.iter_mut().filter(|(name, _)| is_for_ssh(&owner, name)) {
+        *value = ssh_key::usable(name, value, None)?;
+    }
+    let same = owner.client.held(&filled)?;
     let (mut added, mut replaced, mut unchanged) = (Vec::new(), Vec::new(), Vec::new());
     let mut changes = Vec::new();
-    for (name, mut value) in filled {
-        if is_for_ssh(&owner, &name) {
-            value = ssh_key::usable(&name, value, None)?;
-        }
-        let old = stored.get(&name);
-        let replaces = old.is_some_and(|old| *old != value);
-        if old.is_none() {
+    for (name, value) in filled {
+        let is_new = !owner.vault.has_secret(&name);
+        let replaces = !is_new && same.binary_search(&name).is_err();
+        if is_new {
             // This fails if another command has stored the name meanwhile.
             changes.push(Change::NewSecret { name: name.clone(), value: value.clone() });
         }
@@ -70,10 +70,10 @@ pub fn run(cx: &Context, file: &Path, confirm: bool, replace: bool) -> Done {
             let confirm = confirm.then_some(true);
             changes.push(Change::SetSecret { name: name.clone(), value, confirm });
         }
-        match old {
-            None => added.push(name),
-            Some(_) if replaces => replaced.push(name),
-            Some(_) => unchanged.push(name),
+        match is_new {
+            true => added.push(name),
+            false if replaces => replaced.push(name),
+            false => unchanged.push(name),
         }
     }
     if !replace && !replaced.is_empty() {
@@ -84,7 +84,7 @@ pub fn run(cx: &Context, file: &Path, confirm: bool, replace: bool) -> Done {
         )));
     }
     if !changes.is_empty() {
-        link::change(cx, &owner.key, changes)?;
+        owner.change(changes)?;
     }
 
     let skipped: Vec<_> = empty.into_keys().collect();

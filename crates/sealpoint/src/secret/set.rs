@@ -3,19 +3,20 @@
 use std::path::PathBuf;
 
 use sealpoint_core::binding::Binding;
-use sealpoint_core::change::{self, Change};
+use sealpoint_core::change::Change;
+use sealpoint_core::inventory::Inventory;
 use sealpoint_core::name::SecretName;
 use sealpoint_core::redact::is_redacted;
+use sealpoint_core::secret::SecretFacts;
 use sealpoint_core::text::{self, listed};
 use sealpoint_os::terminal;
-use sealpoint_vault::Vault;
 use serde_json::json;
 
 use super::is_for_ssh;
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
 use crate::owner::Owner;
-use crate::{link, output, prompt, ssh_key};
+use crate::{output, prompt, ssh_key};
 
 #[derive(clap::Args)]
 pub struct Set {
@@ -50,7 +51,7 @@ impl Set {
         }
         let (name, owner) = (&self.name, Owner::prove(cx, "secret set")?);
         // The vault would refuse too, but only after the value was typed.
-        if self.verify && owner.vault.passkeys().is_empty() {
+        if self.verify && owner.vault.passkeys.is_empty() {
             return Err(Failure::refused(
                 "--verify needs a passkey; enrol one in `sp console` first",
             ));
@@ -58,22 +59,21 @@ impl Set {
         let mut changes = Vec::from_iter(self.confirmed_targets(&owner.vault)?);
         let mut value = prompt::secret_value(name)?;
         if self.key_passphrase_file.is_some() || is_for_ssh(&owner, name) {
-            value = ssh_key::usable(name, value, self.key_passphrase_file.as_deref())?;
+            value = ssh_key::usable(name, &value, self.key_passphrase_file.as_deref())?;
         }
         let redacted = is_redacted(value.expose());
-        let old = owner.vault.reveal(&[name.clone()].into()).unwrap_or_default().remove(name);
-        let stored = match old {
-            None => format!("Stored the secret {name}."),
-            Some(old) if old == value => format!("Replaced the secret {name} with the same value."),
-            Some(_) => {
-                format!("Replaced the secret {name}; `sp secret rollback {name}` undoes that.")
-            }
+        let stored = if !owner.vault.has_secret(name) {
+            format!("Stored the secret {name}.")
+        } else if owner.client.held(&[(name.clone(), value.clone())].into())?.is_empty() {
+            format!("Replaced the secret {name}; `sp secret rollback {name}` undoes that.")
+        } else {
+            format!("Replaced the secret {name} with the same value.")
         };
         let confirm = (self.confirm || self.no_confirm).then_some(self.confirm);
         changes.push(Change::SetSecret { name: name.clone(), value, confirm });
         changes
             .extend(self.verify.then(|| Change::MarkSecret { name: name.clone(), verify: true }));
-        link::change(cx, &owner.key, changes)?;
+        owner.change(changes)?;
 
         let had = owner.vault.marks(name);
         let verify = self.verify || had.verify && !self.no_confirm;
@@ -83,7 +83,7 @@ impl Set {
             (true, false) => " Every use will ask you.",
             (false, false) => "",
         };
-        let binding = shown_binding(&owner.vault, name);
+        let binding = shown_binding(&owner, name)?;
         let facts = json!({
             "ok": true, "name": name, "confirm": confirm, "verify": verify,
             "actions": binding.actions, "targets": binding.targets, "redacted": redacted,
@@ -93,12 +93,12 @@ impl Set {
     }
 
     /// Whoever sat at a console may have taken this name, and be waiting for the real value.
-    fn confirmed_targets(&self, vault: &Vault) -> Done<Option<Change>> {
+    fn confirmed_targets(&self, vault: &Inventory) -> Done<Option<Change>> {
         let (name, unproved) = (&self.name, vault.unproved(&self.name));
         if unproved.is_empty() {
             return Ok(None);
         }
-        let added = unproved.iter().filter_map(|action| vault.actions().get(action));
+        let added = unproved.iter().filter_map(|action| vault.actions.get(action));
         let added = added.map(|action| format!("{} ({})", action.name, listed(action.targets())));
         let facts = text::line(&format!(
             "{name} goes to {}, which a console added without the passphrase.",
@@ -118,11 +118,8 @@ impl Set {
 
 pub fn roll_back(cx: &Context, name: &SecretName) -> Done {
     let owner = Owner::prove(cx, "secret rollback")?;
-    link::change(cx, &owner.key, vec![Change::RollBackSecret(name.clone())])?;
-    let value = owner.vault.earlier(name)?;
-    let as_set = value.map(|value| Change::NewSecret { name: name.clone(), value });
-    change::unredacted(as_set.as_slice()).iter().for_each(|warning| output::warn(warning));
-    let binding = shown_binding(&owner.vault, name);
+    owner.change(vec![Change::RollBackSecret(name.clone())])?;
+    let binding = shown_binding(&owner, name)?;
     let said = format!(
         "The secret {name} has its earlier value again; another rollback undoes that. {}",
         users(&binding)
@@ -133,9 +130,13 @@ pub fn roll_back(cx: &Context, name: &SecretName) -> Done {
     Ok(())
 }
 
-fn shown_binding(vault: &Vault, name: &SecretName) -> Binding {
-    let (Binding { actions, targets }, mask) = (vault.binding(name), vault.mask());
-    Binding { actions, targets: targets.iter().map(|target| mask.text(target)).collect() }
+fn shown_binding(owner: &Owner, name: &SecretName) -> Done<Binding> {
+    let secret = owner.client.inventory()?.secret(name).cloned();
+    let binding = |it: SecretFacts| Binding {
+        actions: it.actions,
+        targets: it.targets.into_iter().collect(),
+    };
+    Ok(secret.map(binding).unwrap_or_default())
 }
 
 fn users(Binding { actions, targets }: &Binding) -> String {

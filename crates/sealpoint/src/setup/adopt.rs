@@ -14,8 +14,8 @@ use super::server::Server;
 use super::transfer::{Moved, Transfer};
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
+use crate::output;
 use crate::owner::Owner;
-use crate::{link, output};
 
 struct Step<'a> {
     config: &'a Config,
@@ -68,9 +68,9 @@ pub fn run(cx: &Context, configs: &[Config], registration: Registration, yes: bo
 /// Refuses where a server can't be tried, or the client would not reach it afterwards.
 fn check_reach(cx: &Context, config: &Config) -> Done {
     if !cx.home.has_vault() {
-        return Err(link::no_vault(&cx.home));
+        return Err(cx.local().no_vault().into());
     }
-    if link::daemon(&cx.home)?.is_none_or(|daemon| daemon.connection.greeting.epoch.is_none()) {
+    if !cx.local().is_open()? {
         return Err(Failure::refused(
             "the vault must be open to try each server through Sealpoint; run `sp unlock`",
         ));
@@ -91,7 +91,7 @@ fn steps<'a>(configs: &'a [Config], owner: &Owner) -> (Vec<Step<'a>>, Actions) {
     let (mut steps, mut planned) = (Vec::new(), Actions::new());
     for config in configs {
         for server in config.servers().into_iter().filter(|server| !server.is_sealpoint()) {
-            let plan = plan::plan(&server, config.scope, &owner.vault, &planned);
+            let plan = plan::plan(&server, config.scope, &owner.vault, &owner.client, &planned);
             if let Ok(Move { action, .. }) = &plan {
                 planned.insert(action.name.clone(), Arc::new(action.clone()));
             }

@@ -5,7 +5,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use sealpoint_client::Client;
 use sealpoint_core::action::{Action, Actions, Target};
+use sealpoint_core::inventory::Inventory;
 use sealpoint_core::limits::MCP_ACTION_NAME_CHARS;
 use sealpoint_core::mcp::{self, McpTarget};
 use sealpoint_core::name::{ActionName, SecretName};
@@ -13,7 +15,6 @@ use sealpoint_core::rules::Rules;
 use sealpoint_core::secret::{SecretValue, Secrets};
 use sealpoint_core::time::Span;
 use sealpoint_core::{redact, text};
-use sealpoint_vault::Vault;
 use serde_json::Value;
 
 use super::client::{self, CLIENT_WAIT_SECONDS, Scope};
@@ -84,17 +85,18 @@ impl Tokens {
 pub fn plan(
     server: &Server,
     scope: Scope,
-    vault: &Vault,
+    vault: &Inventory,
+    client: &Client,
     planned: &Actions,
 ) -> Result<Move, String> {
     check_movable(server)?;
     for name in names(&server.name).filter(|name| !planned.contains_key(name)) {
         let mut draft = draft(server, scope, name)?;
-        match vault.actions().get(&draft.action.name) {
+        match vault.actions.get(&draft.action.name) {
             None if !draft.tokens.secrets.keys().any(|name| vault.has_secret(name)) => {
                 return Ok(draft);
             }
-            Some(stored) if is_same(stored, &draft, vault) => {
+            Some(stored) if is_same(stored, &draft, client) => {
                 (draft.action, draft.known) = (Action::clone(stored), true);
                 return Ok(draft);
             }
@@ -196,7 +198,7 @@ fn timeout(entry: &Value) -> Span {
     Span::seconds(seconds.clamp(ADOPTED_TIMEOUT.as_secs(), CLIENT_WAIT_SECONDS))
 }
 
-fn is_same(stored: &Action, draft: &Move, vault: &Vault) -> bool {
+fn is_same(stored: &Action, draft: &Move, client: &Client) -> bool {
     let reached = |action: &Action| {
         let Target::Mcp(target) = &action.target else { return None };
         let mut server = target.server.clone();
@@ -210,7 +212,9 @@ fn is_same(stored: &Action, draft: &Move, vault: &Vault) -> bool {
     let unrestricted = rules.allow == [mcp::EVERYTHING] && rules.deny.is_empty();
     reached(stored) == reached(&draft.action)
         && (unrestricted || stored.rules == *rules)
-        && vault.reveal(&stored.secrets()).is_ok_and(|secrets| secrets == draft.tokens.secrets)
+        && client
+            .held(&draft.tokens.secrets)
+            .is_ok_and(|held| held.into_iter().eq(stored.secrets()))
 }
 
 /// The server's own name as far as an action can have it, and then others like it.

@@ -10,18 +10,17 @@ use std::os::unix::fs::OpenOptionsExt;
 use sealpoint_core::action::Actions;
 use sealpoint_core::change::Change;
 use sealpoint_core::refusal::Code;
-use sealpoint_vault::Sealed;
 use serde_json::Value;
 
 use super::client::Scope;
 use super::config::Config;
 use super::plan::{self, Move};
 use super::server::Server;
-use crate::action::refresh::Offer;
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
+use crate::output;
 use crate::owner::Owner;
-use crate::{link, output};
+use sealpoint_client::tools::Offer;
 
 /// In the home. It is empty, and only its lock counts.
 const LOCK_FILE: &str = "adopt.lock";
@@ -36,7 +35,6 @@ pub struct Moved {
 
 /// The right to adopt into one home. Without it, one run could take back what another relies on.
 pub struct Transfer<'a> {
-    cx: &'a Context,
     owner: &'a Owner,
     _lock: File,
 }
@@ -54,7 +52,7 @@ impl<'a> Transfer<'a> {
             output::warn("waiting for another `sp setup --adopt` to end");
             lock.lock().map_err(unlocked)?;
         }
-        Ok(Self { cx, owner, _lock: lock })
+        Ok(Self { owner, _lock: lock })
     }
 
     /// Brings `plan` up to date and carries it out. The inner error is why the server stays after all.
@@ -91,7 +89,7 @@ impl<'a> Transfer<'a> {
         }
         Ok(take_out(config, server).map(|()| Moved {
             tools: offer.names(),
-            left_out: offer.left_out(),
+            left_out: offer.left_out_json(),
             copies: copies(config, server, plan),
         }))
     }
@@ -102,25 +100,25 @@ impl<'a> Transfer<'a> {
         server: &Server,
         others: &Actions,
     ) -> Done<Result<Move, String>> {
-        let vault = Sealed::read(&self.cx.home.vault())?.open(&self.owner.key)?;
-        Ok(plan::plan(server, config.scope, &vault, others))
+        let client = &self.owner.client;
+        Ok(plan::plan(server, config.scope, &client.definitions()?, client, others))
     }
 
     fn store(&self, plan: &Move) -> Done {
         let secrets = plan.tokens.secrets.clone().into_iter();
         let secrets = secrets.map(|(name, value)| Change::NewSecret { name, value });
         let changes = secrets.chain([Change::AddAction(plan.action.clone())]);
-        link::change(self.cx, &self.owner.key, changes.collect())
+        self.owner.change(changes.collect())
     }
 
     fn take_back(&self, plan: &Move) -> Done {
         let secrets = plan.tokens.secrets.keys().cloned().map(Change::RemoveSecret);
         let changes = [Change::RemoveAction(plan.action.name.clone())].into_iter().chain(secrets);
-        link::change(self.cx, &self.owner.key, changes.collect())
+        self.owner.change(changes.collect())
     }
 
     fn pin(&self, plan: &Move) -> Done<Result<Offer, String>> {
-        let offer = match Offer::ask(self.cx, self.owner, &plan.action)? {
+        let offer = match Offer::ask(&self.owner.client, &plan.action)? {
             Ok(offer) => offer,
             Err(refusal) => {
                 let advice = match refusal.code {
@@ -138,7 +136,7 @@ impl<'a> Transfer<'a> {
         }
         // Tools that are pinned already change only when the owner has seen the difference.
         if offer.is_first() {
-            offer.accept(self.cx, self.owner)?;
+            offer.accept(&self.owner.client)?;
         } else if offer.differs() {
             let name = &plan.action.name;
             return Ok(Err(format!("its tools have changed; see `sp action refresh {name}`")));

@@ -4,7 +4,7 @@ use std::fs;
 
 use sealpoint_core::change::Change;
 use sealpoint_core::passkey::Passkey;
-use sealpoint_core::secret::Passphrase;
+use sealpoint_core::secret::{DataKey, Passphrase, SecretValue};
 use sealpoint_core::time::Time;
 use sealpoint_testkit::{Home, PASSPHRASE, Receiver, Run, SECRET, SshKey, Sshd};
 use sealpoint_vault::{Sealed, Vault};
@@ -32,8 +32,13 @@ pub fn export(home: &Home) -> String {
 
 /// No command shows a value, so a test of one opens the file itself.
 pub fn vault(home: &Home) -> Vault {
+    opened(home).0
+}
+
+pub fn opened(home: &Home) -> (Vault, DataKey) {
     let sealed = Sealed::read(&home.dir().join("vault")).unwrap();
-    sealed.open(&sealed.unwrap_key(&Passphrase::new(PASSPHRASE.into())).unwrap()).unwrap()
+    let key = sealed.unwrap_key(&Passphrase::new(PASSPHRASE.into())).unwrap();
+    (sealed.open(&key).unwrap(), key)
 }
 
 /// Enrolling takes a browser, and these tests never ask for a touch.
@@ -207,7 +212,7 @@ fn marks_change_only_where_the_file_names_them() {
         apply(&home, &format!("{API}[secrets]\ntoken = {{ {marks} }}")).ok();
         let (vault, name) = (vault(&home), "token".parse().unwrap());
         assert_eq!((vault.confirms(&name), vault.verifies(&name)), (confirm, verify), "{marks}");
-        assert_eq!(vault.reveal(&[name].into()).unwrap()["token"].expose(), SECRET.as_bytes());
+        assert!(vault.holds(&name, &SecretValue::new(SECRET.into())).unwrap());
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use sealpoint_testkit::{Home, Receiver, Run, SECRET};
 use serde_json::json;
 
-use crate::blueprint::{give_passkey, saved, vault};
+use crate::blueprint::{give_passkey, saved};
 
 const PEM: &str = "-----BEGIN KEY-----\nYQ==\n-----END KEY-----";
 
@@ -14,8 +14,9 @@ fn import(home: &Home, contents: impl AsRef<[u8]>) -> Run {
 }
 
 fn values(home: &Home) -> BTreeMap<String, String> {
-    let vault = vault(home);
-    let all = vault.reveal(&vault.secrets().into_iter().map(|secret| secret.name).collect());
+    let (vault, key) = crate::blueprint::opened(home);
+    let all = vault
+        .reveal_to_owner(&key, &vault.secrets().into_iter().map(|secret| secret.name).collect());
     let text = |value: &[u8]| String::from_utf8(value.to_vec()).unwrap();
     all.unwrap().iter().map(|(name, value)| (name.to_string(), text(value.expose()))).collect()
 }

@@ -5,6 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use sealpoint_blueprint::preset;
 use sealpoint_core::action::Actions;
 use sealpoint_core::call::Call;
+use sealpoint_core::permit::Ruled;
 use sealpoint_testkit::{Home, PASSPHRASE, Receiver, Reply, SECRET, with_tools};
 use serde_json::{Value, json};
 

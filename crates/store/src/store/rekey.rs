@@ -8,9 +8,10 @@ use sealpoint_core::secret::DataKey;
 use sealpoint_vault::{Rekeying, Succession, Vault, fresh_audit_seed};
 use serde_json::json;
 
-use super::{Store, Stored};
+use super::{Store, replace_vault};
 use crate::StoreError;
 use crate::keys::SigningKeys;
+use sealpoint_engine::ports::Written;
 
 impl Store {
     /// Puts the vault and the log's further rows under new keys.
@@ -23,7 +24,7 @@ impl Store {
         rekeying: &Rekeying,
         changes: Vec<String>,
         recovered: bool,
-    ) -> Result<Stored, StoreError> {
+    ) -> Result<Written, StoreError> {
         let current = self.prove(key)?;
         let (next, revision) = (current.rekeyed(rekeying)?, current.revision());
         let old = SigningKeys::of(&current)?;
@@ -49,14 +50,14 @@ impl Store {
         &mut self,
         old: &SigningKeys,
         next: Vault,
-    ) -> Result<(Stored, SigningKeys), StoreError> {
+    ) -> Result<(Written, SigningKeys), StoreError> {
         let seed = fresh_audit_seed();
         let signer = AuditKeys::derive(&seed).into_signer();
         let new = SigningKeys { signer, anchor: next.anchor_key() };
         let (home, keys) = (self.home.clone(), json!(new.signer.public()));
         let commit = move |rotation: Option<&Rotation>, last_row| {
             let rotation = rotation.map(|rotation| json!(rotation));
-            Stored::write(&home, next.rotated(Succession { seed, keys, rotation, last_row })?)
+            replace_vault(&home, next.rotated(Succession { seed, keys, rotation, last_row })?)
         };
         let stored =
             self.log.rotate(&old.signer, &new.signer, commit).map_err(|error| match error {

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use sealpoint_core::action::Actions;
+use sealpoint_core::inventory::Inventory;
 use sealpoint_core::mask::Mask;
 use sealpoint_core::mcp::{self, ListedTool};
 use sealpoint_core::name::SecretName;
 use sealpoint_core::redact::is_setting;
 use sealpoint_core::route::{self, Route};
-use sealpoint_core::secret::{SecretFacts, SecretValue, Secrets};
+use sealpoint_core::secret::{SecretValue, Secrets};
 
 use crate::{Vault, VaultError};
 
@@ -32,18 +33,31 @@ impl Vault {
     }
 
     /// The actions for showing only, without any stored secret that was typed into them.
-    pub fn shown_actions(&self) -> Actions {
-        let mask = self.mask();
-        let shown = self.actions().values().map(|action| Arc::new(mask.shown(action)));
-        shown.map(|action| (action.name.clone(), action)).collect()
+    fn shown_actions(&self) -> Actions {
+        masked(&self.mask(), self.actions())
     }
 
-    /// As [`Self::secrets`], for showing.
-    pub fn shown_secrets(&self) -> Vec<SecretFacts> {
-        let (mask, mut secrets) = (self.mask(), self.secrets());
-        let targets = secrets.iter_mut().flat_map(|secret| &mut secret.targets);
-        targets.for_each(|target| *target = mask.text(target));
-        secrets
+    /// With the actions as they were typed.
+    pub fn definitions(&self) -> Inventory {
+        Inventory {
+            actions: self.actions().clone(),
+            secrets: self.facts(false),
+            removed: self.facts(true),
+            logins: self.body.logins.keys().cloned().collect(),
+            passkeys: self.passkeys().to_vec(),
+            trusted: self.trusted().to_vec(),
+            settings: self.settings().clone(),
+            has_recovery_code: self.has_recovery_code(),
+        }
+    }
+
+    /// For showing. Fails after a lock, since a wiped vault can mask nothing.
+    pub fn inventory(&self) -> Result<Inventory, VaultError> {
+        let (mask, mut inventory) = (self.mask(), self.definitions());
+        inventory.actions = masked(&mask, &inventory.actions);
+        let secrets = inventory.secrets.iter_mut().chain(&mut inventory.removed);
+        secrets.flat_map(|secret| &mut secret.targets).for_each(|it| *it = mask.text(it));
+        if self.is_wiped() { Err(VaultError::Locked) } else { Ok(inventory) }
     }
 
     /// What anyone may know of where calls go.
@@ -55,4 +69,8 @@ impl Vault {
     pub fn catalog(&self) -> Vec<ListedTool> {
         mcp::catalog(&self.shown_actions())
     }
+}
+
+fn masked(mask: &Mask, actions: &Actions) -> Actions {
+    actions.iter().map(|(name, action)| (name.clone(), Arc::new(mask.shown(action)))).collect()
 }

@@ -12,9 +12,9 @@ use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use sealpoint_core::action::Action;
 use sealpoint_core::change::Change;
-use sealpoint_core::gate::Lease;
 use sealpoint_core::http::endpoint::Endpoint;
 use sealpoint_core::limits::{AUTHORIZATION_BYTES, AUTHORIZATION_WAIT, KIB};
+use sealpoint_core::permit::SendLease;
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::secret::SecretValue;
 use sealpoint_core::time::Span;
@@ -31,7 +31,7 @@ pub struct OAuthClient {
     pub connector: Arc<Connector>,
     /// Its `--ca` holds for its authorization server too.
     pub action: Arc<Action>,
-    pub lease: Lease,
+    pub lease: SendLease,
     /// Whether the answer to a request that has left is still read after a lock.
     pub outlasts_lock: bool,
 }

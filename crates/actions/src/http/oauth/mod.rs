@@ -18,7 +18,6 @@ use std::time::Duration;
 use http::response::Parts;
 use sealpoint_core::action::Action;
 use sealpoint_core::change::Change;
-use sealpoint_core::gate::Lease;
 use sealpoint_core::http::credential::{Auth, Scheme};
 use sealpoint_core::http::endpoint::Endpoint;
 use sealpoint_core::http::params::OAUTH2;
@@ -26,6 +25,7 @@ use sealpoint_core::limits::SCOPES;
 use sealpoint_core::login::Step;
 use sealpoint_core::name::{ActionName, Invalid};
 use sealpoint_core::outcome::Outcome;
+use sealpoint_core::permit::SendLease;
 use sealpoint_core::redact::Redactor;
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::secret::{SecretValue, Secrets};
@@ -95,7 +95,7 @@ impl Tokens {
         action: &Arc<Action>,
         auth: &Auth,
         secrets: &Secrets,
-        lease: &Lease,
+        lease: &SendLease,
     ) -> Result<(Bearer, Vec<SecretValue>), Refusal> {
         let (oauth, slot) = (self.oauth(action, lease), self.slot(action, auth, secrets));
         let arrived = clock::since_boot();
@@ -155,7 +155,7 @@ impl Tokens {
         Outcome::tool(&told.to_string(), &Redactor::new([]))
     }
 
-    fn oauth(&self, action: &Arc<Action>, lease: &Lease) -> OAuthClient {
+    fn oauth(&self, action: &Arc<Action>, lease: &SendLease) -> OAuthClient {
         OAuthClient {
             connector: Arc::clone(&self.connector),
             action: Arc::clone(action),

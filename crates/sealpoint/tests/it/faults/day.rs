@@ -5,9 +5,13 @@
 use std::os::unix::net::UnixStream;
 
 use sealpoint_core::change::Change;
+use sealpoint_core::op::{Hidden, Op};
+use sealpoint_core::reply::{Reply, State};
+use sealpoint_core::secret::DataKey;
 use sealpoint_core::secret::SecretValue;
 use sealpoint_testkit::{Agent, Home, Run, Running, TIMEOUT, eventually};
-use sealpoint_wire::owner::{Connection, Order, Proof, Reply, Request, State};
+use sealpoint_wire::frame;
+use sealpoint_wire::owner::{Greeting, OwnerRequest};
 
 use super::disk::Disk;
 use super::sample::{NEW_PASSPHRASE, NEW_SECRET, Sample, token};
@@ -89,31 +93,31 @@ impl<'a> Day<'a> {
         match step {
             Step::Start => self.start(),
             Step::Unlock => {
-                self.unlocked = self.ask(Request::Unlock);
+                self.unlocked = self.ask(Op::Unlock { if_locks: None });
                 self.open = self.unlocked == Told::Yes;
             }
             Step::Call => self.call(),
             Step::Crowd => (0..12).for_each(|_| self.call()),
-            Step::Sign => drop(self.ask(Request::Checkpoint)),
+            Step::Sign => drop(self.ask(Op::Checkpoint)),
             Step::Change => {
                 let (name, value) = ("token".parse().unwrap(), SecretValue::new(NEW_SECRET.into()));
                 let change = Change::SetSecret { name, value, confirm: None };
-                self.changed = self.ask(Request::Change(vec![change]));
+                self.changed = self.ask(Op::Change(vec![change]));
             }
             Step::Rekey => {
-                self.rekeyed = self.ask(Request::Rekey {
-                    key: Proof(self.sample.rekeying.key.clone()),
+                self.rekeyed = self.ask(Op::Rekey {
+                    key: Hidden(self.sample.rekeying.key.clone()),
                     slots: self.sample.rekeying.slots.clone(),
                     changes: vec!["change the passphrase".into()],
                     recovered: false,
                 });
             }
             Step::Lock => {
-                assert_ne!(self.ask(Request::Lock), Told::No, "a lock works on any disk");
+                assert_ne!(self.ask(Op::Lock), Told::No, "a lock works on any disk");
                 self.open = false;
             }
             Step::Stop => {
-                self.ask(Request::Stop);
+                self.ask(Op::Stop);
                 self.daemon.as_mut().unwrap().wait();
                 (self.open, self.stopped) = (false, true);
             }
@@ -183,17 +187,16 @@ impl<'a> Day<'a> {
         self.calls.push(Call { path, executed, token });
     }
 
-    fn connect(&self) -> Option<Connection> {
-        let stream = UnixStream::connect(self.home.dir().join("owner.sock")).ok()?;
-        Connection::greeted(stream, TIMEOUT).ok()
+    fn connect(&self) -> Option<UnixStream> {
+        connect(self.home.dir())
     }
 
-    fn ask(&self, request: Request) -> Told {
+    fn ask(&self, op: Op) -> Told {
         let key = self.sample.open(self.home.dir()).1;
-        let order = Order::new(Some(key.as_ref().unwrap_or(&self.sample.key)), request);
-        match self.connect().and_then(|mut daemon| daemon.ask(&order).ok()) {
+        let key = key.as_ref().unwrap_or(&self.sample.key);
+        match self.connect().and_then(|daemon| ask(&daemon, key, op)) {
             None => Told::Unknown,
-            Some(Reply::Failed { message, .. }) => failure(&message),
+            Some(Reply::Failed(error)) => failure(&error.to_string()),
             Some(Reply::Status(status)) if status.state == State::Open => Told::No,
             Some(_) => Told::Yes,
         }
@@ -213,4 +216,16 @@ impl<'a> Day<'a> {
 fn failure(message: &str) -> Told {
     assert!(message.contains("os error"), "no cause in: {message}");
     if message.contains("did not confirm") { Told::Unknown } else { Told::No }
+}
+
+pub fn connect(home: &std::path::Path) -> Option<UnixStream> {
+    let stream = UnixStream::connect(home.join("owner.sock")).ok()?;
+    stream.set_read_timeout(Some(TIMEOUT)).ok()?;
+    frame::receive::<Greeting>(&stream).ok().map(|_| stream)
+}
+
+pub fn ask(daemon: &UnixStream, key: &DataKey, op: Op) -> Option<Reply> {
+    frame::send(daemon, &OwnerRequest::new(Some(key), op))
+        .and_then(|()| frame::receive(daemon))
+        .ok()
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use sealpoint_audit::Log;
 use sealpoint_core::limits::SEGMENT_BYTES;
 use sealpoint_core::record::Event;
-use sealpoint_core::secret::{DataKey, Passphrase};
+use sealpoint_core::secret::{DataKey, Passphrase, SecretValue};
 use sealpoint_testkit::{Home, PASSPHRASE, Receiver, SECRET};
 use sealpoint_vault::{Rekeying, Sealed, Vault};
 
@@ -83,9 +83,11 @@ impl Sample {
     }
 }
 
+/// Which of the two values the vault holds. It must be one of them.
 pub fn token(vault: &Vault) -> String {
-    let secrets = vault.reveal(&["token".parse().unwrap()].into()).unwrap();
-    String::from_utf8(secrets.values().next().unwrap().expose().into()).unwrap()
+    let name = "token".parse().unwrap();
+    let is_held = |value: &&str| vault.holds(&name, &SecretValue::new((*value).into())).unwrap();
+    [SECRET, NEW_SECRET].into_iter().find(is_held).expect("the secret is lost").into()
 }
 
 fn add_rows(dir: &Path, vault: &Vault, rows: usize, bytes: usize) {

@@ -125,9 +125,11 @@ fn removal_destroys_both_values() {
     let home = Home::initialized();
     home.set_secret("token", SECRET);
     home.owner(&["secret", "set", "token", "--confirm"]).stdin(OTHER).ok();
-    assert_eq!(vault(&home).secret_values().unwrap().len(), 2);
+    let kept =
+        || vault(&home).recognize(&[SECRET.into(), OTHER.into()], &Default::default()).unwrap();
+    assert_eq!(kept(), [true, true]);
     home.owner(&["secret", "rm", "token"]).ok();
-    assert!(vault(&home).secret_values().unwrap().is_empty());
+    assert_eq!(kept(), [false, false]);
     home.owner(&["secret", "rollback", "token"]).exits(2).says("no secret");
     home.set_secret("token", OTHER);
     home.owner(&["secret", "rollback", "token"]).exits(2).says("no earlier value");

@@ -3,11 +3,11 @@
 //! The stages are those of the command and of the daemon, and a fault strikes whichever is at work.
 
 use std::fs;
-use std::os::unix::net::UnixStream;
 
+use crate::faults::day;
+use sealpoint_core::op::Op;
 use sealpoint_core::secret::DataKey;
-use sealpoint_testkit::{Output, Receiver, Reply, Request, Run, Running, TIMEOUT, eventually};
-use sealpoint_wire::owner::{self, Connection, Order};
+use sealpoint_testkit::{Output, Receiver, Reply, Request, Run, Running, eventually};
 use serde_json::{Value, json};
 
 use super::vault::initialize;
@@ -51,12 +51,9 @@ impl Adopt {
     /// Starts `daemon` and unlocks it with the key, which spares the trial an Argon2 run.
     fn open(&self, place: &Place, daemon: Run) -> Running {
         let daemon = daemon.spawn();
-        let mut connection = eventually("the daemon to listen", || {
-            let stream = UnixStream::connect(place.home.dir().join("owner.sock")).ok()?;
-            Connection::greeted(stream, TIMEOUT).ok()
-        });
-        let reply = connection.ask(&Order::new(Some(&self.key), owner::Request::Unlock)).unwrap();
-        assert!(matches!(reply, owner::Reply::Done), "{reply:?}");
+        let socket = eventually("the daemon to listen", || day::connect(place.home.dir()));
+        let reply = day::ask(&socket, &self.key, Op::Unlock { if_locks: None });
+        assert!(matches!(reply, Some(sealpoint_core::reply::Reply::Done)), "{reply:?}");
         daemon
     }
 }
@@ -101,7 +98,7 @@ impl Scenario for Adopt {
             assert_ne!(ended.code, Some(0));
             return;
         }
-        let secrets = vault.reveal(&vault.actions()["crm"].secrets()).unwrap();
+        let secrets = vault.reveal_to_owner(&self.key, &vault.actions()["crm"].secrets()).unwrap();
         assert!(secrets.values().any(|value| value.expose() == TOKEN.as_bytes()));
     }
 

@@ -1,0 +1,276 @@
+//! The operations, each with its own type of answer.
+
+use std::sync::Arc;
+
+use sealpoint_core::card::Card;
+use sealpoint_core::change::Change;
+use sealpoint_core::id::{CardId, Epoch, SessionId};
+use sealpoint_core::inventory::Inventory;
+use sealpoint_core::limits::OWNER_WAIT;
+use sealpoint_core::name::{ActionName, SecretName};
+use sealpoint_core::op::{Hidden, Op, OpError, Query};
+use sealpoint_core::plan::Plan;
+use sealpoint_core::record::Event;
+use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::reply::{Reply, Session, Status};
+use sealpoint_core::secret::{DataKey, JournalKey, Passphrase, Secrets};
+use sealpoint_core::time::Span;
+use sealpoint_os::process::Process;
+use sealpoint_wire::owner::{OwnerRequest, is_in_every_version};
+use serde_json::{Map, Value};
+
+use crate::socket::{Socket, timed_out};
+use crate::{Events, Holder, Local, Result};
+
+/// Clones share the connection.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) local: Local,
+    /// Without one, each operation goes to whoever holds the home by then.
+    pub(crate) socket: Option<Arc<Socket>>,
+    key: Option<DataKey>,
+    touch: Option<String>,
+    has_timeout: bool,
+}
+
+/// Asks for `$op`, and takes the answer out of the one kind of reply that it has.
+macro_rules! ask {
+    ($client:ident, $op:expr) => {
+        ask!($client, $op, Reply::Done => ())
+    };
+    ($client:ident, $op:expr, $reply:pat => $answer:expr) => {
+        match $client.send($op)? {
+            $reply => Ok($answer),
+            _ => Err(other_version()),
+        }
+    };
+}
+
+impl Client {
+    pub(crate) fn new(local: &Local, socket: Option<Socket>) -> Self {
+        let socket = socket.map(Arc::new);
+        Self { local: local.clone(), socket, key: None, touch: None, has_timeout: true }
+    }
+
+    /// Shows `key` with each operation.
+    pub fn with_key(&self, key: Option<&DataKey>) -> Self {
+        Self { key: key.cloned(), ..self.clone() }
+    }
+
+    /// Shows a passkey's answer to this connection's last challenge.
+    pub fn with_touch(&self, touch: Option<String>) -> Self {
+        Self { touch, ..self.clone() }
+    }
+
+    /// For a caller that stays responsive by itself.
+    pub fn without_timeout(self) -> Self {
+        Self { has_timeout: false, ..self }
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        self.socket.as_ref()?.process.as_ref().map(Process::pid)
+    }
+
+    /// The epoch that was open when this connection was made.
+    pub fn epoch(&self) -> Option<Epoch> {
+        self.socket.as_ref()?.greeting.epoch
+    }
+
+    pub fn is_same_version(&self) -> bool {
+        self.socket.as_ref().is_none_or(|socket| socket.is_same_version())
+    }
+
+    /// Call it once, before [`Self::open_console`] or [`Self::sign_in`].
+    pub fn events(&self) -> Result<Arc<Events>> {
+        let socket =
+            self.socket.as_ref().ok_or_else(|| OpError::refused("the daemon is stopped"))?;
+        socket.listen().map_err(|error| OpError::refused(format!("no console can start: {error}")))
+    }
+
+    pub(crate) fn send(&self, op: Op) -> Result<Reply> {
+        if !op.only_reads() && !matches!(op, Op::Checkpoint) {
+            (self.local.before_change)();
+        }
+        let Some(socket) = &self.socket else { return self.send_to_holder(op) };
+        // Another version would carry out a change by its own rules.
+        if !socket.is_same_version() && (self.key.is_some() || !is_in_every_version(&op)) {
+            return Err(other_version());
+        }
+        // A call ends at its action's own timeout.
+        let timeout = (self.has_timeout && !matches!(op, Op::Call { .. })).then_some(OWNER_WAIT);
+        let request =
+            OwnerRequest { touch: self.touch.clone(), ..OwnerRequest::new(self.key.as_ref(), op) };
+        match socket.exchange(&request, timeout) {
+            Ok(Reply::Failed(error)) => Err(error),
+            Ok(reply) => Ok(reply),
+            Err(error) => {
+                let cause =
+                    if timed_out(&error) { "it is silent".into() } else { error.to_string() };
+                Err(OpError::refused(format!(
+                    "the daemon did not confirm this ({cause}); see sp status"
+                )))
+            }
+        }
+    }
+
+    fn send_to_holder(&self, op: Op) -> Result<Reply> {
+        let (local, key) = (&self.local, self.key.as_ref());
+        // A home can be read whoever holds it, and in whatever state its daemon is.
+        let holder = match op {
+            Op::Query(_) => local.connect(),
+            _ => Some(local.holder()?),
+        };
+        match (holder, &op) {
+            (Some(Holder::Daemon(daemon)), _) if daemon.is_same_version() => {
+                daemon.with_key(key).send(op)
+            }
+            (_, Op::Query(_)) => (local.embedded)(&local.home, None, key, op),
+            (Some(Holder::Us(lock)), _) => (local.embedded)(&local.home, Some(lock), key, op),
+            (Some(Holder::Daemon(_)), _) => Err(other_version()),
+            (Some(Holder::Silent(process)), _) => Err(crate::local::silent(&process)),
+            (Some(Holder::Nobody) | None, _) => Err(local.no_vault()),
+        }
+    }
+
+    pub fn status(&self) -> Result<Status> {
+        ask!(self, Op::Status, Reply::Status(status) => status)
+    }
+
+    /// Only asks. [`Local::lock`] also deals with a daemon that does not answer.
+    pub fn lock(&self) -> Result<Status> {
+        ask!(self, Op::Lock, Reply::Status(status) => status)
+    }
+
+    pub fn locks(&self) -> Result<u64> {
+        ask!(self, Op::Locks, Reply::Locks(count) => count)
+    }
+
+    pub fn unlock(&self, if_locks: Option<u64>) -> Result<()> {
+        ask!(self, Op::Unlock { if_locks })
+    }
+
+    pub fn cards(&self) -> Result<Vec<CardId>> {
+        ask!(self, Op::Cards, Reply::Cards(cards) => cards)
+    }
+
+    pub fn card(&self, id: CardId) -> Result<Option<Card>> {
+        ask!(self, Op::Card(id), Reply::Card(card) => card.map(|card| *card))
+    }
+
+    pub fn approve(
+        &self,
+        card: CardId,
+        actions: Option<Vec<ActionName>>,
+        grant: Option<Span>,
+    ) -> Result<()> {
+        ask!(self, Op::Approve { card, actions, grant })
+    }
+
+    pub fn deny(&self, card: CardId) -> Result<()> {
+        ask!(self, Op::Deny(card))
+    }
+
+    pub fn sessions(&self) -> Result<Vec<Session>> {
+        ask!(self, Op::Sessions, Reply::Sessions(sessions) => sessions)
+    }
+
+    pub fn revoke(&self, session: SessionId) -> Result<()> {
+        ask!(self, Op::Revoke(session))
+    }
+
+    pub fn recognize(&self, texts: Vec<String>) -> Result<Option<Vec<bool>>> {
+        ask!(self, Op::Recognize(texts), Reply::Matches(found) => found)
+    }
+
+    /// The options for the browser's `navigator.credentials.get`.
+    pub fn challenge(&self, card: Option<CardId>) -> Result<Value> {
+        ask!(self, Op::Challenge(card), Reply::Challenge(options) => options)
+    }
+
+    pub fn open_console(&self) -> Result<()> {
+        ask!(self, Op::OpenConsole)
+    }
+
+    pub fn sign_in(&self) -> Result<(JournalKey, Inventory)> {
+        ask!(self, Op::SignIn, Reply::SignedIn(Hidden(key), inventory) => (key, *inventory))
+    }
+
+    pub fn inventory(&self) -> Result<Inventory> {
+        ask!(self, Op::Query(Query::Inventory), Reply::Inventory(inventory) => *inventory)
+    }
+
+    pub fn definitions(&self) -> Result<Inventory> {
+        ask!(self, Op::Query(Query::Definitions), Reply::Inventory(inventory) => *inventory)
+    }
+
+    /// The names under which the vault holds the same value as `secrets` does.
+    pub fn held(&self, secrets: &Secrets) -> Result<Vec<SecretName>> {
+        let values = secrets.iter().map(|(name, value)| (name.clone(), Hidden(value.clone())));
+        let held =
+            ask!(self, Op::Query(Query::Holds(values.collect())), Reply::Matches(Some(it)) => it)?;
+        Ok(secrets
+            .keys()
+            .zip(held)
+            .filter(|(_, held)| *held)
+            .map(|(name, _)| name.clone())
+            .collect())
+    }
+
+    pub fn export(&self) -> Result<String> {
+        ask!(self, Op::Query(Query::Export), Reply::Text(Some(toml)) => toml)
+    }
+
+    pub fn plan(&self, toml: String, prune: bool) -> Result<Plan> {
+        ask!(self, Op::Query(Query::Plan { toml, prune }), Reply::Plan(plan) => *plan)
+    }
+
+    /// Returns a warning if a value was stored that can't be redacted.
+    pub fn change(&self, changes: Vec<Change>) -> Result<Option<String>> {
+        ask!(self, Op::Change(changes), Reply::Text(warning) => warning)
+    }
+
+    /// Returns false if the key's own passphrase is needed.
+    pub fn prepare_ssh_key(
+        &self,
+        name: SecretName,
+        passphrase: Option<Passphrase>,
+    ) -> Result<bool> {
+        let op = Op::PrepareSshKey { name, passphrase: passphrase.map(Hidden) };
+        ask!(self, op, Reply::SshKeyReady(ready) => ready)
+    }
+
+    /// Makes one call as the owner, through the same checks and journal as an agent's.
+    pub fn call(
+        &self,
+        tool: &str,
+        arguments: &Value,
+    ) -> Result<std::result::Result<Map<String, Value>, Refusal>> {
+        let Some(daemon) = self.local.daemon()?.map(|it| it.with_key(self.key.as_ref())) else {
+            return Ok(Err(Refusal::new(Code::GatewayUnavailable, "Sealpoint is not running.")));
+        };
+        let op =
+            Op::Call { stamp: daemon.epoch(), tool: tool.into(), arguments: arguments.to_string() };
+        ask!(daemon, op, Reply::Called(result) => result)
+    }
+
+    pub fn checkpoint(&self) -> Result<()> {
+        ask!(self, Op::Checkpoint)
+    }
+
+    pub fn record(&self, event: Event) -> Result<()> {
+        ask!(self, Op::Record(event))
+    }
+
+    pub fn archive(&self, through: u64) -> Result<()> {
+        ask!(self, Op::Archive(through))
+    }
+
+    /// Returns the break that was accepted, if there was one.
+    pub fn accept(&self) -> Result<Option<String>> {
+        ask!(self, Op::Accept, Reply::Text(reason) => reason)
+    }
+}
+
+pub fn other_version() -> OpError {
+    OpError::invalid("the daemon is of another version; run sp stop and try again")
+}

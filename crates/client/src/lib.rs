@@ -1,0 +1,20 @@
+//! The owner's typed API, for the command line and both consoles.
+//!
+//! A [`Local`] finds, starts and stops a home's daemon, and turns a passphrase into the data key. A
+//! [`Client`] asks for operations. Neither opens the vault, and no answer holds a secret's value.
+
+mod client;
+mod events;
+mod keys;
+mod local;
+mod socket;
+mod start;
+mod stop;
+pub mod tools;
+
+pub use client::Client;
+pub use events::Events;
+pub use local::{Holder, Local};
+pub use stop::Locked;
+
+pub type Result<T> = std::result::Result<T, sealpoint_core::op::OpError>;

@@ -1,0 +1,108 @@
+//! What an operation answers, and what a console is told without asking.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::agent::{Agent, Client};
+use crate::card::Card;
+use crate::id::{CardId, SessionId};
+use crate::inventory::Inventory;
+use crate::name::ActionName;
+use crate::op::{Hidden, OpError};
+use crate::plan::Plan;
+use crate::record::Approver;
+use crate::refusal::{Code, Refusal};
+use crate::secret::JournalKey;
+use crate::time::Time;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    Done,
+    Failed(OpError),
+    Status(Status),
+    Locks(u64),
+    Cards(Vec<CardId>),
+    Card(Option<Box<Card>>),
+    Sessions(Vec<Session>),
+    /// One answer for each text or value. `None` if the vault is locked.
+    Matches(Option<Vec<bool>>),
+    /// A warning about a change, the break that was accepted, or an export.
+    Text(Option<String>),
+    /// False for a key whose passphrase is needed.
+    SshKeyReady(bool),
+    Called(Result<Map<String, Value>, Refusal>),
+    Inventory(Box<Inventory>),
+    Plan(Box<Plan>),
+    Challenge(Value),
+    SignedIn(Hidden<JournalKey>, Box<Inventory>),
+    /// Answers nothing: a console gets one whenever something has changed.
+    View(View),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Open,
+    Locked,
+    #[default]
+    Stopped,
+    Quarantined,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    pub state: State,
+    /// Why the gateway is in quarantine.
+    pub reason: Option<String>,
+    pub sessions: usize,
+    pub cards: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Session {
+    pub session_id: SessionId,
+    pub started: Time,
+    pub state: SessionState,
+    pub admitted_by: Option<Approver>,
+    pub client: Option<Client>,
+    pub agent: Agent,
+    pub actions: Option<Vec<ActionName>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SessionState {
+    Admitted,
+    /// Its card waits.
+    Waiting,
+    /// A record without rights.
+    Unadmitted,
+}
+
+/// A signed-out console gets only the status.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct View {
+    pub status: Status,
+    pub signed_out: bool,
+    /// The open vault's. Each change of the inventory raises it.
+    pub revision: Option<u64>,
+    pub cards: Vec<CardId>,
+    pub sessions: Vec<Session>,
+    /// The calls that have ended since the last view, and how many more did than were kept.
+    pub calls: Vec<Activity>,
+    pub missed: u64,
+}
+
+/// A call that has ended.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Activity {
+    pub time: Time,
+    pub agent: String,
+    pub tool: String,
+    pub action: Option<String>,
+    pub target: Option<String>,
+    pub ended: Result<Option<i64>, Code>,
+}
+
+crate::display_as_serialized!(State, SessionState);

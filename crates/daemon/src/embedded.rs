@@ -1,0 +1,32 @@
+//! Runs one operation in the command's own process, while no daemon answers. It can't open the gate.
+
+use sealpoint_core::op::{Op, OpError};
+use sealpoint_core::reply::Reply;
+use sealpoint_core::secret::DataKey;
+use sealpoint_engine::OwnerConnection;
+use sealpoint_os::lock::WriterLock;
+use sealpoint_store::{Home, Store};
+use sealpoint_vault::Sealed;
+
+/// A query needs only the key. Any other operation needs the home's lock.
+pub fn embedded(
+    home: &Home,
+    lock: Option<WriterLock>,
+    key: Option<&DataKey>,
+    op: Op,
+) -> Result<Reply, OpError> {
+    match (lock, key, op) {
+        (Some(lock), key, op) => {
+            let store = Store::open(home, lock)?;
+            let log = store.log();
+            let engine = crate::host::engine(home, store, None);
+            let reply = OwnerConnection::new(&engine).handle(key.cloned(), None, op);
+            log.close();
+            reply
+        }
+        (None, Some(key), Op::Query(query)) => {
+            sealpoint_engine::query(&Sealed::read(&home.vault())?.open(key)?, query)
+        }
+        (None, ..) => Err(OpError::refused("the daemon does not answer; see sp status")),
+    }
+}

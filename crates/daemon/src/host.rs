@@ -1,0 +1,97 @@
+//! What the daemon does for the engine, and how the engine is put together on a home.
+
+use std::collections::HashMap;
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use sealpoint_actions::Keepers;
+use sealpoint_core::fence::Mark;
+use sealpoint_core::id::{Epoch, RunId};
+use sealpoint_core::limits::RECONNECT_GRACE;
+use sealpoint_core::sync::hold;
+use sealpoint_engine::ports::Host;
+use sealpoint_engine::{Engine, Listing};
+use sealpoint_os::{input, socket};
+use sealpoint_store::{Files, Home, Store};
+use tokio::runtime::Handle;
+
+use crate::identify::Identifier;
+
+pub struct Daemon {
+    pub home: Home,
+    pub identifier: Arc<Identifier>,
+    pub listening: OnceLock<Instant>,
+    pub owners: Mutex<HashMap<RunId, Arc<UnixStream>>>,
+    runtime: Handle,
+    stopping: AtomicBool,
+    /// From just after the latest unlock. By it, a shim knows a pipe that was made since.
+    mark: Mutex<Option<(Epoch, Mark)>>,
+}
+
+pub fn engine(home: &Home, store: Store, host: Option<Arc<dyn Host>>) -> Arc<Engine> {
+    let listing = home
+        .read_manifest()
+        .map_or_else(|| Listing::new(&[], &[]), |read| Listing::new(&read.tools, &read.actions));
+    let files = Arc::new(Files::new(home, store.log()));
+    Engine::new(files, Box::new(store), listing, Keepers::of(home.dir()), host)
+}
+
+impl Daemon {
+    pub fn new(home: &Home, runtime: Handle) -> Arc<Self> {
+        let (identifier, listening, owners, stopping, mark) = Default::default();
+        Arc::new(Self {
+            home: home.clone(),
+            identifier,
+            listening,
+            owners,
+            runtime,
+            stopping,
+            mark,
+        })
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.load(Ordering::SeqCst)
+    }
+
+    pub fn mark(&self, epoch: Epoch) -> Option<Mark> {
+        hold(&self.mark).clone().filter(|(marked, _)| *marked == epoch).map(|(_, mark)| mark)
+    }
+}
+
+impl Host for Daemon {
+    fn runtime(&self) -> &Handle {
+        &self.runtime
+    }
+
+    fn is_connected(&self, connection: &RunId) -> bool {
+        hold(&self.owners).get(connection).is_some_and(|stream| !socket::hung_up(stream))
+    }
+
+    fn before_unlock(&self) {
+        let listened = self.listening.get().map_or(Duration::ZERO, Instant::elapsed);
+        std::thread::sleep(RECONNECT_GRACE.saturating_sub(listened));
+    }
+
+    /// Taking a mark takes milliseconds, so no mutex is held meanwhile.
+    fn after_unlock(&self, epoch: Epoch) {
+        if self.mark(epoch).is_none()
+            && let Some(mark) = take_mark()
+        {
+            *hold(&self.mark) = Some((epoch, mark));
+        }
+    }
+
+    fn stop(&self) {
+        self.stopping.store(true, Ordering::SeqCst);
+    }
+}
+
+fn take_mark() -> Option<Mark> {
+    // In this order, or a CPU could begin a batch that neither covers.
+    let fresh = input::fresh_number()?;
+    let unused = input::unused_numbers();
+    Some(Mark { boot: input::boot()?, fresh, unused })
+}

@@ -1,0 +1,225 @@
+//! The owner's operations. Each is first put to [`authorize`].
+
+mod answers;
+mod queries;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use sealpoint_actions::ssh::key::{KeyError, Login};
+use sealpoint_core::approvals::Approval;
+use sealpoint_core::authorize::authorize;
+use sealpoint_core::change::Change;
+use sealpoint_core::id::{Epoch, Ticket};
+use sealpoint_core::limits::{CLIENT_NAME_CHARS, RECOGNIZED_TEXTS};
+use sealpoint_core::name::SecretName;
+use sealpoint_core::op::{Hidden, Op, OpError, Principal, Role, Touch};
+use sealpoint_core::record::{Approver, EndReason, Event, LockReason};
+use sealpoint_core::reply::Reply;
+use sealpoint_core::secret::{DataKey, Passphrase};
+use sealpoint_core::sync::hold;
+use sealpoint_core::text;
+use sealpoint_vault::{Rekeying, Vault};
+
+pub use self::queries::{BLUEPRINT_KEYS, query};
+use crate::ports::Written;
+use crate::{Answer, Engine, Incoming, SessionQuota};
+
+impl Engine {
+    /// The host vouches for the principal's role, except for the data key, which is checked here.
+    pub fn admin(self: &Arc<Self>, principal: &Principal, mut op: Op) -> Result<Reply, OpError> {
+        let authorized = authorize(principal, &op, || Ok(self.open_vault()?.definitions()))?;
+        match &mut op {
+            Op::Change(changes) => changes.extend(authorized.marks),
+            // Read before any wait, so that a lock which comes meanwhile wins.
+            Op::Unlock { if_locks } => *if_locks = if_locks.or(Some(self.locks())),
+            _ => {}
+        }
+        let only_reads = op.only_reads();
+        let reply = self.without_vault(principal, op);
+        if !only_reads {
+            self.feed.notify();
+        }
+        reply
+    }
+
+    /// The operations that work in any state. None waits for the vault's writer.
+    fn without_vault(self: &Arc<Self>, principal: &Principal, op: Op) -> Result<Reply, OpError> {
+        match op {
+            Op::Status => return Ok(Reply::Status(self.status())),
+            Op::Lock if self.lock_and_wait(LockReason::Owner) => {
+                return Ok(Reply::Status(self.status()));
+            }
+            Op::Lock => {
+                let why =
+                    "the vault is locked, but a local MCP server has not ended yet; lock again";
+                return Err(OpError::refused(why));
+            }
+            Op::Locks => return Ok(Reply::Locks(self.locks())),
+            Op::Stop => {
+                self.lock(LockReason::Stop);
+                self.host()?.stop();
+            }
+            Op::Cards => return Ok(Reply::Cards(self.cards())),
+            Op::Card(id) => return Ok(Reply::Card(self.card(&id).map(Box::new))),
+            Op::Deny(card) => self.deny(&card)?,
+            Op::Sessions => {
+                return Ok(Reply::Sessions(hold(&self.connections).sessions(&self.gate)));
+            }
+            Op::Revoke(session) => {
+                if !hold(&self.connections).bar(&session, EndReason::Revoked, &self.gate) {
+                    return Err(OpError::refused("no such session runs; see sp session list"));
+                }
+            }
+            Op::Recognize(texts) => return self.recognize(&texts).map(Reply::Matches),
+            Op::FailedUnlock(command) => {
+                let command = text::clip(&command, CLIENT_NAME_CHARS);
+                self.store.note(Event::FailedUnlock { command }.into());
+                self.store.flush()?;
+            }
+            // The ceremony belongs to the connection.
+            Op::Challenge(_) => {}
+            op => {
+                let vault = match &principal.role {
+                    Role::Owner(key) => Arc::new(self.store.open(key)?),
+                    _ => self.open_vault()?,
+                };
+                return self.with_vault(principal, &vault, op);
+            }
+        }
+        Ok(Reply::Done)
+    }
+
+    fn with_vault(
+        self: &Arc<Self>,
+        principal: &Principal,
+        vault: &Vault,
+        op: Op,
+    ) -> Result<Reply, OpError> {
+        let by = match principal.role {
+            Role::Owner(_) => Approver::Passphrase,
+            Role::Passkey | Role::Console(Touch::Card(_)) => Approver::Passkey,
+            _ => Approver::Console,
+        };
+        match (op, &principal.role) {
+            (Op::OpenConsole, _) => {}
+            (Op::SignIn, _) => {
+                let key = self.store.sign_in(vault, Event::SignIn { by })?;
+                return Ok(Reply::SignedIn(Hidden(key), Box::new(vault.inventory()?)));
+            }
+            (Op::Query(question), _) => return query(vault, question),
+            (Op::Change(changes), _) => {
+                let warning = vault.unredacted(&changes);
+                return self.change(vault, &changes).map(|()| Reply::Text(warning));
+            }
+            (Op::Approve { card, actions, grant }, _) => {
+                let grant = grant.map(|span| span.0);
+                self.approve(vault, &card, Approval { by, actions, grant })?;
+            }
+            (Op::Checkpoint, _) => self.with_writer(|writer| writer.checkpoint(vault))?,
+            (Op::Call { stamp, tool, arguments }, _) => {
+                return self.owners_call(principal, stamp, tool, arguments);
+            }
+            (Op::Unlock { if_locks: Some(locks) }, Role::Owner(key)) => {
+                self.unlock(key, &principal.connection, locks)?;
+            }
+            (Op::PrepareSshKey { name, passphrase }, Role::Owner(key)) => {
+                let passphrase = passphrase.as_ref().map(|Hidden(typed)| typed);
+                return self.prepare_ssh_key(vault, key, name, passphrase).map(Reply::SshKeyReady);
+            }
+            (Op::Rekey { key: Hidden(new), slots, changes, recovered }, Role::Owner(key)) => {
+                self.rekey(key, &Rekeying { key: new, slots }, changes, recovered)?;
+            }
+            (Op::Record(event), Role::Owner(key)) => {
+                self.with_writer(|writer| writer.record(key, event))?;
+            }
+            (Op::Archive(through), Role::Owner(key)) => {
+                self.with_writer(|writer| writer.mark_archived(key, through))?;
+            }
+            (Op::Accept, Role::Owner(key)) => {
+                return self.with_writer(|writer| writer.accept(key)).map(Reply::Text);
+            }
+            _ => return Err(OpError::refused("this can't be done without the data key")),
+        }
+        Ok(Reply::Done)
+    }
+
+    /// This needs no passphrase and could serve to test guesses, so it is counted and recorded.
+    fn recognize(&self, texts: &[String]) -> Result<Option<Vec<bool>>, OpError> {
+        let vault = self.gate.if_open(|open| {
+            open.recognized = open.recognized.saturating_add(texts.len());
+            (open.recognized <= RECOGNIZED_TEXTS).then(|| Arc::clone(&open.vault))
+        });
+        let (Some(vault), Ok(redactor)) = (vault.flatten(), self.redactor()) else {
+            return Ok(None);
+        };
+        self.store.note(Event::Recognize { texts: texts.len() }.into());
+        Ok(Some(vault.recognize(texts, &redactor)?))
+    }
+
+    /// Returns false if the key's own passphrase is needed.
+    fn prepare_ssh_key(
+        &self,
+        vault: &Vault,
+        key: &DataKey,
+        name: SecretName,
+        passphrase: Option<&Passphrase>,
+    ) -> Result<bool, OpError> {
+        for stored in vault.reveal_to_owner(key, &[name.clone()].into())?.into_values() {
+            let value = match Login::usable(&stored, passphrase) {
+                Err(KeyError::Protected) => return Ok(false),
+                usable => usable.map_err(|why| why.about(&name))?,
+            };
+            if value != stored {
+                self.change(
+                    vault,
+                    &[Change::SetSecret { name: name.clone(), value, confirm: None }],
+                )?;
+            }
+        }
+        Ok(true)
+    }
+
+    /// Afterwards no vault in memory has the old key, and no console its rights.
+    fn rekey(
+        &self,
+        key: &DataKey,
+        rekeying: &Rekeying,
+        changes: Vec<String>,
+        recovered: bool,
+    ) -> Result<(), OpError> {
+        self.with_writer(|writer| {
+            let Written { vault, confirmed } = writer.rekey(key, rekeying, changes, recovered)?;
+            self.rekeys.fetch_add(1, Ordering::SeqCst);
+            self.gate.if_open(|open| std::mem::replace(&mut open.vault, Arc::new(vault)).wipe());
+            confirmed
+        })
+    }
+
+    /// It has a session of its own, and passes the same pipeline as an agent's call.
+    fn owners_call(
+        &self,
+        principal: &Principal,
+        stamp: Option<Epoch>,
+        tool: String,
+        arguments: String,
+    ) -> Result<Reply, OpError> {
+        let runtime = self.host()?.runtime();
+        // A host that stops waits for the calls that hold a reservation.
+        let _reserved = match self.quota.call(&SessionQuota::default()) {
+            Ok(reserved) => reserved,
+            Err(busy) => return Ok(Reply::Called(Err(busy))),
+        };
+        let connection = hold(&self.connections).join(None);
+        let principal = Principal { connection, ..principal.clone() };
+        let ended = runtime.block_on(async {
+            let incoming =
+                Incoming::new(principal.connection.call(Ticket(1)), stamp, tool, arguments);
+            let (ended, last_row) = self.call(&principal, incoming, |_| ()).await;
+            last_row.write(self).await;
+            ended
+        });
+        self.disconnect(&principal.connection);
+        Ok(Reply::Called(ended.map(Answer::into_fields)))
+    }
+}

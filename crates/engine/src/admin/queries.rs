@@ -1,0 +1,70 @@
+//! The operations that only read the vault.
+
+use sealpoint_actions::ssh::key::HostKey;
+use sealpoint_actions::tls;
+use sealpoint_blueprint::difference::{Present, differing_keys};
+use sealpoint_blueprint::{Blueprint, Keys};
+use sealpoint_core::action::Action;
+use sealpoint_core::op::{Hidden, OpError, Query};
+use sealpoint_core::plan::Plan;
+use sealpoint_core::reply::Reply;
+use sealpoint_core::text::listed;
+use sealpoint_vault::Vault;
+
+pub const BLUEPRINT_KEYS: Keys = Keys {
+    ca: |pem| tls::certificates(pem.as_bytes()),
+    host_key: |line| HostKey::parse(line).map(|key| key.line()),
+};
+
+/// Needs no engine, so that a home can be read while its daemon is stopped and its disk is read-only.
+pub fn query(vault: &Vault, query: Query) -> Result<Reply, OpError> {
+    Ok(match query {
+        Query::Inventory => Reply::Inventory(Box::new(vault.inventory()?)),
+        Query::Definitions => Reply::Inventory(Box::new(vault.definitions())),
+        Query::Holds(values) => {
+            let held = values.iter().map(|(name, Hidden(value))| vault.holds(name, value));
+            Reply::Matches(Some(held.collect::<Result<_, _>>()?))
+        }
+        Query::Export => {
+            let actions = exportable(vault)?;
+            let export = Blueprint::of(vault.settings(), actions.iter(), |name| vault.marks(name));
+            Reply::Text(Some(export.to_string()))
+        }
+        Query::Plan { toml, prune } => Reply::Plan(Box::new(plan(vault, &toml, prune)?)),
+    })
+}
+
+fn plan(vault: &Vault, toml: &str, prune: bool) -> Result<Plan, OpError> {
+    let wanted = Blueprint::read(toml, &BLUEPRINT_KEYS).map_err(OpError::invalid)?;
+    let names = || wanted.secrets.keys().cloned();
+    let present = Present {
+        settings: vault.settings(),
+        actions: vault.actions(),
+        marks: names().map(|name| (name.clone(), vault.marks(&name))).collect(),
+        stored: names().filter(|name| vault.has_secret(name)).collect(),
+        mask: &vault.mask(),
+    };
+    Ok(wanted.plan(&present, prune)?)
+}
+
+/// The file is meant for git, and a token can be typed into a header or a command.
+fn exportable(vault: &Vault) -> Result<Vec<Action>, OpError> {
+    let mask = vault.mask();
+    let actions: Vec<_> = vault.actions().values().map(|action| mask.with_names(action)).collect();
+    let mut places = Vec::new();
+    for action in &actions {
+        let keys = differing_keys(action, &mask.shown(action));
+        places.extend(keys.iter().map(|key| format!("{key} of the action {}", action.name)));
+    }
+    let proxy = vault.settings().get("outbound-proxy")?;
+    let login = proxy.rsplit_once('@').map_or("", |(login, _)| login);
+    places.extend((mask.text(login) != login).then(|| "the setting outbound-proxy".to_owned()));
+    if places.is_empty() {
+        return Ok(actions);
+    }
+    Err(OpError::refused(format!(
+        "nothing was exported, since a stored secret is spelled out in: {}. Take it out with \
+         `sp action edit`; if it is no secret, remove it with `sp secret rm`",
+        listed(places)
+    )))
+}

@@ -1,0 +1,251 @@
+//! Who is connected, and the session that each is in.
+//!
+//! A session here is only a record. Its rights are in the approvals, behind the gate.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use sealpoint_core::agent::{Agent, Client};
+use sealpoint_core::gate::Gate;
+use sealpoint_core::id::{Epoch, RunId, SessionId};
+use sealpoint_core::name::ActionName;
+use sealpoint_core::record::{EndReason, Entry, SessionEnd, SessionStart};
+use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::reply::{Session, SessionState};
+use sealpoint_core::sync::hold;
+use sealpoint_core::time::Time;
+
+use crate::ports::Store;
+use crate::unlocked::Unlocked;
+use crate::{Engine, Listing};
+
+/// What a front door is told without asking.
+pub enum Notice<'a> {
+    /// Comes first, and at each change.
+    Listing(&'a Listing),
+    Connected(&'a RunId, Option<Epoch>),
+    Opened(Epoch),
+    Locked,
+    /// The owner has denied or revoked its session.
+    Barred,
+}
+
+/// Runs under the mutex that a lock takes, so it must not block.
+type Notify = Box<dyn Fn(Notice<'_>) + Send>;
+
+pub struct Connections {
+    /// How often a lock was asked for, also of a gate that was closed.
+    pub locks: u64,
+    store: Arc<dyn Store>,
+    epoch: Option<Epoch>,
+    listing: Listing,
+    all: HashMap<RunId, Connection>,
+}
+
+/// One connection of a front door, or one command of the owner's.
+#[derive(Default)]
+pub struct Connection {
+    /// `None` for the owner's command.
+    notify: Option<Notify>,
+    pub client: Option<Client>,
+    pub actions: Option<Vec<ActionName>>,
+    pub adopted: Option<Epoch>,
+    /// Denied or revoked, for as long as the connection lasts.
+    pub barred: bool,
+    session: Option<SessionStart>,
+    /// The session in which it was barred. Its later calls are recorded under that one.
+    barred_in: Option<SessionId>,
+}
+
+impl Connection {
+    fn session_id(&self) -> Option<&SessionId> {
+        self.session.as_ref().map(|start| &start.session_id)
+    }
+
+    fn tell(&self, notice: Notice<'_>) {
+        if let Some(notify) = &self.notify {
+            notify(notice);
+        }
+    }
+
+    fn end_session(&mut self, end_reason: EndReason, store: &dyn Store) -> Option<SessionId> {
+        let id = self.session.take()?.session_id;
+        let end = SessionEnd { time: Time::now(), session_id: id.clone(), end_reason };
+        store.note(Entry::SessionEnd(end));
+        Some(id)
+    }
+}
+
+impl Engine {
+    /// Makes a front door known. Its id goes into the principal of its calls.
+    pub fn connect(&self, notify: impl Fn(Notice<'_>) + Send + 'static) -> RunId {
+        hold(&self.connections).join(Some(Box::new(notify)))
+    }
+
+    /// Takes what a front door says of itself.
+    pub fn update(&self, connection: &RunId, change: impl FnOnce(&mut Connection)) {
+        hold(&self.connections).all.get_mut(connection).map(change);
+        self.adopted.notify_all();
+    }
+
+    /// The client will write no more, so nobody is left to wait for a card.
+    pub fn end_input(&self, connection: &RunId) {
+        let message = "The client's input ended while this call waited for the user.";
+        let refusal = Refusal::new(Code::Cancelled, message);
+        let session =
+            hold(&self.connections).all.get(connection).and_then(|it| it.session_id().cloned());
+        self.gate.if_open(|open| {
+            open.approvals.refuse(|call| Some(&call.session) == session.as_ref(), &refusal);
+        });
+    }
+
+    /// Whoever writes to the connection from here on gets a new session.
+    pub fn agent_exited(&self, connection: &RunId) {
+        hold(&self.connections).end(connection, EndReason::AgentExited, &self.gate);
+        self.feed.notify();
+    }
+
+    pub fn disconnect(&self, connection: &RunId) {
+        let mut connections = hold(&self.connections);
+        connections.end(connection, EndReason::Disconnected, &self.gate);
+        connections.all.remove(connection);
+        self.adopted.notify_all();
+        self.feed.notify();
+    }
+}
+
+impl Connections {
+    pub fn new(store: Arc<dyn Store>, listing: Listing) -> Self {
+        Self { locks: 0, store, epoch: None, listing, all: HashMap::new() }
+    }
+
+    pub fn join(&mut self, notify: Option<Notify>) -> RunId {
+        let (id, connection) = (RunId::fresh(), Connection { notify, ..Connection::default() });
+        connection.tell(Notice::Listing(&self.listing));
+        connection.tell(Notice::Connected(&id, self.epoch));
+        self.all.insert(id.clone(), connection);
+        id
+    }
+
+    /// Tells every front door, if anything has changed.
+    pub fn list(&mut self, listing: Listing) {
+        if listing != self.listing {
+            self.all.values().for_each(|connection| connection.tell(Notice::Listing(&listing)));
+            self.listing = listing;
+        }
+    }
+
+    /// The lock has changed: every session ends, and every front door is told.
+    pub fn end_sessions(&mut self, epoch: Option<Epoch>, reason: EndReason) {
+        self.epoch = epoch;
+
+        for connection in self.all.values_mut() {
+            connection.end_session(reason, &*self.store);
+            connection.barred_in = None;
+            connection.tell(epoch.map_or(Notice::Locked, Notice::Opened));
+        }
+    }
+
+    pub fn have_adopted(&self) -> bool {
+        let Some(epoch) = self.epoch else { return true };
+        self.all
+            .values()
+            .all(|connection| connection.notify.is_none() || connection.adopted == Some(epoch))
+    }
+
+    /// The session of a connection's next call, begun now if need be, and whether the connection is barred.
+    pub fn session(
+        &mut self,
+        connection: &RunId,
+        agent: &Agent,
+        gate: &Gate<Unlocked>,
+    ) -> (SessionId, bool) {
+        let Some(connection) = self.all.get_mut(connection) else {
+            return (SessionId::fresh(), true);
+        };
+        if let Some(id) = connection.session_id().or(connection.barred_in.as_ref()) {
+            return (id.clone(), connection.barred);
+        }
+        let id = SessionId::fresh();
+        let start = SessionStart {
+            time: Time::now(),
+            session_id: id.clone(),
+            client: connection.client.clone(),
+            agent: agent.clone(),
+            actions: connection.actions.clone(),
+        };
+        self.store.note(Entry::SessionStart(start.clone()));
+        if connection.barred {
+            connection.session = Some(start);
+            connection.barred_in = connection.end_session(EndReason::Denied, &*self.store);
+        } else {
+            gate.if_open(|open| {
+                open.approvals.start_session(start.clone());
+                if connection.notify.is_none() {
+                    open.approvals.admit_owner(&id, |entry| self.store.note(entry));
+                }
+            });
+            connection.session = Some(start);
+        }
+        (id, connection.barred)
+    }
+
+    /// Ends a connection's session, with the calls that wait in it and the results kept for it.
+    fn end(&mut self, connection: &RunId, reason: EndReason, gate: &Gate<Unlocked>) {
+        let ended = self
+            .all
+            .get_mut(connection)
+            .and_then(|connection| connection.end_session(reason, &*self.store));
+        let Some(session) = ended else { return };
+        let refusal = match reason {
+            EndReason::Denied | EndReason::Revoked => Refusal::barred(),
+            _ => Refusal::new(Code::Cancelled, "The session ended while this call waited."),
+        };
+        gate.if_open(|open| {
+            open.approvals.end_session(&session, &refusal);
+            open.results.forget(&session);
+            open.senders.end_session(&session);
+        });
+    }
+
+    /// Ends a session, and refuses its connection any other. False if no session has that id.
+    pub fn bar(&mut self, session: &SessionId, reason: EndReason, gate: &Gate<Unlocked>) -> bool {
+        let found =
+            self.all.iter_mut().find(|(_, connection)| connection.session_id() == Some(session));
+        let Some((id, connection)) = found else { return false };
+        (connection.barred, connection.barred_in) = (true, Some(session.clone()));
+        connection.tell(Notice::Barred);
+        let id = id.clone();
+        self.end(&id, reason, gate);
+        true
+    }
+
+    pub fn running(&self) -> usize {
+        self.all.values().filter(|connection| connection.session.is_some()).count()
+    }
+
+    /// Oldest first.
+    pub fn sessions(&self, gate: &Gate<Unlocked>) -> Vec<Session> {
+        let starts = self.all.values().filter_map(|connection| connection.session.clone());
+        let mut sessions: Vec<Session> = starts
+            .map(|SessionStart { time, session_id, client, agent, actions }| {
+                let (started, state, admitted_by) = (time, SessionState::Unadmitted, None);
+                Session { session_id, started, state, admitted_by, client, agent, actions }
+            })
+            .collect();
+        gate.if_open(|Unlocked { approvals, .. }| {
+            for session in &mut sessions {
+                let id = &session.session_id;
+                session.admitted_by = approvals.admitted_by(id);
+                session.actions = approvals.limit(id).map(<[_]>::to_vec);
+                if session.admitted_by.is_some() {
+                    session.state = SessionState::Admitted;
+                } else if approvals.is_waiting(id) {
+                    session.state = SessionState::Waiting;
+                }
+            }
+        });
+        sessions.sort_by_key(|session| session.started);
+        sessions
+    }
+}

@@ -1,0 +1,32 @@
+//! The engine: every call goes through [`Engine::call`], and every operation of the owner's through
+//! [`Engine::admin`].
+//!
+//! It knows no folder, socket or bus. A host gives it storage through [`ports`], and brings it calls.
+
+mod admin;
+mod call_log;
+mod connections;
+mod engine;
+mod feed;
+mod listing;
+mod owner;
+mod pipeline;
+pub mod ports;
+mod quota;
+mod results;
+mod unlocked;
+mod vault_access;
+mod wall_clock;
+
+pub use admin::{BLUEPRINT_KEYS, query};
+pub use connections::{Connection, Notice};
+pub use engine::Engine;
+pub use listing::Listing;
+pub use owner::OwnerConnection;
+pub use pipeline::{Cancellation, Incoming};
+pub use quota::{Reservation, SessionQuota};
+pub use results::{Answer, Content};
+
+#[cfg(doctest)]
+#[doc = include_str!("proofs.md")]
+struct Proofs;

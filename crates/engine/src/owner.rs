@@ -1,0 +1,160 @@
+//! One connection of an owner's command or console: what it has proved, and what it is shown.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use sealpoint_core::agent::Agent;
+use sealpoint_core::approvals::AnswerError;
+use sealpoint_core::id::{CardId, Epoch, RunId};
+use sealpoint_core::op::{Op, OpError, Principal, Role, Touch};
+use sealpoint_core::record::LockReason;
+use sealpoint_core::reply::{Reply, View};
+use sealpoint_core::secret::DataKey;
+use sealpoint_core::sync::hold;
+use sealpoint_passkey::{Challenge, Demand};
+
+use crate::Engine;
+
+pub struct OwnerConnection {
+    engine: Arc<Engine>,
+    pub id: RunId,
+    /// The host sets this before a call.
+    pub program: Arc<Agent>,
+    console: Option<Console>,
+    /// The passkey's ceremony that is under way, and the card that it is for.
+    challenge: Option<(Challenge, Option<CardId>)>,
+}
+
+struct Console {
+    /// The web console signs out at a lock. The terminal console stays, and locks when it leaves.
+    is_web: bool,
+    signed_in: Generation,
+    feed_position: u64,
+}
+
+/// No value recurs, so a sign-in that has ended stays ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Generation {
+    rekeys: u64,
+    locks: u64,
+    epoch: Option<Epoch>,
+}
+
+impl OwnerConnection {
+    pub fn new(engine: &Arc<Engine>) -> Self {
+        let (engine, id) = (Arc::clone(engine), RunId::fresh());
+        Self { engine, id, program: Arc::default(), console: None, challenge: None }
+    }
+
+    pub fn is_console(&self) -> bool {
+        self.console.is_some()
+    }
+
+    pub fn awaits_touch(&self) -> bool {
+        self.challenge.is_some()
+    }
+
+    /// Finds out who asks, from `key`, `touch` or an earlier sign-in, and passes `op` to the engine.
+    pub fn handle(
+        &mut self,
+        key: Option<DataKey>,
+        touch: Option<&str>,
+        op: Op,
+    ) -> Result<Reply, OpError> {
+        // Read before any proof is checked, so that a lock or a rekey during a sign-in ends that too.
+        let signed_in = self.generation();
+        let is_web = match (&op, &self.console) {
+            (Op::SignIn, None) => Some(true),
+            (Op::OpenConsole, None | Some(Console { is_web: false, .. })) => Some(false),
+            (Op::SignIn | Op::OpenConsole, _) => {
+                return Err(OpError::refused("this is a console already"));
+            }
+            _ if self.is_signed_out() => return Err(OpError::SignedOut),
+            _ => None,
+        };
+        let challenged = if let Op::Challenge(card) = &op { Some(card.clone()) } else { None };
+
+        let role = self.authenticate(key, touch)?;
+        let principal =
+            Principal { role, connection: self.id.clone(), program: self.program.clone() };
+        let reply = self.engine.admin(&principal, op)?;
+
+        if let Some(is_web) = is_web {
+            let position = self.console.as_ref().map(|console| console.feed_position);
+            let feed_position = position.unwrap_or_else(|| self.engine.feed.watch());
+            self.console = Some(Console { is_web, signed_in, feed_position });
+        }
+        challenged.map_or(Ok(reply), |card| self.begin_ceremony(card))
+    }
+
+    /// What a console shows now, with the calls that have ended since its last view.
+    pub fn view(&mut self) -> Option<View> {
+        let (signed_out, engine) = (self.is_signed_out(), &self.engine);
+        let (calls, missed) = engine.feed.since(&mut self.console.as_mut()?.feed_position);
+        let status = engine.status();
+        if signed_out {
+            return Some(View { status, signed_out, ..View::default() });
+        }
+        let revision = engine.gate.if_open(|open| open.vault.revision());
+        let sessions = hold(&engine.connections).sessions(&engine.gate);
+        Some(View { status, signed_out, revision, cards: engine.cards(), sessions, calls, missed })
+    }
+
+    fn generation(&self) -> Generation {
+        let (rekeys, connections) =
+            (self.engine.rekeys.load(Ordering::SeqCst), hold(&self.engine.connections));
+        Generation { rekeys, locks: connections.locks, epoch: self.engine.epoch() }
+    }
+
+    fn is_signed_out(&self) -> bool {
+        self.console.as_ref().is_some_and(|Console { is_web, signed_in, .. }| {
+            let now = self.generation();
+            if *is_web { now != *signed_in } else { now.rekeys != signed_in.rekeys }
+        })
+    }
+
+    fn authenticate(&mut self, key: Option<DataKey>, touch: Option<&str>) -> Result<Role, OpError> {
+        if let Some(key) = key {
+            return Ok(Role::Owner(key));
+        }
+        let touch = touch.map_or(Ok(Touch::None), |answer| self.check_touch(answer))?;
+        Ok(match touch {
+            _ if self.is_console() => Role::Console(touch),
+            Touch::Identity => Role::Passkey,
+            Touch::None | Touch::Card(_) => Role::Anonymous,
+        })
+    }
+
+    fn begin_ceremony(&mut self, card: Option<CardId>) -> Result<Reply, OpError> {
+        let vault = self.engine.open_vault().map_err(|_| {
+            OpError::refused("the vault is locked, and a passkey can't open it; use the passphrase")
+        })?;
+        if card.as_ref().is_some_and(|card| !self.engine.cards().contains(card)) {
+            return Err(AnswerError::Gone.into());
+        }
+        let demand = if card.is_some() { Demand::Presence } else { Demand::Identity };
+        let (challenge, options) =
+            Challenge::begin(vault.passkeys(), demand).map_err(OpError::refused)?;
+        self.challenge = Some((challenge, card));
+        Ok(Reply::Challenge(options))
+    }
+
+    /// Uses up the challenge.
+    fn check_touch(&mut self, answer: &str) -> Result<Touch, OpError> {
+        let unasked = || OpError::refused("that touch was asked for something else; try again");
+        let (challenge, card) = self.challenge.take().ok_or_else(unasked)?;
+        challenge.check(answer, self.engine.open_vault()?.passkeys()).map_err(OpError::refused)?;
+        Ok(card.map_or(Touch::Identity, Touch::Card))
+    }
+}
+
+impl Drop for OwnerConnection {
+    fn drop(&mut self) {
+        if let Some(console) = &self.console {
+            self.engine.feed.leave();
+            if !console.is_web {
+                self.engine.lock(LockReason::ConsoleClosed);
+            }
+        }
+    }
+}

@@ -1,0 +1,305 @@
+//! The way of every call, from every front door: gate, rules, session, confirmation, record, send.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sealpoint_actions::stream::CallStreams;
+use sealpoint_actions::{Caller, Slots};
+use sealpoint_core::approvals::{Cleared, PendingCall, Verdict};
+use sealpoint_core::call::{Call, Shown};
+use sealpoint_core::gate::Right;
+use sealpoint_core::id::{CallId, Epoch};
+use sealpoint_core::limits::PROGRESS_INTERVAL;
+use sealpoint_core::op::{Principal, Role};
+use sealpoint_core::permit::Admitted;
+use sealpoint_core::record::Approver;
+use sealpoint_core::refusal::Refusal;
+use sealpoint_core::settings::SessionApproval;
+use sealpoint_core::text;
+use sealpoint_core::time::Time;
+use sealpoint_core::tool::{LIST_ACTIONS, READ_RESULT, Report};
+use sealpoint_os::clock;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
+
+use crate::call_log::{CallLog, LastRow};
+use crate::unlocked::{Unlocked, changed};
+use crate::vault_access::needed;
+use crate::{Answer, Engine};
+
+/// A call as a front door hands it over.
+pub struct Incoming {
+    pub id: CallId,
+
+    pub arrived: Instant,
+    pub stamp: Option<Epoch>,
+    pub tool: String,
+    pub arguments: String,
+    /// Why it can't run, as far as the front door could already tell.
+    pub rejection: Option<Refusal>,
+
+    pub cancellation: Arc<Cancellation>,
+    pub slots: Arc<Slots>,
+    pub streams: Option<CallStreams>,
+}
+
+impl Incoming {
+    pub fn new(id: CallId, stamp: Option<Epoch>, tool: String, arguments: String) -> Self {
+        let (cancellation, slots) = Default::default();
+        let arrived = Instant::now();
+        Self {
+            id,
+            arrived,
+            stamp,
+            tool,
+            arguments,
+            rejection: None,
+            cancellation,
+            slots,
+            streams: None,
+        }
+    }
+}
+
+/// A client's way to take its call back.
+#[derive(Default)]
+pub struct Cancellation {
+    wanted: Right,
+    /// For a call that has left, whose upstream server can still be told.
+    signal: Notify,
+}
+
+impl Cancellation {
+    pub fn cancel(&self, engine: &Engine) {
+        self.wanted.end(&Refusal::cancelled());
+        self.signal.notify_one();
+        engine.gate.if_open(|open| open.approvals.sweep());
+    }
+}
+
+impl Engine {
+    /// Takes a call to its end, and records all but its last row. `tell` gets the target's progress
+    /// reports, and now and then `None` while the call waits for a card.
+    ///
+    /// The first poll takes the call as far as its card, so that a cancellation that follows finds it.
+    pub async fn call(
+        &self,
+        principal: &Principal,
+        call: Incoming,
+        tell: impl Fn(Option<Report>) + Sync,
+    ) -> (Result<Answer, Refusal>, LastRow) {
+        let mut log = CallLog::begin(self, principal, &call);
+        let ended = pipeline(self, principal, call, &mut log, tell).await;
+        let last_row = log.end(&ended).await;
+        (ended, last_row)
+    }
+}
+
+async fn pipeline(
+    engine: &Engine,
+    principal: &Principal,
+    call: Incoming,
+    log: &mut CallLog<'_>,
+    tell: impl Fn(Option<Report>) + Sync,
+) -> Result<Answer, Refusal> {
+    let Incoming { stamp, tool, arguments, rejection, cancellation, slots, streams, .. } = call;
+
+    // The gate.
+    let admitted = engine.admit(stamp).and_then(|admitted| rejection.map_or(Ok(admitted), Err));
+    let admitted = admitted.inspect_err(|_| summarize(engine, log, &tool, &arguments))?;
+    let lease = admitted.lease().clone();
+    lease.rest_on(&cancellation.wanted)?;
+    if matches!(tool.as_str(), LIST_ACTIONS | READ_RESULT) {
+        return Box::pin(look_up(engine, admitted, &tool, &arguments, log)).await;
+    }
+
+    // The rules.
+    let judged =
+        judge(engine, admitted, &tool, &arguments, &principal.role, streams.is_some(), log);
+    let (pending, deadline) = judged.inspect_err(|_| summarize(engine, log, &tool, &arguments))?;
+    drop(arguments);
+
+    // The session, then the confirmation.
+    log.check_session()?;
+    let verdict = engine.gate.enter(&lease, |open| submit(engine, open, pending))??;
+    let cleared = await_owner(engine, verdict, deadline, log, || tell(None)).await?;
+
+    // The record, in turns with other sessions.
+    let (session, contended) =
+        engine.gate.enter(&lease, |open| open.senders.session(log.session()))?;
+    let turn = if contended { session.start_turn().await } else { None };
+    lease.check()?;
+    let recorded = cleared.permit.record(log.allow(cleared.approved_by).await?)?;
+    drop(turn);
+
+    // The send. Only now is a secret touched.
+    let (senders, secrets) = engine.gate.enter(&lease, |open| {
+        open.last_call = clock::since_boot();
+        (Arc::clone(&open.senders), open.vault.reveal(&recorded))
+    })?;
+    let secrets = secrets.map_err(needed("The secret can't be used"))?;
+    let caller = Caller {
+        report: &|report| tell(Some(report)),
+        cancelled: &cancellation.signal,
+        streams: streams.as_ref(),
+        session: &session,
+        slots: &slots,
+    };
+    let redactor = senders.redactor()?;
+    let sent = senders.send(recorded, secrets, &caller).await;
+    let mut outcome = sent.map_err(|failure| redactor.scrub_refusal(failure))?;
+    log.keep(outcome.recording.take()).await;
+
+    let answer = Answer::page(log.id(), &outcome, 0)?.despite(log.id(), outcome.failure.take())?;
+    if answer.truncated {
+        let _ = engine.gate.enter(&lease.of_epoch(), |open| {
+            if open.approvals.has_session(log.session()) {
+                open.results.keep(log.session(), log.id(), outcome);
+            }
+        });
+    }
+    Ok(answer)
+}
+
+/// Plans the call and applies its action's rules, outside the gate's mutex: arguments can be large.
+fn judge(
+    engine: &Engine,
+    permit: Admitted,
+    tool: &str,
+    arguments: &str,
+    role: &Role,
+    streamed: bool,
+    log: &mut CallLog<'_>,
+) -> Result<(PendingCall<Call>, Instant), Refusal> {
+    let (vault, limit) = engine.gate.enter(permit.lease(), |open| {
+        (Arc::clone(&open.vault), open.approvals.limit(log.session()).map(<[_]>::to_vec))
+    })?;
+    let call = match role {
+        Role::Owner(_) => Call::plan_for_owner(tool, arguments, vault.actions())?,
+        _ if streamed => Call::plan_streamed(tool, arguments, vault.actions(), limit.as_deref())?,
+        _ => Call::plan(tool, arguments, vault.actions(), limit.as_deref())?,
+    };
+    let proposal = call.proposal().cloned();
+    let target = engine.redactor()?.scrub_clipped(call.target());
+    log.planned(&call, target.clone());
+    let permit = permit.judge(call)?;
+    let (call, rules) = (permit.call(), permit.confirm_rules());
+    let secrets: Vec<_> = call.secrets().iter().filter(|s| vault.confirms(s)).cloned().collect();
+    let shown = if rules.is_empty() && secrets.is_empty() && proposal.is_none() {
+        Shown { summary: text::line(&target), lines: Vec::new() }
+    } else {
+        call.shown()?
+    };
+    let deadline = log.arrived() + vault.settings().approval_timeout.0;
+    let pending = PendingCall {
+        id: log.id().clone(),
+        session: log.session().clone(),
+        action: call.action.name.clone(),
+        route: call.route().map(|action| action.name.clone()).collect(),
+        permit,
+        shown,
+        secrets,
+        verify_session: false,
+        verify_call: false,
+        proposal,
+        repeats: log.repeats(),
+        expires: Time::now().plus(deadline.saturating_duration_since(Instant::now())),
+    };
+    Ok((pending, deadline))
+}
+
+/// Describes a refused call for its row. While the vault is locked, no secret can be recognised in it.
+fn summarize(engine: &Engine, log: &mut CallLog<'_>, tool: &str, arguments: &str) {
+    let redactor = engine.redactor().unwrap_or_default();
+    log.summarized(tool, &redactor.scrub_text(arguments.to_owned()));
+}
+
+fn submit(
+    engine: &Engine,
+    open: &mut Unlocked,
+    mut pending: PendingCall<Call>,
+) -> Result<Verdict<Call>, Refusal> {
+    let (vault, now) = (&open.vault, Time::now());
+    // The lease depends on the call's actions only from here on, so check for a change since the rules ran.
+    if !pending
+        .permit
+        .call()
+        .route()
+        .all(|action| vault.actions().get(&action.name) == Some(action))
+    {
+        return Err(changed());
+    }
+    let secrets = pending.permit.call().secrets();
+    if !secrets.iter().filter(|secret| vault.confirms(secret)).eq(&pending.secrets) {
+        return Err(changed());
+    }
+    let approval = vault.settings().session_approval;
+    pending.verify_session = approval == SessionApproval::Verify;
+    pending.verify_call =
+        pending.verify_session || pending.secrets.iter().any(|secret| vault.verifies(secret));
+    let standing =
+        open.approvals.unadmitted_program(&pending.session).and_then(|agent| match approval {
+            SessionApproval::Off => Some((Approver::Setting, None)),
+            SessionApproval::Ask => {
+                let trusted = vault.trusted().iter().find(|program| program.covers(agent))?;
+                Some((Approver::Trust, trusted.actions.clone()))
+            }
+            // Anyone can start a trusted program, so it is no substitute for a touch.
+            SessionApproval::Verify => None,
+        });
+    if let Some((by, only)) = standing {
+        open.approvals.admit(&pending.session, by, only, now, |entry| engine.store.note(entry));
+    }
+    Ok(open.approvals.submit(pending, now))
+}
+
+/// The open gate owns the call meanwhile, so this holds nothing that could be run.
+async fn await_owner(
+    engine: &Engine,
+    mut verdict: Verdict<Call>,
+    deadline: Instant,
+    log: &CallLog<'_>,
+    waiting: impl Fn(),
+) -> Result<Cleared<Call>, Refusal> {
+    let mut pause = Duration::ZERO;
+    loop {
+        if let Some(decision) = verdict.try_recv().map_err(|_| Refusal::overtaken())? {
+            return decision;
+        }
+        if let Ok(decision) = timeout_at(deadline.min(Instant::now() + pause), &mut verdict).await {
+            return decision.map_err(|_| Refusal::overtaken())?;
+        }
+        if Instant::now() < deadline {
+            engine.feed.notify();
+            waiting();
+            pause = PROGRESS_INTERVAL;
+        } else {
+            let this = |pending: &PendingCall<Call>| pending.id == *log.id();
+            engine.gate.if_open(|open| open.approvals.refuse(this, &Refusal::unanswered()));
+        }
+    }
+}
+
+/// The tools that send nothing and use no secret, and so need no card.
+async fn look_up(
+    engine: &Engine,
+    admitted: Admitted,
+    tool: &str,
+    arguments: &str,
+    log: &mut CallLog<'_>,
+) -> Result<Answer, Refusal> {
+    log.check_session()?;
+    let (lease, session) = (admitted.lease(), log.session());
+    let answer = if tool == LIST_ACTIONS {
+        let (vault, limit) = engine.gate.enter(lease, |open| {
+            (Arc::clone(&open.vault), open.approvals.limit(session).map(<[_]>::to_vec))
+        })?;
+        Answer::actions(log.id(), &vault, limit.as_deref(), &engine.redactor()?)
+    } else {
+        let (id, offset) = crate::results::wanted(arguments)?;
+        let outcome = engine.gate.enter(lease, |open| open.results.find(session, &id))??;
+        Answer::page(&id, &outcome, offset)?.again()
+    };
+    log.allow(None).await?;
+    lease.check().map(|()| answer)
+}

@@ -1,0 +1,106 @@
+//! What the engine needs of its host and of storage.
+
+use sealpoint_core::change::Change;
+use sealpoint_core::id::{CallId, Epoch, RunId};
+use sealpoint_core::name::ActionName;
+use sealpoint_core::op::OpError;
+use sealpoint_core::permit::DurableLog;
+use sealpoint_core::record::{Entry, Event, RecordingSeal};
+use sealpoint_core::secret::{DataKey, JournalKey};
+use sealpoint_core::transcript::Recording;
+use sealpoint_vault::{Rekeying, Vault};
+
+/// The process that serves the engine. An engine without one can't be unlocked.
+pub trait Host: Send + Sync {
+    /// Where calls run.
+    fn runtime(&self) -> &tokio::runtime::Handle;
+
+    /// Whether the owner's command on this connection still waits for its answer.
+    fn is_connected(&self, connection: &RunId) -> bool;
+
+    /// Returns once the front doors of an earlier process have had time to connect again.
+    fn before_unlock(&self);
+
+    fn after_unlock(&self, epoch: Epoch);
+
+    fn stop(&self);
+}
+
+/// The storage that any thread may use at any time. Rows keep the order in which they are given.
+pub trait Store: DurableLog + Send + Sync {
+    /// Opens the stored vault, and so shows that `key` is the owner's. Works in quarantine too.
+    fn open(&self, key: &DataKey) -> Result<Vault, OpError>;
+
+    /// Queues a row that nobody waits for.
+    fn note(&self, entry: Entry);
+
+    /// As [`Self::note`], and may write it on the calling thread.
+    fn note_inline(&self, entry: Entry);
+
+    /// Waits until the rows so far are durable.
+    fn flush(&self) -> Result<(), OpError>;
+
+    /// Records a sign-in under the vault's signing key, and gives the key that reads the journals.
+    fn sign_in(&self, vault: &Vault, event: Event) -> Result<JournalKey, OpError>;
+
+    /// Marks the rows from here on as written without the vault's key.
+    fn drop_signing_key(&self);
+
+    /// Whether the log was changed from outside.
+    fn is_contradicted(&self) -> bool;
+
+    fn keep_recording(&self, call: &CallId, recording: &Recording)
+    -> Result<RecordingSeal, String>;
+
+    /// A sealed OAuth login that the vault could not take, as after a lock. `None` removes it.
+    fn set_renewal(&self, action: &ActionName, sealed: Option<&[u8]>);
+
+    fn renewal(&self, action: &ActionName) -> Option<Vec<u8>>;
+}
+
+/// The one writer of the vault. It keeps the vault and the log consistent. Every method may wait
+/// for the disk, so no lock waits for it.
+pub trait Writer: Send {
+    /// How the vault and the log contradicted each other at the last check.
+    fn quarantine(&self) -> Option<String>;
+
+    /// Opens the vault for use, if it agrees with the log.
+    fn unseal(&mut self, key: &DataKey) -> Result<Vault, OpError>;
+
+    /// Makes the unlock's row durable, and signs rows from here on.
+    fn begin_epoch(&mut self, vault: &Vault) -> Result<(), OpError>;
+
+    /// Signs the epoch's last rows, and forgets its keys.
+    fn end_epoch(&mut self);
+
+    /// What is done on a timer, such as signing the rows so far.
+    fn upkeep(&mut self);
+
+    /// Makes all of `changes` or none.
+    fn change(&mut self, vault: &Vault, changes: &[Change]) -> Result<Written, OpError>;
+
+    fn rekey(
+        &mut self,
+        key: &DataKey,
+        rekeying: &Rekeying,
+        changes: Vec<String>,
+        recovered: bool,
+    ) -> Result<Written, OpError>;
+
+    fn checkpoint(&mut self, vault: &Vault) -> Result<(), OpError>;
+
+    fn record(&mut self, key: &DataKey, event: Event) -> Result<(), OpError>;
+
+    fn mark_archived(&mut self, key: &DataKey, through: u64) -> Result<(), OpError>;
+
+    /// Returns the break that was accepted, if there was one.
+    fn accept(&mut self, key: &DataKey) -> Result<Option<String>, OpError>;
+}
+
+/// A vault that has replaced the stored one, and so is the one to use.
+#[must_use]
+pub struct Written {
+    pub vault: Vault,
+    /// An error if a power cut may yet bring the old one back.
+    pub confirmed: Result<(), OpError>,
+}

@@ -1,0 +1,81 @@
+//! Everything that an unlock grants. The gate owns it, and a lock drops it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sealpoint_actions::Senders;
+use sealpoint_core::approvals::Approvals;
+use sealpoint_core::call::Call;
+use sealpoint_core::change::Change;
+use sealpoint_core::record::Approver;
+use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::settings::SessionApproval;
+use sealpoint_os::clock;
+use sealpoint_vault::Vault;
+
+use crate::results::Results;
+
+pub struct Unlocked {
+    pub vault: Arc<Vault>,
+    pub approvals: Approvals<Call>,
+    pub senders: Arc<Senders>,
+    pub results: Results,
+    /// How many texts sandboxes have asked about.
+    pub recognized: usize,
+    /// As time since boot, which counts sleep too.
+    pub last_call: Duration,
+}
+
+impl Unlocked {
+    pub fn new(vault: Vault, senders: Senders) -> Self {
+        Self {
+            vault: Arc::new(vault),
+            approvals: Approvals::default(),
+            senders: Arc::new(senders),
+            results: Results::default(),
+            recognized: 0,
+            last_call: clock::since_boot(),
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        let idle = clock::since_boot().saturating_sub(self.last_call);
+        self.vault.settings().auto_lock.is_some_and(|after| idle >= after.0)
+    }
+
+    /// Takes over the vault's next revision, and ends the rights that `changes` take away.
+    pub fn revise(&mut self, next: Vault, changes: &[Change]) {
+        let next = next.sharing_keys(&self.vault);
+        let before = std::mem::replace(&mut self.vault, Arc::new(next));
+        let rerouted = before.settings().outbound_proxy != self.vault.settings().outbound_proxy;
+        if rerouted {
+            self.senders.reroute();
+        }
+        for (name, action) in before.actions() {
+            if changes.iter().any(|change| change.touches(action)) {
+                self.approvals.revise(name, &changed());
+                self.senders.forget(name);
+            }
+        }
+        let approval = self.vault.settings().session_approval;
+        if approval != SessionApproval::Off {
+            self.approvals.recall(Approver::Setting, &changed());
+        }
+        // Sessions that are still trusted are admitted again at their next call.
+        if before.trusted().iter().any(|program| !self.vault.trusted().contains(program)) {
+            self.approvals.recall(Approver::Trust, &changed());
+        }
+        if approval == SessionApproval::Verify && before.settings().session_approval != approval {
+            self.approvals.start_over(&changed());
+        }
+        // The owner is at work, and a shorter `auto-lock` counts from now.
+        self.last_call = clock::since_boot();
+    }
+}
+
+pub fn changed() -> Refusal {
+    Refusal::new(
+        Code::NotAllowed,
+        "The user changed or removed this call's action, secret or settings while it waited.",
+    )
+}

@@ -1,0 +1,152 @@
+//! The engine's storage ports, on a home's files.
+
+use sealpoint_audit::Log;
+use sealpoint_audit::recordings::Recordings;
+use sealpoint_core::change::Change;
+use sealpoint_core::id::CallId;
+use sealpoint_core::limits::SECRET_BYTES;
+use sealpoint_core::name::ActionName;
+use sealpoint_core::op::OpError;
+use sealpoint_core::permit::{Durable, DurableLog};
+use sealpoint_core::record::{Entry, Event, RecordingSeal};
+use sealpoint_core::secret::{DataKey, JournalKey};
+use sealpoint_core::transcript::Recording;
+use sealpoint_engine::ports::{self, Writer, Written};
+use sealpoint_os::file;
+use sealpoint_os::process::say;
+use sealpoint_vault::{Rekeying, Sealed, Vault};
+
+use crate::{Home, Store, StoreError, audit_keys, replace};
+
+pub struct Files {
+    home: Home,
+    log: Log,
+    recordings: Recordings,
+}
+
+impl Files {
+    pub fn new(home: &Home, log: Log) -> Self {
+        Self { home: home.clone(), log, recordings: Recordings::new(home.recordings()) }
+    }
+}
+
+impl DurableLog for Files {
+    fn append(&self, entry: Entry, inline: bool) -> Durable {
+        let durable = if inline { self.log.append_here(entry) } else { self.log.append(entry) };
+        Box::pin(async { durable.await.map_err(|error| error.to_string()) })
+    }
+}
+
+impl ports::Store for Files {
+    fn open(&self, key: &DataKey) -> Result<Vault, OpError> {
+        Ok(Sealed::read(&self.home.vault())?.open(key)?)
+    }
+
+    fn note(&self, entry: Entry) {
+        self.log.note(entry);
+    }
+
+    fn note_inline(&self, entry: Entry) {
+        self.log.note_here(entry);
+    }
+
+    fn flush(&self) -> Result<(), OpError> {
+        self.log.flush().map_err(OpError::refused)
+    }
+
+    fn sign_in(&self, vault: &Vault, event: Event) -> Result<JournalKey, OpError> {
+        let keys = audit_keys(vault)?;
+        self.log.note_with(&keys, event.into());
+        Ok(keys.journal_key())
+    }
+
+    fn drop_signing_key(&self) {
+        self.log.set_key(None);
+    }
+
+    fn is_contradicted(&self) -> bool {
+        self.log.contradiction().is_some()
+    }
+
+    fn keep_recording(
+        &self,
+        call: &CallId,
+        recording: &Recording,
+    ) -> Result<RecordingSeal, String> {
+        let stored = self.recordings.store(call, recording);
+        self.recordings.evict(|event| self.log.record(event.into()));
+        stored.map_err(|error| error.to_string())
+    }
+
+    fn set_renewal(&self, action: &ActionName, sealed: Option<&[u8]>) {
+        let path = self.home.renewal(action);
+        let Some(sealed) = sealed else { return drop(std::fs::remove_file(path)) };
+        if let Err(why) = replace(&path, sealed) {
+            say(format_args!("the new refresh token of {action} is not on disk: {why}"));
+        }
+    }
+
+    fn renewal(&self, action: &ActionName) -> Option<Vec<u8>> {
+        file::start_of_regular(&self.home.renewal(action), 2 * SECRET_BYTES)
+    }
+}
+
+impl Writer for Store {
+    fn quarantine(&self) -> Option<String> {
+        self.quarantine()
+    }
+
+    fn unseal(&mut self, key: &DataKey) -> Result<Vault, OpError> {
+        Ok(self.unseal(key)?)
+    }
+
+    fn begin_epoch(&mut self, vault: &Vault) -> Result<(), OpError> {
+        Ok(self.begin_epoch(vault)?)
+    }
+
+    fn end_epoch(&mut self) {
+        if let Err(error) = self.end_epoch() {
+            say(format_args!("the lock holds, but its rows are not signed: {error}"));
+        }
+    }
+
+    fn upkeep(&mut self) {
+        self.upkeep();
+    }
+
+    fn change(&mut self, vault: &Vault, changes: &[Change]) -> Result<Written, OpError> {
+        Ok(self.change(vault, changes)?)
+    }
+
+    fn rekey(
+        &mut self,
+        key: &DataKey,
+        rekeying: &Rekeying,
+        changes: Vec<String>,
+        recovered: bool,
+    ) -> Result<Written, OpError> {
+        Ok(self.rekey(key, rekeying, changes, recovered)?)
+    }
+
+    fn checkpoint(&mut self, vault: &Vault) -> Result<(), OpError> {
+        Ok(self.checkpoint(vault)?)
+    }
+
+    fn record(&mut self, key: &DataKey, event: Event) -> Result<(), OpError> {
+        Ok(self.record(key, event)?)
+    }
+
+    fn mark_archived(&mut self, key: &DataKey, through: u64) -> Result<(), OpError> {
+        Ok(self.mark_archived(key, through)?)
+    }
+
+    fn accept(&mut self, key: &DataKey) -> Result<Option<String>, OpError> {
+        Ok(self.accept(key)?)
+    }
+}
+
+impl From<StoreError> for OpError {
+    fn from(error: StoreError) -> Self {
+        if error.is_bad_input() { Self::invalid(error) } else { Self::refused(error) }
+    }
+}
