@@ -51,22 +51,18 @@ impl Trust {
     }
 }
 
-#[expect(
-    deprecated,
-    reason = "ring has no post-quantum key exchange; docs/reference/http.md says so"
-)]
 fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
 async fn system_roots() -> Result<Arc<dyn ServerCertVerifier>, String> {
-    let read = tokio::task::spawn_blocking(|| rustls_platform_verifier::Verifier::new(provider()));
-    match read.await {
-        Ok(Ok(verifier)) => Ok(Arc::new(verifier)),
-        _ => Err("the system has no trusted certificates; the user can install ca-certificates, \
-                  or give the action its own with --ca"
-            .into()),
-    }
+    let found = tokio::task::spawn_blocking(rustls_native_certs::load_native_certs).await;
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(found.unwrap_or_default().certs);
+    let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build();
+    let none = "the system has no trusted certificates; the user can install ca-certificates, or \
+                give the action its own with --ca";
+    Ok(verifier.map_err(|_| none)?)
 }
 
 pub async fn handshake(

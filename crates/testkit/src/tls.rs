@@ -23,8 +23,7 @@ pub fn server() -> (Arc<ServerConfig>, NamedTempFile) {
         .unwrap();
     let leaf = leaf.signed_by(&key, &Issuer::new(authority, authority_key)).unwrap();
     let key = PrivatePkcs8KeyDer::from(key.serialize_der());
-    #[expect(deprecated, reason = "the workspace builds rustls with ring alone")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let config = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .unwrap()
