@@ -118,8 +118,8 @@ impl CallStreams {
 
     async fn write(&self, stream: Stream, bytes: &[u8]) {
         for piece in bytes.chunks(STREAM_PIECE_BYTES) {
-            if let Ok(room) = self.0.window.acquire_many(weight(piece.len()) as u32).await {
-                room.forget();
+            if let Ok(permit) = self.0.window.acquire_many(weight(piece.len()) as u32).await {
+                permit.forget();
                 (self.0.tell)(Flow::Data(stream, piece.to_vec()));
             }
         }

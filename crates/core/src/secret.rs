@@ -76,6 +76,32 @@ hidden!(
     JournalKey
 );
 
+impl SecretValue {
+    /// A value that a person typed, pasted or piped in. One line of text loses what `echo` and
+    /// editors add. Several lines keep their line ends, and a binary value stays whole.
+    pub fn typed(input: &[u8]) -> Self {
+        let value = match str::from_utf8(input) {
+            Ok(_) if trimmed(input).contains(&b'\n') => without_bom(input),
+            Ok(_) => trimmed(input),
+            Err(_) => input,
+        };
+        Self::new(value.to_vec())
+    }
+}
+
+/// `text` without a byte order mark at its start and line ends at its end.
+pub fn trimmed(text: &[u8]) -> &[u8] {
+    let mut text = without_bom(text);
+    while let [rest @ .., b'\n' | b'\r'] = text {
+        text = rest;
+    }
+    text
+}
+
+fn without_bom(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
+}
+
 /// The secrets of one call, in the clear for as long as the call runs.
 pub type Secrets = BTreeMap<SecretName, SecretValue>;
 
@@ -124,5 +150,24 @@ pub mod exposed {
         hex::decode_to_slice(text.as_bytes(), &mut bytes)
             .map_err(|_| serde::de::Error::custom("a hidden value is not hexadecimal"))?;
         Ok(Exposed(bytes).into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_loses_its_mark_and_its_end_but_not_its_spaces() {
+        for input in [" a b ", " a b \n", " a b \r\n", " a b \n\n", "\u{feff} a b \r\n"] {
+            assert_eq!(SecretValue::typed(input.as_bytes()).expose(), b" a b ", "{input:?}");
+        }
+    }
+
+    #[test]
+    fn several_lines_and_binary_values_stay_whole() {
+        for input in [&b"-----BEGIN X-----\r\nYQ==\r\n-----END X-----\r\n"[..], b"\x80\x00\n"] {
+            assert_eq!(SecretValue::typed(input).expose(), input);
+        }
     }
 }

@@ -1,6 +1,25 @@
-//! Keeps text from agents and servers inert on a terminal.
+//! Decodes text that people have saved, and keeps text from agents and servers inert on a terminal.
 
 use std::fmt::Write;
+
+use encoding_rs::{DecoderResult, UTF_8};
+use icu_properties::CodePointSetData;
+use icu_properties::props::DefaultIgnorableCodePoint;
+use zeroize::Zeroizing;
+
+/// UTF-8, or the UTF-16 that Windows PowerShell's `>` writes, with `\n` for any line end.
+/// Fails with the number of the first line that is not text.
+pub fn decode(bytes: &[u8]) -> Result<Zeroizing<String>, usize> {
+    // Enough for any input, so the buffer never moves and leaves no copy.
+    let mut text = Zeroizing::new(String::with_capacity(2 * bytes.len() + 16));
+    let (end, _) = UTF_8.new_decoder().decode_to_string_without_replacement(bytes, &mut text, true);
+    let valid = text.split('\0').next().unwrap_or_default();
+    if end != DecoderResult::InputEmpty || valid.len() < text.len() {
+        return Err(valid.split('\n').count());
+    }
+    let unix = Zeroizing::new(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"));
+    Ok(Zeroizing::new(unix.replace('\r', "\n")))
+}
 
 /// `text` on one line, with every character that could move, hide or reorder others spelled out.
 pub fn line(text: &str) -> String {
@@ -58,16 +77,13 @@ pub fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-/// Controls, bidirectional marks, and characters that take no room or look like a space.
+/// Controls, bidirectional marks, and characters that are invisible or look like a space.
 fn misleads(c: char) -> bool {
     c.is_control()
         || (c.is_whitespace() && c != ' ')
-        || matches!(c,
-            '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}'
-            | '\u{180b}'..='\u{180f}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}'
-            | '\u{2060}'..='\u{206f}' | '\u{3164}' | '\u{fe00}'..='\u{fe0f}' | '\u{feff}'
-            | '\u{ffa0}' | '\u{fff0}'..='\u{fffb}' | '\u{1bca0}'..='\u{1bca3}'
-            | '\u{1d173}'..='\u{1d17a}' | '\u{e0000}'..='\u{e0fff}')
+        || (!c.is_ascii() && CodePointSetData::new::<DefaultIgnorableCodePoint>().contains(c))
+        // Interlinear annotations, which Unicode doesn't count as ignorable.
+        || matches!(c, '\u{fff9}'..='\u{fffb}')
 }
 
 #[cfg(test)]
@@ -85,6 +101,19 @@ mod tests {
         let shown = json(&serde_json::to_string(text).unwrap());
         assert!(shown.bytes().all(|b| b.is_ascii_graphic()), "{shown}");
         assert_eq!(serde_json::from_str::<String>(&shown).unwrap(), text);
+    }
+
+    #[test]
+    fn invisible_characters_mislead() {
+        let is_invisible = |c: &char| {
+            matches!(c,
+                '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}'
+                | '\u{180b}'..='\u{180f}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}'
+                | '\u{2060}'..='\u{206f}' | '\u{3164}' | '\u{fe00}'..='\u{fe0f}' | '\u{feff}'
+                | '\u{ffa0}' | '\u{fff0}'..='\u{fffb}' | '\u{1bca0}'..='\u{1bca3}'
+                | '\u{1d173}'..='\u{1d17a}' | '\u{e0000}'..='\u{e0fff}')
+        };
+        assert!(('\0'..=char::MAX).filter(is_invisible).all(misleads));
     }
 
     #[test]

@@ -36,7 +36,7 @@ impl TcpSocket {
 /// The socket at `local` that is connected to `remote`.
 pub fn tcp_socket(local: SocketAddrV4, remote: SocketAddrV4) -> Option<TcpSocket> {
     let message = ask(&tcp_request(libc::AF_INET, ALL_STATES, local, remote), 0)?.pop()?;
-    // For want of a connection, the kernel describes a listener at `local`.
+    // If there is no such connection, the kernel describes a listener at `local`.
     (field(&message, 6)? == remote.port().to_be_bytes()).then(|| TcpSocket::read(&message))?
 }
 

@@ -5,7 +5,6 @@ mod draft;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::AsFd;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
@@ -22,11 +21,6 @@ pub fn start_of(path: &Path, most: usize) -> io::Result<Vec<u8>> {
 /// As [`start_of`], but only of a regular file. Opening a pipe would wait for ever.
 pub fn start_of_regular(path: &Path, most: usize) -> Option<Vec<u8>> {
     path.is_file().then(|| start_of(path, most))?.ok()
-}
-
-/// Whether a shell that searches its `PATH` would stop at `path`.
-pub fn is_runnable(path: &Path) -> bool {
-    path.metadata().is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0)
 }
 
 /// Which file has a name, and how long it is.

@@ -59,7 +59,7 @@ impl<const N: usize> Locked<N> {
         unsafe {
             let _ = mm::madvise(pages.as_ptr(), N, Advice::LinuxDontDump);
             let _ = mm::madvise(pages.as_ptr(), N, Advice::LinuxWipeOnFork);
-            // Where `RLIMIT_MEMLOCK` leaves no room, the bytes may reach swap.
+            // Where `RLIMIT_MEMLOCK` is used up, the bytes may reach swap.
             let _ = mm::mlock(pages.as_ptr(), N);
         }
         Self { bytes: pages.cast() }

@@ -7,7 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-/// Leaves room for one page. The kernel then calls the pipe writable only while it is empty.
+/// Shrinks the pipe to one page. The kernel then calls the pipe writable only while it is empty.
 pub fn shrink(pipe: impl AsFd) -> io::Result<()> {
     rustix::pipe::fcntl_setpipe_size(pipe, rustix::param::page_size())?;
     Ok(())

@@ -1,5 +1,6 @@
 //! A handle on one process, which a reused pid can't redirect to another.
 
+use std::ffi::OsString;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -147,6 +148,16 @@ pub fn hand_down(command: &mut Command, descriptor: OwnedFd) -> String {
         command.pre_exec(move || Ok(rustix::io::fcntl_setfd(&descriptor, FdFlags::empty())?))
     };
     path
+}
+
+/// Sets each of `variables` that has a value, and removes the others.
+pub fn change_environment(command: &mut Command, variables: Vec<(OsString, Option<OsString>)>) {
+    for (name, value) in variables {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
 }
 
 /// Takes all the descriptors that this process may have.

@@ -12,7 +12,7 @@ use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 use crate::process::Process;
 
-/// The room for a path in a socket's address.
+/// The most bytes of a path in a socket's address.
 const ADDRESS_BYTES: usize = 107;
 
 pub fn listen(path: &Path) -> io::Result<UnixListener> {

@@ -9,7 +9,7 @@ use rustix::termios::{
 };
 use zeroize::Zeroizing;
 
-/// Room for the longest secret, reserved at once so that growth leaves no copy behind.
+/// Enough for the longest secret, reserved at once so that growth leaves no copy behind.
 const ANSWER_BYTES: usize = 64 << 10;
 
 pub const INTERRUPT: u8 = 0x03;

@@ -93,8 +93,5 @@ fn print(Check { check, status, message, fix }: &Check) {
 /// A path as one word of a command that the user may paste.
 fn word(path: &Path) -> String {
     let path = path.to_string_lossy();
-    match path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
-        true => path.into_owned(),
-        false => format!("'{}'", path.replace('\'', r"'\''")),
-    }
+    shlex::try_quote(&path).unwrap_or_default().into_owned()
 }

@@ -15,6 +15,7 @@ use rustix::io::Errno;
 use sealpoint_core::text;
 use serde::Serialize;
 use serde_json::Value;
+use tabwriter::TabWriter;
 
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
@@ -104,21 +105,15 @@ pub fn is_discarded() -> bool {
 
 /// Aligned columns under their headings.
 pub fn table(headings: &[&str], rows: Vec<Vec<String>>) {
-    let headings: Vec<String> = headings.iter().map(|heading| heading.to_uppercase()).collect();
-    let rows = rows.iter().map(|row| row.iter().map(|cell| text::line(cell)).collect());
-    let rows: Vec<Vec<String>> = std::iter::once(headings).chain(rows).collect();
-    let width = |column: usize| {
-        rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max()
-    };
-    let widths: Vec<usize> = (0..).map_while(width).collect();
-    for row in &rows {
-        let mut shown = String::new();
-        for (cell, width) in row.iter().zip(&widths) {
-            shown.push_str(cell);
-            shown.extend(std::iter::repeat_n(' ', width - cell.chars().count() + 2));
-        }
-        print(shown.trim_end());
+    let mut table = TabWriter::new(Vec::new()).minwidth(0);
+    let headings = headings.iter().map(|heading| heading.to_uppercase()).collect();
+    for row in std::iter::once(headings).chain(rows) {
+        let cells: Vec<_> = row.iter().map(|cell| text::line(cell)).collect();
+        // Writing to memory can't fail.
+        let _ = writeln!(table, "{}", cells.join("\t"));
     }
+    let table = table.into_inner().unwrap_or_default();
+    String::from_utf8_lossy(&table).lines().for_each(|row| print(row.trim_end()));
 }
 
 fn print(line: &str) {

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use sealpoint_core::limits::{KIB, PASSPHRASE_BYTES, SECRET_BYTES};
 use sealpoint_core::name::SecretName;
-use sealpoint_core::secret::{Passphrase, SecretValue};
+use sealpoint_core::secret::{Passphrase, SecretValue, trimmed};
 use sealpoint_os::terminal;
 use sealpoint_vault::RecoveryCode;
 use zeroize::Zeroizing;
@@ -15,10 +15,9 @@ use zeroize::Zeroizing;
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
 
-const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
 const UTF16_MARKS: [&[u8]; 2] = [b"\xff\xfe", b"\xfe\xff"];
 const PEM_END: &[u8] = b"-----END ";
-/// Room for what is cut off a value of the greatest length: a byte order mark and line ends.
+/// What may be trimmed off a value of the greatest length: a byte order mark and line ends.
 const TRIMMED_BYTES: usize = 16;
 
 /// Asks `question` on the terminal. Anything but a plain yes is a no.
@@ -83,7 +82,8 @@ pub fn secret_value(name: &SecretName) -> Done<SecretValue> {
         let stdin = io::stdin().as_fd().try_clone_to_owned().map_err(unread)?;
         read_bounded(stdin.into(), SECRET_BYTES).map_err(unread)?
     };
-    match meant_value(&input) {
+    let typed = SecretValue::typed(&input);
+    match typed.expose() {
         value if value.len() > SECRET_BYTES || is_cut(&input, SECRET_BYTES) => Err(Failure::usage(
             format!("the value of {name} is over {} KiB; check the input", SECRET_BYTES / KIB),
         )),
@@ -91,7 +91,7 @@ pub fn secret_value(name: &SecretName) -> Done<SecretValue> {
             "the value of {name} is empty; type it on a terminal, or pipe it in, as in \
              `sp secret set {name} < FILE`"
         ))),
-        value => Ok(SecretValue::new(value.to_vec())),
+        _ => Ok(typed),
     }
 }
 
@@ -137,7 +137,7 @@ pub fn passphrase_in(file: &Path) -> Done<Passphrase> {
     if is_utf16(&input) {
         return Err(Failure::usage(format!("{source} is in UTF-16; save it as UTF-8")));
     }
-    checked_passphrase(without_line_ends(without_mark(&input)), &source)
+    checked_passphrase(trimmed(&input), &source)
 }
 
 fn checked_passphrase(bytes: &[u8], source: &str) -> Done<Passphrase> {
@@ -164,46 +164,6 @@ fn is_cut(input: &[u8], limit: usize) -> bool {
     input.len() >= limit + TRIMMED_BYTES
 }
 
-/// One line of text loses what `echo` and editors add. Several lines and binary values stay whole.
-fn meant_value(input: &[u8]) -> &[u8] {
-    if str::from_utf8(input).is_err() {
-        return input;
-    }
-    let text = without_mark(input);
-    let line = without_line_ends(text);
-    if line.contains(&b'\n') { text } else { line }
-}
-
 fn is_utf16(input: &[u8]) -> bool {
     UTF16_MARKS.iter().any(|mark| input.starts_with(mark))
-}
-
-fn without_mark(text: &[u8]) -> &[u8] {
-    text.strip_prefix(UTF8_MARK).unwrap_or(text)
-}
-
-fn without_line_ends(mut text: &[u8]) -> &[u8] {
-    while let [rest @ .., b'\n' | b'\r'] = text {
-        text = rest;
-    }
-    text
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_line_loses_its_mark_and_its_end_but_not_its_spaces() {
-        for input in [" a b ", " a b \n", " a b \r\n", " a b \n\n", "\u{feff} a b \r\n"] {
-            assert_eq!(meant_value(input.as_bytes()), b" a b ", "{input:?}");
-        }
-    }
-
-    #[test]
-    fn several_lines_and_binary_values_stay_whole() {
-        for input in [&b"-----BEGIN X-----\r\nYQ==\r\n-----END X-----\r\n"[..], b"\x80\x00\n"] {
-            assert_eq!(meant_value(input), input);
-        }
-    }
 }

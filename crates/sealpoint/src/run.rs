@@ -1,36 +1,31 @@
 //! `sp run`: a command behind the proxy, and if asked inside the sandbox.
 
-mod confine;
-pub mod env_files;
-mod git;
-mod grants;
-mod stored;
-mod variables;
-mod view;
-mod walk;
-
-use std::ffi::OsString;
-use std::io;
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Write};
 use std::net::{Ipv4Addr, TcpListener};
+use std::os::fd::RawFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
 use sealpoint_core::name::ActionName;
+use sealpoint_core::text;
+use sealpoint_core::token::Classifier;
 use sealpoint_os::foreground::Hears;
 use sealpoint_os::{foreground, process, sandbox};
+use sealpoint_sandbox::{SOCKET_FOLDER, Sandbox};
 use sealpoint_shim::proxy::{HostPattern, Options, OtherHosts, Proxy, stand_in};
 use sealpoint_store::Home;
+use sealpoint_wire::owner::{Reply, Request};
 
-pub use self::confine::Confine;
-use self::confine::Sandbox;
-use self::grants::Grants;
-use self::stored::Stored;
 use crate::exit::{Done, Failure};
+use crate::{link, output};
 
-/// Where the sandbox has the agent socket's folder.
-const SOCKET_FOLDER: &str = "/run/sealpoint";
 /// Tells an `sp mcp` under a run of the run's --socket.
 const SOCKET_VARIABLE: &str = "SP_RUN_SOCKET";
+
+/// Variables to set, or with `None` to remove.
+type Environment = Vec<(OsString, Option<OsString>)>;
 
 #[derive(clap::Args)]
 pub struct RunCommand {
@@ -62,6 +57,22 @@ pub struct RunCommand {
     command: Vec<OsString>,
 }
 
+/// What `sp run --sandbox` runs in order to enter the sandbox.
+#[derive(clap::Args)]
+pub struct Confine {
+    control: RawFd,
+    #[arg(long = "entry", num_args = 3)]
+    entries: Vec<PathBuf>,
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+impl Confine {
+    pub fn run(self) -> Done {
+        foreground::exit_as(sealpoint_sandbox::confine(self.control, &self.entries, &self.command)?)
+    }
+}
+
 /// The agent socket, and the manifest if the socket is a home's.
 pub fn front_door(
     socket: Option<PathBuf>,
@@ -82,22 +93,24 @@ pub fn front_door(
 impl RunCommand {
     pub fn run(self, home: Option<PathBuf>) -> Done {
         let (socket, manifest) = front_door(self.socket.clone(), home.clone())?;
-        let named = variables::named(&self.env)?;
+        let named = named_variables(&self.env)?;
         let folder = tempfile::Builder::new().prefix("sp-run-").tempdir().map_err(unstarted)?;
         let program = std::env::current_exe().map_err(unstarted)?;
         let sandbox = self.sandbox.then(|| {
             // Another home's daemon has other secrets.
             let own = Home::resolve(home.clone()).ok().filter(|own| own.agent_socket() == socket);
-            let grants = Grants {
+            let homes = [Home::resolve(home), Home::resolve(None)].into_iter().flatten();
+            let options = sealpoint_sandbox::Options {
                 read: &self.read,
                 write: &self.write,
                 command: &self.command,
                 folder: folder.path(),
                 program: &program,
                 socket: &socket,
-                home,
+                homes: homes.map(|home| home.dir().to_owned()).collect(),
+                warn: output::warn,
             };
-            Sandbox::prepare(&grants, Stored::of(own.as_ref()))
+            Sandbox::prepare(options, recognizer(own))
         });
         let sandbox = sandbox.transpose()?;
         foreground::hold_signals();
@@ -114,12 +127,23 @@ impl RunCommand {
             depth: if self.sandbox { sandbox::DEPTH } else { 1 },
         };
         let proxy = Proxy::start(options).map_err(unstarted)?;
-        let ended = match sandbox {
-            Some(sandbox) => {
-                let own = proxy.environment(sandbox::PORT, folder.path(), &program);
-                sandbox.run(&proxy, &program, &self.command, own.map_err(unstarted)?, named)?
+        let environment = |port| -> Done<Environment> {
+            let own = proxy.environment(port, folder.path(), &program).map_err(unstarted)?;
+            let socket = self.socket.as_ref().and_then(|socket| std::path::absolute(socket).ok());
+            let mut all: Vec<_> =
+                own.into_iter().map(|(name, value)| (name.into(), value)).collect();
+            if self.sandbox || socket.is_some() {
+                all.push((
+                    SOCKET_VARIABLE.into(),
+                    socket.filter(|_| !self.sandbox).map(Into::into),
+                ));
             }
-            None => self.unconfined(&proxy, folder.path(), &program, named)?,
+            all.extend(named.into_iter().map(|(name, value)| (name, Some(value))));
+            Ok(all)
+        };
+        let ended = match sandbox {
+            Some(sandbox) => confined(sandbox, &proxy, environment(sandbox::PORT)?)?,
+            None => self.unconfined(&proxy, environment)?,
         };
         drop(folder);
         foreground::exit_as(ended)
@@ -128,9 +152,7 @@ impl RunCommand {
     fn unconfined(
         &self,
         proxy: &Proxy,
-        folder: &Path,
-        program: &Path,
-        named: Vec<(OsString, OsString)>,
+        environment: impl FnOnce(u16) -> Done<Environment>,
     ) -> Done<ExitStatus> {
         let before = proxy.moment();
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(unstarted)?;
@@ -141,14 +163,7 @@ impl RunCommand {
         let (name, arguments) =
             self.command.split_first().ok_or_else(|| Failure::usage("give a command"))?;
         let mut command = Command::new(name);
-        set(command.args(arguments), proxy.environment(port, folder, program).map_err(unstarted)?);
-        command.envs(
-            self.socket
-                .iter()
-                .flat_map(std::path::absolute)
-                .map(|socket| (SOCKET_VARIABLE, socket)),
-        );
-        command.envs(named);
+        process::change_environment(command.args(arguments), environment(port)?);
         let child = foreground::spawn(&mut command).map_err(|why| {
             let status = if why.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
             Failure::refused(format!("{} can't be run: {why}", name.display())).with_status(status)
@@ -159,17 +174,44 @@ impl RunCommand {
     }
 }
 
-fn unstarted(why: io::Error) -> Failure {
-    Failure::usage(format!("the proxy could not be set up, so nothing was run: {why}"))
+fn confined(sandbox: Sandbox<'_>, proxy: &Proxy, environment: Environment) -> Done<ExitStatus> {
+    for notice in sandbox.held_back(&environment) {
+        let _ = writeln!(io::stderr(), "sp: {}", text::line(&notice));
+    }
+    let before = proxy.moment();
+    sandbox.run(environment, |listener| proxy.serve(listener, before)).map_err(unstarted)
 }
 
-fn set(command: &mut Command, variables: impl IntoIterator<Item = (String, Option<OsString>)>) {
-    for (name, value) in variables {
-        match value {
-            Some(value) => command.env(name, value),
-            None => command.env_remove(name),
-        };
+/// Asks the daemon of `home` which texts hold a stored secret.
+fn recognizer(home: Option<Home>) -> impl FnMut(Vec<String>) -> Option<Vec<bool>> {
+    let mut daemon = home.filter(Home::has_vault).and_then(|home| link::daemon(&home).ok()?);
+    move |texts| match daemon.as_mut()?.ask(None, Request::Recognize(texts)) {
+        Ok(Reply::Recognized(answers)) => answers,
+        _ => None,
     }
+}
+
+/// The variables of `--env`, each given as `NAME` or `NAME=VALUE`.
+fn named_variables(flags: &[OsString]) -> Done<Vec<(OsString, OsString)>> {
+    let mut named = Vec::new();
+    for flag in flags {
+        let mut parts = flag.as_bytes().splitn(2, |byte| *byte == b'=').map(OsStr::from_bytes);
+        let name = parts.next().filter(|name| !name.is_empty());
+        let name = name.ok_or_else(|| Failure::usage("--env takes NAME or NAME=VALUE"))?;
+        match parts.next().map(OsStr::to_owned).or_else(|| std::env::var_os(name)) {
+            Some(value) => named.push((name.to_owned(), value)),
+            // `--env $TOKEN` is an easy slip, so this may be a value.
+            None if Classifier::new(Path::exists).in_text(&name.to_string_lossy()) => {
+                output::warn("--env names a variable that is not set; give its name, without a $");
+            }
+            None => output::warn(&format!("--env {}: it is not set", name.display())),
+        }
+    }
+    Ok(named)
+}
+
+fn unstarted(why: io::Error) -> Failure {
+    Failure::usage(format!("the proxy could not be set up, so nothing was run: {why}"))
 }
 
 /// What git and rsync run in place of `ssh`. Its arguments are `ssh`'s, so clap never sees them.

@@ -1,6 +1,5 @@
 //! `sp secret`: stores, imports, lists, rolls back and removes secrets. Nothing here prints a value.
 
-pub mod dotenv;
 mod import;
 mod json_file;
 mod set;

@@ -10,10 +10,10 @@ mod plan;
 pub mod registration;
 mod remote;
 pub mod server;
-pub mod token;
 mod toml;
 mod transfer;
 
+use sealpoint_core::token::Classifier;
 use serde_json::json;
 
 use self::client::{Client, Scope};
@@ -22,6 +22,8 @@ use self::registration::Registration;
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
 use crate::output;
+
+const TOKENS: Classifier = Classifier::new(std::path::Path::exists);
 
 /// The name of Sealpoint's own entry among a client's servers.
 pub const ENTRY: &str = "sealpoint";

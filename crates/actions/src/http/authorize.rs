@@ -64,13 +64,13 @@ impl Derived {
     }
 
     /// Takes note of the answer for the next call. Fails if it turns down the owner's login.
-    pub fn heed(
+    pub fn note_answer(
         &self,
         answer: &Parts,
         action: &Action,
         progress: &Progress,
     ) -> Result<(), Refusal> {
-        let refusal = self.bearer.as_ref().and_then(|bearer| bearer.heed(answer, action));
+        let refusal = self.bearer.as_ref().and_then(|bearer| bearer.note_answer(answer, action));
         // An MCP server's status says nothing of whether the tool ran.
         refusal.inspect(|_| progress.reach(Stage::Sending)).map_or(Ok(()), Err)
     }

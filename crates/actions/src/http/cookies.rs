@@ -22,7 +22,7 @@ const PLACEHOLDER: &str = "sealpointcookie";
 const CSRF_NAMES: [&str; 2] = ["csrf", "xsrf"];
 /// As in `session_id`, which is otherwise named like the id of a record.
 const SESSION_NAMES: [&str; 2] = ["sess", "sid"];
-/// How many random characters in a row tell a login from a preference, which replies hold in good faith.
+/// How many random characters in a row mark a cookie as a login. A preference is not redacted.
 const RANDOM_IN_LOGIN: usize = 8;
 
 #[derive(Default)]
@@ -124,7 +124,7 @@ impl Cookies {
     fn keep(&mut self, header: &HeaderValue, url: &Url) -> Option<HeaderValue> {
         let text = str::from_utf8(header.as_bytes()).ok()?;
         let cookie = RawCookie::parse(text).ok()?;
-        self.make_room();
+        self.evict_if_full();
         // One that a browser would turn down is not kept, and is still withheld.
         let _ = self.store.insert_raw(&cookie, url);
 
@@ -164,7 +164,7 @@ impl Cookies {
     }
 
     /// Drops an expired cookie if there is one, or else one that doesn't look like a login.
-    fn make_room(&mut self) {
+    fn evict_if_full(&mut self) {
         if self.store.iter_any().count() < COOKIES {
             return;
         }

@@ -60,7 +60,7 @@ fn undo(coding: &str, mut body: &[u8]) -> Result<Vec<u8>, Undecodable> {
 }
 
 fn append(plain: &mut Vec<u8>, decoder: impl Read) -> Result<(), Undecodable> {
-    let room = REPLY_BYTES.saturating_sub(plain.len()) as u64;
-    decoder.take(room + 1).read_to_end(plain).map_err(|_| Undecodable::Damaged)?;
+    let remaining = REPLY_BYTES.saturating_sub(plain.len()) as u64;
+    decoder.take(remaining + 1).read_to_end(plain).map_err(|_| Undecodable::Damaged)?;
     if plain.len() > REPLY_BYTES { Err(Undecodable::TooLarge) } else { Ok(()) }
 }

@@ -158,7 +158,7 @@ impl HttpSender {
             let mut connection = match pool.take(&origin) {
                 Some(idle) => idle,
                 None => {
-                    // Boxed, so that a call on a kept connection carries no room for a handshake.
+                    // Boxed, so that a call on a kept connection doesn't carry a handshake's state.
                     let (ca, tls) = (target.ca.as_deref(), &pool.tls);
                     Box::pin(self.connector.connect(&origin, ca, tls, lease, progress)).await?
                 }
@@ -170,7 +170,7 @@ impl HttpSender {
         let ((mut head, body), connection) =
             asked.await.map_err(|why| redactor.scrub_refusal(why))?;
         let redactor = jar.keep(&mut head.headers, &place, redactor);
-        derived.heed(&head, action, progress)?;
+        derived.note_answer(&head, action, progress)?;
         let unframed =
             Unframed::of(&head.headers).filter(|_| !hyper::body::Body::is_end_stream(&body));
         Ok(Exchange { head, redactor, body, unframed, connection, pool, origin })

@@ -19,7 +19,7 @@ use super::authorize::{sensitive, unusable};
 /// The whole body, or `None` for one that is streamed and so goes as `UNSIGNED-PAYLOAD`.
 pub type Payload<'a> = Option<&'a [u8]>;
 
-/// An agent's own would let it choose the time or the content that the signature vouches for.
+/// An agent's own would let it choose the time or the content that the signature covers.
 const OWN_HEADERS: [&str; 3] = ["x-amz-date", "x-amz-security-token", "x-amz-content-sha256"];
 /// The services that sign a path as it is sent, and want the body's hash in a header.
 const LIKE_S3: [&str; 4] = ["s3", "s3-outposts", "s3-object-lambda", "s3express"];

@@ -164,7 +164,7 @@ fn joined(start: &str, rest: &SecretValue) -> SecretValue {
 }
 
 fn encoded(secret: &SecretValue, escaped: &'static AsciiSet) -> SecretValue {
-    // With room for the worst case, growing leaves no copy behind.
+    // Sized for the worst case, since a buffer that grows leaves a copy behind.
     let mut encoded = Vec::with_capacity(secret.expose().len() * 3);
     encoded.extend(percent_encode(secret.expose(), escaped).flat_map(str::bytes));
     SecretValue::new(encoded)

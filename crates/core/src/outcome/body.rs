@@ -39,25 +39,25 @@ impl Body {
         format!("{name}{}", if self.is_binary() { "_base64" } else { "" })
     }
 
-    /// As much from `offset` on as takes `room` bytes in JSON, and the offset at which that ends.
-    pub fn part(&self, offset: usize, room: usize) -> (String, usize) {
+    /// As much from `offset` on as takes `limit` bytes in JSON, and the offset at which that ends.
+    pub fn part(&self, offset: usize, limit: usize) -> (String, usize) {
         match self {
             Self::Text(body) => {
                 let start = body.floor_char_boundary(offset);
-                let part = fitting(body.get(start..).unwrap_or_default(), room);
+                let part = fitting(body.get(start..).unwrap_or_default(), limit);
                 (part.to_owned(), start + part.len())
             }
             Self::Binary(body) => {
                 // Whole groups of three bytes, so that the pages' base64 can be joined as text.
-                let end = body.len().min(offset + room / 4 * 3);
+                let end = body.len().min(offset + limit / 4 * 3);
                 (STANDARD.encode(body.get(offset..end).unwrap_or_default()), end)
             }
         }
     }
 }
 
-/// The longest start of `text` that takes at most `room` bytes as a JSON string.
-fn fitting(text: &str, room: usize) -> &str {
+/// The longest start of `text` that takes at most `limit` bytes as a JSON string.
+fn fitting(text: &str, limit: usize) -> &str {
     let mut used = 0;
     let over = text.bytes().position(|byte| {
         used += match byte {
@@ -65,7 +65,7 @@ fn fitting(text: &str, room: usize) -> &str {
             ..b' ' => 6,
             _ => 1,
         };
-        used > room
+        used > limit
     });
     over.and_then(|end| text.get(..text.floor_char_boundary(end))).unwrap_or(text)
 }

@@ -48,14 +48,14 @@ impl Reply {
         let mut structured = Map::with_capacity(4);
         structured.insert("status".into(), self.status.into());
         let mut text = format!("HTTP {}\n", self.status);
-        let mut room = PAGE_BYTES;
+        let mut limit = PAGE_BYTES;
         if offset == 0 {
             structured.insert("headers".into(), json!(self.headers));
             text.reserve(
-                self.header_bytes() + 3 * self.headers.len() + self.body.len().min(room) + 1,
+                self.header_bytes() + 3 * self.headers.len() + self.body.len().min(limit) + 1,
             );
             text.extend(self.headers.iter().flat_map(|(name, value)| [name, ": ", value, "\n"]));
-            room = room.saturating_sub(self.header_bytes()).max(PAGE_BYTES / 4);
+            limit = limit.saturating_sub(self.header_bytes()).max(PAGE_BYTES / 4);
         }
         if self.incomplete {
             text.push_str(
@@ -65,7 +65,7 @@ impl Reply {
         if self.body.is_binary() {
             text.push_str("\n[The body is binary and follows in base64.]");
         }
-        let (part, end) = self.body.part(offset, room);
+        let (part, end) = self.body.part(offset, limit);
         text.extend(["\n", &part]);
         structured.insert(self.body.field("body"), part.into());
         (Page { structured, text, truncated: false }, end)

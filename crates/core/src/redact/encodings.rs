@@ -111,9 +111,9 @@ pub fn in_other_charsets(value: &[u8]) -> Vec<Wiped> {
     if value.is_ascii() || value.len() > TRANSCODED_BYTES {
         return Vec::new();
     }
-    let room = 3 * value.len();
+    let capacity = 3 * value.len();
     let in_utf8 = |chars: &mut dyn Iterator<Item = char>| {
-        let mut text = String::with_capacity(room);
+        let mut text = String::with_capacity(capacity);
         text.extend(chars);
         Zeroizing::new(text.into_bytes())
     };
@@ -127,10 +127,10 @@ pub fn in_other_charsets(value: &[u8]) -> Vec<Wiped> {
     }
     if let Ok(text) = str::from_utf8(value) {
         others.extend([
-            wiped(room, text.chars().map(|c| u8::try_from(c).unwrap_or(b'?'))),
-            wiped(room, text.chars().map(to_windows_1252)),
-            wiped(room, text.encode_utf16().flat_map(u16::to_le_bytes)),
-            wiped(room, text.encode_utf16().flat_map(u16::to_be_bytes)),
+            wiped(capacity, text.chars().map(|c| u8::try_from(c).unwrap_or(b'?'))),
+            wiped(capacity, text.chars().map(to_windows_1252)),
+            wiped(capacity, text.encode_utf16().flat_map(u16::to_le_bytes)),
+            wiped(capacity, text.encode_utf16().flat_map(u16::to_be_bytes)),
         ]);
     }
     others.retain(|other| is_redacted(other));
@@ -147,9 +147,9 @@ fn to_windows_1252(c: char) -> u8 {
     special.map_or(u8::try_from(c).unwrap_or(b'?'), |(byte, _)| byte)
 }
 
-/// With `room` for all of `bytes`, growing leaves no copy behind.
-fn wiped(room: usize, bytes: impl Iterator<Item = u8>) -> Wiped {
-    let mut all = Zeroizing::new(Vec::with_capacity(room));
+/// `capacity` must hold all of `bytes`, since a buffer that grows leaves a copy behind.
+fn wiped(capacity: usize, bytes: impl Iterator<Item = u8>) -> Wiped {
+    let mut all = Zeroizing::new(Vec::with_capacity(capacity));
     all.extend(bytes);
     all
 }

@@ -1,8 +1,12 @@
 //! Tells credentials from values that replies hold anyway, and that redaction would only damage.
+//!
+//! Its lists and limits are not those of [`crate::token`]. That takes any doubtful value for a token,
+//! which here would blank out ordinary words in every reply.
 
 use std::net::{IpAddr, SocketAddr};
 
 use super::matcher::SHORTEST;
+use crate::words::{camel_words, is_in, runs, words};
 
 /// From this length on, a value is redacted even if it is all letters or all hexadecimal digits.
 const SHORTEST_OF_ONE_KIND: usize = 8;
@@ -85,10 +89,9 @@ pub enum Role {
 
 /// The last word decides: `TOKEN_URL` is a setting, and `dbPassword` a credential.
 pub fn role(name: &str) -> Role {
-    let run = name.split(|c: char| !c.is_ascii_alphabetic()).rfind(|run| !run.is_empty());
-    let word = camel_words(run.unwrap_or_default()).last().unwrap_or_default();
+    let word = words(name).last().unwrap_or_default();
     let singular = word.strip_suffix(['s', 'S']).unwrap_or(word);
-    let is_among = |list| listed(list, word) || listed(list, singular);
+    let is_among = |list| is_in(list, word) || is_in(list, singular);
     if is_among(CREDENTIAL_WORDS) || CREDENTIAL_ENDINGS.split(' ').any(|end| ends(singular, end)) {
         Role::Credential
     } else if is_among(SETTING_WORDS) {
@@ -122,7 +125,7 @@ fn is_filler(value: &[u8]) -> bool {
 }
 
 fn is_ordinary(value: &str) -> bool {
-    if is_number(value) || listed(COMMON, value) || ALPHABETS.iter().any(|it| it.contains(value)) {
+    if is_number(value) || is_in(COMMON, value) || ALPHABETS.iter().any(|it| it.contains(value)) {
         return true;
     }
     if !is_words(value) || holds_login(value) {
@@ -151,7 +154,7 @@ fn is_address(value: &str) -> bool {
         |domain: &str| domain.len() == 2 && domain.bytes().all(|b| b.is_ascii_lowercase());
     let in_domain = host
         .rsplit_once('.')
-        .is_some_and(|(_, domain)| is_country(domain) || listed(DOMAINS, domain));
+        .is_some_and(|(_, domain)| is_country(domain) || is_in(DOMAINS, domain));
     value.contains("://") || port.parse::<u16>().is_ok() && (in_domain || host == "localhost")
 }
 
@@ -161,10 +164,6 @@ fn holds_login(text: &str) -> bool {
     let mut names = text.split_inclusive(['=', ':']).filter(|piece| piece.ends_with(['=', ':']));
     after_scheme.rsplit_once('@').is_some_and(|(user, _)| user.contains(':'))
         || names.any(|name| role(name) == Role::Credential)
-}
-
-fn runs(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|run| !run.is_empty())
 }
 
 /// An abbreviation, a number, or letters that can be spoken with a few digits after them.
@@ -181,15 +180,6 @@ fn is_word(run: &str) -> bool {
         0 => run.len() <= 20,
         length => run.len() - length <= 4 && camel_words(letters).all(can_be_spoken),
     }
-}
-
-fn camel_words(run: &str) -> impl Iterator<Item = &str> {
-    let same_word = |a: &u8, b: &u8| !(a.is_ascii_lowercase() && b.is_ascii_uppercase());
-    run.as_bytes().chunk_by(same_word).filter_map(|word| str::from_utf8(word).ok())
-}
-
-fn listed(list: &str, word: &str) -> bool {
-    list.split(' ').any(|listed| listed.eq_ignore_ascii_case(word))
 }
 
 fn starts(text: &str, start: &str) -> bool {

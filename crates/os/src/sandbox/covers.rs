@@ -13,10 +13,10 @@ use rustix::fs::{self, AtFlags, Mode, OFlags, StatxAttributes, StatxFlags};
 use rustix::mount::{self, MoveMountFlags, OpenTreeFlags};
 
 use super::mounts::forbid_at;
-use super::watch::Arrivals;
+use super::watch::NewFiles;
 use super::{Access, Entry};
 
-/// For where the kernel gives no notice of a new file.
+/// How often to look where inotify is not available.
 const LOOK_AGAIN: Duration = Duration::from_millis(250);
 
 struct Cover {
@@ -28,7 +28,7 @@ struct Cover {
 
 /// Starts a thread, which keeps the capabilities that its caller is about to drop.
 pub fn keep(view: &[Entry]) -> io::Result<()> {
-    let arrivals = Arrivals::new();
+    let new_files = NewFiles::new();
     let mut covers = Vec::new();
     for entry in view {
         let source = match entry.access {
@@ -43,14 +43,14 @@ pub fn keep(view: &[Entry]) -> io::Result<()> {
         };
         // A wider cover may have taken the folder out of sight.
         let Ok(real) = folder.canonicalize() else { continue };
-        arrivals.watch(&real);
+        new_files.watch(&real);
         let source = source.map(handle).transpose()?;
         covers.push(Cover { folder: handle(&real)?, name: name.into(), source });
     }
     let keep = move || {
         loop {
             covers.iter().filter(|cover| cover.has_fallen()).for_each(Cover::lay_again);
-            arrivals.wait(None, LOOK_AGAIN);
+            new_files.wait(None, LOOK_AGAIN);
         }
     };
     std::thread::Builder::new().spawn(keep).map(drop)
@@ -64,7 +64,7 @@ impl Cover {
 
     fn lay_again(&self) {
         let name = Path::new(&self.name);
-        // It fails if the file has gone again, and is then tried at the next arrival.
+        // It fails if the file has gone again, and is then tried at the next new file.
         let _ = match &self.source {
             Some(source) => lay((source, Path::new("")), (&self.folder, name)),
             None => lay((&self.folder, name), (&self.folder, name)),

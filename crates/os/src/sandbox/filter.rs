@@ -1,12 +1,15 @@
 //! Takes away what namespaces leave: capabilities, typing into terminals, the kernel's key rings, and
 //! sockets that no network namespace holds.
+//!
+//! The filter is written out because seccompiler can't refuse a range of call numbers, so each rule
+//! would need a second one for x32.
 
 use std::io;
 
 use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter};
 use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet, CapabilitySets};
 
-use super::{checked, doing};
+use super::{checked, context};
 
 /// `AUDIT_ARCH_*` of the only system-call convention that is let through.
 const CONVENTION: Option<u32> = if cfg!(target_arch = "x86_64") {
@@ -22,12 +25,12 @@ const FOREIGN_CALLS: u32 = 0x4000_0000;
 pub fn restrict() -> io::Result<()> {
     // Without these, root would get every capability back at its next exec.
     let no_root = CapabilitiesSecureBits::NO_ROOT | CapabilitiesSecureBits::NO_ROOT_LOCKED;
-    doing("dropping root", thread::set_capabilities_secure_bits(no_root))?;
+    context("dropping root", thread::set_capabilities_secure_bits(no_root))?;
     let none = CapabilitySet::empty();
     let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
-    doing("dropping capabilities", thread::set_capabilities(None, sets))?;
+    context("dropping capabilities", thread::set_capabilities(None, sets))?;
     thread::set_no_new_privs(true)?;
-    doing("filtering system calls", filter())
+    context("filtering system calls", filter())
 }
 
 fn filter() -> io::Result<()> {
@@ -47,7 +50,7 @@ fn filter() -> io::Result<()> {
         step(BPF_JMP | BPF_JGE | BPF_K, FOREIGN_CALLS, 0, 1),
         refuse(libc::ENOSYS),
     ]);
-    // A ring would open sockets without passing this filter.
+    // io_uring would open sockets without passing this filter.
     for call in
         [libc::SYS_keyctl, libc::SYS_add_key, libc::SYS_request_key, libc::SYS_io_uring_setup]
     {

@@ -33,7 +33,7 @@ use crate::foreground::{self, Hears};
 pub const COMMAND: &str = "confine";
 /// Where the listener is, on the sandbox's own loopback.
 pub const PORT: u16 = 13128;
-/// How many processes down from the asker the command runs.
+/// How many processes down from the caller the command runs.
 pub const DEPTH: u8 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,16 +55,19 @@ pub struct Entry {
 }
 
 /// Names the step in an error.
-fn doing<T, E: Into<io::Error>>(what: impl std::fmt::Display, done: Result<T, E>) -> io::Result<T> {
+fn context<T, E: Into<io::Error>>(
+    what: impl std::fmt::Display,
+    done: Result<T, E>,
+) -> io::Result<T> {
     done.map_err(|error| io::Error::other(format!("{what}: {}", error.into())))
 }
 
 /// Receives the listener from [`confine`] once the sandbox stands, and relays its terminal if it has
 /// one. `None` if the sandbox has failed, and has said why.
-pub fn attend(line: &UnixStream) -> Option<(TcpListener, Option<Relay>)> {
+pub fn receive_listener(control: &UnixStream) -> Option<(TcpListener, Option<Relay>)> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut extras = RecvAncillaryBuffer::new(&mut space);
-    net::recvmsg(line, &mut [IoSliceMut::new(&mut [0])], &mut extras, RecvFlags::CMSG_CLOEXEC)
+    net::recvmsg(control, &mut [IoSliceMut::new(&mut [0])], &mut extras, RecvFlags::CMSG_CLOEXEC)
         .ok()?;
     let RecvAncillaryMessage::ScmRights(mut descriptors) = extras.drain().next()? else {
         return None;
@@ -75,17 +78,17 @@ pub fn attend(line: &UnixStream) -> Option<(TcpListener, Option<Relay>)> {
     ))
 }
 
-/// Runs `command` in the sandbox, and returns how it ended. `line` is an inherited socket to the
-/// asker. The calling process must have one thread.
-pub fn confine(line: RawFd, view: Vec<Entry>, command: &[OsString]) -> io::Result<ExitStatus> {
-    if line < 3
+/// Runs `command` in the sandbox, and returns how it ended. `control` is an inherited socket to the
+/// process that started this one. The calling process must have one thread.
+pub fn confine(control: RawFd, view: Vec<Entry>, command: &[OsString]) -> io::Result<ExitStatus> {
+    if control < 3
         || fs::read_dir("/proc/self/task")?.count() != 1
-        || fs::metadata(format!("/proc/self/fd/{line}")).is_err()
+        || fs::metadata(format!("/proc/self/fd/{control}")).is_err()
     {
         return Err(io::Error::other("this is only for `sp run --sandbox` to start"));
     }
     // SAFETY: the descriptor is open, was inherited, and is used by nothing else in this process.
-    let line = unsafe { OwnedFd::from_raw_fd(line) };
+    let control = unsafe { OwnedFd::from_raw_fd(control) };
     if (0..3).any(|stream| {
         fs::metadata(format!("/proc/self/fd/{stream}")).is_ok_and(|meta| meta.is_dir())
     }) {
@@ -100,11 +103,11 @@ pub fn confine(line: RawFd, view: Vec<Entry>, command: &[OsString]) -> io::Resul
     if forked == 0 {
         drop(report);
         // The first process of a namespace can't die of a signal that it raises, so it reports.
-        let status = be_init(line, view, command)?;
+        let status = run_init(control, view, command)?;
         let _ = reporter.write_all(&status.into_raw().to_ne_bytes());
         std::process::exit(0);
     }
-    drop((line, reporter));
+    drop((control, reporter));
     let init = Pid::from_raw(forked.max(0)).ok_or_else(io::Error::last_os_error)?;
     let (ended, mut reported) = (foreground::wait(init, Hears::Terminal), [0; 4]);
     Ok(report
@@ -121,13 +124,13 @@ fn enter_namespaces() -> io::Result<()> {
         | libc::CLONE_NEWIPC;
     // SAFETY: none of these flags separates descriptors or memory from their owners.
     let entered = checked(unsafe { libc::unshare(kinds) }.into());
-    doing("this system lets the user make no namespaces", entered)?;
+    context("this system lets the user make no namespaces", entered)?;
     for (file, text) in [
         ("setgroups", "deny".into()),
         ("uid_map", format!("{user} {user} 1")),
         ("gid_map", format!("{group} {group} 1")),
     ] {
-        doing(
+        context(
             "this system restricts user namespaces",
             fs::write(format!("/proc/self/{file}"), text),
         )?;
@@ -136,10 +139,14 @@ fn enter_namespaces() -> io::Result<()> {
 }
 
 /// The sandbox's first process. When it ends, the kernel ends all the others.
-fn be_init(line: OwnedFd, mut view: Vec<Entry>, command: &[OsString]) -> io::Result<ExitStatus> {
+fn run_init(
+    control: OwnedFd,
+    mut view: Vec<Entry>,
+    command: &[OsString],
+) -> io::Result<ExitStatus> {
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
-    doing("the loopback", raise_loopback())?;
-    let listener = doing("the proxy's port", TcpListener::bind((Ipv4Addr::LOCALHOST, PORT)))?;
+    context("the loopback", raise_loopback())?;
+    let listener = context("the proxy's port", TcpListener::bind((Ipv4Addr::LOCALHOST, PORT)))?;
     net::listen(&listener, i32::MAX)?;
     // A folder comes before what lies in it, so that the narrower entry wins.
     view.sort();
@@ -147,7 +154,7 @@ fn be_init(line: OwnedFd, mut view: Vec<Entry>, command: &[OsString]) -> io::Res
     // Each cover takes a descriptor or two. The command gets the limit that it would have had.
     let descriptors = process::getrlimit(Resource::Nofile);
     crate::process::raise_descriptor_limit();
-    doing("keeping files covered", covers::keep(&view))?;
+    context("keeping files covered", covers::keep(&view))?;
     filter::restrict()?;
     // Or the command could take this process's descriptors.
     process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable)?;
@@ -156,20 +163,20 @@ fn be_init(line: OwnedFd, mut view: Vec<Entry>, command: &[OsString]) -> io::Res
     let mut command = Command::new(program);
     // SAFETY: between fork and exec the closure makes one system call and allocates nothing.
     unsafe { command.pre_exec(move || Ok(process::setrlimit(Resource::Nofile, descriptors)?)) };
-    let master = doing("the terminal", terminal::separate(command.args(arguments)))?;
+    let master = context("the terminal", terminal::separate(command.args(arguments)))?;
 
     let descriptors: Vec<_> =
         [listener.as_fd()].into_iter().chain(master.as_ref().map(AsFd::as_fd)).collect();
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut extras = SendAncillaryBuffer::new(&mut space);
     extras.push(SendAncillaryMessage::ScmRights(&descriptors));
-    net::sendmsg(&line, &[IoSlice::new(&[0])], &mut extras, SendFlags::empty())?;
-    drop((line, listener, master));
+    net::sendmsg(&control, &[IoSlice::new(&[0])], &mut extras, SendFlags::empty())?;
+    drop((control, listener, master));
 
     // SAFETY: marking descriptors changes nothing until an exec. An inherited one could lead outside.
     let marked =
         unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
-    doing("closing descriptors", checked(marked))?;
+    context("closing descriptors", checked(marked))?;
     match foreground::spawn(&mut command) {
         Ok(child) => Ok(foreground::wait(child, Hears::Nothing)),
         Err(error) => {

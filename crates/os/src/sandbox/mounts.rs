@@ -12,7 +12,7 @@ use rustix::fs::CWD;
 use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 use rustix::process::pivot_root;
 
-use super::{Access, Entry, checked, covers, doing};
+use super::{Access, Entry, checked, context, covers};
 
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
@@ -36,10 +36,10 @@ fn new(path: impl AsRef<Path>) -> PathBuf {
 /// Each path in `view` must be absolute, and the way to each `outside` free of symbolic links.
 pub fn build(view: &[Entry]) -> io::Result<()> {
     let folder = std::env::current_dir()?;
-    doing("making a root", stage())?;
-    doing("making /dev, /proc and /tmp", furnish())?;
+    context("making a root", stage())?;
+    context("making /dev, /proc and /tmp", furnish())?;
     for entry in view {
-        doing(entry.inside.display(), show(entry))?;
+        context(entry.inside.display(), show(entry))?;
     }
     // Only now, since an entry may have needed a place inside a cover.
     let covers =
@@ -48,11 +48,11 @@ pub fn build(view: &[Entry]) -> io::Result<()> {
         // A folder that is there without a cover was made for a narrower entry, and is empty but for it.
         match forbid(&cover, libc::MOUNT_ATTR_RDONLY, false) {
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => {}
-            done => doing(cover.display(), done)?,
+            done => context(cover.display(), done)?,
         }
     }
-    doing("entering the root", enter())?;
-    doing(folder.display(), std::env::set_current_dir(&folder))
+    context("entering the root", enter())?;
+    context(folder.display(), std::env::set_current_dir(&folder))
 }
 
 /// Leaves the machine's root at /old and an empty one at /new.

@@ -1,7 +1,7 @@
 //! The sandbox's own terminal, and the relay between it and the owner's.
 //!
 //! A command that held the owner's terminal could take it over from the background and read what is
-//! typed for the shell. So it gets a session and a terminal of its own, which hears keys only while
+//! typed for the shell. So it gets a session and a terminal of its own, which gets keys only while
 //! its run is in the foreground.
 
 use std::fs::File;

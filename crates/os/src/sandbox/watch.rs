@@ -16,7 +16,7 @@ use rustix::process::{self, Pid, WaitOptions};
 
 /// Runs `work` in a copy of this process that is no child of it and has a session of its own, so that
 /// whatever kills this one spares it. Each gets one end of a connection. There must be one thread.
-pub fn beside(work: impl FnOnce(UnixStream)) -> io::Result<UnixStream> {
+pub fn fork_detached(work: impl FnOnce(UnixStream)) -> io::Result<UnixStream> {
     if fs::read_dir("/proc/self/task")?.count() != 1 {
         return Err(io::Error::other("a thread was started too early"));
     }
@@ -41,9 +41,9 @@ pub fn beside(work: impl FnOnce(UnixStream)) -> io::Result<UnixStream> {
 }
 
 /// Notice of new names in some folders. The kernel may refuse it, so whoever waits also sets a time.
-pub struct Arrivals(Option<OwnedFd>);
+pub struct NewFiles(Option<OwnedFd>);
 
-impl Arrivals {
+impl NewFiles {
     #[expect(clippy::new_without_default, reason = "it takes a resource from the kernel")]
     pub fn new() -> Self {
         Self(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok())
@@ -55,7 +55,7 @@ impl Arrivals {
         }
     }
 
-    /// Returns at an arrival, after `most`, or when `other` can be read, and says whether it can.
+    /// Returns at a new file, after `most`, or when `other` can be read, and says whether it can.
     pub fn wait(&self, other: Option<BorrowedFd<'_>>, most: Duration) -> bool {
         let sources = other.into_iter().chain(self.0.as_ref().map(AsFd::as_fd));
         let mut sources: Vec<_> =

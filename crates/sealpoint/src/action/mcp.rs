@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use sealpoint_core::http::credential::Scheme;
 use sealpoint_core::mcp::{LocalServer, McpTarget, RemoteServer, Server};
 use sealpoint_core::name::SecretName;
 use sealpoint_core::text;
-use sealpoint_os::file;
 
 use super::http::{self, HttpFlags, HttpRemovals};
 use crate::exit::{Done, Failure};
@@ -126,14 +125,7 @@ fn located(program: &str, folder: &Path) -> Done<String> {
 
 /// The program that a shell in `folder` would run, with `path` as its `PATH`.
 pub fn located_in(program: &str, path: &OsStr, folder: &Path) -> Option<String> {
-    let places: Vec<PathBuf> = match program.contains('/') {
-        true => vec![program.into()],
-        false => std::env::split_paths(path).map(|folder| folder.join(program)).collect(),
-    };
-    let found = places
-        .into_iter()
-        .map(|place| folder.join(place))
-        .find(|place| file::is_runnable(place))?;
+    let found = which::which_in(program, Some(path), folder).ok()?;
     Some(std::path::absolute(found).ok()?.to_string_lossy().into_owned())
 }
 

@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 
 use sealpoint_core::limits::{MIB, PASSPHRASE_BYTES};
 use sealpoint_core::text;
+use sealpoint_sandbox::env_files;
 
 use super::{Check, word};
 use crate::cli::Context;
-use crate::run::env_files;
 use crate::setup::client::{Client, Scope, config_home, here, user_home};
 use crate::setup::config::Config;
 

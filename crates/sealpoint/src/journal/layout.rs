@@ -2,6 +2,7 @@
 
 use sealpoint_core::text;
 use serde_json::Value;
+use unicode_width::UnicodeWidthStr;
 
 use crate::output;
 
@@ -87,7 +88,7 @@ impl Layout {
     fn print_aligned(&self, cell: impl Fn(&str) -> String) {
         let pad = |(column, width): &(&str, usize)| match cell(column) {
             cell if cell.is_empty() && *width > 0 => format!("{:width$}", "-"),
-            cell => format!("{cell:width$}"),
+            cell => format!("{cell}{}", " ".repeat(width.saturating_sub(cell.width()))),
         };
         output::line(self.text.iter().map(pad).collect::<Vec<_>>().join("  ").trim_end());
     }

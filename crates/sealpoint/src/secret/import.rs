@@ -4,32 +4,20 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use sealpoint_core::change::Change;
+use sealpoint_core::dotenv::{self, Entry, Malformed};
 use sealpoint_core::limits::{IMPORT_BYTES, KIB, SECRET_BYTES, SECRET_NAME_CHARS};
 use sealpoint_core::name::SecretName;
 use sealpoint_core::secret::SecretValue;
 use sealpoint_core::text::listed;
 use serde_json::json;
 
-use super::{dotenv, is_for_ssh, json_file};
+use super::{is_for_ssh, json_file};
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
 use crate::owner::Owner;
 use crate::{link, output, ssh_key, text_file};
 
 const IMPORTED_SECRETS: usize = 10_000;
-
-/// A key and its value, at an offset in the file.
-pub struct Entry {
-    pub at: usize,
-    pub key: String,
-    pub value: SecretValue,
-}
-
-/// What is wrong at an offset, in words that repeat nothing but a valid name.
-pub struct Malformed {
-    pub at: usize,
-    pub why: String,
-}
 
 pub fn run(cx: &Context, file: &Path, confirm: bool, replace: bool) -> Done {
     // A slip in the file should not cost a passphrase.

@@ -3,9 +3,8 @@
 use jsonc_parser::ast::Value;
 use jsonc_parser::common::Ranged;
 use jsonc_parser::{CollectOptions, ParseOptions, parse_to_ast};
+use sealpoint_core::dotenv::{Entry, Malformed};
 use sealpoint_core::secret::SecretValue;
-
-use super::import::{Entry, Malformed};
 
 pub fn entries(text: &str) -> Result<Vec<Entry>, Malformed> {
     let malformed = |at, why: &str| Malformed { at, why: why.into() };

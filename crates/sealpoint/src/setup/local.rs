@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use sealpoint_core::mcp::LocalServer;
 use sealpoint_core::text;
 
+use super::TOKENS;
 use super::client::{self, Scope};
 use super::plan::Tokens;
 use super::server::{Server, VARIABLES};
-use super::token;
 use crate::action::mcp::{inherited, located_in};
 
 pub fn server(
@@ -25,7 +25,7 @@ pub fn server(
         }
     }
     let mut secret_env = BTreeMap::new();
-    for at in token::in_arguments(&words) {
+    for at in TOKENS.in_arguments(&words) {
         // Any user can read a process's arguments, so Sealpoint puts no secret there.
         let (variable, value) = move_to_variable(&mut words, at).ok_or_else(|| {
             format!(
@@ -41,7 +41,7 @@ pub fn server(
     }
     let mut plain_env = inherited();
     for (name, value) in variables {
-        if token::is_token(&name, &value) {
+        if TOKENS.is_token(&name, &value) {
             let secret = tokens.take(&name, format!("the variable {name}"), &value)?;
             secret_env.insert(name, secret);
         } else {

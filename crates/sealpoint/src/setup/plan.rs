@@ -18,7 +18,7 @@ use serde_json::Value;
 
 use super::client::{self, CLIENT_WAIT_SECONDS, Scope};
 use super::server::{HEADERS, Server, URLS, VARIABLES};
-use super::{local, remote, token};
+use super::{TOKENS, local, remote};
 
 /// For a server whose entry sets none. Its first call may have to download it.
 const ADOPTED_TIMEOUT: Duration = Duration::from_secs(120);
@@ -145,7 +145,7 @@ fn check_all_carried(server: &Server) -> Result<(), String> {
     for name in [VARIABLES, HEADERS, URLS].concat() {
         let Some((_, value)) = server.field(&[name]) else { continue };
         let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        if !carried.contains(&Some(name)) && token::is_token("", &text) {
+        if !carried.contains(&Some(name)) && TOKENS.is_token("", &text) {
             return Err(format!("its {name} is not used, and may hold a token; take that out"));
         }
     }

@@ -100,8 +100,7 @@ fn arguments(old: &[String], home: String) -> Vec<String> {
 fn program() -> Done<PathBuf> {
     let own = env::current_exe()
         .map_err(|why| Failure::usage(format!("can't tell where this program is: {why}")))?;
-    let path = env::var_os("PATH").unwrap_or_default();
-    let mut links = env::split_paths(&path).map(|folder| folder.join("sp"));
+    let mut links = which::which_all_global("sp").into_iter().flatten();
     let leads_here = |link: &PathBuf| link.canonicalize().is_ok_and(|real| real == own);
     Ok(links.find(|link| link.is_absolute() && leads_here(link)).unwrap_or(own))
 }

@@ -7,9 +7,9 @@ use sealpoint_core::http::template::Template;
 use sealpoint_core::mcp::RemoteServer;
 use sealpoint_core::name::Invalid;
 
+use super::TOKENS;
 use super::plan::Tokens;
 use super::server::{HEADERS, Server};
-use super::token;
 
 pub fn server(server: &Server, url: &str, tokens: &mut Tokens) -> Result<RemoteServer, String> {
     let headers = server.pairs(&HEADERS)?;
@@ -19,7 +19,7 @@ pub fn server(server: &Server, url: &str, tokens: &mut Tokens) -> Result<RemoteS
     }
     let mut http = HttpTarget::default();
     for (name, value) in headers {
-        let value = match token::is_token(&name, &value) {
+        let value = match TOKENS.is_token(&name, &value) {
             true => {
                 let (scheme, token) = split_scheme(&name, value.trim());
                 let secret = tokens.take(&name, format!("the header {name}"), token)?;
@@ -31,7 +31,7 @@ pub fn server(server: &Server, url: &str, tokens: &mut Tokens) -> Result<RemoteS
     }
 
     let (url, fragment) = url.split_once('#').unwrap_or((url, ""));
-    if token::in_text(fragment) {
+    if TOKENS.in_text(fragment) {
         return Err("its URL has a token after '#', which is never sent; take that out".into());
     }
     let (url, login) = split_login(url);
@@ -41,7 +41,7 @@ pub fn server(server: &Server, url: &str, tokens: &mut Tokens) -> Result<RemoteS
     let mut base = origin.to_string();
     for segment in base_path.split('/').skip(1) {
         base.push('/');
-        base += &match token::in_text(&decoded(segment).unwrap_or_else(|_| segment.into())) {
+        base += &match TOKENS.in_text(&decoded(segment).unwrap_or_else(|_| segment.into())) {
             true => {
                 let secret = tokens.take("path", "the URL's path".into(), &decoded(segment)?)?;
                 Template::secret(&secret).to_string()
@@ -88,7 +88,7 @@ fn split_login(url: &str) -> (String, Option<&str>) {
 fn basic(login: &str, tokens: &mut Tokens) -> Result<Auth, String> {
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
     let (user, password) = (decoded(user)?, decoded(password)?);
-    let user = match password.is_empty() || token::in_text(&user) || user.contains('{') {
+    let user = match password.is_empty() || TOKENS.in_text(&user) || user.contains('{') {
         true => Template::secret(&tokens.take("user", "the URL's user name".into(), &user)?),
         false => user.parse().map_err(said)?,
     };
@@ -103,7 +103,7 @@ fn take_query(query: &str, http: &mut HttpTarget, tokens: &mut Tokens) -> Result
     let mut plain = Vec::new();
     for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
         let (name, value) = parameter.split_once('=').unwrap_or(("", parameter));
-        if !token::is_token(name, &decoded(value).unwrap_or_else(|_| value.into())) {
+        if !TOKENS.is_token(name, &decoded(value).unwrap_or_else(|_| value.into())) {
             plain.push(parameter);
             continue;
         }

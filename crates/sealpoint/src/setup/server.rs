@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use sealpoint_core::text;
 use serde_json::Value;
 
+use super::TOKENS;
 use super::client::Client;
-use super::token;
 
 pub const VARIABLES: [&str; 2] = ["env", "environment"];
 pub const HEADERS: [&str; 2] = ["headers", "http_headers"];
@@ -85,19 +85,19 @@ impl Server {
         for (kind, names) in fields {
             let pairs = self.field(names).and_then(|(_, pairs)| pairs.as_object());
             for (name, value) in pairs.into_iter().flatten() {
-                if word(kind, value).is_ok_and(|it| literal(&it) && token::is_token(name, &it)) {
+                if word(kind, value).is_ok_and(|it| literal(&it) && TOKENS.is_token(name, &it)) {
                     places.push(format!("the {kind} {}", text::quoted(name)));
                 }
             }
         }
-        if self.url().is_some_and(|url| literal(url) && token::in_url(url)) {
+        if self.url().is_some_and(|url| literal(url) && TOKENS.in_url(url)) {
             places.push("the URL".into());
         }
         if self.entry.get("bearer_token").is_some() {
             places.push("bearer_token".into());
         }
         let words = self.words().unwrap_or_default();
-        let in_arguments = token::in_arguments(&words).into_iter();
+        let in_arguments = TOKENS.in_arguments(&words).into_iter();
         let plain = in_arguments.filter(|at| words.get(*at).is_some_and(|word| literal(word)));
         places.extend(plain.map(|at| format!("argument {at}")));
         places

@@ -78,15 +78,12 @@ impl Program {
 
 /// The file that a shell would run for `program`, or else the one of that name here.
 pub fn locate(program: &Path) -> Done<PathBuf> {
-    if program.as_os_str().as_bytes().contains(&b'/') {
-        return resolve(program);
-    }
-    let folders = std::env::var_os("PATH").unwrap_or_default();
-    let mut places = std::env::split_paths(&folders).map(|folder| folder.join(program));
-    match places.find(|place| file::is_runnable(place)) {
-        Some(path) => resolve(&path),
-        None if program.exists() => resolve(program),
-        None => {
+    match which::which(program) {
+        Ok(path) => resolve(&path),
+        Err(_) if program.exists() || program.as_os_str().as_bytes().contains(&b'/') => {
+            resolve(program)
+        }
+        Err(_) => {
             Err(Failure::usage(format!("there is no {} on PATH; give its path", program.display())))
         }
     }

@@ -1,4 +1,6 @@
 //! Reads the `Bearer` challenge in `WWW-Authenticate`.
+//!
+//! http-auth rejects the whole challenge where a URL or a scope such as `repo:read` has no quotes.
 
 use http::HeaderMap;
 use http::header::WWW_AUTHENTICATE;

@@ -1,6 +1,6 @@
 //! Sealpoint's own requests to authorization servers, over the gated socket.
 //!
-//! Each is made once and has a progress of its own: none of it is the call, which has not left.
+//! Each is sent once. None counts towards the call's progress, since the call itself has not left.
 
 use std::sync::Arc;
 

@@ -146,9 +146,9 @@ pub fn reason(body: &SecretValue, redactor: &Redactor) -> Option<String> {
 }
 
 fn form(fields: &[(&[u8], &[u8])], between: u8) -> SecretValue {
-    // With room for the worst case, growing leaves no copy behind.
-    let room = fields.iter().map(|(name, value)| 3 * (name.len() + value.len()) + 2).sum();
-    let mut form = Vec::with_capacity(room);
+    // Sized for the worst case, since a buffer that grows leaves a copy behind.
+    let capacity = fields.iter().map(|(name, value)| 3 * (name.len() + value.len()) + 2).sum();
+    let mut form = Vec::with_capacity(capacity);
     for (name, value) in fields {
         form.extend((!form.is_empty()).then_some(b'&'));
         form.extend(byte_serialize(name).flat_map(str::bytes).chain([between]));

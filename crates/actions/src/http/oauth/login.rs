@@ -1,4 +1,4 @@
-//! The authorization code flow with PKCE. The command shows the page and hears the browser; all that
+//! The authorization code flow with PKCE. The command opens the page and takes the redirect; all that
 //! is secret stays here, in the daemon.
 
 use std::sync::Arc;

@@ -54,13 +54,13 @@ struct Slot {
     /// Held by whoever talks to the token endpoint.
     turn: Arc<tokio::sync::Mutex<Turn>>,
     pending: Mutex<Option<Pending>>,
-    /// Scopes that the server has missed, for the next login.
+    /// Scopes that the server has reported as missing, for the next login to ask for.
     lacking: Mutex<Vec<String>>,
 }
 
 #[derive(Default)]
 struct Turn {
-    /// When the last renewal failed, and why. Those who waited for it share its end.
+    /// When the last renewal failed, and why. Calls that waited for it get the same error.
     failure: Option<(Duration, Refusal)>,
     /// A rotated login that the disk has not taken yet. The stored one is spent.
     unsaved: Option<Login>,
@@ -72,7 +72,7 @@ struct Token {
     login: Option<String>,
     /// As time since boot. `None` if the issuer didn't say: then until a target turns it down.
     until: Option<Duration>,
-    /// What it was had for, which no reply may show either.
+    /// The secrets that it was obtained with, which are redacted too.
     sources: Vec<SecretValue>,
 }
 
@@ -212,7 +212,7 @@ impl Bearer {
 
     /// Drops a token that was turned down, so that the next call gets another. For a login, also
     /// tells the agent what the user can do.
-    pub fn heed(&self, answer: &Parts, action: &Action) -> Option<Refusal> {
+    pub fn note_answer(&self, answer: &Parts, action: &Action) -> Option<Refusal> {
         let (Self(token, slot), name) = (self, &action.name);
         let said = |name| challenge::parameter(&answer.headers, name);
         let message = match answer.status.as_u16() {

@@ -42,7 +42,7 @@ impl Login {
     }
 
     pub fn encode(&self) -> SecretValue {
-        // With room for the longest, growing leaves no copy behind.
+        // Sized for the longest, since a buffer that grows leaves a copy behind.
         let mut bytes = Vec::with_capacity(SECRET_BYTES);
         // Strings always serialise.
         let _ = serde_json::to_writer(&mut bytes, self);

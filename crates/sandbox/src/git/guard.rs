@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::program::Git;
 use super::settings::{self, Setting};
 use super::{CONFIGS, files_in, pointer, read, review, with_scripts};
-use crate::run::view::View;
-use crate::run::walk::{self, Found};
+use crate::view::View;
+use crate::walk::{self, Found};
 
 /// As deep as git follows includes.
 const INCLUDE_DEPTH: usize = 10;
@@ -26,6 +27,7 @@ const HOOK_LISTS: [&str; 7] = [
 ];
 
 /// What was there at the start, by which a review knows what is new.
+#[derive(Default)]
 pub struct Guard {
     pub(super) git: Git,
     pub(super) work_trees: BTreeSet<PathBuf>,
@@ -37,11 +39,11 @@ pub struct Guard {
     pub(super) hook_paths: BTreeSet<PathBuf>,
     /// The name and the text of each hook, of which a new work tree may have a copy.
     pub(super) hooks: BTreeSet<(OsString, Vec<u8>)>,
-    /// The commands of the rebases that are under way.
+    /// The commands of the rebases that are under resolved.
     pub(super) rebase_steps: BTreeSet<String>,
     pub(super) configs: BTreeMap<PathBuf, PrivateConfig>,
-    /// The files that git is told to overlook while the sandbox runs, each with its work tree.
-    pub(super) overlooked: Vec<(PathBuf, PathBuf)>,
+    /// The files that git is told to ignore while the sandbox runs, each with its work tree.
+    pub(super) ignored: Vec<(PathBuf, PathBuf)>,
 }
 
 /// The copy of a repository's config that git uses inside.
@@ -51,22 +53,15 @@ pub(super) struct PrivateConfig {
 }
 
 impl Guard {
-    pub fn lay(view: &mut View, found: &Found) -> io::Result<Self> {
+    pub fn new(view: &mut View, found: &Found) -> io::Result<Self> {
         let mut guard = Self {
             git: Git::find(view),
             work_trees: found.work_trees.iter().cloned().collect(),
-            git_dirs: BTreeSet::new(),
-            absent: BTreeSet::new(),
-            user_hook_paths: BTreeSet::new(),
-            hook_paths: BTreeSet::new(),
-            hooks: BTreeSet::new(),
-            rebase_steps: BTreeSet::new(),
-            configs: BTreeMap::new(),
-            overlooked: Vec::new(),
+            ..Self::default()
         };
         // A repository further up may keep its hooks down here.
         let above = view.writable().iter().flat_map(|root| root.ancestors());
-        let above = above.filter(|folder| walk::is_there(&folder.join(".git")));
+        let above = above.filter(|folder| walk::exists(&folder.join(".git")));
         guard.work_trees.extend(above.map(Path::to_owned));
 
         let mut own = Vec::new();
@@ -79,7 +74,7 @@ impl Guard {
             let dot_git = top.join(".git");
             let named = pointer(&dot_git, "gitdir: ");
             if named.is_some() {
-                guard.fix(view, &dot_git)?;
+                guard.protect(view, &dot_git)?;
             }
             guard.repository(view, &named.unwrap_or(dot_git), &top, &own)?;
         }
@@ -99,22 +94,22 @@ impl Guard {
         top: &Path,
         own: &[Setting],
     ) -> io::Result<()> {
-        let git_dir = follow(view, git_dir)?;
+        let git_dir = protect_links(view, git_dir)?;
         if !git_dir.is_dir() {
-            return self.fix(view, &git_dir);
+            return self.protect(view, &git_dir);
         }
         self.git_dirs.insert(git_dir.clone());
         self.rebase_steps.extend(review::rebase_commands(&git_dir));
         let commondir = git_dir.join("commondir");
-        self.fix(view, &commondir)?;
+        self.protect(view, &commondir)?;
         let common = match pointer(&commondir, "") {
-            Some(named) => follow(view, &named)?,
+            Some(named) => protect_links(view, &named)?,
             None => git_dir.clone(),
         };
         // Git would prune a work tree that it can't see, and so break it outside.
         for tree in common.join("worktrees").read_dir().into_iter().flatten().flatten() {
             if pointer(&tree.path().join("gitdir"), "").is_some_and(|at| !view.shows(&at)) {
-                self.fix(view, &tree.path())?;
+                self.protect(view, &tree.path())?;
             }
         }
         let [shared, per_tree] = CONFIGS;
@@ -126,8 +121,8 @@ impl Guard {
         let mut has_hooks = self.hook_folder(view, &common.join("hooks"))?;
         has_hooks |= self.programs(view, top, &settings)?;
         for list in HOOK_LISTS.map(|name| top.join(name)) {
-            if has_hooks && walk::is_there(&list) {
-                self.fix(view, &list)?;
+            if has_hooks && walk::exists(&list) {
+                self.protect(view, &list)?;
             }
         }
         Ok(())
@@ -144,7 +139,7 @@ impl Guard {
             // Only a file can be mounted on, and an empty one changes nothing for git.
             let _ = File::create_new(file);
         }
-        if !walk::is_there(file) {
+        if !walk::exists(file) {
             return Ok(Vec::new());
         }
         // Any other repository may be a tracked file of another, as test data is.
@@ -161,8 +156,8 @@ impl Guard {
 
     /// Its settings, with those of all that it includes, under whatever condition.
     fn config(&mut self, view: &mut View, file: &Path, depth: usize) -> io::Result<Vec<Setting>> {
-        self.fix(view, file)?;
-        let text = read(&walk::follow(file).end).ok();
+        self.protect(view, file)?;
+        let text = read(&walk::resolve(file).end).ok();
         let mut settings = text.and_then(|text| self.git.settings(&text)).unwrap_or_default();
         let includes = settings.iter().filter(|setting| setting.is_include() && depth > 0);
         let folder = file.parent().unwrap_or(file);
@@ -184,12 +179,12 @@ impl Guard {
         for setting in settings.iter().filter(|setting| !setting.is_harmless()) {
             let value = setting.value.to_string_lossy();
             if setting.key == "init.templatedir" {
-                self.fix(view, &top.join(settings::path(&*value)))?;
+                self.protect(view, &top.join(settings::path(&*value)))?;
             }
             let words = value.split([' ', '\t', '!', '"', '\'', ';', '&', '|']);
             for file in words.map(|word| top.join(settings::path(word))) {
                 if is_script(&file) {
-                    self.fix(view, &file)?;
+                    self.protect(view, &file)?;
                 }
             }
         }
@@ -198,7 +193,7 @@ impl Guard {
 
     /// Returns whether it has a hook.
     fn hook_folder(&mut self, view: &mut View, folder: &Path) -> io::Result<bool> {
-        let folder = follow(view, folder)?;
+        let folder = protect_links(view, folder)?;
         if view.is_named(&folder) || view.is_named(with_scripts(&folder)) {
             return Ok(false);
         }
@@ -211,20 +206,20 @@ impl Guard {
         if scripts != folder && view.is_open(&folder) && folder.is_dir() {
             view.copy_folder(&folder)?;
         }
-        self.fix(view, scripts)?;
+        self.protect(view, scripts)?;
         let mut hooks = if view.shows_real(scripts) { files_in(scripts) } else { Vec::new() };
         hooks.retain(|hook| !review::is_inert(hook));
         for hook in &hooks {
-            self.fix(view, hook)?;
+            self.protect(view, hook)?;
             self.hooks.extend(hook.file_name().map(OsString::from).zip(read(hook).ok()));
         }
         Ok(!hooks.is_empty())
     }
 
-    /// Sees to it that `path` keeps leading to what it leads to now, or to nothing.
-    fn fix(&mut self, view: &mut View, path: &Path) -> io::Result<()> {
-        let end = follow(view, path)?;
-        if view.is_open(&end) && walk::is_there(&end) {
+    /// Ensures that `path` keeps leading to what it leads to now, or to nothing.
+    fn protect(&mut self, view: &mut View, path: &Path) -> io::Result<()> {
+        let end = protect_links(view, path)?;
+        if view.is_open(&end) && walk::exists(&end) {
             view.make_read_only(&end);
         } else if view.is_open(&end) {
             self.absent.insert(end);
@@ -233,11 +228,11 @@ impl Guard {
     }
 }
 
-/// Where `path` leads, by links that the sandbox then can't change.
-fn follow(view: &mut View, path: &Path) -> io::Result<PathBuf> {
-    let way = walk::follow(path);
-    way.links.iter().try_for_each(|link| view.fix_link(link))?;
-    Ok(way.end)
+/// Makes the links in `path` unchangeable, and returns where it leads.
+fn protect_links(view: &mut View, path: &Path) -> io::Result<PathBuf> {
+    let resolved = walk::resolve(path);
+    resolved.links.iter().try_for_each(|link| view.protect_link(link))?;
+    Ok(resolved.end)
 }
 
 fn hook_paths(settings: &[Setting]) -> impl Iterator<Item = PathBuf> {
@@ -249,7 +244,7 @@ fn hook_paths(settings: &[Setting]) -> impl Iterator<Item = PathBuf> {
 fn is_script(file: &Path) -> bool {
     let endings = ["bash", "js", "mjs", "pl", "py", "rb", "sh", "ts"];
     let is_source = file.extension().is_some_and(|ending| endings.iter().any(|it| ending == *it));
-    sealpoint_os::file::is_runnable(file) || (is_source && file.is_file())
+    file.metadata().is_ok_and(|meta| meta.is_file() && (is_source || meta.mode() & 0o111 != 0))
 }
 
 fn user_configs() -> Vec<PathBuf> {

@@ -12,8 +12,8 @@ use sealpoint_os::sandbox::watch::Folder;
 
 use super::settings::Setting;
 use super::{CONFIGS, Guard, files_in, pointer, read, with_scripts};
-use crate::run::view::View;
-use crate::run::walk::{self, FOLDER_PATH_BYTES, Found};
+use crate::view::View;
+use crate::walk::{self, FOLDER_PATH_BYTES, Found};
 
 /// What is set aside gets this ending, and a number if that name is taken.
 const HELD: &str = "held";
@@ -28,7 +28,7 @@ pub struct Review<'a> {
 }
 
 impl Review<'_> {
-    pub fn tell(&mut self, notice: String) {
+    pub fn notify(&mut self, notice: String) {
         let is_full = self.notices.len() >= NOTICES;
         let more = || format!("there is more; search for files that end in .{HELD}");
         self.notices.insert(if is_full { more() } else { notice });
@@ -38,9 +38,9 @@ impl Review<'_> {
     pub fn known_places(&mut self) -> bool {
         let mut was_planted = false;
         for path in &self.guard.absent {
-            let way = walk::follow(path);
-            if !way.links.is_empty() || walk::is_there(path) {
-                self.hold(way.links.first().unwrap_or(path), "git would read or run it");
+            let resolved = walk::resolve(path);
+            if !resolved.links.is_empty() || walk::exists(path) {
+                self.hold(resolved.links.first().unwrap_or(path), "git would read or run it");
                 was_planted = true;
             }
         }
@@ -59,7 +59,7 @@ impl Review<'_> {
             let dot_git = top.join(".git");
             // A linked work tree has the settings of its repository, and a clone only the user's.
             let named = pointer(&dot_git, "gitdir: ").unwrap_or_else(|| dot_git.clone());
-            let git_dir = walk::follow(&named).end;
+            let git_dir = walk::resolve(&named).end;
             let is_linked =
                 self.guard.git_dirs.contains(&git_dir) || git_dir.join("commondir").exists();
             if dot_git.is_symlink() || !dot_git.is_dir() {
@@ -84,8 +84,8 @@ impl Review<'_> {
                     let rest = steps.split_inclusive('\n').filter(|it| !is_new(it.trim_end()));
                     self.replace(&file, why, Some(&rest.collect::<String>()));
                 }
-                Err(_) if walk::is_there(&file) => {
-                    self.hold(walk::follow(&file).links.first().unwrap_or(&file), why);
+                Err(_) if walk::exists(&file) => {
+                    self.hold(walk::resolve(&file).links.first().unwrap_or(&file), why);
                 }
                 _ => {}
             }
@@ -103,7 +103,7 @@ impl Review<'_> {
             if closed.as_os_str().len() > FOLDER_PATH_BYTES {
                 let _ = folder.set_mode(0);
                 let start = text::clip(&self.view.name(&closed), 100);
-                self.tell(format!("closed the folder {start}, which is too deep to be searched"));
+                self.notify(format!("closed the folder {start}, which is too deep to be searched"));
             } else if folder.unlock().is_ok() {
                 let more = walk::walk(std::slice::from_ref(&closed), &[]);
                 found.git_dirs.extend(more.git_dirs);
@@ -116,7 +116,7 @@ impl Review<'_> {
 
     fn git_dir(&mut self, git_dir: &Path) {
         for config in CONFIGS.map(|name| git_dir.join(name)) {
-            if self.view.is_open(&config) && walk::is_there(&config) {
+            if self.view.is_open(&config) && walk::exists(&config) {
                 self.config(&config);
             }
         }
@@ -135,9 +135,9 @@ impl Review<'_> {
         // A submodule's folder names its work tree. Any other folder, a checkout would overwrite.
         let is_harmless = |setting: &Setting| match setting.key.as_str() {
             "core.worktree" => {
-                let way = walk::follow(&file.with_file_name("").join(&setting.value));
-                let is_tree = way.end.join(".git").is_file();
-                way.links.is_empty() && is_tree && self.view.is_writable(&way.end)
+                let resolved = walk::resolve(&file.with_file_name("").join(&setting.value));
+                let is_tree = resolved.end.join(".git").is_file();
+                resolved.links.is_empty() && is_tree && self.view.is_writable(&resolved.end)
             }
             _ => setting.is_harmless(),
         };
@@ -155,11 +155,11 @@ impl Review<'_> {
         if file.symlink_metadata().map_or(true, |meta| meta.is_file() && meta.len() == 0) {
             return;
         }
-        let way = pointer(file, prefix).map(|named| walk::follow(&named));
-        let is_checked = way.is_some_and(|way| {
+        let resolved = pointer(file, prefix).map(|named| walk::resolve(&named));
+        let is_checked = resolved.is_some_and(|resolved| {
             // Git needs no `HEAD` behind a `commondir`, but the search does.
-            let is_found = !prefix.is_empty() || walk::is_there(&way.end.join("HEAD"));
-            way.links.is_empty() && is_found && self.view.is_writable(&way.end)
+            let is_found = !prefix.is_empty() || walk::exists(&resolved.end.join("HEAD"));
+            resolved.links.is_empty() && is_found && self.view.is_writable(&resolved.end)
         });
         if file.is_symlink() || !is_checked {
             self.hold(file, "it leads git to settings that can't be checked");
@@ -167,14 +167,14 @@ impl Review<'_> {
     }
 
     fn hooks(&mut self, folder: &Path) {
-        let way = walk::follow(folder);
-        if let Some(link) = way.links.iter().find(|link| self.view.is_writable(link)) {
+        let resolved = walk::resolve(folder);
+        if let Some(link) = resolved.links.iter().find(|link| self.view.is_writable(link)) {
             return self.hold(link, "git would run the hooks that it leads to");
         }
-        if !self.view.is_open(&way.end) || !way.end.is_dir() {
+        if !self.view.is_open(&resolved.end) || !resolved.end.is_dir() {
             return;
         }
-        for hook in files_in(with_scripts(&way.end)).iter().filter(|hook| !is_inert(hook)) {
+        for hook in files_in(with_scripts(&resolved.end)).iter().filter(|hook| !is_inert(hook)) {
             let known = hook.file_name().map(Into::into).zip(read(hook).ok());
             if !known.is_some_and(|known| self.guard.hooks.contains(&known)) {
                 self.hold(hook, "git would run it");
@@ -191,10 +191,10 @@ impl Review<'_> {
         match set_aside(path, text) {
             Ok(held) => {
                 let held = self.view.name(&held);
-                self.tell(format!("{name} is new, and {why}; it is now {held}"));
+                self.notify(format!("{name} is new, and {why}; it is now {held}"));
             }
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            Err(error) => self.tell(format!(
+            Err(error) => self.notify(format!(
                 "{name} is new, and {why}. It can't be set aside ({error}), so remove \
                  it before you run git there"
             )),
@@ -210,7 +210,7 @@ fn set_aside(path: &Path, text: Option<&str>) -> io::Result<PathBuf> {
     let place = folder.path().join(name);
     let mut ending = HELD.to_owned();
     let mut number = 1_u64;
-    while walk::is_there(&place.with_added_extension(&ending)) {
+    while walk::exists(&place.with_added_extension(&ending)) {
         number += 1;
         ending = format!("{number}.{HELD}");
     }

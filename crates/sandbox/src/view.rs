@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use sealpoint_os::sandbox::{Access, Entry};
 
 /// A path is *real* if it has no link in it.
+#[derive(Default)]
 pub struct View {
     entries: Vec<Entry>,
     /// The real paths that the owner gave it, to write to and to read.
@@ -20,20 +21,16 @@ pub struct View {
 
 impl View {
     pub fn new(folder: &Path) -> io::Result<Self> {
-        let folder = folder.canonicalize()?;
-        let (entries, writable, readable) = Default::default();
-        Ok(Self { entries, writable, readable, folder, copies: 0 })
+        Ok(Self { folder: folder.canonicalize()?, ..Self::default() })
     }
 
     /// Under the name given and under its real one, since a link may stand for either.
     pub fn add(&mut self, path: &Path, access: Access) -> io::Result<PathBuf> {
         let (named, real) = (std::path::absolute(path)?, path.canonicalize()?);
         let plain = !named.components().any(|part| part.as_os_str() == "..");
-        for inside in [Some(real.clone()), Some(named).filter(|named| plain && *named != real)]
-            .into_iter()
-            .flatten()
-        {
-            self.entries.push(Entry { inside, access, outside: real.clone() });
+        self.entries.push(Entry { inside: real.clone(), access, outside: real.clone() });
+        if plain && named != real {
+            self.entries.push(Entry { inside: named, access, outside: real.clone() });
         }
         Ok(real)
     }
@@ -136,7 +133,7 @@ impl View {
     }
 
     /// Keeps the sandbox from removing a link, or leading it elsewhere.
-    pub fn fix_link(&mut self, link: &Path) -> io::Result<()> {
+    pub fn protect_link(&mut self, link: &Path) -> io::Result<()> {
         if self.is_writable(link) { self.link(link, &link.read_link()?) } else { Ok(()) }
     }
 
@@ -174,7 +171,7 @@ impl View {
     }
 
     /// Makes a mount of each folder between a writable entry and a guarded one inside it. Such a folder
-    /// can't be renamed, which would move the guarded path aside and make room for another.
+    /// can't be renamed, which would move the guarded path aside and free its name for another.
     pub fn pin(&mut self) {
         let mut pins = Vec::new();
         for guarded in self.entries.iter().filter(|entry| entry.access != Access::Write) {

@@ -1,11 +1,13 @@
 //! What the name of a variable, header, parameter or flag says of its value.
 
+use crate::words::{is_in, words};
+
 const CREDENTIAL_WORDS: &str =
     "auth authorization bearer creds jwt licence license mnemonic pat pin pw pwd salt sig";
 /// People also run these together with others, as in `apikey`.
 const CREDENTIAL_ENDINGS: &str = "cookie credential credentials key pass passcode passphrase passwd password secret signature token";
 const NOT_PASSWORDS: &str = "askpass bypass compass";
-/// After one of these, a `key` or a `token` opens nothing.
+/// After one of these, a `key` or a `token` is no credential.
 const QUALIFIERS: &str = "cache config foreign hot max min no partition public publishable sort";
 /// The last word of a setting's name.
 const SETTING_WORDS: &str = "\
@@ -35,7 +37,7 @@ pub enum Role {
 }
 
 pub fn role(name: &str) -> Role {
-    let words: Vec<_> = words(name).iter().map(|word| word.to_ascii_lowercase()).collect();
+    let words: Vec<_> = words(name).map(str::to_ascii_lowercase).collect();
     let before = [""].into_iter().chain(words.iter().map(String::as_str));
     let telling: Vec<_> = before.zip(&words).filter(|(_, word)| is_credential(word)).collect();
     let names_credential = telling.iter().any(|(before, word)| !is_qualified(before, word));
@@ -55,15 +57,7 @@ pub fn role(name: &str) -> Role {
     }
 }
 
-/// The runs of letters in `text`, also split where a capital follows a small letter.
-pub fn words(text: &str) -> Vec<&str> {
-    let runs = text.split(|c: char| !c.is_ascii_alphabetic());
-    let is_inside = |one: &u8, next: &u8| one.is_ascii_uppercase() || next.is_ascii_lowercase();
-    let words = runs.flat_map(|run| run.as_bytes().chunk_by(is_inside));
-    words.filter_map(|word| str::from_utf8(word).ok()).collect()
-}
-
-/// `NO_AUTH` and `MAX_TOKEN` open nothing, and `CONFIG_AUTH` does.
+/// `NO_AUTH` and `MAX_TOKEN` are no credentials, and `CONFIG_AUTH` is one.
 fn is_qualified(before: &str, word: &str) -> bool {
     is_in(QUALIFIERS, before) && (before != "config" || word == "key")
 }
@@ -71,10 +65,6 @@ fn is_qualified(before: &str, word: &str) -> bool {
 fn is_credential(word: &str) -> bool {
     let has_ending = CREDENTIAL_ENDINGS.split(' ').any(|end| word.ends_with(end));
     is_in(CREDENTIAL_WORDS, word) || has_ending && !is_in(NOT_PASSWORDS, word)
-}
-
-fn is_in(list: &str, word: &str) -> bool {
-    list.split(' ').any(|listed| listed == word)
 }
 
 #[cfg(test)]

@@ -6,11 +6,9 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use sealpoint_os::file::is_runnable;
-
 use super::settings::Setting;
-use crate::run::view::View;
-use crate::run::walk;
+use crate::view::View;
+use crate::walk;
 
 /// How many configs are remembered, so that an unchanged one is not parsed at each review.
 const REMEMBERED: usize = 256;
@@ -18,6 +16,7 @@ const REMEMBERED: usize = 256;
 const REDIRECTS: [&str; 5] =
     ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_CONFIG"];
 
+#[derive(Default)]
 pub struct Git {
     program: Option<PathBuf>,
     parsed: RefCell<HashMap<Vec<u8>, Vec<Setting>>>,
@@ -26,12 +25,12 @@ pub struct Git {
 impl Git {
     /// The first on `PATH` that no sandbox in these folders could have put there.
     pub fn find(view: &View) -> Self {
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        let folders = std::env::split_paths(&path).chain(["/usr/bin".into()]);
-        let program = folders.map(|folder| folder.join("git")).find(|file| {
-            let way = walk::follow(file);
-            let is_open = way.links.iter().chain([&way.end]).any(|it| view.is_writable(it));
-            file.is_absolute() && is_runnable(file) && !is_open
+        let on_path = which::which_all_global("git").into_iter().flatten();
+        let program = on_path.chain(which::which("/usr/bin/git")).find(|file| {
+            let resolved = walk::resolve(file);
+            let is_open =
+                resolved.links.iter().chain([&resolved.end]).any(|it| view.is_writable(it));
+            file.is_absolute() && !is_open
         });
         Self { program, parsed: RefCell::default() }
     }

@@ -2,17 +2,13 @@
 //! owner names. Credentials that lie inside those are covered.
 
 use std::ffi::OsString;
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use sealpoint_core::name::Invalid;
 use sealpoint_os::sandbox::{Access, Entry};
-use sealpoint_store::Home;
 
-use super::SOCKET_FOLDER;
-use super::confine::unmade;
-use super::view::View;
-use crate::exit::{Done, Failure};
+use crate::view::View;
+use crate::{Options, SOCKET_FOLDER, failed};
 
 const SYSTEM: [&str; 10] =
     ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store", "/sys"];
@@ -51,38 +47,24 @@ const CREDENTIALS: [&str; 30] = [
     ".local/share/sealpoint",
 ];
 
-pub struct Grants<'a> {
-    pub read: &'a [PathBuf],
-    pub write: &'a [PathBuf],
-    pub command: &'a [OsString],
-    /// For the run's certificates and copies.
-    pub folder: &'a Path,
-    /// `sp` itself.
-    pub program: &'a Path,
-    pub socket: &'a Path,
-    pub home: Option<PathBuf>,
-}
-
-pub fn view(grants: &Grants<'_>) -> Done<View> {
-    let mut view = View::new(grants.folder).map_err(unmade)?;
+pub fn view(options: &Options<'_>) -> Result<View, Invalid> {
+    let mut view = View::new(options.folder).map_err(failed)?;
     let user = std::env::home_dir().unwrap_or_else(|| "/nonexistent".into());
-    let homes = [Home::resolve(grants.home.clone()), Home::resolve(None)].into_iter().flatten();
-    let homes: Vec<_> = homes.filter_map(|home| home.dir().canonicalize().ok()).collect();
+    let homes: Vec<_> = options.homes.iter().filter_map(|home| home.canonicalize().ok()).collect();
 
     // As the shell names it, so that `$PWD` still leads there.
     let here =
         std::env::var_os("PWD").map(PathBuf::from).filter(|named| is_same(named, Path::new(".")));
     let here = here.unwrap_or_else(|| ".".into());
-    let here = (!grants.read.iter().any(|path| is_same(path, &here))).then_some(&here);
-    let writable: Vec<_> = here.into_iter().chain(grants.write).collect();
+    let here = (!options.read.iter().any(|path| is_same(path, &here))).then_some(&here);
+    let writable: Vec<_> = here.into_iter().chain(options.write).collect();
     let real_writable: Vec<_> =
         writable.iter().filter_map(|path| path.canonicalize().ok()).collect();
     let mut credentials = credentials(&user);
     let granted = writable.iter().map(|path| (*path, Access::Write));
-    for (path, access) in granted.chain(grants.read.iter().map(|path| (path, Access::Read))) {
-        let wrong = |why: &str| {
-            Failure::usage(format!("the sandbox can't be given {}: {why}", path.display()))
-        };
+    for (path, access) in granted.chain(options.read.iter().map(|path| (path, Access::Read))) {
+        let wrong =
+            |why: &str| Invalid(format!("the sandbox can't be given {}: {why}", path.display()));
         let real = view.grant(path, access).map_err(|why| wrong(&why.to_string()))?;
         let is_named = |credential: &Path| {
             credential.file_name().is_some_and(|name| path.iter().any(|part| part == name))
@@ -101,15 +83,16 @@ pub fn view(grants: &Grants<'_>) -> Done<View> {
             )));
         }
         if user.canonicalize().is_ok_and(|user| user.starts_with(&real)) {
-            let warning = "the sandbox is given your whole home folder, where only known credentials are covered";
-            let _ = writeln!(std::io::stderr(), "sp: warning: {warning}");
+            (options.warn)(
+                "the sandbox is given your whole home folder, where only known credentials are covered",
+            );
         }
         credentials.retain(|(_, place)| *place != real);
     }
 
     let settings = SETTINGS.map(|name| user.join(name));
     for path in
-        SYSTEM.map(PathBuf::from).into_iter().chain(settings).chain(tools(&user, grants.command))
+        SYSTEM.map(PathBuf::from).into_iter().chain(settings).chain(tools(&user, options.command))
     {
         let Ok(real) = path.canonicalize() else { continue };
         let private = homes
@@ -121,9 +104,9 @@ pub fn view(grants: &Grants<'_>) -> Done<View> {
         }
     }
     // Also where they lie in a folder that can be written: the sandbox must not replace `sp`.
-    for path in [grants.folder, grants.program] {
+    for path in [options.folder, options.program] {
         view.add(path, Access::Read)
-            .map_err(|why| Failure::usage(format!("{} is gone: {why}", path.display())))?;
+            .map_err(|why| Invalid(format!("{} is gone: {why}", path.display())))?;
     }
     credentials.iter().map(|(_, place)| place).chain(&homes).for_each(|place| view.hide(place));
     Ok(view)
@@ -205,17 +188,13 @@ fn tools(user: &Path, command: &[OsString]) -> Vec<PathBuf> {
         })
         .collect();
     tools.sort();
-    let program = command.first().and_then(|name| {
-        folders.iter().map(|folder| folder.join(name)).find(|file| file.is_file())
-    });
-    let is_program =
-        |file: &PathBuf| file.metadata().is_ok_and(|meta| meta.permissions().mode() & 0o111 != 0);
-    tools.extend(
-        program
-            .into_iter()
-            .filter(is_program)
-            .flat_map(|file| [file.canonicalize().ok(), Some(file)])
-            .flatten(),
-    );
+    // A relative folder on `PATH` may be one that a sandbox can write to.
+    let absolute = std::env::join_paths(&folders).ok();
+    let found =
+        command.first().and_then(|name| which::which_in_global(name, absolute).ok()?.next());
+    if let Some(program) = found.filter(|program| program.is_absolute()) {
+        tools.extend(program.canonicalize());
+        tools.push(program);
+    }
     tools
 }

@@ -4,8 +4,8 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-/// What daily work sets. A `*` stands for the name of a branch, a remote or a submodule.
-const DAILY: &str = "\
+/// What routine work sets. A `*` stands for the name of a branch, a remote or a submodule.
+const ROUTINE: &str = "\
     branch.*.description branch.*.gh-merge-base branch.*.merge branch.*.pushremote branch.*.rebase \
     branch.*.remote branch.*.vscode-merge-base branch.autosetupmerge branch.autosetuprebase \
     commit.gpgsign core.autocrlf core.eol core.filemode core.quotepath core.safecrlf fetch.prune \
@@ -46,7 +46,7 @@ impl Setting {
         }
     }
 
-    pub fn is_daily(&self) -> bool {
+    pub fn is_routine(&self) -> bool {
         let (pattern, value) = (self.pattern(), self.value.to_string_lossy());
         let is_safe = match pattern.rsplit('.').next() {
             // `ext::` runs a command, and any other unknown transport a helper.
@@ -59,12 +59,12 @@ impl Setting {
             Some("remote" | "pushremote") => !value.starts_with('-') && !value.contains([':', '/']),
             _ => true,
         };
-        is_safe && DAILY.split(' ').any(|listed| listed == pattern)
+        is_safe && ROUTINE.split(' ').any(|listed| listed == pattern)
     }
 
     pub fn is_harmless(&self) -> bool {
         let pattern = self.pattern();
-        self.is_daily() || LAYOUT.split(' ').any(|listed| listed == pattern)
+        self.is_routine() || LAYOUT.split(' ').any(|listed| listed == pattern)
     }
 
     pub fn is_include(&self) -> bool {

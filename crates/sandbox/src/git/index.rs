@@ -1,4 +1,4 @@
-//! Has git overlook a file of which the sandbox sees only a copy. Otherwise `git stash` would fail on
+//! Has git ignore a file of which the sandbox sees only a copy. Otherwise `git stash` would fail on
 //! it, and `git commit -a` would commit the copy, which a later checkout would put in the real one's place.
 
 use std::io;
@@ -8,11 +8,11 @@ use std::path::Path;
 use super::program::output;
 use super::review::Review;
 use super::{Guard, read};
-use crate::run::view::View;
+use crate::view::View;
 
 impl Guard {
     /// Returns whether git tracks one of `files`, so that its history may hold what the copy lacks.
-    pub fn overlook(&mut self, view: &mut View, files: &[&Path]) -> io::Result<bool> {
+    pub fn ignore(&mut self, view: &mut View, files: &[&Path]) -> io::Result<bool> {
         let mut is_tracked = false;
         let tops: Vec<_> =
             self.work_trees.iter().filter(|it| view.is_writable(it)).cloned().collect();
@@ -29,7 +29,7 @@ impl Guard {
                     Some(b'?') => excluded.extend(pattern(name)),
                     Some(b'H') => {
                         is_tracked = true;
-                        self.overlooked.push((top.clone(), name.to_owned()));
+                        self.ignored.push((top.clone(), name.to_owned()));
                     }
                     other => is_tracked |= other.is_some(),
                 }
@@ -49,20 +49,20 @@ impl Guard {
 }
 
 pub fn mark(guard: &Guard) {
-    for (top, file) in &guard.overlooked {
+    for (top, file) in &guard.ignored {
         guard.on_file(top, &["update-index", "--skip-worktree"], file);
     }
 }
 
 pub fn unmark(review: &mut Review<'_>) {
     let guard = review.guard;
-    for (top, file) in &guard.overlooked {
+    for (top, file) in &guard.ignored {
         let is_marked =
             || guard.on_file(top, &["ls-files", "-t"], file).is_some_and(|it| it.starts_with(b"S"));
         let words = ["update-index", "--no-skip-worktree"];
         if guard.on_file(top, &words, file).is_none() && is_marked() {
             let name = review.view.name(&top.join(file));
-            review.tell(format!(
+            review.notify(format!(
                 "git still overlooks changes to {name}; run `git update-index --no-skip-worktree` on it"
             ));
         }

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use super::Kind;
-use super::name::{self, Role};
+use super::name::Role;
+use super::{Exists, Kind};
+use crate::words::{runs, words};
 
 /// How issuers start their tokens.
 const PREFIXES: &str = "AIza AKIA ASIA eyJ gho_ ghp_ ghs_ ghu_ github_pat_ glpat- hf_ hvs. npm_ \
@@ -26,13 +27,13 @@ const USUAL_PAIRS: &str = "abcdfgiklmnprstuvwxy baeilorsuy cacehiklortuy dadeior
                            oabcdfgiklmnoprstuvwx paehiloprstu qlu racdegikmnorstuvy sacehiklmopqstuy \
                            taehilorstuy uabcdegilmnprst vaeio waehinos xeipt yenops zaeio";
 
-pub fn judge(role: Role, value: &str) -> Kind {
+pub fn judge(role: Role, value: &str, exists: Exists) -> Kind {
     let mut words = value.split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
     if words.any(has_prefix) || has_password(value) {
         return Kind::Credential;
     }
-    if (role == Role::Identifier && is_identifier(value)) || is_host(value) || is_search_path(value)
-    {
+    let is_public_id = role == Role::Identifier && is_identifier(value);
+    if is_public_id || is_host(value) || is_search_path(value, exists) {
         return Kind::Setting;
     }
     if runs(value).any(is_random) {
@@ -47,12 +48,12 @@ pub fn judge(role: Role, value: &str) -> Kind {
 }
 
 /// Base64 may start with a slash too, but names neither a folder that exists nor a file's type.
-pub fn is_path(value: &str) -> bool {
+pub fn is_path(value: &str, exists: Exists) -> bool {
     let path = Path::new(value);
     if value.contains([' ', ':', '=', ',', ';', '?']) {
-        return path.is_absolute() && path.exists();
+        return path.is_absolute() && exists(path);
     }
-    let is_here = || path.ancestors().any(|it| it.parent().is_some() && it.exists());
+    let is_here = || path.ancestors().any(|it| it.parent().is_some() && exists(it));
     let has_type = path.extension().is_some_and(|it| it.len() <= ABBREVIATION_CHARS);
     let is_readable = || value.matches('/').count() > 1 && runs(value).all(is_readable);
     (path.is_absolute() && (has_type || is_readable() || is_here()))
@@ -65,9 +66,9 @@ fn is_identifier(value: &str) -> bool {
     value.chars().all(|c| c.is_ascii_hexdigit() || c == '-') || (is_code && value.len() < LETTERS)
 }
 
-fn is_search_path(value: &str) -> bool {
+fn is_search_path(value: &str, exists: Exists) -> bool {
     let folders = value.strip_prefix("unix:").unwrap_or(value);
-    folders.split(':').all(|folder| matches!(folder, "" | ".") || is_path(folder))
+    folders.split(':').all(|folder| matches!(folder, "" | ".") || is_path(folder, exists))
 }
 
 /// As in `Bearer ${TOKEN}`, which the reader fills in itself.
@@ -106,10 +107,6 @@ fn has_prefix(word: &str) -> bool {
     word.len() >= RANDOM_CHARS && rests.any(|rest| !(is_name(rest) && runs(rest).all(is_readable)))
 }
 
-fn runs(value: &str) -> impl Iterator<Item = &str> {
-    value.split(|c: char| !c.is_ascii_alphanumeric()).filter(|run| !run.is_empty())
-}
-
 fn is_random(run: &str) -> bool {
     run.len() >= RANDOM_CHARS && !is_readable(run)
 }
@@ -117,7 +114,7 @@ fn is_random(run: &str) -> bool {
 /// Words that can be spoken, with a number at most.
 fn is_readable(run: &str) -> bool {
     let numbers: Vec<_> = run.split(char::is_alphabetic).filter(|it| !it.is_empty()).collect();
-    let words = name::words(run);
+    let words: Vec<_> = words(run).collect();
     let letters: usize = words.iter().map(|word| word.len()).sum();
     let is_choppy = words.len() > 1 && letters < 3 * words.len();
     let is_hex = run.len() >= 8 && letters > 1 && run.chars().all(|c| c.is_ascii_hexdigit());
@@ -156,7 +153,7 @@ fn is_grouped_code(value: &str) -> bool {
 fn is_usual(value: &str) -> bool {
     let lower = value.to_ascii_lowercase();
     let is_model = lower.split(['/', '.']).any(|it| MODELS.split(' ').any(|m| it.starts_with(m)));
-    let words = name::words(value);
+    let words: Vec<_> = words(value).collect();
     let letters: usize = words.iter().map(|word| word.len()).sum();
     let digits = value.matches(|c: char| c.is_ascii_digit()).count();
     let is_file = (value.contains('/') || Path::new(value).extension().is_some())

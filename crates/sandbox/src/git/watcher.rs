@@ -9,12 +9,11 @@ use std::time::{Duration, Instant};
 
 use sealpoint_os::foreground;
 use sealpoint_os::process::Process;
-use sealpoint_os::sandbox::watch::{self, Arrivals};
+use sealpoint_os::sandbox::watch::{self, NewFiles};
 
 use super::review::Review;
 use super::{Guard, index, keep};
-use crate::output;
-use crate::run::view::View;
+use crate::view::View;
 
 /// The shortest pause between two searches.
 const PAUSE: Duration = Duration::from_millis(250);
@@ -30,10 +29,10 @@ pub struct Watcher(UnixStream);
 
 impl Watcher {
     /// No thread may have been started.
-    pub fn start(guard: &Guard, view: &View) -> io::Result<Self> {
-        let mut line = watch::beside(|line| watch(guard, view, line))?;
-        line.read_exact(&mut [0])?;
-        Ok(Self(line))
+    pub fn start(guard: &Guard, view: &View, warn: fn(&str)) -> io::Result<Self> {
+        let mut control = watch::fork_detached(|control| watch(guard, view, warn, control))?;
+        control.read_exact(&mut [0])?;
+        Ok(Self(control))
     }
 
     pub fn started(&mut self, sandbox: u32) {
@@ -49,18 +48,18 @@ impl Drop for Watcher {
     }
 }
 
-fn watch(guard: &Guard, view: &View, mut line: UnixStream) {
+fn watch(guard: &Guard, view: &View, warn: fn(&str), mut control: UnixStream) {
     // A signal for every `sp` must not cost the last review.
     foreground::hold_signals();
     let mut review = Review { guard, view, notices: BTreeSet::new() };
-    let arrivals = Arrivals::new();
-    guard.absent.iter().filter_map(|path| path.parent()).for_each(|it| arrivals.watch(it));
+    let new_files = NewFiles::new();
+    guard.absent.iter().filter_map(|path| path.parent()).for_each(|it| new_files.watch(it));
     index::mark(guard);
     let mut pid = [0; 4];
-    if line.write_all(&[0]).and_then(|()| line.read_exact(&mut pid)).is_ok() {
+    if control.write_all(&[0]).and_then(|()| control.read_exact(&mut pid)).is_ok() {
         let sandbox = Process::open(u32::from_ne_bytes(pid));
-        while_it_runs(&mut review, &arrivals, &line, sandbox.as_ref());
-        if line.read_exact(&mut [0]).is_err() {
+        while_it_runs(&mut review, &new_files, &control, sandbox.as_ref());
+        if control.read_exact(&mut [0]).is_err() {
             // The run was killed, and its sandbox may have a moment left.
             review.everything();
             std::thread::sleep(KILL_WAIT);
@@ -73,21 +72,21 @@ fn watch(guard: &Guard, view: &View, mut line: UnixStream) {
     }
     index::unmark(&mut review);
     view.remove_copies();
-    review.notices.iter().for_each(|notice| output::warn(notice));
+    review.notices.iter().for_each(|notice| warn(notice));
 }
 
 fn while_it_runs(
     review: &mut Review<'_>,
-    arrivals: &Arrivals,
-    line: &UnixStream,
+    new_files: &NewFiles,
+    control: &UnixStream,
     sandbox: Option<&Process>,
 ) {
     let mut next_search = Instant::now() + PAUSE;
     let mut plantings = 0;
-    while !arrivals.wait(Some(line.as_fd()), PAUSE) {
+    while !new_files.wait(Some(control.as_fd()), PAUSE) {
         plantings += usize::from(review.known_places());
         if plantings >= PLANTINGS && sandbox.is_some_and(|sandbox| sandbox.kill().is_ok()) {
-            review.tell("the sandbox was ended, since it kept planting settings for git".into());
+            review.notify("the sandbox was ended, since it kept planting settings for git".into());
         }
         let began = Instant::now();
         if began >= next_search {

@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{Access, access};
 
-use super::env_files;
+use crate::env_files;
 
 /// What lies below a longer path may have no path that the kernel takes.
 pub const FOLDER_PATH_BYTES: usize = 3_500;
@@ -54,7 +54,7 @@ pub fn walk(roots: &[PathBuf], skipped: &[PathBuf]) -> Found {
                 Ok(kind) if kind.is_socket() => {
                     found.sockets.push(entry.path());
                 }
-                _ if env_files::is_named_so(&name) => found.env_files.push(entry.path()),
+                _ if env_files::is_env_file(&name) => found.env_files.push(entry.path()),
                 _ => {}
             }
         }
@@ -71,33 +71,34 @@ pub fn walk(roots: &[PathBuf], skipped: &[PathBuf]) -> Found {
 }
 
 /// Where an absolute path leads, even if its end is missing.
-pub struct Way {
+pub struct Resolved {
     pub end: PathBuf,
     /// The links on the way, each by its real place.
     pub links: Vec<PathBuf>,
 }
 
-pub fn follow(path: &Path) -> Way {
+pub fn resolve(path: &Path) -> Resolved {
     let parts = |path: &Path| -> Vec<OsString> {
         path.components().rev().map(|part| part.as_os_str().to_owned()).collect()
     };
-    let mut way = Way { end: PathBuf::new(), links: Vec::new() };
+    let mut resolved = Resolved { end: PathBuf::new(), links: Vec::new() };
     let mut ahead = parts(path);
     while let Some(part) = ahead.pop() {
         match Path::new(&part).components().next() {
             Some(Component::CurDir) => continue,
-            Some(Component::ParentDir) => _ = way.end.pop(),
-            _ => way.end.push(part),
+            Some(Component::ParentDir) => _ = resolved.end.pop(),
+            _ => resolved.end.push(part),
         }
-        if let Some(target) = way.end.read_link().ok().filter(|_| way.links.len() < LINKS) {
-            way.links.push(way.end.clone());
-            way.end.pop();
+        if let Some(target) = resolved.end.read_link().ok().filter(|_| resolved.links.len() < LINKS)
+        {
+            resolved.links.push(resolved.end.clone());
+            resolved.end.pop();
             ahead.extend(parts(&target));
         }
     }
-    way
+    resolved
 }
 
-pub fn is_there(path: &Path) -> bool {
+pub fn exists(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
 }

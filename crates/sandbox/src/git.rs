@@ -36,7 +36,7 @@ fn read(file: &Path) -> io::Result<Vec<u8>> {
 
 /// The path that a `.git` file or a `commondir` gives after `prefix`.
 fn pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
-    let bytes = read(&super::walk::follow(file).end).ok()?;
+    let bytes = read(&crate::walk::resolve(file).end).ok()?;
     let mut named = bytes.strip_prefix(prefix.as_bytes())?;
     while let [start @ .., b'\n' | b'\r'] = named {
         named = start;

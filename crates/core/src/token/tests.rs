@@ -1,10 +1,12 @@
 use super::*;
 
+const TOKENS: Classifier = Classifier::new(Path::exists);
+
 /// The lines of `table`, each a `NAME=value`, whose kind is not among `expected`.
 fn others<'a>(table: &'a str, expected: &[Kind]) -> Vec<&'a str> {
     let is_other = |line: &&str| {
         let (name, value) = line.split_once('=').unwrap();
-        !expected.contains(&kind(name, value))
+        !expected.contains(&TOKENS.kind(name, value))
     };
     table.trim().lines().map(str::trim).filter(is_other).collect()
 }
@@ -117,7 +119,7 @@ fn a_setting_is_no_token() {
 }
 
 fn tokens_in(command: &str) -> Vec<usize> {
-    in_arguments(&command.split_whitespace().map(str::to_owned).collect::<Vec<_>>())
+    TOKENS.in_arguments(&command.split_whitespace().map(str::to_owned).collect::<Vec<_>>())
 }
 
 #[test]

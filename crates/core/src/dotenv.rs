@@ -1,37 +1,70 @@
 //! The lines of a .env file. The usual libraries expand `$NAME` and quote the line in their errors,
 //! and neither will do for secrets.
 
-use sealpoint_core::secret::SecretValue;
-
-use super::import::{Entry, Malformed};
+use crate::secret::SecretValue;
 
 const QUOTES: [char; 3] = ['"', '\'', '`'];
 const CURLY_QUOTES: [char; 5] = ['“', '”', '‘', '’', '„'];
 
 type Read<T> = Result<T, &'static str>;
 
+/// A key and its value, at an offset in the file.
+pub struct Entry {
+    pub at: usize,
+    pub key: String,
+    pub value: SecretValue,
+}
+
+/// What is wrong at an offset, in words that repeat nothing but a valid name.
+pub struct Malformed {
+    pub at: usize,
+    pub why: String,
+}
+
+/// An assignment with all of its lines, or one other line.
+pub struct Statement<'a> {
+    pub at: usize,
+    pub text: &'a str,
+    /// Also true of an empty line.
+    pub is_comment: bool,
+    /// A key and its value, also where they are commented out.
+    pub assignment: Read<(&'a str, SecretValue)>,
+}
+
+/// The assignments of a file that has nothing else but comments.
 pub fn entries(text: &str) -> Result<Vec<Entry>, Malformed> {
-    let (mut entries, mut rest) = (Vec::new(), text);
-    loop {
-        // Files that were joined have a byte order mark in the middle.
-        rest = rest.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
-        let at = text.len() - rest.len();
-        if rest.is_empty() {
-            return Ok(entries);
-        } else if rest.starts_with('#') {
-            rest = first_line(rest).1;
-        } else {
-            let (key, value, after) =
-                assignment(rest).map_err(|why| Malformed { at, why: why.into() })?;
-            entries.push(Entry { at, key: key.to_owned(), value });
-            rest = after;
-        }
-    }
+    let entry = |Statement { at, assignment, .. }| match assignment {
+        Ok((key, value)) => Ok(Entry { at, key: key.to_owned(), value }),
+        Err(why) => Err(Malformed { at, why: why.into() }),
+    };
+    statements(text).filter(|statement| !statement.is_comment).map(entry).collect()
+}
+
+/// All of `text`. It goes on past a line that is no assignment, as in a script for direnv.
+pub fn statements(text: &str) -> impl Iterator<Item = Statement<'_>> {
+    let mut at = 0;
+    std::iter::from_fn(move || {
+        let rest = text.get(at..)?;
+        let line = rest.split_inclusive('\n').next()?;
+        let is_comment = unindented(line).starts_with('#') || unindented(line).trim().is_empty();
+        let source = if is_comment { line } else { rest };
+        let read = assignment(unindented(unindented(source).trim_start_matches('#')));
+        let length = read.as_ref().map_or(line.len(), |(.., after)| source.len() - after.len());
+        let assignment = read.map(|(key, value, _)| (key, value));
+        let statement = Statement { at, text: rest.get(..length)?, is_comment, assignment };
+        at += length;
+        Some(statement)
+    })
+}
+
+/// Files that were joined have a byte order mark in the middle.
+fn unindented(text: &str) -> &str {
+    text.trim_start_matches(|c| is_blank(c) || c == '\u{feff}')
 }
 
 /// The key, the value, and the lines after them.
 fn assignment(text: &str) -> Read<(&str, SecretValue, &str)> {
-    let (key, rest) = (text.split_once('=').filter(|(key, _)| !key.contains('\n')))
+    let (key, rest) = (first_line(text).0.find('=').and_then(|_| text.split_once('=')))
         .ok_or("this is not NAME=value; put a value of several lines in quotes")?;
     let exported = key.strip_prefix("export").filter(|key| key.starts_with(is_blank));
     let key = exported.filter(|key| !key.trim().is_empty()).unwrap_or(key).trim();
@@ -100,4 +133,19 @@ fn first_line(text: &str) -> (&str, &str) {
 
 fn is_blank(c: char) -> bool {
     c.is_whitespace() && c != '\n'
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn statements_cover_the_whole_text_and_go_on_past_other_lines() {
+        let lines =
+            ["use nix\n", "\n", " A='1\n2' # b\n", "# B=3\n", "# C='4\n", "D=\"5\n", "E=6'"];
+        let text = lines.concat();
+        assert!(statements(&text).map(|it| it.text).eq(lines));
+        let keys = statements(&text).filter_map(|it| Some(it.assignment.ok()?.0));
+        assert!(keys.eq(["A", "B", "E"]));
+    }
 }

@@ -1,4 +1,4 @@
-//! Brings the settings of daily work, such as a branch's upstream, from the sandbox's copy of a config
+//! Brings the settings of routine work, such as a branch's upstream, from the sandbox's copy of a config
 //! into the real one.
 
 use std::collections::BTreeSet;
@@ -29,12 +29,12 @@ pub fn settings(review: &mut Review<'_>, file: &Path, private: &PrivateConfig) {
     gained.retain(|setting| !setting.is_harmless() && !before.contains(setting));
     if !gained.is_empty() {
         let keys = listed(gained.iter().map(|setting| &*setting.key));
-        review.tell(format!("{name} gained {keys} while the sandbox ran; check that you set it"));
+        review.notify(format!("{name} gained {keys} while the sandbox ran; check that you set it"));
     }
 
     let Some(after) = parsed(&private.copy) else {
         return review
-            .tell(format!("{name} is as it was, since git can't read the sandbox's copy"));
+            .notify(format!("{name} is as it was, since git can't read the sandbox's copy"));
     };
     let keys: BTreeSet<_> = before.iter().chain(&after).map(|setting| &*setting.key).collect();
     let (mut kept, mut dropped) = (Vec::new(), Vec::new());
@@ -44,7 +44,7 @@ pub fn settings(review: &mut Review<'_>, file: &Path, private: &PrivateConfig) {
         let is_moved = key.ends_with(".url") && !old.is_empty() && !new.is_empty();
         if old == new {
             continue;
-        } else if old.iter().chain(&new).all(|it| it.is_daily())
+        } else if old.iter().chain(&new).all(|it| it.is_routine())
             && !is_moved
             && kept.len() < KEPT_KEYS
             && new.len() < KEPT_KEYS
@@ -57,16 +57,16 @@ pub fn settings(review: &mut Review<'_>, file: &Path, private: &PrivateConfig) {
     if !kept.is_empty() {
         if let Err(why) = write(git, file, &review.view.scratch("config"), &kept) {
             let keys = listed(kept.iter().map(|(key, _)| *key));
-            return review.tell(format!("{name} can't be written ({why}), so it lacks {keys}"));
+            return review.notify(format!("{name} can't be written ({why}), so it lacks {keys}"));
         }
         let settings = kept.iter().flat_map(|(_, settings)| settings);
         for remote in settings.filter(|setting| setting.pattern() == "remote.*.url") {
-            review.tell(format!("the sandbox added {} to {name}", remote.key));
+            review.notify(format!("the sandbox added {} to {name}", remote.key));
         }
     }
     if !dropped.is_empty() {
         let keys = listed(dropped.into_iter());
-        review.tell(format!("not kept in {name}: {keys}; set it outside if you want it"));
+        review.notify(format!("not kept in {name}: {keys}; set it outside if you want it"));
     }
 }
 
