@@ -40,8 +40,8 @@ pub struct Call {
 }
 
 pub enum Request {
-    Http(Box<http::Request>),
-    Ssh(ssh::Request),
+    Http(Box<http::HttpRequest>),
+    Ssh(ssh::SshRequest),
     Mcp(mcp::Request),
     Login(login::Step),
     /// The call's action is one that the agent proposes, and not yet in the vault.
@@ -93,10 +93,10 @@ impl Call {
                     |action| matches!(&action.target, Target::Http(target) if asked.fits(target)),
                 )?;
                 let Target::Http(target) = &action.target else { return Err(other_kind(action)) };
-                (action, Request::Http(Box::new(http::Request::plan(asked, target)?)))
+                (action, Request::Http(Box::new(http::HttpRequest::plan(asked, target)?)))
             }
             SSH_EXEC => {
-                let (named, request) = ssh::Request::read(arguments)?;
+                let (named, request) = ssh::SshRequest::read(arguments)?;
                 let is_ssh = |action: &Action| matches!(action.target, Target::Ssh(_));
                 let action = choose(named.as_deref(), actions, limit, is_ssh)?;
                 (
@@ -186,7 +186,7 @@ impl Call {
 
     pub fn timeout(&self) -> Duration {
         match &self.request {
-            Request::Ssh(ssh::Request { timeout: Some(wish), .. }) => {
+            Request::Ssh(ssh::SshRequest { timeout: Some(wish), .. }) => {
                 self.action.timeout.0.min(*wish)
             }
             Request::Mcp(mcp::Request::List) | Request::Login(_) => {

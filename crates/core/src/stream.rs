@@ -72,7 +72,7 @@ pub(crate) fn plan_http<'a>(
     json: &str,
     actions: &'a Actions,
     limit: Option<&[ActionName]>,
-) -> Result<(&'a Arc<Action>, http::Request), Refusal> {
+) -> Result<(&'a Arc<Action>, http::HttpRequest), Refusal> {
     let ProxyRequest { request, rest } = serde_json::from_str(json).map_err(unreadable)?;
     let asked = Arguments::read(request.get())?;
     // A placeholder that the tool sent names its action. Otherwise the longest base wins.
@@ -91,7 +91,7 @@ pub(crate) fn plan_http<'a>(
         Some((named, std::cmp::Reverse(unmatched)))
     })?;
     let target = action.http().ok_or_else(|| invalid("The action has no URL."))?;
-    let mut request = http::Request::plan(asked, target)?;
+    let mut request = http::HttpRequest::plan(asked, target)?;
     request.rest = rest;
     Ok((action, request))
 }
@@ -100,7 +100,7 @@ pub(crate) fn plan_ssh<'a>(
     json: &str,
     actions: &'a Actions,
     limit: Option<&[ActionName]>,
-) -> Result<(&'a Arc<Action>, ssh::Request), Refusal> {
+) -> Result<(&'a Arc<Action>, ssh::SshRequest), Refusal> {
     let SshStream { to, user_is_named, request } =
         serde_json::from_str(json).map_err(unreadable)?;
     let to: Destination = to.parse().map_err(|why| invalid(format!("That won't do: {why}.")))?;
@@ -110,8 +110,8 @@ pub(crate) fn plan_ssh<'a>(
         }
         _ => None,
     })?;
-    let (_, request) = ssh::Request::read(request.get())?;
-    Ok((action, ssh::Request { streamed: true, ..request }))
+    let (_, request) = ssh::SshRequest::read(request.get())?;
+    Ok((action, ssh::SshRequest { streamed: true, ..request }))
 }
 
 /// The one action that fits best, among those that the session may use.

@@ -20,7 +20,7 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use sealpoint_core::action::Action;
-use sealpoint_core::http::Request;
+use sealpoint_core::http::HttpRequest;
 use sealpoint_core::http::credential::Credential;
 use sealpoint_core::name::ActionName;
 use sealpoint_core::outcome::Outcome;
@@ -78,7 +78,7 @@ impl HttpSender {
     pub async fn send(
         &self,
         action: &Arc<Action>,
-        request: Request,
+        request: HttpRequest,
         caller: &Caller<'_>,
         secrets: &Secrets,
         progress: &Progress,
@@ -98,7 +98,7 @@ impl HttpSender {
     pub async fn stream(
         &self,
         action: &Arc<Action>,
-        request: Request,
+        request: HttpRequest,
         streams: &CallStreams,
         jar: &Jar,
         secrets: &Secrets,
@@ -123,7 +123,7 @@ impl HttpSender {
     pub async fn open(
         &self,
         action: &Arc<Action>,
-        mut request: Request,
+        mut request: HttpRequest,
         streams: Option<&CallStreams>,
         jar: &Jar,
         secrets: &Secrets,

@@ -6,7 +6,7 @@ use http::header::{
 };
 use http::uri::PathAndQuery;
 use http::{HeaderValue, Method};
-use sealpoint_core::http::Request;
+use sealpoint_core::http::HttpRequest;
 use sealpoint_core::http::credential::Credential;
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::stream::Rest;
@@ -17,7 +17,7 @@ pub const CLIENT: &str = concat!("sealpoint/", env!("CARGO_PKG_VERSION"));
 
 /// The head for a body of `length` bytes, or for none.
 pub fn head(
-    request: &Request,
+    request: &HttpRequest,
     length: Option<usize>,
     credential: &Credential,
 ) -> Result<http::Request<()>, Refusal> {
@@ -53,7 +53,7 @@ pub fn head(
     Ok(head)
 }
 
-fn path_and_query(request: &Request, credential: &Credential) -> Option<PathAndQuery> {
+fn path_and_query(request: &HttpRequest, credential: &Credential) -> Option<PathAndQuery> {
     let mut parts = vec![credential.base_path.expose(), request.path.as_bytes()];
     if parts.iter().all(|part| part.is_empty()) {
         parts.push(b"/");

@@ -16,10 +16,10 @@ use sealpoint_core::limits::{
     UPSTREAM_ERROR_CHARS,
 };
 use sealpoint_core::mcp::LocalServer;
+use sealpoint_core::outline::Outline;
 use sealpoint_core::redact::{Ending, Redactor};
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::secret::Secrets;
-use sealpoint_core::skeleton::Skeleton;
 use sealpoint_core::sync::hold;
 use sealpoint_core::text;
 use sealpoint_os::keeper::Tag;
@@ -275,16 +275,16 @@ async fn read_output(output: pipe::Receiver, local: Weak<Local>, shared: Arc<Sha
 
 /// Reads to the end of a line that is too long, so that it costs only its own call. Gives its outline.
 async fn skip_line(output: &mut BufReader<pipe::Receiver>, mut part: Vec<u8>) -> Option<String> {
-    let mut skeleton = Skeleton::default();
+    let mut outline = Outline::default();
     for _ in 0..SKIPPED_LINE_BYTES / REPLY_BYTES {
         let is_last = part.ends_with(b"\n");
         let push = move || {
-            skeleton.push(&part);
-            Ok(skeleton)
+            outline.push(&part);
+            Ok(outline)
         };
-        skeleton = compute(REPLY_BYTES, push).await.ok()?;
+        outline = compute(REPLY_BYTES, push).await.ok()?;
         if is_last {
-            return Some(skeleton.into_text());
+            return Some(outline.into_text());
         }
         part = Vec::new();
         output

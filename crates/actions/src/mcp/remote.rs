@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE, LOCATION};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
-use sealpoint_core::http::Request;
+use sealpoint_core::http::HttpRequest;
 use sealpoint_core::limits::{REPLY_BYTES, SMALL_REPLY_BYTES, STREAM_END_WAIT};
 use sealpoint_core::mcp::RemoteServer;
 use sealpoint_core::redact::Redactor;
@@ -83,7 +83,7 @@ impl Remote {
         }));
         let RemoteServer { http, suffix } = &self.server;
         let request =
-            Request::own(http, Method::POST, suffix, headers, Some(message.text.into_bytes()))?;
+            HttpRequest::own(http, Method::POST, suffix, headers, Some(message.text.into_bytes()))?;
         job.http.open(job.action, request, None, &self.cookies, job.secrets, progress).await
     }
 

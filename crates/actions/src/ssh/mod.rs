@@ -22,7 +22,7 @@ use sealpoint_core::outcome::Outcome;
 use sealpoint_core::redact::{Ending, Redactor};
 use sealpoint_core::refusal::{Code, Executed, Refusal};
 use sealpoint_core::secret::Secrets;
-use sealpoint_core::ssh::Request;
+use sealpoint_core::ssh::SshRequest;
 use sealpoint_core::sync::hold;
 use sealpoint_core::text;
 use sealpoint_core::time::Span;
@@ -70,7 +70,7 @@ impl SshSender {
     pub async fn run(
         &self,
         name: &ActionName,
-        request: Request,
+        request: SshRequest,
         job: Job<'_>,
     ) -> Result<(), Refusal> {
         let Job { progress, caller: &Caller { streams, session, .. }, .. } = job;

@@ -1,7 +1,7 @@
 //! Tells which kinds of GraphQL operation a request holds, or that it can't be told.
 
 use super::arguments::{FORM, JSON};
-use super::{Request, form};
+use super::{HttpRequest, form};
 use crate::arguments::Json;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,7 +23,7 @@ impl Operation {
 }
 
 /// The kinds in the request's query string and body. `None` if a server might find others.
-pub fn operations(request: &Request) -> Option<Vec<Operation>> {
+pub fn operations(request: &HttpRequest) -> Option<Vec<Operation>> {
     let mut found = Vec::new();
     in_form(request.query.as_deref().unwrap_or_default().as_bytes(), &mut found)?;
     if let Some(body) = &request.body {

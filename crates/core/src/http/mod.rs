@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use self::base::BaseUrl;
 use self::credential::{Auth, Credential, Header};
-pub use self::request::Request;
+pub use self::request::HttpRequest;
 use crate::action::within_bounds;
 use crate::limits::CA_BYTES;
 use crate::name::{Invalid, SecretName};

@@ -15,7 +15,7 @@ use crate::refusal::{Code, Refusal};
 use crate::stream::Rest;
 use crate::text;
 
-pub struct Request {
+pub struct HttpRequest {
     pub method: Method,
     pub origin: Origin,
     /// The owner's part of the path.
@@ -35,7 +35,7 @@ pub struct Request {
     on_first_origin: bool,
 }
 
-impl Request {
+impl HttpRequest {
     /// A request of Sealpoint's own making, to `suffix` under the target's first base.
     pub fn own(
         target: &HttpTarget,

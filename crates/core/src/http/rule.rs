@@ -7,7 +7,7 @@ use http::Method;
 
 use super::arguments::{FORM, parse_method};
 use super::graphql::{self, Operation};
-use super::{Request, form, path};
+use super::{HttpRequest, form, path};
 use crate::name::Invalid;
 use crate::refusal::Refusal;
 use crate::rules::{Reading, Rules};
@@ -24,7 +24,7 @@ pub struct Rule {
     operation: Option<Operation>,
 }
 
-pub(crate) fn judge(rules: &Rules, request: &Request) -> Result<Vec<String>, Refusal> {
+pub(crate) fn judge(rules: &Rules, request: &HttpRequest) -> Result<Vec<String>, Refusal> {
     let paths = &request.relative_paths;
     let readings = LazyCell::new(|| request.readings());
     let methods = LazyCell::new(|| methods(request));
@@ -55,7 +55,7 @@ pub(crate) fn judge(rules: &Rules, request: &Request) -> Result<Vec<String>, Ref
 
 /// The request's method, and the one that a `_method` parameter makes of it in common web
 /// frameworks. `None` if there are several such parameters, or part of a form is yet to come.
-fn methods(request: &Request) -> Option<Vec<Method>> {
+fn methods(request: &HttpRequest) -> Option<Vec<Method>> {
     let is_form = request.media_type.as_ref().is_none_or(|kind| kind.starts_with(FORM));
     if is_form && request.method == Method::POST && request.rest != Rest::Nothing {
         return None;

@@ -11,7 +11,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::request::Request;
+pub use self::request::SshRequest;
 use crate::http::address;
 use crate::http::base::Origin;
 use crate::name::{ActionName, Invalid, SecretName};

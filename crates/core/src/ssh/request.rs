@@ -14,7 +14,7 @@ use crate::text;
 
 const NAMES: [&str; 5] = ["action", "command", "stdin", "stdin_base64", "timeout_s"];
 
-pub struct Request {
+pub struct SshRequest {
     pub command: String,
     pub stdin: Vec<u8>,
     /// The agent's wish. It can shorten the action's timeout and not lengthen it.
@@ -23,7 +23,7 @@ pub struct Request {
     pub streamed: bool,
 }
 
-impl Request {
+impl SshRequest {
     /// Also gives the action that the arguments name.
     pub(crate) fn read(json: &str) -> Result<(Option<String>, Self), Refusal> {
         let json = unwrapped(json)?;

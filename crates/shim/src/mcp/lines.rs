@@ -2,12 +2,12 @@
 
 use sealpoint_core::id::Epoch;
 use sealpoint_core::limits::{KIB, LINE_BYTES, MIB};
+use sealpoint_core::outline::Outline;
 use sealpoint_core::refusal::{Code, Refusal};
-use sealpoint_core::skeleton::Skeleton;
 
 pub struct Line<'a> {
     pub stamp: Option<Epoch>,
-    /// Of a flawed line, only its skeleton: enough to answer it, never enough to run it.
+    /// Of a flawed line, only its outline: enough to answer it, never enough to run it.
     pub text: &'a str,
     pub rejection: Option<Refusal>,
 }
@@ -18,7 +18,7 @@ pub struct Lines {
     begun: Option<Option<Epoch>>,
     bytes: Vec<u8>,
     /// Takes the place of `bytes` once the line is too long.
-    overflow: Option<Skeleton>,
+    overflow: Option<Outline>,
 }
 
 impl Lines {
@@ -39,10 +39,10 @@ impl Lines {
     fn extend(&mut self, part: &[u8]) {
         let line_end = usize::from(part.last().or(self.bytes.last()) == Some(&b'\r'));
         if self.overflow.is_none() && self.bytes.len() + part.len() - line_end > LINE_BYTES {
-            self.overflow = Some(Skeleton::of(&std::mem::take(&mut self.bytes)));
+            self.overflow = Some(Outline::of(&std::mem::take(&mut self.bytes)));
         }
         match &mut self.overflow {
-            Some(skeleton) => skeleton.push(part),
+            Some(outline) => outline.push(part),
             None => self.bytes.extend_from_slice(part),
         }
     }
@@ -50,18 +50,18 @@ impl Lines {
     /// Ends the line under way. The last line of the input needs no line end.
     pub fn finish(&mut self, mut take: impl FnMut(Line<'_>)) {
         let Some(stamp) = self.begun.take() else { return };
-        let mut flawed = |skeleton: Skeleton, code, message: String| {
-            let text = skeleton.into_text();
+        let mut flawed = |outline: Outline, code, message: String| {
+            let text = outline.into_text();
             take(Line { stamp, text: tidy(&text), rejection: Some(Refusal::new(code, message)) });
         };
         match (self.overflow.take(), std::str::from_utf8(&self.bytes)) {
-            (Some(skeleton), _) => {
+            (Some(outline), _) => {
                 let message = format!("The message is longer than {} MiB.", LINE_BYTES / MIB);
-                flawed(skeleton, Code::TooLarge, message);
+                flawed(outline, Code::TooLarge, message);
             }
             (None, Err(_)) => {
                 let message = "The message is not UTF-8; send binary data as body_base64.";
-                flawed(Skeleton::of(&self.bytes), Code::InvalidArguments, message.to_owned());
+                flawed(Outline::of(&self.bytes), Code::InvalidArguments, message.to_owned());
             }
             (None, Ok(text)) if tidy(text).is_empty() => {}
             (None, Ok(text)) => take(Line { stamp, text: tidy(text), rejection: None }),

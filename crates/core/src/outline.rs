@@ -8,7 +8,7 @@ use crate::limits::{KIB, REQUEST_ID_BYTES};
 const OUTLINE_BYTES: usize = 256 * KIB;
 
 #[derive(Default)]
-pub struct Skeleton {
+pub struct Outline {
     kept: Vec<u8>,
     depth: usize,
     is_batch: bool,
@@ -17,11 +17,11 @@ pub struct Skeleton {
     escaped: bool,
 }
 
-impl Skeleton {
+impl Outline {
     pub fn of(bytes: &[u8]) -> Self {
-        let mut skeleton = Self::default();
-        skeleton.push(bytes);
-        skeleton
+        let mut outline = Self::default();
+        outline.push(bytes);
+        outline
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
@@ -79,8 +79,8 @@ mod tests {
         let message =
             format!(r#"{{"params": {{"a": "{long}", "b": {{"c": ["{long}"]}}}}, "id": 7}}"#);
         let outline = r#"{"params":{"a":"","b":{}},"id":7}"#;
-        assert_eq!(Skeleton::of(message.as_bytes()).into_text(), outline);
-        let batch = Skeleton::of(format!("[{message}]").as_bytes());
+        assert_eq!(Outline::of(message.as_bytes()).into_text(), outline);
+        let batch = Outline::of(format!("[{message}]").as_bytes());
         assert_eq!(batch.into_text(), format!("[{outline}]"));
     }
 }
