@@ -10,9 +10,9 @@ use sealpoint_core::limits::MIB;
 use sealpoint_core::text;
 use zeroize::Zeroizing;
 
-use crate::stored::{self, Stored};
+use crate::variables::is_worth_holding;
 use crate::view::View;
-use crate::{TOKENS, walk};
+use crate::{Recognize, TOKENS, walk};
 
 /// A larger file is covered whole.
 const ENV_FILE_BYTES: usize = MIB;
@@ -49,7 +49,7 @@ pub(crate) fn is_env_file(name: &OsStr) -> bool {
 pub(crate) fn cover(
     view: &mut View,
     files: &[PathBuf],
-    stored: &mut Stored,
+    recognize: &mut Recognize,
 ) -> io::Result<Vec<Covered>> {
     let mut covered: Vec<Covered> = Vec::new();
     for named in files {
@@ -59,7 +59,7 @@ pub(crate) fn cover(
             continue;
         }
         if !covered.iter().any(|done| done.file == *file) {
-            let what = match read(file).and_then(|text| without_secrets(&text, named, stored)) {
+            let what = match read(file).and_then(|text| without_secrets(&text, named, recognize)) {
                 Ok((_, held)) if held.is_empty() => continue,
                 Ok((rest, held)) => {
                     view.replace(file, rest.as_bytes())?;
@@ -97,24 +97,24 @@ fn read(file: &Path) -> Result<Zeroizing<String>, &'static str> {
 fn without_secrets(
     text: &str,
     file: &Path,
-    stored: &mut Stored,
+    recognize: &mut Recognize,
 ) -> Result<(String, Vec<String>), &'static str> {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
     let is_template = name.split(['.', '-', '_']).any(|word| TEMPLATES.contains(&word));
     let pieces = pieces(text);
     let doubtful = pieces.iter().map(|piece| piece.may_be_secret(is_template));
     let texts = pieces.iter().flat_map(|piece| [piece.text, &piece.value].map(str::to_owned));
-    let Some(answers) = stored.recognize(texts.collect()) else {
+    let Some(answers) = recognize(texts.collect()) else {
         return Ok(without(&pieces, doubtful));
     };
     let is_stored = |(piece, [in_text, in_value]): (&Piece, &[bool; 2])| {
-        *in_text || (*in_value && stored::is_worth_holding(piece.name, &piece.value))
+        *in_text || (*in_value && is_worth_holding(piece.name, &piece.value))
     };
     let known: Vec<_> = pieces.iter().zip(answers.as_chunks().0).map(is_stored).collect();
     // A secret may span lines that are no assignment, such as those of a key without quotes.
     let wider = doubtful.zip(&known).map(|(doubtful, known)| doubtful || *known).collect();
     let mut tries = [&known, &wider].into_iter().map(|held| without(&pieces, held.iter().copied()));
-    let clean = tries.find(|(rest, _)| stored.recognize(vec![rest.clone()]) == Some(vec![false]));
+    let clean = tries.find(|(rest, _)| recognize(vec![rest.clone()]) == Some(vec![false]));
     clean.ok_or("a stored secret spans its lines")
 }
 

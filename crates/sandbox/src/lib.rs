@@ -6,7 +6,6 @@
 pub mod env_files;
 mod git;
 mod grants;
-mod stored;
 mod variables;
 mod view;
 mod walk;
@@ -28,12 +27,14 @@ use sealpoint_os::process;
 use sealpoint_os::sandbox::{self, Access, Entry};
 
 use crate::git::{Guard, Watcher};
-use crate::stored::Stored;
 
 /// Where the sandbox has the agent socket's folder.
 pub const SOCKET_FOLDER: &str = "/run/sealpoint";
 
 const TOKENS: Classifier = Classifier::new(Path::exists);
+
+/// Says for each text whether it holds a stored secret, or gives `None` while the vault is not open.
+type Recognize<'a> = dyn FnMut(Vec<String>) -> Option<Vec<bool>> + 'a;
 
 pub struct Options<'a> {
     pub read: &'a [PathBuf],
@@ -62,20 +63,23 @@ pub struct Sandbox<'a> {
 }
 
 impl<'a> Sandbox<'a> {
-    /// `recognize` says for each text whether it holds a stored secret, or gives `None` while the vault
-    /// is not open. This forks, so no thread may have been started.
+    /// This forks, so no thread may have been started. `ask` is a `Recognize`.
     pub fn prepare(
         options: Options<'a>,
-        mut recognize: impl FnMut(Vec<String>) -> Option<Vec<bool>>,
+        mut ask: impl FnMut(Vec<String>) -> Option<Vec<bool>>,
     ) -> Result<Self, Invalid> {
-        let mut stored = Stored(&mut recognize);
+        let mut recognize = |texts: Vec<String>| {
+            let count = texts.len();
+            ask(texts).filter(|answers| answers.len() == count)
+        };
         let mut view = grants::view(&options)?;
         let found = walk::walk(&view.granted(), &view.hidden());
         found.sockets.iter().chain(&found.closed).for_each(|path| view.hide(path));
         let mut guard = Guard::new(&mut view, &found).map_err(failed)?;
         // Before the `.env` files: their folders may move, as `git mv` needs, and the covers move along.
         view.pin();
-        let covered = env_files::cover(&mut view, &found.env_files, &mut stored).map_err(failed)?;
+        let covered =
+            env_files::cover(&mut view, &found.env_files, &mut recognize).map_err(failed)?;
         let files: Vec<_> = covered.iter().map(|covered| &*covered.file).collect();
         let is_tracked = guard.ignore(&mut view, &files).map_err(failed)?;
 
@@ -86,10 +90,10 @@ impl<'a> Sandbox<'a> {
             notices
                 .push("git tracks such a file, and the sandbox can read what was committed".into());
         }
-        let held_variables = variables::held_back(&mut stored);
-        let is_exact = stored.recognize(Vec::new()).is_some();
+        let held_variables = variables::held_back(&mut recognize);
+        let is_exact = recognize(Vec::new()).is_some();
         // It may own a connection to the daemon, which the forked watcher must not inherit.
-        drop(recognize);
+        drop(ask);
         let watcher = Watcher::start(&guard, &view, options.warn).map_err(failed)?;
         let mut entries = view.into_entries();
         entries.extend(grants::agent_socket(options.socket));

@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
+use sealpoint_core::redact;
 use sealpoint_core::token::Kind;
 
-use crate::TOKENS;
-use crate::stored::{self, Stored};
+use crate::{Recognize, TOKENS};
 
 /// These name ways out that the sandbox doesn't have.
 const OUTSIDE: [&str; 8] = [
@@ -25,24 +25,26 @@ const SHELL: [&str; 11] =
     ["HOME", "LANG", "LOGNAME", "LSCOLORS", "OLDPWD", "PATH", "PWD", "SHELL", "TERM", "USER", "_"];
 
 /// Credentials and stored secrets. While the vault can't say which those are, all but plain settings.
-pub fn held_back(stored: &mut Stored) -> Vec<OsString> {
+pub fn held_back(recognize: &mut Recognize) -> Vec<OsString> {
     let is_judged = |name: &OsString| !SHELL.iter().chain(&OUTSIDE).any(|it| name == it);
     let mut variables: Vec<_> = std::env::vars_os().filter(|(name, _)| is_judged(name)).collect();
     variables.sort();
     let values = variables.iter().map(|(_, value)| value.to_string_lossy().into_owned());
-    let answers = stored.recognize(values.collect());
-    let is_held = |at: usize, name: &str, value: &str| {
-        let kind = TOKENS.kind(name, value);
-        match answers.as_ref().and_then(|answers| answers.get(at)) {
-            Some(true) => stored::is_worth_holding(name, value),
-            Some(false) => kind == Kind::Credential,
-            None => kind != Kind::Setting,
+    let mut answers = recognize(values.collect()).into_iter().flatten();
+    variables.retain(|(name, value)| {
+        let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
+        match answers.next() {
+            Some(true) => is_worth_holding(&name, &value),
+            Some(false) => TOKENS.kind(&name, &value) == Kind::Credential,
+            None => TOKENS.is_token(&name, &value),
         }
-    };
-    let held = variables.into_iter().enumerate().filter(|(at, (name, value))| {
-        is_held(*at, &name.to_string_lossy(), &value.to_string_lossy())
     });
-    held.map(|(_, (name, _))| name).collect()
+    variables.into_iter().map(|(name, _)| name).collect()
+}
+
+/// Importing a whole `.env` also stores `PORT=3000`, which tells nobody anything.
+pub fn is_worth_holding(name: &str, value: &str) -> bool {
+    redact::is_redacted(value.as_bytes()) || TOKENS.is_token(name, value)
 }
 
 /// Takes `held` and the ways out from the environment of `command`, and points its caches at /tmp.

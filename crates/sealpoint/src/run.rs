@@ -127,43 +127,38 @@ impl RunCommand {
             depth: if self.sandbox { sandbox::DEPTH } else { 1 },
         };
         let proxy = Proxy::start(options).map_err(unstarted)?;
-        let environment = |port| -> Done<Environment> {
-            let own = proxy.environment(port, folder.path(), &program).map_err(unstarted)?;
-            let socket = self.socket.as_ref().and_then(|socket| std::path::absolute(socket).ok());
-            let mut all: Vec<_> =
-                own.into_iter().map(|(name, value)| (name.into(), value)).collect();
-            if self.sandbox || socket.is_some() {
-                all.push((
-                    SOCKET_VARIABLE.into(),
-                    socket.filter(|_| !self.sandbox).map(Into::into),
-                ));
-            }
-            all.extend(named.into_iter().map(|(name, value)| (name, Some(value))));
-            Ok(all)
-        };
+        let port = if self.sandbox { Ok(sandbox::PORT) } else { listen(&proxy) };
+        let own = port.and_then(|port| proxy.environment(port, folder.path(), &program));
+        let own = own.map_err(unstarted)?.into_iter().map(|(name, value)| (name.into(), value));
+        let environment: Environment = own.chain(self.socket_variable()).chain(named).collect();
         let ended = match sandbox {
-            Some(sandbox) => confined(sandbox, &proxy, environment(sandbox::PORT)?)?,
-            None => self.unconfined(&proxy, environment)?,
+            Some(sandbox) => {
+                for notice in sandbox.held_back(&environment) {
+                    let _ = writeln!(io::stderr(), "sp: {}", text::line(&notice));
+                }
+                let before = proxy.moment();
+                sandbox.run(environment, |it| proxy.serve(it, before)).map_err(unstarted)?
+            }
+            None => self.unconfined(environment)?,
         };
         drop(folder);
         foreground::exit_as(ended)
     }
 
-    fn unconfined(
-        &self,
-        proxy: &Proxy,
-        environment: impl FnOnce(u16) -> Done<Environment>,
-    ) -> Done<ExitStatus> {
-        let before = proxy.moment();
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(unstarted)?;
-        let port = listener.local_addr().map_err(unstarted)?.port();
-        rustix::net::listen(&listener, i32::MAX).map_err(|why| unstarted(why.into()))?;
-        proxy.serve(listener, before).map_err(unstarted)?;
+    /// The sandbox has the socket in a place of its own.
+    fn socket_variable(&self) -> Option<(OsString, Option<OsString>)> {
+        if self.sandbox {
+            return Some((SOCKET_VARIABLE.into(), None));
+        }
+        let socket = std::path::absolute(self.socket.as_ref()?).ok()?;
+        Some((SOCKET_VARIABLE.into(), Some(socket.into())))
+    }
 
+    fn unconfined(&self, environment: Environment) -> Done<ExitStatus> {
         let (name, arguments) =
             self.command.split_first().ok_or_else(|| Failure::usage("give a command"))?;
         let mut command = Command::new(name);
-        process::change_environment(command.args(arguments), environment(port)?);
+        process::change_environment(command.args(arguments), environment);
         let child = foreground::spawn(&mut command).map_err(|why| {
             let status = if why.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
             Failure::refused(format!("{} can't be run: {why}", name.display())).with_status(status)
@@ -174,12 +169,13 @@ impl RunCommand {
     }
 }
 
-fn confined(sandbox: Sandbox<'_>, proxy: &Proxy, environment: Environment) -> Done<ExitStatus> {
-    for notice in sandbox.held_back(&environment) {
-        let _ = writeln!(io::stderr(), "sp: {}", text::line(&notice));
-    }
+/// Serves the proxy on a free port of the loopback, and returns that port.
+fn listen(proxy: &Proxy) -> io::Result<u16> {
     let before = proxy.moment();
-    sandbox.run(environment, |listener| proxy.serve(listener, before)).map_err(unstarted)
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    let port = listener.local_addr()?.port();
+    rustix::net::listen(&listener, i32::MAX)?;
+    proxy.serve(listener, before).map(|()| port)
 }
 
 /// Asks the daemon of `home` which texts hold a stored secret.
@@ -192,14 +188,14 @@ fn recognizer(home: Option<Home>) -> impl FnMut(Vec<String>) -> Option<Vec<bool>
 }
 
 /// The variables of `--env`, each given as `NAME` or `NAME=VALUE`.
-fn named_variables(flags: &[OsString]) -> Done<Vec<(OsString, OsString)>> {
+fn named_variables(flags: &[OsString]) -> Done<Environment> {
     let mut named = Vec::new();
     for flag in flags {
         let mut parts = flag.as_bytes().splitn(2, |byte| *byte == b'=').map(OsStr::from_bytes);
         let name = parts.next().filter(|name| !name.is_empty());
         let name = name.ok_or_else(|| Failure::usage("--env takes NAME or NAME=VALUE"))?;
         match parts.next().map(OsStr::to_owned).or_else(|| std::env::var_os(name)) {
-            Some(value) => named.push((name.to_owned(), value)),
+            Some(value) => named.push((name.to_owned(), Some(value))),
             // `--env $TOKEN` is an easy slip, so this may be a value.
             None if Classifier::new(Path::exists).in_text(&name.to_string_lossy()) => {
                 output::warn("--env names a variable that is not set; give its name, without a $");

@@ -70,6 +70,17 @@ impl Origin {
         self.is_localhost() || self.address().is_some_and(|ip| ip.to_canonical().is_loopback())
     }
 
+    /// The address guard and the HTTPS rule, as far as they can be applied without a lookup.
+    pub(super) fn check(&self) -> Result<(), String> {
+        match self.address() {
+            Some(ip) => {
+                address::check(ip, self.tls).map_err(|kind| format!("names what is {kind}"))
+            }
+            None if self.tls || self.is_localhost() => Ok(()),
+            None => Err("must use https; plain http may reach only loopback".into()),
+        }
+    }
+
     /// The value of the `Host` header.
     pub fn authority(&self) -> String {
         match (self.tls, self.port) {
@@ -149,11 +160,7 @@ impl BaseUrl {
         if starred.is_some() && !narrow && !origin.is_localhost() {
             return Err("needs a domain after '*.', as in https://*.example.com".into());
         }
-        if let Some(address) = origin.address() {
-            address::check(address, origin.tls).map_err(|kind| format!("names what is {kind}"))?;
-        } else if !origin.tls && !origin.is_localhost() {
-            return Err("must use https; plain http may reach only loopback".into());
-        }
+        origin.check()?;
         let path = path::for_wire(rest.trim_end_matches('/')).map_err(|why| why.to_string())?;
         let path = path.parse().map_err(|why| format!("is wrong: {why}"))?;
         Ok(Self { origin, wildcard: starred.is_some(), path })

@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use super::address;
 use super::base::Origin;
 use crate::limits::ENDPOINT_BYTES;
 
@@ -24,11 +23,7 @@ impl Endpoint {
         if !rest.bytes().all(|byte| byte.is_ascii_graphic() && !b"#\\\"<>{}`".contains(&byte)) {
             return Err("holds a fragment, or a character that must be escaped".into());
         }
-        if let Some(address) = origin.address() {
-            address::check(address, origin.tls).map_err(|kind| format!("names what is {kind}"))?;
-        } else if !origin.tls && !origin.is_localhost() {
-            return Err("must use https; plain http may reach only loopback".into());
-        }
+        origin.check()?;
         let slash = if rest.starts_with('/') { "" } else { "/" };
         Ok(Self { origin, target: format!("{slash}{rest}") })
     }

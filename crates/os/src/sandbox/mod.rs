@@ -81,10 +81,7 @@ pub fn receive_listener(control: &UnixStream) -> Option<(TcpListener, Option<Rel
 /// Runs `command` in the sandbox, and returns how it ended. `control` is an inherited socket to the
 /// process that started this one. The calling process must have one thread.
 pub fn confine(control: RawFd, view: Vec<Entry>, command: &[OsString]) -> io::Result<ExitStatus> {
-    if control < 3
-        || fs::read_dir("/proc/self/task")?.count() != 1
-        || fs::metadata(format!("/proc/self/fd/{control}")).is_err()
-    {
+    if control < 3 || fs::metadata(format!("/proc/self/fd/{control}")).is_err() {
         return Err(io::Error::other("this is only for `sp run --sandbox` to start"));
     }
     // SAFETY: the descriptor is open, was inherited, and is used by nothing else in this process.
@@ -98,21 +95,27 @@ pub fn confine(control: RawFd, view: Vec<Entry>, command: &[OsString]) -> io::Re
     enter_namespaces()?;
 
     let (mut report, mut reporter) = io::pipe()?;
-    // SAFETY: there is one thread, so the child inherits no lock that is held.
-    let forked = unsafe { libc::fork() };
-    if forked == 0 {
+    let Some(init) = fork()? else {
         drop(report);
         // The first process of a namespace can't die of a signal that it raises, so it reports.
         let status = run_init(control, view, command)?;
         let _ = reporter.write_all(&status.into_raw().to_ne_bytes());
         std::process::exit(0);
-    }
+    };
     drop((control, reporter));
-    let init = Pid::from_raw(forked.max(0)).ok_or_else(io::Error::last_os_error)?;
     let (ended, mut reported) = (foreground::wait(init, Hears::Terminal), [0; 4]);
     Ok(report
         .read_exact(&mut reported)
         .map_or(ended, |()| ExitStatus::from_raw(i32::from_ne_bytes(reported))))
+}
+
+/// Gives the child's pid, or `None` in the child.
+fn fork() -> io::Result<Option<Pid>> {
+    if fs::read_dir("/proc/self/task")?.count() != 1 {
+        return Err(io::Error::other("a thread was started too early"));
+    }
+    // SAFETY: there is one thread, so the child inherits no lock that is held.
+    Ok(Pid::from_raw(checked(unsafe { libc::fork() }.into())? as i32))
 }
 
 fn enter_namespaces() -> io::Result<()> {

@@ -12,28 +12,21 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
-use rustix::process::{self, Pid, WaitOptions};
+use rustix::process::{self, WaitOptions};
 
 /// Runs `work` in a copy of this process that is no child of it and has a session of its own, so that
 /// whatever kills this one spares it. Each gets one end of a connection. There must be one thread.
 pub fn fork_detached(work: impl FnOnce(UnixStream)) -> io::Result<UnixStream> {
-    if fs::read_dir("/proc/self/task")?.count() != 1 {
-        return Err(io::Error::other("a thread was started too early"));
-    }
     let (ours, theirs) = UnixStream::pair()?;
-    // SAFETY: there is one thread, so the child inherits no lock that is held.
-    let child = unsafe { libc::fork() };
-    if child == 0 {
+    let Some(child) = super::fork()? else {
         drop(ours);
         let _ = process::setsid();
-        // SAFETY: there is still one thread.
-        let grandchild = unsafe { libc::fork() };
-        if grandchild == 0 {
+        let forked = super::fork();
+        if let Ok(None) = forked {
             work(theirs);
         }
-        std::process::exit(i32::from(grandchild < 0));
-    }
-    let child = Pid::from_raw(child.max(0)).ok_or_else(io::Error::last_os_error)?;
+        std::process::exit(forked.is_err().into());
+    };
     match process::waitpid(Some(child), WaitOptions::empty())? {
         Some((_, status)) if status.exit_status() == Some(0) => Ok(ours),
         _ => Err(io::Error::other("no further process can be started")),

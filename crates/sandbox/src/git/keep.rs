@@ -7,13 +7,12 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use sealpoint_core::text;
 use sealpoint_os::sandbox::watch::{self, Folder};
 
 use super::guard::PrivateConfig;
 use super::program::{Git, output};
 use super::read;
-use super::review::Review;
+use super::review::{Review, listed};
 use super::settings::Setting;
 
 /// How many changed keys are brought over.
@@ -65,17 +64,13 @@ pub fn settings(review: &mut Review<'_>, file: &Path, private: &PrivateConfig) {
         }
     }
     if !dropped.is_empty() {
-        let keys = listed(dropped.into_iter());
+        let keys = listed(dropped);
         review.notify(format!("not kept in {name}: {keys}; set it outside if you want it"));
     }
 }
 
 fn with_key<'a>(settings: &'a [Setting], key: &str) -> Vec<&'a Setting> {
     settings.iter().filter(|setting| setting.key == key).collect()
-}
-
-fn listed<'a>(keys: impl Iterator<Item = &'a str>) -> String {
-    text::clip(&text::listed(keys), 200)
 }
 
 /// Under git's own lock, and in place: a rename would drop another sandbox's mount on the file.

@@ -143,7 +143,7 @@ impl Review<'_> {
         };
         let (kept, others): (Vec<_>, Vec<_>) = settings.into_iter().partition(is_harmless);
         if !others.is_empty() {
-            let keys = text::clip(&text::listed(others.iter().map(|it| &it.key)), 200);
+            let keys = listed(others.iter().map(|it| &*it.key));
             let kept: String = kept.iter().map(Setting::written).collect();
             self.replace(file, &format!("it sets {keys}"), Some(&kept));
         }
@@ -200,6 +200,10 @@ impl Review<'_> {
             )),
         }
     }
+}
+
+pub fn listed<'a>(keys: impl IntoIterator<Item = &'a str>) -> String {
+    text::clip(&text::listed(keys), 200)
 }
 
 /// Renames `path`, puts `text` in its place, and returns its new name.
