@@ -85,7 +85,7 @@ fn while_it_runs(
     let mut plantings = 0;
     while !new_files.wait(Some(control.as_fd()), PAUSE) {
         plantings += usize::from(review.known_places());
-        if plantings >= PLANTINGS && sandbox.is_some_and(|sandbox| sandbox.kill().is_ok()) {
+        if plantings >= PLANTINGS && sandbox.is_some_and(kill) {
             review.notify("the sandbox was ended, since it kept planting settings for git".into());
         }
         let began = Instant::now();
@@ -94,4 +94,15 @@ fn while_it_runs(
             next_search = Instant::now() + PAUSE.max(began.elapsed() * PAUSE_FACTOR);
         }
     }
+}
+
+/// The sandbox's processes outlive `sp confine` by a moment, and the last review must come after them.
+/// Its child is their init, which ends last.
+fn kill(confine: &Process) -> bool {
+    let init = confine.eldest_child();
+    let is_killed = confine.kill().is_ok();
+    if let Some(init) = init {
+        init.exits_within(KILL_WAIT);
+    }
+    is_killed
 }
