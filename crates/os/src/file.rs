@@ -5,7 +5,6 @@ mod draft;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::AsFd;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
@@ -27,11 +26,6 @@ pub fn start_of_regular(path: &Path, most: usize) -> Option<Vec<u8>> {
 /// Makes the names in `folder` durable.
 pub fn sync_folder(folder: &Path) -> io::Result<()> {
     File::open(folder)?.sync_all()
-}
-
-/// Whether a shell that searches its `PATH` would stop at `path`.
-pub fn is_runnable(path: &Path) -> bool {
-    path.metadata().is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0)
 }
 
 /// Which file has a name, and how long it is.

@@ -70,4 +70,9 @@ macro_rules! as_op_error {
     )*};
 }
 
-as_op_error!(Invalid, sealpoint_vault::VaultError, sealpoint_store::StoreError);
+as_op_error!(
+    Invalid,
+    sealpoint_vault::VaultError,
+    sealpoint_store::StoreError,
+    sealpoint_setup::config::Unusable
+);

@@ -1,36 +1,30 @@
 //! `sp run`: a command behind the proxy, and if asked inside the sandbox.
 
-mod confine;
-pub mod env_files;
-mod git;
-mod grants;
-mod stored;
-mod variables;
-mod view;
-mod walk;
-
-use std::ffi::OsString;
-use std::io;
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Write};
 use std::net::{Ipv4Addr, TcpListener};
+use std::os::fd::RawFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
 use sealpoint_core::name::ActionName;
+use sealpoint_core::text;
+use sealpoint_core::token::Classifier;
 use sealpoint_os::foreground::Hears;
 use sealpoint_os::{foreground, process, sandbox};
+use sealpoint_sandbox::{SOCKET_FOLDER, Sandbox};
 use sealpoint_shim::proxy::{HostPattern, Options, OtherHosts, Proxy, stand_in};
 use sealpoint_store::Home;
 
-pub use self::confine::Confine;
-use self::confine::Sandbox;
-use self::grants::Grants;
-use self::stored::Stored;
 use crate::exit::{Done, Failure};
+use crate::{cli, output};
 
-/// Where the sandbox has the agent socket's folder.
-const SOCKET_FOLDER: &str = "/run/sealpoint";
 /// Tells an `sp mcp` under a run of the run's --socket.
 const SOCKET_VARIABLE: &str = "SP_RUN_SOCKET";
+
+/// Variables to set, or with `None` to remove.
+type Environment = Vec<(OsString, Option<OsString>)>;
 
 #[derive(clap::Args)]
 pub struct RunCommand {
@@ -62,6 +56,22 @@ pub struct RunCommand {
     command: Vec<OsString>,
 }
 
+/// What `sp run --sandbox` runs in order to enter the sandbox.
+#[derive(clap::Args)]
+pub struct Confine {
+    control: RawFd,
+    #[arg(long = "entry", num_args = 3)]
+    entries: Vec<PathBuf>,
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+impl Confine {
+    pub fn run(self) -> Done {
+        foreground::exit_as(sealpoint_sandbox::confine(self.control, &self.entries, &self.command)?)
+    }
+}
+
 /// The agent socket, and the manifest if the socket is a home's.
 pub fn front_door(
     socket: Option<PathBuf>,
@@ -82,22 +92,24 @@ pub fn front_door(
 impl RunCommand {
     pub fn run(self, home: Option<PathBuf>) -> Done {
         let (socket, manifest) = front_door(self.socket.clone(), home.clone())?;
-        let named = variables::named(&self.env)?;
+        let named = named_variables(&self.env)?;
         let folder = tempfile::Builder::new().prefix("sp-run-").tempdir().map_err(unstarted)?;
         let program = std::env::current_exe().map_err(unstarted)?;
         let sandbox = self.sandbox.then(|| {
             // Another home's daemon has other secrets.
             let own = Home::resolve(home.clone()).ok().filter(|own| own.agent_socket() == socket);
-            let grants = Grants {
+            let homes = [Home::resolve(home), Home::resolve(None)].into_iter().flatten();
+            let options = sealpoint_sandbox::Options {
                 read: &self.read,
                 write: &self.write,
                 command: &self.command,
                 folder: folder.path(),
                 program: &program,
                 socket: &socket,
-                home,
+                homes: homes.map(|home| home.dir().to_owned()).collect(),
+                warn: output::warn,
             };
-            Sandbox::prepare(&grants, Stored::of(own.as_ref()))
+            Sandbox::prepare(options, recognizer(own))
         });
         let sandbox = sandbox.transpose()?;
         foreground::hold_signals();
@@ -114,41 +126,38 @@ impl RunCommand {
             depth: if self.sandbox { sandbox::DEPTH } else { 1 },
         };
         let proxy = Proxy::start(options).map_err(unstarted)?;
+        let port = if self.sandbox { Ok(sandbox::PORT) } else { listen(&proxy) };
+        let own = port.and_then(|port| proxy.environment(port, folder.path(), &program));
+        let own = own.map_err(unstarted)?.into_iter().map(|(name, value)| (name.into(), value));
+        let environment: Environment = own.chain(self.socket_variable()).chain(named).collect();
         let ended = match sandbox {
             Some(sandbox) => {
-                let own = proxy.environment(sandbox::PORT, folder.path(), &program);
-                sandbox.run(&proxy, &program, &self.command, own.map_err(unstarted)?, named)?
+                for notice in sandbox.held_back(&environment) {
+                    let _ = writeln!(io::stderr(), "sp: {}", text::line(&notice));
+                }
+                let before = proxy.moment();
+                sandbox.run(environment, |it| proxy.serve(it, before)).map_err(unstarted)?
             }
-            None => self.unconfined(&proxy, folder.path(), &program, named)?,
+            None => self.unconfined(environment)?,
         };
         drop(folder);
         foreground::exit_as(ended)
     }
 
-    fn unconfined(
-        &self,
-        proxy: &Proxy,
-        folder: &Path,
-        program: &Path,
-        named: Vec<(OsString, OsString)>,
-    ) -> Done<ExitStatus> {
-        let before = proxy.moment();
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(unstarted)?;
-        let port = listener.local_addr().map_err(unstarted)?.port();
-        rustix::net::listen(&listener, i32::MAX).map_err(|why| unstarted(why.into()))?;
-        proxy.serve(listener, before).map_err(unstarted)?;
+    /// The sandbox has the socket in a place of its own.
+    fn socket_variable(&self) -> Option<(OsString, Option<OsString>)> {
+        if self.sandbox {
+            return Some((SOCKET_VARIABLE.into(), None));
+        }
+        let socket = std::path::absolute(self.socket.as_ref()?).ok()?;
+        Some((SOCKET_VARIABLE.into(), Some(socket.into())))
+    }
 
+    fn unconfined(&self, environment: Environment) -> Done<ExitStatus> {
         let (name, arguments) =
             self.command.split_first().ok_or_else(|| Failure::usage("give a command"))?;
         let mut command = Command::new(name);
-        set(command.args(arguments), proxy.environment(port, folder, program).map_err(unstarted)?);
-        command.envs(
-            self.socket
-                .iter()
-                .flat_map(std::path::absolute)
-                .map(|socket| (SOCKET_VARIABLE, socket)),
-        );
-        command.envs(named);
+        process::change_environment(command.args(arguments), environment);
         let child = foreground::spawn(&mut command).map_err(|why| {
             let status = if why.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
             Failure::refused(format!("{} can't be run: {why}", name.display())).with_status(status)
@@ -159,17 +168,42 @@ impl RunCommand {
     }
 }
 
-fn unstarted(why: io::Error) -> Failure {
-    Failure::usage(format!("the proxy could not be set up, so nothing was run: {why}"))
+/// Serves the proxy on a free port of the loopback, and returns that port.
+fn listen(proxy: &Proxy) -> io::Result<u16> {
+    let before = proxy.moment();
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    let port = listener.local_addr()?.port();
+    rustix::net::listen(&listener, i32::MAX)?;
+    proxy.serve(listener, before).map(|()| port)
 }
 
-fn set(command: &mut Command, variables: impl IntoIterator<Item = (String, Option<OsString>)>) {
-    for (name, value) in variables {
-        match value {
-            Some(value) => command.env(name, value),
-            None => command.env_remove(name),
-        };
+/// Asks the daemon of `home` which texts hold a stored secret.
+fn recognizer(home: Option<Home>) -> impl FnMut(Vec<String>) -> Option<Vec<bool>> {
+    let daemon = home.filter(Home::has_vault).and_then(|home| cli::local(home).daemon().ok()?);
+    move |texts| daemon.as_ref()?.recognize(texts).ok()?
+}
+
+/// The variables of `--env`, each given as `NAME` or `NAME=VALUE`.
+fn named_variables(flags: &[OsString]) -> Done<Environment> {
+    let mut named = Vec::new();
+    for flag in flags {
+        let mut parts = flag.as_bytes().splitn(2, |byte| *byte == b'=').map(OsStr::from_bytes);
+        let name = parts.next().filter(|name| !name.is_empty());
+        let name = name.ok_or_else(|| Failure::usage("--env takes NAME or NAME=VALUE"))?;
+        match parts.next().map(OsStr::to_owned).or_else(|| std::env::var_os(name)) {
+            Some(value) => named.push((name.to_owned(), Some(value))),
+            // `--env $TOKEN` is an easy slip, so this may be a value.
+            None if Classifier::new(Path::exists).in_text(&name.to_string_lossy()) => {
+                output::warn("--env names a variable that is not set; give its name, without a $");
+            }
+            None => output::warn(&format!("--env {}: it is not set", name.display())),
+        }
     }
+    Ok(named)
+}
+
+fn unstarted(why: io::Error) -> Failure {
+    Failure::usage(format!("the proxy could not be set up, so nothing was run: {why}"))
 }
 
 /// What git and rsync run in place of `ssh`. Its arguments are `ssh`'s, so clap never sees them.

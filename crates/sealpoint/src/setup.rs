@@ -1,30 +1,15 @@
 //! `sp setup`: registers `sp mcp` with an agent's client, and takes over that client's servers.
 
 mod adopt;
-pub mod client;
-pub mod config;
-mod file;
-mod json;
-mod local;
-mod plan;
-pub mod registration;
-mod remote;
-pub mod server;
-pub mod token;
-mod toml;
-mod transfer;
 
 use serde_json::json;
 
-use self::client::{Client, Scope};
-use self::config::Config;
-use self::registration::Registration;
 use crate::cli::Context;
-use crate::exit::{Done, Failure};
+use crate::exit::Done;
 use crate::output;
-
-/// The name of Sealpoint's own entry among a client's servers.
-pub const ENTRY: &str = "sealpoint";
+use sealpoint_setup::client::{Client, Scope};
+use sealpoint_setup::config::Config;
+use sealpoint_setup::registration::{self, Registration};
 
 #[derive(clap::Args)]
 pub struct SetupCommand {
@@ -52,7 +37,7 @@ impl SetupCommand {
         if self.remove {
             return remove(cx, self.client, configs);
         }
-        let registration = Registration::prepare(cx, &configs)?;
+        let registration = Registration::prepare(&cx.home, &configs)?;
         if self.adopt {
             return adopt::run(cx, &configs, registration, self.yes);
         }
@@ -60,7 +45,7 @@ impl SetupCommand {
         if cx.json {
             output::json(&registration.json(changed));
         } else {
-            registration.report(cx, changed);
+            registration.report(&cx.home, changed).into_iter().for_each(output::line);
             let (name, flag) = (self.client.name(), scope.flag());
             if configs.iter().flat_map(Config::servers).any(|server| !server.tokens().is_empty()) {
                 output::line(format!(
@@ -79,7 +64,7 @@ fn remove(cx: &Context, client: Client, configs: Vec<Config>) -> Done {
     for mut config in configs {
         let Some(own) = config.own() else { continue };
         if !own.is_sealpoint() {
-            return Err(registration::name_taken(&config));
+            return Err(registration::name_taken(&config).into());
         }
         config.remove(&own.place)?;
         changed |= config.save()?;
@@ -93,10 +78,4 @@ fn remove(cx: &Context, client: Client, configs: Vec<Config>) -> Done {
     let facts = json!({"ok": true, "client": client.name(), "file": file, "changed": changed});
     output::done(cx, &said, facts);
     Ok(())
-}
-
-impl From<config::Unusable> for Failure {
-    fn from(unusable: config::Unusable) -> Self {
-        Self::usage(format!("{unusable}; it was not changed, so mend that and try again"))
-    }
 }

@@ -20,7 +20,7 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use sealpoint_core::action::Action;
-use sealpoint_core::http::Request;
+use sealpoint_core::http::HttpRequest;
 use sealpoint_core::http::credential::Credential;
 use sealpoint_core::name::ActionName;
 use sealpoint_core::outcome::Outcome;
@@ -78,7 +78,7 @@ impl HttpSender {
     pub async fn send(
         &self,
         action: &Arc<Action>,
-        request: Request,
+        request: HttpRequest,
         caller: &Caller<'_>,
         secrets: &Secrets,
         progress: &Progress,
@@ -98,7 +98,7 @@ impl HttpSender {
     pub async fn stream(
         &self,
         action: &Arc<Action>,
-        request: Request,
+        request: HttpRequest,
         streams: &CallStreams,
         jar: &Jar,
         secrets: &Secrets,
@@ -123,7 +123,7 @@ impl HttpSender {
     pub async fn open(
         &self,
         action: &Arc<Action>,
-        mut request: Request,
+        mut request: HttpRequest,
         streams: Option<&CallStreams>,
         jar: &Jar,
         secrets: &Secrets,
@@ -158,7 +158,7 @@ impl HttpSender {
             let mut connection = match pool.take(&origin) {
                 Some(idle) => idle,
                 None => {
-                    // Boxed, so that a call on a kept connection carries no room for a handshake.
+                    // Boxed, so that a call on a kept connection doesn't carry a handshake's state.
                     let (ca, tls) = (target.ca.as_deref(), &pool.tls);
                     Box::pin(self.connector.connect(&origin, ca, tls, lease, progress)).await?
                 }
@@ -170,7 +170,7 @@ impl HttpSender {
         let ((mut head, body), connection) =
             asked.await.map_err(|why| redactor.scrub_refusal(why))?;
         let redactor = jar.keep(&mut head.headers, &place, redactor);
-        derived.heed(&head, action, progress)?;
+        derived.note_answer(&head, action, progress)?;
         let unframed =
             Unframed::of(&head.headers).filter(|_| !hyper::body::Body::is_end_stream(&body));
         Ok(Exchange { head, redactor, body, unframed, connection, pool, origin })

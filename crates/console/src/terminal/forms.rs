@@ -17,6 +17,7 @@ use sealpoint_core::time::Span;
 use super::form::{Field, Form};
 use super::work::{Step, Steps};
 use crate::draft::{self, Draft};
+use zeroize::Zeroizing;
 
 const VALUE_HINT: &str = "Type or paste it. It is never shown, here or anywhere else.";
 const AUTH_HINT: &str = "How the secret is sent: bearer, basic:USER, header:NAME or query:NAME.";
@@ -202,5 +203,5 @@ fn value(name: &SecretName, field: &Field) -> Result<SecretValue, Invalid> {
     // Readers of PEM want the last line's end, which a selection often leaves out.
     let end: &[u8] =
         if text.starts_with("-----BEGIN ") && !text.ends_with('\n') { b"\n" } else { b"" };
-    Ok(SecretValue::new([text.as_bytes(), end].concat()))
+    Ok(SecretValue::typed(&Zeroizing::new([text.as_bytes(), end].concat())))
 }

@@ -254,7 +254,7 @@ impl<'a> Lines<'a> {
                 return Ok(());
             };
             let changes =
-                proposal::changes(Arc::unwrap_or_clone(action), &SecretValue::new(typed.to_vec()));
+                proposal::changes(Arc::unwrap_or_clone(action), &SecretValue::typed(&typed));
             let warning = match self.await_job(|daemon| daemon.change(changes))? {
                 Ok(warning) => warning,
                 Err(OpError::NeedsProof(_)) => {

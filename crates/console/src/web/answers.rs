@@ -64,7 +64,7 @@ pub fn approve(sign_in: &SignIn, Yes { id: card, grant, touch, value }: Yes) -> 
     if let Some(value) = value
         && let Some(action) = waiting(sign_in, card.clone())?.proposal
     {
-        let value = SecretValue::new(value.as_bytes().to_vec());
+        let value = SecretValue::typed(value.as_bytes());
         let changes = proposal::changes(Arc::unwrap_or_clone(action), &value);
         warning = sign_in.daemon.change(changes)?;
     }

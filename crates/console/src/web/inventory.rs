@@ -93,7 +93,7 @@ pub fn change(console: &Console, sign_in: &SignIn, proved: Proved) -> Handled {
 fn changes(sign_in: &SignIn, edit: Edit) -> Handled<Vec<Change>> {
     Ok(match edit {
         Edit::SetSecret { name, value, confirm, verify } => {
-            let (name, value) = (name.trim().parse()?, secret(&value));
+            let (name, value) = (name.trim().parse()?, SecretValue::typed(value.as_bytes()));
             let mark = verify.then(|| Change::MarkSecret { name: Clone::clone(&name), verify });
             let known = current(sign_in)?.secrets.into_iter().find(|known| known.name == name);
             let confirmed = known
@@ -104,19 +104,14 @@ fn changes(sign_in: &SignIn, edit: Edit) -> Handled<Vec<Change>> {
         }
         Edit::RemoveSecret(name) => vec![Change::RemoveSecret(name.parse()?)],
         Edit::AddAction { draft, values } => {
-            let values =
-                values.iter().map(|(name, value)| Ok((name.trim().parse()?, secret(value))));
+            let values = values.iter().map(|(name, value)| {
+                Ok((name.trim().parse()?, SecretValue::typed(value.as_bytes())))
+            });
             draft::additions(draft.actions()?, values.collect::<Result<_, Invalid>>()?)
         }
         Edit::RemoveAction(name) => vec![Change::RemoveAction(name.parse()?)],
         Edit::Distrust(path) => vec![Change::Distrust(path)],
     })
-}
-
-/// One pasted line loses its end. Several stay whole.
-fn secret(typed: &str) -> SecretValue {
-    let line = typed.trim_end_matches(['\r', '\n']);
-    SecretValue::new(if line.contains('\n') { typed } else { line }.as_bytes().to_vec())
 }
 
 /// The passphrase is checked before the device makes a key, and again to store it.

@@ -1,20 +1,16 @@
 //! The flags that define an upstream MCP server.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use sealpoint_core::http::credential::Scheme;
 use sealpoint_core::mcp::{LocalServer, McpTarget, RemoteServer, Server};
 use sealpoint_core::name::SecretName;
 use sealpoint_core::text;
-use sealpoint_os::file;
 
 use super::http::{self, HttpFlags, HttpRemovals};
 use crate::exit::{Done, Failure};
-
-/// What a local server gets of the environment in which it was added. None of it is secret.
-pub const INHERITED: [&str; 4] = ["PATH", "HOME", "LANG", "TMPDIR"];
+use sealpoint_setup::environment::{inherited, located_in};
 
 #[derive(clap::Args, Default, PartialEq)]
 pub struct McpFlags {
@@ -105,13 +101,6 @@ impl McpFlags {
     }
 }
 
-pub fn inherited() -> BTreeMap<String, String> {
-    INHERITED
-        .iter()
-        .filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?)))
-        .collect()
-}
-
 /// The program's path as of now, since the daemon has another `PATH` and folder.
 fn located(program: &str, folder: &Path) -> Done<String> {
     located_in(program, &std::env::var_os("PATH").unwrap_or_default(), folder).ok_or_else(|| {
@@ -122,19 +111,6 @@ fn located(program: &str, folder: &Path) -> Done<String> {
             format!("there is no program {shown}; install it, or give its path")
         })
     })
-}
-
-/// The program that a shell in `folder` would run, with `path` as its `PATH`.
-pub fn located_in(program: &str, path: &OsStr, folder: &Path) -> Option<String> {
-    let places: Vec<PathBuf> = match program.contains('/') {
-        true => vec![program.into()],
-        false => std::env::split_paths(path).map(|folder| folder.join(program)).collect(),
-    };
-    let found = places
-        .into_iter()
-        .map(|place| folder.join(place))
-        .find(|place| file::is_runnable(place))?;
-    Some(std::path::absolute(found).ok()?.to_string_lossy().into_owned())
 }
 
 /// What `show` prints: each flag with its value.

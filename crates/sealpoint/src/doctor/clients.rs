@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use sealpoint_store::Home;
 
 use super::Check;
-use crate::action::mcp::located_in;
-use crate::setup::ENTRY;
-use crate::setup::client::Client;
-use crate::setup::config::{Config, Unusable};
-use crate::setup::server::{Server, VARIABLES};
+use sealpoint_setup::ENTRY;
+use sealpoint_setup::client::Client;
+use sealpoint_setup::config::{Config, Unusable};
+use sealpoint_setup::environment::located_in;
+use sealpoint_setup::server::{Server, VARIABLES};
 
 pub fn check(home: &Home, configs: &[Result<Config, Unusable>]) -> Vec<Check> {
     let mut checks = Vec::new();

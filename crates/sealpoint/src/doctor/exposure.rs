@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 
 use sealpoint_core::limits::{MIB, PASSPHRASE_BYTES};
 use sealpoint_core::text;
+use sealpoint_sandbox::env_files;
 
 use super::{Check, word};
 use crate::cli::Context;
-use crate::run::env_files;
-use crate::setup::client::{Client, Scope, config_home, here, user_home};
-use crate::setup::config::Config;
+use sealpoint_setup::client::{Client, Scope, config_home, here, user_home};
+use sealpoint_setup::config::Config;
 
 /// A start-up file or a unit that is larger is not read.
 const SCANNED_BYTES: u64 = MIB as u64;

@@ -7,15 +7,15 @@ use sealpoint_core::mcp;
 use sealpoint_os::terminal;
 use serde_json::{Value, json};
 
-use super::config::Config;
-use super::plan::{self, Move};
-use super::registration::Registration;
-use super::server::Server;
-use super::transfer::{Moved, Transfer};
 use crate::cli::Context;
 use crate::exit::{Done, Failure};
 use crate::output;
 use crate::owner::Owner;
+use sealpoint_setup::config::Config;
+use sealpoint_setup::plan::{self, Move};
+use sealpoint_setup::registration::Registration;
+use sealpoint_setup::server::Server;
+use sealpoint_setup::transfer::{Moved, Transfer};
 
 struct Step<'a> {
     config: &'a Config,
@@ -37,10 +37,10 @@ pub fn run(cx: &Context, configs: &[Config], registration: Registration, yes: bo
         yes || !moves || (!cx.json && terminal::available() && crate::prompt::agreed("Move them?"));
     let mut changed = false;
     if agreed {
-        let transfer = Transfer::begin(cx, &owner)?;
+        let transfer = Transfer::begin(&cx.home, &owner.client, output::warn)?;
         // The client may have written its file while the question waited.
         let fresh: Vec<_> = configs.iter().map(Config::read_again).collect::<Result<_, _>>()?;
-        changed = Registration::prepare(cx, &fresh)?.save()?;
+        changed = Registration::prepare(&cx.home, &fresh)?.save()?;
         for step in &mut steps {
             let Ok(plan) = &mut step.plan else { continue };
             step.outcome = Some(transfer.carry_out(step.config, &step.server, plan, &planned)?);
@@ -58,7 +58,7 @@ pub fn run(cx: &Context, configs: &[Config], registration: Registration, yes: bo
         facts.as_object_mut().into_iter().for_each(|facts| facts.extend(more.clone()));
         output::json(&facts);
     } else if agreed {
-        registration.report(cx, changed);
+        registration.report(&cx.home, changed).into_iter().for_each(output::line);
     } else {
         output::line("Nothing changed. To carry out this plan, add --yes.");
     }
@@ -140,7 +140,7 @@ fn target(plan: &Move) -> String {
     match &target.server {
         mcp::Server::Remote(_) => format!("reaches {}", target.place()),
         mcp::Server::Local(local) => {
-            let inherited = crate::action::mcp::inherited();
+            let inherited = sealpoint_setup::environment::inherited();
             let own = local.plain_env.iter().filter(|(name, it)| inherited.get(*name) != Some(it));
             let words: Vec<_> =
                 own.map(|(name, _)| format!("{name}=…")).chain(local.command.clone()).collect();

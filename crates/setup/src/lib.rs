@@ -1,0 +1,28 @@
+//! Reads and changes the configuration of agents' clients: registers `sp mcp` there, and moves
+//! their MCP servers into the vault.
+
+pub mod client;
+pub mod config;
+pub mod environment;
+mod file;
+mod json;
+mod local;
+pub mod plan;
+pub mod registration;
+mod remote;
+pub mod server;
+mod toml;
+pub mod transfer;
+
+use sealpoint_core::op::OpError;
+use sealpoint_core::token::Classifier;
+
+const TOKENS: Classifier = Classifier::new(std::path::Path::exists);
+/// The name of Sealpoint's own entry among a client's servers.
+pub const ENTRY: &str = "sealpoint";
+
+impl From<config::Unusable> for OpError {
+    fn from(unusable: config::Unusable) -> Self {
+        Self::invalid(format!("{unusable}; it was not changed, so mend that and try again"))
+    }
+}

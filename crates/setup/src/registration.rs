@@ -1,0 +1,118 @@
+//! Sealpoint's own entry in a client's config.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use crate::ENTRY;
+use crate::client::{Client, Scope};
+use crate::config::Config;
+use sealpoint_core::op::OpError;
+use sealpoint_store::Home;
+
+/// A config with the entry in it, not yet saved.
+pub struct Registration {
+    pub config: Config,
+}
+
+impl Registration {
+    /// Brings an entry that exists up to date, and keeps what the user has added to it.
+    pub fn prepare(home: &Home, configs: &[Config]) -> Result<Self, OpError> {
+        let config = configs.iter().find(|config| config.own().is_some()).or(configs.first());
+        let mut config = config.ok_or_else(|| OpError::invalid("there is no config"))?.clone();
+        let (client, own) = (config.client, config.own());
+        if own.as_ref().is_some_and(|own| !own.is_sealpoint()) {
+            return Err(name_taken(&config));
+        }
+        // Clients pass on little of their environment, so nothing may depend on PATH or XDG_*.
+        let (program, home) = (spelled(client, &program()?)?, spelled(client, home.dir())?);
+        let old = own.as_ref().and_then(|own| own.words().ok()).unwrap_or_default();
+        let launch = client.launch(&program, &arguments(old.get(1..).unwrap_or_default(), home));
+        let defaults = client.defaults().into_iter();
+        let mut place = vec![client.key().to_owned(), ENTRY.to_owned()];
+        match own {
+            None => config.set(&place, &launch.into_iter().chain(defaults).collect())?,
+            Some(own) => {
+                let missing = defaults.filter(|(field, _)| own.entry.get(field).is_none());
+                for (field, value) in launch.into_iter().chain(missing) {
+                    place.push(field.into());
+                    config.set(&place, &value)?;
+                    place.pop();
+                }
+            }
+        }
+        Ok(Self { config })
+    }
+
+    /// Returns whether the file changed.
+    pub fn save(&self) -> Result<bool, OpError> {
+        Ok(self.config.save()?)
+    }
+
+    pub fn json(&self, changed: bool) -> Value {
+        let (client, file) = (self.config.client.name(), self.config.path.to_string_lossy());
+        json!({"ok": true, "client": client, "file": file, "changed": changed})
+    }
+
+    /// What to tell the owner once it is saved.
+    pub fn report(&self, home: &Home, changed: bool) -> Vec<String> {
+        let (title, file) = (self.config.client.title(), self.config.path.display());
+        let mut lines = vec![match changed {
+            true => format!("Registered Sealpoint in {file}. Restart {title} to use it."),
+            false => format!("Sealpoint is already registered in {file}; nothing changed."),
+        }];
+        if self.config.own().is_some_and(|own| own.off) {
+            lines.push(format!("That file switches {ENTRY} off, so {title} won't start it."));
+        }
+        if changed && self.config.scope == Scope::Project {
+            lines
+                .push("The entry names paths on this machine, so it won't work for others.".into());
+        }
+        if !home.has_vault() {
+            lines.push("There is no vault yet; `sp up` creates and opens one.".into());
+        }
+        lines
+    }
+}
+
+pub fn name_taken(config: &Config) -> OpError {
+    OpError::refused(format!(
+        "the server named {ENTRY} in {} does not start `sp mcp`; rename or remove it there",
+        config.path.display()
+    ))
+}
+
+/// `old` with this home in it.
+fn arguments(old: &[String], home: String) -> Vec<String> {
+    let mut kept = vec!["mcp".to_owned(), "--home".to_owned(), home];
+    let mut old = old.iter();
+    while let Some(word) = old.next() {
+        match word.as_str() {
+            "--home" => drop(old.next()),
+            "mcp" if kept.last().is_none_or(|last| last != "--action") => {}
+            _ if word.starts_with("--home=") => {}
+            _ => kept.push(word.clone()),
+        }
+    }
+    kept
+}
+
+/// This binary, by its name on `PATH` if it has one: a package manager's link outlasts an upgrade.
+fn program() -> Result<PathBuf, OpError> {
+    let own = env::current_exe()
+        .map_err(|why| OpError::invalid(format!("can't tell where this program is: {why}")))?;
+    let mut links = which::which_all_global("sp").into_iter().flatten();
+    let leads_here = |link: &PathBuf| link.canonicalize().is_ok_and(|real| real == own);
+    Ok(links.find(|link| link.is_absolute() && leads_here(link)).unwrap_or(own))
+}
+
+fn spelled(client: Client, path: &Path) -> Result<String, OpError> {
+    path.to_str().filter(|text| !client.expands(text)).map(str::to_owned).ok_or_else(|| {
+        OpError::invalid(format!(
+            "{} would misread the path {}; use one in UTF-8 with nothing like a variable in it",
+            client.title(),
+            path.display()
+        ))
+    })
+}
