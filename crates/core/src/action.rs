@@ -47,7 +47,7 @@ impl Action {
         }
     }
 
-    /// How it is reached, if that is over HTTP.
+    /// The HTTP target of an HTTP action or a remote MCP server.
     pub fn http(&self) -> Option<&HttpTarget> {
         match &self.target {
             Target::Http(http) => Some(http),
@@ -71,11 +71,8 @@ impl Action {
     /// Where calls go, without paths. These are public: the manifest lists them.
     pub fn origins(&self) -> Vec<String> {
         match &self.target {
-            Target::Http(http) => http.origins(),
-            Target::Mcp(_) => self.http().map(HttpTarget::origins).unwrap_or_default(),
-            Target::Ssh(ssh) => {
-                vec![format!("ssh://{}:{}", ssh.to.origin.host, ssh.to.origin.port)]
-            }
+            Target::Ssh(ssh) => vec![format!("ssh://{}", ssh.to.origin.host_and_port())],
+            _ => self.http().map(HttpTarget::origins).unwrap_or_default(),
         }
     }
 
@@ -111,7 +108,7 @@ impl Action {
         fields.into_iter().chain(urls).map(|(name, value)| (name.to_owned(), value)).collect()
     }
 
-    /// Whether the action is valid in itself, and each of its secrets fits the place it goes to.
+    /// Whether the action is valid in itself, and each secret is valid where it is inserted.
     pub fn check(&self, secrets: &Secrets) -> Result<(), Invalid> {
         self.check_definition()?;
         let fit = match &self.target {
@@ -139,7 +136,7 @@ impl Action {
             Target::Mcp(target) => target.check_definition(self),
             Target::Ssh(target) => {
                 self.rules.all().try_for_each(|rule| rule.parse::<ssh::rule::Rule>().map(drop))?;
-                within_bounds("host keys", [&target.host_key].into_iter())
+                within_bounds("host keys", [&target.host_key])
             }
         }
     }
@@ -148,9 +145,9 @@ impl Action {
 /// Bounds the number and the length of an action's `what`.
 pub(crate) fn within_bounds(
     what: &str,
-    items: impl Iterator<Item = impl ToString>,
+    items: impl IntoIterator<Item = impl ToString>,
 ) -> Result<(), Invalid> {
-    for (index, item) in items.enumerate() {
+    for (index, item) in items.into_iter().enumerate() {
         if index >= ACTION_ITEMS {
             return Err(Invalid(format!("an action has at most {ACTION_ITEMS} {what}; split it")));
         }

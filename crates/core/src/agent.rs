@@ -34,7 +34,7 @@ pub struct Parent {
     pub exe: Option<String>,
 }
 
-/// The name that an MCP client gives itself. Nothing vouches for it.
+/// The name that an MCP client gives itself. It is not verified.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Client {

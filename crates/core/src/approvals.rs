@@ -31,12 +31,12 @@ pub struct PendingCall<C> {
     pub id: CallId,
     pub session: SessionId,
     pub action: ActionName,
-    /// The stored actions that it rests on: its own, and its jump hosts.
+    /// The stored actions that it depends on: its own, and its jump hosts.
     pub route: Vec<ActionName>,
     pub shown: Shown,
     /// Its `--confirm` secrets.
     pub secrets: Vec<SecretName>,
-    /// Whether the card of its session, and its own card, take a passkey's touch.
+    /// Whether its session's card, and its own card, need a passkey.
     pub verify_session: bool,
     pub verify_call: bool,
     pub proposal: Option<Arc<Action>>,
@@ -53,12 +53,12 @@ pub struct Cleared<C> {
 /// Where the decision on a pending call arrives. A lock closes it unanswered.
 pub type Verdict<C> = oneshot::Receiver<Result<Cleared<C>, Refusal>>;
 
-/// The owner's yes to a card.
+/// The owner's approval of a card.
 pub struct Approval {
     pub by: Approver,
     /// For a session's card: the only actions that the session may use.
     pub actions: Option<Vec<ActionName>>,
-    /// For a call's card: how long its rules ask this session no more.
+    /// For a call's card: how long this session may skip the card for the same rules.
     pub grant: Option<Duration>,
 }
 
@@ -97,7 +97,7 @@ impl<C> Default for Approvals<C> {
 }
 
 impl<C> Approvals<C> {
-    /// Makes a session known, without rights.
+    /// Registers a session, without rights.
     pub fn start_session(&mut self, start: SessionStart) {
         self.sessions.insert(start.session_id.clone(), SessionRights::new(start));
     }
@@ -159,7 +159,7 @@ impl<C> Approvals<C> {
         self.sessions.get(&pending.session).ok_or_else(ended)
     }
 
-    /// Session, then confirmation.
+    /// Checks the session's admission first, and then whether the call needs confirmation.
     fn judge(
         &mut self,
         pending: PendingCall<C>,
@@ -167,7 +167,7 @@ impl<C> Approvals<C> {
         now: Time,
     ) {
         let next = self.session_of(&pending).and_then(|rights| rights.consider(&pending, now));
-        let word = match next {
+        let decision = match next {
             Ok(Next::Clear(approved_by)) => pending.clear(approved_by),
             Ok(Next::Ask(kind)) => match self.card_for(&pending.session, kind) {
                 Ok(card) => return self.waiting.push(Waiting { pending, kind, card, verdict }),
@@ -175,7 +175,7 @@ impl<C> Approvals<C> {
             },
             Err(refusal) => Err(refusal),
         };
-        let _ = verdict.send(word);
+        let _ = verdict.send(decision);
     }
 
     /// Ends the waiting calls that `which` picks.
@@ -226,14 +226,14 @@ impl<C> Approvals<C> {
         }
     }
 
-    /// Takes back the admissions that `by` gave.
+    /// Revokes the admissions that `by` gave.
     pub fn recall(&mut self, by: Approver, refusal: &Refusal) {
         let given = self.sessions.values_mut().filter(|rights| rights.admitted_by == Some(by));
         given.for_each(|rights| rights.take_back(refusal));
         self.sweep();
     }
 
-    /// Takes back every admission and grant, and ends the calls that have not left.
+    /// Revokes every admission and grant, and ends the calls that have not left.
     pub fn start_over(&mut self, refusal: &Refusal) {
         for rights in self.sessions.values_mut() {
             rights.take_back(refusal);

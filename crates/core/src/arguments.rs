@@ -95,6 +95,12 @@ impl<'a> Given<'a> {
     }
 }
 
+/// Two arguments of a call that may be malformed, each if it can be read.
+pub(crate) fn peek(json: &str, first: &str, second: &str) -> (Option<String>, Option<String>) {
+    let Ok(given) = Given::read(json) else { return (None, None) };
+    (given.text(first).ok().flatten(), given.text(second).ok().flatten())
+}
+
 /// The argument `name`, in either alphabet of base64, with or without padding and line breaks.
 pub(crate) fn from_base64(name: &str, encoded: &str) -> Result<Vec<u8>, Refusal> {
     let bare: Vec<u8> = encoded.bytes().filter(|b| !b.is_ascii_whitespace()).collect();
@@ -180,7 +186,7 @@ fn bytes(json: &str) -> impl Iterator<Item = (u8, bool)> {
 }
 
 /// SHA-256 over a tool's name and the value of its arguments, whatever their order and spacing.
-/// Arguments that can't be read within the limits count by their bytes.
+/// Arguments that can't be read within the limits are hashed as raw bytes.
 pub fn digest(tool: &str, json: &str) -> String {
     let mut start = Sha256::new();
     absorb(&mut start, b't', tool.as_bytes());

@@ -73,8 +73,8 @@ fn needs_passphrase(change: &Change) -> bool {
     }
 }
 
-/// An unattended console sends no stored secret anywhere new, and widens no use of one. The error
-/// says what `changes` would do that takes proof.
+/// An unattended console may not send a stored secret anywhere new, or widen its use. The error
+/// describes the change that needs proof of the owner.
 fn without_proof(vault: &Inventory, changes: &[Change]) -> Result<Authorized, String> {
     // Storing one fails if the name has been taken since, so its value is surely the console's own.
     let is_new = |name: &SecretName| {
@@ -99,10 +99,8 @@ fn without_proof(vault: &Inventory, changes: &[Change]) -> Result<Authorized, St
             }
             Change::AddAction(action) if !is_covered(vault, action) => {
                 let (secrets, targets) = (listed(action.secrets()), listed(action.targets()));
-                return Err(format!(
-                    "The action {} would send {secrets} to {targets}.",
-                    action.name
-                ));
+                let name = &action.name;
+                return Err(format!("The action {name} would send {secrets} to {targets}."));
             }
             _ => {}
         }

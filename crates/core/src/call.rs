@@ -23,10 +23,10 @@ pub fn summarize(tool: &str, arguments: &str) -> (Option<String>, Option<String>
         HTTP_REQUEST => http::arguments::summarize(arguments),
         SSH_EXEC => ssh::request::summarize(arguments),
         PROXY_REQUEST | SSH_STREAM => (None, stream::summarize(tool, arguments)),
-        REQUEST_CREDENTIAL => proposal::summarize(arguments),
+        REQUEST_CREDENTIAL => arguments::peek(arguments, "name", "url"),
         _ => mcp::split(tool).map(|(action, name)| (action.to_owned(), name.to_owned())).unzip(),
     };
-    let clip = |said: String| text::clip(&said, RECORDED_CHARS);
+    let clip = |given: String| text::clip(&given, RECORDED_CHARS);
     (action.map(clip), target.map(clip))
 }
 
@@ -51,7 +51,7 @@ pub enum Request {
     },
 }
 
-/// A call as a card shows it: whole, and inert on a terminal.
+/// A call as a card shows it: complete, and safe to print on a terminal.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shown {
     pub summary: String,
@@ -59,6 +59,12 @@ pub struct Shown {
 }
 
 impl Shown {
+    /// Starts with one line, which is also the summary.
+    pub(crate) fn titled(title: &str) -> Self {
+        let title = text::line(title);
+        Self { summary: text::clip(&title, RECORDED_CHARS), lines: vec![title] }
+    }
+
     /// Adds a part of the call whole, or fails.
     pub(crate) fn add_block(&mut self, name: &str, bytes: &[u8]) -> Result<(), Refusal> {
         if bytes.len() > CARD_BYTES {
@@ -87,12 +93,8 @@ impl Call {
         let (action, request) = match tool {
             HTTP_REQUEST => {
                 let asked = http::arguments::Arguments::read(arguments)?;
-                let action = choose(
-                    asked.action.as_deref(),
-                    actions,
-                    limit,
-                    |action| matches!(&action.target, Target::Http(target) if asked.fits(target)),
-                )?;
+                let fits = |it: &Action| matches!(&it.target, Target::Http(to) if asked.fits(to));
+                let action = choose(asked.action.as_deref(), actions, limit, fits)?;
                 let Target::Http(target) = &action.target else { return Err(other_kind(action)) };
                 (action, Request::Http(Box::new(http::HttpRequest::plan(asked, target)?)))
             }
@@ -100,10 +102,10 @@ impl Call {
                 let (named, request) = ssh::SshRequest::read(arguments)?;
                 let is_ssh = |action: &Action| matches!(action.target, Target::Ssh(_));
                 let action = choose(named.as_deref(), actions, limit, is_ssh)?;
-                (
-                    if is_ssh(action) { action } else { return Err(other_kind(action)) },
-                    Request::Ssh(request),
-                )
+                if !is_ssh(action) {
+                    return Err(other_kind(action));
+                }
+                (action, Request::Ssh(request))
             }
             REQUEST_CREDENTIAL if limit.is_some() => {
                 let message = "This session is limited to its actions, and can't ask for another.";
@@ -115,12 +117,10 @@ impl Call {
                 return Ok(Self::new(Arc::new(action), Vec::new(), request));
             }
             _ => {
-                let (named, name) = mcp::split(tool).ok_or_else(|| {
-                    Refusal::new(
-                        Code::UnknownAction,
-                        format!("There is no tool {}.", text::quoted(tool)),
-                    )
-                })?;
+                let Some((named, name)) = mcp::split(tool) else {
+                    let message = format!("There is no tool {}.", text::quoted(tool));
+                    return Err(Refusal::new(Code::UnknownAction, message));
+                };
                 let action = choose(Some(named), actions, limit, |_| true)?;
                 (action, Request::Mcp(mcp::Request::plan(action, name, arguments)?))
             }
@@ -144,9 +144,7 @@ impl Call {
     }
 
     fn on(action: &Arc<Action>, request: Request, actions: &Actions) -> Result<Self, Refusal> {
-        let jumps = ssh::request::jumps(action, actions).map_err(|why| {
-            Refusal::new(Code::NotAllowed, format!("The action is unusable: {why}."))
-        })?;
+        let jumps = ssh::request::jumps(action, actions).map_err(crate::rules::unusable)?;
         Ok(Self::new(Arc::clone(action), jumps, request))
     }
 
@@ -176,7 +174,7 @@ impl Call {
         matches!(self.request, Request::Credential { .. }).then_some(&self.action)
     }
 
-    /// Every stored action that the call rests on, its own last.
+    /// Every stored action that the call depends on, its own last.
     pub fn route(&self) -> impl Iterator<Item = &Arc<Action>> {
         self.jumps.iter().chain(self.proposal().is_none().then_some(&self.action))
     }
@@ -186,28 +184,24 @@ impl Call {
     }
 
     pub fn timeout(&self) -> Duration {
+        let timeout = self.action.timeout.0;
         match &self.request {
-            Request::Ssh(ssh::SshRequest { timeout: Some(wish), .. }) => {
-                self.action.timeout.0.min(*wish)
-            }
-            Request::Mcp(mcp::Request::List) | Request::Login(_) => {
-                self.action.timeout.0.max(TOOL_LIST_WAIT)
-            }
-            _ => self.action.timeout.0,
+            Request::Ssh(ssh::SshRequest { timeout: Some(asked), .. }) => timeout.min(*asked),
+            Request::Mcp(mcp::Request::List) | Request::Login(_) => timeout.max(TOOL_LIST_WAIT),
+            _ => timeout,
         }
     }
 
-    /// What the journal calls its target.
+    /// Its target, as the journal records it.
     pub fn target(&self) -> String {
-        match &self.request {
-            Request::Http(request) => text::clip(&request.label(), RECORDED_CHARS),
-            Request::Ssh(request) => text::clip(&request.command, RECORDED_CHARS),
-            Request::Mcp(request) => text::clip(request.label(), RECORDED_CHARS),
-            Request::Login(step) => step.label().into(),
-            Request::Credential { .. } => {
-                text::clip(&self.action.places().concat(), RECORDED_CHARS)
-            }
-        }
+        let target = match &self.request {
+            Request::Http(request) => &request.label(),
+            Request::Ssh(request) => request.command.as_str(),
+            Request::Mcp(request) => request.label(),
+            Request::Login(step) => step.label(),
+            Request::Credential { .. } => &self.action.places().concat(),
+        };
+        text::clip(target, RECORDED_CHARS)
     }
 
     /// Fails for a call that is too long to be shown whole.
@@ -246,10 +240,12 @@ impl Ruled for Call {
 
 fn other_kind(action: &Action) -> Refusal {
     let (name, kind) = (&action.name, action.kind());
-    Refusal::new(
-        Code::UnknownAction,
-        format!("The action {name} is of the kind {kind}, which this tool doesn't call."),
-    )
+    let message = format!("The action {name} is of the kind {kind}, which this tool doesn't call.");
+    Refusal::new(Code::UnknownAction, message)
+}
+
+pub(crate) fn uncovered() -> Refusal {
+    Refusal::new(Code::NotAllowed, "No action that this session may use covers this target.")
 }
 
 fn choose<'a>(
@@ -275,10 +271,10 @@ fn choose<'a>(
             Code::UnknownAction,
             "There is no action yet; the user adds one (sp action add).",
         ),
-        [] => refuse(Code::NotAllowed, "No action that this session may use covers this target."),
+        [] => Err(uncovered()),
         several => {
-            let names: Vec<_> = several.iter().map(|action| action.name.as_str()).collect();
-            let names = text::clip(&names.join(", "), RECORDED_CHARS);
+            let names =
+                text::clip(&text::listed(several.iter().map(|it| &it.name)), RECORDED_CHARS);
             refuse(Code::AmbiguousAction, &format!("Name one in `action`; these fit: {names}."))
         }
     }

@@ -39,14 +39,14 @@ pub struct Card {
     pub action: ActionName,
     /// On a call's card the whole call; on a session's card the summary of the first that waits.
     pub call: Shown,
-    /// The `--confirm` rules and secrets that ask.
+    /// The `--confirm` rules and secrets that raised the card.
     pub rules: Vec<String>,
     pub secrets: Vec<SecretName>,
     /// An earlier, refused call with the same arguments.
     pub repeats: Option<CallId>,
     /// On a credential's card: the action that the agent asks for.
     pub proposal: Option<Arc<Action>>,
-    /// Whether only a passkey's touch can say yes.
+    /// Whether only a passkey's touch can approve it.
     pub needs_passkey: bool,
 }
 

@@ -40,7 +40,7 @@ pub enum Change {
         name: SecretName,
         action: ActionName,
     },
-    /// The owner has seen where the secret goes. Fails unless that is still so.
+    /// The owner has seen where the secret goes. Fails if the targets have changed since.
     ConfirmTargets {
         name: SecretName,
         targets: Vec<String>,
@@ -104,7 +104,7 @@ impl Change {
                 old.name == action.name || jump::closes(new, action)
             }
             Self::RemoveAction(name) => *name == action.name,
-            // A rotated token is the same login, and must end no call and no server.
+            // A rotated token is the same login, so it must not end calls or restart servers.
             Self::SetLogin { action: own, renewal, .. } => !renewal && own.name == action.name,
             Self::MarkUnproved { .. }
             | Self::RememberToken { .. }
@@ -118,7 +118,7 @@ impl Change {
     }
 }
 
-/// What to tell the owner if `changes` store a value that results won't be cleared of.
+/// A warning for the owner if `changes` store a value that won't be redacted from results.
 pub fn unredacted(changes: &[Change]) -> Option<String> {
     let (mut plain, mut settings) = (BTreeSet::new(), BTreeSet::new());
     for change in changes {
@@ -132,16 +132,13 @@ pub fn unredacted(changes: &[Change]) -> Option<String> {
             settings.insert(name);
         }
     }
-    let said = [
+    let groups = [
         (plain, "too short or too common to redact: agents would see an echo"),
         (settings, "taken for a setting, and redacted only while an action uses it"),
     ];
-    let said = said.iter().filter(|(names, _)| !names.is_empty()).map(|(names, why)| {
-        format!(
-            "{} {} {why}",
-            text::listed(names),
-            if names.len() == 1 { "is" } else { "are each" }
-        )
+    let warnings = groups.iter().filter(|(names, _)| !names.is_empty()).map(|(names, why)| {
+        let verb = if names.len() == 1 { "is" } else { "are each" };
+        format!("{} {verb} {why}", text::listed(names))
     });
-    said.reduce(|first, second| format!("{first}; {second}"))
+    warnings.reduce(|first, second| format!("{first}; {second}"))
 }

@@ -15,7 +15,7 @@ pub struct Entry {
     pub value: SecretValue,
 }
 
-/// What is wrong at an offset, in words that repeat nothing but a valid name.
+/// What is wrong at an offset, in a message that quotes nothing from the file but a valid name.
 pub struct Malformed {
     pub at: usize,
     pub why: String,

@@ -1,8 +1,8 @@
 //! The fence: under which epoch was a front door's input written?
 //!
 //! A front door stamps each call with [`Fence::stamp`] as of the read that brought its first byte.
-//! The stamp becomes a new epoch only once the input has been seen empty after news of that epoch
-//! arrived, with no writer blocked behind it. All that is read later was written after the unlock.
+//! The stamp becomes a new epoch only once the input has been seen empty, with no writer blocked behind
+//! it, after that epoch was announced. Everything read later was written after the unlock.
 
 mod drain;
 mod mark;
@@ -15,10 +15,10 @@ pub use self::mark::Mark;
 use crate::id::Epoch;
 use crate::limits::{CROWDED_BYTES, KIB, QUIET};
 
-/// What a line counts for at least: a short write can take up a whole slot of the input.
+/// The minimum weight of a line: a short write can take up a whole slot of the input.
 const LINE_WEIGHT: usize = KIB;
 
-/// What one read of the input brought.
+/// The result of one read of the input.
 #[derive(Clone, Copy, Debug)]
 pub struct Read {
     pub bytes: usize,
@@ -33,7 +33,7 @@ pub struct Fence {
     stamp: Option<Epoch>,
     drain: Option<Drain>,
     /// Bytes read since the input was last known to have no writer blocked behind it.
-    /// `None` before the first read: a predecessor may just have made room for such a writer.
+    /// `None` before the first read: an earlier shim may just have unblocked such a writer.
     run: Option<usize>,
     last_read: Duration,
     mid_line: bool,
@@ -67,8 +67,8 @@ impl Fence {
         self.drain = None;
     }
 
-    /// Counts a read. This also matters before any news: the read that makes room for a blocked
-    /// writer may come just ahead of it.
+    /// Counts a read. This matters even before an unlock is announced: the read that unblocks a
+    /// writer may come just before the announcement.
     pub fn read(&mut self, read: Read, now: Duration) {
         let weight = read.bytes.max(read.lines.saturating_mul(LINE_WEIGHT));
         self.run = Some(self.run.unwrap_or(0).saturating_add(weight).min(CROWDED_BYTES));
@@ -88,8 +88,8 @@ impl Fence {
         self.run = Some(CROWDED_BYTES);
     }
 
-    /// A look at the input, begun at `now` and after all news so far, found it empty. Returns the
-    /// epoch that this adopts, to be acknowledged.
+    /// A poll of the input, begun at `now` and after every announcement so far, found it empty.
+    /// Returns the epoch that this adopts, to be acknowledged.
     pub fn empty(&mut self, now: Duration) -> Option<Epoch> {
         if now < self.quiet_at() {
             if let Some(drain) = self.drain.as_mut().filter(|_| !self.mid_line) {
@@ -97,7 +97,7 @@ impl Fence {
             }
             return None;
         }
-        // Pauses that were added up speak only of writers from before this drain, not of later ones.
+        // Accumulated pauses rule out only writers from before this drain, not later ones.
         if !self.crowded() || now >= self.last_read + QUIET {
             self.run = Some(0);
         }
@@ -105,7 +105,7 @@ impl Fence {
         self.stamp
     }
 
-    /// How long from `now` until a look at the input could end the drain, if one is under way.
+    /// How long from `now` until a poll of the input could end the drain, if one is under way.
     pub fn timeout(&self, now: Duration) -> Option<Duration> {
         self.draining().then(|| self.quiet_at().saturating_sub(now))
     }
@@ -115,7 +115,7 @@ impl Fence {
         self.draining() && self.crowded() && !self.mid_line
     }
 
-    /// From when on an input that stays empty has no writer blocked behind it.
+    /// The time from which an input that stays empty can have no writer blocked behind it.
     fn quiet_at(&self) -> Duration {
         if !self.crowded() {
             return Duration::ZERO;

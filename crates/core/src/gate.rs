@@ -11,7 +11,7 @@ use crate::permit::Admitted;
 use crate::refusal::Refusal;
 use crate::sync::hold;
 
-/// Guards `G`, the grants of an unlock.
+/// Guards `G`, the state that exists only while the vault is unlocked.
 pub struct Gate<G> {
     open: Mutex<Option<Open<G>>>,
 }
@@ -67,7 +67,7 @@ impl<G> Gate<G> {
         }
     }
 
-    /// Lends the grants of whichever epoch is open. For the owner and for upkeep, never for a call.
+    /// Lends the grants of whichever epoch is open. For the owner and for maintenance, never for a call.
     pub fn if_open<T>(&self, work: impl FnOnce(&mut G) -> T) -> Option<T> {
         hold(&self.open).as_mut().map(|open| work(&mut open.grants))
     }

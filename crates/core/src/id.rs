@@ -14,7 +14,7 @@ pub fn random<const N: usize>() -> [u8; N] {
     bytes
 }
 
-/// Names one stretch of time from an unlock to the next lock.
+/// Identifies the period from an unlock to the next lock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Epoch(#[serde(with = "hex")] [u8; 16]);
 

@@ -13,7 +13,7 @@ use crate::trust::Trusted;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Inventory {
     pub actions: Actions,
-    /// By name.
+    /// Sorted by name.
     pub secrets: Vec<SecretFacts>,
     /// Secrets whose value was removed, and whose marks still restrict the name.
     pub removed: Vec<SecretFacts>,

@@ -1,4 +1,4 @@
-//! A call's lease: its permission to write, which ends with any right that the call rests on.
+//! A call's lease: its permission to write, which ends with any right that the call depends on.
 //!
 //! Ending a right ends its leases before it returns, each under the mutex that its writes take. So a
 //! write happens wholly before the right is taken away, or not at all.
@@ -16,7 +16,7 @@ pub trait Abort: Send + Sync {
 }
 
 /// Something that can be taken away once: an epoch, a session's admission, an action as it was
-/// stored, or a client's wish for a call.
+/// stored, or a client's request, which it can cancel.
 #[derive(Clone, Default)]
 pub struct Right(Arc<Mutex<State>>);
 
@@ -28,7 +28,7 @@ struct State {
 }
 
 impl Right {
-    /// The first reason stays. The mutex is held throughout, so that a second caller too returns only
+    /// The first reason is kept. The mutex is held throughout, so that a second caller too returns only
     /// once everything has stopped.
     pub fn end(&self, why: &Refusal) {
         let mut state = hold(&self.0);
@@ -80,7 +80,7 @@ impl Lease {
         Self { own: self.of_epoch.clone(), ..self.clone() }
     }
 
-    /// Has this lease end with `right`. Fails if that has ended already.
+    /// Makes this lease end when `right` does. Fails if that has ended already.
     pub fn rest_on(&self, right: &Right) -> Result<(), Refusal> {
         right.while_held(|state| push(&mut state.leases, Arc::downgrade(&self.own.0)))
     }
@@ -94,13 +94,13 @@ impl Lease {
         self.own.while_held(|_| write())
     }
 
-    /// Has the end of this lease abort `outlet`.
+    /// Aborts `outlet` when this lease ends.
     pub fn attach(&self, outlet: Weak<dyn Abort>) -> Result<(), Refusal> {
         self.own.while_held(|state| push(&mut state.outlets, outlet))
     }
 }
 
-/// Clears out the dead before the list would grow.
+/// Removes dead references before the list would grow.
 fn push<T: ?Sized>(list: &mut Vec<Weak<T>>, new: Weak<T>) {
     if list.len() == list.capacity() {
         list.retain(|old| old.strong_count() > 0);

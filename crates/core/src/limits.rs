@@ -17,11 +17,11 @@ pub const BATCH_MESSAGES: usize = 1024;
 pub const REQUEST_ID_BYTES: usize = KIB;
 /// Bytes that a shim queues in either direction before it stops reading what adds to them.
 pub const SHIM_BACKLOG_BYTES: usize = 4 * MIB;
-/// Replies that a shim holds and can't slow down: those of unfinished batches, and its own.
+/// Replies that a shim buffers without backpressure: those of unfinished batches, and its own.
 pub const SHIM_HELD_BYTES: usize = 32 * MIB;
 /// Calls that a shim has passed on and not seen answered before it stops reading its input.
 pub const SHIM_BACKLOG_CALLS: usize = 4096;
-/// What a client or a command may call itself.
+/// The name that a client or a command gives itself.
 pub const CLIENT_NAME_CHARS: usize = 100;
 /// How long a shim waits for a daemon's welcome before it answers without one.
 pub const WELCOME_WAIT: Duration = Duration::from_secs(2);
@@ -35,7 +35,7 @@ pub const FRAME_PAYLOAD_BYTES: usize = LINE_BYTES + MIB;
 pub const CROWDED_BYTES: usize = 4 * KIB;
 /// How long crowded input must be empty before no writer counts as blocked.
 pub const QUIET: Duration = Duration::from_millis(50);
-/// How often a shim looks at its input while it measures a pause.
+/// How often a shim polls its input while it measures a pause.
 pub const PAUSE_STEP: Duration = Duration::from_micros(200);
 /// How often a shim without a daemon tries to connect.
 pub const RECONNECT: Duration = Duration::from_millis(50);
@@ -46,7 +46,6 @@ pub const ACKNOWLEDGE_WAIT: Duration = Duration::from_secs(1);
 
 // The daemon.
 
-/// Front doors connected at once.
 pub const AGENT_CONNECTIONS: usize = 1024;
 /// Owner's commands and consoles connected at once.
 pub const OWNER_CONNECTIONS: usize = 128;
@@ -60,11 +59,9 @@ pub const CALLS_IN_FLIGHT: usize = 2048;
 pub const BYTES_PER_SESSION: usize = 40 * MIB;
 pub const BYTES_IN_FLIGHT: usize = 64 * MIB;
 pub const SMALL_CALL_BYTES: usize = 16 * KIB;
-/// How long after its last call a session still has the others start their calls one at a time.
+/// How long a session counts as active after a call. Meanwhile others start their calls one at a time.
 pub const ACTIVE_SESSION: Duration = Duration::from_secs(30);
-/// Cards waiting for one session.
 pub const CARDS_PER_SESSION: usize = 16;
-/// Cards waiting in all.
 pub const CARDS: usize = 256;
 /// The part of a body that a card shows. A card must show all, so a longer call can't be confirmed.
 pub const CARD_BYTES: usize = 256 * KIB;
@@ -73,7 +70,7 @@ pub const REMEMBERED_REFUSALS: usize = 4096;
 /// Truncated results kept for `read_result`: for one session, and in all.
 pub const OWN_KEPT_RESULT_BYTES: usize = 32 * MIB;
 pub const KEPT_RESULT_BYTES: usize = 64 * MIB;
-/// Results longer than the first of these that one front door has yet to read: in memory, and then on disk.
+/// A longer result counts against its front door's quota of unread results: in memory, then on disk.
 pub const SMALL_RESULT_BYTES: usize = 128 * KIB;
 pub const UNREAD_MEMORY_BYTES: usize = 16 * MIB;
 pub const UNREAD_DISK_BYTES: usize = 256 * MIB;
@@ -83,11 +80,11 @@ pub const DOOR_WAIT: Duration = Duration::from_secs(600);
 pub const OWNER_MESSAGE_BYTES: usize = 4 * VAULT_BYTES;
 /// How long `sp lock` waits for an answer before it kills the daemon.
 pub const LOCK_WAIT: Duration = Duration::from_secs(3);
-/// How long a lock, already in effect, waits for the disk to take its rows.
+/// How long a lock, already in effect, waits for its rows to reach the disk.
 pub const LOCK_BOOKKEEPING: Duration = Duration::from_secs(1);
 /// How long an owner's command and the daemon wait for each other.
 pub const OWNER_WAIT: Duration = Duration::from_secs(30);
-/// How often the daemon looks at its sockets and at the idle time.
+/// How often the daemon checks its sockets and the idle time.
 pub const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 /// The wall clock and the time since boot are slewed together, so any more between them is a jump.
 pub const CLOCK_JUMP: Duration = Duration::from_millis(10);
@@ -113,7 +110,7 @@ pub const CONSOLE_REQUEST_BYTES: usize = 512 * KIB;
 pub const CONSOLE_CONNECTIONS: usize = 64;
 /// Browser tabs signed in at once. A further one signs the oldest out.
 pub const CONSOLE_SIGN_INS: usize = 8;
-/// How long a sign-in lasts without a word from its tab.
+/// How long a sign-in lasts without a request from its tab.
 pub const CONSOLE_SILENCE: Duration = Duration::from_secs(300);
 /// The pause after a wrong passphrase, during which no other is tried.
 pub const WRONG_PASSPHRASE_PAUSE: Duration = Duration::from_secs(1);
@@ -145,7 +142,7 @@ pub const CHECKPOINT_BYTES: usize = 64 * KIB;
 pub const LOG_QUEUE_BYTES: usize = 8 * MIB;
 /// Entries that share one write.
 pub const LOG_BATCH_BYTES: usize = 256 * KIB;
-/// A log that has grown by the first of these since its last signature gets room ahead, up to the second.
+/// Once a log has grown by the minimum since its last signature, it preallocates up to the maximum.
 pub const LOG_PREALLOCATED_BYTES: std::ops::RangeInclusive<u64> =
     16 * KIB as u64..=512 * KIB as u64;
 /// How long a row that nobody waits for may stay unsynced.
@@ -221,7 +218,7 @@ pub const SSH_IDLE_CONNECTIONS: usize = 8;
 pub const SSH_KEEPALIVE: Duration = Duration::from_secs(30);
 /// How long an idle connection may take to open a channel before a new one is made.
 pub const SSH_PROBE_WAIT: Duration = Duration::from_secs(3);
-/// How long a call that has timed out may take to tell its target so.
+/// How long a call that has timed out may take to notify its target.
 pub const CLOSE_WAIT: Duration = Duration::from_millis(250);
 /// How long `sp action add ssh` waits for a host key.
 pub const SSH_SCAN_WAIT: Duration = Duration::from_secs(10);
@@ -241,7 +238,7 @@ pub const MCP_ACTION_NAME_CHARS: usize = 24;
 pub const TOOLS: usize = 512;
 pub const TOOL_LIST_BYTES: usize = 2 * MIB;
 pub const TOOL_BYTES: usize = 64 * KIB;
-/// A definition's nesting, which leaves room for that of the vault and the manifest around it.
+/// A definition's nesting. It allows for the levels that the vault and the manifest add around it.
 pub const TOOL_DEPTH: usize = 64;
 /// All tools that agents are shown.
 pub const CATALOG_BYTES: usize = 8 * MIB;
@@ -251,18 +248,18 @@ pub const TOOL_LIST_WAIT: Duration = Duration::from_secs(120);
 pub const UPSTREAM_CALLS: usize = 32;
 /// A local server's line that is skipped for being too long. One longer still ends the server.
 pub const SKIPPED_LINE_BYTES: usize = 256 * MIB;
-/// Large results of one local server that are being made ready at once.
+/// Large results of one local server that are being processed at once.
 pub const LOCAL_LARGE_RESULTS: usize = 2;
 /// Progress reports that are passed on for one call.
 pub const PROGRESS_REPORTS: usize = 1000;
-/// The most of a server's notification, id or error that is looked at.
+/// The most of a server's notification, id or error that is parsed.
 pub const UPSTREAM_NOTE_BYTES: usize = 16 * KIB;
-/// What an agent is told of a server's error, or of its last words.
+/// How much of a server's error, or of its last standard error, an agent gets.
 pub const UPSTREAM_ERROR_CHARS: usize = 2000;
-/// The end of a local server's standard error that is kept, to explain its end.
-pub const LAST_WORDS_BYTES: usize = 4 * KIB;
-/// How long the last words of a server that has ended may take to come in.
-pub const LAST_WORDS_WAIT: Duration = Duration::from_millis(50);
+/// The end of a local server's standard error that is kept, to explain why it exited.
+pub const STDERR_TAIL_BYTES: usize = 4 * KIB;
+/// How long to wait for the rest of it once the server has exited.
+pub const STDERR_TAIL_WAIT: Duration = Duration::from_millis(50);
 /// Answers to a local server's own requests that wait for it to read. Further ones are dropped.
 pub const UPSTREAM_ANSWERS: usize = 16;
 /// How long a stream may take to end after its response, for its connection to be kept.
@@ -287,7 +284,7 @@ pub const REMEMBERED_TOKENS: usize = 16;
 pub const RENEWAL_WAIT: Duration = Duration::from_secs(2);
 /// How long a login waits for the owner.
 pub const LOGIN_WAIT: Duration = Duration::from_secs(600);
-/// Connections that a login serves at once while it waits for the browser, and the timeout with each.
+/// Connections that a login serves at once while it waits for the browser, and the timeout for each.
 pub const CALLBACK_CONNECTIONS: usize = 8;
 pub const CALLBACK_WAIT: Duration = Duration::from_secs(5);
 
@@ -305,10 +302,10 @@ pub const REFUSED_BODY_WAIT: Duration = Duration::from_secs(10);
 /// Connections to one run's proxy.
 pub const PROXY_CONNECTIONS: usize = 1024;
 /// Beside those, other users' connections that have not given the run's password.
-pub const PROXY_STRANGERS: usize = 128;
-/// Texts that sandboxes can have held against the stored secrets, between an unlock and the lock.
+pub const PROXY_UNAUTHENTICATED: usize = 128;
+/// Texts that sandboxes may check against the stored secrets, between an unlock and the lock.
 pub const RECOGNIZED_TEXTS: usize = 100_000;
-/// The longest that a stream lasts. Its action's timeout ends with its beginning.
+/// The longest that a stream lasts. Its action's timeout applies only until it starts.
 pub const STREAM_LIFE: Duration = Duration::from_secs(7 * 86_400);
 
 // The drill.
@@ -328,7 +325,7 @@ pub const DRILL_OUTPUT_BYTES: usize = 64 * MIB;
 pub const DRILL_MESSAGE_BYTES: usize = MIB;
 /// One line or body as the evidence keeps it.
 pub const DRILL_KEPT_CHARS: usize = 4096;
-/// Lines that one agent hears, and arrivals with one id or with none, that are kept.
+/// Events kept: lines that one agent receives, and requests that arrive with one id or with none.
 pub const DRILL_KEPT_EVENTS: usize = 1000;
 pub const DRILL_CONNECTIONS: usize = 256;
 
@@ -339,9 +336,8 @@ pub const ACTION_NAME_CHARS: usize = 32;
 pub const SECRET_NAME_CHARS: usize = 128;
 pub const SECRET_BYTES: usize = 64 * KIB;
 pub const PASSPHRASE_BYTES: usize = 4 * KIB;
-/// The vault file.
 pub const VAULT_BYTES: usize = 32 * MIB;
-/// The part of the vault file that is parsed before anything vouches for it.
+/// The part of the vault file that is parsed before it is authenticated.
 pub const VAULT_HEADER_BYTES: usize = 64 * KIB;
 /// Ways to unlock one vault.
 pub const KEY_SLOTS: usize = 16;

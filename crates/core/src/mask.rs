@@ -54,7 +54,7 @@ impl Mask {
         }
     }
 
-    /// An action that sends what `action` does, and names each secret wherever a name can stand.
+    /// An action that sends what `action` does, with `{secret:NAME}` for each value where possible.
     pub fn with_names(&self, action: &Action) -> Action {
         let mut named = action.clone();
         named.about = named.about.map(|about| self.text(&self.name_in(&about)));
@@ -117,15 +117,13 @@ impl Mask {
                 templates.push(user);
             }
         }
-        for template in templates {
-            if let Ok(named) = self.name_in(&template.to_string()).parse() {
-                *template = named;
-            }
-        }
-        for url in &mut http.urls {
-            if let Ok(named) = self.name_in(&url.to_string()).parse() {
-                *url = named;
-            }
+        templates.into_iter().for_each(|template| self.name_in_place(template));
+        http.urls.iter_mut().for_each(|url| self.name_in_place(url));
+    }
+
+    fn name_in_place<T: Display + FromStr>(&self, item: &mut T) {
+        if let Ok(named) = self.name_in(&item.to_string()).parse() {
+            *item = named;
         }
     }
 
@@ -139,7 +137,7 @@ impl Mask {
     fn hide_in_http(&self, http: &mut HttpTarget) {
         http.urls = http.urls.iter().filter_map(|url| self.hidden_url(url)).collect();
         http.headers = http.headers.iter().filter_map(|header| self.hidden(header)).collect();
-        http.placeholders.retain(|placeholder| !self.finds(&placeholder.to_string()));
+        http.placeholders.retain(|it| !self.redactor.finds(it.to_string().as_bytes()));
         if let Some(auth) = &mut http.auth {
             auth.params = auth.params.iter().filter_map(|param| self.hidden(param)).collect();
             auth.scheme = self.hidden(&auth.scheme).unwrap_or(Scheme::Bearer);
@@ -162,10 +160,6 @@ impl Mask {
         let masked = self.text(&item.to_string());
         // A host's or a header's name can't hold the marker's brackets.
         masked.parse().or_else(|_| masked.replace(MARKER, "redacted").parse()).ok()
-    }
-
-    fn finds(&self, text: &str) -> bool {
-        self.text(text) != text
     }
 }
 

@@ -31,7 +31,7 @@ pub enum Role {
     Anonymous,
     /// Has just verified themselves to a passkey, and is not signed in.
     Passkey,
-    /// Signed in earlier. Anyone may be sitting at it now.
+    /// Signed in earlier, and may be unattended now.
     Console(Touch),
     /// Shows the data key, which only the passphrase or the recovery code unwraps.
     Owner(DataKey),
@@ -106,7 +106,7 @@ pub enum Op {
     Checkpoint,
     /// Records a step that the owner's command is about to take.
     Record(Event),
-    /// Signs that the log's rows up to this one may be elsewhere.
+    /// Signs a statement that the log's rows up to this one may be archived.
     Archive(u64),
     /// Records a break between the vault and the log, and leaves quarantine.
     Accept,

@@ -51,8 +51,7 @@ impl Outcome {
         ending: Ending,
         redactor: &Redactor,
     ) -> Self {
-        let content = Content::Http(http::Reply::new(status, sent, body, ending, redactor));
-        Self { content, failure: None, recording: None }
+        Self::of(Content::Http(http::Reply::new(status, sent, body, ending, redactor)))
     }
 
     pub fn ssh(transcript: Transcript, failure: Option<Refusal>, redactor: &Redactor) -> Self {
@@ -62,13 +61,16 @@ impl Outcome {
 
     /// `result` is an upstream server's, as JSON.
     pub fn tool(result: &str, redactor: &Redactor) -> Result<Self, Refusal> {
-        let content = Content::Tool(tool::ToolResult::new(result, redactor)?);
-        Ok(Self { content, failure: None, recording: None })
+        tool::ToolResult::new(result, redactor).map(Content::Tool).map(Self::of)
     }
 
     /// The owner has made the action that the agent proposed.
     pub fn granted(action: ActionName) -> Self {
-        Self { content: Content::Granted(action), failure: None, recording: None }
+        Self::of(Content::Granted(action))
+    }
+
+    fn of(content: Content) -> Self {
+        Self { content, failure: None, recording: None }
     }
 
     /// An upstream server's result, which is passed on whole and not in pages.
@@ -88,7 +90,7 @@ impl Outcome {
         }
     }
 
-    /// About the memory that keeping it takes.
+    /// Roughly how much memory it takes.
     pub fn bytes(&self) -> usize {
         match &self.content {
             Content::Http(reply) => reply.header_bytes() + reply.body.len(),

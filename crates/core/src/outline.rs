@@ -1,4 +1,4 @@
-//! The outline of a JSON text that can't be taken whole, so that its call still gets an answer.
+//! The outline of a JSON text that is too long or not UTF-8, so that its call still gets an answer.
 //!
 //! Some programs put the id last, after megabytes. The outline keeps the top two levels
 //! of each message, with long strings and deeper values emptied.

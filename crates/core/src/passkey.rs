@@ -6,7 +6,7 @@ use crate::time::Time;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Passkey {
-    /// The owner's own word for it.
+    /// Chosen by the owner.
     pub name: String,
     pub added: Time,
     /// The console at which it was enrolled. Every page on localhost can ask for a touch, and only

@@ -37,7 +37,7 @@ pub struct Recorded<C> {
     call: C,
 }
 
-/// The lease of a recorded call that is being sent. It fetches what sending turns out to need: an
+/// The lease of a recorded call that is being sent. With it a sender fetches what it needs: an
 /// OAuth login, or the proxy's password.
 #[derive(Clone)]
 pub struct SendLease(Lease);
@@ -57,7 +57,7 @@ pub trait DurableLog {
 /// Resolves once a row is durable, or with the reason why it never will be.
 pub type Durable = Pin<Box<dyn Future<Output = Result<(), String>> + Send>>;
 
-/// The log has made durable that this call is allowed.
+/// Proof that the row which allows this call is durable.
 pub struct Receipt(CallId);
 
 impl Receipt {
@@ -125,7 +125,7 @@ impl<C> Recorded<C> {
         &self.call
     }
 
-    /// Gives up the call for its one sending, unless its lease has ended since it was allowed.
+    /// Hands over the call to be sent once, unless its lease has ended since it was allowed.
     pub fn spend(self) -> Result<(C, SendLease), Refusal> {
         self.lease.check()?;
         Ok((self.call, SendLease(self.lease)))

@@ -26,9 +26,8 @@ pub(crate) fn read(json: &str, actions: &Actions) -> Result<(Action, String), Re
     let unfit = |Invalid(why)| invalid(format!("That won't do: {why}."));
     let name: ActionName = needed("name")?.parse().map_err(unfit)?;
     if actions.contains_key(&name) {
-        return Err(invalid(format!(
-            "There is an action {name} already; use it, or choose another name."
-        )));
+        let message = format!("There is an action {name} already; use it, or choose another name.");
+        return Err(invalid(message));
     }
     // The value would otherwise also go to the target of an action whose secret was removed.
     if actions.values().any(|action| action.secrets().contains(name.as_str())) {
@@ -50,11 +49,6 @@ pub(crate) fn read(json: &str, actions: &Actions) -> Result<(Action, String), Re
     Ok((action, text::clip(&needed("reason")?, RECORDED_CHARS)))
 }
 
-pub(crate) fn summarize(json: &str) -> (Option<String>, Option<String>) {
-    let Ok(given) = Given::read(json) else { return (None, None) };
-    (given.text("name").ok().flatten(), given.text("url").ok().flatten())
-}
-
 pub(crate) fn shown(action: &Action, reason: &str) -> Shown {
     let url = text::line(&action.places().concat());
     let lines = vec![
@@ -64,7 +58,7 @@ pub(crate) fn shown(action: &Action, reason: &str) -> Shown {
     Shown { summary: text::clip(&format!("a credential for {url}"), RECORDED_CHARS), lines }
 }
 
-/// What grants a proposal. It fails rather than replace a secret or an action.
+/// The changes that grant a proposal. They fail rather than replace a secret or an action.
 pub fn changes(action: Action, value: &SecretValue) -> Vec<Change> {
     let secrets =
         action.secrets().into_iter().map(|name| Change::NewSecret { name, value: value.clone() });

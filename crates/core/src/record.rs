@@ -1,4 +1,4 @@
-//! What the audit log is told. These types, as JSON, are the plaintext of its rows, and so a stored
+//! The audit log's entries. These types, as JSON, are the plaintext of its rows, and so a stored
 //! format: fields and variants may be added, never renamed or removed. The audit crate has a frozen
 //! sample of each.
 
@@ -78,7 +78,7 @@ pub struct RecordingSeal {
     pub key: RecordingKey,
 }
 
-/// On whose word a session was admitted or a call confirmed.
+/// Who admitted a session or confirmed a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Approver {
@@ -232,7 +232,7 @@ pub enum LockReason {
 }
 
 impl CallRecord {
-    /// The row of a call of which nothing is known yet. It counts as refused until it is allowed.
+    /// The row of a call that has just arrived. It counts as refused until it is allowed.
     pub fn begin(call_id: CallId, session_id: SessionId, tool: &str, digest: String) -> Self {
         Self {
             time: Time::now(),

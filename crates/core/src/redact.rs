@@ -136,14 +136,15 @@ struct Search<'a> {
 impl Search<'_> {
     /// Searches `text` as it is, and under `layers` of escapes.
     fn run(&self, text: &[u8], layers: usize) -> Found {
-        let mut found = Found::nothing(text.len());
+        let length = text.len();
+        let mut found = Found { length, marks: Vec::new(), begun: length, sure: length };
         let own = self.own.iter().map(|matcher| (&**matcher, true));
         for (matcher, is_own) in own.chain(self.stored.map(|matcher| (matcher, false))) {
             matcher.search(text, |hit| match hit {
                 Hit::Whole(span) => found.mark(span),
                 Hit::Begun(at) => {
                     found.begun = found.begun.min(at);
-                    // Among thousands of secrets, some begin as many an ordinary text ends.
+                    // With thousands of secrets, ordinary text often ends with the start of one.
                     if at < found.sure && (is_own || text.get(at..).is_some_and(is_redacted)) {
                         found.sure = at;
                     }
@@ -186,15 +187,11 @@ struct Found {
     marks: Vec<bool>,
     /// From here to its end the text may be the start of an echo; `length` if it can't be.
     begun: usize,
-    /// The same, for a start that is not there by chance.
+    /// The same, for a start that is too distinctive to be chance.
     sure: usize,
 }
 
 impl Found {
-    fn nothing(length: usize) -> Self {
-        Self { length, marks: Vec::new(), begun: length, sure: length }
-    }
-
     fn mark(&mut self, span: Range<usize>) {
         if !span.is_empty() {
             self.marks.resize(self.length, false);

@@ -50,7 +50,7 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    /// A call of which nothing has left.
+    /// For a call that sent nothing.
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         Self { code, message: message.into(), executed: Executed::No }
     }

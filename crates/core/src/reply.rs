@@ -1,4 +1,4 @@
-//! What an operation answers, and what a console is told without asking.
+//! What an operation answers, and the events that a console gets.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -36,7 +36,7 @@ pub enum Reply {
     Plan(Box<Plan>),
     Challenge(Value),
     SignedIn(Hidden<JournalKey>, Box<Inventory>),
-    /// Answers nothing: a console gets one whenever something has changed.
+    /// An event, not an answer: a console gets one whenever something has changed.
     View(View),
 }
 
@@ -76,7 +76,7 @@ pub enum SessionState {
     Admitted,
     /// Its card waits.
     Waiting,
-    /// A record without rights.
+    /// Known, but without rights.
     Unadmitted,
 }
 

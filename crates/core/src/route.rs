@@ -67,11 +67,8 @@ impl FromStr for Placeholder {
             )));
         }
         // The prefix is public, so it must not be a token that was pasted by mistake.
-        if variable.is_empty()
-            || !made_of(variable, "_")
-            || prefix.len() > 16
-            || !made_of(prefix, "_-.")
-        {
+        let is_prefix = prefix.len() <= 16 && made_of(prefix, "_-.");
+        if variable.is_empty() || !made_of(variable, "_") || !is_prefix {
             return Err(Invalid("write a placeholder as VAR or VAR=PREFIX, with a prefix of up to 16 letters, digits, '_', '-' or '.'".into()));
         }
         Ok(Self { variable: variable.into(), prefix: prefix.into() })
@@ -80,13 +77,8 @@ impl FromStr for Placeholder {
 
 impl fmt::Display for Placeholder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}{}{}",
-            self.variable,
-            if self.prefix.is_empty() { "" } else { "=" },
-            self.prefix
-        )
+        let sign = if self.prefix.is_empty() { "" } else { "=" };
+        write!(f, "{}{sign}{}", self.variable, self.prefix)
     }
 }
 

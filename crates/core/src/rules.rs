@@ -14,7 +14,7 @@ pub struct Rules {
     pub confirm: Vec<String>,
 }
 
-/// Which way doubt falls when a rule is held against a call.
+/// Whether an ambiguous call counts as matching a rule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reading {
     /// The call matches as it is written. For rules that grant.
@@ -36,13 +36,11 @@ impl Rules {
         let matching = |rules: &[String], reading| {
             let mut found = Vec::new();
             for rule in rules {
-                match matches(rule, reading) {
-                    Ok(true) => found.push(rule.clone()),
-                    Ok(false) => {}
-                    Err(why) => return Err(refuse(format!("The action is unusable: {why}."))),
+                if matches(rule, reading).map_err(unusable)? {
+                    found.push(rule.clone());
                 }
             }
-            Ok(found)
+            Ok::<_, Refusal>(found)
         };
         if let Some(rule) = matching(&self.deny, Reading::Possibly)?.first() {
             return Err(refuse(format!("The action's rule \"{rule}\" denies this call.")));
@@ -52,6 +50,10 @@ impl Rules {
         }
         matching(&self.confirm, Reading::Possibly)
     }
+}
+
+pub(crate) fn unusable(why: Invalid) -> Refusal {
+    refuse(format!("The action is unusable: {why}."))
 }
 
 fn refuse(message: String) -> Refusal {

@@ -105,7 +105,7 @@ fn without_bom(text: &[u8]) -> &[u8] {
 /// The secrets of one call, in the clear for as long as the call runs.
 pub type Secrets = BTreeMap<SecretName, SecretValue>;
 
-/// What a use of a secret takes. `verify` implies `confirm`.
+/// The approval that each use of a secret needs. `verify` implies `confirm`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Marks {
     pub confirm: bool,

@@ -35,7 +35,7 @@ pub struct Settings {
 #[serde(rename_all = "snake_case")]
 pub enum SessionApproval {
     Ask,
-    /// As `Ask`, and every yes takes a passkey's touch.
+    /// As `Ask`, and every approval takes a passkey's touch.
     Verify,
     Off,
 }
@@ -46,7 +46,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             session_approval: SessionApproval::Ask,
-            // Common clients give up after 60 s, and nobody should approve a call written off.
+            // Common clients give up after 60 s, and nobody should approve a call after that.
             approval_timeout: Span::seconds(50),
             auto_lock: Some(Span::seconds(8 * 3600)),
             outbound_proxy: None,
@@ -58,19 +58,16 @@ impl Default for Settings {
 
 impl Settings {
     pub fn get(&self, key: &str) -> Result<String, Invalid> {
-        match key {
-            "session-approval" => Ok(self.session_approval.to_string()),
-            "approval-timeout" => Ok(self.approval_timeout.to_string()),
-            "auto-lock" => {
-                Ok(self.auto_lock.map_or_else(|| "off".to_owned(), |span| span.to_string()))
-            }
-            "lock-when-away" => Ok(switch_word(self.lock_when_away)),
-            "notifications" => Ok(switch_word(self.notifications)),
-            "outbound-proxy" => {
-                Ok(self.outbound_proxy.as_ref().map_or("off".into(), Proxy::to_string))
-            }
-            _ => Err(unknown(key)),
-        }
+        let switch = |on| if on { "on" } else { "off" }.to_owned();
+        Ok(match key {
+            "session-approval" => self.session_approval.to_string(),
+            "approval-timeout" => self.approval_timeout.to_string(),
+            "auto-lock" => self.auto_lock.as_ref().map_or("off".into(), Span::to_string),
+            "lock-when-away" => switch(self.lock_when_away),
+            "notifications" => switch(self.notifications),
+            "outbound-proxy" => self.outbound_proxy.as_ref().map_or("off".into(), Proxy::to_string),
+            _ => return Err(unknown(key)),
+        })
     }
 
     pub fn set(&mut self, key: &str, value: &str) -> Result<(), Invalid> {
@@ -105,10 +102,6 @@ fn switch(key: &str, word: &str) -> Result<bool, Invalid> {
         "off" => Ok(false),
         _ => Err(Invalid(format!("{key} is on or off"))),
     }
-}
-
-fn switch_word(on: bool) -> String {
-    if on { "on" } else { "off" }.to_owned()
 }
 
 fn unknown(key: &str) -> Invalid {

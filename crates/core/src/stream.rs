@@ -17,7 +17,7 @@ use crate::{http, route, ssh};
 pub const PROXY_REQUEST: &str = "proxy_request";
 pub const SSH_STREAM: &str = "ssh_stream";
 
-/// What a piece of a stream counts for against its window, so that tiny ones can't pile up.
+/// How much of its stream's window a piece uses. There is a minimum, so that tiny ones can't pile up.
 pub fn weight(bytes: usize) -> usize {
     bytes.max(256)
 }
@@ -53,15 +53,11 @@ pub struct SshStream {
 }
 
 pub(crate) fn summarize(tool: &str, json: &str) -> Option<String> {
-    match tool {
-        PROXY_REQUEST => {
-            http::arguments::summarize(
-                serde_json::from_str::<ProxyRequest<'_>>(json).ok()?.request.get(),
-            )
-            .1
-        }
-        _ => ssh::request::summarize(serde_json::from_str::<SshStream>(json).ok()?.request.get()).1,
+    if tool == PROXY_REQUEST {
+        let ProxyRequest { request, .. } = serde_json::from_str(json).ok()?;
+        return http::arguments::summarize(request.get()).1;
     }
+    ssh::request::summarize(serde_json::from_str::<SshStream>(json).ok()?.request.get()).1
 }
 
 fn unreadable(_: serde_json::Error) -> Refusal {
@@ -80,12 +76,8 @@ pub(crate) fn plan_http<'a>(
         let (Target::Http(target), Some(origin)) = (&action.target, &asked.origin) else {
             return None;
         };
-        let unmatched = target
-            .urls
-            .iter()
-            .filter_map(|base| base.relative(origin, &asked.path))
-            .map(str::len)
-            .min()?;
+        let rests = target.urls.iter().filter_map(|base| base.relative(origin, &asked.path));
+        let unmatched = rests.map(str::len).min()?;
         let named =
             !target.placeholders.is_empty() && request.get().contains(&route::mark(&action.name));
         Some((named, std::cmp::Reverse(unmatched)))
@@ -125,10 +117,7 @@ fn best<'a, R: Ord>(
     let mut ranked: Vec<_> = permitted.filter_map(|action| Some((rank(action)?, action))).collect();
     ranked.sort_by(|(a, _), (b, _)| b.cmp(a));
     match ranked.as_slice() {
-        [] => Err(Refusal::new(
-            Code::NotAllowed,
-            "No action that this session may use covers this target.",
-        )),
+        [] => Err(crate::call::uncovered()),
         [(a, first), (b, second), ..] if a == b => {
             let (first, second) = (&first.name, &second.name);
             let message = format!(

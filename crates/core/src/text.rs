@@ -1,4 +1,4 @@
-//! Decodes text that people have saved, and keeps text from agents and servers inert on a terminal.
+//! Decodes text that people have saved, and makes text from agents and servers safe to print.
 
 use std::fmt::Write;
 
@@ -38,13 +38,11 @@ pub fn line(text: &str) -> String {
 
 /// As [`line`], with bytes that are not UTF-8 spelled out too.
 pub fn bytes(bytes: &[u8]) -> String {
-    bytes
-        .utf8_chunks()
-        .map(|c| format!("{}{}", line(c.valid()), c.invalid().escape_ascii()))
-        .collect()
+    let chunks = bytes.utf8_chunks();
+    chunks.map(|it| format!("{}{}", line(it.valid()), it.invalid().escape_ascii())).collect()
 }
 
-/// Serialised JSON with the same characters as `\u` escapes: equal for a parser, inert on a screen.
+/// Serialised JSON with the same characters as `\u` escapes: the same to a parser, and safe to print.
 pub fn json(json: &str) -> String {
     let mut shown = String::with_capacity(json.len());
     for c in json.chars() {

@@ -29,15 +29,13 @@ impl FromStr for Span {
             Some(Ok(days)) => Some(Duration::from_secs(u64::from(days) * 86_400)),
             _ => input.trim().parse::<jiff::SignedDuration>().ok().and_then(|d| d.try_into().ok()),
         };
-        parsed
-            .filter(|span| (Duration::from_millis(1)..=LONGEST).contains(span))
-            .map(Self)
-            .ok_or_else(|| {
-                Invalid(format!(
-                    "\"{}\" is not a duration from 1ms to 3650d; write it like 90s, 15m or 8h",
-                    text::line(&text::clip(input, 60))
-                ))
-            })
+        let span = parsed.filter(|span| (Duration::from_millis(1)..=LONGEST).contains(span));
+        span.map(Self).ok_or_else(|| {
+            Invalid(format!(
+                "\"{}\" is not a duration from 1ms to 3650d; write it like 90s, 15m or 8h",
+                text::line(&text::clip(input, 60))
+            ))
+        })
     }
 }
 

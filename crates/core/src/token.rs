@@ -15,7 +15,7 @@ use self::name::Role;
 use crate::words::is_in;
 
 const SWITCHES: &str = "0 1 auto disabled enabled false no none null off on true yes";
-/// How often a value is taken apart: a URL in a list in JSON is three levels deep.
+/// How many levels of a value are parsed: a URL in a list in JSON is three levels deep.
 const NESTING: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,7 +31,7 @@ type Exists = fn(&Path) -> bool;
 #[derive(Clone, Copy)]
 pub struct Classifier {
     exists: Exists,
-    /// How many more levels of a value are taken apart.
+    /// How many more levels of a value may be parsed.
     depth: usize,
 }
 
@@ -60,13 +60,10 @@ impl Classifier {
 
     /// The positions of the words after the program that hold a token.
     pub fn in_arguments(self, words: &[String]) -> Vec<usize> {
-        let pairs = words.iter().zip(words.iter().enumerate().skip(1));
-        pairs
-            .filter(|(before, (_, word))| {
-                self.judge_word(Role::Setting, before, word) != Kind::Setting
-            })
-            .map(|(_, (at, _))| at)
-            .collect()
+        let pairs = (1..).zip(words.iter().zip(words.iter().skip(1)));
+        let kinds =
+            pairs.map(|(at, (before, word))| (at, self.judge_word(Role::Setting, before, word)));
+        kinds.filter(|(_, kind)| *kind != Kind::Setting).map(|(at, _)| at).collect()
     }
 
     fn judge(mut self, role: Role, value: &str) -> Kind {

@@ -12,7 +12,7 @@ pub const LIST_UPSTREAM: &str = "list_upstream_tools";
 /// The owner's alone: one step of an OAuth login.
 pub const LOGIN: &str = "login";
 
-/// An upstream server's word on how far a call has come.
+/// An upstream server's progress report.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Report {
     pub progress: f64,

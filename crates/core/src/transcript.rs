@@ -47,7 +47,7 @@ pub struct Recording {
     pub exit_code: Option<u32>,
     pub signal: Option<String>,
     pub events: Vec<Piece>,
-    /// Input and output that the recording had no room for.
+    /// Input and output that exceeded the recording's limits.
     pub omitted_bytes: u64,
 }
 
@@ -151,7 +151,6 @@ impl Transcript {
             stderr: redactor.scrub_ending(self.stderr, err),
             command: redactor.scrub_text(self.command),
             stdin: redactor.scrub_ending(self.stdin, input),
-            stdin_bytes: self.stdin_bytes,
             ..self
         }
     }
@@ -168,12 +167,12 @@ impl Transcript {
         let rest = [Stream::Stdout, Stream::Stderr].map(|stream| (last, stream, usize::MAX));
         let (mut out, mut err) = (0, 0);
         for &(at, stream, end) in self.pieces.iter().chain(&rest) {
-            let room = RECORDING_BYTES - out - err;
+            let remaining = RECORDING_BYTES - out - err;
             let (bytes, done) = match stream {
                 Stream::Stderr => (&self.stderr, &mut err),
                 _ => (&self.stdout, &mut out),
             };
-            let end = end.min(bytes.len()).min(*done + room);
+            let end = end.min(bytes.len()).min(*done + remaining);
             events.extend(bytes.get(*done..end).and_then(|bytes| piece(at, stream, bytes)));
             *done = end.max(*done);
         }

@@ -1,4 +1,4 @@
-//! The replies that are owed. Of a call in flight only its ids are kept, never its arguments.
+//! Pending replies. Only the ids of a call in flight are kept, never its arguments.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -43,7 +43,7 @@ struct InFlight {
     id: CallId,
     /// `None` for a call without an id, and once it is cancelled.
     to: Option<ReplyTo>,
-    /// The client's token, and how often it has been told that the call waits.
+    /// The client's token, and how many waiting notifications it has been sent.
     progress: Option<(Id, u64)>,
     could_run: bool,
 }
@@ -160,11 +160,9 @@ impl Replies {
             report.total.map(|total| format!(r#","total":{}"#, raised(total))).unwrap_or_default();
         let message =
             report.message.map(|said| format!(r#","message":{}"#, json!(said))).unwrap_or_default();
-        let params = format!(
-            r#""progressToken":{},"progress":{}{total}{message}"#,
-            token.json(),
-            raised(report.progress)
-        );
+        let progress = raised(report.progress);
+        let params =
+            format!(r#""progressToken":{},"progress":{progress}{total}{message}"#, token.json());
         self.line(message::request(None, "notifications/progress", &params).as_bytes());
     }
 

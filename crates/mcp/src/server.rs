@@ -18,7 +18,7 @@ use crate::replies::{BatchId, Replies, ReplyTo};
 use crate::revision::{self, Era};
 use crate::tools;
 
-/// What runs calls. Each that it accepts must be ended once, with [`Replies::end`].
+/// Runs calls. Each that it accepts must be ended once, with [`Replies::end`].
 pub trait Backend {
     fn introduce(&mut self, client: Client);
     /// Accepts a call now, or refuses it now.

@@ -27,7 +27,7 @@ use webauthn_rp::{
     RegistrationServerState,
 };
 
-/// The making of a new passkey.
+/// The registration of a new passkey.
 pub struct Enrolment(RegistrationServerState<16>);
 
 impl Enrolment {
@@ -75,7 +75,7 @@ pub enum Demand {
     Identity,
 }
 
-/// A question that only an enrolled passkey can answer.
+/// An authentication request that only an enrolled passkey can answer.
 pub struct Challenge(NonDiscoverableAuthenticationServerState);
 
 impl Challenge {
@@ -86,10 +86,9 @@ impl Challenge {
             allowed.push(descriptor(passkey)?.into());
         }
         let party = relying_party()?;
-        let mut request = NonDiscoverableCredentialRequestOptions::second_factor(&party, allowed)
-            .map_err(|_| {
-            Invalid("no passkey is enrolled; sign in with the passphrase".into())
-        })?;
+        let none = |_| Invalid("no passkey is enrolled; sign in with the passphrase".into());
+        let request = NonDiscoverableCredentialRequestOptions::second_factor(&party, allowed);
+        let mut request = request.map_err(none)?;
         request.options().timeout = timeout();
         request.options().user_verification = match demand {
             Demand::Presence => UserVerificationRequirement::Discouraged,
@@ -121,9 +120,8 @@ impl Challenge {
             ..Default::default()
         };
         let checked = self.0.verify(&relying_party()?, &answer, &mut credential, &options);
-        checked
-            .map(drop)
-            .map_err(|why| failed(format!("{why}; it works only at {}", passkey.origin)))
+        checked.map_err(|why| failed(format!("{why}; it works only at {}", passkey.origin)))?;
+        Ok(())
     }
 }
 

@@ -43,7 +43,7 @@ pub struct AgentClient {
     client: Option<Client>,
     barred: bool,
     fence: Fence,
-    /// Only the first unlock that it hears of can be older than its input.
+    /// Only the first unlock that it is notified of can be older than its input.
     heard_unlock: bool,
     input_begun: bool,
     input_ended: bool,
@@ -89,7 +89,7 @@ impl AgentClient {
         self.connection.as_ref().is_some_and(|connection| connection.run.is_some())
     }
 
-    /// What a call is told while no daemon has sent a welcome.
+    /// The refusal for a call while no daemon has sent a welcome.
     pub fn unavailable(&self) -> Refusal {
         // A daemon that has given a reason will most likely give it again in a moment.
         let usual =

@@ -1,6 +1,6 @@
 //! `sp mcp`: an MCP server on standard input and output, behind the fence.
 //!
-//! One thread and one `poll`, so that the order of the daemon's messages, looks at the input and
+//! One thread and one `poll`, so that the order of the daemon's messages, polls of the input and
 //! reads is plain to see.
 
 mod input;
@@ -62,7 +62,7 @@ struct Shim {
     /// When it last connected, or tried to.
     tried: Instant,
     stdout: Stdout,
-    /// Bytes that the shim itself has added to its output since that last had room.
+    /// Bytes that the shim itself has added to its output since that was last under its limit.
     own_replies: usize,
     lines: LineReader,
     input_open: bool,
@@ -71,7 +71,7 @@ struct Shim {
 }
 
 struct Ready {
-    /// `None` if the input was not looked at.
+    /// `None` if the input was not polled.
     input: Option<bool>,
     output: bool,
     daemon: bool,
@@ -91,10 +91,10 @@ impl Shim {
         if self.socket.is_none() && self.tried.elapsed() >= RECONNECT {
             self.connect();
         }
-        // Read before the look, so that a freeze in between can't pass for a quiet input.
+        // Read the clock before the poll, so that a freeze in between can't pass for a quiet input.
         let looked = self.began.elapsed();
         let ready = self.wait(looked)?;
-        // The input first: this look must not count for an unlock that was announced beside it.
+        // The input first: this poll must not count for an unlock that was announced beside it.
         match ready.input {
             Some(true) => self.read()?,
             Some(false) => self.server.backend.input_empty(looked),
@@ -205,7 +205,7 @@ impl Shim {
 
         // The pause is measured before the work on these bytes, which may take longer than it lasts.
         while self.server.backend.fence().measures_pause() {
-            // Only a look that finds nothing proves a pause, since the shim may wake late.
+            // Only a poll that finds nothing proves a pause, since the shim may wake late.
             let looked = self.began.elapsed();
             if input::is_ready_within(PAUSE_STEP)? {
                 break;

@@ -39,7 +39,7 @@ use crate::agent_client::AgentClient;
 
 pub struct Options {
     pub socket: PathBuf,
-    /// The home's manifest, for when no daemon tells the routes.
+    /// The home's manifest, for the routes when there is no daemon.
     pub manifest: Option<PathBuf>,
     pub actions: Option<Vec<ActionName>>,
     pub other_hosts: OtherHosts,
@@ -59,14 +59,14 @@ struct Shared {
     slots: Slots,
     authority: Authority,
     other_hosts: OtherHosts,
-    /// Only this run's processes are told it.
+    /// Only this run's processes get it.
     password: String,
     /// The same, as `Proxy-Authorization` has it.
     credentials: String,
 }
 
 impl Proxy {
-    /// Returns once a daemon has said what it serves, or has had its time.
+    /// Returns once a daemon has sent its routes, or the wait for that has timed out.
     pub fn start(options: Options) -> io::Result<Self> {
         let Options { socket, manifest, actions, other_hosts, depth } = options;
         let password = hex::encode(sealpoint_core::id::random::<16>());

@@ -1,4 +1,4 @@
-//! What a call is told when no daemon takes it.
+//! Refusals for calls that no daemon takes.
 
 use std::io::{self, ErrorKind};
 

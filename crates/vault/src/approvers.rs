@@ -1,7 +1,5 @@
 //! Changes to trusted programs and to passkeys.
 
-use std::sync::Arc;
-
 use sealpoint_core::limits::{CLIENT_NAME_CHARS, PASSKEYS, TRUSTED_PROGRAMS};
 use sealpoint_core::name::SecretName;
 use sealpoint_core::passkey::Passkey;
@@ -14,7 +12,7 @@ use crate::{Vault, VaultError};
 
 impl Vault {
     pub(crate) fn trust(&mut self, program: &Trusted) -> Made {
-        let trusted = &mut Arc::make_mut(&mut self.body).trusted;
+        let trusted = &mut self.body_mut().trusted;
         trusted.retain(|known| known.path() != program.path());
         if trusted.len() >= TRUSTED_PROGRAMS {
             return invalid(format!(
@@ -26,7 +24,7 @@ impl Vault {
     }
 
     pub(crate) fn distrust(&mut self, path: &str) -> Made {
-        let trusted = &mut Arc::make_mut(&mut self.body).trusted;
+        let trusted = &mut self.body_mut().trusted;
         match trusted.extract_if(.., |known| known.path() == path).count() {
             0 => invalid(format!("{} is not trusted; see `sp trust list`", text::quoted(path))),
             _ => Ok(format!("stop trusting {path}")),
@@ -34,7 +32,7 @@ impl Vault {
     }
 
     pub(crate) fn add_passkey(&mut self, passkey: &Passkey) -> Made {
-        let (passkeys, name) = (&mut Arc::make_mut(&mut self.body).passkeys, &passkey.name);
+        let (passkeys, name) = (&mut self.body_mut().passkeys, &passkey.name);
         if !(1..=CLIENT_NAME_CHARS).contains(&name.chars().count()) || text::line(name) != *name {
             return invalid(format!(
                 "a passkey's name is 1 to {CLIENT_NAME_CHARS} plain characters"
@@ -51,22 +49,18 @@ impl Vault {
     }
 
     pub(crate) fn remove_passkey(&mut self, name: &str) -> Made {
-        let passkeys = &mut Arc::make_mut(&mut self.body).passkeys;
+        let passkeys = &mut self.body_mut().passkeys;
+        let shown = text::quoted(name);
         match passkeys.extract_if(.., |known| known.name == name).count() {
-            0 => invalid(format!(
-                "there is no passkey {}; see `sp passkey list`",
-                text::quoted(name)
-            )),
+            0 => invalid(format!("there is no passkey {shown}; see `sp passkey list`")),
             _ => Ok(format!("remove passkey {name}")),
         }
     }
 
     pub(crate) fn mark_secret(&mut self, name: &SecretName, verify: bool) -> Made {
         self.stored_mut(name)?.verify = verify;
-        Ok(format!(
-            "{} a passkey for secret {name}",
-            if verify { "require" } else { "stop requiring" }
-        ))
+        let verb = if verify { "require" } else { "stop requiring" };
+        Ok(format!("{verb} a passkey for secret {name}"))
     }
 
     /// No setting or secret may require a passkey while the vault has none.

@@ -20,7 +20,7 @@ pub(crate) struct RetiredSeed {
     pub last_row: u64,
 }
 
-/// A new audit seed, and what the log says of it in its own format.
+/// A new audit seed, with its public keys and rotation record in the log's own format.
 pub struct Succession {
     pub seed: AuditSeed,
     pub keys: Value,

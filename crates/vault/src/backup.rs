@@ -68,18 +68,6 @@ impl Chunks {
         Ok(Self { cipher: ChaCha20Poly1305::new((&*key).into()), next: 0 })
     }
 
-    fn seal(&mut self, plain: &[u8], last: bool) -> io::Result<Vec<u8>> {
-        let nonce = self.nonce(last);
-        let sealed = self.cipher.encrypt((&nonce).into(), plain);
-        sealed.map_err(|_| io::Error::other("encryption failed"))
-    }
-
-    fn open(&mut self, sealed: &[u8], last: bool) -> io::Result<Vec<u8>> {
-        let nonce = self.nonce(last);
-        let plain = self.cipher.decrypt((&nonce).into(), sealed);
-        plain.map_err(|_| io::Error::other(BackupError::Damaged("it was changed or cut short")))
-    }
-
     fn nonce(&mut self, last: bool) -> [u8; 12] {
         let [_, _, _, _, nonce @ ..] =
             (u128::from(self.next) << 8 | u128::from(last)).to_be_bytes();
@@ -112,7 +100,9 @@ impl<W: Write> BackupWriter<W> {
     }
 
     fn seal(&mut self, last: bool) -> io::Result<()> {
-        let sealed = self.chunks.seal(&self.plain, last)?;
+        let nonce = self.chunks.nonce(last);
+        let sealed = self.chunks.cipher.encrypt((&nonce).into(), self.plain.as_slice());
+        let sealed = sealed.map_err(|_| io::Error::other("encryption failed"))?;
         self.plain.clear();
         self.output.write_all(&sealed)
     }
@@ -197,7 +187,10 @@ impl<R: Read> Read for BackupReader<R> {
             let whole = CHUNK_BYTES + TAG_BYTES;
             let mut sealed = Vec::with_capacity(whole);
             let last = self.input.by_ref().take(whole as u64).read_to_end(&mut sealed)? < whole;
-            self.plain = self.chunks.open(&sealed, last)?.into();
+            let nonce = self.chunks.nonce(last);
+            let plain = self.chunks.cipher.decrypt((&nonce).into(), sealed.as_slice());
+            let damaged = BackupError::Damaged("it was changed or cut short");
+            self.plain = plain.map_err(|_| io::Error::other(damaged))?.into();
             self.ended = last;
         }
         self.plain.read(into)

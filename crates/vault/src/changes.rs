@@ -20,7 +20,7 @@ impl Vault {
         let mut next = self.clone();
         let mut made =
             changes.iter().map(|change| next.apply(change)).collect::<Result<Vec<_>, _>>()?;
-        ssh::jump::close(&mut Arc::make_mut(&mut next.body).actions);
+        ssh::jump::close(&mut next.body_mut().actions);
         next.tidy_secrets();
         made.dedup();
         next.check_actions(changes)?;
@@ -41,7 +41,7 @@ impl Vault {
     /// The same contents as the revision after `revision`, made by `changes`.
     pub fn succeeding(mut self, revision: u64, changes: Vec<String>) -> Self {
         Arc::make_mut(&mut self.header).revision = revision.saturating_add(1);
-        Arc::make_mut(&mut self.body).changes = changes;
+        self.body_mut().changes = changes;
         self
     }
 
@@ -58,10 +58,7 @@ impl Vault {
             Change::RollBackSecret(name) => self.roll_back_secret(name),
             Change::MarkUnproved { name, action } => self.mark_unproved(name, action),
             Change::ConfirmTargets { name, targets } => self.confirm_targets(name, targets),
-            Change::AddAction(action) => {
-                self.add_action(action)?;
-                Ok(format!("add action {}", action.name))
-            }
+            Change::AddAction(action) => self.add_action(action),
             Change::ReplaceAction { old, new } => {
                 if *self.remove_action(&old.name)? != **old {
                     let name = &old.name;
@@ -74,13 +71,13 @@ impl Vault {
             Change::RemoveAction(name) => {
                 let removed = self.remove_action(name)?;
                 self.review_login(&removed);
-                Arc::make_mut(&mut self.body).tokens.remove(name);
+                self.body_mut().tokens.remove(name);
                 Ok(format!("remove action {name}"))
             }
             Change::SetLogin { action, value, renewal } => self.set_login(action, value, *renewal),
             Change::RememberToken { action, value } => self.remember_token(action, value),
             Change::Configure { key, value } => {
-                let settings = &mut Arc::make_mut(&mut self.body).settings;
+                let settings = &mut self.body_mut().settings;
                 settings.set(key, value)?;
                 Ok(format!("set {key} to {}", settings.get(key)?))
             }
@@ -92,7 +89,7 @@ impl Vault {
         }
     }
 
-    fn add_action(&mut self, action: &Action) -> Result<(), VaultError> {
+    fn add_action(&mut self, action: &Action) -> Made {
         let name = &action.name;
         if self.actions().contains_key(name) {
             return invalid(format!(
@@ -100,12 +97,12 @@ impl Vault {
                  another name"
             ));
         }
-        Arc::make_mut(&mut self.body).actions.insert(name.clone(), Arc::new(action.clone()));
-        Ok(())
+        self.body_mut().actions.insert(name.clone(), Arc::new(action.clone()));
+        Ok(format!("add action {name}"))
     }
 
     fn remove_action(&mut self, name: &ActionName) -> Result<Arc<Action>, Invalid> {
-        let removed = Arc::make_mut(&mut self.body).actions.remove(name);
+        let removed = self.body_mut().actions.remove(name);
         removed.ok_or_else(|| Invalid(format!("there is no action {name}; see `sp action list`")))
     }
 

@@ -34,7 +34,7 @@ pub struct Vault {
 pub(crate) struct Body {
     pub audit_seed: Boxed,
     pub retired_audit_seeds: Vec<RetiredSeed>,
-    /// What made this revision, so that the log can be told after a crash.
+    /// The changes that made this revision, so that they can still be logged after a crash.
     pub changes: Vec<String>,
     pub settings: Settings,
     pub actions: BTreeMap<ActionName, Arc<Action>>,
@@ -72,8 +72,9 @@ impl Vault {
         Ok((Self { header, body, keys: Arc::new(keys), checkpoint: None }, key))
     }
 
-    pub(crate) fn open(sealed: &Sealed, key: &DataKey) -> Result<Self, VaultError> {
-        Self::open_with(sealed, Arc::new(Keys::derive(sealed.header.id, key.expose())?))
+    /// Copies the body first if another state shares it.
+    pub(crate) fn body_mut(&mut self) -> &mut Body {
+        Arc::make_mut(&mut self.body)
     }
 
     /// Opens another state of the same vault, with the keys at hand.
@@ -81,7 +82,7 @@ impl Vault {
         Self::open_with(sealed, Arc::clone(&self.keys)).map_err(|error| self.unless_wiped(error))
     }
 
-    fn open_with(sealed: &Sealed, keys: Arc<Keys>) -> Result<Self, VaultError> {
+    pub(crate) fn open_with(sealed: &Sealed, keys: Arc<Keys>) -> Result<Self, VaultError> {
         if keys.check != sealed.header.key_check {
             return Err(VaultError::WrongKey);
         }
@@ -135,7 +136,7 @@ impl Vault {
         self.header.slots.has_recovery()
     }
 
-    /// What made this revision, in words that hold no value.
+    /// Descriptions of the changes that made this revision. They hold no secret's value.
     pub fn changes(&self) -> &[String] {
         &self.body.changes
     }

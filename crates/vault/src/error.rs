@@ -45,16 +45,9 @@ pub enum VaultError {
 impl VaultError {
     /// Whether the request or the file was unusable, as opposed to the request being refused.
     pub fn is_bad_input(&self) -> bool {
-        !matches!(
-            self,
-            Self::WrongPassphrase
-                | Self::MistypedCode(_)
-                | Self::WrongCode
-                | Self::NoRecoveryCode
-                | Self::WrongKey
-                | Self::Locked
-                | Self::Full
-        )
+        use VaultError::{Full, Locked, MistypedCode, NoRecoveryCode, WrongCode, WrongKey};
+        let bad_code = matches!(self, MistypedCode(_) | WrongCode | NoRecoveryCode);
+        !bad_code && !matches!(self, Self::WrongPassphrase | WrongKey | Locked | Full)
     }
 }
 

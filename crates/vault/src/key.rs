@@ -20,7 +20,7 @@ use crate::VaultError;
 pub const KEY_BYTES: usize = 32;
 const NONCE_BYTES: usize = 24;
 
-/// Names one vault for life, and salts its keys.
+/// Identifies one vault permanently, and salts its keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VaultId(#[serde(with = "hex")] pub [u8; 16]);
 
@@ -52,7 +52,7 @@ impl Key {
         hold(&self.0).is_none()
     }
 
-    /// `place` says what the box is. It opens nowhere else.
+    /// `place` is the associated data: it names what the box is, so that it opens as nothing else.
     pub fn seal(&self, place: &[u8], plain: &[u8]) -> Result<Boxed, VaultError> {
         // At 192 bits, random nonces don't collide, also between copies of one vault.
         let nonce = random::<NONCE_BYTES>();

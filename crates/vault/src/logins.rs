@@ -16,13 +16,8 @@ impl Vault {
     /// The login of `action`, unless the stored action has since been pointed elsewhere.
     pub fn login(&self, action: &Action, _: &SendLease) -> Result<Option<SecretValue>, VaultError> {
         let stored = self.body.logins.get(&action.name).filter(|_| self.logs_in_as(action));
-        let open = |stored| {
-            let value = self.keys.values.open(&login_place(&action.name), stored);
-            value.map(|value| SecretValue::new(value.to_vec()))
-        };
-        stored
-            .map(|stored| open(stored).ok_or(VaultError::Damaged("a login does not open")))
-            .transpose()
+        let place = login_place(&action.name);
+        stored.map(|boxed| self.unbox(&place, boxed, "a login does not open")).transpose()
     }
 
     pub(crate) fn set_login(
@@ -39,7 +34,7 @@ impl Vault {
             return invalid("its tokens are too long".into());
         }
         let sealed = self.keys.values.seal(&login_place(name), value.expose())?;
-        Arc::make_mut(&mut self.body).logins.insert(name.clone(), sealed);
+        self.body_mut().logins.insert(name.clone(), sealed);
         Ok(format!("{} login {name}", if renewal { "renew" } else { "set" }))
     }
 
@@ -48,7 +43,7 @@ impl Vault {
             return invalid(format!("the action {action} was removed meanwhile"));
         }
         let (keys, place) = (Arc::clone(&self.keys), token_place(action));
-        let tokens = Arc::make_mut(&mut self.body).tokens.entry(action.clone()).or_default();
+        let tokens = self.body_mut().tokens.entry(action.clone()).or_default();
         tokens.retain(|old| keys.values.open(&place, old).is_none_or(|old| *old != value.expose()));
         tokens.push(keys.values.seal(&place, value.expose())?);
         tokens.drain(..tokens.len().saturating_sub(REMEMBERED_TOKENS));
@@ -59,15 +54,14 @@ impl Vault {
     pub(crate) fn tokens(&self) -> Result<Vec<SecretValue>, VaultError> {
         let tokens =
             self.body.tokens.iter().flat_map(|(name, all)| all.iter().map(move |it| (name, it)));
-        let open = |(name, token)| self.keys.values.open(&token_place(name), token);
-        let values = tokens.map(|token| open(token).map(|value| SecretValue::new(value.to_vec())));
-        values.collect::<Option<_>>().ok_or(VaultError::Damaged("a token does not open"))
+        let open = |(name, token)| self.unbox(&token_place(name), token, "a token does not open");
+        tokens.map(open).collect()
     }
 
     /// Drops the login that was made for `old`, unless it fits the action that now has its name.
     pub(crate) fn review_login(&mut self, old: &Action) {
         if !self.logs_in_as(old) {
-            Arc::make_mut(&mut self.body).logins.remove(&old.name);
+            self.body_mut().logins.remove(&old.name);
         }
     }
 

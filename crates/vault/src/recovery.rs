@@ -90,7 +90,7 @@ fn meant(typed: char) -> u8 {
     }
 }
 
-/// Tells a slip of the hand from the code of another vault.
+/// Check characters, which distinguish a typo from another vault's code.
 fn check(drawn: &[u8]) -> Vec<u8> {
     let digest = Sha256::digest(drawn);
     let chars = digest.iter().filter_map(|byte| ALPHABET.get(usize::from(*byte) % ALPHABET.len()));

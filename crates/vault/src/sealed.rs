@@ -116,7 +116,7 @@ impl Sealed {
     }
 
     pub fn open(&self, key: &DataKey) -> Result<Vault, VaultError> {
-        Vault::open(self, key)
+        Vault::open_with(self, Keys::derive(self.header.id, key.expose())?.into())
     }
 
     pub fn revision(&self) -> u64 {
@@ -133,7 +133,7 @@ impl Sealed {
         self.header.audit_rotation.as_ref()
     }
 
-    /// The audit keys that the vault was made with. They name it for life.
+    /// The audit keys that the vault was made with. They identify it permanently.
     pub fn first_audit_keys(&self) -> &Value {
         self.header.first_audit_keys.as_ref().unwrap_or(&self.header.audit_keys)
     }

@@ -4,23 +4,22 @@ mod redacted;
 mod shown;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
-use crate::key::Keys;
 use sealpoint_core::binding::{self, Binding};
 use sealpoint_core::call::Call;
 use sealpoint_core::http::proxy::Proxy;
 use sealpoint_core::limits::{KIB, SECRET_BYTES};
 use sealpoint_core::name::{ActionName, Invalid, SecretName};
 use sealpoint_core::permit::{Recorded, SendLease};
-use sealpoint_core::secret::DataKey;
-use sealpoint_core::secret::{Marks, SecretFacts, SecretValue, Secrets};
+use sealpoint_core::secret::{DataKey, Marks, SecretFacts, SecretValue, Secrets};
 use sealpoint_core::text::listed;
 use sealpoint_core::time::Time;
 
 use crate::changes::{Made, invalid};
-use crate::key::{Boxed, place};
+use crate::key::{Boxed, Keys, place};
 use crate::{Vault, VaultError};
+
+const UNOPENED: &str = "a secret does not open";
 
 #[derive(Clone)]
 pub(crate) struct StoredSecret {
@@ -134,18 +133,22 @@ impl Vault {
 
     fn value(&self, name: &SecretName) -> Result<Option<SecretValue>, VaultError> {
         let boxed = self.body.secrets.get(name).and_then(|secret| secret.value.as_ref());
-        boxed.map(|boxed| self.unbox(&secret_place(name), boxed)).transpose()
+        boxed.map(|boxed| self.unbox(&secret_place(name), boxed, UNOPENED)).transpose()
     }
 
     /// The value that a rollback brings back.
     fn earlier(&self, name: &SecretName) -> Result<Option<SecretValue>, VaultError> {
         let boxed = self.body.secrets.get(name).and_then(|secret| secret.earlier.as_ref());
-        boxed.map(|boxed| self.unbox(&earlier_place(name), boxed)).transpose()
+        boxed.map(|boxed| self.unbox(&earlier_place(name), boxed, UNOPENED)).transpose()
     }
 
-    fn unbox(&self, place: &[u8], boxed: &Boxed) -> Result<SecretValue, VaultError> {
-        let value = self.keys.values.open(place, boxed);
-        let value = value.ok_or(VaultError::Damaged("a secret does not open"))?;
+    pub(crate) fn unbox(
+        &self,
+        place: &[u8],
+        boxed: &Boxed,
+        damage: &'static str,
+    ) -> Result<SecretValue, VaultError> {
+        let value = self.keys.values.open(place, boxed).ok_or(VaultError::Damaged(damage))?;
         Ok(SecretValue::new(value.to_vec()))
     }
 
@@ -162,7 +165,7 @@ impl Vault {
         let now = Time::now();
         let old = self.body.secrets.get(name);
         let earlier = match self.value(name)? {
-            // Setting a mark stores the same value again, which must not cost the earlier one.
+            // Setting a mark stores the same value again, which must not drop the earlier one.
             Some(same) if same == *value => self.earlier(name)?,
             replaced => self.check_proved(name).map(|()| replaced)?,
         };
@@ -177,7 +180,7 @@ impl Vault {
             updated: now,
         };
         let made = format!("set secret {name}{}", if new.confirm { " (confirm)" } else { "" });
-        Arc::make_mut(&mut self.body).secrets.insert(name.clone(), new);
+        self.body_mut().secrets.insert(name.clone(), new);
         Ok(made)
     }
 
@@ -214,7 +217,7 @@ impl Vault {
                 "the targets of {name} changed meanwhile; see `sp secret list`"
             ));
         }
-        if let Some(secret) = Arc::make_mut(&mut self.body).secrets.get_mut(name) {
+        if let Some(secret) = self.body_mut().secrets.get_mut(name) {
             secret.unproved.clear();
         }
         Ok(format!("confirm the targets of secret {name}"))
@@ -233,7 +236,7 @@ impl Vault {
 
     /// Drops what is kept about actions that are gone, and entries that no longer restrict a name.
     pub(crate) fn tidy_secrets(&mut self) {
-        let body = Arc::make_mut(&mut self.body);
+        let body = self.body_mut();
         body.secrets.retain(|name, secret| {
             let uses = |action: &ActionName| {
                 body.actions.get(action).is_some_and(|action| action.secrets().contains(name))
@@ -248,7 +251,7 @@ impl Vault {
     }
 
     pub(crate) fn stored_mut(&mut self, name: &SecretName) -> Result<&mut StoredSecret, Invalid> {
-        let secret = Arc::make_mut(&mut self.body).secrets.get_mut(name);
+        let secret = self.body_mut().secrets.get_mut(name);
         let secret = secret.filter(|secret| secret.value.is_some());
         secret.ok_or_else(|| Invalid(format!("there is no secret {name}; see `sp secret list`")))
     }

@@ -98,11 +98,10 @@ impl Slots {
     }
 
     pub fn has_recovery(&self) -> bool {
-        self.read()
-            .is_ok_and(|slots| slots.iter().any(|slot| matches!(slot, Slot::Recovery { .. })))
+        self.read().iter().flatten().any(|slot| matches!(slot, Slot::Recovery { .. }))
     }
 
-    /// Whom a new key must be wrapped for besides the passphrase. Fails rather than lose a way in.
+    /// The recovery code's public key, to wrap a new key for. Fails rather than drop an unknown slot.
     pub fn recipient(&self, keys: &Keys) -> Result<Option<Recipient>, VaultError> {
         match &self.read()?[..] {
             [Slot::Passphrase { .. }] => Ok(None),

@@ -1,4 +1,4 @@
-//! The agent socket. Nothing that can be said here grants a right or reads a journal.
+//! The agent socket. No message here grants a right or reads a journal.
 
 use sealpoint_core::agent::Client;
 use sealpoint_core::fence::Mark;
@@ -19,7 +19,7 @@ pub enum ToDaemon {
         protocol: u32,
         /// The only actions that this run may use.
         actions: Option<Vec<ActionName>>,
-        /// An earlier daemon was told by the owner to refuse this run.
+        /// The owner denied or revoked this run under an earlier daemon.
         barred: bool,
     },
     Client(Client),

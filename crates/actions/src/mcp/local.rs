@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 
 use sealpoint_core::gate::Abort;
 use sealpoint_core::limits::{
-    KIB, LAST_WORDS_BYTES, LAST_WORDS_WAIT, LOCAL_LARGE_RESULTS, LOCK_WAIT, PROGRESS_REPORTS,
-    REPLY_BYTES, SECRET_BYTES, SKIPPED_LINE_BYTES, SMALL_REPLY_BYTES, UPSTREAM_ANSWERS,
+    KIB, LOCAL_LARGE_RESULTS, LOCK_WAIT, PROGRESS_REPORTS, REPLY_BYTES, SECRET_BYTES,
+    SKIPPED_LINE_BYTES, SMALL_REPLY_BYTES, STDERR_TAIL_BYTES, STDERR_TAIL_WAIT, UPSTREAM_ANSWERS,
     UPSTREAM_ERROR_CHARS,
 };
 use sealpoint_core::mcp::LocalServer;
@@ -152,7 +152,7 @@ impl Local {
                 }
             }
         }
-        tokio::time::sleep(LAST_WORDS_WAIT).await;
+        tokio::time::sleep(STDERR_TAIL_WAIT).await;
         Err(Refusal::new(
             Code::TargetFailed,
             format!("The server ended without an answer.{}", self.stderr_tail(redactor)),
@@ -304,7 +304,7 @@ async fn read_errors(mut errors: pipe::Receiver, shared: Arc<Shared>) {
         let (kept, cut) = &mut *hold(&shared.stderr);
         kept.extend_from_slice(chunk.get(..count).unwrap_or_default());
         // With room for a whole secret ahead of them, the last words hold no end of one that is cut.
-        let excess = kept.len().saturating_sub(SECRET_BYTES + LAST_WORDS_BYTES);
+        let excess = kept.len().saturating_sub(SECRET_BYTES + STDERR_TAIL_BYTES);
         kept.drain(..excess);
         *cut |= excess > 0;
     }

@@ -68,7 +68,7 @@ impl<C> Waiting<C> {
         match self.kind {
             CardKind::Session => self.pending.verify_session,
             CardKind::Call => self.pending.verify_call,
-            // The owner types a secret, and the action's first call meets its own cards.
+            // The owner types a secret, and the action's first call gets its own cards.
             CardKind::Credential => false,
         }
     }

@@ -1,4 +1,4 @@
-//! One session's rights, and what they make of a call.
+//! One session's rights, and whether they allow a call or need a card.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ use crate::time::Time;
 pub(super) struct SessionRights {
     pub start: SessionStart,
     pub admitted_by: Option<Approver>,
-    /// What the leases of its calls rest on.
+    /// Ending this ends the leases of its calls.
     pub right: Right,
     /// The owner's own command, whose passphrase confirms its one call.
     pub owner: bool,
@@ -36,7 +36,7 @@ impl SessionRights {
         }
     }
 
-    /// Ends its admission and its calls. Later ones ask anew.
+    /// Ends its admission and its calls. Later calls need a new admission.
     pub fn take_back(&mut self, refusal: &Refusal) {
         self.admitted_by = None;
         std::mem::take(&mut self.right).end(refusal);

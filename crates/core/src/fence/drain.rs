@@ -1,8 +1,8 @@
-//! Tells a client that writes at a pace of its own from a writer that is blocked with a backlog.
+//! Distinguishes a client that writes at its own pace from a writer that is blocked with a backlog.
 //!
 //! Both leave the input empty again and again. But a writer with a backlog goes on until the input is
-//! full. So a pause between two lines shows that nobody is blocked only if what came before it left
-//! room, and only such pauses add up.
+//! full. So a pause between two lines shows that nobody is blocked only if what came before it did
+//! not fill the input, and only such pauses add up.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use crate::limits::{CROWDED_BYTES, KIB};
 
 const PAGE_BYTES: usize = 4 * KIB;
 
-/// How many bytes an input holds at best.
+/// How many bytes an input holds at most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Capacity {
     Pipe(usize),

@@ -64,7 +64,9 @@ impl Given<'_> {
         let plain = self.json("body").map(plain_body).transpose()?;
         let form = self.encoded("form", Lists::Indexed, FORM_BYTES)?;
         let form = form.map(|form| Body { bytes: form.into_bytes(), kind: FORM });
-        let binary = self.text("body_base64")?.map(binary_body).transpose()?;
+        let binary =
+            self.text("body_base64")?.map(|it| from_base64("body_base64", &it)).transpose()?;
+        let binary = binary.map(|bytes| Body { bytes, kind: "application/octet-stream" });
         let mut given = [plain, form, binary].into_iter().flatten();
         match (given.next(), given.next()) {
             (body, None) => Ok(body),
@@ -121,7 +123,7 @@ fn path_and_query(target: &str, more: Option<String>) -> Result<(String, Option<
     if target.contains('#') {
         return Err(invalid("A fragment is never sent: leave it out, or write '#' as %23."));
     }
-    let (path, query) = target.split_once('?').map_or((target, None), |(p, q)| (p, Some(q)));
+    let (path, query) = path::split_query(target);
     let mut path = path::for_wire(path)
         .map_err(|why| Refusal::new(Code::NotAllowed, format!("The path {why}.")))?;
     if !path.is_empty() && !path.starts_with('/') {
@@ -181,13 +183,12 @@ fn headers(json: &str) -> Result<HeaderMap, Refusal> {
 }
 
 fn header_text(json: &str) -> Option<String> {
-    match Json::read(json).ok()? {
-        Json::List(items) => {
-            let values = items.iter().map(|item| Json::read(item).ok()?.scalar());
-            Some(values.collect::<Option<Vec<_>>>()?.join(", "))
-        }
-        other => other.scalar(),
-    }
+    let items = match Json::read(json).ok()? {
+        Json::List(items) => items,
+        other => return other.scalar(),
+    };
+    let values = items.iter().map(|item| Json::read(item).ok()?.scalar());
+    Some(values.collect::<Option<Vec<_>>>()?.join(", "))
 }
 
 fn plain_body(json: &str) -> Result<Body, Refusal> {
@@ -197,8 +198,4 @@ fn plain_body(json: &str) -> Result<Body, Refusal> {
     let text = Json::read(json)?.scalar().unwrap_or_default();
     let kind = if is_structure(&text) { JSON } else { "text/plain; charset=utf-8" };
     Ok(Body { bytes: text.into_bytes(), kind })
-}
-
-fn binary_body(encoded: String) -> Result<Body, Refusal> {
-    Ok(Body { bytes: from_base64("body_base64", &encoded)?, kind: "application/octet-stream" })
 }

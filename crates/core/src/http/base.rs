@@ -1,4 +1,4 @@
-//! Origins and base URLs: the places inside which an action's requests must stay.
+//! Origins and base URLs: the bounds within which an action's requests must stay.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -52,7 +52,6 @@ impl Origin {
         Ok((Self { tls, host, port }, rest))
     }
 
-    /// The host, if it is an address.
     pub fn address(&self) -> Option<IpAddr> {
         match self.host {
             Host::Ipv4(address) => Some(address.into()),
@@ -71,7 +70,7 @@ impl Origin {
     }
 
     /// The address guard and the HTTPS rule, as far as they can be applied without a lookup.
-    pub(super) fn check(&self) -> Result<(), String> {
+    pub(crate) fn check(&self) -> Result<(), String> {
         match self.address() {
             Some(ip) => {
                 address::check(ip, self.tls).map_err(|kind| format!("names what is {kind}"))
@@ -81,11 +80,15 @@ impl Origin {
         }
     }
 
+    pub fn host_and_port(&self) -> String {
+        format!("{}:{}", self.host, self.port)
+    }
+
     /// The value of the `Host` header.
     pub fn authority(&self) -> String {
         match (self.tls, self.port) {
             (true, 443) | (false, 80) => self.host.to_string(),
-            (_, port) => format!("{}:{port}", self.host),
+            _ => self.host_and_port(),
         }
     }
 

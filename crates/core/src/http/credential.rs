@@ -63,10 +63,8 @@ pub struct Header {
 impl Auth {
     pub(super) fn secrets(&self) -> impl Iterator<Item = &SecretName> {
         let in_params = self.params.iter().flat_map(|param| param.value.secrets());
-        self.secret
-            .iter()
-            .chain(self.user().into_iter().flat_map(Template::secrets))
-            .chain(in_params)
+        let in_user = self.user().into_iter().flat_map(Template::secrets);
+        self.secret.iter().chain(in_user).chain(in_params)
     }
 
     pub(super) fn header_name(&self) -> Option<HeaderName> {
@@ -86,7 +84,7 @@ impl Auth {
 
     pub(super) fn check(&self) -> Result<(), Invalid> {
         within_bounds("auth parameters", self.params.iter())?;
-        within_bounds("auth schemes", [&self.scheme].into_iter())?;
+        within_bounds("auth schemes", [&self.scheme])?;
         self.check_params()?;
         let keyless = self.secret.is_none() && self.scheme != Scheme::Login;
         if keyless && self.user().is_none_or(|user| user.secrets().count() == 0) {
@@ -113,7 +111,7 @@ pub struct Credential {
     /// Encoded `name=value` pairs.
     pub query: Vec<SecretValue>,
     pub headers: Vec<(HeaderName, SecretValue)>,
-    /// What a reply must not show of Basic auth, however short the password is.
+    /// The Basic auth text to redact from replies, however short the password is.
     pub basic: Option<SecretValue>,
 }
 
@@ -141,17 +139,15 @@ impl Credential {
                 // The sender derives these from the finished request.
                 Scheme::SigV4 | Scheme::OAuth2 | Scheme::Login => {
                     auth.secret_text(secrets)?;
-                    auth.params
-                        .iter()
-                        .try_for_each(|param| auth.filled(&param.name, secrets).map(drop))?;
+                    for param in &auth.params {
+                        auth.filled(&param.name, secrets)?;
+                    }
                 }
             }
             for Param { name, value } in auth.query() {
                 let value = encoded(&value.fill(secrets, |secret| Ok(secret.clone()))?, ESCAPED);
-                query.push(joined(
-                    &format!("{}=", percent_encode(name.as_bytes(), ESCAPED)),
-                    &value,
-                ));
+                let name = percent_encode(name.as_bytes(), ESCAPED);
+                query.push(joined(&format!("{name}="), &value));
             }
         }
         Ok(Self { base_path: base.fill(secrets, in_path)?, query, headers, basic })

@@ -1,4 +1,4 @@
-//! A URL that Sealpoint itself asks, to log in or to get a token.
+//! A URL that Sealpoint itself requests, to log in or to get a token.
 
 use std::fmt;
 
@@ -28,7 +28,7 @@ impl Endpoint {
         Ok(Self { origin, target: format!("{slash}{rest}") })
     }
 
-    /// For a URL that the server at `by` gave. One elsewhere can't aim Sealpoint at this machine.
+    /// For a URL that the server at `by` gave. A remote server may not name a loopback URL.
     pub fn advertised(url: &str, by: &Origin) -> Result<Self, String> {
         let endpoint = Self::read(url)?;
         if endpoint.origin.is_loopback() && !by.is_loopback() {

@@ -78,7 +78,7 @@ impl Form<'_> {
     }
 }
 
-/// The decoded pairs of a query or form, also where a `;` parts them as it does for some servers.
+/// The decoded pairs of a query or form, also where a `;` separates them as it does for some servers.
 pub fn pairs(encoded: &[u8]) -> impl Iterator<Item = (String, String)> {
     let parts = encoded.split(|byte| *byte == b';');
     parts.flat_map(|part| url::form_urlencoded::parse(part).into_owned())

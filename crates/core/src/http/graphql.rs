@@ -1,4 +1,4 @@
-//! Tells which kinds of GraphQL operation a request holds, or that it can't be told.
+//! Finds the kinds of GraphQL operation in a request, where that can be done with certainty.
 
 use super::arguments::{FORM, JSON};
 use super::{HttpRequest, form};
@@ -48,7 +48,7 @@ fn is_inert(parameter: &str) -> bool {
 }
 
 fn in_form(encoded: &[u8], found: &mut Vec<Operation>) -> Option<()> {
-    // Servers disagree on whether a ';' parts parameters.
+    // Servers disagree on whether a ';' separates parameters.
     if encoded.contains(&b';') {
         return None;
     }

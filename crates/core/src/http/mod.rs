@@ -65,12 +65,11 @@ impl HttpTarget {
         within_bounds("headers", self.headers.iter())?;
         self.auth.iter().try_for_each(Auth::check)?;
         let mut seen = BTreeSet::new();
-        match self.header_names().find(|name| !seen.insert(name.as_str().to_owned())) {
-            Some(name) => Err(Invalid(format!(
-                "the header {name} is set twice by --auth and --header; keep one of them"
-            ))),
-            None => Ok(()),
-        }
+        let mut repeated = self.header_names().filter(|name| !seen.insert(name.to_string()));
+        let Some(name) = repeated.next() else { return Ok(()) };
+        Err(Invalid(format!(
+            "the header {name} is set twice by --auth and --header; keep one of them"
+        )))
     }
 
     pub(crate) fn check_secrets(&self, secrets: &Secrets) -> Result<(), Invalid> {

@@ -38,6 +38,10 @@ pub fn for_wire(path: &str) -> Result<String, Unsafe> {
     Ok(utf8_percent_encode(path, UNFIT_IN_PATH).to_string())
 }
 
+pub fn split_query(target: &str) -> (&str, Option<&str>) {
+    target.split_once('?').map_or((target, None), |(path, query)| (path, Some(query)))
+}
+
 pub fn query_for_wire(query: &str) -> String {
     utf8_percent_encode(query, UNFIT_IN_QUERY).to_string()
 }

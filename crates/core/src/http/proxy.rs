@@ -8,7 +8,6 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use zeroize::Zeroizing;
 
-use super::address;
 use super::base::Origin;
 use super::template::Template;
 use crate::limits::{ENDPOINT_BYTES, HEADER_BYTES, HEADERS};
@@ -52,16 +51,15 @@ impl Proxy {
         let (origin, "" | "/") = Origin::split(&place)? else {
             return Err("has no path".into());
         };
-        if let Some(address) = origin.address() {
-            address::check(address, true).map_err(|kind| format!("names what is {kind}"))?;
-        }
+        // Only the address guard applies: a proxy may use plain HTTP on any host.
+        Origin { tls: true, ..origin.clone() }.check()?;
         Ok(Self { origin, login: login.parse().map_err(|why| format!("is wrong: {why}"))? })
     }
 }
 
 /// Asks a proxy for a tunnel to `origin`. `basic` is what follows `Basic` in `Proxy-Authorization`.
 pub fn tunnel_request(origin: &Origin, basic: Option<&[u8]>) -> Zeroizing<Vec<u8>> {
-    let place = format!("{}:{}", origin.host, origin.port);
+    let place = origin.host_and_port();
     let start = format!("CONNECT {place} HTTP/1.1\r\nHost: {place}\r\n");
     let mut parts = vec![start.as_bytes()];
     if let Some(basic) = basic {

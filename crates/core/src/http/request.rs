@@ -10,7 +10,6 @@ use super::template::Template;
 use super::{HttpTarget, form, header, path};
 use crate::arguments::invalid;
 use crate::call::Shown;
-use crate::limits::RECORDED_CHARS;
 use crate::refusal::{Code, Refusal};
 use crate::stream::Rest;
 use crate::text;
@@ -30,13 +29,13 @@ pub struct HttpRequest {
     pub(super) relative_paths: Vec<String>,
     /// The paths of all bases on the request's origin.
     base_paths: Vec<String>,
-    /// What the target is told the body is. `None` also for a body that is encoded.
+    /// The body's media type, as sent. `None` also for a body that is encoded.
     pub(super) media_type: Option<String>,
     on_first_origin: bool,
 }
 
 impl HttpRequest {
-    /// A request of Sealpoint's own making, to `suffix` under the target's first base.
+    /// A request that Sealpoint itself makes, to `suffix` under the target's first base.
     pub fn own(
         target: &HttpTarget,
         method: Method,
@@ -44,18 +43,10 @@ impl HttpRequest {
         headers: HeaderMap,
         body: Option<Vec<u8>>,
     ) -> Result<Self, Refusal> {
-        let (path, query) =
-            suffix.split_once('?').map_or((suffix, None), |(p, q)| (p, Some(q.into())));
+        let (path, query) = path::split_query(suffix);
+        let (path, query) = (path.to_owned(), query.map(str::to_owned));
         let body = body.map(|bytes| Body { bytes, kind: JSON });
-        let asked = Arguments {
-            action: None,
-            method,
-            origin: None,
-            path: path.into(),
-            query,
-            headers,
-            body,
-        };
+        let asked = Arguments { action: None, method, origin: None, path, query, headers, body };
         Self::plan(asked, target)
     }
 
@@ -109,14 +100,11 @@ impl HttpRequest {
 
     pub(crate) fn shown(&self) -> Result<Shown, Refusal> {
         let query = self.query.as_ref().map(|query| format!("?{query}")).unwrap_or_default();
-        let start =
-            text::line(&format!("{} {}{}{query}", self.method, self.origin, self.whole_path()));
-        let summary = text::clip(&start, RECORDED_CHARS);
-        let mut lines = vec![start];
-        lines.extend(
-            self.headers.iter().map(|(k, v)| format!("{k}: {}", text::bytes(v.as_bytes()))),
-        );
-        let mut shown = Shown { summary, lines };
+        let (method, origin) = (&self.method, &self.origin);
+        let mut shown = Shown::titled(&format!("{method} {origin}{}{query}", self.whole_path()));
+        for (name, value) in &self.headers {
+            shown.lines.push(format!("{name}: {}", text::bytes(value.as_bytes())));
+        }
         if let Some(body) = &self.body {
             shown.add_block("body", body)?;
         }

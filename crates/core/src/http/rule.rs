@@ -34,22 +34,18 @@ pub(crate) fn judge(rules: &Rules, request: &HttpRequest) -> Result<Vec<String>,
         let Rule { methods: listed, path, operation } = rule.parse()?;
         let as_written = || paths.iter().any(|written| glob(&path, written));
         let as_read = || path::readings(&path).iter().any(|p| readings.iter().any(|r| glob(p, r)));
-        Ok(match reading {
-            Reading::Surely => {
-                listed.is_none_or(|listed| {
-                    methods.as_ref().is_some_and(|all| all.iter().all(|m| listed.contains(m)))
-                }) && as_written()
-                    && operation.is_none_or(|kind| operations.as_deref() == Some(&[kind]))
-            }
-            Reading::Possibly => {
-                listed.is_none_or(|listed| {
-                    methods.as_ref().is_none_or(|all| all.iter().any(|m| listed.contains(m)))
-                }) && (as_written() || as_read())
-                    && operation.is_none_or(|kind| {
-                        operations.as_ref().is_none_or(|all| all.contains(&kind))
-                    })
-            }
-        })
+        let method_fits = |listed: Vec<Method>| match (&*methods, reading) {
+            (None, _) => reading == Reading::Possibly,
+            (Some(all), Reading::Surely) => all.iter().all(|method| listed.contains(method)),
+            (Some(all), Reading::Possibly) => all.iter().any(|method| listed.contains(method)),
+        };
+        let operation_fits = |kind| match reading {
+            Reading::Surely => operations.as_deref() == Some(&[kind]),
+            Reading::Possibly => operations.as_ref().is_none_or(|all| all.contains(&kind)),
+        };
+        Ok(listed.is_none_or(method_fits)
+            && (as_written() || reading == Reading::Possibly && as_read())
+            && operation.is_none_or(operation_fits))
     })
 }
 

@@ -14,7 +14,7 @@ use crate::action::{Action, Actions, Target, within_bounds};
 use crate::arguments::{compact, invalid, unwrapped};
 use crate::call::Shown;
 use crate::http::HttpTarget;
-use crate::limits::{MCP_ACTION_NAME_CHARS, RECORDED_CHARS};
+use crate::limits::MCP_ACTION_NAME_CHARS;
 use crate::name::{ActionName, Invalid, SecretName};
 use crate::refusal::{Code, Refusal};
 use crate::rules::{Reading, Rules};
@@ -42,7 +42,7 @@ pub enum Server {
 pub struct LocalServer {
     pub command: Vec<String>,
     pub folder: String,
-    /// Its whole environment is these two.
+    /// These two maps are its whole environment.
     pub plain_env: BTreeMap<String, String>,
     pub secret_env: BTreeMap<String, SecretName>,
 }
@@ -62,7 +62,7 @@ impl McpTarget {
         }
     }
 
-    /// The endpoint, or the program's name. Its arguments and its folder are not an agent's business.
+    /// The endpoint, or the program's name. Agents are not shown its arguments or its folder.
     pub fn place(&self) -> String {
         match &self.server {
             Server::Local(local) => {
@@ -95,27 +95,22 @@ impl McpTarget {
                 within_bounds("variables", names())?;
                 let plain =
                     |name: &&String| name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
-                match names().find(|name| name.is_empty() || !plain(name)) {
-                    Some(name) => {
-                        Err(Invalid(format!("{} can't name a variable", text::quoted(name))))
-                    }
-                    None => Ok(()),
+                if let Some(name) = names().find(|name| name.is_empty() || !plain(name)) {
+                    return Err(Invalid(format!("{} can't name a variable", text::quoted(name))));
                 }
+                Ok(())
             }
         }
     }
 
     pub(crate) fn check_secrets(&self, secrets: &Secrets) -> Result<(), Invalid> {
-        match &self.server {
-            Server::Remote(remote) => remote.http.check_secrets(secrets),
-            Server::Local(_) => match secrets.iter().find(|(_, value)| value.expose().contains(&0))
-            {
-                Some((name, _)) => Err(Invalid(format!(
-                    "the secret {name} holds a NUL, so it can't go in a variable"
-                ))),
-                None => Ok(()),
-            },
+        if let Server::Remote(remote) = &self.server {
+            return remote.http.check_secrets(secrets);
         }
+        let Some((name, _)) = secrets.iter().find(|(_, it)| it.expose().contains(&0)) else {
+            return Ok(());
+        };
+        Err(Invalid(format!("the secret {name} holds a NUL, so it can't go in a variable")))
     }
 }
 
@@ -132,12 +127,9 @@ pub fn catalog(actions: &Actions) -> Vec<ListedTool> {
         let Target::Mcp(target) = &action.target else { continue };
         // A tool that no call could pass would only mislead a model.
         let callable = target.tools.iter().filter(|pin| judge(&action.rules, pin).is_ok());
-        catalog.extend(
-            callable.map(|pin| ListedTool {
-                action: action.name.clone(),
-                tool: pin.listed(&action.name),
-            }),
-        );
+        for tool in callable.map(|pin| pin.listed(&action.name)) {
+            catalog.push(ListedTool { action: action.name.clone(), tool });
+        }
     }
     catalog
 }
@@ -195,9 +187,8 @@ impl Request {
     }
 
     pub(crate) fn shown(&self, action: &Action) -> Result<Shown, Refusal> {
-        let start =
-            text::line(&format!("the tool {} of {}", self.label(), action.places().concat()));
-        let mut shown = Shown { summary: text::clip(&start, RECORDED_CHARS), lines: vec![start] };
+        let server = action.places().concat();
+        let mut shown = Shown::titled(&format!("the tool {} of {server}", self.label()));
         if let Self::Call { arguments, .. } = self {
             shown.add_block("arguments", arguments.as_bytes())?;
         }

@@ -11,6 +11,7 @@ use super::schema;
 use crate::limits::{TOOL_BYTES, TOOL_DEPTH, TOOL_NAME_CHARS};
 use crate::name::ActionName;
 use crate::redact::MARKER;
+use crate::ssh::rule::joins;
 
 const HASH_CHARS: usize = 6;
 
@@ -35,7 +36,7 @@ impl Pin {
 
     /// The definition for agents.
     ///
-    /// It has no `outputSchema`, which clients would hold against a refusal or a redacted result, and
+    /// It has no `outputSchema`, which clients would check against a refusal or a redacted result, and
     /// no hint of being read-only or idempotent, on which some clients send a call again.
     pub(super) fn listed(&self, action: &ActionName) -> Value {
         let field = |name: &str| self.definition.get(name);
@@ -48,11 +49,8 @@ impl Pin {
         let mut listed =
             Map::from_iter([("name".to_owned(), json!(format!("{action}__{}", self.name)))]);
         for name in ["title", "description"] {
-            listed.extend(
-                field(name)
-                    .filter(|text| text.is_string())
-                    .map(|text| (name.to_owned(), text.clone())),
-            );
+            let text = field(name).filter(|text| text.is_string());
+            listed.extend(text.map(|text| (name.to_owned(), text.clone())));
         }
         listed.insert("inputSchema".into(), schema::repaired(field("inputSchema")));
         listed.insert("annotations".into(), hints.into());
@@ -71,12 +69,7 @@ fn fits(pinned: &Value, now: &Value) -> bool {
             pinned.len() == now.len() && pinned.iter().zip(now).all(|(it, now)| fits(it, now))
         }
         (Value::String(pinned), Value::String(now)) if pinned.contains(MARKER) => {
-            let mut pieces = pinned.split(MARKER).collect::<Vec<_>>().into_iter();
-            let rest = pieces.next().and_then(|first| now.strip_prefix(first));
-            let rest =
-                rest.zip(pieces.next_back()).and_then(|(rest, last)| rest.strip_suffix(last));
-            rest.and_then(|rest| pieces.try_fold(rest, |rest, it| Some(rest.split_once(it)?.1)))
-                .is_some()
+            joins(pinned.split(MARKER).collect::<Vec<_>>().into_iter(), now)
         }
         _ => pinned == now,
     }
@@ -103,8 +96,8 @@ pub fn pin(
         }
     }
 
-    let room = TOOL_NAME_CHARS.saturating_sub(action.as_str().len() + "__".len());
-    // A name that another tool had, or has by right, is never handed to a newcomer.
+    let longest = TOOL_NAME_CHARS.saturating_sub(action.as_str().len() + "__".len());
+    // A new tool never gets a name that another tool had before, or that is another's own name.
     let mut taken: BTreeSet<String> = before.iter().map(|pin| pin.name.clone()).collect();
     let mut name_for = |own: &str| {
         if let Some(pin) = before.iter().find(|pin| pin.own_name() == own) {
@@ -113,11 +106,12 @@ pub fn pin(
         let plain = plain(own);
         let hashed = (0..).map(|round| {
             let hash = hex::encode(Sha256::digest(format!("{round}{own}")));
-            let start: String = plain.chars().take(room.saturating_sub(HASH_CHARS + 1)).collect();
+            let start: String =
+                plain.chars().take(longest.saturating_sub(HASH_CHARS + 1)).collect();
             format!("{start}-{}", hash.get(..HASH_CHARS).unwrap_or_default())
         });
         let free = |name: &String| {
-            name.len() <= room && !taken.contains(name) && (name == own || !seen.contains(name))
+            name.len() <= longest && !taken.contains(name) && (name == own || !seen.contains(name))
         };
         let name =
             [plain.clone()].into_iter().chain(hashed.take(100)).find(free).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! Mends an input schema, since one that a client dislikes can hide all of a server's tools.
+//! Repairs an input schema, since one that a client rejects can hide all of a server's tools.
 //!
 //! The result may accept more than the original. The server still checks its own arguments.
 
@@ -78,16 +78,13 @@ fn typed<'a>(property: &'a mut Value, root: &Map<String, Value>) -> &'a mut Valu
     kinds.sort_by_key(Value::to_string);
     kinds.dedup();
     if let Some(fields) = property.as_object_mut() {
-        fields.entry("type").or_insert(if let [only] = kinds.as_slice() {
-            only.clone()
-        } else {
-            kinds.into()
-        });
+        let kind = if let [only] = kinds.as_slice() { only.clone() } else { kinds.into() };
+        fields.entry("type").or_insert(kind);
     }
     property
 }
 
-/// The types that a schema's own words allow, where they tell.
+/// The types that a schema's keywords allow, if they say.
 fn kinds(schema: &Value, root: &Map<String, Value>) -> Option<Vec<Value>> {
     let direct = |schema| match followed(schema, root) {
         schema if schema.get("const").is_some_and(Value::is_string) => Some(vec!["string".into()]),

@@ -19,15 +19,11 @@ impl Body {
         }
     }
 
-    pub fn bytes(&self) -> &[u8] {
-        match self {
-            Self::Text(text) => text.as_bytes(),
-            Self::Binary(bytes) => bytes,
-        }
-    }
-
     pub fn len(&self) -> usize {
-        self.bytes().len()
+        match self {
+            Self::Text(text) => text.len(),
+            Self::Binary(bytes) => bytes.len(),
+        }
     }
 
     pub fn is_binary(&self) -> bool {

@@ -51,9 +51,8 @@ impl Reply {
         let mut limit = PAGE_BYTES;
         if offset == 0 {
             structured.insert("headers".into(), json!(self.headers));
-            text.reserve(
-                self.header_bytes() + 3 * self.headers.len() + self.body.len().min(limit) + 1,
-            );
+            let head_bytes = self.header_bytes() + 3 * self.headers.len();
+            text.reserve(head_bytes + self.body.len().min(limit) + 1);
             text.extend(self.headers.iter().flat_map(|(name, value)| [name, ": ", value, "\n"]));
             limit = limit.saturating_sub(self.header_bytes()).max(PAGE_BYTES / 4);
         }

@@ -1,7 +1,6 @@
-//! The ways to write a secret from which no unescaping leads back to it.
+//! Encodings of a secret that unescaping can't undo, so each is searched for as it is.
 
 use base64::Engine;
-use base64::engine::GeneralPurpose;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 use zeroize::Zeroizing;
 
@@ -15,7 +14,7 @@ const TRANSCODED_BYTES: usize = 4 * KIB;
 /// The characters that Windows-1252 has at 0x80 to 0x9f, where Latin-1 has controls.
 const WINDOWS_1252: &str = "€\u{81}‚ƒ„…†‡ˆ‰Š‹Œ\u{8d}Ž\u{8f}\u{90}‘’“”•–—˜™š›œ\u{9d}žŸ";
 
-/// Given the start of a value in whole groups of three bytes, each gives the start of its form.
+/// Each encodes a prefix of a value, in whole groups of three bytes, to a prefix of the value's form.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Encoding {
     /// The names of headers arrive in lower case.
@@ -81,7 +80,8 @@ impl Encoding {
                 }
                 digits
             }
-            Self::Base64(alphabet) => alphabet.engine().encode(value).into_bytes().into(),
+            Self::Base64(Alphabet::Standard) => STANDARD.encode(value).into_bytes().into(),
+            Self::Base64(Alphabet::UrlSafe) => URL_SAFE.encode(value).into_bytes().into(),
             Self::WithinBase64(alphabet, shift) => {
                 let shift = usize::from(shift);
                 let shifted = Zeroizing::new([vec![0; shift].as_slice(), value].concat());
@@ -92,15 +92,6 @@ impl Encoding {
                 encoded.drain(..mixed);
                 encoded
             }
-        }
-    }
-}
-
-impl Alphabet {
-    fn engine(self) -> &'static GeneralPurpose {
-        match self {
-            Self::Standard => &STANDARD,
-            Self::UrlSafe => &URL_SAFE,
         }
     }
 }

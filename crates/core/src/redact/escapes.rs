@@ -63,7 +63,7 @@ impl Escape {
         start.and_then(|start| text.get(..start)).unwrap_or(text)
     }
 
-    /// Where in `text` the byte stands that is at `place` once the escapes are undone.
+    /// Maps the offset `place` in the unescaped text back to an offset in `text`.
     pub fn source_of(&self, text: &[u8], place: usize) -> usize {
         let mut found = text.len();
         let mut undone = 0;

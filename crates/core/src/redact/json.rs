@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 /// How JSON begins, alone or in server-sent events.
 const STARTS: [&[u8]; 5] = [b"{", b"[", b"\"", b"data:", b"event:"];
 
-/// Where in its JSON a text has got to.
+/// The scanner's state between pieces of a text.
 #[derive(Default)]
 pub struct Json {
     /// Unknown until the text has begun.

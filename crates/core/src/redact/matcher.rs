@@ -1,6 +1,6 @@
 //! Finds any of many byte strings in one pass over a text.
 //!
-//! A table of bits rules out nearly every place, and a binary search settles the rest. An automaton
+//! A table of bits rules out nearly every offset, and a binary search settles the rest. An automaton
 //! from a library would take many times the secrets' size, in memory that is never wiped.
 
 use std::ops::Range;
@@ -15,9 +15,9 @@ use super::parts::parts;
 
 /// Anything shorter would turn up by chance.
 pub const SHORTEST: usize = 6;
-/// The least of a form that counts as its start.
+/// The shortest prefix of a form that counts as its start.
 const SHORTEST_START: usize = 4;
-/// Every form covers four bytes from a place that is a multiple of this.
+/// Every form covers four bytes from an offset that is a multiple of this.
 const STRIDE: usize = SHORTEST - SHORTEST_START + 1;
 /// Of a longer value only this much is kept encoded, since all its encodings together are 18 times
 /// as long. The rest is encoded when that start turns up.
@@ -58,9 +58,8 @@ impl Matcher {
                 in_other_charsets(&value).into_iter().for_each(|other| add(&mut forms, other));
                 add(&mut forms, value);
             }
-            forms.extend(
-                parts.lines.into_iter().map(|line| Form { bytes: line.into(), whole: None }),
-            );
+            let lines = parts.lines.into_iter();
+            forms.extend(lines.map(|line| Form { bytes: line.into(), whole: None }));
         }
         forms.retain(|form| form.bytes.len() >= SHORTEST);
         forms.sort_unstable_by(|a, b| a.bytes.as_slice().cmp(&b.bytes));
@@ -156,7 +155,7 @@ struct Filter {
 }
 
 impl Filter {
-    /// With this many bits for each form, under one place in a hundred passes by chance.
+    /// With this many bits for each form, under one offset in a hundred passes by chance.
     const BITS_PER_FORM: usize = 512;
     const MOST_BITS: usize = 1 << 24;
 

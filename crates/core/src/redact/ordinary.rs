@@ -1,4 +1,4 @@
-//! Tells credentials from values that replies hold anyway, and that redaction would only damage.
+//! Separates credentials from values that replies hold anyway, and that redaction would only damage.
 //!
 //! Its lists and limits are not those of [`crate::token`]. That takes any doubtful value for a token,
 //! which here would blank out ordinary words in every reply.
@@ -17,7 +17,7 @@ const LONGEST_COMMON_WORD: usize = 11;
 /// A value of so few different bytes is filler, such as `xxxxxxxx`, unless it is very long.
 const FILLER_VARIETY: usize = 3;
 const LONGEST_FILLER: usize = 40;
-/// No value that is longer is an ordinary one.
+/// A longer value is always redacted.
 const LONGEST_ORDINARY: usize = 512;
 
 /// Common values that the rules on length and shape would let through.
@@ -52,7 +52,7 @@ const SETTING_WORDS: &str = "account addr address algorithm app arn audience bra
     service source stage table tag timezone title topic type tz uid uri url user username \
     version warehouse workspace zone";
 
-/// Whether `secret` can be told from ordinary text, and so is taken out of results.
+/// Whether `secret` is distinct enough from ordinary text to be redacted from results.
 pub fn is_redacted(secret: &[u8]) -> bool {
     let secret = secret.trim_ascii();
     if secret.len() > LONGEST_ORDINARY {
@@ -152,9 +152,8 @@ fn is_address(value: &str) -> bool {
     let (host, port) = value.rsplit_once(':').unwrap_or((value, "0"));
     let is_country =
         |domain: &str| domain.len() == 2 && domain.bytes().all(|b| b.is_ascii_lowercase());
-    let in_domain = host
-        .rsplit_once('.')
-        .is_some_and(|(_, domain)| is_country(domain) || is_in(DOMAINS, domain));
+    let is_domain = |(_, last)| is_country(last) || is_in(DOMAINS, last);
+    let in_domain = host.rsplit_once('.').is_some_and(is_domain);
     value.contains("://") || port.parse::<u16>().is_ok() && (in_domain || host == "localhost")
 }
 
@@ -166,7 +165,7 @@ fn holds_login(text: &str) -> bool {
         || names.any(|name| role(name) == Role::Credential)
 }
 
-/// An abbreviation, a number, or letters that can be spoken with a few digits after them.
+/// An abbreviation, a number, or pronounceable letters with a few digits after them.
 fn is_word(run: &str) -> bool {
     let letters = run.trim_end_matches(|c: char| c.is_ascii_digit());
     let can_be_spoken = |word: &str| {

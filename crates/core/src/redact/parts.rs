@@ -42,7 +42,7 @@ pub fn parts(secret: &[u8]) -> Parts {
     let mut parts = Parts::default();
     let Ok(text) = str::from_utf8(secret) else { return parts };
     parts.within(text, DEPTH);
-    // Whatever a character set makes of the rest, these stay as they are.
+    // The ASCII runs survive any change of character set.
     if !text.is_ascii() && !text.contains(['\n', '=', ':']) {
         let ascii = text.split(|c: char| !c.is_ascii());
         ascii.filter(|run| has_random_run(run, RANDOM_IN_VALUE)).for_each(|run| parts.add(run));

@@ -14,7 +14,7 @@ const BINARY_ZEROES: usize = 16;
 
 pub struct Scrubber<'a> {
     redactor: &'a Redactor,
-    /// The end of the stream so far, as it came: all in which an echo may have begun.
+    /// The unredacted end of the stream so far, in which an echo may have begun.
     tail: Wiped,
     /// The tail's bytes that are known to be part of an echo. Empty if none is.
     marks: Vec<bool>,

@@ -1,4 +1,4 @@
-//! Reads what `ssh -G` prints. OpenSSH alone knows what its `Include` and `Match` lines come to.
+//! Reads what `ssh -G` prints. OpenSSH alone knows how to resolve its `Include` and `Match` lines.
 
 /// The options that apply to one host.
 pub struct Resolved(String);

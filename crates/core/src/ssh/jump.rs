@@ -7,7 +7,7 @@ use super::rule::EVERYTHING;
 use crate::action::{Action, Actions, Target};
 use crate::name::ActionName;
 
-/// Takes from each jump host the rule for everything, where it has that only by default.
+/// Removes the allow-all rule from each jump host that has it only by default.
 pub fn close(actions: &mut Actions) {
     for name in hosts(actions.values().map(AsRef::as_ref)) {
         if let Some(jump) = actions.get_mut(&name).filter(|jump| is_open_by_default(jump)) {
@@ -16,7 +16,7 @@ pub fn close(actions: &mut Actions) {
     }
 }
 
-/// Whether storing `new` takes that rule from `jump`.
+/// Whether storing `new` removes that rule from `jump`.
 pub fn closes(new: &Action, jump: &Action) -> bool {
     via(new) == Some(&jump.name) && is_open_by_default(jump)
 }
@@ -26,7 +26,7 @@ pub fn hosts<'a>(actions: impl Iterator<Item = &'a Action>) -> BTreeSet<ActionNa
     actions.filter_map(via).cloned().collect()
 }
 
-/// Notes whether the rule for everything, if `action` has it, is its owner's choice.
+/// Records whether the owner chose the allow-all rule, if `action` has it.
 pub fn set_chosen(action: &mut Action, chosen: bool) {
     let has_rule = has_rule(action);
     if let Target::Ssh(target) = &mut action.target {
@@ -39,7 +39,7 @@ pub fn is_chosen(action: &Action) -> bool {
 }
 
 fn is_open_by_default(action: &Action) -> bool {
-    matches!(action.target, Target::Ssh(_)) && has_rule(action) && !is_chosen(action)
+    matches!(&action.target, Target::Ssh(target) if !target.allows_all) && has_rule(action)
 }
 
 fn has_rule(action: &Action) -> bool {

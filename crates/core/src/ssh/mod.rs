@@ -12,7 +12,6 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 pub use self::request::SshRequest;
-use crate::http::address;
 use crate::http::base::Origin;
 use crate::name::{ActionName, Invalid, SecretName};
 use crate::text;
@@ -28,7 +27,7 @@ pub struct SshTarget {
     pub host_key: String,
     /// The action through whose host this one is reached.
     pub via: Option<ActionName>,
-    /// The owner gave the rule for everything, so it stays when this host serves as a jump.
+    /// The owner gave the allow-all rule explicitly, so it stays when this host serves as a jump.
     pub allows_all: bool,
 }
 
@@ -36,7 +35,7 @@ pub struct SshTarget {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Destination {
     pub user: String,
-    /// Counts as encrypted, so that it may lie anywhere that HTTPS may.
+    /// Has `tls` set, so that the address guard treats it like HTTPS.
     pub origin: Origin,
 }
 
@@ -71,9 +70,7 @@ impl Destination {
         let has_port = place.rsplit_once(':').is_some_and(|(_, port)| !port.ends_with(']'));
         let url = format!("https://{place}{}", if has_port { "" } else { ":22" });
         let (origin, "") = Origin::split(&url)? else { return Err("must not hold a path".into()) };
-        if let Some(ip) = origin.address() {
-            address::check(ip, true).map_err(|kind| format!("names what is {kind}"))?;
-        }
+        origin.check()?;
         Ok(Self { user: user.to_owned(), origin })
     }
 }

@@ -1,11 +1,11 @@
-//! The arguments of `ssh_exec`, and the command that they come to.
+//! The arguments of `ssh_exec`, parsed into a command.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::SshTarget;
 use crate::action::{Action, Actions, Target};
-use crate::arguments::{Given, from_base64, invalid, unwrapped};
+use crate::arguments::{Given, from_base64, invalid, peek, unwrapped};
 use crate::call::Shown;
 use crate::limits::{COMMAND_BYTES, KIB, RECORDED_CHARS, SSH_HOPS};
 use crate::name::Invalid;
@@ -17,7 +17,7 @@ const NAMES: [&str; 5] = ["action", "command", "stdin", "stdin_base64", "timeout
 pub struct SshRequest {
     pub command: String,
     pub stdin: Vec<u8>,
-    /// The agent's wish. It can shorten the action's timeout and not lengthen it.
+    /// Asked for by the agent. It can only shorten the action's timeout.
     pub timeout: Option<Duration>,
     /// Its input flows from the front door while it runs.
     pub streamed: bool,
@@ -50,10 +50,8 @@ impl SshRequest {
             span.filter(|span| !span.is_zero())
                 .ok_or_else(|| invalid("`timeout_s` must be a positive number of seconds."))
         });
-        Ok((
-            given.text("action")?,
-            Self { command, stdin, timeout: timeout.transpose()?, streamed: false },
-        ))
+        let action = given.text("action")?;
+        Ok((action, Self { command, stdin, timeout: timeout.transpose()?, streamed: false }))
     }
 
     pub(crate) fn shown(&self, target: &SshTarget) -> Result<Shown, Refusal> {
@@ -75,10 +73,7 @@ impl SshRequest {
 
 /// The action and the command, as far as the arguments give them.
 pub(crate) fn summarize(json: &str) -> (Option<String>, Option<String>) {
-    let unwrapped = unwrapped(json).unwrap_or(json.into());
-    let Ok(given) = Given::read(&unwrapped) else { return (None, None) };
-    let said = |name| given.text(name).ok().flatten();
-    (said("action"), said("command"))
+    peek(&unwrapped(json).unwrap_or(json.into()), "action", "command")
 }
 
 /// The jump hosts on the way to `action`, nearest to us first.

@@ -63,15 +63,13 @@ impl Rule {
     pub fn matches(&self, words: Option<&[Word]>, reading: Reading) -> bool {
         let doubt = reading == Reading::Possibly;
         let Some(words) = words else { return doubt || self.0 == [Part::AnyWords] };
-        // The places in the pattern that the words so far can have led to.
+        // The positions in the pattern that the words so far can reach.
         let mut reach = vec![false; self.0.len() + 1];
         self.mark(&mut reach, 0);
         for (index, word) in words.iter().enumerate() {
             // A rule that restricts also covers further arguments, and whatever a word may become.
-            if doubt
-                && (reach.last() == Some(&true)
-                    || *word == Word::Expanding && reach.contains(&true))
-            {
+            let may_become_any = *word == Word::Expanding && reach.contains(&true);
+            if doubt && (reach.last() == Some(&true) || may_become_any) {
                 return true;
             }
             let mut next = vec![false; reach.len()];
@@ -93,7 +91,7 @@ impl Rule {
         reach.last() == Some(&true)
     }
 
-    /// Marks the place `at`, and those after it that need no word.
+    /// Marks the position `at`, and those after it that need no word.
     fn mark(&self, reach: &mut [bool], at: usize) {
         let free = self.0.iter().skip(at).take_while(|part| **part == Part::AnyWords).count();
         reach.iter_mut().skip(at).take(free + 1).for_each(|place| *place = true);
@@ -112,7 +110,11 @@ fn fits(pattern: &str, word: &str, index: usize, doubt: bool) -> bool {
 
 /// Whether `text` matches `pattern`, in which `*` stands for any characters.
 pub(crate) fn wildcard(pattern: &str, text: &str) -> bool {
-    let mut pieces = pattern.split('*');
+    joins(pattern.split('*'), text)
+}
+
+/// Whether `text` is `pieces` in order, with any characters between them.
+pub(crate) fn joins<'a>(mut pieces: impl DoubleEndedIterator<Item = &'a str>, text: &str) -> bool {
     let Some(rest) = pieces.next().and_then(|first| text.strip_prefix(first)) else { return false };
     let Some(last) = pieces.next_back() else { return rest.is_empty() };
     let rest = pieces.try_fold(rest, |rest, piece| rest.split_once(piece).map(|(_, after)| after));

@@ -16,12 +16,8 @@ pub fn words(command: &str) -> Option<Vec<Word>> {
     if program.contains('=') {
         return None;
     }
-    Some(
-        words
-            .into_iter()
-            .map(|(w, expands)| if expands { Word::Expanding } else { Word::Plain(w) })
-            .collect(),
-    )
+    let word = |(text, expands)| if expands { Word::Expanding } else { Word::Plain(text) };
+    Some(words.into_iter().map(word).collect())
 }
 
 /// Each word without its quotes, and whether the shell would expand it.

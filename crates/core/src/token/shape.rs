@@ -20,7 +20,7 @@ const ABBREVIATION_CHARS: usize = 5;
 const NUMBER_DIGITS: usize = 10;
 /// Under a name that says nothing, more letters than this in one value may be a password.
 const LETTERS: usize = 16;
-/// Each letter, and those that often follow it in English. Random letters keep to this half the time.
+/// Each letter, and those that often follow it in English. About half of random pairs are listed.
 const USUAL_PAIRS: &str = "abcdfgiklmnprstuvwxy baeilorsuy cacehiklortuy dadeiorsuy \
                            eabcdefgilmnpqrstuvwxy faefilortu gaeghilnorsu haeiortuy \
                            iabcdefglmnoprstvxz jaeosu kaeis ladeilostuy mabeimopsuy nacdefgiknostuvy \
@@ -36,7 +36,7 @@ pub fn judge(role: Role, value: &str, exists: Exists) -> Kind {
     if is_public_id || is_host(value) || is_search_path(value, exists) {
         return Kind::Setting;
     }
-    if runs(value).any(is_random) {
+    if runs(value).any(|run| run.len() >= RANDOM_CHARS && !is_readable(run)) {
         return Kind::Credential;
     }
     let is_readable = runs(value).all(is_readable) && !is_grouped_code(value);
@@ -107,11 +107,7 @@ fn has_prefix(word: &str) -> bool {
     word.len() >= RANDOM_CHARS && rests.any(|rest| !(is_name(rest) && runs(rest).all(is_readable)))
 }
 
-fn is_random(run: &str) -> bool {
-    run.len() >= RANDOM_CHARS && !is_readable(run)
-}
-
-/// Words that can be spoken, with a number at most.
+/// Pronounceable words, with a number at most.
 fn is_readable(run: &str) -> bool {
     let numbers: Vec<_> = run.split(char::is_alphabetic).filter(|it| !it.is_empty()).collect();
     let words: Vec<_> = words(run).collect();

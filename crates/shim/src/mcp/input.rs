@@ -36,7 +36,7 @@ pub fn is_ready_within(wait: Duration) -> io::Result<bool> {
     Ok(retry_on_intr(|| poll(&mut watched, Some(&wait)))? > 0)
 }
 
-/// The daemon can't know that a call is stale only for the kind of input that it came in.
+/// Explains a refusal whose cause is the kind of input, which the daemon can't know.
 pub fn explain(mut refusal: Refusal) -> Refusal {
     if refusal == Refusal::stale() && input::is_on_disk(stdin()) {
         refusal.message = "This call waited in a file or a named pipe, and nothing proves that it \

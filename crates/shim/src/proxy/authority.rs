@@ -26,23 +26,19 @@ pub struct Authority {
 impl Authority {
     pub fn new() -> Result<Self, Failed> {
         // Runs can nest, and two authorities of one name would be taken for each other.
-        let mut params = params(
-            &format!("Sealpoint run {}", hex::encode(sealpoint_core::id::random::<6>())),
-            Vec::new(),
-        )?;
+        let name = format!("Sealpoint run {}", hex::encode(sealpoint_core::id::random::<6>()));
+        let mut params = params(&name, Vec::new())?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        Ok(Self {
-            issuer: CertifiedIssuer::self_signed(params, KeyPair::generate()?)?,
-            hosts: Mutex::default(),
-        })
+        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
+        Ok(Self { issuer, hosts: Mutex::default() })
     }
 
     pub fn pem(&self) -> String {
         self.issuer.pem()
     }
 
-    /// How to stand in for `origin`.
+    /// A TLS configuration with a certificate for `origin`.
     pub fn config(&self, origin: &Origin) -> Result<Arc<ServerConfig>, Failed> {
         let host =
             origin.address().map_or_else(|| origin.host.to_string(), |address| address.to_string());

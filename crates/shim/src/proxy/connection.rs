@@ -18,7 +18,7 @@ use hyper_util::rt::TokioIo;
 use rustix::net::{self, RecvFlags};
 use rustls::Error::NoApplicationProtocol;
 use sealpoint_core::http::base::Origin;
-use sealpoint_core::id::{CallId, Epoch};
+use sealpoint_core::id::Epoch;
 use sealpoint_core::limits::{HEADER_BYTES, HEADERS, PROXY_CONNECTIONS};
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_mcp::server::ToolCall;
@@ -29,7 +29,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::daemon::OpenCall;
 use super::hosts::Routes;
-use super::reply::{self, Reply};
+use super::reply::{self, ErrorFormat, Reply};
 use super::slots::Slot;
 use super::{Shared, intercept, pass, ssh};
 
@@ -143,23 +143,15 @@ impl ToolConnection {
     }
 
     async fn route(self: Arc<Self>, request: Request<Incoming>) -> Reply {
-        let given = request
-            .headers()
-            .get(PROXY_AUTHORIZATION)
-            .and_then(|value| value.to_str().ok()?.split(' ').next_back());
-        if !given
-            .is_some_and(|given| given.as_bytes().ct_eq(self.shared.credentials.as_bytes()).into())
-        {
-            return reply::stranger();
+        let header = request.headers().get(PROXY_AUTHORIZATION);
+        let given = header.and_then(|value| value.to_str().ok()?.split(' ').next_back());
+        let expected = self.shared.credentials.as_bytes();
+        if !given.is_some_and(|given| given.as_bytes().ct_eq(expected).into()) {
+            return reply::unauthenticated();
         }
         if !self.shared.slots.admit(&self.slot) {
             let message = format!("This run has {PROXY_CONNECTIONS} connections open already.");
-            let refusal = Refusal::new(Code::Busy, message);
-            return reply::refused(
-                &CallId::fresh(),
-                &refusal,
-                reply::ErrorFormat::of(request.headers()),
-            );
+            return reply::rejected(Code::Busy, message, ErrorFormat::of(request.headers()));
         }
         let (uri, tunnels) = (request.uri(), request.method() == Method::CONNECT);
         let scheme = uri.scheme_str().unwrap_or("https");
@@ -172,8 +164,7 @@ impl ToolConnection {
                     Some(_) => format!("The request's URL {why}."),
                     None => "A request to a proxy names its whole URL.".to_owned(),
                 };
-                let refusal = Refusal::new(Code::InvalidArguments, message);
-                return reply::refused(&CallId::fresh(), &refusal, reply::ErrorFormat::Json);
+                return reply::rejected(Code::InvalidArguments, message, ErrorFormat::Json);
             }
         };
         let known = self.shared.daemon.routes();
@@ -221,11 +212,9 @@ impl ToolConnection {
 }
 
 fn off_route(routes: &Routes, origin: &Origin) -> Refusal {
+    let host = &origin.host;
     let what = match routes.has_host(origin) {
-        true => format!(
-            "An action has the host {}, but not the scheme and port of {origin}",
-            origin.host
-        ),
+        true => format!("An action has the host {host}, but not the scheme and port of {origin}"),
         false => format!("{} is no action's host", origin.authority()),
     };
     let message =

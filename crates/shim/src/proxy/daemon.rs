@@ -35,7 +35,7 @@ pub struct State {
     pub client: AgentClient,
     /// As the daemon last sent them.
     routes: Option<Arc<Routes>>,
-    /// For each call that a task waits for: where its events go, and the room for its input.
+    /// For each call that a task waits for: where its events go, and its input's flow-control window.
     streams: HashMap<Ticket, (mpsc::UnboundedSender<CallEvent>, Arc<Semaphore>)>,
 }
 
@@ -68,10 +68,7 @@ impl State {
             match message {
                 ToDoor::Routes => match serde_json::from_slice(&payload) {
                     Ok(routes) => self.routes = Some(Arc::new(Routes::new(routes))),
-                    Err(error) => {
-                        let refused = self.client.disconnect(&error.into());
-                        self.deliver(refused);
-                    }
+                    Err(error) => self.disconnect(&error.into()),
                 },
                 ToDoor::Head { ticket, status, headers } => {
                     self.tell(ticket, CallEvent::Head(status, headers))
@@ -87,6 +84,11 @@ impl State {
         }
     }
 
+    pub fn disconnect(&mut self, error: &std::io::Error) {
+        let refused = self.client.disconnect(error);
+        self.deliver(refused);
+    }
+
     fn tell(&self, ticket: Ticket, event: CallEvent) {
         self.streams.get(&ticket).map(|(events, _)| events.send(event));
     }
@@ -99,11 +101,8 @@ impl State {
 
 impl Daemon {
     pub fn new(client: AgentClient, manifest: Option<PathBuf>) -> Self {
-        Self {
-            state: Mutex::new(State { client, ..State::default() }),
-            manifest,
-            ..Self::default()
-        }
+        let state = Mutex::new(State { client, ..State::default() });
+        Self { state, manifest, ..Self::default() }
     }
 
     /// Runs `change`, and wakes the tasks that must know of its effects.
@@ -137,11 +136,8 @@ impl Daemon {
             let (sender, events) = mpsc::unbounded_channel();
             let window = Arc::new(Semaphore::new(STREAM_WINDOW_BYTES));
             state.streams.insert(ticket, (sender, Arc::clone(&window)));
-            Ok(OpenCall {
-                id,
-                input: CallInput { ticket, window, daemon: Arc::clone(self) },
-                events,
-            })
+            let input = CallInput { ticket, window, daemon: Arc::clone(self) };
+            Ok(OpenCall { id, input, events })
         })
     }
 }
@@ -156,11 +152,11 @@ impl CallInput {
         });
     }
 
-    /// Waits for room. Once the call has ended, bytes are dropped.
+    /// Waits for the window. Once the call has ended, bytes are dropped.
     pub async fn write(&self, bytes: &[u8]) {
         for piece in bytes.chunks(STREAM_PIECE_BYTES) {
-            if let Ok(room) = self.window.acquire_many(weight(piece.len()) as u32).await {
-                room.forget();
+            if let Ok(permits) = self.window.acquire_many(weight(piece.len()) as u32).await {
+                permits.forget();
                 self.send(&ToDaemon::Data(self.ticket), piece);
             }
         }

@@ -57,9 +57,7 @@ pub fn variables(
     // First, so that no placeholder can take the place of a variable below.
     let routes = shared.daemon.routes().unwrap_or_default();
     let placeholders = routes.all.iter().flat_map(|route| {
-        route.placeholders.iter().map(|placeholder| {
-            (placeholder.variable.as_str(), placeholder.value(&route.name).into())
-        })
+        route.placeholders.iter().map(|it| (it.variable.as_str(), it.value(&route.name).into()))
     });
     let fixed = [
         ("NODE_USE_ENV_PROXY", "1".into()),
@@ -81,19 +79,12 @@ fn trusted_before() -> String {
     let named = TRUST.iter().filter_map(std::env::var_os).map(PathBuf::from);
     let system = SYSTEM_ROOTS.iter().map(PathBuf::from).find(|file| file.is_file());
     let files: BTreeSet<_> = named.chain(system).filter(|file| file.is_file()).collect();
-    let texts: Vec<_> = files
-        .iter()
-        .filter_map(|file| fs::read(file).ok())
-        .map(|pem| String::from_utf8_lossy(&pem).into_owned())
-        .collect();
     let (begin, end) = ("-----BEGIN CERTIFICATE-----", "-----END CERTIFICATE-----");
-    let bodies = texts
-        .iter()
-        .flat_map(|text| text.split(begin).skip(1))
-        .filter_map(|rest| Some(rest.split_once(end)?.0));
-    bodies
-        .collect::<BTreeSet<_>>()
-        .into_iter()
-        .map(|body| format!("{begin}{body}{end}\n"))
-        .collect()
+    let mut bodies = BTreeSet::new();
+    for pem in files.iter().filter_map(|file| fs::read(file).ok()) {
+        for rest in String::from_utf8_lossy(&pem).split(begin).skip(1) {
+            bodies.extend(rest.split_once(end).map(|(body, _)| body.to_owned()));
+        }
+    }
+    bodies.iter().map(|body| format!("{begin}{body}{end}\n")).collect()
 }

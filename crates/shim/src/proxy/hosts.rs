@@ -31,7 +31,7 @@ impl Routes {
     }
 
     pub fn covers_ssh(&self, origin: &Origin) -> bool {
-        let wanted = format!("ssh://{}:{}", origin.host, origin.port);
+        let wanted = format!("ssh://{}", origin.host_and_port());
         self.all.iter().any(|route| route.origins.contains(&wanted))
     }
 }
@@ -76,16 +76,11 @@ impl FromStr for HostPattern {
         let bare = given.strip_prefix("*.").unwrap_or(given);
         let url = format!("https://{bare}");
         let Ok((origin, "")) = Origin::split(&url) else {
-            return Err(Invalid(format!(
-                "{} must read HOST, *.HOST or HOST:PORT",
-                text::quoted(given)
-            )));
+            let shown = text::quoted(given);
+            return Err(Invalid(format!("{shown} must read HOST, *.HOST or HOST:PORT")));
         };
         let has_port = bare.rsplit_once(':').is_some_and(|(_, port)| !port.ends_with(']'));
-        Ok(Self {
-            host: origin.host.to_string(),
-            below: bare != given,
-            port: has_port.then_some(origin.port),
-        })
+        let port = has_port.then_some(origin.port);
+        Ok(Self { host: origin.host.to_string(), below: bare != given, port })
     }
 }

@@ -45,14 +45,11 @@ pub async fn answer(
             let cause =
                 std::error::Error::source(&why).map_or(why.to_string(), ToString::to_string);
             let message = format!("The request's body could not be read: {cause}.");
-            let refusal = Refusal::new(Code::InvalidArguments, message);
-            return reply::refused(&CallId::fresh(), &refusal, form);
+            return reply::rejected(Code::InvalidArguments, message, form);
         }
     };
-    let upgrades = head
-        .headers
-        .get(UPGRADE)
-        .is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"));
+    let is_websocket = |to: &HeaderValue| to.as_bytes().eq_ignore_ascii_case(b"websocket");
+    let upgrades = head.headers.get(UPGRADE).is_some_and(is_websocket);
     let upgrade =
         head.extensions.remove::<OnUpgrade>().filter(|_| upgrades && rest == Rest::Nothing);
     if upgrade.is_some() {
@@ -97,10 +94,8 @@ fn arguments(request: &Value, rest: Rest) -> String {
 
 /// Records in the journal why a client got no further than its handshake.
 pub async fn record_http2(client: &ToolConnection, origin: &Origin) {
-    let rejection = Refusal::new(
-        Code::InvalidArguments,
-        "The proxy speaks HTTP/1.1, and this client only HTTP/2.",
-    );
+    let message = "The proxy speaks HTTP/1.1, and this client only HTTP/2.";
+    let rejection = Refusal::new(Code::InvalidArguments, message);
     let request = arguments(&json!({"method": "HTTP/2", "url": origin.to_string()}), Rest::Nothing);
     if let Ok(mut call) = client.call(PROXY_REQUEST, &request, Some(rejection)) {
         call.next().await;
@@ -147,13 +142,8 @@ fn forwarded(headers: &HeaderMap) -> Map<String, Value> {
             && !name.as_str().starts_with("proxy-")
             && ![ACCEPT_ENCODING, SEC_WEBSOCKET_EXTENSIONS].contains(name)
     };
-    let values = |name| {
-        headers
-            .get_all(name)
-            .iter()
-            .map(|value| String::from_utf8_lossy(value.as_bytes()))
-            .collect()
-    };
+    let text = |value: &HeaderValue| Value::from(String::from_utf8_lossy(value.as_bytes()));
+    let values = |name| headers.get_all(name).iter().map(text).collect();
     headers.keys().filter(kept).map(|name| (name.to_string(), values(name))).collect()
 }
 
@@ -190,7 +180,7 @@ fn relayed(
 
 struct Relayed {
     call: Option<OpenCall>,
-    /// Told on the next poll.
+    /// Reported on the next poll.
     failure: Option<Refusal>,
     _busy: ActiveRequest,
 }
@@ -222,7 +212,7 @@ impl Body for Relayed {
     }
 }
 
-/// Passes all that `from` says into a call.
+/// Copies `from` into a call's input.
 pub async fn copy_input(mut from: impl AsyncRead + Unpin, input: CallInput) {
     let mut buffer = vec![0; STREAM_PIECE_BYTES];
     loop {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use sealpoint_core::id::Epoch;
-use sealpoint_core::limits::{PROXY_STRANGERS, RECONNECT};
+use sealpoint_core::limits::{PROXY_UNAUTHENTICATED, RECONNECT};
 use sealpoint_core::sync::hold;
 use sealpoint_os::tcp::{self, LocalPeers};
 use tokio::io::Interest;
@@ -16,8 +16,8 @@ use tokio::net::UnixStream;
 use super::{Shared, connection};
 use crate::agent_client::FencedInput;
 
-/// Connections taken before other tasks get a turn. A stranger has a few turns to give the password.
-const ACCEPT_BATCH: usize = PROXY_STRANGERS / 8;
+/// Connections taken before other tasks get a turn. Another user's gets a few turns to authenticate.
+const ACCEPT_BATCH: usize = PROXY_UNAUTHENTICATED / 8;
 
 /// The proxy's input, as the fence sees it: the connections that wait to be accepted.
 pub struct Backlog;
@@ -66,7 +66,7 @@ impl Listener {
         let slot = if self.peers.is_none() || peer.is_some_and(|peer| peer.is_own_user) {
             shared.slots.for_own_user()
         } else {
-            Some(shared.slots.for_stranger())
+            Some(shared.slots.for_other_user())
         };
         if let Some(slot) = slot {
             let stamp = stamp.filter(|_| !is_old);

@@ -77,8 +77,7 @@ async fn connect(hosts: &OtherHosts, origin: &Origin) -> io::Result<TcpStream> {
         };
         return tunnel.map_err(|why| io::Error::other(named(why)));
     }
-    let mut addresses: Vec<SocketAddr> =
-        tokio::net::lookup_host(format!("{}:{}", origin.host, origin.port)).await?.collect();
+    let mut addresses: Vec<_> = tokio::net::lookup_host(origin.host_and_port()).await?.collect();
     // A name that the owner allows must not lead a confined command to a metadata service.
     if matches!(hosts, OtherHosts::Only(_)) {
         addresses = permitted(addresses)?;
@@ -104,18 +103,14 @@ fn outer_proxy(origin: &Origin) -> Option<(Origin, Option<String>)> {
     let variable = |names: [&str; 2]| {
         names.iter().find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
     };
-    let url = variable(if origin.tls {
-        ["https_proxy", "HTTPS_PROXY"]
-    } else {
-        ["http_proxy", "HTTP_PROXY"]
-    })?;
+    let names =
+        if origin.tls { ["https_proxy", "HTTPS_PROXY"] } else { ["http_proxy", "HTTP_PROXY"] };
+    let url = variable(names)?;
     let exempt = variable(["no_proxy", "NO_PROXY"]).unwrap_or_default();
     let exempts = |entry: &str| {
         let entry = entry.trim().trim_start_matches(['*', '.']);
         let patterns = [entry.to_owned(), format!("*.{entry}")];
-        patterns.iter().any(|pattern| {
-            pattern.parse::<HostPattern>().is_ok_and(|pattern| pattern.matches(origin))
-        })
+        patterns.iter().any(|it| it.parse::<HostPattern>().is_ok_and(|it| it.matches(origin)))
     };
     let is_near =
         origin.is_localhost() || origin.address().is_some_and(|address| address.is_loopback());
@@ -135,7 +130,7 @@ async fn through(
     credentials: Option<String>,
     origin: &Origin,
 ) -> io::Result<TcpStream> {
-    let mut stream = TcpStream::connect(format!("{}:{}", proxy.host, proxy.port)).await?;
+    let mut stream = TcpStream::connect(proxy.host_and_port()).await?;
     stream.write_all(&tunnel_request(origin, credentials.as_deref().map(str::as_bytes))).await?;
     let mut answer = TunnelAnswer::default();
     loop {

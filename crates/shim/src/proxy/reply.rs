@@ -11,7 +11,7 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use sealpoint_core::id::CallId;
-use sealpoint_core::refusal::Refusal;
+use sealpoint_core::refusal::{Code, Refusal};
 use serde_json::json;
 
 pub type Reply = Response<UnsyncBoxBody<Bytes, io::Error>>;
@@ -60,14 +60,11 @@ pub fn refused(call: &CallId, refusal: &Refusal, form: ErrorFormat) -> Reply {
         }
         ErrorFormat::Text => ("text/plain; charset=utf-8", format!("Sealpoint: {text}")),
         ErrorFormat::Xml => {
-            let (code, text) = (
-                refusal.code,
-                text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"),
-            );
-            (
-                "application/xml",
-                format!("<Error><Code>{code}</Code><Message>Sealpoint: {text}</Message></Error>"),
-            )
+            let code = refusal.code;
+            let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+            let xml =
+                format!("<Error><Code>{code}</Code><Message>Sealpoint: {text}</Message></Error>");
+            ("application/xml", xml)
         }
     };
     let mut reply = last(StatusCode::FORBIDDEN, kind, body + "\n");
@@ -75,28 +72,28 @@ pub fn refused(call: &CallId, refusal: &Refusal, form: ErrorFormat) -> Reply {
         reply.headers_mut().insert("x-sealpoint-error", code);
     }
     // For clients that show nothing but the status line.
-    if let Ok(reason) =
-        hyper::ext::ReasonPhrase::try_from(format!("Forbidden (Sealpoint: {})", refusal.code))
-    {
+    let reason = format!("Forbidden (Sealpoint: {})", refusal.code);
+    if let Ok(reason) = hyper::ext::ReasonPhrase::try_from(reason) {
         reply.extensions_mut().insert(reason);
     }
     reply
 }
 
-pub fn stranger() -> Reply {
+/// For a request that never became a call.
+pub fn rejected(code: Code, message: String, form: ErrorFormat) -> Reply {
+    refused(&CallId::fresh(), &Refusal::new(code, message), form)
+}
+
+pub fn unauthenticated() -> Reply {
     let body = "This proxy serves only the command that its `sp run` started.\n";
     let mut reply = last(StatusCode::PROXY_AUTHENTICATION_REQUIRED, "text/plain", body.into());
-    reply
-        .headers_mut()
-        .insert(PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"sp run\""));
+    let challenge = HeaderValue::from_static("Basic realm=\"sp run\"");
+    reply.headers_mut().insert(PROXY_AUTHENTICATE, challenge);
     reply
 }
 
 /// A host that is no action's could not be reached. No credential is involved, so a retry is harmless.
 pub fn unreachable(why: &io::Error) -> Reply {
-    last(
-        StatusCode::BAD_GATEWAY,
-        "text/plain; charset=utf-8",
-        format!("Sealpoint could not reach that host: {why}\n"),
-    )
+    let body = format!("Sealpoint could not reach that host: {why}\n");
+    last(StatusCode::BAD_GATEWAY, "text/plain; charset=utf-8", body)
 }

@@ -1,29 +1,29 @@
-//! Room for connections. Every local user can connect, so those of others have room of their own
-//! until they have given the run's password.
+//! Connection quotas. Every local user can connect, so other users' connections count against a
+//! separate quota until they have given the run's password.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, Weak};
 
-use sealpoint_core::limits::{PROXY_CONNECTIONS, PROXY_STRANGERS};
+use sealpoint_core::limits::{PROXY_CONNECTIONS, PROXY_UNAUTHENTICATED};
 use sealpoint_core::sync::hold;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
 pub struct Slots {
     own: Arc<Semaphore>,
     /// Oldest first.
-    strangers: Mutex<VecDeque<Weak<Slot>>>,
+    unauthenticated: Mutex<VecDeque<Weak<Slot>>>,
 }
 
 #[derive(Default)]
 pub struct Slot {
-    /// `None` for a stranger.
+    /// `None` until another user's connection has authenticated.
     own: Mutex<Option<OwnedSemaphorePermit>>,
     eviction: Notify,
 }
 
 impl Slots {
     pub fn new() -> Self {
-        Self { own: Arc::new(Semaphore::new(PROXY_CONNECTIONS)), strangers: Mutex::default() }
+        Self { own: Arc::new(Semaphore::new(PROXY_CONNECTIONS)), unauthenticated: Mutex::default() }
     }
 
     pub fn for_own_user(&self) -> Option<Arc<Slot>> {
@@ -31,21 +31,21 @@ impl Slots {
         self.admit(&slot).then_some(slot)
     }
 
-    /// The oldest stranger makes way, so that idle connections can't keep out one with the password.
-    pub fn for_stranger(&self) -> Arc<Slot> {
-        let mut strangers = hold(&self.strangers);
-        strangers.retain(|slot| slot.upgrade().is_some_and(|slot| hold(&slot.own).is_none()));
-        if strangers.len() >= PROXY_STRANGERS
-            && let Some(oldest) = strangers.pop_front().and_then(|slot| slot.upgrade())
+    /// Evicts the oldest, so that idle connections can't keep out one with the password.
+    pub fn for_other_user(&self) -> Arc<Slot> {
+        let mut unauthenticated = hold(&self.unauthenticated);
+        unauthenticated.retain(|slot| slot.upgrade().is_some_and(|slot| hold(&slot.own).is_none()));
+        if unauthenticated.len() >= PROXY_UNAUTHENTICATED
+            && let Some(oldest) = unauthenticated.pop_front().and_then(|slot| slot.upgrade())
         {
             oldest.eviction.notify_one();
         }
         let slot = Arc::<Slot>::default();
-        strangers.push_back(Arc::downgrade(&slot));
+        unauthenticated.push_back(Arc::downgrade(&slot));
         slot
     }
 
-    /// Counts a connection among the run's own. False if there is no room.
+    /// Counts a connection among the run's own. False if the quota is used up.
     pub fn admit(&self, slot: &Slot) -> bool {
         let mut own = hold(&slot.own);
         if own.is_none() {

@@ -23,10 +23,7 @@ pub async fn stay_connected(
     let mut starting = Some(starting);
     loop {
         if let Err(error) = run_connection(&shared, &path, depth, &mut starting).await {
-            shared.daemon.with(|state| {
-                let refused = state.client.disconnect(&error);
-                state.deliver(refused);
-            });
+            shared.daemon.with(|state| state.disconnect(&error));
         }
         starting.take();
         tokio::time::sleep(RECONNECT).await;

@@ -31,10 +31,8 @@ pub enum SshFrame {
 }
 
 pub fn answer(client: &ToolConnection, has_action: bool, request: Request<Incoming>) -> Reply {
-    let arguments = request
-        .headers()
-        .get(HEADER)
-        .and_then(|value| String::from_utf8(STANDARD.decode(value).ok()?).ok());
+    let header = request.headers().get(HEADER);
+    let arguments = header.and_then(|value| String::from_utf8(STANDARD.decode(value).ok()?).ok());
     let Some(arguments) = arguments.filter(|_| has_action) else {
         return reply::plain(StatusCode::NOT_FOUND, String::new());
     };
@@ -77,10 +75,8 @@ pub fn answer(client: &ToolConnection, has_action: bool, request: Request<Incomi
 
 fn exit_status(result: &Value) -> (u8, Option<String>) {
     let field = |place: &str| result.get("structuredContent")?.pointer(place);
-    match (
-        field("/error/message").and_then(Value::as_str),
-        field("/exit_code").and_then(Value::as_u64),
-    ) {
+    let complaint = field("/error/message").and_then(Value::as_str);
+    match (complaint, field("/exit_code").and_then(Value::as_u64)) {
         (None, Some(code)) => (code.try_into().unwrap_or(FAILED), None),
         (complaint, _) => (FAILED, complaint.map(Into::into)),
     }

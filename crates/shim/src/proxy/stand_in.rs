@@ -81,10 +81,8 @@ impl Invocation {
             }
             if let Some((at, flag)) = flags.char_indices().find(|(_, flag)| VALUED.contains(*flag))
             {
-                let value = flags
-                    .get(at + 1..)
-                    .filter(|rest| !rest.is_empty())
-                    .or_else(|| words.next().map(String::as_str))?;
+                let attached = flags.get(at + 1..).filter(|rest| !rest.is_empty());
+                let value = attached.or_else(|| words.next().map(String::as_str))?;
                 match flag {
                     'l' => user = Some(value),
                     'p' => port = Some(value),
@@ -101,12 +99,9 @@ impl Invocation {
 
         // An alias means what the real `ssh` says that it does.
         let options = arguments.get(..arguments.len() - command.len())?;
-        let resolved = Command::new("ssh")
-            .arg("-G")
-            .args(options)
-            .stdin(Stdio::null())
-            .stderr(Stdio::null())
-            .output();
+        let mut ssh = Command::new("ssh");
+        let resolved =
+            ssh.arg("-G").args(options).stdin(Stdio::null()).stderr(Stdio::null()).output();
         let resolved = Resolved::read(&resolved.map(|said| said.stdout).unwrap_or_default());
         let to = Destination::of(
             user.or(resolved.get("user")).unwrap_or("-"),
@@ -133,11 +128,11 @@ impl Invocation {
             user_is_named: self.user_is_named,
             request,
         })?;
-        let (who, call, origin) = (STANDARD.encode(who), STANDARD.encode(call), &self.to.origin);
+        let (who, call) = (STANDARD.encode(who), STANDARD.encode(call));
 
         let mut stream = TcpStream::connect(proxy)?;
         stream.set_nodelay(true)?;
-        let place = format!("{}:{}", origin.host, origin.port);
+        let place = self.to.origin.host_and_port();
         stream.write_all(format!("CONNECT {place} HTTP/1.1\r\nProxy-Authorization: Basic {who}\r\n{HEADER}: {call}\r\n\r\n").as_bytes())?;
         let mut tunnel = BufReader::new(stream);
         let mut answer = TunnelAnswer::default();

@@ -32,7 +32,6 @@ impl Vault {
         Mask::new(current, &values, self.actions())
     }
 
-    /// The actions for showing only, without any stored secret that was typed into them.
     fn shown_actions(&self) -> Actions {
         masked(&self.mask(), self.actions())
     }
