@@ -60,20 +60,16 @@ impl Blueprint {
             {
                 new.tools.clone_from(&old.tools);
             }
-            // A file that is silent on this changes nothing about a host that is no jump.
+            // Keep an earlier `allow-all` when the file doesn't mention it.
             if old.is_some_and(ssh::jump::is_chosen) {
                 ssh::jump::set_chosen(&mut new, true);
             }
             match old {
-                // An export names the secrets that an action spells out.
+                // An export replaces secret values in an action by their names.
                 Some(old) if *old == new || present.mask.with_names(old) == new => {}
                 Some(old) => {
-                    plan.note(
-                        "change",
-                        "action",
-                        name.as_str(),
-                        lines(&entries(old), &entries(&new)),
-                    );
+                    let lines = lines(&entries(old), &entries(&new));
+                    plan.note("change", "action", name.as_str(), lines);
                     let (old, new) = (Box::new(old.clone()), Box::new(new.clone()));
                     plan.changes.push(Change::ReplaceAction { old, new });
                 }

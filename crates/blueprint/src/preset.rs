@@ -25,7 +25,7 @@ pub struct Preset {
     /// One line, for a list.
     pub about: String,
     pub actions: Vec<Action>,
-    /// The secrets that its actions use, each with a word on where to get it.
+    /// The secrets that its actions use, each with a hint on where to get it.
     pub secrets: Vec<(SecretName, String)>,
 }
 

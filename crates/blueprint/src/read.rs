@@ -40,14 +40,16 @@ impl Blueprint {
             wrong_at(file, error.span().map_or(0, |span| span.start), why)
         })?;
         let root = Section::root(file, document.as_table());
-        let unreadable = match root.get("version").and_then(Item::as_integer) {
-            Some(VERSION) => None,
-            Some(later) if later > VERSION => Some(format!(
-                "the file has version {later}, and this sp reads version {VERSION}; update sp"
-            )),
-            _ => Some(format!("the file must start with `version = {VERSION}`; see `sp export`")),
-        };
-        unreadable.map_or(Ok(()), |why| Err(root.wrong("version", why)))?;
+        let version = root.get("version").and_then(Item::as_integer);
+        if version != Some(VERSION) {
+            let why = match version.filter(|later| *later > VERSION) {
+                Some(later) => format!(
+                    "the file has version {later}, and this sp reads version {VERSION}; update sp"
+                ),
+                None => format!("the file must start with `version = {VERSION}`; see `sp export`"),
+            };
+            return Err(root.wrong("version", why));
+        }
         root.only("the file", &["version", "settings", "secrets", "actions"])?;
 
         let (mut blueprint, mut settings) = (Self::default(), Settings::default());
@@ -67,7 +69,7 @@ impl Blueprint {
         }
         for (name, section) in named::<ActionName>(root, "actions")? {
             let mut action = action(name.clone(), section, keys)?;
-            // An export spells out the default rule too, so that alone shows no choice.
+            // An export also lists the default rule, so only this flag shows that it was chosen.
             ssh::jump::set_chosen(&mut action, section.flag("allow-all")? == Some(true));
             if matches!(action.target, Target::Mcp(_)) && section.get("tools").is_none() {
                 blueprint.unpinned.insert(name.clone());

@@ -52,12 +52,12 @@ impl Client {
         Self { local: local.clone(), socket, key: None, touch: None, has_timeout: true }
     }
 
-    /// Shows `key` with each operation.
+    /// Sends `key` with each operation.
     pub fn with_key(&self, key: Option<&DataKey>) -> Self {
         Self { key: key.cloned(), ..self.clone() }
     }
 
-    /// Shows a passkey's answer to this connection's last challenge.
+    /// Sends a passkey's answer to this connection's last challenge.
     pub fn with_touch(&self, touch: Option<String>) -> Self {
         Self { touch, ..self.clone() }
     }
@@ -208,12 +208,7 @@ impl Client {
         let values = secrets.iter().map(|(name, value)| (name.clone(), Hidden(value.clone())));
         let held =
             ask!(self, Op::Query(Query::Holds(values.collect())), Reply::Matches(Some(it)) => it)?;
-        Ok(secrets
-            .keys()
-            .zip(held)
-            .filter(|(_, held)| *held)
-            .map(|(name, _)| name.clone())
-            .collect())
+        Ok(secrets.keys().zip(held).filter_map(|(name, held)| held.then(|| name.clone())).collect())
     }
 
     pub fn export(&self) -> Result<String> {
@@ -244,7 +239,7 @@ impl Client {
         &self,
         tool: &str,
         arguments: &Value,
-    ) -> Result<std::result::Result<Map<String, Value>, Refusal>> {
+    ) -> Result<Result<Map<String, Value>, Refusal>> {
         let Some(daemon) = self.local.daemon()?.map(|it| it.with_key(self.key.as_ref())) else {
             return Ok(Err(Refusal::new(Code::GatewayUnavailable, "Sealpoint is not running.")));
         };

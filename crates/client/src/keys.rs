@@ -8,16 +8,12 @@ use crate::{Client, Local, Result};
 
 impl Local {
     /// The vault's file as anyone can read it.
-    pub fn sealed(&self) -> std::result::Result<Sealed, VaultError> {
+    pub fn sealed(&self) -> Result<Sealed, VaultError> {
         Sealed::read(&self.home.vault())
     }
 
     /// `command` is what the journal names if the passphrase is wrong.
-    pub fn key(
-        &self,
-        passphrase: &Passphrase,
-        command: &str,
-    ) -> std::result::Result<DataKey, VaultError> {
+    pub fn key(&self, passphrase: &Passphrase, command: &str) -> Result<DataKey, VaultError> {
         self.sealed()?.unwrap_key(passphrase).inspect_err(|error| self.journal(error, command))
     }
 

@@ -17,4 +17,4 @@ pub use events::Events;
 pub use local::{Holder, Local};
 pub use stop::Locked;
 
-pub type Result<T> = std::result::Result<T, sealpoint_core::op::OpError>;
+pub type Result<T, E = sealpoint_core::op::OpError> = std::result::Result<T, E>;

@@ -60,10 +60,8 @@ impl Local {
     }
 
     pub fn no_vault(&self) -> OpError {
-        OpError::invalid(format!(
-            "there is no vault in {}; sp up creates one",
-            self.home.dir().display()
-        ))
+        let dir = self.home.dir().display();
+        OpError::invalid(format!("there is no vault in {dir}; sp up creates one"))
     }
 
     /// Waits out a daemon that starts, or a command that writes.
@@ -84,7 +82,7 @@ impl Local {
             }
             let (waited, pid) = (began.elapsed(), PidFile::holder(&home.pid_file()));
             match pid.filter(|_| waited > LOCK_WAIT).and_then(Process::open) {
-                // Asked again with the handle in hand, in case the number has passed to another process.
+                // Checked again now that the pidfd is open, in case the pid was reused.
                 Some(process) if PidFile::holder(&home.pid_file()) == pid => {
                     return Ok(Holder::Silent(process));
                 }
@@ -103,7 +101,7 @@ impl Local {
     pub(crate) fn connect(&self) -> Option<Holder> {
         let pid = PidFile::holder(&self.home.pid_file());
         let stream = socket::connect(&self.home.owner_socket()).ok()?;
-        // A listener that is not the daemon gets no key, and is not believed about a lock.
+        // A listener that is not the daemon gets no key, and can't confirm a lock.
         let peer = Peer::of(&stream).ok().filter(|peer| pid.is_none() || pid == peer.pid)?;
         match Socket::greeting(&stream) {
             Ok(greeting) => {

@@ -46,20 +46,19 @@ impl Socket {
         let replies = hold(&self.replies);
         let reply = frame::send(&self.stream, request).and_then(|()| match &*replies {
             None => {
-                self.stream.set_read_timeout(timeout).and_then(|()| frame::receive(&self.stream))
+                self.stream.set_read_timeout(timeout)?;
+                frame::receive(&self.stream)
             }
-            Some(replies) => {
-                replies.recv_timeout(timeout.unwrap_or(Duration::MAX)).map_err(|why| {
-                    let is_late = why == RecvTimeoutError::Timeout;
-                    if is_late { io::ErrorKind::TimedOut } else { io::ErrorKind::UnexpectedEof }
-                        .into()
-                })
-            }
+            Some(replies) => match replies.recv_timeout(timeout.unwrap_or(Duration::MAX)) {
+                Ok(reply) => Ok(reply),
+                Err(RecvTimeoutError::Timeout) => Err(io::ErrorKind::TimedOut.into()),
+                Err(RecvTimeoutError::Disconnected) => Err(io::ErrorKind::UnexpectedEof.into()),
+            },
         });
         reply.inspect_err(|_| self.close())
     }
 
-    /// Starts the thread that tells views from replies.
+    /// Starts the thread that separates views from replies.
     pub fn listen(&self) -> io::Result<Arc<Events>> {
         let (stream, events) = (self.stream.try_clone()?, Arc::<Events>::default());
         let ((reply, replies), heard) = (mpsc::channel(), Arc::clone(&events));

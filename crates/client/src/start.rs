@@ -21,7 +21,7 @@ const INHERITED: &[&str] = &[
     "DBUS_SESSION_BUS_ADDRESS",
     "DBUS_SYSTEM_BUS_ADDRESS",
     "XDG_RUNTIME_DIR",
-    // What the console that a notification opens needs to find a browser, and that to find a screen.
+    // For the console and the browser that a notification opens.
     "BROWSER",
     "DISPLAY",
     "HOME",

@@ -56,10 +56,8 @@ impl Local {
     /// Local servers outlive a daemon that was killed together with their keepers.
     fn end_servers(&self) -> Result<()> {
         let why = "Sealpoint is stopped, but a local MCP server has not ended yet; lock again";
-        Tag::of(self.home.dir())
-            .end_all(LOCK_WAIT)
-            .then_some(())
-            .ok_or_else(|| OpError::refused(why))
+        let ended = Tag::of(self.home.dir()).end_all(LOCK_WAIT);
+        if ended { Ok(()) } else { Err(OpError::refused(why)) }
     }
 
     /// Waits for a daemon in another pid namespace to give up the home.
@@ -81,7 +79,7 @@ fn promptly(daemon: &Client, op: Op) -> (Option<Reply>, Option<&Process>) {
     (socket.exchange(&OwnerRequest::new(None, op), Some(LOCK_WAIT)).ok(), socket.process.as_ref())
 }
 
-/// A dead daemon is a locked one.
+/// Kills the daemon, which locks the vault just as well.
 fn killed(daemon: Option<&Process>) -> Result<Locked> {
     let unconfirmed = |why: String| {
         OpError::refused(format!("the daemon does not answer and {why}; the vault may be OPEN"))

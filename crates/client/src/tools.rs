@@ -11,7 +11,6 @@ use serde_json::{Value, json};
 use crate::Client;
 use crate::client::other_version;
 
-/// What a server offers now, beside what is pinned.
 pub struct Offer {
     old: Box<Action>,
     before: Vec<Pin>,
@@ -23,10 +22,8 @@ impl Offer {
     /// Asks through the daemon, as a call like any other.
     pub fn ask(client: &Client, action: &Action) -> crate::Result<Result<Self, Refusal>> {
         let Target::Mcp(target) = &action.target else {
-            return Err(OpError::invalid(format!(
-                "{} is no MCP action, and has no tools to pin",
-                action.name
-            )));
+            let why = format!("{} is no MCP action, and has no tools to pin", action.name);
+            return Err(OpError::invalid(why));
         };
         let listed = client.call(LIST_UPSTREAM, &json!({"action": action.name}))?;
         let offered = match listed.map(|mut result| result.remove("tools")) {
@@ -41,10 +38,6 @@ impl Offer {
     /// Whether nothing is pinned yet.
     pub fn is_first(&self) -> bool {
         self.before.is_empty()
-    }
-
-    pub fn differs(&self) -> bool {
-        !self.differences().is_empty()
     }
 
     pub fn accept(&self, client: &Client) -> crate::Result<()> {

@@ -30,18 +30,14 @@ pub struct Draft {
 impl Draft {
     pub fn actions(&self) -> Result<Vec<Action>, Invalid> {
         if !self.preset.is_empty() {
-            let found = preset::all().into_iter().find(|preset| preset.name == self.preset);
-            let unknown = || Invalid(format!("there is no preset {}", text::quoted(&self.preset)));
-            return found.map(|preset| preset.actions).ok_or_else(unknown);
+            let unknown = |_| Invalid(format!("there is no preset {}", text::quoted(&self.preset)));
+            return preset::named(&self.preset).map(|preset| preset.actions).map_err(unknown);
         }
         let name = self.name.trim().parse()?;
         let scheme = filled(&self.auth).map(str::parse).transpose()?.unwrap_or(Scheme::Bearer);
         let secret = filled(&self.secret).map(str::parse).transpose()?;
-        let auth = (secret.is_some() || scheme != Scheme::Bearer).then(|| Auth {
-            scheme,
-            secret,
-            params: Vec::new(),
-        });
+        let has_auth = secret.is_some() || scheme != Scheme::Bearer;
+        let auth = has_auth.then(|| Auth { scheme, secret, params: Vec::new() });
         let urls = vec![self.url.trim().parse()?];
         let target = Target::Http(Box::new(HttpTarget { urls, auth, ..HttpTarget::default() }));
         let (timeout, rules) = (Span(CALL_TIMEOUT), Rules::default());

@@ -47,7 +47,7 @@ pub fn full_screen(
     let mut app = app::App::new(link, from_file.map(Arc::from));
     app.list(earlier);
     let ended = serve(&mut app);
-    if let Some(sentence) = app.last_words() {
+    if let Some(sentence) = app.final_lock_report() {
         writeln!(io::stdout(), "{}", text::line(&sentence))?;
     }
     ended
@@ -64,7 +64,7 @@ fn serve(app: &mut app::App<'_>) -> io::Result<()> {
 
         let began = Instant::now();
         let Some(first) = screen.key(REFRESH)? else {
-            // Not the clock's time: this process may have stood still since it last looked.
+            // Not the current time: this process may have been suspended since it polled.
             app.quiet(began + REFRESH);
             continue;
         };

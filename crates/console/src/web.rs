@@ -1,7 +1,7 @@
 //! The web console: a page on loopback, and the few requests behind it.
 //!
 //! An agent can reach loopback too, so reaching this server grants nothing. A sign-in is a token that
-//! only the page's memory holds, and behind it a connection whose rights the daemon ends at a lock.
+//! only the page's memory holds, for a connection whose rights the daemon ends at a lock.
 
 mod answers;
 mod assets;

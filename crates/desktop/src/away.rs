@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use sealpoint_core::id::Epoch;
 use sealpoint_core::record::LockReason;
+use sealpoint_engine::Engine;
 use tokio::sync::watch;
 use zbus::{Message, OwnedFd, OwnedObjectPath, OwnedVariant};
 
-use crate::bus::{Bus, News, Object, named};
-use sealpoint_engine::Engine;
+use crate::bus::{Bus, Event, Object, named};
 
 /// Each has an interface of its own name.
 pub const SCREEN_SAVERS: [&str; 5] = [
@@ -27,14 +27,10 @@ const MANAGER: &str = "org.freedesktop.login1.Manager";
 const SESSION: &str = "org.freedesktop.login1.Session";
 const PROPERTIES: &str = "org.freedesktop.DBus.Properties";
 
-pub fn is_guarded(engine: &Engine) -> bool {
-    engine.settings().is_some_and(|settings| settings.lock_when_away)
-}
-
 /// `lock-when-away`, as it is or as it was when the vault was last open.
 ///
-/// The owner's absence is a lock request to a locked vault too. It then stops an unlock that is under
-/// way, and keeps `sp drill --live` from opening the vault again.
+/// Leaving locks even a vault that is locked already. That cancels an unlock that is under way,
+/// and keeps `sp drill --live` from opening the vault again.
 pub struct Setting(AtomicBool);
 
 impl Setting {
@@ -59,7 +55,7 @@ pub async fn follow_screen_saver(
         bus.listen(saver, &format!("interface='{saver}',member='ActiveChanged'")).await?;
     }
     loop {
-        let News::Signal(signal) = bus.next().await? else { continue };
+        let Event::Signal(signal) = bus.next().await? else { continue };
         let (interface, member) = named(&signal);
         if SCREEN_SAVERS.contains(&interface.as_str())
             && member == "ActiveChanged"
@@ -88,16 +84,16 @@ pub async fn follow_logind(
     let mut delay = None;
     let mut worth_asking = true;
     loop {
-        if !is_guarded(engine) {
+        if !engine.settings().is_some_and(|settings| settings.lock_when_away) {
             delay = None;
         } else if delay.is_none() && std::mem::take(&mut worth_asking) {
             delay = delay_sleep(bus).await;
         }
         tokio::select! {
             biased;
-            news = bus.next() => match news? {
-                News::Signal(signal) => heed(bus, &signal, setting, engine).await,
-                News::Handover { .. } => (delay, worth_asking) = (None, true),
+            event = bus.next() => match event? {
+                Event::Signal(signal) => on_signal(bus, &signal, setting, engine).await,
+                Event::Handover { .. } => (delay, worth_asking) = (None, true),
             },
             changed = guarded.changed() => worth_asking = changed.map(|()| true).ok()?,
         }
@@ -110,7 +106,7 @@ async fn delay_sleep(bus: &Bus) -> Option<OwnedFd> {
     bus.call(manager, "Inhibit", &request).await?.body().deserialize().ok()
 }
 
-async fn heed(bus: &Bus, signal: &Message, setting: &Setting, engine: &Arc<Engine>) {
+async fn on_signal(bus: &Bus, signal: &Message, setting: &Setting, engine: &Arc<Engine>) {
     if !setting.is_on(engine) {
         return;
     }

@@ -37,9 +37,9 @@ pub struct Object<'a> {
     pub interface: &'a str,
 }
 
-pub enum News {
+pub enum Event {
     Signal(Message),
-    /// A service came, went or was replaced. What an earlier one knew is gone with it.
+    /// A service started, stopped or was replaced, and so lost its state.
     Handover {
         had_owner: bool,
     },
@@ -47,8 +47,8 @@ pub enum News {
 
 pub struct Bus {
     connection: Connection,
-    news: mpsc::Receiver<News>,
-    sifter: AbortHandle,
+    events: mpsc::Receiver<Event>,
+    filter: AbortHandle,
 }
 
 /// The connection that owns each service's name; empty for none.
@@ -76,7 +76,7 @@ fn local(list: &str) -> Option<Address> {
 
 /// Runs `work` on a connection, and again on a new one when that is lost. A change in `wanted`
 /// cuts the pause between two attempts short.
-pub async fn attend<T>(
+pub async fn serve<T>(
     address: Option<Address>,
     services: &[&str],
     mut wanted: watch::Receiver<T>,
@@ -102,10 +102,10 @@ impl Bus {
     async fn connect(address: Address, services: &[&str]) -> Option<Self> {
         let messages = Builder::address(address).build_message_stream().await.ok()?;
         let (connection, owners) = (Connection::from(&messages), Owners::default());
-        let (sender, news) = mpsc::channel(BUS_SIGNALS);
+        let (sender, events) = mpsc::channel(BUS_SIGNALS);
         let names = services.iter().map(|name| (*name).to_owned()).collect();
-        let sifter = tokio::spawn(sift(messages, names, Arc::clone(&owners), sender));
-        let bus = Self { connection, news, sifter: sifter.abort_handle() };
+        let filter = tokio::spawn(filter_signals(messages, names, Arc::clone(&owners), sender));
+        let bus = Self { connection, events, filter: filter.abort_handle() };
         for service in services {
             bus.listen(THE_BUS, &format!("member='NameOwnerChanged',arg0='{service}'")).await?;
             if let Some(reply) = bus.call(the_bus(), "GetNameOwner", service).await {
@@ -124,8 +124,8 @@ impl Bus {
     }
 
     /// `None` once the connection is lost.
-    pub async fn next(&mut self) -> Option<News> {
-        self.news.recv().await
+    pub async fn next(&mut self) -> Option<Event> {
+        self.events.recv().await
     }
 
     /// The reply; `None` for an error or for silence.
@@ -159,7 +159,7 @@ impl Bus {
 
 impl Drop for Bus {
     fn drop(&mut self) {
-        self.sifter.abort();
+        self.filter.abort();
     }
 }
 
@@ -170,18 +170,16 @@ fn the_bus() -> Object<'static> {
 /// The interface and the name of a signal.
 pub fn named(signal: &Message) -> (String, String) {
     let header = signal.header();
-    (
-        header.interface().map(ToString::to_string).unwrap_or_default(),
-        header.member().map(ToString::to_string).unwrap_or_default(),
-    )
+    let interface = header.interface().map(ToString::to_string).unwrap_or_default();
+    (interface, header.member().map(ToString::to_string).unwrap_or_default())
 }
 
-/// Never waits for the reader of `news`: a stream that isn't read stops the replies too.
-async fn sift(
+/// Never waits for the reader of `events`: a stream that isn't read stops the replies too.
+async fn filter_signals(
     mut messages: MessageStream,
     services: Vec<String>,
     owners: Owners,
-    news: mpsc::Sender<News>,
+    events: mpsc::Sender<Event>,
 ) {
     while let Some(Ok(message)) = poll_fn(|cx| Pin::new(&mut messages).poll_next(cx)).await {
         let sender = message.header().sender().map(ToString::to_string);
@@ -190,14 +188,14 @@ async fn sift(
         };
         if sender != THE_BUS {
             if hold(&owners).values().any(|owner| *owner == sender) {
-                let _ = news.try_send(News::Signal(message));
+                let _ = events.try_send(Event::Signal(message));
             }
         } else if named(&message).1 == "NameOwnerChanged"
             && let Ok((name, old, new)) = message.body().deserialize::<(String, String, String)>()
             && services.contains(&name)
         {
             hold(&owners).insert(name, new);
-            let _ = news.try_send(News::Handover { had_owner: !old.is_empty() });
+            let _ = events.try_send(Event::Handover { had_owner: !old.is_empty() });
         }
     }
 }

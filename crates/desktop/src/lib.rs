@@ -1,6 +1,6 @@
 //! The owner's desktop: cards are announced there, and the vault locks when the owner leaves it.
 //!
-//! All talk with the buses happens on one thread, for which no call, lock or start waits. What comes
+//! One thread does all D-Bus traffic, and no call, lock or start waits for it. What comes
 //! from a bus can only take rights away or start a console, which asks for the passphrase.
 
 mod away;
@@ -15,20 +15,19 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use sealpoint_core::id::{CardId, Epoch};
-use tokio::runtime;
-use tokio::sync::watch;
-
 use sealpoint_engine::Engine;
 use sealpoint_os::process::say;
+use tokio::runtime;
+use tokio::sync::watch;
 
 /// How long a stopping daemon lets the closing of its notifications be written, if it shows any.
 const CLOSE_WAIT: Duration = Duration::from_millis(200);
 
-/// The main thread's end. It tells the desktop's thread of changes, so that one never polls.
+/// The main thread's handle. It sends changes to the desktop's thread, so it never polls.
 pub struct Desktop {
     /// The cards to announce.
     cards: watch::Sender<Vec<CardId>>,
-    /// The open epoch, if the owner's absence is to end it.
+    /// The open epoch, if `lock-when-away` is on.
     guarded: watch::Sender<Option<Epoch>>,
     setting: Arc<away::Setting>,
     showing: Arc<AtomicBool>,
@@ -59,13 +58,13 @@ impl Desktop {
         // A connection each, so that a hung notification server can't hold up a lock.
         let work = async move || {
             tokio::join!(
-                bus::attend(session.clone(), &notifier::SERVICES, cards, async |bus, cards| {
+                bus::serve(session.clone(), &notifier::SERVICES, cards, async |bus, cards| {
                     notifier::announce(bus, cards, &engine, &home, &showing).await
                 }),
-                bus::attend(session, &away::SCREEN_SAVERS, guarded.clone(), async |bus, _| {
+                bus::serve(session, &away::SCREEN_SAVERS, guarded.clone(), async |bus, _| {
                     away::follow_screen_saver(bus, &setting, &engine).await
                 }),
-                bus::attend(system, &away::LOGIND, guarded, async |bus, guarded| {
+                bus::serve(system, &away::LOGIND, guarded, async |bus, guarded| {
                     away::follow_logind(bus, guarded, &setting, &engine).await
                 }),
             )
@@ -77,8 +76,8 @@ impl Desktop {
     /// Passes on what has changed since the last time.
     pub fn update(&self, engine: &Engine) {
         let announced = engine.settings().is_some_and(|settings| settings.notifications);
-        tell(&self.cards, if announced { engine.cards() } else { Vec::new() });
-        tell(&self.guarded, engine.epoch().filter(|_| self.setting.is_on(engine)));
+        publish(&self.cards, if announced { engine.cards() } else { Vec::new() });
+        publish(&self.guarded, engine.epoch().filter(|_| self.setting.is_on(engine)));
     }
 
     /// Takes the notifications of a locked daemon off the screen. Waits for no answer from the bus.
@@ -91,10 +90,10 @@ impl Desktop {
     }
 }
 
-fn tell<T: PartialEq>(sender: &watch::Sender<T>, news: T) {
+fn publish<T: PartialEq>(sender: &watch::Sender<T>, value: T) {
     sender.send_if_modified(|known| {
-        let differs = *known != news;
-        *known = news;
+        let differs = *known != value;
+        *known = value;
         differs
     });
 }

@@ -1,6 +1,7 @@
 //! Keeps the desktop's notifications in step with the cards, and acts on their buttons.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,17 +9,16 @@ use std::time::Duration;
 
 use sealpoint_core::id::CardId;
 use sealpoint_core::op::Op;
+use sealpoint_engine::Engine;
 use sealpoint_engine::OwnerConnection;
+use sealpoint_os::process::say;
 use sealpoint_os::{keeper, process};
-use std::path::Path;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use zbus::{Message, Variant};
 
-use crate::bus::{Bus, News, Object, named};
+use crate::bus::{Bus, Event, Object, named};
 use crate::notice::{CLICK, DENY, Notice, OPEN};
-use sealpoint_engine::Engine;
-use sealpoint_os::process::say;
 
 /// Cards that have a notification of their own at one time. One more counts the rest.
 const NOTIFICATIONS: usize = 3;
@@ -32,23 +32,23 @@ const SERVER: Object<'static> = Object {
     interface: "org.freedesktop.Notifications",
 };
 
-/// What became of a card's one announcement.
+/// The state of a card's notification. Each card is announced once.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Told {
+enum State {
     /// On the screen, under the server's number.
     Shown(u32),
-    /// Among those that the tally stands for.
+    /// Included in the notification that counts the remaining cards.
     Counted,
     Dismissed,
     /// No server took it.
-    Unheard,
+    Failed,
 }
 
 struct Notifier<'a> {
     engine: &'a Arc<Engine>,
     home: &'a Path,
     showing: &'a AtomicBool,
-    told: BTreeMap<CardId, Told>,
+    states: BTreeMap<CardId, State>,
     /// The notification for the counted cards, and how many it says they are.
     tally: Option<(u32, usize)>,
 }
@@ -61,7 +61,7 @@ pub async fn announce(
     showing: &AtomicBool,
 ) -> Option<()> {
     bus.listen(SERVER.service, &format!("interface='{}'", SERVER.interface)).await?;
-    let mut notifier = Notifier { engine, home, showing, told: BTreeMap::new(), tally: None };
+    let mut notifier = Notifier { engine, home, showing, states: BTreeMap::new(), tally: None };
     let mut next_round = Instant::now();
     loop {
         let waiting = cards.borrow_and_update().clone();
@@ -69,9 +69,9 @@ pub async fn announce(
         let due = notifier.is_behind(&waiting);
         tokio::select! {
             biased;
-            news = bus.next() => match news? {
-                News::Signal(signal) => notifier.heed(&signal),
-                News::Handover { had_owner } => notifier.start_over(had_owner),
+            event = bus.next() => match event? {
+                Event::Signal(signal) => notifier.on_signal(&signal),
+                Event::Handover { had_owner } => notifier.start_over(had_owner),
             },
             changed = cards.changed() => changed.ok()?,
             () = sleep_until(next_round), if due => {
@@ -84,25 +84,26 @@ pub async fn announce(
 
 impl Notifier<'_> {
     fn counted(&self) -> impl Iterator<Item = &CardId> {
-        self.told.iter().filter(|(_, told)| **told == Told::Counted).map(|(card, _)| card)
+        self.states.iter().filter(|(_, state)| **state == State::Counted).map(|(card, _)| card)
     }
 
     fn shown(&self) -> usize {
-        self.told.values().filter(|told| matches!(told, Told::Shown(_))).count()
+        self.states.values().filter(|state| matches!(state, State::Shown(_))).count()
     }
 
     fn is_behind(&self, waiting: &[CardId]) -> bool {
-        waiting.iter().any(|card| !self.told.contains_key(card))
+        waiting.iter().any(|card| !self.states.contains_key(card))
             || self.counted().count() != self.tally.map_or(0, |(_, count)| count)
     }
 
     async fn close_all_but(&mut self, bus: &Bus, waiting: &[CardId]) {
-        let gone = self.told.extract_if(.., |card, _| !waiting.contains(card));
-        let mut numbers: Vec<u32> = gone
-            .filter_map(
-                |(_, told)| if let Told::Shown(number) = told { Some(number) } else { None },
-            )
-            .collect();
+        let gone = self.states.extract_if(.., |card, _| !waiting.contains(card));
+        let mut numbers = Vec::new();
+        for (_, state) in gone {
+            if let State::Shown(number) = state {
+                numbers.push(number);
+            }
+        }
         if self.counted().next().is_none() {
             numbers.extend(self.tally.take().map(|(number, _)| number));
         }
@@ -114,18 +115,18 @@ impl Notifier<'_> {
 
     async fn catch_up(&mut self, bus: &Bus, waiting: &[CardId]) {
         for id in waiting {
-            if self.told.contains_key(id) {
+            if self.states.contains_key(id) {
                 continue;
             }
-            let told = if self.shown() >= NOTIFICATIONS {
-                Told::Counted
+            let state = if self.shown() >= NOTIFICATIONS {
+                State::Counted
             } else if let Some(card) = self.engine.card(id) {
-                self.show(bus, &Notice::of(&card), 0).await.map_or(Told::Unheard, Told::Shown)
+                self.show(bus, &Notice::of(&card), 0).await.map_or(State::Failed, State::Shown)
             } else {
-                Told::Dismissed
+                State::Dismissed
             };
-            self.told.insert(id.clone(), told);
-            if told == Told::Unheard {
+            self.states.insert(id.clone(), state);
+            if state == State::Failed {
                 return;
             }
         }
@@ -135,7 +136,7 @@ impl Notifier<'_> {
         if let Some(expires) = last.filter(|_| count != said) {
             match self.show(bus, &Notice::of_more(count, expires), number).await {
                 Some(number) => self.tally = Some((number, count)),
-                None => self.turn(Told::Counted, Told::Unheard),
+                None => self.turn(State::Counted, State::Failed),
             }
         }
     }
@@ -152,34 +153,31 @@ impl Notifier<'_> {
         Some(number)
     }
 
-    fn turn(&mut self, from: Told, to: Told) {
-        self.told.values_mut().filter(|told| **told == from).for_each(|told| *told = to);
+    fn turn(&mut self, from: State, to: State) {
+        self.states.values_mut().filter(|state| **state == from).for_each(|state| *state = to);
     }
 
     /// A new server gets what none has shown, and what vanished with the last.
     fn start_over(&mut self, had_server: bool) {
-        self.told.retain(|_, told| match told {
-            Told::Dismissed => true,
-            Told::Unheard => false,
-            Told::Shown(_) | Told::Counted => !had_server,
+        self.states.retain(|_, state| match state {
+            State::Dismissed => true,
+            State::Failed => false,
+            State::Shown(_) | State::Counted => !had_server,
         });
         self.tally = self.tally.filter(|_| !had_server);
     }
 
     /// The server's signals are about every program's notifications.
-    fn heed(&mut self, signal: &Message) {
+    fn on_signal(&mut self, signal: &Message) {
         let (body, tally) = (signal.body(), self.tally.map(|(number, _)| number));
         match named(signal).1.as_str() {
             "ActionInvoked" => {
                 let Ok((number, button)) = body.deserialize::<(u32, &str)>() else { return };
-                let card = self.told.iter().find(|(_, told)| **told == Told::Shown(number));
+                let card = self.states.iter().find(|(_, state)| **state == State::Shown(number));
                 match (button, card) {
                     (DENY, Some((card, _))) => {
-                        let _ = OwnerConnection::new(self.engine).handle(
-                            None,
-                            None,
-                            Op::Deny(card.clone()),
-                        );
+                        let deny = Op::Deny(card.clone());
+                        let _ = OwnerConnection::new(self.engine).handle(None, None, deny);
                     }
                     (OPEN | CLICK, _) if card.is_some() || tally == Some(number) => self.open(),
                     _ => {}
@@ -187,10 +185,10 @@ impl Notifier<'_> {
             }
             "NotificationClosed" => {
                 let Ok((number, _)) = body.deserialize::<(u32, u32)>() else { return };
-                self.turn(Told::Shown(number), Told::Dismissed);
+                self.turn(State::Shown(number), State::Dismissed);
                 if tally == Some(number) {
                     self.tally = None;
-                    self.turn(Told::Counted, Told::Dismissed);
+                    self.turn(State::Counted, State::Dismissed);
                 }
             }
             _ => {}

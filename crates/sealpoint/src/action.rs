@@ -25,10 +25,7 @@ use self::edit::Edit;
 use self::login::Login;
 use self::refresh::Refresh;
 use self::trial::Trial;
-use crate::cli::Context;
-use crate::exit::{Done, Failure};
-use crate::output;
-use crate::owner::Owner;
+use crate::{Context, Done, Owner, output};
 
 #[derive(clap::Subcommand)]
 pub enum ActionCommand {
@@ -72,11 +69,10 @@ fn remove(cx: &Context, name: &ActionName) -> Done {
     let owner = Owner::prove(cx, "action rm")?;
     stored(&owner.vault, name)?;
     owner.change(vec![Change::RemoveAction(name.clone())])?;
-    output::done(cx, &format!("Removed the action {name}."), json!({"ok": true, "name": name}));
-    Ok(())
+    output::done(cx, &format!("Removed the action {name}."), json!({"ok": true, "name": name}))
 }
 
 fn stored<'a>(vault: &'a Inventory, name: &ActionName) -> Done<&'a Action> {
-    let missing = || Failure::refused(format!("there is no action {name}; see `sp action list`"));
+    let missing = || refused!("there is no action {name}; see `sp action list`");
     vault.actions.get(name).map(AsRef::as_ref).ok_or_else(missing)
 }

@@ -13,10 +13,7 @@ use sealpoint_core::proposal;
 use sealpoint_core::time::Span;
 use serde_json::json;
 
-use crate::cli::Context;
-use crate::exit::{Done, Failure};
-use crate::owner::Owner;
-use crate::{output, prompt};
+use crate::{Context, Done, Failure, Owner, output, prompt};
 
 #[derive(Args)]
 pub struct Approve {
@@ -33,31 +30,17 @@ pub struct Approve {
     auth: Option<Scheme>,
 }
 
-#[derive(Args)]
-pub struct Deny {
-    /// The card, from `sp approvals`
-    id: String,
-}
-
 pub fn list(cx: &Context) -> Done {
     let mut none = true;
     if let Some(daemon) = cx.local().daemon()? {
         for id in daemon.cards()? {
-            match daemon.card(id)? {
-                None => continue,
-                Some(card) if cx.json => output::json(&card),
-                Some(card) => {
-                    sealpoint_console::card::lines(&card).into_iter().for_each(output::line);
-                    output::line(format!("  sp approve {0}   or   sp deny {0}", card.id));
-                    output::line("");
-                }
-            }
+            let Some(card) = daemon.card(id)? else { continue };
+            output::report(cx, &card, sealpoint_console::card::lines(&card))?;
+            output::notes(cx, [&format!("  sp approve {0}   or   sp deny {0}", card.id), ""]);
             none = false;
         }
     }
-    if none && !cx.json {
-        output::line("No card is waiting.");
-    }
+    output::notes(cx, none.then_some("No card is waiting."));
     Ok(())
 }
 
@@ -72,19 +55,14 @@ impl Approve {
         let shown = shown.ok_or_else(|| Failure::refused(AnswerError::Gone))?;
         if cx.passphrase_file.is_none() && !cx.json {
             // An agent may have suggested this very command, so show what the passphrase is for.
-            sealpoint_console::card::lines(&shown).into_iter().for_each(output::line);
+            output::lines(sealpoint_console::card::lines(&shown));
         }
         let proposed = shown.proposal.clone().map(Arc::unwrap_or_clone);
-        match &proposed {
-            Some(_) if self.grant.is_some() || !self.actions.is_empty() => {
-                return Err(Failure::usage("answer a credential's card without --for or --action"));
-            }
-            None if self.auth.is_some() => {
-                return Err(Failure::usage(
-                    "--auth is for a credential's card; answer this one without",
-                ));
-            }
-            _ => {}
+        if proposed.is_some() && (self.grant.is_some() || !self.actions.is_empty()) {
+            return Err(usage!("answer a credential's card without --for or --action"));
+        }
+        if proposed.is_none() && self.auth.is_some() {
+            return Err(usage!("--auth is for a credential's card; answer this one without"));
         }
         let owner = Owner::prove(cx, "approve")?;
         // The owner may have made it by hand, with rules or a secret of their own choosing.
@@ -93,8 +71,7 @@ impl Approve {
         }
         let actions = (!self.actions.is_empty()).then_some(self.actions);
         daemon(cx)?.with_key(Some(&owner.key)).approve(id.clone(), actions, self.grant)?;
-        output::done(cx, &format!("Approved: {}", shown.summary), json!({"approved": id}));
-        Ok(())
+        output::done(cx, &format!("Approved: {}", shown.summary), json!({"approved": id}))
     }
 }
 
@@ -105,23 +82,18 @@ fn provide(cx: &Context, owner: &Owner, mut action: Action, scheme: Option<Schem
     }
     let name = action.name.as_str().parse()?;
     if owner.vault.has_secret(&name) || !owner.vault.binding(&name).targets.is_empty() {
-        return Err(Failure::refused(format!(
+        return Err(refused!(
             "there is a secret {name} already; deny the card, or make the action with \
              `sp action add http {name}` and approve again"
-        )));
+        ));
     }
     let value = prompt::secret_value(&name)?;
     owner.change(proposal::changes(action, &value))?;
-    if !cx.json {
-        output::line(format!("Added the action {name} and its secret."));
-    }
+    output::note(cx, format!("Added the action {name} and its secret."));
     Ok(())
 }
 
-impl Deny {
-    pub fn run(self, cx: &Context) -> Done {
-        daemon(cx)?.deny(self.id.as_str().into())?;
-        output::done(cx, &format!("Denied {}.", self.id), json!({"denied": self.id}));
-        Ok(())
-    }
+pub fn deny(cx: &Context, id: &str) -> Done {
+    daemon(cx)?.deny(id.into())?;
+    output::done(cx, &format!("Denied {id}."), json!({"denied": id}))
 }

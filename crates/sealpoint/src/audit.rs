@@ -10,10 +10,7 @@ use sealpoint_store::LogKeys;
 use sealpoint_vault::Sealed;
 use serde_json::json;
 
-use crate::cli::Context;
-use crate::exit::{Done, Failure};
-use crate::output;
-use crate::owner::Owner;
+use crate::{Context, Done, Failure, Owner, output};
 
 #[derive(Subcommand)]
 pub enum AuditCommand {
@@ -170,9 +167,7 @@ fn describe(report: &Report, pinned: bool) {
 }
 
 fn checkpoint(cx: &Context, sign: bool) -> Done {
-    if !cx.home.has_vault() {
-        return Err(cx.local().no_vault().into());
-    }
+    cx.require_vault()?;
     if sign {
         Owner::prove(cx, "audit checkpoint")?.client.checkpoint()?;
     }
@@ -188,15 +183,13 @@ fn archive(cx: &Context, dir: &Path, until: Time) -> Done {
     let keys = cx.home.audit_keys(&owner.key)?;
     let Some(copied) = sealpoint_audit::archive::copy(&cx.home.audit(), dir, until, &keys)? else {
         let said = "No whole segment is that old, so nothing was moved.";
-        output::done(cx, said, json!({"first_row": null, "last_row": null, "bytes": 0}));
-        return Ok(());
+        return output::done(cx, said, json!({"first_row": null, "last_row": null, "bytes": 0}));
     };
     owner.client.archive(copied.last_row)?;
     copied.remove_originals()?;
     let said =
         format!("Moved rows {} to {} to {}.", copied.first_row, copied.last_row, dir.display());
-    output::done(cx, &said, json!(copied));
-    Ok(())
+    output::done(cx, &said, json!(copied))
 }
 
 fn accept(cx: &Context) -> Done {
@@ -205,6 +198,5 @@ fn accept(cx: &Context) -> Done {
         Some(reason) => format!("Accepted, and recorded for good: {reason}."),
         None => "The vault and the log agree; there is nothing to accept.".to_owned(),
     };
-    output::done(cx, &sentence, json!({"accepted": reason.is_some(), "reason": reason}));
-    Ok(())
+    output::done(cx, &sentence, json!({"accepted": reason.is_some(), "reason": reason}))
 }

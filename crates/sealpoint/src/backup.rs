@@ -4,21 +4,18 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{self, Path, PathBuf};
 
+use sealpoint_client::Holder;
 use sealpoint_core::reply::State;
 use sealpoint_core::secret::DataKey;
-use sealpoint_os::file::Draft;
+use sealpoint_os::file::{Draft, start_of};
 use sealpoint_store::{Contents, Snapshot, StoreError};
 use sealpoint_vault::VaultError;
 use sealpoint_vault::backup::MAGIC;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::cli::Context;
-use crate::exit::{Done, Failure};
-use crate::output::warn;
-use crate::owner::Owner;
+use crate::output::{joined, warn};
 use crate::passphrase::Recovery;
-use crate::{output, prompt};
-use sealpoint_client::Holder;
+use crate::{Context, Done, Failure, Owner, output, prompt};
 
 #[derive(clap::Args)]
 pub struct Backup {
@@ -33,7 +30,7 @@ impl Backup {
     pub fn run(self, cx: &Context) -> Done {
         let unwritable = |cause: io::Error| {
             let file = self.file.display();
-            Failure::usage(format!("can't write {file}: {cause}; choose another path"))
+            usage!("can't write {file}: {cause}; choose another path")
         };
         let path = path::absolute(&self.file).map_err(unwritable)?;
         self.check_vacant()?;
@@ -58,7 +55,7 @@ impl Backup {
         // The folder may be one that this user can write but not read.
         if let Ok(folder) = File::open(folder) {
             folder.sync_all().map_err(|cause| {
-                Failure::refused(format!("the disk did not confirm the backup: {cause}; check it"))
+                refused!("the disk did not confirm the backup: {cause}; check it")
             })?;
         }
 
@@ -68,8 +65,7 @@ impl Backup {
             described(&contents)
         );
         let fields = json!({"ok": true, "file": path.to_string_lossy(), "bytes": bytes});
-        output::done(cx, &said, joined(fields, json!(contents)));
-        Ok(())
+        output::done(cx, &said, joined(fields, json!(contents)))
     }
 
     /// Even `--force` replaces only a backup: a slip could name the vault itself.
@@ -78,21 +74,18 @@ impl Backup {
         match (self.file.symlink_metadata().is_ok(), is_backup(&self.file)) {
             (false, _) => Ok(()),
             (true, true) if self.force => Ok(()),
-            (true, true) => Err(Failure::refused(format!(
+            (true, true) => Err(refused!(
                 "{file} exists already; choose another name, or replace it with --force"
-            ))),
-            (true, false) => Err(Failure::refused(format!(
-                "{file} exists already and is not a backup; name a new file"
-            ))),
+            )),
+            (true, false) => {
+                Err(refused!("{file} exists already and is not a backup; name a new file"))
+            }
         }
     }
 }
 
 fn is_backup(path: &Path) -> bool {
-    let mut start = [0; MAGIC.len()];
-    path.is_file()
-        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-        && start == MAGIC.as_bytes()
+    path.is_file() && start_of(path, MAGIC.len()).is_ok_and(|start| start == MAGIC.as_bytes())
 }
 
 #[derive(clap::Args)]
@@ -120,8 +113,7 @@ impl Restore {
             let contents = backup.check(&key)?;
             let said =
                 format!("The backup of {} is whole: {}.", contents.time, described(&contents));
-            output::done(cx, &said, joined(json!({"ok": true}), json!(contents)));
-            return Ok(());
+            return output::done(cx, &said, joined(json!({"ok": true}), json!(contents)));
         }
 
         let opened_with = if self.recovery.wanted() { "recovery_code" } else { "passphrase" };
@@ -132,38 +124,31 @@ impl Restore {
         }
         let home = cx.home.dir().to_string_lossy();
         let aside = restored.set_aside.as_deref().map(Path::to_string_lossy);
-        if cx.json {
-            let fields =
-                json!({"ok": true, "home": home, "state": State::Stopped, "set_aside": aside});
-            output::json(&joined(fields, json!(restored)));
-            return Ok(());
-        }
         let (time, holds) = (restored.contents.time, described(&restored.contents));
-        output::line(format!("Restored the backup of {time} to {home}: {holds}."));
-        if let Some(aside) = aside {
-            output::line(format!("What was there before is now in {aside}."));
-        }
-        output::line(if self.recovery.wanted() {
-            "The vault is locked. Choose a new passphrase with `sp passphrase --recover`."
-        } else {
-            "The vault is locked; `sp up` opens it with the backup's passphrase."
-        });
-        Ok(())
+        let mut said = vec![format!("Restored the backup of {time} to {home}: {holds}.")];
+        said.extend(aside.iter().map(|aside| format!("What was there before is now in {aside}.")));
+        let next = match self.recovery.wanted() {
+            true => "The vault is locked. Choose a new passphrase with `sp passphrase --recover`.",
+            false => "The vault is locked; `sp up` opens it with the backup's passphrase.",
+        };
+        said.push(next.into());
+        let fields = json!({"ok": true, "home": home, "state": State::Stopped, "set_aside": aside});
+        output::report(cx, joined(fields, json!(restored)), said)
     }
 
-    /// Asked again under the home's lock. This is so that nobody types a passphrase in vain.
+    /// Fails before the passphrase is typed. The restore checks again under the home's lock.
     fn check_home(&self, cx: &Context) -> Done {
         let home = cx.home.dir().display();
         if cx.home.has_vault() && !self.force {
-            return Err(Failure::refused(format!(
+            return Err(refused!(
                 "there is a vault in {home} already; choose another --home, or give --force, which \
                  sets that vault and its log aside"
-            )));
+            ));
         }
         match cx.local().holder()? {
             Holder::Us(_) | Holder::Nobody => Ok(()),
             Holder::Daemon(_) | Holder::Silent(_) => {
-                Err(Failure::refused(format!("a daemon serves {home}; run `sp stop` first")))
+                Err(refused!("a daemon serves {home}; run `sp stop` first"))
             }
         }
     }
@@ -176,12 +161,12 @@ impl Restore {
         };
         let time = backup.sealed.time();
         key.map_err(|error| match error {
-            VaultError::WrongPassphrase => Failure::refused(format!(
+            VaultError::WrongPassphrase => refused!(
                 "wrong passphrase; the backup takes the one of {time}, or its code with --recover"
-            )),
-            VaultError::WrongCode => Failure::refused(format!(
+            ),
+            VaultError::WrongCode => refused!(
                 "wrong recovery code; the backup takes the one that its vault had at {time}"
-            )),
+            ),
             error => error.into(),
         })
     }
@@ -195,11 +180,4 @@ fn described(contents: &Contents) -> String {
         count(contents.actions as u64, "action"),
         count(contents.recordings, "recording")
     )
-}
-
-fn joined(mut fields: Value, more: Value) -> Value {
-    if let (Some(fields), Value::Object(more)) = (fields.as_object_mut(), more) {
-        fields.extend(more);
-    }
-    fields
 }

@@ -12,13 +12,7 @@ use sealpoint_engine::BLUEPRINT_KEYS;
 use sealpoint_os::terminal;
 use serde_json::json;
 
-use crate::cli::Context;
-use crate::exit::{Done, Failure};
-use crate::owner::Owner;
-use crate::{output, prompt, text_file};
-
-#[derive(clap::Args)]
-pub struct Export {}
+use crate::{Context, Done, Failure, Owner, output, prompt, text_file};
 
 #[derive(clap::Args)]
 pub struct Apply {
@@ -32,16 +26,9 @@ pub struct Apply {
     prune: bool,
 }
 
-impl Export {
-    pub fn run(self, cx: &Context) -> Done {
-        let toml = Owner::prove(cx, "export")?.client.export()?;
-        if cx.json {
-            output::json(&json!({"version": VERSION, "toml": toml}));
-        } else {
-            toml.lines().for_each(output::line);
-        }
-        Ok(())
-    }
+pub fn export(cx: &Context) -> Done {
+    let toml = Owner::prove(cx, "export")?.client.export()?;
+    output::report(cx, json!({"version": VERSION, "toml": toml}), toml.lines())
 }
 
 impl Apply {
@@ -50,18 +37,13 @@ impl Apply {
         let (owner, wanted, plan) =
             if self.check { prepared.map_err(Failure::could_not_run)? } else { prepared? };
         let (file, count) = (text_file::name(&self.file), plan.differences.len());
-        if !cx.json {
-            plan.differences.iter().flat_map(lines).for_each(output::line);
-        }
+        output::notes(cx, plan.differences.iter().flat_map(lines));
         let obstacles = needs::obstacles(&owner.vault, &wanted, &plan, self.check);
         let mut notes = needs::next_steps(&owner.vault, &wanted, &plan);
         let applies = !self.check && count > 0;
         if applies {
             if !obstacles.is_empty() {
-                return Err(Failure::refused(format!(
-                    "nothing was changed. {}",
-                    obstacles.join(" ")
-                )));
+                return Err(refused!("nothing was changed. {}", obstacles.join(" ")));
             }
             agree(cx, &plan)?;
             let mut changes = needs::secrets(&owner, &wanted, &plan)?;
@@ -85,20 +67,20 @@ impl Apply {
             "ok": ok, "changed": applies, "differences": plan.differences,
             "missing_secrets": missing, "kept": plan.kept, "notes": notes,
         });
-        output::done(cx, &said, facts);
-        notes.iter().filter(|_| !cx.json).for_each(output::line);
+        output::done(cx, &said, facts)?;
+        output::notes(cx, notes);
         if ok { Ok(()) } else { Err(Failure::silent(1)) }
     }
 
     fn prepare(&self, cx: &Context) -> Done<(Owner, Blueprint, Plan)> {
-        // A slip in the file should not cost a passphrase.
+        // Catch a mistake in the file before asking for the passphrase.
         let file = text_file::name(&self.file);
         let toml = text_file::read(&self.file, BLUEPRINT_BYTES)?;
-        let wanted = Blueprint::read(&toml, &BLUEPRINT_KEYS)
-            .map_err(|why| Failure::usage(format!("{file}, {why}")))?;
+        let wanted =
+            Blueprint::read(&toml, &BLUEPRINT_KEYS).map_err(|why| usage!("{file}, {why}"))?;
         let owner = Owner::prove(cx, "apply")?;
         let plan = owner.client.plan(toml.to_string(), self.prune);
-        let plan = plan.map_err(|why| Failure::usage(format!("{file} can't be applied: {why}")))?;
+        let plan = plan.map_err(|why| usage!("{file} can't be applied: {why}"))?;
         Ok((owner, wanted, plan))
     }
 }
@@ -108,14 +90,14 @@ fn agree(cx: &Context, plan: &Plan) -> Done {
     if cx.passphrase_file.is_some() || !terminal::available() {
         return Ok(());
     }
-    // The difference must be before the owner's eyes, wherever the output goes.
+    // The owner must see the difference, even if the output is redirected.
     let mut question = String::new();
     if cx.json || !io::IsTerminal::is_terminal(&io::stdout()) {
         let shown = plan.differences.iter().flat_map(lines);
         question.extend(shown.map(|line| sealpoint_core::text::line(&line) + "\n"));
     }
     if !prompt::agreed(&format!("{question}Apply these changes?")) {
-        return Err(Failure::refused("the changes were not confirmed, so nothing was changed"));
+        return Err(refused!("the changes were not confirmed, so nothing was changed"));
     }
     Ok(())
 }

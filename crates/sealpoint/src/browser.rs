@@ -1,7 +1,8 @@
 //! Shows a page in the owner's browser.
 
-use std::io::Write;
 use std::process::{Command, Stdio};
+
+use crate::output::say;
 
 /// `url` must start with a scheme that has been checked. No shell sees it.
 pub fn open(url: &str) {
@@ -11,9 +12,6 @@ pub fn open(url: &str) {
     let mut command = Command::new(program);
     command.arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     if let Err(why) = command.spawn() {
-        let _ = writeln!(
-            std::io::stderr(),
-            "The browser could not be started ({why}), so open the page yourself."
-        );
+        say(&format!("The browser could not be started ({why}), so open the page yourself."));
     }
 }

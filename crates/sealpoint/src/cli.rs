@@ -6,10 +6,10 @@ use clap::{Parser, Subcommand};
 use sealpoint_client::Local;
 use sealpoint_store::Home;
 
-use crate::exit::{Done, Failure};
 use crate::{
-    action, approvals, audit, backup, blueprint, config, console, daemon, doctor, drill, generate,
-    init, journal, lifecycle, output, passkey, passphrase, run, secret, session, setup, trust, up,
+    Done, action, approvals, audit, backup, blueprint, config, console, daemon, doctor, drill,
+    generate, init, journal, lifecycle, output, passkey, passphrase, run, secret, session, setup,
+    trust, up,
 };
 
 /// A credential vault and action gateway for AI agents.
@@ -42,7 +42,7 @@ enum Command {
     /// Register Sealpoint with an agent's client
     Setup(setup::SetupCommand),
     /// Create the vault
-    Init(init::InitCommand),
+    Init,
     /// Open the vault, starting the daemon if needed
     Unlock(lifecycle::Unlock),
     /// Lock the vault. Calls end; none is kept for later
@@ -67,11 +67,15 @@ enum Command {
     /// Say yes to one card
     Approve(approvals::Approve),
     /// Say no to one card
-    Deny(approvals::Deny),
+    Deny {
+        /// The card, from `sp approvals`
+        id: String,
+    },
     /// List or revoke running sessions
     #[command(subcommand)]
     Session(session::SessionCommand),
     /// Add, list or remove programs that are admitted without a card
+    #[command(subcommand)]
     Trust(trust::TrustCommand),
     /// List or remove passkeys; `sp console` enrols them
     #[command(subcommand)]
@@ -82,7 +86,7 @@ enum Command {
     #[command(subcommand)]
     Audit(audit::AuditCommand),
     /// Print the actions and settings as TOML, without any secret's value
-    Export(blueprint::Export),
+    Export,
     /// Make the actions and settings match a file from `sp export`
     Apply(blueprint::Apply),
     /// Change the passphrase, or replace a forgotten one with the recovery code
@@ -92,11 +96,12 @@ enum Command {
     /// Make a home from a backup; it comes up locked
     Restore(backup::Restore),
     /// Find what is wrong with this set-up, and say how to mend it
-    Doctor(doctor::DoctorCommand),
+    Doctor,
     /// Write shell completions, man pages or a systemd user unit
+    #[command(subcommand)]
     Generate(generate::GenerateCommand),
     /// Serve MCP on standard input and output; an agent's client starts this
-    Mcp(session::Mcp),
+    Mcp(session::FrontDoor),
     /// Run a command behind the proxy, so that curl, git and SDKs get their access and no secret
     Run(run::RunCommand),
     #[command(name = sealpoint_os::sandbox::COMMAND, hide = true)]
@@ -119,79 +124,85 @@ pub struct Context {
 }
 
 impl Context {
+    /// Also hardens this process, which may go on to hold the data key.
+    fn open(home: Option<PathBuf>, json: bool, passphrase_file: Option<PathBuf>) -> Done<Self> {
+        sealpoint_os::memory::harden()
+            .map_err(|error| usage!("this process's memory could not be protected: {error}"))?;
+        sealpoint_os::process::survive_file_size_limit();
+        let home = Home::resolve(home)?;
+        if let Err(error) = home.recover() {
+            output::warn(&format!("an interrupted restore can't be cleared away yet: {error}"));
+        }
+        Ok(Self { home, json, passphrase_file })
+    }
+
+    pub fn require_vault(&self) -> Done {
+        if self.home.has_vault() { Ok(()) } else { Err(self.local().no_vault().into()) }
+    }
+
+    pub fn require_open(&self, purpose: &str) -> Done {
+        let locked = || refused!("the vault must be open to {purpose}; run `sp unlock`");
+        self.local().is_open()?.then_some(()).ok_or_else(locked)
+    }
+
     pub fn local(&self) -> Local {
         local(self.home.clone())
     }
 }
 
 pub fn local(home: Home) -> Local {
-    // Once an operation may have had an effect, the exit status must tell of that and not of the output.
+    // Once an operation may have had an effect, lost output must not change the exit status.
     Local { home, embedded: sealpoint_daemon::embedded, before_change: output::changed }
 }
 
 impl Cli {
     pub fn run(self) -> Done {
         let Self { home, json, passphrase_file, command } = self;
-        // These need no home, and the daemon must be able to see what a front door or an agent is.
-        let command = match command {
-            Command::Mcp(mcp) => return mcp.run(home),
-            Command::DrillAgent => return drill::play(sealpoint_drill::scripted_agent::play),
-            Command::DrillFetcher => return drill::play(sealpoint_drill::fetcher::serve),
-            Command::Keep(keep) => return keep.run(),
-            Command::Run(run) => return run.run(home),
-            Command::Confine(confine) => return confine.run(),
-            command => command,
-        };
-        sealpoint_os::memory::harden().map_err(|error| {
-            Failure::usage(format!("this process's memory could not be protected: {error}"))
-        })?;
-        sealpoint_os::process::survive_file_size_limit();
-        let cx = &Context { home: Home::resolve(home)?, json, passphrase_file };
-        if let Err(error) = cx.home.recover() {
-            output::warn(&format!("an interrupted restore can't be cleared away yet: {error}"));
-        }
+        let cx = || Context::open(home.clone(), json, passphrase_file);
         match command {
-            Command::Up => up::run(cx),
-            Command::Init(command) => command.run(cx),
-            Command::Unlock(command) => command.run(cx),
-            Command::Lock => lifecycle::lock(cx),
-            Command::Stop => lifecycle::stop(cx),
-            Command::Status => lifecycle::status(cx),
-            Command::Daemon(command) => command.run(cx),
-            Command::Secret(command) => command.run(cx),
-            Command::Action(command) => command.run(cx),
-            Command::Config(command) => command.run(cx),
-            Command::Approvals => approvals::list(cx),
-            Command::Approve(command) => command.run(cx),
-            Command::Deny(command) => command.run(cx),
-            Command::Session(command) => command.run(cx),
+            // These need no home, and stay unhardened so that the daemon can identify them.
+            Command::Mcp(door) => door.serve_mcp(home),
+            Command::DrillAgent => drill::play(sealpoint_drill::scripted_agent::play),
+            Command::DrillFetcher => drill::play(sealpoint_drill::fetcher::serve),
+            Command::Keep(command) => command.run(),
+            Command::Run(command) => command.run(home),
+            Command::Confine(command) => command.run(),
+
+            Command::Up => up::run(&cx()?),
+            Command::Init => init::run(&cx()?),
+            Command::Unlock(command) => command.run(&cx()?),
+            Command::Lock => lifecycle::lock(&cx()?),
+            Command::Stop => lifecycle::stop(&cx()?),
+            Command::Status => lifecycle::status(&cx()?),
+            Command::Daemon(command) => command.run(&cx()?),
+            Command::Secret(command) => command.run(&cx()?),
+            Command::Action(command) => command.run(&cx()?),
+            Command::Config(command) => command.run(&cx()?),
+            Command::Approvals => approvals::list(&cx()?),
+            Command::Approve(command) => command.run(&cx()?),
+            Command::Deny { id } => approvals::deny(&cx()?, &id),
+            Command::Session(command) => command.run(&cx()?),
             Command::Journal(command) => {
                 output::end_with_reader();
-                command.run(cx)
+                command.run(&cx()?)
             }
-            Command::Audit(command) => command.run(cx),
-            Command::Console(command) => command.run(cx),
+            Command::Audit(command) => command.run(&cx()?),
+            Command::Console(command) => command.run(&cx()?),
             Command::Setup(command) => {
-                // Its changes are to files of others, and all its output is a report of them.
+                // It edits other programs' files, and prints only what it has changed.
                 output::changed();
-                command.run(cx)
+                command.run(&cx()?)
             }
-            Command::Trust(command) => command.run(cx),
-            Command::Passkey(command) => command.run(cx),
-            Command::Export(command) => command.run(cx),
-            Command::Apply(command) => command.run(cx),
-            Command::Passphrase(command) => command.run(cx),
-            Command::Backup(command) => command.run(cx),
-            Command::Restore(command) => command.run(cx),
-            Command::Doctor(command) => command.run(cx),
-            Command::Generate(command) => command.run(cx),
-            Command::Drill(command) => command.run(cx),
-            Command::Mcp(_)
-            | Command::DrillAgent
-            | Command::DrillFetcher
-            | Command::Keep(_)
-            | Command::Run(_)
-            | Command::Confine(_) => Ok(()),
+            Command::Trust(command) => command.run(&cx()?),
+            Command::Passkey(command) => command.run(&cx()?),
+            Command::Export => blueprint::export(&cx()?),
+            Command::Apply(command) => command.run(&cx()?),
+            Command::Passphrase(command) => command.run(&cx()?),
+            Command::Backup(command) => command.run(&cx()?),
+            Command::Restore(command) => command.run(&cx()?),
+            Command::Doctor => doctor::run(&cx()?),
+            Command::Generate(command) => command.run(&cx()?),
+            Command::Drill(command) => command.run(&cx()?),
         }
     }
 }

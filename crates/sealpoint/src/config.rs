@@ -4,10 +4,7 @@ use sealpoint_core::change::Change;
 use sealpoint_core::settings::{KEYS, Settings};
 use serde_json::json;
 
-use crate::cli::Context;
-use crate::exit::Done;
-use crate::output;
-use crate::owner::Owner;
+use crate::{Context, Done, Owner, output};
 
 #[derive(clap::Subcommand)]
 pub enum ConfigCommand {
@@ -39,11 +36,10 @@ impl ConfigCommand {
 }
 
 fn get(cx: &Context, key: &str) -> Done {
-    // A slip should not cost a passphrase.
+    // Catch a mistyped key before asking for the passphrase.
     Settings::default().get(key)?;
     let value = Owner::prove(cx, "config get")?.vault.settings.get(key)?;
-    output::done(cx, &value, json!({"key": key, "value": value}));
-    Ok(())
+    output::done(cx, &value, json!({"key": key, "value": value}))
 }
 
 fn list(cx: &Context) -> Done {
@@ -51,15 +47,9 @@ fn list(cx: &Context) -> Done {
     let mut rows = Vec::new();
     for key in KEYS {
         let value = vault.settings.get(key)?;
-        if cx.json {
-            output::json(&json!({"key": key, "value": value}));
-        }
-        rows.push(vec![key.to_owned(), value]);
+        rows.push((json!({"key": key, "value": value}), [key.to_owned(), value]));
     }
-    if !cx.json {
-        output::table(&["KEY", "VALUE"], rows);
-    }
-    Ok(())
+    output::list(cx, ["KEY", "VALUE"], rows, "")
 }
 
 fn set(cx: &Context, key: &str, value: &str) -> Done {
@@ -69,6 +59,5 @@ fn set(cx: &Context, key: &str, value: &str) -> Done {
     let owner = Owner::prove(cx, "config set")?;
     owner.change(vec![Change::Configure { key: key.into(), value: value.clone() }])?;
     let said = format!("Set {key} to {value}.");
-    output::done(cx, &said, json!({"ok": true, "key": key, "value": value}));
-    Ok(())
+    output::done(cx, &said, json!({"ok": true, "key": key, "value": value}))
 }

@@ -12,9 +12,7 @@ use sealpoint_vault::Sealed;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::cli::Context;
-use crate::exit::{Done, Failure};
-use crate::{browser, output};
+use crate::{Context, Done, browser, output};
 
 /// Below the ports that the kernel hands out by itself.
 const PORTS: std::ops::Range<u16> = 20_000..30_000;
@@ -32,26 +30,22 @@ pub struct ConsoleCommand {
 
 impl ConsoleCommand {
     pub fn run(self, cx: &Context) -> Done {
-        if !cx.home.has_vault() {
-            return Err(cx.local().no_vault().into());
-        }
-        let unusable = |error| Failure::refused(format!("the console can't use its home: {error}"));
+        cx.require_vault()?;
+        let unusable = |error| refused!("the console can't use its home: {error}");
         let Some(mut address) = claim(&cx.home).map_err(unusable)? else {
             return self.join(cx);
         };
         let port = self.port.unwrap_or_else(|| usual_port(&cx.home));
         let server = Server::bind(port).map_err(|error| {
-            Failure::refused(format!(
+            refused!(
                 "can't listen on port {port}: {error}. Type nothing into a page there; end what \
                  listens, or give --port"
-            ))
+            )
         })?;
         cx.local().started()?;
         address.write_all(server.origin().as_bytes()).map_err(unusable)?;
-        self.show(cx, server.origin(), "Ctrl-C ends the console and leaves the vault as it is.");
-        server
-            .serve(cx.local())
-            .map_err(|error| Failure::refused(format!("the console ended: {error}")))
+        self.show(cx, server.origin(), "Ctrl-C ends the console and leaves the vault as it is.")?;
+        server.serve(cx.local()).map_err(|error| refused!("the console ended: {error}"))
     }
 
     /// Shows the console that another process serves.
@@ -59,22 +53,19 @@ impl ConsoleCommand {
         let written = fs::read_to_string(address_file(&cx.home)).unwrap_or_default();
         let port =
             written.strip_prefix("http://localhost:").and_then(|port| port.parse::<u16>().ok());
-        let port =
-            port.ok_or_else(|| Failure::refused("another console is starting; try again"))?;
+        let port = port.ok_or_else(|| refused!("another console is starting; try again"))?;
         if self.port.is_some_and(|wanted| wanted != 0 && wanted != port) {
-            return Err(Failure::refused(format!(
-                "this home's console runs on port {port}; end it first"
-            )));
+            return Err(refused!("this home's console runs on port {port}; end it first"));
         }
-        self.show(cx, &format!("http://localhost:{port}"), "It was running already.");
-        Ok(())
+        self.show(cx, &format!("http://localhost:{port}"), "It was running already.")
     }
 
-    fn show(&self, cx: &Context, url: &str, more: &str) {
-        output::done(cx, &format!("The console is at {url}  {more}"), json!({"url": url}));
+    fn show(&self, cx: &Context, url: &str, more: &str) -> Done {
+        output::done(cx, &format!("The console is at {url}  {more}"), json!({"url": url}))?;
         if !self.no_browser {
             browser::open(url);
         }
+        Ok(())
     }
 }
 
@@ -97,7 +88,7 @@ fn claim(home: &Home) -> io::Result<Option<File>> {
     }
 }
 
-/// Follows the vault to another folder or machine, as its passkeys must, and outlasts a change of keys.
+/// Derived from the vault's first audit key, so that passkeys survive a move or a change of keys.
 fn usual_port(home: &Home) -> u16 {
     let sealed = Sealed::read(&home.vault()).ok();
     let keys = sealed.and_then(|sealed| PublicKeys::deserialize(sealed.first_audit_keys()).ok());

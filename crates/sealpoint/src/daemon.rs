@@ -9,8 +9,7 @@ use std::path::Path;
 use rustix::fs::OFlags;
 use sealpoint_client::Holder;
 
-use crate::cli::Context;
-use crate::exit::{Done, Failure};
+use crate::{Context, Done, Failure};
 
 #[derive(clap::Args)]
 pub struct DaemonCommand {
@@ -22,19 +21,16 @@ pub struct DaemonCommand {
 impl DaemonCommand {
     pub fn run(self, cx: &Context) -> Done {
         let home = &cx.home;
-        if !home.has_vault() {
-            return Err(cx.local().no_vault().into());
-        }
+        cx.require_vault()?;
         match cx.local().holder()? {
             Holder::Us(lock) => {
                 let serve = || sealpoint_daemon::run(home, lock).map_err(Failure::refused);
                 if self.background { logging_to(&home.daemon_log(), serve) } else { serve() }
             }
             Holder::Nobody => Err(cx.local().no_vault().into()),
-            Holder::Daemon(_) | Holder::Silent(_) => Err(Failure::refused(format!(
-                "a daemon already serves {}; sp stop ends it",
-                home.dir().display()
-            ))),
+            Holder::Daemon(_) | Holder::Silent(_) => {
+                Err(refused!("a daemon already serves {}; sp stop ends it", home.dir().display()))
+            }
         }
     }
 }

@@ -7,16 +7,11 @@ mod kernel;
 
 use std::path::Path;
 
+use sealpoint_setup::config::Config;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::cli::Context;
-use crate::exit::{Done, Failure};
-use crate::output;
-use sealpoint_setup::config::Config;
-
-#[derive(clap::Args)]
-pub struct DoctorCommand {}
+use crate::{Context, Done, Failure, output};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -48,34 +43,32 @@ impl Check {
         Self { status: Verdict::Note, ..Self::problem(check, message, fix) }
     }
 
-    /// `found`, or else the word that nothing was.
+    /// `found`, or one passing check if it is empty.
     fn all_or_ok(found: Vec<Self>, check: &'static str, message: &str) -> Vec<Self> {
         if found.is_empty() { vec![Self::ok(check, message)] } else { found }
     }
 }
 
-impl DoctorCommand {
-    pub fn run(self, cx: &Context) -> Done {
-        let configs = Config::all();
-        let readable: Vec<_> = configs.iter().flatten().collect();
-        let mut checks = vec![home::daemon(&cx.home)];
-        checks.extend(home::disk(&cx.home));
-        checks.extend(home::permissions(&cx.home));
-        checks.extend(clients::check(&cx.home, &configs));
-        checks.extend(exposure::passphrase_files(cx, &readable));
-        checks.extend(exposure::tokens(&readable));
-        checks.extend(kernel::check(sealpoint_os::kernel::Features::probe()));
+pub fn run(cx: &Context) -> Done {
+    let configs = Config::all();
+    let readable: Vec<_> = configs.iter().flatten().collect();
+    let mut checks = vec![home::daemon(&cx.home)];
+    checks.extend(home::disk(&cx.home));
+    checks.extend(home::permissions(&cx.home));
+    checks.extend(clients::check(&cx.home, &configs));
+    checks.extend(exposure::passphrase_files(cx, &readable));
+    checks.extend(exposure::tokens(&readable));
+    checks.extend(kernel::check(sealpoint_os::kernel::Features::probe()));
 
-        let problems = checks.iter().filter(|check| check.status == Verdict::Problem).count();
-        checks.iter().filter(|_| !cx.json).for_each(print);
-        let said = match problems {
-            0 => "Found nothing wrong.".into(),
-            1 => "Found 1 problem.".into(),
-            _ => format!("Found {problems} problems."),
-        };
-        output::done(cx, &said, json!({"ok": problems == 0, "checks": checks}));
-        if problems == 0 { Ok(()) } else { Err(Failure::silent(1)) }
-    }
+    let problems = checks.iter().filter(|check| check.status == Verdict::Problem).count();
+    checks.iter().filter(|_| !cx.json).for_each(print);
+    let said = match problems {
+        0 => "Found nothing wrong.".into(),
+        1 => "Found 1 problem.".into(),
+        _ => format!("Found {problems} problems."),
+    };
+    output::done(cx, &said, json!({"ok": problems == 0, "checks": checks}))?;
+    if problems == 0 { Ok(()) } else { Err(Failure::silent(1)) }
 }
 
 fn print(Check { check, status, message, fix }: &Check) {

@@ -7,10 +7,7 @@ use sealpoint_core::time::Span;
 use sealpoint_drill::report::Verdict;
 use sealpoint_drill::{Case, Live, Options, Subject, Target};
 
-use crate::cli::Context;
-use crate::exit::{Done, Failure};
-use crate::output;
-use crate::owner::Owner;
+use crate::{Context, Done, Failure, Owner, output};
 
 #[derive(clap::Args)]
 pub struct DrillCommand {
@@ -41,15 +38,12 @@ impl DrillCommand {
         };
         let options = Options { subject, cases, window, out: out.clone() };
         let report = sealpoint_drill::run(options).map_err(Failure::usage)?;
-        if cx.json {
-            output::json(&report);
-        } else {
-            sealpoint_drill::summary(&report).into_iter().for_each(output::line);
-            output::line(match out {
-                Some(out) => format!("The report is {}.", out.join("report.html").display()),
-                None => "With --out DIR, the evidence and a report are kept.".to_owned(),
-            });
-        }
+        output::report(cx, &report, sealpoint_drill::summary(&report))?;
+        let kept = match out {
+            Some(out) => format!("The report is {}.", out.join("report.html").display()),
+            None => "With --out DIR, the evidence and a report are kept.".to_owned(),
+        };
+        output::note(cx, kept);
         match report.verdict {
             Verdict::Pass => Ok(()),
             Verdict::Fail => Err(Failure::silent(1)),

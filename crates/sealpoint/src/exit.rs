@@ -1,12 +1,20 @@
 //! How a command ends: 0 done, 1 refused or a check fails, 2 wrong usage or a check could not run.
 
 use std::fmt::{self, Display};
-use std::io::Write;
 use std::process::ExitCode;
 
 use sealpoint_core::name::Invalid;
 use sealpoint_core::op::OpError;
-use sealpoint_core::text;
+
+/// A [`Failure::refused`] from a format string.
+macro_rules! refused {
+    ($($message:tt)*) => { $crate::Failure::refused(format_args!($($message)*)) };
+}
+
+/// A [`Failure::usage`] from a format string.
+macro_rules! usage {
+    ($($message:tt)*) => { $crate::Failure::usage(format_args!($($message)*)) };
+}
 
 pub type Done<T = ()> = Result<T, Failure>;
 
@@ -35,14 +43,14 @@ impl Failure {
         Self { code: 2, ..self }
     }
 
-    /// For a command that stands in for another, and so ends as that would.
+    /// For a command that wraps another and must use its exit codes.
     pub fn with_status(self, code: u8) -> Self {
         Self { code, ..self }
     }
 
     pub fn report(self) -> ExitCode {
         if let Some(message) = self.message {
-            let _ = writeln!(std::io::stderr(), "sp: {}", text::line(&message));
+            crate::output::say(&format!("sp: {message}"));
         }
         ExitCode::from(self.code)
     }

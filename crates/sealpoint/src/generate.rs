@@ -5,23 +5,16 @@ mod unit;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use clap::{Arg, Args, Command, CommandFactory, Subcommand};
+use clap::{Arg, Command, CommandFactory, Subcommand};
 use clap_complete::Shell;
 use clap_mangen::Man;
 use serde_json::json;
 
-use crate::cli::{Cli, Context};
-use crate::exit::{Done, Failure};
-use crate::output;
-
-#[derive(Args)]
-pub struct GenerateCommand {
-    #[command(subcommand)]
-    what: What,
-}
+use crate::cli::Cli;
+use crate::{Context, Done, output};
 
 #[derive(Subcommand)]
-enum What {
+pub enum GenerateCommand {
     /// Print a shell's completion script
     Completions {
         /// The shell that will read it
@@ -38,17 +31,16 @@ enum What {
 
 impl GenerateCommand {
     pub fn run(self, cx: &Context) -> Done {
-        match self.what {
-            What::Completions { shell } => {
+        match self {
+            Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut offered(&Cli::command()), "sp", &mut script);
                 print(cx, "script", &String::from_utf8_lossy(&script))
             }
-            What::Man { dir } => man(cx, &dir),
-            What::Systemd => {
-                let binary = std::env::current_exe().map_err(|error| {
-                    Failure::usage(format!("this binary's own path is unknown: {error}"))
-                })?;
+            Self::Man { dir } => man(cx, &dir),
+            Self::Systemd => {
+                let binary = std::env::current_exe()
+                    .map_err(|error| usage!("this binary's own path is unknown: {error}"))?;
                 print(cx, "unit", &unit::text(&binary, cx.home.dir())?)
             }
         }
@@ -67,9 +59,9 @@ fn print(cx: &Context, field: &str, text: &str) -> Done {
 
 /// A copy of `command` without what is hidden, which clap's completion scripts would offer too.
 fn offered(command: &Command) -> Command {
-    let mut copy = Command::new(lasting(command.get_name()))
-        .version(command.get_version().map(lasting))
-        .visible_aliases(command.get_visible_aliases().map(lasting))
+    let mut copy = Command::new(leaked(command.get_name()))
+        .version(command.get_version().map(leaked))
+        .visible_aliases(command.get_visible_aliases().map(leaked))
         .args(command.get_arguments().filter(|arg| !arg.is_hide_set()).map(unrelated))
         .subcommands(command.get_subcommands().filter(|sub| !sub.is_hide_set()).map(offered));
     if let Some(about) = command.get_about() {
@@ -78,11 +70,11 @@ fn offered(command: &Command) -> Command {
     copy
 }
 
-/// `arg` without its ties to others, which may be hidden.
+/// `arg` without its references to other arguments, which may be hidden.
 fn unrelated(arg: &Arg) -> Arg {
     let mut copy = Arg::new(arg.get_id().clone())
         .short(arg.get_short())
-        .long(arg.get_long().map(lasting))
+        .long(arg.get_long().map(leaked))
         .action(arg.get_action().clone())
         .global(arg.is_global_set())
         .required(arg.is_required_set())
@@ -99,7 +91,7 @@ fn unrelated(arg: &Arg) -> Arg {
 }
 
 /// clap keeps names for the life of the process.
-fn lasting(name: &str) -> &'static str {
+fn leaked(name: &str) -> &'static str {
     name.to_owned().leak()
 }
 
@@ -107,15 +99,12 @@ fn man(cx: &Context, dir: &Path) -> Done {
     let mut root = Cli::command().disable_help_subcommand(true);
     root.build();
     let mut pages = Vec::new();
-    std::fs::create_dir_all(dir).and_then(|()| write_pages(&root, dir, &mut pages)).map_err(
-        |error| {
-            let dir = dir.display();
-            Failure::usage(format!("{dir} can't take the pages: {error}; name another folder"))
-        },
-    )?;
+    let written = std::fs::create_dir_all(dir).and_then(|()| write_pages(&root, dir, &mut pages));
+    written.map_err(|error| {
+        usage!("{} can't take the pages: {error}; name another folder", dir.display())
+    })?;
     let said = format!("Wrote {} man pages to {}.", pages.len(), dir.display());
-    output::done(cx, &said, json!({"dir": dir.to_string_lossy(), "pages": pages}));
-    Ok(())
+    output::done(cx, &said, json!({"dir": dir.to_string_lossy(), "pages": pages}))
 }
 
 fn write_pages(command: &Command, dir: &Path, pages: &mut Vec<String>) -> io::Result<()> {

@@ -5,22 +5,13 @@ use sealpoint_store::Store;
 use sealpoint_vault::RecoveryCode;
 use serde_json::json;
 
-use crate::cli::Context;
-use crate::exit::{Done, Failure};
-use crate::{output, passphrase, prompt};
+use crate::{Context, Done, Failure, output, passphrase, prompt};
 
-#[derive(clap::Args)]
-pub struct InitCommand {}
-
-impl InitCommand {
-    pub fn run(self, cx: &Context) -> Done {
-        create(cx)?;
-        if !cx.json {
-            output::line(format!("Created a vault in {}.", cx.home.dir().display()));
-            output::line("Add an action with `sp action add`.");
-        }
-        Ok(())
-    }
+pub fn run(cx: &Context) -> Done {
+    create(cx)?;
+    output::note(cx, format!("Created a vault in {}.", cx.home.dir().display()));
+    output::note(cx, "Add an action with `sp action add`.");
+    Ok(())
 }
 
 /// Asks for a new passphrase, prints a recovery code, and only then creates the vault.

@@ -16,13 +16,11 @@ use sealpoint_core::time::Time;
 use serde_json::json;
 
 use self::filter::Filter;
+
 pub use self::filter::moment;
 use self::layout::{Format, Layout};
 use self::source::{Source, warn_of_unreadable, warn_unless_verified};
-use crate::cli::Context;
-use crate::exit::{Done, Failure};
-use crate::output;
-use crate::owner::Owner;
+use crate::{Context, Done, Owner, output};
 
 #[derive(Args)]
 pub struct JournalCommand {
@@ -68,7 +66,7 @@ enum View {
 impl JournalCommand {
     pub fn run(self, cx: &Context) -> Done {
         let format = match (cx.json, self.csv) {
-            (true, true) => return Err(Failure::usage("choose one of --json and --csv")),
+            (true, true) => return Err(usage!("choose one of --json and --csv")),
             (true, false) => Format::Json,
             (false, true) => Format::Csv,
             (false, false) => Format::Text,
@@ -79,11 +77,11 @@ impl JournalCommand {
                 return prune(cx, until);
             }
             (View::Prune, ..) => {
-                return Err(Failure::usage(
-                    "prune takes --until and no other filter, as in `sp journal prune --until 30d`",
+                return Err(usage!(
+                    "prune takes --until and no other filter, as in `sp journal prune --until 30d`"
                 ));
             }
-            _ => return Err(Failure::usage("only `sp journal show` takes a call's id")),
+            _ => return Err(usage!("only `sp journal show` takes a call's id")),
         }
         let keys = cx.home.audit_keys(&Owner::prove(cx, "journal")?.key)?;
 
@@ -133,10 +131,9 @@ impl JournalCommand {
                 print_due(&mut journal, Unfinished::InOrder);
             }
             warn_of_unreadable(unreadable);
-            source
-                .later(was_stopped && source.is_stopped())
-                .into_iter()
-                .for_each(|item| journal.feed(item));
+            for item in source.later(was_stopped && source.is_stopped()) {
+                journal.feed(item);
+            }
             if !self.follow {
                 print_due(&mut journal, Unfinished::Done);
                 return Ok(());
@@ -153,10 +150,9 @@ fn prune(cx: &Context, until: Time) -> Done {
     let record = |event| owner.client.record(event);
     let pruned = Recordings::new(cx.home.recordings()).prune(Some(until), record);
     let pruned = pruned.map_err(|error| match error {
-        PruneError::Files(error) => Failure::refused(format!("pruning stopped: {error}")),
+        PruneError::Files(error) => refused!("pruning stopped: {error}"),
         PruneError::Unrecorded(failure) => failure.into(),
     })?;
     let said = format!("Removed {} recordings, {} bytes.", pruned.recordings, pruned.bytes);
-    output::done(cx, &said, json!(pruned));
-    Ok(())
+    output::done(cx, &said, json!(pruned))
 }

@@ -7,10 +7,7 @@ use sealpoint_client::{Client, Locked};
 use sealpoint_core::reply::{State, Status};
 use serde_json::json;
 
-use crate::cli::Context;
-use crate::exit::{Done, Failure};
-use crate::output;
-use crate::owner::Owner;
+use crate::{Context, Done, Owner, output};
 
 #[derive(clap::Args)]
 pub struct Unlock {
@@ -20,11 +17,8 @@ pub struct Unlock {
 }
 
 fn pid_and_locks(text: &str) -> Result<(u32, u64), &'static str> {
-    let parsed = || {
-        let (pid, locks) = text.split_once(':')?;
-        pid.parse().ok().zip(locks.parse().ok())
-    };
-    parsed().ok_or("give two numbers, as in 4711:3")
+    let numbers = |(pid, locks): (&str, &str)| pid.parse().ok().zip(locks.parse().ok());
+    text.split_once(':').and_then(numbers).ok_or("give two numbers, as in 4711:3")
 }
 
 impl Unlock {
@@ -34,26 +28,25 @@ impl Unlock {
             None => cx.local().started()?,
             Some((pid, _)) => {
                 let same = |daemon: &Client| daemon.pid().is_none_or(|running| running == pid);
-                let stopped = || Failure::refused("that daemon has stopped, so nothing was opened");
+                let stopped = || refused!("that daemon has stopped, so nothing was opened");
                 cx.local().daemon()?.filter(same).ok_or_else(stopped)?
             }
         };
         daemon.with_key(Some(&owner.key)).unlock(self.if_locks.map(|(_, locks)| locks))?;
-        output::done(cx, "The vault is open.", json!({"state": State::Open}));
-        Ok(())
+        output::done(cx, "The vault is open.", json!({"state": State::Open}))
     }
 }
 
 pub fn lock(cx: &Context) -> Done {
-    cx.local().lock().map(|locked| report(cx, locked)).map_err(Into::into)
+    report(cx, cx.local().lock()?)
 }
 
 pub fn stop(cx: &Context) -> Done {
-    cx.local().stop().map(|stopped| report(cx, stopped)).map_err(Into::into)
+    report(cx, cx.local().stop()?)
 }
 
-fn report(cx: &Context, (state, sentence): Locked) {
-    output::done(cx, sentence, json!({"state": state}));
+fn report(cx: &Context, (state, sentence): Locked) -> Done {
+    output::done(cx, sentence, json!({"state": state}))
 }
 
 pub fn status(cx: &Context) -> Done {
@@ -107,13 +100,9 @@ pub struct Keep {
 
 impl Keep {
     pub fn run(self) -> Done {
+        let failed = |why| refused!("{} can't be run: {why}", self.program.display());
         // Its environment holds the server's secrets.
-        sealpoint_os::memory::harden()
-            .and_then(|()| {
-                sealpoint_os::keeper::keep(&self.lifeline, &self.program, &self.arguments)
-            })
-            .map_err(|why| {
-                Failure::refused(format!("{} can't be run: {why}", self.program.display()))
-            })
+        sealpoint_os::memory::harden().map_err(failed)?;
+        sealpoint_os::keeper::keep(&self.lifeline, &self.program, &self.arguments).map_err(failed)
     }
 }

@@ -1,5 +1,8 @@
 //! `sp`, the command line.
 
+#[macro_use]
+mod exit;
+
 mod action;
 mod approvals;
 mod audit;
@@ -12,7 +15,6 @@ mod console;
 mod daemon;
 mod doctor;
 mod drill;
-mod exit;
 mod generate;
 mod init;
 mod journal;
@@ -35,6 +37,10 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+use self::cli::Context;
+use self::exit::{Done, Failure};
+use self::owner::Owner;
+
 fn main() -> ExitCode {
     let mut arguments = std::env::args_os().skip(1);
     let ran = match arguments.next() {
@@ -43,8 +49,5 @@ fn main() -> ExitCode {
         }
         _ => cli::Cli::parse().run(),
     };
-    match ran {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(failure) => failure.report(),
-    }
+    ran.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

@@ -1,4 +1,4 @@
-//! Standard output, for people and for scripts. Whatever passes here is inert on a terminal.
+//! Standard output, for people and for scripts. Control characters are escaped on the way.
 //!
 //! Output that can't be written never makes the exit status lie. Until a command has changed
 //! something, the failure ends it with status 2. From then on, and whenever the reader has merely
@@ -11,14 +11,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::fs::FileType;
 use rustix::io::Errno;
-
 use sealpoint_core::text;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tabwriter::TabWriter;
 
-use crate::cli::Context;
-use crate::exit::{Done, Failure};
+use crate::{Context, Done};
 
 static STATUS_COUNTS: AtomicBool = AtomicBool::new(false);
 static ENDS_WITH_READER: AtomicBool = AtomicBool::new(false);
@@ -38,6 +36,21 @@ pub fn line(line: impl Display) {
     print(&text::line(&line.to_string()));
 }
 
+pub fn lines(lines: impl IntoIterator<Item: Display>) {
+    lines.into_iter().for_each(line);
+}
+
+/// Lines for people, which `--json` leaves out.
+pub fn notes(cx: &Context, notes: impl IntoIterator<Item: Display>) {
+    if !cx.json {
+        lines(notes);
+    }
+}
+
+pub fn note(cx: &Context, note: impl Display) {
+    notes(cx, [note]);
+}
+
 /// One value on one line.
 pub fn json(value: &impl Serialize) {
     match serde_json::to_string(value) {
@@ -46,13 +59,30 @@ pub fn json(value: &impl Serialize) {
     }
 }
 
-/// Says that a command has had its effect.
-pub fn done(cx: &Context, sentence: &str, value: Value) {
-    changed();
-    if cx.json { json(&value) } else { line(sentence) }
+/// Prints `value` with `--json`, and `text` without. Never fails, so a command can end with it.
+pub fn report(cx: &Context, value: impl Serialize, text: impl IntoIterator<Item: Display>) -> Done {
+    if cx.json {
+        json(&value);
+    }
+    notes(cx, text);
+    Ok(())
 }
 
-/// Shows `what` that can't be shown again, and only once that is written makes the `change`.
+/// Reports that a command has had its effect.
+pub fn done(cx: &Context, sentence: &str, value: Value) -> Done {
+    changed();
+    report(cx, value, [sentence])
+}
+
+/// The object `fields`, followed by the fields of `more`.
+pub fn joined(mut fields: Value, more: Value) -> Value {
+    if let (Some(fields), Value::Object(more)) = (fields.as_object_mut(), more) {
+        fields.extend(more);
+    }
+    fields
+}
+
+/// Prints `what`, which can't be shown again, and makes the `change` only if that succeeded.
 ///
 /// With `--json` there is still one object: `fields` before the change, and after it `ok` and what
 /// `outcome` gives for that.
@@ -70,21 +100,20 @@ pub fn once<T>(
         sentences.lines().map(|line| text::line(line) + "\n").collect()
     };
     write_through(&first).map_err(|error| {
-        Failure::usage(format!(
+        usage!(
             "{what} could not be written: {error}. Nothing was changed; send the output elsewhere"
-        ))
+        )
     })?;
     changed();
     let made = change();
     if cx.json {
-        let mut rest = outcome(made.is_ok()).as_object().cloned().unwrap_or_default();
-        rest.insert("ok".into(), made.is_ok().into());
-        print(text::json(&Value::Object(rest).to_string()).strip_prefix('{').unwrap_or_default());
+        let rest = joined(outcome(made.is_ok()), json!({"ok": made.is_ok()}));
+        print(text::json(&rest.to_string()).strip_prefix('{').unwrap_or_default());
     }
     made
 }
 
-/// A file gets the text onto its disk, or a power cut could keep the change and lose the text.
+/// Syncs if the output is a file. Otherwise a power cut could keep the change and lose the text.
 fn write_through(text: &str) -> io::Result<()> {
     let mut out = io::stdout().lock();
     out.write_all(text.as_bytes())?;
@@ -103,14 +132,29 @@ pub fn is_discarded() -> bool {
     null.is_ok() && rustix::fs::fstat(io::stdout()).map(device) == null
 }
 
-/// Aligned columns under their headings.
-pub fn table(headings: &[&str], rows: Vec<Vec<String>>) {
+/// Prints each row's value as JSON Lines, or its cells as a table, or `none` if there are no rows.
+pub fn list<const N: usize>(
+    cx: &Context,
+    headings: [&str; N],
+    rows: impl IntoIterator<Item = (impl Serialize, [String; N])>,
+    none: &str,
+) -> Done {
+    let (values, rows): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
+    if cx.json {
+        values.iter().for_each(json);
+    } else if rows.is_empty() {
+        line(none);
+    } else {
+        table(headings, rows);
+    }
+    Ok(())
+}
+
+fn table<const N: usize>(headings: [&str; N], rows: Vec<[String; N]>) {
     let mut table = TabWriter::new(Vec::new()).minwidth(0);
-    let headings = headings.iter().map(|heading| heading.to_uppercase()).collect();
-    for row in std::iter::once(headings).chain(rows) {
-        let cells: Vec<_> = row.iter().map(|cell| text::line(cell)).collect();
+    for row in std::iter::once(headings.map(String::from)).chain(rows) {
         // Writing to memory can't fail.
-        let _ = writeln!(table, "{}", cells.join("\t"));
+        let _ = writeln!(table, "{}", row.map(|cell| text::line(&cell)).join("\t"));
     }
     let table = table.into_inner().unwrap_or_default();
     String::from_utf8_lossy(&table).lines().for_each(|row| print(row.trim_end()));
@@ -120,7 +164,7 @@ fn print(line: &str) {
     verbatim(&format!("{line}\n"));
 }
 
-/// Only for text of Sealpoint's own making, since nothing in it is spelled out.
+/// Escapes nothing, so use it only for Sealpoint's own text.
 pub fn verbatim(text: &str) {
     if !LOST.load(Ordering::Relaxed)
         && let Err(error) = io::stdout().write_all(text.as_bytes())
@@ -138,11 +182,16 @@ fn lose(error: &io::Error) {
     } else if STATUS_COUNTS.load(Ordering::Relaxed) {
         warn(&format!("the output could not be written: {error}; go by the exit status"));
     } else {
-        let _ = writeln!(io::stderr(), "sp: the output could not be written: {error}");
+        say(&format!("sp: the output could not be written: {error}"));
         std::process::exit(2);
     }
 }
 
 pub fn warn(message: &str) {
-    let _ = writeln!(io::stderr(), "sp: warning: {}", text::line(message));
+    say(&format!("sp: warning: {message}"));
+}
+
+/// Writes to standard error, which is for people even with `--json`.
+pub fn say(line: &str) {
+    let _ = writeln!(io::stderr(), "{}", text::line(line));
 }

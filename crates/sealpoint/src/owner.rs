@@ -6,13 +6,11 @@ use sealpoint_core::inventory::Inventory;
 use sealpoint_core::secret::{DataKey, Passphrase};
 use sealpoint_vault::VaultError;
 
-use crate::cli::Context;
-use crate::exit::{Done, Failure};
-use crate::{output, prompt};
+use crate::{Context, Done, Failure, output, prompt};
 
 pub struct Owner {
     pub key: DataKey,
-    /// It shows the key with each operation.
+    /// Sends the key with each operation.
     pub client: Client,
     /// As of the command's start, with the actions as they were typed.
     pub vault: Inventory,

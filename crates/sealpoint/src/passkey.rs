@@ -3,10 +3,7 @@
 use sealpoint_core::change::Change;
 use serde_json::json;
 
-use crate::cli::Context;
-use crate::exit::Done;
-use crate::output;
-use crate::owner::Owner;
+use crate::{Context, Done, Owner, output};
 
 #[derive(clap::Subcommand)]
 pub enum PasskeyCommand {
@@ -23,30 +20,18 @@ impl PasskeyCommand {
             Self::Rm { name } => {
                 let owner = Owner::prove(cx, "passkey rm")?;
                 owner.change(vec![Change::RemovePasskey(name.clone())])?;
-                output::done(
-                    cx,
-                    &format!("Removed the passkey {name}."),
-                    json!({"ok": true, "name": name}),
-                );
-                Ok(())
+                let said = format!("Removed the passkey {name}.");
+                output::done(cx, &said, json!({"ok": true, "name": name}))
             }
         }
     }
 }
 
 fn list(cx: &Context) -> Done {
-    let vault = Owner::prove(cx, "passkey list")?.vault;
-    let passkeys = vault.passkeys.iter();
-    if cx.json {
-        passkeys.for_each(|key| {
-            output::json(&json!({"name": key.name, "added": key.added, "origin": key.origin}))
-        });
-    } else if passkeys.len() == 0 {
-        output::line("No passkeys yet. Enrol one in `sp console`.");
-    } else {
-        let rows = passkeys
-            .map(|key| vec![key.name.clone(), format!("{:.0}", key.added.0), key.origin.clone()]);
-        output::table(&["NAME", "ADDED", "CONSOLE"], rows.collect());
-    }
-    Ok(())
+    let rows = Owner::prove(cx, "passkey list")?.vault.passkeys.into_iter().map(|key| {
+        let fields = json!({"name": key.name, "added": key.added, "origin": key.origin});
+        (fields, [key.name, format!("{:.0}", key.added.0), key.origin])
+    });
+    let none = "No passkeys yet. Enrol one in `sp console`.";
+    output::list(cx, ["NAME", "ADDED", "CONSOLE"], rows, none)
 }

@@ -5,10 +5,7 @@ use std::path::PathBuf;
 use sealpoint_vault::{RecoveryCode, VaultError};
 use serde_json::{Value, json};
 
-use crate::cli::Context;
-use crate::exit::{Done, Failure};
-use crate::owner::Owner;
-use crate::{output, prompt};
+use crate::{Context, Done, Failure, Owner, output, prompt};
 
 const COMMAND: &str = "passphrase";
 const KEEP_THE_OLD_CODE: &str = "keep the old recovery code. Keep the new one beside it only if the \
@@ -52,15 +49,12 @@ impl PassphraseCommand {
         let (recovered, new_file) = (self.recovery.wanted(), self.new_passphrase_file.as_deref());
         let keeps_passphrase = self.new_recovery_code && !recovered && new_file.is_none();
         if !keeps_passphrase && new_file.is_none() && !sealpoint_os::terminal::available() {
-            return Err(Failure::usage(
-                "there is no terminal to ask for the new passphrase on; run this in one, or give \
-                 --new-passphrase-file FILE",
-            ));
+            return Err(prompt::no_terminal("the new passphrase", "--new-passphrase-file"));
         }
         if self.new_recovery_code && output::is_discarded() {
-            return Err(Failure::usage(
+            return Err(usage!(
                 "the output goes to /dev/null, so nobody would see the new recovery code; the old \
-                 one stays",
+                 one stays"
             ));
         }
         let (owner, kept) = if recovered {
@@ -87,10 +81,9 @@ impl PassphraseCommand {
             after_showing(cx, code, rekey, outcome)?;
         } else {
             rekey()?;
+            let facts = json!({"ok": true, "passphrase_changed": true, "recovery_code": null});
             if cx.json {
-                output::json(
-                    &json!({"ok": true, "passphrase_changed": true, "recovery_code": null}),
-                );
+                output::json(&facts);
             }
         }
         if !cx.json {
@@ -104,10 +97,8 @@ impl PassphraseCommand {
         if !cx.local().sealed()?.has_recovery_code() {
             return Err(VaultError::NoRecoveryCode.into());
         }
-        Owner::with_key(
-            cx,
-            cx.local().recovered_key(&self.recovery.code()?, "passphrase --recover")?,
-        )
+        let key = cx.local().recovered_key(&self.recovery.code()?, "passphrase --recover")?;
+        Owner::with_key(cx, key)
     }
 }
 

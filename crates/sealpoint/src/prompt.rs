@@ -12,8 +12,7 @@ use sealpoint_os::terminal;
 use sealpoint_vault::RecoveryCode;
 use zeroize::Zeroizing;
 
-use crate::cli::Context;
-use crate::exit::{Done, Failure};
+use crate::{Context, Done};
 
 const UTF16_MARKS: [&[u8]; 2] = [b"\xff\xfe", b"\xfe\xff"];
 const PEM_END: &[u8] = b"-----END ";
@@ -41,7 +40,7 @@ pub fn new_passphrase(file: Option<&Path>, what: &str) -> Done<Passphrase> {
     }
     let first = typed_passphrase(&format!("Choose a {what}: "))?;
     if first != typed_passphrase("Repeat the passphrase: ")? {
-        return Err(Failure::usage("the two passphrases differ; nothing was stored, so try again"));
+        return Err(usage!("the two passphrases differ; nothing was stored, so try again"));
     }
     Ok(first)
 }
@@ -49,22 +48,10 @@ pub fn new_passphrase(file: Option<&Path>, what: &str) -> Done<Passphrase> {
 /// The recovery code, from `file` or the terminal.
 pub fn recovery_code(file: Option<&Path>) -> Done<RecoveryCode> {
     let input = match file {
-        Some(file) => File::open(file)
-            .and_then(|file| read_bounded(file, PASSPHRASE_BYTES))
-            .map_err(|error| {
-                Failure::usage(format!(
-                    "can't read the recovery code in {}: {error}",
-                    file.display()
-                ))
-            })?,
+        Some(file) => read_file(file, &format!("the recovery code in {}", file.display()))?,
         None if terminal::available() => terminal::ask_hidden("Recovery code: ")
-            .map_err(|error| Failure::usage(format!("can't read the recovery code: {error}")))?,
-        None => {
-            return Err(Failure::usage(
-                "there is no terminal to ask for the recovery code on; run this in one, or give \
-                 --recovery-code-file FILE",
-            ));
-        }
+            .map_err(|error| usage!("can't read the recovery code: {error}"))?,
+        None => return Err(no_terminal("the recovery code", "--recovery-code-file")),
     };
     // A code is ASCII, so this also reads it from UTF-16 and from the older code pages.
     let mut text = Zeroizing::new(String::with_capacity(input.len()));
@@ -72,32 +59,36 @@ pub fn recovery_code(file: Option<&Path>) -> Done<RecoveryCode> {
     Ok(RecoveryCode::parse(&text)?)
 }
 
+pub fn no_terminal(what: &str, flag: &str) -> crate::Failure {
+    usage!("there is no terminal to ask for {what} on; run this in one, or give {flag} FILE")
+}
+
 /// The value for `name`: from a hidden prompt if standard input is a terminal, or else all of it.
 pub fn secret_value(name: &SecretName) -> Done<SecretValue> {
-    let unread = |error| Failure::usage(format!("can't read the value of {name}: {error}"));
+    let unread = |error| usage!("can't read the value of {name}: {error}");
     let input = if io::stdin().is_terminal() {
         typed_value(name).map_err(unread)?
     } else {
-        // Past `Stdin`, whose buffer would keep a copy.
+        // Bypasses `Stdin`, whose buffer would keep a copy.
         let stdin = io::stdin().as_fd().try_clone_to_owned().map_err(unread)?;
         read_bounded(stdin.into(), SECRET_BYTES).map_err(unread)?
     };
     let typed = SecretValue::typed(&input);
     match typed.expose() {
-        value if value.len() > SECRET_BYTES || is_cut(&input, SECRET_BYTES) => Err(Failure::usage(
-            format!("the value of {name} is over {} KiB; check the input", SECRET_BYTES / KIB),
-        )),
-        [] => Err(Failure::usage(format!(
+        value if value.len() > SECRET_BYTES || is_cut(&input, SECRET_BYTES) => {
+            Err(usage!("the value of {name} is over {} KiB; check the input", SECRET_BYTES / KIB))
+        }
+        [] => Err(usage!(
             "the value of {name} is empty; type it on a terminal, or pipe it in, as in \
              `sp secret set {name} < FILE`"
-        ))),
+        )),
         _ => Ok(typed),
     }
 }
 
 /// One line, or a pasted PEM block up to its end, which would otherwise spill into the shell.
 fn typed_value(name: &SecretName) -> io::Result<Zeroizing<Vec<u8>>> {
-    // Keeps the terminal mute between the lines, too.
+    // Keeps echo off between the lines, too.
     let _mute = terminal::Keys::take()?;
     let mut line = terminal::ask_hidden(&format!("Value of {name}: "))?;
     if !line.starts_with(b"-----BEGIN ") {
@@ -116,26 +107,24 @@ fn typed_value(name: &SecretName) -> io::Result<Zeroizing<Vec<u8>>> {
 
 pub fn typed_passphrase(prompt: &str) -> Done<Passphrase> {
     if !terminal::available() {
-        return Err(Failure::usage(
+        return Err(usage!(
             "this command needs the passphrase, and there is no terminal to ask on; run it in \
-             one, or give --passphrase-file FILE",
+             one, or give --passphrase-file FILE"
         ));
     }
     let typed = terminal::ask_hidden(prompt)
-        .map_err(|error| Failure::usage(format!("can't read the passphrase: {error}")))?;
+        .map_err(|error| usage!("can't read the passphrase: {error}"))?;
     checked_passphrase(&typed, "the passphrase")
 }
 
 pub fn passphrase_in(file: &Path) -> Done<Passphrase> {
     let source = format!("the passphrase file {}", file.display());
-    let input = File::open(file)
-        .and_then(|file| read_bounded(file, PASSPHRASE_BYTES))
-        .map_err(|error| Failure::usage(format!("can't read {source}: {error}")))?;
+    let input = read_file(file, &source)?;
     if is_cut(&input, PASSPHRASE_BYTES) {
         return checked_passphrase(&input, &source);
     }
-    if is_utf16(&input) {
-        return Err(Failure::usage(format!("{source} is in UTF-16; save it as UTF-8")));
+    if UTF16_MARKS.iter().any(|mark| input.starts_with(mark)) {
+        return Err(usage!("{source} is in UTF-16; save it as UTF-8"));
     }
     checked_passphrase(trimmed(&input), &source)
 }
@@ -143,12 +132,15 @@ pub fn passphrase_in(file: &Path) -> Done<Passphrase> {
 fn checked_passphrase(bytes: &[u8], source: &str) -> Done<Passphrase> {
     let most = PASSPHRASE_BYTES;
     match bytes.len() {
-        0 => Err(Failure::usage(format!("{source} is empty; a vault needs a passphrase"))),
-        length if length > most => {
-            Err(Failure::usage(format!("{source} is too long; the limit is {most} bytes")))
-        }
+        0 => Err(usage!("{source} is empty; a vault needs a passphrase")),
+        length if length > most => Err(usage!("{source} is too long; the limit is {most} bytes")),
         _ => Ok(Passphrase::new(bytes.to_vec())),
     }
+}
+
+fn read_file(file: &Path, source: &str) -> Done<Zeroizing<Vec<u8>>> {
+    let read = File::open(file).and_then(|file| read_bounded(file, PASSPHRASE_BYTES));
+    read.map_err(|error| usage!("can't read {source}: {error}"))
 }
 
 /// Reads little more than `limit`, into a buffer that never moves and so leaves no copy.
@@ -162,8 +154,4 @@ fn read_bounded(file: File, limit: usize) -> io::Result<Zeroizing<Vec<u8>>> {
 /// Whether `read_bounded` stopped before the end.
 fn is_cut(input: &[u8], limit: usize) -> bool {
     input.len() >= limit + TRIMMED_BYTES
-}
-
-fn is_utf16(input: &[u8]) -> bool {
-    UTF16_MARKS.iter().any(|mark| input.starts_with(mark))
 }

@@ -8,8 +8,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
-use sealpoint_core::name::ActionName;
-use sealpoint_core::text;
 use sealpoint_core::token::Classifier;
 use sealpoint_os::foreground::Hears;
 use sealpoint_os::{foreground, process, sandbox};
@@ -17,10 +15,9 @@ use sealpoint_sandbox::{SOCKET_FOLDER, Sandbox};
 use sealpoint_shim::proxy::{HostPattern, Options, OtherHosts, Proxy, stand_in};
 use sealpoint_store::Home;
 
-use crate::exit::{Done, Failure};
-use crate::{cli, output};
+use crate::{Done, Failure, cli, output};
 
-/// Tells an `sp mcp` under a run of the run's --socket.
+/// Passes the --socket of `sp run` on to any `sp mcp` that its command starts.
 const SOCKET_VARIABLE: &str = "SP_RUN_SOCKET";
 
 /// Variables to set, or with `None` to remove.
@@ -28,12 +25,8 @@ type Environment = Vec<(OsString, Option<OsString>)>;
 
 #[derive(clap::Args)]
 pub struct RunCommand {
-    /// The daemon's agent socket, where it is not this home's (in a container, say)
-    #[arg(long, value_name = "PATH")]
-    socket: Option<PathBuf>,
-    /// Limit the session to this action (repeatable)
-    #[arg(long = "action", value_name = "NAME")]
-    actions: Vec<ActionName>,
+    #[command(flatten)]
+    door: crate::session::FrontDoor,
     /// Confine the command: its only way out is the proxy, and it writes only to this folder
     #[arg(long)]
     sandbox: bool,
@@ -91,7 +84,7 @@ pub fn front_door(
 
 impl RunCommand {
     pub fn run(self, home: Option<PathBuf>) -> Done {
-        let (socket, manifest) = front_door(self.socket.clone(), home.clone())?;
+        let (socket, manifest) = front_door(self.door.socket.clone(), home.clone())?;
         let named = named_variables(&self.env)?;
         let folder = tempfile::Builder::new().prefix("sp-run-").tempdir().map_err(unstarted)?;
         let program = std::env::current_exe().map_err(unstarted)?;
@@ -117,7 +110,7 @@ impl RunCommand {
         let options = Options {
             socket: socket.clone(),
             manifest,
-            actions: (!self.actions.is_empty()).then(|| self.actions.clone()),
+            actions: self.door.actions(),
             other_hosts: if restricted {
                 OtherHosts::Only(self.pass_host.clone())
             } else {
@@ -133,7 +126,7 @@ impl RunCommand {
         let ended = match sandbox {
             Some(sandbox) => {
                 for notice in sandbox.held_back(&environment) {
-                    let _ = writeln!(io::stderr(), "sp: {}", text::line(&notice));
+                    output::say(&format!("sp: {notice}"));
                 }
                 let before = proxy.moment();
                 sandbox.run(environment, |it| proxy.serve(it, before)).map_err(unstarted)?
@@ -144,23 +137,23 @@ impl RunCommand {
         foreground::exit_as(ended)
     }
 
-    /// The sandbox has the socket in a place of its own.
+    /// The sandbox has its own path for the socket.
     fn socket_variable(&self) -> Option<(OsString, Option<OsString>)> {
         if self.sandbox {
             return Some((SOCKET_VARIABLE.into(), None));
         }
-        let socket = std::path::absolute(self.socket.as_ref()?).ok()?;
+        let socket = std::path::absolute(self.door.socket.as_ref()?).ok()?;
         Some((SOCKET_VARIABLE.into(), Some(socket.into())))
     }
 
     fn unconfined(&self, environment: Environment) -> Done<ExitStatus> {
         let (name, arguments) =
-            self.command.split_first().ok_or_else(|| Failure::usage("give a command"))?;
+            self.command.split_first().ok_or_else(|| usage!("give a command"))?;
         let mut command = Command::new(name);
         process::change_environment(command.args(arguments), environment);
         let child = foreground::spawn(&mut command).map_err(|why| {
             let status = if why.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
-            Failure::refused(format!("{} can't be run: {why}", name.display())).with_status(status)
+            refused!("{} can't be run: {why}", name.display()).with_status(status)
         })?;
         // Only now, so that the command keeps the limit that it would have had.
         process::raise_descriptor_limit();
@@ -189,7 +182,7 @@ fn named_variables(flags: &[OsString]) -> Done<Environment> {
     for flag in flags {
         let mut parts = flag.as_bytes().splitn(2, |byte| *byte == b'=').map(OsStr::from_bytes);
         let name = parts.next().filter(|name| !name.is_empty());
-        let name = name.ok_or_else(|| Failure::usage("--env takes NAME or NAME=VALUE"))?;
+        let name = name.ok_or_else(|| usage!("--env takes NAME or NAME=VALUE"))?;
         match parts.next().map(OsStr::to_owned).or_else(|| std::env::var_os(name)) {
             Some(value) => named.push((name.to_owned(), Some(value))),
             // `--env $TOKEN` is an easy slip, so this may be a value.
@@ -203,18 +196,15 @@ fn named_variables(flags: &[OsString]) -> Done<Environment> {
 }
 
 fn unstarted(why: io::Error) -> Failure {
-    Failure::usage(format!("the proxy could not be set up, so nothing was run: {why}"))
+    usage!("the proxy could not be set up, so nothing was run: {why}")
 }
 
 /// What git and rsync run in place of `ssh`. Its arguments are `ssh`'s, so clap never sees them.
 pub fn stand_in_for_ssh(arguments: impl Iterator<Item = OsString>) -> Done {
     let arguments: Result<Vec<_>, _> = arguments.map(OsString::into_string).collect();
-    let ran = arguments
-        .map_err(|_| io::Error::other("an argument is not UTF-8"))
-        .and_then(|words| stand_in::run(&words));
-    match ran
-        .map_err(|why| Failure::refused(format!("ssh: {why}")).with_status(stand_in::FAILED))?
-    {
+    let arguments = arguments.map_err(|_| io::Error::other("an argument is not UTF-8"));
+    let failed = |why| refused!("ssh: {why}").with_status(stand_in::FAILED);
+    match arguments.and_then(|words| stand_in::run(&words)).map_err(failed)? {
         0 => Ok(()),
         status => Err(Failure::silent(status)),
     }

@@ -4,21 +4,17 @@ mod import;
 mod json_file;
 mod set;
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use sealpoint_actions::ssh::key::Login;
 use sealpoint_core::action::Target;
 use sealpoint_core::change::Change;
 use sealpoint_core::name::SecretName;
-use sealpoint_core::text;
 use sealpoint_core::text::listed;
 use serde_json::json;
 
-use crate::cli::Context;
-use crate::exit::{Done, Failure};
-use crate::output;
-use crate::owner::Owner;
+use crate::{Context, Done, Failure, Owner, output};
 
 #[derive(clap::Subcommand)]
 pub enum SecretCommand {
@@ -69,9 +65,7 @@ impl SecretCommand {
 fn generate(cx: &Context, name: SecretName, confirm: bool) -> Done {
     let owner = Owner::prove(cx, "secret generate")?;
     if owner.vault.has_secret(&name) {
-        return Err(Failure::refused(format!(
-            "there is a secret {name} already; choose another name"
-        )));
+        return Err(refused!("there is a secret {name} already; choose another name"));
     }
     let key = Login::generate(&format!("sealpoint:{name}"));
     let (value, public) =
@@ -85,28 +79,17 @@ fn generate(cx: &Context, name: SecretName, confirm: bool) -> Done {
 
 fn list(cx: &Context) -> Done {
     let secrets = Owner::prove(cx, "secret list")?.client.inventory()?.secrets;
-    if cx.json {
-        secrets.iter().for_each(output::json);
-    } else if secrets.is_empty() {
-        output::line("No secrets yet. Store one with `sp secret set NAME`.");
-    } else {
-        let rows = secrets.iter().map(|secret| {
-            vec![
-                secret.name.to_string(),
-                match (secret.confirm, secret.verify) {
-                    (_, true) => "passkey",
-                    (true, false) => "yes",
-                    (false, false) => "no",
-                }
-                .to_owned(),
-                format!("{:.0}", secret.updated.0),
-                listed(&secret.actions),
-                listed(&secret.targets),
-            ]
-        });
-        output::table(&["NAME", "CONFIRM", "UPDATED", "ACTIONS", "TARGETS"], rows.collect());
-    }
-    Ok(())
+    let rows = secrets.iter().map(|secret| {
+        let confirm = match (secret.confirm, secret.verify) {
+            (_, true) => "passkey",
+            (true, false) => "yes",
+            (false, false) => "no",
+        };
+        let (name, updated) = (secret.name.to_string(), format!("{:.0}", secret.updated.0));
+        (secret, [name, confirm.into(), updated, listed(&secret.actions), listed(&secret.targets)])
+    });
+    let none = "No secrets yet. Store one with `sp secret set NAME`.";
+    output::list(cx, ["NAME", "CONFIRM", "UPDATED", "ACTIONS", "TARGETS"], rows, none)
 }
 
 fn remove(cx: &Context, name: &SecretName) -> Done {
@@ -120,14 +103,13 @@ fn remove(cx: &Context, name: &SecretName) -> Done {
     if owner.vault.marks(name).confirm {
         said += " A new value under this name will ask you too.";
     }
-    output::done(cx, &said, json!({"ok": true, "name": name, "actions": actions}));
-    Ok(())
+    output::done(cx, &said, json!({"ok": true, "name": name, "actions": actions}))
 }
 
 /// Says where to get a secret, just before the prompt for its value.
 pub fn hint(name: &SecretName, about: &str) {
     if !about.is_empty() && io::stdin().is_terminal() {
-        let _ = writeln!(io::stderr(), "{name}: {}", text::line(about));
+        output::say(&format!("{name}: {about}"));
     }
 }
 

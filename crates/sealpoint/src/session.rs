@@ -8,26 +8,28 @@ use sealpoint_core::name::ActionName;
 use sealpoint_core::reply::Session;
 use serde_json::json;
 
-use crate::cli::Context;
-use crate::exit::{Done, Failure};
-use crate::output;
+use crate::{Context, Done, output};
 
+// The flags that `sp mcp` and `sp run` share.
 #[derive(Args)]
-pub struct Mcp {
+pub struct FrontDoor {
     /// The daemon's agent socket, where it is not this home's (in a container, say)
     #[arg(long, value_name = "PATH")]
-    socket: Option<PathBuf>,
+    pub socket: Option<PathBuf>,
     /// Limit the session to this action (repeatable)
     #[arg(long = "action", value_name = "NAME")]
     actions: Vec<ActionName>,
 }
 
-impl Mcp {
-    pub fn run(self, home: Option<PathBuf>) -> Done {
-        let (socket, manifest) = crate::run::front_door(self.socket, home)?;
-        let actions = (!self.actions.is_empty()).then_some(self.actions);
-        sealpoint_shim::mcp::serve(socket, manifest, actions)
-            .map_err(|error| Failure::usage(format!("sp mcp lost its input or output: {error}")))
+impl FrontDoor {
+    pub fn actions(&self) -> Option<Vec<ActionName>> {
+        (!self.actions.is_empty()).then(|| self.actions.clone())
+    }
+
+    pub fn serve_mcp(self, home: Option<PathBuf>) -> Done {
+        let (socket, manifest) = crate::run::front_door(self.socket.clone(), home)?;
+        sealpoint_shim::mcp::serve(socket, manifest, self.actions())
+            .map_err(|error| usage!("sp mcp lost its input or output: {error}"))
     }
 }
 
@@ -49,26 +51,19 @@ impl SessionCommand {
             (Self::List, None) => print(cx, &[]),
             (Self::List, Some(daemon)) => print(cx, &daemon.sessions()?),
             (Self::Revoke { .. }, None) => {
-                return Err(Failure::refused("Sealpoint is stopped, so no session is running"));
+                Err(refused!("Sealpoint is stopped, so no session is running"))
             }
             (Self::Revoke { id }, Some(daemon)) => {
                 daemon.revoke(id.as_str().into())?;
-                output::done(cx, &format!("Revoked {id}."), json!({"revoked": id}));
+                output::done(cx, &format!("Revoked {id}."), json!({"revoked": id}))
             }
         }
-        Ok(())
     }
 }
 
-fn print(cx: &Context, sessions: &[Session]) {
-    if cx.json {
-        return sessions.iter().for_each(output::json);
-    }
-    if sessions.is_empty() {
-        return output::line("No session is running.");
-    }
-    let row = |session: &Session| {
-        vec![
+fn print(cx: &Context, sessions: &[Session]) -> Done {
+    let cells = |session: &Session| {
+        [
             session.session_id.to_string(),
             format!("{:.0}", session.started.0),
             session.state.to_string(),
@@ -77,6 +72,6 @@ fn print(cx: &Context, sessions: &[Session]) {
             listed(session.actions.as_deref(), "all"),
         ]
     };
-    let headings = ["session", "started", "state", "agent", "pid", "actions"];
-    output::table(&headings, sessions.iter().map(row).collect());
+    let headings = ["SESSION", "STARTED", "STATE", "AGENT", "PID", "ACTIONS"];
+    output::list(cx, headings, sessions.iter().map(|it| (it, cells(it))), "No session is running.")
 }

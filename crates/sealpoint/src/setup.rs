@@ -2,14 +2,12 @@
 
 mod adopt;
 
-use serde_json::json;
-
-use crate::cli::Context;
-use crate::exit::Done;
-use crate::output;
 use sealpoint_setup::client::{Client, Scope};
 use sealpoint_setup::config::Config;
 use sealpoint_setup::registration::{self, Registration};
+use serde_json::json;
+
+use crate::{Context, Done, output};
 
 #[derive(clap::Args)]
 pub struct SetupCommand {
@@ -41,18 +39,12 @@ impl SetupCommand {
         if self.adopt {
             return adopt::run(cx, &configs, registration, self.yes);
         }
-        let changed = registration.save()?;
-        if cx.json {
-            output::json(&registration.json(changed));
-        } else {
-            registration.report(&cx.home, changed).into_iter().for_each(output::line);
-            let (name, flag) = (self.client.name(), scope.flag());
-            if configs.iter().flat_map(Config::servers).any(|server| !server.tokens().is_empty()) {
-                output::line(format!(
-                    "Other servers there have tokens in plain text; `sp setup {name}{flag} \
-                     --adopt` moves them into the vault."
-                ));
-            }
+        let changed = registration.config.save()?;
+        output::report(cx, registration.json(changed), registration.report(&cx.home, changed))?;
+        let (name, flag) = (self.client.name(), scope.flag());
+        if configs.iter().flat_map(Config::servers).any(|server| !server.tokens().is_empty()) {
+            let advice = format!("`sp setup {name}{flag} --adopt` moves them into the vault");
+            output::note(cx, format!("Other servers there have tokens in plain text; {advice}."));
         }
         Ok(())
     }
@@ -76,6 +68,5 @@ fn remove(cx: &Context, client: Client, configs: Vec<Config>) -> Done {
         false => format!("Sealpoint is not in {file}; nothing changed."),
     };
     let facts = json!({"ok": true, "client": client.name(), "file": file, "changed": changed});
-    output::done(cx, &said, facts);
-    Ok(())
+    output::done(cx, &said, facts)
 }

@@ -7,9 +7,7 @@ use sealpoint_core::name::SecretName;
 use sealpoint_core::secret::{Passphrase, SecretValue};
 use sealpoint_os::terminal;
 
-use crate::exit::Done;
-use crate::owner::Owner;
-use crate::prompt;
+use crate::{Done, Owner, prompt};
 
 /// A value that the owner has just given, as the daemon can use it.
 pub fn usable(

@@ -9,7 +9,7 @@ use sealpoint_core::limits::MIB;
 use sealpoint_core::text;
 use zeroize::Zeroizing;
 
-use crate::exit::{Done, Failure};
+use crate::Done;
 
 /// What messages call the file.
 pub fn name(file: &Path) -> String {
@@ -18,7 +18,7 @@ pub fn name(file: &Path) -> String {
 
 /// The text of `file`, or of standard input for `-`, with `\n` at the end of each line.
 pub fn read(file: &Path, limit: usize) -> Done<Zeroizing<String>> {
-    let wrong = |why: &str| Failure::usage(format!("{} {why}", name(file)));
+    let wrong = |why: &str| usage!("{} {why}", name(file));
     // `Stdin`'s own buffer would keep a copy, and so would a buffer that grows.
     let opened = match file == "-" {
         true => std::io::stdin().as_fd().try_clone_to_owned().map(File::from),
@@ -29,10 +29,8 @@ pub fn read(file: &Path, limit: usize) -> Done<Zeroizing<String>> {
     let text = text::decode(&bytes);
     zeroize::Zeroize::zeroize(bytes.as_mut_slice());
     if read.map_err(|error| wrong(&format!("can't be read: {error}")))? > limit {
-        return Err(wrong(&format!(
-            "is over {} MiB; check that it is the right file",
-            limit / MIB
-        )));
+        let most = limit / MIB;
+        return Err(wrong(&format!("is over {most} MiB; check that it is the right file")));
     }
     text.map_err(|line| {
         wrong(&format!("is not UTF-8 text (see line {line}); save it as UTF-8 and try again"))

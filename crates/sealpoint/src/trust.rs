@@ -18,19 +18,10 @@ use sealpoint_os::identity::Digests;
 use serde_json::{Value, json};
 
 use self::program::Program;
-use crate::cli::Context;
-use crate::exit::{Done, Failure};
-use crate::output;
-use crate::owner::Owner;
-
-#[derive(Args)]
-pub struct TrustCommand {
-    #[command(subcommand)]
-    verb: Verb,
-}
+use crate::{Context, Done, Owner, output};
 
 #[derive(Subcommand)]
-enum Verb {
+pub enum TrustCommand {
     /// Admit a program without a card, for as long as its files stay as they are
     Add(Add),
     /// List the trusted programs, and mark those whose files have changed
@@ -43,7 +34,7 @@ enum Verb {
 }
 
 #[derive(Args)]
-struct Add {
+pub struct Add {
     /// A name on PATH, or the path of a program or of a script that starts with #!
     #[arg(required_unless_present = "session")]
     program: Option<PathBuf>,
@@ -59,10 +50,10 @@ struct Add {
 
 impl TrustCommand {
     pub fn run(self, cx: &Context) -> Done {
-        match self.verb {
-            Verb::Add(add) => add.run(cx),
-            Verb::List => list(cx),
-            Verb::Rm { program } => remove(cx, &program),
+        match self {
+            Self::Add(add) => add.run(cx),
+            Self::List => list(cx),
+            Self::Rm { program } => remove(cx, &program),
         }
     }
 }
@@ -78,19 +69,16 @@ impl Add {
         self.actions.dedup();
         let actions = (!self.actions.is_empty()).then_some(self.actions);
         let new = Trusted { exe, script, actions, added: Time::now() };
-        if !cx.json {
-            // An agent may have suggested this very command, so show what the passphrase is for.
-            for (label, file) in [("Program", Some(&new.exe)), ("Script", new.script.as_ref())] {
-                let Some(Hashed { path, sha256 }) = file else { continue };
-                output::line(format!("{label:<8} {path}"));
-                output::line(format!("SHA-256  {sha256}"));
-            }
+        // An agent may have suggested this very command, so show what the passphrase is for.
+        for (label, file) in [("Program", Some(&new.exe)), ("Script", new.script.as_ref())] {
+            let Some(Hashed { path, sha256 }) = file else { continue };
+            output::notes(cx, [format!("{label:<8} {path}"), format!("SHA-256  {sha256}")]);
         }
         let owner = Owner::prove(cx, "trust add")?;
         let vault = &owner.vault;
         let mut named = new.actions.iter().flatten();
         if let Some(name) = named.find(|name| !vault.actions.contains_key(*name)) {
-            return Err(Failure::usage(format!("there is no action {name}; see `sp action list`")));
+            return Err(usage!("there is no action {name}; see `sp action list`"));
         }
         // Replacing an entry ends admissions, which a repeated command should not.
         let same = |old: &&Trusted| Trusted { added: old.added, ..new.clone() } == **old;
@@ -100,13 +88,11 @@ impl Add {
         }
         let actions = listed(new.actions.as_deref(), "all actions");
         let said = format!("Trusted {} for {actions}.", new.path());
-        output::done(cx, &said, row(stored.unwrap_or(&new), &Digests::default()));
-        if !cx.json {
-            if session.is_some_and(|session| session.state == SessionState::Waiting) {
-                output::line("The card that is waiting still needs an answer; see sp approvals.");
-            }
-            note_setting(vault);
+        output::done(cx, &said, row(stored.unwrap_or(&new), state(&new, &Digests::default())))?;
+        if session.is_some_and(|session| session.state == SessionState::Waiting) {
+            output::note(cx, "The card that is waiting still needs an answer; see sp approvals.");
         }
+        note_setting(cx, vault);
         Ok(())
     }
 }
@@ -125,42 +111,37 @@ fn changes(vault: &Inventory, new: &Trusted) -> Vec<Change> {
 fn session(cx: &Context, id: &str) -> Done<Session> {
     let sessions =
         cx.local().daemon()?.map(|daemon| daemon.sessions()).transpose()?.unwrap_or_default();
-    sessions.into_iter().find(|session| session.session_id.to_string() == id).ok_or_else(|| {
-        Failure::refused(format!("no session {} runs; see sp session list", text::quoted(id)))
-    })
+    sessions
+        .into_iter()
+        .find(|session| session.session_id.to_string() == id)
+        .ok_or_else(|| refused!("no session {} runs; see sp session list", text::quoted(id)))
 }
 
-fn note_setting(vault: &Inventory) {
+fn note_setting(cx: &Context, vault: &Inventory) {
     let approval = vault.settings.session_approval;
     if approval != SessionApproval::Ask {
-        output::line(format!("Trust has no effect while session-approval is {approval}."));
+        output::note(cx, format!("Trust has no effect while session-approval is {approval}."));
     }
 }
 
 fn list(cx: &Context) -> Done {
     let (vault, digests) = (Owner::prove(cx, "trust list")?.vault, Digests::default());
-    if cx.json {
-        vault.trusted.iter().for_each(|entry| output::json(&row(entry, &digests)));
-        return Ok(());
+    let mut any_changed = false;
+    let rows = vault.trusted.iter().map(|entry| {
+        let files = state(entry, &digests);
+        any_changed |= files == CHANGED;
+        let interpreter = entry.script.as_ref().map_or("-", |_| &entry.exe.path);
+        let actions = listed(entry.actions.as_deref(), "all");
+        (row(entry, files), [entry.path(), interpreter, &actions, files].map(String::from))
+    });
+    let none = "No program is trusted; sp trust add PROGRAM admits one without a card.";
+    output::list(cx, ["PROGRAM", "INTERPRETER", "ACTIONS", "FILES"], rows, none)?;
+    if any_changed {
+        output::note(cx, "A changed program asks again; sp trust add trusts it as it is now.");
     }
-    if vault.trusted.is_empty() {
-        output::line("No program is trusted; sp trust add PROGRAM admits one without a card.");
-        return Ok(());
+    if !vault.trusted.is_empty() {
+        note_setting(cx, &vault);
     }
-    let cells = |entry: &Trusted| {
-        vec![
-            entry.path().to_owned(),
-            entry.script.as_ref().map_or("-", |_| &entry.exe.path).to_owned(),
-            listed(entry.actions.as_deref(), "all"),
-            state(entry, &digests).to_owned(),
-        ]
-    };
-    let headings = ["program", "interpreter", "actions", "files"];
-    output::table(&headings, vault.trusted.iter().map(cells).collect());
-    if vault.trusted.iter().any(|entry| state(entry, &digests) == CHANGED) {
-        output::line("A changed program asks again; sp trust add trusts it as it is now.");
-    }
-    note_setting(&vault);
     Ok(())
 }
 
@@ -174,7 +155,7 @@ fn state(entry: &Trusted, digests: &Digests) -> &'static str {
     entry.script.iter().chain([&entry.exe]).find_map(differs).unwrap_or("unchanged")
 }
 
-fn row(entry: &Trusted, digests: &Digests) -> Value {
+fn row(entry: &Trusted, files: &str) -> Value {
     let Trusted { exe, script, actions, added } = entry;
     json!({
         "path": entry.path(),
@@ -182,7 +163,7 @@ fn row(entry: &Trusted, digests: &Digests) -> Value {
         "script": script,
         "actions": actions,
         "added": added,
-        "files": state(entry, digests),
+        "files": files,
     })
 }
 
@@ -191,8 +172,7 @@ fn remove(cx: &Context, program: &Path) -> Done {
     let vault = &owner.vault;
     let path = entry_for(program, &vault.trusted)?;
     owner.change(vec![Change::Distrust(path.to_owned())])?;
-    output::done(cx, &format!("{path} is no longer trusted."), json!({"removed": path}));
-    Ok(())
+    output::done(cx, &format!("{path} is no longer trusted."), json!({"removed": path}))
 }
 
 /// The path of the entry that the owner means. Its files may be gone.
@@ -207,10 +187,7 @@ fn entry_for<'a>(program: &Path, trusted: &'a [Trusted]) -> Done<&'a str> {
     let program = program.display();
     match named.collect::<Vec<_>>().as_slice() {
         [path] => Ok(path),
-        [] => Err(Failure::usage(format!("{program} is not trusted; see `sp trust list`"))),
-        several => Err(Failure::usage(format!(
-            "{program} could be {}; give the whole path",
-            several.join(" or ")
-        ))),
+        [] => Err(usage!("{program} is not trusted; see `sp trust list`")),
+        several => Err(usage!("{program} could be {}; give the whole path", several.join(" or "))),
     }
 }

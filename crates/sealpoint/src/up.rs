@@ -5,10 +5,7 @@ use std::io;
 use sealpoint_console::terminal::{self, Leave, Lines, Link, PassphraseSource};
 use sealpoint_os::interrupt;
 
-use crate::cli::Context;
-use crate::exit::{Done, Failure};
-use crate::owner::Owner;
-use crate::{init, lifecycle, output, prompt};
+use crate::{Context, Done, Failure, Owner, init, lifecycle, output, prompt};
 
 pub fn run(cx: &Context) -> Done {
     let is_new = !cx.home.has_vault();
@@ -31,7 +28,7 @@ pub fn run(cx: &Context) -> Done {
     lifecycle::lock(cx)?;
     match ended {
         Err(error) if !matches!(cx.local().daemon(), Ok(None)) => {
-            Err(Failure::refused(format!("the console ended: {error}")))
+            Err(refused!("the console ended: {error}"))
         }
         _ => Ok(()),
     }

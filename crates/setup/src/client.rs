@@ -37,38 +37,29 @@ impl Scope {
 }
 
 impl Client {
-    pub fn name(self) -> &'static str {
+    /// Its name on the command line, its title, and the key under which its servers are.
+    fn names(self) -> (&'static str, &'static str, &'static str) {
         match self {
-            Self::ClaudeCode => "claude-code",
-            Self::ClaudeDesktop => "claude-desktop",
-            Self::Codex => "codex",
-            Self::Cursor => "cursor",
-            Self::Vscode => "vscode",
-            Self::Gemini => "gemini",
-            Self::Opencode => "opencode",
+            Self::ClaudeCode => ("claude-code", "Claude Code", "mcpServers"),
+            Self::ClaudeDesktop => ("claude-desktop", "Claude Desktop", "mcpServers"),
+            Self::Codex => ("codex", "Codex", "mcp_servers"),
+            Self::Cursor => ("cursor", "Cursor", "mcpServers"),
+            Self::Vscode => ("vscode", "VS Code", "servers"),
+            Self::Gemini => ("gemini", "Gemini CLI", "mcpServers"),
+            Self::Opencode => ("opencode", "opencode", "mcp"),
         }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.names().0
     }
 
     pub fn title(self) -> &'static str {
-        match self {
-            Self::ClaudeCode => "Claude Code",
-            Self::ClaudeDesktop => "Claude Desktop",
-            Self::Codex => "Codex",
-            Self::Cursor => "Cursor",
-            Self::Vscode => "VS Code",
-            Self::Gemini => "Gemini CLI",
-            Self::Opencode => "opencode",
-        }
+        self.names().1
     }
 
-    /// The key under which the servers are.
     pub fn key(self) -> &'static str {
-        match self {
-            Self::ClaudeCode | Self::ClaudeDesktop | Self::Cursor | Self::Gemini => "mcpServers",
-            Self::Codex => "mcp_servers",
-            Self::Vscode => "servers",
-            Self::Opencode => "mcp",
-        }
+        self.names().2
     }
 
     /// The files that the client reads, or else the one to create. Never empty.

@@ -8,10 +8,8 @@ use std::path::Path;
 pub const INHERITED: [&str; 4] = ["PATH", "HOME", "LANG", "TMPDIR"];
 
 pub fn inherited() -> BTreeMap<String, String> {
-    INHERITED
-        .iter()
-        .filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?)))
-        .collect()
+    let variable = |name: &str| Some((name.to_owned(), std::env::var(name).ok()?));
+    INHERITED.into_iter().filter_map(variable).collect()
 }
 
 /// The program that a shell in `folder` would run, with `path` as its `PATH`.

@@ -11,7 +11,7 @@ use sealpoint_os::file::{Draft, start_of, sync_folder};
 
 /// As many as the kernel follows.
 const LINKS: usize = 40;
-const LOOK_AGAIN: Duration = Duration::from_millis(10);
+const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
 /// `None` if there is no such file.
 pub fn read(path: &Path) -> io::Result<Option<String>> {
@@ -38,7 +38,7 @@ pub fn replace(path: &Path, old: Option<&str>, new: &str) -> io::Result<()> {
         return Err(io::Error::other("it is read-only"));
     }
     fs::create_dir_all(folder)?;
-    let _turn = take_turn(folder);
+    let _lock = lock_folder(folder);
     let draft = Draft::new_in(folder)?;
     draft.file().write_all(new.as_bytes())?;
     if let Some(meta) = before {
@@ -55,15 +55,15 @@ pub fn replace(path: &Path, old: Option<&str>, new: &str) -> io::Result<()> {
 }
 
 /// Keeps another `sp setup` from writing in `folder`. Where the folder can't be locked, the
-/// comparison before the rename must do.
-fn take_turn(folder: &Path) -> Option<File> {
+/// comparison before the rename has to suffice.
+fn lock_folder(folder: &Path) -> Option<File> {
     let lock = File::open(folder).ok()?;
     let began = Instant::now();
     while let Err(error) = lock.try_lock() {
         if !matches!(error, TryLockError::WouldBlock) || began.elapsed() > LOCK_WAIT {
             return None;
         }
-        std::thread::sleep(LOOK_AGAIN);
+        std::thread::sleep(RETRY_PAUSE);
     }
     Some(lock)
 }

@@ -37,11 +37,10 @@ fn root(text: &str) -> Result<Option<Object<'_>>, String> {
         Ok(None) => Ok(None),
         Ok(Some(ast::Value::Object(root))) => Ok(Some(root)),
         Ok(Some(_)) => Err("is not a JSON object".into()),
-        Err(error) => Err(format!(
-            "is not valid JSON at line {}, column {}",
-            error.line_display(),
-            error.column_display()
-        )),
+        Err(error) => {
+            let (line, column) = (error.line_display(), error.column_display());
+            Err(format!("is not valid JSON at line {line}, column {column}"))
+        }
     }
 }
 

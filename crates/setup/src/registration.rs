@@ -3,13 +3,13 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
+use sealpoint_core::op::OpError;
+use sealpoint_store::Home;
 use serde_json::{Value, json};
 
 use crate::ENTRY;
 use crate::client::{Client, Scope};
 use crate::config::Config;
-use sealpoint_core::op::OpError;
-use sealpoint_store::Home;
 
 /// A config with the entry in it, not yet saved.
 pub struct Registration {
@@ -30,24 +30,17 @@ impl Registration {
         let old = own.as_ref().and_then(|own| own.words().ok()).unwrap_or_default();
         let launch = client.launch(&program, &arguments(old.get(1..).unwrap_or_default(), home));
         let defaults = client.defaults().into_iter();
-        let mut place = vec![client.key().to_owned(), ENTRY.to_owned()];
+        let place = vec![client.key().to_owned(), ENTRY.to_owned()];
         match own {
             None => config.set(&place, &launch.into_iter().chain(defaults).collect())?,
             Some(own) => {
                 let missing = defaults.filter(|(field, _)| own.entry.get(field).is_none());
                 for (field, value) in launch.into_iter().chain(missing) {
-                    place.push(field.into());
-                    config.set(&place, &value)?;
-                    place.pop();
+                    config.set(&[&place[..], &[field.into()]].concat(), &value)?;
                 }
             }
         }
         Ok(Self { config })
-    }
-
-    /// Returns whether the file changed.
-    pub fn save(&self) -> Result<bool, OpError> {
-        Ok(self.config.save()?)
     }
 
     pub fn json(&self, changed: bool) -> Value {
@@ -77,9 +70,9 @@ impl Registration {
 }
 
 pub fn name_taken(config: &Config) -> OpError {
+    let file = config.path.display();
     OpError::refused(format!(
-        "the server named {ENTRY} in {} does not start `sp mcp`; rename or remove it there",
-        config.path.display()
+        "the server named {ENTRY} in {file} does not start `sp mcp`; rename or remove it there"
     ))
 }
 

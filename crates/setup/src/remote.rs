@@ -27,7 +27,7 @@ pub fn server(server: &Server, url: &str, tokens: &mut Tokens) -> Result<RemoteS
             }
             false => value,
         };
-        http.headers.push(format!("{name}: {value}").parse().map_err(said)?);
+        http.headers.push(format!("{name}: {value}").parse().map_err(|Invalid(why)| why)?);
     }
 
     let (url, fragment) = url.split_once('#').unwrap_or((url, ""));
@@ -49,7 +49,7 @@ pub fn server(server: &Server, url: &str, tokens: &mut Tokens) -> Result<RemoteS
             false => segment.into(),
         };
     }
-    http.urls.push(base.parse().map_err(said)?);
+    http.urls.push(base.parse().map_err(|Invalid(why)| why)?);
 
     let plain = take_query(query, &mut http, tokens)?;
     if let Some(login) = login {
@@ -63,7 +63,7 @@ pub fn server(server: &Server, url: &str, tokens: &mut Tokens) -> Result<RemoteS
     Ok(RemoteServer { http, suffix })
 }
 
-/// A server that echoes a token does so without the word before it, and redaction must find it.
+/// A server that echoes a token does so without its scheme, and redaction must find it.
 fn split_scheme<'a>(header: &str, value: &'a str) -> (String, &'a str) {
     match value.split_once(' ') {
         Some((scheme, token))
@@ -90,7 +90,7 @@ fn basic(login: &str, tokens: &mut Tokens) -> Result<Auth, String> {
     let (user, password) = (decoded(user)?, decoded(password)?);
     let user = match password.is_empty() || TOKENS.in_text(&user) || user.contains('{') {
         true => Template::secret(&tokens.take("user", "the URL's user name".into(), &user)?),
-        false => user.parse().map_err(said)?,
+        false => user.parse().map_err(|Invalid(why)| why)?,
     };
     let secret = (!password.is_empty())
         .then(|| tokens.take("password", "the URL's password".into(), &password))
@@ -127,8 +127,4 @@ fn take_query(query: &str, http: &mut HttpTarget, tokens: &mut Tokens) -> Result
 fn decoded(text: &str) -> Result<String, String> {
     let decoded = percent_encoding::percent_decode_str(text).decode_utf8();
     decoded.map(String::from).map_err(|_| "its URL has escapes that are not UTF-8".into())
-}
-
-fn said(invalid: Invalid) -> String {
-    invalid.0
 }

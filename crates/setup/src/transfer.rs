@@ -7,19 +7,19 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 
+use sealpoint_client::Client;
+use sealpoint_client::tools::Offer;
 use sealpoint_core::action::Actions;
 use sealpoint_core::change::Change;
+use sealpoint_core::op::OpError;
 use sealpoint_core::refusal::Code;
+use sealpoint_store::Home;
 use serde_json::Value;
 
 use crate::client::Scope;
 use crate::config::Config;
 use crate::plan::{self, Move};
 use crate::server::Server;
-use sealpoint_client::Client;
-use sealpoint_client::tools::Offer;
-use sealpoint_core::op::OpError;
-use sealpoint_store::Home;
 
 /// In the home. It is empty, and only its lock counts.
 const LOCK_FILE: &str = "adopt.lock";
@@ -32,7 +32,7 @@ pub struct Moved {
     pub copies: Vec<String>,
 }
 
-/// The right to adopt into one home. Without it, one run could take back what another relies on.
+/// Holds a home's adoption lock, so that one run can't roll back what another relies on.
 pub struct Transfer<'a> {
     owner: &'a Client,
     _lock: File,
@@ -66,7 +66,7 @@ impl<'a> Transfer<'a> {
         others.remove(&plan.action.name);
         // The vault may have changed while the question waited. The server is the one that was shown.
         *plan = match self.plan_again(config, server, &others)? {
-            Ok(plan) if plan.known || stands(config, server) => plan,
+            Ok(plan) if plan.known || is_unchanged(config, server) => plan,
             Ok(_) => return Ok(Err(CHANGED.into())),
             Err(why) => return Ok(Err(why)),
         };
@@ -76,8 +76,8 @@ impl<'a> Transfer<'a> {
         let offer = match self.pin(plan) {
             Ok(Ok(offer)) => offer,
             failed => {
-                if !plan.known && stands(config, server) {
-                    self.take_back(plan)?;
+                if !plan.known && is_unchanged(config, server) {
+                    self.roll_back(plan)?;
                 }
                 return Ok(Err(failed?.err().unwrap_or_default()));
             }
@@ -99,8 +99,7 @@ impl<'a> Transfer<'a> {
         server: &Server,
         others: &Actions,
     ) -> Result<Result<Move, String>, OpError> {
-        let client = self.owner;
-        Ok(plan::plan(server, config.scope, &client.definitions()?, client, others))
+        Ok(plan::plan(server, config.scope, &self.owner.definitions()?, self.owner, others))
     }
 
     fn store(&self, plan: &Move) -> Result<(), OpError> {
@@ -110,7 +109,7 @@ impl<'a> Transfer<'a> {
         self.owner.change(changes.collect()).map(drop)
     }
 
-    fn take_back(&self, plan: &Move) -> Result<(), OpError> {
+    fn roll_back(&self, plan: &Move) -> Result<(), OpError> {
         let secrets = plan.tokens.secrets.keys().cloned().map(Change::RemoveSecret);
         let changes = [Change::RemoveAction(plan.action.name.clone())].into_iter().chain(secrets);
         self.owner.change(changes.collect()).map(drop)
@@ -136,7 +135,7 @@ impl<'a> Transfer<'a> {
         // Tools that are pinned already change only when the owner has seen the difference.
         if offer.is_first() {
             offer.accept(self.owner)?;
-        } else if offer.differs() {
+        } else if !offer.differences().is_empty() {
             let name = &plan.action.name;
             return Ok(Err(format!("its tools have changed; see `sp action refresh {name}`")));
         }
@@ -145,7 +144,7 @@ impl<'a> Transfer<'a> {
 }
 
 /// Whether the file still has the server as it was.
-fn stands(config: &Config, server: &Server) -> bool {
+fn is_unchanged(config: &Config, server: &Server) -> bool {
     let now = config.read_again().map(|config| config.servers()).unwrap_or_default();
     now.iter().any(|now| now.place == server.place && now.entry == server.entry)
 }

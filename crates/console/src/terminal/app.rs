@@ -5,7 +5,6 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::PassphraseSource;
 use ratatui::style::Style;
 use sealpoint_blueprint::preset::Preset;
 use sealpoint_client::{Client, Locked};
@@ -14,6 +13,7 @@ use sealpoint_core::op::OpError;
 use sealpoint_core::reply::{Activity, Session, State};
 use sealpoint_core::secret::Passphrase;
 
+use super::PassphraseSource;
 use super::cards::Cards;
 use super::form::Form;
 use super::forms::{self, Purpose};
@@ -30,7 +30,7 @@ const ANSWER_WAIT: Duration = Duration::from_millis(20);
 
 pub struct App<'a> {
     link: &'a Link,
-    /// What the link has been given, oldest first.
+    /// Requests that the daemon has yet to answer, oldest first.
     asked: VecDeque<Pending<Answer>>,
     /// How many of those the owner asked for.
     pub outcomes_due: usize,
@@ -90,12 +90,16 @@ impl<'a> App<'a> {
         }
     }
 
+    pub fn open(&mut self, form: Form) {
+        self.overlay = Some(Overlay::Form(form));
+    }
+
     /// Whether the vault is open, and this console has its rights.
     pub fn can_act(&self) -> bool {
         self.state == State::Open && !self.signed_out
     }
 
-    pub fn is_kept_waiting(&self) -> bool {
+    pub fn is_daemon_silent(&self) -> bool {
         self.asked.front().is_some_and(Pending::is_slow) || self.link.events.is_silent()
     }
 
@@ -116,7 +120,7 @@ impl<'a> App<'a> {
     /// Takes in what the daemon has answered. Returns whether there is a new card.
     pub fn refresh(&mut self) -> io::Result<bool> {
         self.notice.take_if(|(_, _, since)| since.elapsed() > NOTICE_TIME);
-        self.hear_of_lock(Duration::ZERO);
+        self.poll_lock(Duration::ZERO);
         if self.asked.is_empty() {
             let wanted = self.cards.wanted();
             let (events, revision) = (Arc::clone(&self.link.events), self.revision);
@@ -143,7 +147,7 @@ impl<'a> App<'a> {
         }
         self.missed += view.missed;
         self.list(view.calls);
-        // What the owner has asked for since would seem undone by the rest.
+        // The rest of this view predates the owner's latest request, and would seem to undo it.
         if !self.asked.is_empty() {
             return false;
         }
@@ -206,24 +210,20 @@ impl<'a> App<'a> {
         Ok(())
     }
 
-    fn hear_of_lock(&mut self, most: Duration) {
+    fn poll_lock(&mut self, most: Duration) {
         let Some(Ok(Some(locked))) = self.locking.as_ref().map(|lock| lock.wait(most)) else {
             return;
         };
         self.locking = None;
-        self.lock_report = match locked {
-            Ok((State::Stopped, sentence)) => Some(sentence.to_owned()),
-            Ok(_) => None,
-            Err(why) => Some(format!("Not finished: {why}.")),
-        };
+        self.lock_report = link::lock_report(locked);
         if let Some(report) = self.lock_report.clone() {
             self.say(report, BAD);
         }
     }
 
-    /// What the owner must still learn of a lock once the screen is gone.
-    pub fn last_words(&mut self) -> Option<String> {
-        self.hear_of_lock(Duration::MAX);
+    /// Waits for a lock that is under way, and returns what to print once the screen is gone.
+    pub fn final_lock_report(&mut self) -> Option<String> {
+        self.poll_lock(Duration::MAX);
         self.lock_report.take()
     }
 
@@ -246,7 +246,7 @@ impl<'a> App<'a> {
             Ok(()) => form.sent = true,
             Err(why) => form.error = Some(format!("Not done: {why}.")),
         }
-        self.overlay = Some(Overlay::Form(form));
+        self.open(form);
     }
 
     fn send(&mut self, form: &mut Form) -> Result<(), String> {
@@ -277,24 +277,19 @@ impl<'a> App<'a> {
             _ => None,
         };
         form.iter_mut().for_each(|form| form.sent = false);
-        let (said, style, form) = match (outcome, form) {
-            (Outcome::Done(said), form) => (said, GOOD, form),
-            (Outcome::Partly(said), form) => (said, BAD, form),
-            (Outcome::Failed(why), None) => (format!("Not done: {why}."), BAD, None),
-            (Outcome::NeedsProof(what), None) => (format!("Not done. {what}"), BAD, None),
+        let card = form.as_ref().and_then(|form| form.purpose.card()).cloned();
+        let (said, style) = match (outcome, form) {
+            (Outcome::Done(said), _) => (said, GOOD),
+            (Outcome::Partly(said), _) => (said, BAD),
+            (Outcome::Failed(why), None) => (format!("Not done: {why}."), BAD),
+            (Outcome::NeedsProof(what), None) => (format!("Not done. {what}"), BAD),
             (Outcome::Failed(why), Some(mut form)) => {
                 form.error = Some(format!("Not done: {why}."));
-                self.overlay = Some(Overlay::Form(form));
-                return;
+                return self.open(form);
             }
-            (Outcome::NeedsProof(what), Some(form)) => {
-                self.overlay = Some(Overlay::Form(forms::prove(what, form)));
-                return;
-            }
+            (Outcome::NeedsProof(what), Some(form)) => return self.open(forms::prove(what, form)),
         };
-        if let Some(card) = form.as_ref().and_then(|form| form.purpose.card()) {
-            self.cards.answered(card);
-        }
+        card.iter().for_each(|card| self.cards.answered(card));
         self.say(said, style);
     }
 }

@@ -36,7 +36,7 @@ pub struct Cards {
 pub struct Reading {
     pub card: Card,
     rows: Vec<Line<'static>>,
-    /// The room for which `rows` were made.
+    /// The size for which `rows` were made.
     size: Size,
     top: usize,
     pub end_seen: bool,
@@ -106,7 +106,7 @@ impl Cards {
         news
     }
 
-    /// The place of the front card among all.
+    /// The position of the front card among all.
     fn place(&self) -> Option<usize> {
         self.ids.iter().position(|id| self.front.as_ref().is_some_and(|front| front.card.id == *id))
     }
@@ -160,8 +160,8 @@ impl Cards {
         }
     }
 
-    /// Draws the front card at the top of `room`, and returns the rows that it took.
-    pub fn draw(&mut self, room: Rect, page: &mut Buffer) -> u16 {
+    /// Draws the front card at the top of `bounds`, and returns the rows that it took.
+    pub fn draw(&mut self, bounds: Rect, page: &mut Buffer) -> u16 {
         let (place, count) = (self.place().unwrap_or_default() + 1, self.ids.len());
         let Some(front) = &mut self.front else { return 0 };
         let mut title = card::title(&front.card).to_owned();
@@ -172,7 +172,7 @@ impl Cards {
         let mut frame = (style::frame(&title).border_type(BorderType::Thick))
             .border_style(PLAIN)
             .title(Line::from(left).right_aligned());
-        front.fit(frame.inner(room).as_size());
+        front.fit(frame.inner(bounds).as_size());
 
         let height = front.rows.len().min(front.size.height.into());
         let below = front.rows.len() - front.top - height;
@@ -184,7 +184,7 @@ impl Cards {
             1 => Line::from(style::badge("↓ 1 more line", URGENT)).right_aligned(),
             _ => Line::from(style::badge(&format!("↓ {below} more lines"), URGENT)).right_aligned(),
         });
-        let area = Rect { height: u16::try_from(height + 2).unwrap_or(room.height), ..room };
+        let area = Rect { height: u16::try_from(height + 2).unwrap_or(bounds.height), ..bounds };
         style::put(front.rows.iter().skip(front.top).cloned(), frame.inner(area), page);
         frame.render(area, page);
         front.on_screen = true;

@@ -26,7 +26,7 @@ pub fn all(app: &mut App<'_>, page: &mut Buffer) -> Option<Position> {
     app.cards.drawing();
     let area = page.area;
     if area.width < LEAST_COLUMNS || area.height < LEAST_ROWS {
-        cramped(app, page);
+        too_small(app, page);
         return None;
     }
     let row = Constraint::Length(1);
@@ -46,7 +46,7 @@ pub fn all(app: &mut App<'_>, page: &mut Buffer) -> Option<Position> {
     if let Some(text) = banner(app) {
         Line::styled(format!(" {}", wrap::cell(&text, width)), URGENT).render(alert, page);
     }
-    // Under a form, word of an earlier step would read as that form's result.
+    // Under a form, a notice about an earlier step would read as that form's result.
     if let (Some((text, style, _)), None) = (&app.notice, &app.overlay) {
         let lines = wrap::prose(text, width, *style);
         style::put(lines, Rect { x: 1, width: notice.width - 1, ..notice }, page);
@@ -63,7 +63,7 @@ fn notice_rows(app: &App<'_>, area: Rect) -> Constraint {
 }
 
 /// No card is drawn here, so none can be answered.
-fn cramped(app: &App<'_>, page: &mut Buffer) {
+fn too_small(app: &App<'_>, page: &mut Buffer) {
     let mut lines = vec![Line::from(state(app))];
     lines.extend((!app.cards.ids.is_empty()).then(|| Line::styled(waiting(app), URGENT)));
     let advice = format!("Needs {LEAST_COLUMNS}x{LEAST_ROWS}. Ctrl-L locks, Ctrl-C leaves.");
@@ -77,20 +77,20 @@ fn state(app: &App<'_>) -> Span<'static> {
 }
 
 fn header(app: &App<'_>, area: Rect, page: &mut Buffer) {
-    let line = |roomy: bool| {
-        let name = Span::styled(if roomy { " Sealpoint " } else { " " }, STRONG);
+    let line = |wide: bool| {
+        let name = Span::styled(if wide { " Sealpoint " } else { " " }, STRONG);
         let mut line = Line::from(vec![name, state(app), "  ".into()]);
         for (number, tab) in (1..).zip(Tab::ALL) {
             let here = tab == app.tab;
             let name = match (tab, app.sessions.len()) {
-                _ if !roomy && !here => String::new(),
+                _ if !wide && !here => String::new(),
                 (Tab::Sessions, count @ 1..) => format!("Sessions ({count})"),
                 _ => tab.name().to_owned(),
             };
             let style = if here { STRONG.add_modifier(Modifier::UNDERLINED) } else { PLAIN };
             line.push_span(Span::styled(format!(" {number} "), FAINT));
             line.push_span(Span::styled(name, style));
-            line.push_span(if roomy { "  " } else { "" });
+            line.push_span(if wide { "  " } else { "" });
         }
         line
     };
@@ -104,9 +104,9 @@ fn waiting(app: &App<'_>) -> String {
     }
 }
 
-/// Tells of cards wherever the front one is not on screen.
+/// Announces waiting cards whenever the front one is not on screen.
 fn banner(app: &App<'_>) -> Option<String> {
-    if app.is_kept_waiting() {
+    if app.is_daemon_silent() {
         return Some(SILENT.to_owned());
     }
     if app.signed_out {
@@ -138,28 +138,28 @@ fn banner(app: &App<'_>) -> Option<String> {
 }
 
 /// The front card takes the rows that it needs, then come the other cards, then the activity.
-fn calls(app: &mut App<'_>, mut room: Rect, page: &mut Buffer) {
-    let shrink = |room: &mut Rect, rows: u16| {
-        (room.y, room.height) = (room.y + rows, room.height.saturating_sub(rows));
+fn calls(app: &mut App<'_>, mut bounds: Rect, page: &mut Buffer) {
+    let shrink = |bounds: &mut Rect, rows: u16| {
+        (bounds.y, bounds.height) = (bounds.y + rows, bounds.height.saturating_sub(rows));
     };
     if app.cards.gap.is_some() {
-        list::explain("That card is gone", &[GONE], Rect { height: 3, ..room }, page);
-        shrink(&mut room, 3);
+        list::explain("That card is gone", &[GONE], Rect { height: 3, ..bounds }, page);
+        shrink(&mut bounds, 3);
     }
-    let taken = app.cards.draw(room, page);
-    shrink(&mut room, taken);
-    for card in app.cards.others().take(room.height.into()) {
+    let taken = app.cards.draw(bounds, page);
+    shrink(&mut bounds, taken);
+    for card in app.cards.others().take(bounds.height.into()) {
         let left = Span::styled(format!("  {:>7}  ", card::left(card)), STRONG);
         let summary =
-            wrap::cell(&card.summary, usize::from(room.width).saturating_sub(left.width() + 2));
-        style::put([Line::from(vec![left, summary.into()])], room, page);
-        shrink(&mut room, 1);
+            wrap::cell(&card.summary, usize::from(bounds.width).saturating_sub(left.width() + 2));
+        style::put([Line::from(vec![left, summary.into()])], bounds, page);
+        shrink(&mut bounds, 1);
     }
     let activity = tabs::list(app);
     if app.cards.ids.is_empty() && app.cards.gap.is_none() {
-        activity.draw(app.chosen.as_deref(), room, page);
-    } else if room.height >= 4 && !activity.rows.is_empty() {
-        activity.draw(None, room, page);
+        activity.draw(app.chosen.as_deref(), bounds, page);
+    } else if bounds.height >= 4 && !activity.rows.is_empty() {
+        activity.draw(None, bounds, page);
     }
 }
 

@@ -104,16 +104,8 @@ impl Field {
 
 impl Form {
     pub fn new(purpose: Purpose, title: &str, about: Vec<String>, fields: Vec<Field>) -> Self {
-        Self {
-            purpose,
-            title: title.to_owned(),
-            about,
-            fields,
-            at: 0,
-            error: None,
-            void: false,
-            sent: false,
-        }
+        let title = title.to_owned();
+        Self { purpose, title, about, fields, at: 0, error: None, void: false, sent: false }
     }
 
     pub fn is_at_end(&self) -> bool {
@@ -160,9 +152,9 @@ impl Form {
     }
 
     /// Returns the cursor's place.
-    pub fn draw(&self, room: Rect, page: &mut Buffer) -> Option<Position> {
+    pub fn draw(&self, bounds: Rect, page: &mut Buffer) -> Option<Position> {
         let frame = style::frame(&self.title);
-        let inner = frame.inner(room);
+        let inner = frame.inner(bounds);
         let width = usize::from(inner.width);
         let labels = self.fields.iter().map(|field| field.label.len()).max().unwrap_or_default();
         let labels = labels.min(LABEL_CELLS).min(width / 3);
@@ -196,10 +188,10 @@ impl Form {
             (None, None) => {}
         }
 
-        // In a low window, the field in hand and the words below it come first.
+        // In a low window, the current field and the hint below it come first.
         let top = lines.len().saturating_sub(inner.height.into()).min(cursor.1);
         style::put(lines.into_iter().skip(top), inner, page);
-        frame.render(room, page);
+        frame.render(bounds, page);
         let (x, y) = (u16::try_from(cursor.0).ok()?, u16::try_from(cursor.1 - top).ok()?);
         (!self.void && !self.fields.is_empty()).then(|| Position::new(inner.x + x, inner.y + y))
     }

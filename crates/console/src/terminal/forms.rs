@@ -13,13 +13,14 @@ use sealpoint_core::name::{Invalid, SecretName};
 use sealpoint_core::proposal;
 use sealpoint_core::secret::SecretValue;
 use sealpoint_core::time::Span;
+use zeroize::Zeroizing;
 
 use super::form::{Field, Form};
 use super::work::{Step, Steps};
 use crate::draft::{self, Draft};
-use zeroize::Zeroizing;
 
 const VALUE_HINT: &str = "Type or paste it. It is never shown, here or anywhere else.";
+const SECRET_HINT: &str = "A stored secret, or a name for the token other than the action's.";
 const AUTH_HINT: &str = "How the secret is sent: bearer, basic:USER, header:NAME or query:NAME.";
 
 pub enum Purpose {
@@ -67,11 +68,7 @@ pub fn action() -> Form {
         Field::plain("Name", "", "What agents call it: lower-case letters, digits, '-' or '_'."),
         Field::plain("Base URL", "", "Such as https://api.example.com/v1. Calls stay below it."),
         Field::hidden("Token", "Type or paste it. Leave it empty to use a stored secret, or none."),
-        Field::plain(
-            "Secret",
-            "",
-            "A stored secret, or a name for the token other than the action's.",
-        ),
+        Field::plain("Secret", "", SECRET_HINT),
         Field::plain("Send as", "bearer", AUTH_HINT),
         Field::plain("Confirm", "", "Calls that ask you each time, such as POST,DELETE /**."),
     ];
@@ -80,20 +77,15 @@ pub fn action() -> Form {
 
 pub fn preset(preset: &Preset, inventory: &Inventory) -> Form {
     let mut about = vec![preset.about.clone()];
-    about.extend(
-        preset.actions.iter().map(|new| format!("  {}: {}", new.name, new.places().join(", "))),
-    );
+    let actions = preset.actions.iter();
+    about.extend(actions.map(|new| format!("  {}: {}", new.name, new.places().join(", "))));
     let (stored, lacking): (Vec<_>, Vec<_>) =
-        preset.secrets.iter().partition(|(name, _)| holds(inventory, name));
+        preset.secrets.iter().partition(|(name, _)| inventory.has_secret(name));
     about.extend(stored.iter().map(|(name, _)| format!("It uses your stored secret {name}.")));
     let fields = lacking.iter().map(|(name, hint)| Field::hidden(name.as_str(), hint)).collect();
     let names = lacking.iter().map(|(name, _)| name.clone()).collect();
-    Form::new(
-        Purpose::Preset(preset.name.clone(), names),
-        &format!("Add {}", preset.name),
-        about,
-        fields,
-    )
+    let title = format!("Add {}", preset.name);
+    Form::new(Purpose::Preset(preset.name.clone(), names), &title, about, fields)
 }
 
 pub fn credential(card: &Card, action: &Arc<Action>) -> Form {
@@ -111,16 +103,9 @@ pub fn grant(card: &Card) -> Form {
     about.extend(card.rules.iter().map(|rule| format!("  {rule}")));
     about
         .extend(card.secrets.iter().map(|name| format!("The secret {name} still asks each time.")));
-    let fields = vec![Field::plain(
-        "For",
-        "15m",
-        "Such as 90s, 15m or 8h. It ends with the session, or at a lock.",
-    )];
+    let hint = "Such as 90s, 15m or 8h. It ends with the session, or at a lock.";
+    let fields = vec![Field::plain("For", "15m", hint)];
     Form::new(Purpose::Grant(card.id.clone()), "Approve for a time", about, fields)
-}
-
-pub fn holds(inventory: &Inventory, name: &SecretName) -> bool {
-    inventory.secrets.iter().any(|secret| secret.name == *name)
 }
 
 impl Purpose {
@@ -159,7 +144,7 @@ pub fn steps(form: &Form, inventory: &Inventory) -> Result<Steps, Invalid> {
             let (actions, mut secrets) = (draft.actions()?, Vec::new());
             if !draft.secret.is_empty() {
                 let name = draft.secret.parse()?;
-                if !token.text().is_empty() || !holds(inventory, &name) {
+                if !token.text().is_empty() || !inventory.has_secret(&name) {
                     secrets.push((name.clone(), value(&name, token)?));
                 }
             }
@@ -186,10 +171,8 @@ pub fn steps(form: &Form, inventory: &Inventory) -> Result<Steps, Invalid> {
         }
         (Purpose::Grant(card), [span]) => {
             let span: Span = span.text().parse()?;
-            vec![(
-                Step::Approve(card.clone(), Some(span)),
-                format!("Approved, and its rule for {span}."),
-            )]
+            let said = format!("Approved, and its rule for {span}.");
+            vec![(Step::Approve(card.clone(), Some(span)), said)]
         }
         _ => Vec::new(),
     })

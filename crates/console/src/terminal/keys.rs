@@ -57,7 +57,7 @@ impl App<'_> {
                 if form.press(&key) {
                     self.submit(form);
                 } else {
-                    self.overlay = Some(Overlay::Form(form));
+                    self.open(form);
                 }
             }
             (Key::Char('q' | 'Q'), _) => self.leaving = true,
@@ -84,23 +84,18 @@ impl App<'_> {
             (Key::Char(digit @ '1'..='4'), _) => self.go(*digit as usize - '1' as usize),
             (Key::Tab, tab) => self.go(tab as usize + 1),
             (Key::BackTab, tab) => self.go(tab as usize + Tab::ALL.len() - 1),
-            (Key::Char('u' | 'U'), _) if self.signed_out && self.state == State::Open => {
-                self.overlay = Some(Overlay::Form(forms::sign_in()));
-            }
-            (Key::Char('u' | 'U'), _)
-                if self.signed_out || !is_open && self.from_file.is_none() =>
-            {
-                self.overlay = Some(Overlay::Form(forms::unlock()));
-            }
-            (Key::Char('u' | 'U'), _) if !is_open && fresh => self.hold('u'),
-            (Key::Char('a'), Tab::Secrets) if is_open => {
-                self.overlay = Some(Overlay::Form(forms::secret()));
-            }
+            (Key::Char('u' | 'U'), _) if !is_open => match (self.signed_out, self.state) {
+                (true, State::Open) => self.open(forms::sign_in()),
+                (signed_out, _) if signed_out || self.from_file.is_none() => {
+                    self.open(forms::unlock())
+                }
+                _ if fresh => self.hold('u'),
+                _ => {}
+            },
+            (Key::Char('a'), Tab::Secrets) if is_open => self.open(forms::secret()),
             (Key::Char('a'), Tab::Calls | Tab::Actions) if is_open => {
-                self.overlay = Some(match preset::all() {
-                    presets if presets.is_empty() => Overlay::Form(forms::action()),
-                    presets => Overlay::Presets { presets, chosen: String::new() },
-                });
+                self.overlay =
+                    Some(Overlay::Presets { presets: preset::all(), chosen: String::new() });
             }
             (Key::Char('r'), Tab::Sessions) if fresh => self.hold('r'),
             (Key::Enter, Tab::Calls) => self.cards.gap = None,
@@ -171,13 +166,11 @@ impl App<'_> {
             _ if !front.end_seen => {
                 self.say("There is more to this card. Scroll to its end first.", BAD)
             }
-            ('t', _) if can_grant(card) => self.overlay = Some(Overlay::Form(forms::grant(card))),
+            ('t', _) if can_grant(card) => self.open(forms::grant(card)),
             ('t', _) => {
                 self.say("Only a call that a rule asks about can be approved for a time.", PLAIN)
             }
-            (_, Some(action)) => {
-                self.overlay = Some(Overlay::Form(forms::credential(card, action)))
-            }
+            (_, Some(action)) => self.open(forms::credential(card, action)),
             (_, None) => {
                 self.cards.answered(&id);
                 self.take(Step::Approve(id, None), approved);

@@ -20,7 +20,7 @@ use sealpoint_os::terminal::{END_OF_INPUT, INTERRUPT, Keys, ask_hidden};
 use super::link::{self, Link};
 use super::{REFRESH, SILENT, tabs};
 
-/// Calls that end while a card is up are told afterwards, so that they can't scroll it away.
+/// Calls that end while a card is up are printed afterwards, so that they can't scroll it away.
 const HELD_LINES: usize = 200;
 
 /// Why the console has returned.
@@ -35,7 +35,6 @@ pub enum Leave {
 
 pub struct Lines<'a> {
     link: &'a Link,
-
     /// `None` without a terminal; cards are then answered with `sp approve`.
     keys: Option<Keys>,
     state: State,
@@ -85,7 +84,7 @@ impl<'a> Lines<'a> {
 
     fn serve(&mut self, key: Option<DataKey>, onward: bool) -> io::Result<Leave> {
         if self.keys.is_some() {
-            // A signal must not leave the terminal mute.
+            // A signal must not leave the terminal without echo.
             interrupt::catch();
         }
         if let Some(key) = key {
@@ -131,7 +130,7 @@ impl<'a> Lines<'a> {
         job: impl FnOnce(&Client) -> T + Send + 'static,
     ) -> io::Result<T> {
         let pending = self.link.start(job);
-        let mut told = false;
+        let mut warned = false;
         loop {
             if let Some(reply) = pending.wait(REFRESH)? {
                 return Ok(reply);
@@ -142,7 +141,7 @@ impl<'a> Lines<'a> {
             if !pending.is_slow() {
                 continue;
             }
-            if !std::mem::replace(&mut told, true) {
+            if !std::mem::replace(&mut warned, true) {
                 say(SILENT)?;
             }
             match self.key(Duration::ZERO) {
@@ -156,11 +155,7 @@ impl<'a> Lines<'a> {
     }
 
     fn lock(&self) -> io::Result<()> {
-        match self.link.local.lock() {
-            Ok((State::Stopped, sentence)) => say(sentence),
-            Ok(_) => Ok(()),
-            Err(why) => say(&format!("Not finished: {why}.")),
-        }
+        link::lock_report(self.link.local.lock()).map_or(Ok(()), |report| say(&report))
     }
 
     fn show_signed_out(&mut self, status: Status) -> io::Result<()> {
@@ -193,9 +188,9 @@ impl<'a> Lines<'a> {
         }
         self.latest.extend_from_slice(&view.calls);
         self.latest.drain(..self.latest.len().saturating_sub(HELD_LINES));
-        let room = HELD_LINES.saturating_sub(self.held.len());
-        self.held.extend(view.calls.iter().take(room).map(call_line));
-        self.missed += view.missed + view.calls.len().saturating_sub(room) as u64;
+        let free = HELD_LINES.saturating_sub(self.held.len());
+        self.held.extend(view.calls.iter().take(free).map(call_line));
+        self.missed += view.missed + view.calls.len().saturating_sub(free) as u64;
         if self.asking.is_some() {
             return self.arm();
         }
@@ -274,16 +269,14 @@ impl<'a> Lines<'a> {
         }
     }
 
-    /// A key that answers or unlocks counts only if a pause or Enter follows, and no rest of a word.
+    /// A key that answers or unlocks counts only if a pause or Enter follows, so typed words don't.
     fn lone_key(&mut self) -> Option<u8> {
         let key = self.key(REFRESH)?;
         match matches!(key, b'y' | b'n' | b'u').then(|| self.key(KEY_PAUSE)).flatten() {
             None | Some(b'\r' | b'\n') => Some(key),
             Some(next @ (INTERRUPT | END_OF_INPUT | b'l' | b'q')) => Some(next),
             Some(_) => {
-                self.asking
-                    .iter_mut()
-                    .for_each(|asking| asking.arms = Some(Instant::now() + KEY_PAUSE));
+                self.asking.as_mut()?.arms = Some(Instant::now() + KEY_PAUSE);
                 None
             }
         }

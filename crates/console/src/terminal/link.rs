@@ -1,14 +1,15 @@
 //! The console's connection, on a thread of its own, so that a daemon which hangs holds up no key.
 
 use std::io;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use sealpoint_client::{Client, Events, Local};
+use sealpoint_client::{Client, Events, Local, Locked};
 use sealpoint_core::op::OpError;
+use sealpoint_core::reply::State;
 use sealpoint_core::secret::DataKey;
-use std::sync::Arc;
 
 /// A daemon that takes longer than this is reported as not answering.
 const SLOW: Duration = Duration::from_secs(2);
@@ -74,6 +75,14 @@ impl<T: Send + 'static> Pending<T> {
 
     pub fn is_slow(&self) -> bool {
         self.started.elapsed() > SLOW
+    }
+}
+
+/// What to tell the owner about a lock, unless it simply worked.
+pub fn lock_report(locked: Result<Locked, OpError>) -> Option<String> {
+    match locked {
+        Ok((state, sentence)) => (state == State::Stopped).then(|| sentence.to_owned()),
+        Err(why) => Some(format!("Not finished: {why}.")),
     }
 }
 

@@ -24,7 +24,7 @@ pub struct List {
 }
 
 pub struct Row {
-    /// A choice is held by this and never by position, so it can't slide to another row.
+    /// The selection is kept by id, not by position, so it can't slide to another row.
     pub id: String,
     pub cells: Vec<(String, Style)>,
     pub facts: Vec<(&'static str, String)>,
@@ -50,20 +50,20 @@ impl List {
         self.rows.get(to.min(last)).map(|row| row.id.clone())
     }
 
-    pub fn draw(&self, chosen: Option<&str>, room: Rect, page: &mut Buffer) {
+    pub fn draw(&self, chosen: Option<&str>, area: Rect, page: &mut Buffer) {
         if self.rows.is_empty() {
-            return explain(&self.title, self.empty, room, page);
+            return explain(&self.title, self.empty, area, page);
         }
         let at = self.place(chosen);
-        let width = usize::from(room.width.saturating_sub(4));
+        let width = usize::from(area.width.saturating_sub(4));
         let facts = at.and_then(|at| self.rows.get(at)).into_iter().flat_map(|row| &row.facts);
         let facts: Vec<_> =
             facts.flat_map(|(label, fact)| wrap::fact(label, fact, width)).collect();
         let wanted = u16::try_from(facts.len() + 2).unwrap_or(u16::MAX);
         let height =
-            if facts.is_empty() || room.height < 10 { 0 } else { wanted.min(room.height * 3 / 5) };
+            if facts.is_empty() || area.height < 10 { 0 } else { wanted.min(area.height * 3 / 5) };
         let [above, below] =
-            Layout::vertical([Constraint::Fill(1), Constraint::Length(height)]).areas(room);
+            Layout::vertical([Constraint::Fill(1), Constraint::Length(height)]).areas(area);
         self.draw_table(at, above, page);
 
         let mut frame = style::frame("Details");

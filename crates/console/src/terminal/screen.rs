@@ -74,7 +74,7 @@ impl Screen {
         let mut page = Buffer::empty(size());
         let cursor = draw(&mut page);
         if !self.colours {
-            style::bleach(&mut page);
+            style::strip_colours(&mut page);
         }
         if page != self.shown || cursor != self.cursor {
             if page.area != self.shown.area {

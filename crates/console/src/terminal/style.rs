@@ -1,4 +1,4 @@
-//! Styles. They use the terminal's own palette, and no meaning rests on colour alone.
+//! Styles. They use the terminal's own palette, and never convey meaning by colour alone.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -31,7 +31,7 @@ pub fn put<'a>(lines: impl IntoIterator<Item = Line<'a>>, area: Rect, page: &mut
 }
 
 /// For `NO_COLOR`. What stood out by its background still stands out.
-pub fn bleach(page: &mut Buffer) {
+pub fn strip_colours(page: &mut Buffer) {
     for cell in &mut page.content {
         if cell.bg != Color::Reset {
             cell.modifier.insert(Modifier::REVERSED);

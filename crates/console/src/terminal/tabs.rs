@@ -6,10 +6,10 @@ use sealpoint_core::card::listed;
 use sealpoint_core::inventory::Inventory;
 use sealpoint_core::reply::{Activity, Session, SessionState, State};
 use sealpoint_core::secret::SecretFacts;
+use sealpoint_core::text;
 use sealpoint_core::time::Time;
 
 use super::app::App;
-use super::forms::holds;
 use super::list::{List, Row};
 use super::style::{BAD, FAINT, GOOD, PLAIN, STRONG};
 
@@ -168,21 +168,16 @@ fn call(number: u64, call: &Activity) -> Row {
 fn session(session: &Session) -> Row {
     let agent = &session.agent;
     let known = |fact: &Option<String>| fact.clone().unwrap_or_else(|| "unknown".to_owned());
+    let (style, usable) = match session.state {
+        SessionState::Admitted => (GOOD, listed(session.actions.as_deref(), "all actions")),
+        SessionState::Waiting | SessionState::Unadmitted => (PLAIN, "nothing".to_owned()),
+    };
     let cells = vec![
         (local(session.started, "%T"), FAINT),
-        (
-            session.state.to_string(),
-            if session.state == SessionState::Admitted { GOOD } else { PLAIN },
-        ),
+        (session.state.to_string(), style),
         (agent.name().to_owned(), STRONG),
         (agent.pid.map_or_else(|| "-".to_owned(), |pid| pid.to_string()), PLAIN),
-        (
-            match session.state {
-                SessionState::Admitted => listed(session.actions.as_deref(), "all actions"),
-                SessionState::Waiting | SessionState::Unadmitted => "nothing".to_owned(),
-            },
-            PLAIN,
-        ),
+        (usable, PLAIN),
     ];
     let mut facts =
         vec![("Session", session.session_id.to_string()), ("Program", known(&agent.exe))];
@@ -197,10 +192,10 @@ fn session(session: &Session) -> Row {
 
 fn action(action: &Action, inventory: &Inventory) -> Row {
     let secrets = action.secrets();
-    let names = |names: Vec<&str>| if names.is_empty() { "-".to_owned() } else { names.join(", ") };
-    let used = match secrets.iter().find(|name| !holds(inventory, name)) {
+    let used = match secrets.iter().find(|name| !inventory.has_secret(name)) {
         Some(name) if action.login().is_none() => (format!("missing: {name}"), BAD),
-        _ => (names(secrets.iter().map(|name| name.as_str()).collect()), PLAIN),
+        _ if secrets.is_empty() => ("-".to_owned(), PLAIN),
+        _ => (text::listed(&secrets), PLAIN),
     };
     let (name, places) = (action.name.to_string(), action.places().join(", "));
     let cells =
@@ -230,14 +225,10 @@ fn secret(secret: &SecretFacts) -> Row {
         (changed, FAINT),
         (users.clone(), PLAIN),
     ];
-    let facts = vec![
-        ("Name", name.clone()),
-        ("Stored", local(secret.created, "%F %R")),
-        ("Used by", users),
-        (
-            "Goes to",
-            if secret.targets.is_empty() { "nowhere".into() } else { secret.targets.join(", ") },
-        ),
-    ];
+    let targets =
+        if secret.targets.is_empty() { "nowhere".into() } else { secret.targets.join(", ") };
+    let stored = local(secret.created, "%F %R");
+    let facts =
+        vec![("Name", name.clone()), ("Stored", stored), ("Used by", users), ("Goes to", targets)];
     Row { id: name, cells, facts }
 }

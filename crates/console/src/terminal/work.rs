@@ -74,7 +74,7 @@ pub fn carry_out(daemon: &Client, mut key: Option<DataKey>, steps: Steps) -> Out
         let done = warning.as_ref().map_or(done.clone(), |warning| format!("{done} {warning}."));
         match (taken, so_far) {
             (Ok(()), _) => so_far = Some(done),
-            // The action stays, and the agent finds it when it looks again.
+            // The action stays, and the agent finds it when it next lists the actions.
             (Err(why), Some(done)) => return Outcome::Partly(format!("{done} But {why}.")),
             (Err(why), None) => return why.into(),
         }

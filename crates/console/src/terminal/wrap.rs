@@ -1,4 +1,4 @@
-//! Fits text to a width, inert, and without dropping a character unannounced.
+//! Fits text to a width. Escapes control characters, and marks every cut with an ellipsis.
 
 use std::fmt::Write;
 

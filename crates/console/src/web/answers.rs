@@ -34,10 +34,10 @@ pub struct Yes {
 pub fn view(sign_in: &SignIn) -> Handled {
     let view = sign_in.view()?;
     let calls = sign_in.calls.load(Ordering::Relaxed);
-    let (state, reason) = (view.status.state, view.status.reason);
-    Ok(
-        json!({"state": state, "reason": reason, "cards": view.cards, "sessions": view.sessions, "calls": calls}),
-    )
+    Ok(json!({
+        "state": view.status.state, "reason": view.status.reason, "cards": view.cards,
+        "sessions": view.sessions, "calls": calls,
+    }))
 }
 
 pub fn card(sign_in: &SignIn, One { id }: One<CardId>) -> Handled {

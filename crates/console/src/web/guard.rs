@@ -1,4 +1,4 @@
-//! Keeps other sites out: which requests are looked at, and what every reply tells the browser.
+//! Keeps other sites out: which requests are accepted, and what every reply tells the browser.
 
 use http::header::{CONTENT_TYPE, HOST, ORIGIN};
 use http::{HeaderMap, HeaderName};
@@ -17,7 +17,7 @@ pub const EVERY_REPLY: [(&str, &str); 6] = [
     ("cache-control", "no-store"),
 ];
 
-/// False for a name that somebody has pointed at 127.0.0.1.
+/// Stops DNS rebinding: false for any other name that resolves to 127.0.0.1.
 pub fn names_us(headers: &HeaderMap, origin: &str) -> bool {
     only(headers, HOST).is_some_and(|host| origin.strip_prefix("http://") == Some(host))
 }

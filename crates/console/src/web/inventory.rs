@@ -127,19 +127,14 @@ pub fn enrol(console: &Console, sign_in: &SignIn, form: PasskeyForm) -> Handled 
     let enrolment =
         enrolment.ok_or_else(|| Problem::refused("no enrolment is under way; try again"))?;
     let passkey = enrolment.finish(&form.answer, &form.name, &console.origin)?;
-    with_passphrase(console, sign_in, &form, Change::AddPasskey(passkey))
+    with_key(console, sign_in, &form.passphrase, Change::AddPasskey(passkey))
 }
 
 pub fn remove_passkey(console: &Console, sign_in: &SignIn, form: PasskeyForm) -> Handled {
-    with_passphrase(console, sign_in, &form, Change::RemovePasskey(form.name.clone()))
+    with_key(console, sign_in, &form.passphrase, Change::RemovePasskey(form.name))
 }
 
-fn with_passphrase(
-    console: &Console,
-    sign_in: &SignIn,
-    form: &PasskeyForm,
-    change: Change,
-) -> Handled {
-    let key = console.prove(&form.passphrase)?;
+fn with_key(console: &Console, sign_in: &SignIn, passphrase: &str, change: Change) -> Handled {
+    let key = console.prove(passphrase)?;
     Ok(sign_in.daemon.with_key(Some(&key)).change(vec![change]).map(|_| json!({"ok": true}))?)
 }

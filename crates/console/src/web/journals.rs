@@ -1,15 +1,15 @@
 //! The journals, recordings and the chain's status, read from the files by this process.
 
-use sealpoint_audit::journal::{self, Activity, Events, Journal, Sessions};
+use sealpoint_audit::journal::{self, Activity, Events, Journal, Page, Sessions};
 use sealpoint_audit::recordings::Recordings;
 use sealpoint_audit::{Expected, PublicKeys, verify};
+use sealpoint_client::Local;
 use sealpoint_core::limits::CONSOLE_PAGE_ROWS;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::problem::{Handled, Problem};
 use super::sign_in::SignIn;
-use sealpoint_client::Local;
 
 #[derive(Deserialize)]
 pub struct Wanted {
@@ -55,29 +55,20 @@ fn rows<J: Journal>(
 ) -> Handled {
     let wanted =
         |row: &J::Row| fits(row) && (search.is_empty() || journal::mentions(&json!(row), search));
-    let page = journal::newest::<J>(
-        &local.home.audit(),
-        &sign_in.journal_key,
-        CONSOLE_PAGE_ROWS,
-        false,
-        wanted,
-    );
-    let page = page.map_err(Problem::refused)?;
-    Ok(
-        json!({"more": page.rows.len() == CONSOLE_PAGE_ROWS, "rows": page.rows, "unreadable": page.unreadable}),
-    )
+    let (log, key) = (local.home.audit(), &sign_in.journal_key);
+    let page = journal::newest::<J>(&log, key, CONSOLE_PAGE_ROWS, false, wanted);
+    let Page { rows, unreadable, .. } = page.map_err(Problem::refused)?;
+    Ok(json!({"more": rows.len() == CONSOLE_PAGE_ROWS, "rows": rows, "unreadable": unreadable}))
 }
 
 pub fn recording(local: &Local, sign_in: &SignIn, Recorded { call_id }: Recorded) -> Handled {
-    let found =
-        journal::newest::<Activity>(&local.home.audit(), &sign_in.journal_key, 1, false, |row| {
-            row.call.call_id.as_str() == call_id
-        });
-    let row = found.map_err(Problem::refused)?.rows.pop();
+    let (log, key) = (local.home.audit(), &sign_in.journal_key);
+    let found = journal::newest::<Activity>(&log, key, 1, false, |row| {
+        row.call.call_id.as_str() == call_id
+    });
     let none = || Problem::refused("that call has no recording");
-    let (recordings, log) = (Recordings::new(local.home.recordings()), local.home.audit());
-    let opened =
-        journal::recording(&recordings, &row.ok_or_else(none)?, &[&log], &sign_in.journal_key);
+    let row = found.map_err(Problem::refused)?.rows.pop().ok_or_else(none)?;
+    let opened = journal::recording(&Recordings::new(local.home.recordings()), &row, &[&log], key);
     let opened = opened.map_err(Problem::refused)?.map_err(|why| Problem::refused(why.message))?;
     let recording = opened.ok_or_else(none)?;
     let mut fields = recording.in_full();

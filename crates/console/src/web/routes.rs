@@ -94,12 +94,9 @@ impl Console {
 
     /// One try at a time, with a pause after a wrong one.
     pub fn prove(&self, passphrase: &str) -> Handled<DataKey> {
-        let _turn = self.trying.try_lock().map_err(|_| {
-            Problem::new(
-                StatusCode::TOO_MANY_REQUESTS,
-                "another passphrase is being tried; try again",
-            )
-        })?;
+        let busy = "another passphrase is being tried; try again";
+        let turn = self.trying.try_lock();
+        let _turn = turn.map_err(|_| Problem::new(StatusCode::TOO_MANY_REQUESTS, busy))?;
         let proved = self.local.key(&Passphrase::new(passphrase.as_bytes().to_vec()), "console");
         proved.inspect_err(|_| std::thread::sleep(WRONG_PASSPHRASE_PAUSE)).map_err(Problem::refused)
     }
@@ -123,11 +120,8 @@ impl Console {
             }
             Credential::Passkey { ceremony, answer } => {
                 let late = || Problem::refused("that touch came too late; try again");
-                SignIn::begin(
-                    self.challenged.take(&ceremony).ok_or_else(late)?,
-                    None,
-                    Some(answer),
-                )?
+                let daemon = self.challenged.take(&ceremony).ok_or_else(late)?;
+                SignIn::begin(daemon, None, Some(answer))?
             }
         };
         Ok(json!({"token": self.sign_ins.add(Arc::new(sign_in))}))

@@ -56,12 +56,12 @@ impl Server {
     pub fn serve(self, local: Local) -> io::Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let console = Arc::new(Console::new(local, self.origin));
-        let places = Arc::new(Semaphore::new(CONSOLE_CONNECTIONS));
+        let permits = Arc::new(Semaphore::new(CONSOLE_CONNECTIONS));
         for listener in self.listeners {
             let _entered = runtime.enter();
             listener.set_nonblocking(true)?;
             let listener = tokio::net::TcpListener::from_std(listener)?;
-            tokio::spawn(accept(listener, Arc::clone(&console), Arc::clone(&places)));
+            tokio::spawn(accept(listener, Arc::clone(&console), Arc::clone(&permits)));
         }
         let watched = runtime.block_on(runtime.spawn_blocking(move || console.keep_watch()));
         runtime.shutdown_background();
@@ -69,13 +69,13 @@ impl Server {
     }
 }
 
-async fn accept(listener: tokio::net::TcpListener, console: Arc<Console>, places: Arc<Semaphore>) {
+async fn accept(listener: tokio::net::TcpListener, console: Arc<Console>, permits: Arc<Semaphore>) {
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(WATCH_INTERVAL).await;
             continue;
         };
-        let Ok(place) = Arc::clone(&places).try_acquire_owned() else { continue };
+        let Ok(permit) = Arc::clone(&permits).try_acquire_owned() else { continue };
         let console = Arc::clone(&console);
         tokio::spawn(async move {
             let service = service_fn(|request| respond(Arc::clone(&console), request));
@@ -84,7 +84,7 @@ async fn accept(listener: tokio::net::TcpListener, console: Arc<Console>, places
                 .header_read_timeout(OWNER_WAIT)
                 .max_buf_size(HEADER_BYTES);
             let _ = http.serve_connection(TokioIo::new(stream), service).await;
-            drop(place);
+            drop(permit);
         });
     }
 }
@@ -100,7 +100,7 @@ async fn respond(console: Arc<Console>, request: Request<Incoming>) -> Result<Re
     for (name, value) in guard::EVERY_REPLY {
         reply.headers_mut().insert(name, HeaderValue::from_static(value));
     }
-    // We install none, so it is from whoever had this port before, and sits in front of our page.
+    // We install no service worker, so this one is from an earlier server on this port. Evict it.
     if worker {
         reply.headers_mut().insert("clear-site-data", HeaderValue::from_static("\"storage\""));
     }

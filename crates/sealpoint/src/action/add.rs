@@ -17,10 +17,7 @@ use super::preset::PresetFlags;
 use super::refresh;
 use super::secrets::{missing_secrets, secrets_for};
 use super::ssh::{SshFlags, closed_jump};
-use crate::cli::Context;
-use crate::exit::{Done, Failure};
-use crate::output;
-use crate::owner::Owner;
+use crate::{Context, Done, Owner, output};
 
 #[derive(clap::Args)]
 #[command(
@@ -74,10 +71,10 @@ impl Addition {
         match self.own {
             None => self.preset.add(cx),
             Some(own) if self.preset == PresetFlags::default() => add(cx, own),
-            // A rule in the wrong place must not be dropped.
-            Some(_) => Err(Failure::usage(
-                "give a preset or one of http, ssh and mcp, and its flags after it",
-            )),
+            // Flags before the kind would be ignored, and one of them may be a rule.
+            Some(_) => {
+                Err(usage!("give a preset or one of http, ssh and mcp, and its flags after it"))
+            }
         }
     }
 }
@@ -105,9 +102,9 @@ fn add(cx: &Context, command: Add) -> Done {
 
     let owner = Owner::prove(cx, "action add")?;
     if owner.vault.actions.contains_key(&name) {
-        return Err(Failure::refused(format!(
+        return Err(refused!(
             "there is already an action {name}; change it with `sp action edit {name}`"
-        )));
+        ));
     }
     if matches!(action.target, Target::Mcp(_)) {
         return add_server(cx, &owner, action);
@@ -118,17 +115,12 @@ fn add(cx: &Context, command: Add) -> Done {
     owner.change(changes)?;
     let said =
         format!("Added the action {name}. Try it with `sp action test {name} {trial}`.{closed}");
-    output::done(cx, &said, json!({"ok": true, "name": name}));
-    Ok(())
+    output::done(cx, &said, json!({"ok": true, "name": name}))
 }
 
 /// Only the daemon may use a secret, so the action is stored first, without tools, and then asked.
 fn add_server(cx: &Context, owner: &Owner, action: Action) -> Done {
-    if !cx.local().is_open()? {
-        return Err(Failure::refused(
-            "the vault must be open to ask the server for its tools; run `sp unlock`",
-        ));
-    }
+    cx.require_open("ask the server for its tools")?;
     let (name, mut changes) = (&action.name, missing_secrets(owner, action.secrets())?);
     changes.push(Change::AddAction(action.clone()));
     owner.change(changes)?;
@@ -142,10 +134,7 @@ fn add_server(cx: &Context, owner: &Owner, action: Action) -> Done {
     let tools = offer.names();
     let said =
         format!("Added the action {name} and pinned {} tools: {}", tools.len(), listed(&tools));
-    output::done(
-        cx,
-        &said,
-        json!({"ok": true, "name": name, "tools": tools, "left_out": offer.left_out_json()}),
-    );
-    Ok(())
+    let facts =
+        json!({"ok": true, "name": name, "tools": tools, "left_out": offer.left_out_json()});
+    output::done(cx, &said, facts)
 }

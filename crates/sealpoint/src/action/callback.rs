@@ -1,8 +1,7 @@
-//! Leads the browser to a login's page, and waits for the end of that login: the browser's request on
-//! loopback, or its address pasted in.
+//! Sends the browser to a login page and waits for the OAuth callback, on loopback or pasted in.
 //!
-//! Every user can read the browser's arguments, and whoever opens the page first logs the action in to
-//! an account of theirs. So the browser is given an address here, which leads on only for this user.
+//! Every user can read the browser's arguments, and whoever opens the page first logs the action in
+//! to their own account. So the browser gets a local address that redirects only this user.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
@@ -14,8 +13,8 @@ use sealpoint_core::limits::{CALLBACK_CONNECTIONS, CALLBACK_WAIT, HEADER_BYTES, 
 use sealpoint_core::time::Span;
 use sealpoint_os::tcp::LocalPeers;
 
-use super::login::say;
-use crate::exit::{Done, Failure};
+use crate::Done;
+use crate::output::say;
 
 const START: &str = "/start";
 
@@ -29,17 +28,14 @@ pub struct Callback {
 impl Callback {
     /// On `port`, or on any that is free.
     pub fn listen(port: Option<u16>) -> Done<Self> {
-        let bound =
-            TcpListener::bind((Ipv4Addr::LOCALHOST, port.unwrap_or(0))).and_then(|listener| {
-                let at = listener.local_addr()?;
-                Ok(Self {
-                    uri: format!("http://{at}/callback"),
-                    start: format!("http://{at}{START}"),
-                    listener,
-                })
-            });
-        bound.map_err(|why| {
-            Failure::refused(format!("can't listen for the browser: {why}; free the redirect_port"))
+        let failed = |why| refused!("can't listen for the browser: {why}; free the redirect_port");
+        let listener =
+            TcpListener::bind((Ipv4Addr::LOCALHOST, port.unwrap_or(0))).map_err(failed)?;
+        let at = listener.local_addr().map_err(failed)?;
+        Ok(Self {
+            listener,
+            uri: format!("http://{at}/callback"),
+            start: format!("http://{at}{START}"),
         })
     }
 
@@ -61,9 +57,8 @@ impl Callback {
         }
         let state = state.to_owned();
         thread::spawn(move || read_pasted(&state, &heard));
-        answers.recv_timeout(LOGIN_WAIT).map_err(|_| {
-            Failure::refused(format!("no answer came within {}; log in again", Span(LOGIN_WAIT)))
-        })
+        let late = |_| refused!("no answer came within {}; log in again", Span(LOGIN_WAIT));
+        answers.recv_timeout(LOGIN_WAIT).map_err(late)
     }
 }
 
@@ -81,7 +76,7 @@ fn serve(
     let headers: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
     let target = first.strip_prefix("GET ").and_then(|rest| rest.split(' ').next());
     let query = target.and_then(|target| query_of(target, state));
-    // A web page could otherwise read the redirect, by giving a name of its own this address.
+    // A web page could otherwise read the redirect, through DNS rebinding.
     let own_host = format!("host: {}", stream.local_addr()?);
     let page = page.filter(|_| headers.iter().any(|header| header.eq_ignore_ascii_case(&own_host)));
     let (status, text) = match (&query, target == Some(START), page) {

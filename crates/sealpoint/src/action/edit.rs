@@ -11,10 +11,7 @@ use super::policy::{PolicyFlags, RuleRemovals};
 use super::secrets::secrets_for;
 use super::ssh::{SshFlags, closed_jump};
 use super::stored;
-use crate::cli::Context;
-use crate::exit::{Done, Failure};
-use crate::output;
-use crate::owner::Owner;
+use crate::{Context, Done, Owner, output};
 
 #[derive(clap::Args)]
 pub struct Edit {
@@ -42,10 +39,10 @@ pub fn edit(cx: &Context, command: Edit) -> Done {
     let owner = Owner::prove(cx, "action edit")?;
     let old = Box::new(stored(&owner.vault, &name)?.clone());
     let mut new = old.clone();
-    let foreign = Failure::usage(format!(
+    let foreign = usage!(
         "{name} is an {} action, and a flag given is for another kind; see `sp action add {0} --help`",
         old.kind()
-    ));
+    );
     match &mut new.target {
         Target::Mcp(target) if ssh == SshFlags::default() && !remove_via => {
             mcp.apply(http, http_removals, target)?
@@ -83,6 +80,5 @@ pub fn edit(cx: &Context, command: Edit) -> Done {
         changes.push(Change::ReplaceAction { old, new });
         owner.change(changes)?;
     }
-    output::done(cx, &said, json!({"ok": true, "name": name, "changed": changed}));
-    Ok(())
+    output::done(cx, &said, json!({"ok": true, "name": name, "changed": changed}))
 }

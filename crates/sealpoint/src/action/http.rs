@@ -16,7 +16,7 @@ use sealpoint_core::route::Placeholder;
 use sealpoint_core::text;
 use sealpoint_os::file;
 
-use crate::exit::{Done, Failure};
+use crate::Done;
 
 #[derive(clap::Args, Default, PartialEq)]
 pub struct HttpFlags {
@@ -70,9 +70,7 @@ impl HttpFlags {
         target.headers.retain(|old| headers.iter().all(|new| new.name != old.name));
         target.headers.extend(headers);
         let placeholders: Vec<Placeholder> = parsed(&self.placeholder)?;
-        target
-            .placeholders
-            .retain(|old| placeholders.iter().all(|new| new.variable != old.variable));
+        target.placeholders.retain(|old| placeholders.iter().all(|it| it.variable != old.variable));
         target.placeholders.extend(placeholders);
         if let Some(file) = &self.ca {
             target.ca = Some(certificates_in(file)?);
@@ -109,10 +107,10 @@ impl HttpRemovals {
         for name in &self.remove_header {
             let named = |header: &Header| header.name.as_str().eq_ignore_ascii_case(name);
             if !target.headers.iter().any(named) {
-                return Err(Failure::usage(format!(
+                return Err(usage!(
                     "the action has no header {}; see `sp action show`",
                     text::quoted(name)
-                )));
+                ));
             }
             target.headers.retain(|header| !named(header));
         }
@@ -132,9 +130,7 @@ pub fn lines(target: &HttpTarget) -> Vec<(&'static str, String)> {
         lines.extend(params.iter().map(|param| ("auth-param", param.to_string())));
     }
     lines.extend(target.headers.iter().map(|header| ("header", header.to_string())));
-    lines.extend(
-        target.placeholders.iter().map(|placeholder| ("placeholder", placeholder.to_string())),
-    );
+    lines.extend(target.placeholders.iter().map(|it| ("placeholder", it.to_string())));
     let count = |pem: &String| pem.matches("-----BEGIN ").count();
     lines.extend(target.ca.iter().map(|pem| ("ca", format!("{} stored in the vault", count(pem)))));
     lines
@@ -146,14 +142,13 @@ fn parsed<T: FromStr<Err = Invalid>>(values: &[String]) -> Result<Vec<T>, Invali
 
 /// The vault keeps the certificates themselves, since an agent might rewrite the file.
 fn certificates_in(file: &Path) -> Done<String> {
-    let pem = file::start_of(file, CA_BYTES + 1).map_err(|error| {
-        Failure::usage(format!("can't read the CA file {}: {error}", file.display()))
-    })?;
+    let pem = file::start_of(file, CA_BYTES + 1)
+        .map_err(|error| usage!("can't read the CA file {}: {error}", file.display()))?;
     if pem.len() > CA_BYTES {
-        return Err(Failure::usage(format!(
+        return Err(usage!(
             "the CA file is over {} KiB; give only the certificates that the target needs",
             CA_BYTES / KIB
-        )));
+        ));
     }
     Ok(tls::certificates(&pem)?)
 }

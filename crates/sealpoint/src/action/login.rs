@@ -1,19 +1,14 @@
 //! `sp action login`: sends the owner to the issuer's page, and hands the answer to the daemon.
 
-use std::io::{self, Write};
-
 use sealpoint_core::action::Action;
 use sealpoint_core::name::ActionName;
-use sealpoint_core::text;
 use sealpoint_core::tool::LOGIN;
 use serde_json::{Map, Value, json};
 
 use super::callback::Callback;
 use super::trial::report_refusal;
-use crate::cli::Context;
-use crate::exit::{Done, Failure};
-use crate::output;
-use crate::owner::Owner;
+use crate::output::{self, say};
+use crate::{Context, Done, Owner};
 
 #[derive(clap::Args)]
 pub struct Login {
@@ -30,8 +25,7 @@ impl Login {
         let [issuer, scopes, lasting] =
             ["issuer", "scopes", "lasting"].map(|field| made.get(field));
         let fields = json!({"ok": true, "name": name, "issuer": issuer, "scopes": scopes, "lasting": lasting});
-        output::done(cx, &format!("Logged in for {name}."), fields);
-        Ok(())
+        output::done(cx, &format!("Logged in for {name}."), fields)
     }
 }
 
@@ -43,23 +37,18 @@ pub fn log_in(
 ) -> Done<Map<String, Value>> {
     let name = &action.name;
     let Some((_, auth)) = action.login() else {
-        return Err(Failure::usage(format!(
-            "{name} has no login; that takes a remote MCP server with --oauth"
-        )));
+        return Err(usage!("{name} has no login; that takes a remote MCP server with --oauth"));
     };
     let step = |field: &str, value: &str| {
-        let told = owner.client.call(LOGIN, &json!({"action": name, field: value}))?;
-        told.map_err(|refusal| report_refusal(cx, &refusal))
+        let answer = owner.client.call(LOGIN, &json!({"action": name, field: value}))?;
+        answer.map_err(|refusal| report_refusal(cx, &refusal))
     };
     let callback =
         Callback::listen(auth.param("redirect_port").and_then(|port| port.parse().ok()))?;
     let begun = step("redirect_uri", &callback.uri)?;
-    let told = |field| {
-        begun.get(field).and_then(Value::as_str).ok_or_else(|| {
-            Failure::usage("the daemon's answer is incomplete; run sp stop and try again")
-        })
-    };
-    let (url, issuer) = (told("url")?, told("issuer")?);
+    let incomplete = || usage!("the daemon's answer is incomplete; run sp stop and try again");
+    let field_of = |field| begun.get(field).and_then(Value::as_str).ok_or_else(incomplete);
+    let (url, issuer) = (field_of("url")?, field_of("issuer")?);
     say(&format!("To log in for {name} at {issuer}, open this page:"));
     say(url);
     say(
@@ -68,16 +57,11 @@ pub fn log_in(
     if browser {
         crate::browser::open(&callback.start);
     }
-    let made = step("answer", &callback.answer(url, told("state")?)?)?;
+    let made = step("answer", &callback.answer(url, field_of("state")?)?)?;
     if made.get("lasting") != Some(&Value::Bool(true)) {
         say(
             "The issuer gave no refresh token, so this login ends when its token expires or the vault locks.",
         );
     }
     Ok(made)
-}
-
-/// On standard error, which `--json` leaves to people.
-pub fn say(line: &str) {
-    let _ = writeln!(io::stderr(), "{}", text::line(line));
 }

@@ -7,10 +7,10 @@ use sealpoint_core::http::credential::Scheme;
 use sealpoint_core::mcp::{LocalServer, McpTarget, RemoteServer, Server};
 use sealpoint_core::name::SecretName;
 use sealpoint_core::text;
+use sealpoint_setup::environment::{inherited, located_in};
 
 use super::http::{self, HttpFlags, HttpRemovals};
-use crate::exit::{Done, Failure};
-use sealpoint_setup::environment::{inherited, located_in};
+use crate::{Done, Failure};
 
 #[derive(clap::Args, Default, PartialEq)]
 pub struct McpFlags {
@@ -38,7 +38,7 @@ impl McpFlags {
                 let (command, folder, secret_env) = (Vec::new(), String::new(), BTreeMap::new());
                 Server::Local(LocalServer { command, folder, plain_env: inherited(), secret_env })
             }
-            _ => return Err(Failure::usage("give either --url URL or, last of all, -- COMMAND")),
+            _ => return Err(usage!("give either --url URL or, last of all, -- COMMAND")),
         };
         let mut target = McpTarget { server, tools: Vec::new() };
         self.apply(http, HttpRemovals::default(), &mut target).map(|()| target)
@@ -55,9 +55,9 @@ impl McpFlags {
             http.auth = Some(Scheme::Login.to_string());
         }
         match &mut target.server {
-            Server::Remote(_) if self != Self::default() => Err(Failure::usage(
-                "a remote server takes --secret or --oauth, and no variable or command",
-            )),
+            Server::Remote(_) if self != Self::default() => {
+                Err(usage!("a remote server takes --secret or --oauth, and no variable or command"))
+            }
             Server::Remote(remote) => {
                 if let Some(url) = http.urls.first_mut() {
                     let base = url.split('?').next().unwrap_or_default().trim_end_matches('/');
@@ -69,19 +69,17 @@ impl McpFlags {
             Server::Local(_)
                 if (&http, &removals) != (&Default::default(), &Default::default()) =>
             {
-                Err(Failure::usage("a local server takes its secrets as --env VAR=SECRET"))
+                Err(usage!("a local server takes its secrets as --env VAR=SECRET"))
             }
             Server::Local(local) => self.apply_locally(local),
         }
     }
 
     fn apply_locally(self, local: &mut LocalServer) -> Done {
-        let wrong =
-            || Failure::usage("write --env as VAR=SECRET, with a secret's name and not its value");
+        let wrong = || usage!("write --env as VAR=SECRET, with a secret's name and not its value");
         for pair in &self.plain_env {
-            let (name, value) = pair
-                .split_once('=')
-                .ok_or_else(|| Failure::usage("write --plain-env as VAR=VALUE"))?;
+            let (name, value) =
+                pair.split_once('=').ok_or_else(|| usage!("write --plain-env as VAR=VALUE"))?;
             local.secret_env.remove(name);
             local.plain_env.insert(name.into(), value.into());
         }
@@ -91,8 +89,7 @@ impl McpFlags {
             local.secret_env.insert(name.into(), SecretName::read_quietly(secret)?);
         }
         if let Some((program, arguments)) = self.command.split_first() {
-            let folder = std::env::current_dir()
-                .map_err(|why| Failure::usage(format!("this folder is gone: {why}")))?;
+            let folder = sealpoint_setup::client::here()?;
             local.command =
                 [located(program, &folder)?].into_iter().chain(arguments.iter().cloned()).collect();
             local.folder = folder.to_string_lossy().into_owned();
@@ -118,18 +115,11 @@ pub fn lines(target: &McpTarget) -> Vec<(&'static str, String)> {
     let mut lines = match &target.server {
         Server::Remote(remote) => http::lines(&remote.http),
         Server::Local(local) => {
-            let mut lines =
-                vec![("command", local.command.join(" ")), ("folder", local.folder.clone())];
-            lines.extend(
-                local.secret_env.iter().map(|(name, secret)| ("env", format!("{name}={secret}"))),
-            );
-            lines.extend(
-                local
-                    .plain_env
-                    .iter()
-                    .map(|(name, value)| ("plain-env", format!("{name}={value}"))),
-            );
-            lines
+            let secrets = local.secret_env.iter().map(|(var, it)| ("env", format!("{var}={it}")));
+            let plain =
+                local.plain_env.iter().map(|(var, it)| ("plain-env", format!("{var}={it}")));
+            let start = [("command", local.command.join(" ")), ("folder", local.folder.clone())];
+            start.into_iter().chain(secrets).chain(plain).collect()
         }
     };
     lines.extend(target.tools.iter().map(|pin| match pin.own_name() {

@@ -6,7 +6,7 @@ use sealpoint_core::ssh::jump;
 use sealpoint_core::text;
 use sealpoint_core::time::Span;
 
-use crate::exit::{Done, Failure};
+use crate::Done;
 
 #[derive(clap::Args, Default, PartialEq)]
 pub struct PolicyFlags {
@@ -47,7 +47,7 @@ impl PolicyFlags {
         self.apply(action);
     }
 
-    /// Adds the rules. An `--allow` replaces the rule for everything, beside which it would be idle.
+    /// Adds the rules. An `--allow` replaces the rule for everything, which would make it pointless.
     pub fn apply(self, action: &mut Action) {
         let everything = action.everything();
         let chosen = jump::is_chosen(action) || self.allow.iter().any(|it| it.trim() == everything);
@@ -77,10 +77,10 @@ impl RuleRemovals {
         ] {
             for rule in unwanted.iter().map(|rule| evenly_spaced(rule)) {
                 if !rules.contains(&rule) {
-                    return Err(Failure::usage(format!(
+                    return Err(usage!(
                         "the action has no --{kind} rule {}; see `sp action show`",
                         text::quoted(&rule)
-                    )));
+                    ));
                 }
                 rules.retain(|kept| *kept != rule);
             }

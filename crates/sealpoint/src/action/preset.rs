@@ -10,10 +10,7 @@ use serde_json::json;
 
 use super::policy::PolicyFlags;
 use super::secrets::missing_secrets;
-use crate::cli::Context;
-use crate::exit::{Done, Failure};
-use crate::owner::Owner;
-use crate::{output, secret};
+use crate::{Context, Done, Owner, output, secret};
 
 #[derive(clap::Args, Default, PartialEq)]
 pub struct PresetFlags {
@@ -33,10 +30,10 @@ pub struct PresetFlags {
 impl PresetFlags {
     pub fn add(self, cx: &Context) -> Done {
         let preset = preset::named(&self.preset.ok_or_else(|| {
-            Failure::usage("name a preset (see `sp action presets`), or one of http, ssh and mcp")
+            usage!("name a preset (see `sp action presets`), or one of http, ssh and mcp")
         })?)?;
         let ([action], [(own_secret, hint)]) = (&preset.actions[..], &preset.secrets[..]) else {
-            return Err(Failure::usage("this preset is not one action with one secret"));
+            return Err(usage!("this preset is not one action with one secret"));
         };
         let mut action = action.clone();
         let secret = self.secret.unwrap_or_else(|| own_secret.clone());
@@ -49,10 +46,10 @@ impl PresetFlags {
 
         let (owner, name) = (Owner::prove(cx, "action add")?, action.name.clone());
         if owner.vault.actions.contains_key(&name) {
-            return Err(Failure::refused(format!(
+            return Err(refused!(
                 "there is already an action {name}; change it with `sp action edit {name}`, or add \
                  another with --name"
-            )));
+            ));
         }
         let stored = owner.vault.has_secret(&secret);
         if !stored {
@@ -66,34 +63,25 @@ impl PresetFlags {
         let source = if stored { "that the vault already had" } else { "now in the vault" };
         let said = format!("Added the action {name}, with the secret {secret} {source}.");
         let facts = json!({"ok": true, "name": name, "secret": secret, "confirm": confirm});
-        output::done(cx, &said, facts);
-        if !cx.json {
-            output::line(format!("Destructive calls will ask you; see `sp action show {name}`."));
-            let path = preset.example().unwrap_or("PATH");
-            output::line(format!("With the vault open, try `sp action test {name} {path}`."));
-        }
+        output::done(cx, &said, facts)?;
+        output::note(cx, format!("Destructive calls will ask you; see `sp action show {name}`."));
+        let path = preset.example().unwrap_or("PATH");
+        output::note(cx, format!("With the vault open, try `sp action test {name} {path}`."));
         Ok(())
     }
 }
 
 pub fn list(cx: &Context) -> Done {
-    let mut rows = Vec::new();
-    for preset in preset::all() {
+    let rows = preset::all().into_iter().map(|preset| {
         let secrets: Vec<_> = preset.secrets.iter().map(|(name, _)| name).collect();
-        if cx.json {
-            let urls: Vec<_> = preset.actions.iter().flat_map(Action::places).collect();
-            let rules = preset.actions.first().map(|action| &action.rules);
-            output::json(&json!({
-                "name": preset.name, "about": preset.about, "secrets": secrets, "urls": urls,
-                "rules": rules,
-            }));
-        }
-        rows.push(vec![preset.name.clone(), listed(secrets), preset.about.clone()]);
-    }
-    if !cx.json {
-        output::table(&["PRESET", "SECRET", "ABOUT"], rows);
-        output::line("");
-        output::line("Add one with `sp action add PRESET`.");
-    }
+        let urls: Vec<_> = preset.actions.iter().flat_map(Action::places).collect();
+        let fields = json!({
+            "name": preset.name, "about": preset.about, "secrets": secrets, "urls": urls,
+            "rules": preset.actions.first().map(|action| &action.rules),
+        });
+        (fields, [preset.name, listed(secrets), preset.about])
+    });
+    output::list(cx, ["PRESET", "SECRET", "ABOUT"], rows, "")?;
+    output::notes(cx, ["", "Add one with `sp action add PRESET`."]);
     Ok(())
 }

@@ -7,10 +7,7 @@ use sealpoint_os::terminal;
 use serde_json::json;
 
 use super::trial::report_refusal;
-use crate::cli::Context;
-use crate::exit::{Done, Failure};
-use crate::output;
-use crate::owner::Owner;
+use crate::{Context, Done, Failure, Owner, output};
 
 #[derive(clap::Args)]
 pub struct Refresh {
@@ -25,9 +22,7 @@ impl Refresh {
         let owner = Owner::prove(cx, "action refresh")?;
         let offer = fetch(cx, &owner, super::stored(&owner.vault, &self.name)?)?;
         let (differences, name) = (offer.differences(), &self.name);
-        if !cx.json {
-            differences.iter().flat_map(Difference::lines).for_each(output::line);
-        }
+        output::notes(cx, differences.iter().flat_map(Difference::lines));
         let asks = !cx.json && !self.yes && !differences.is_empty() && terminal::available();
         let agreed = asks && crate::prompt::agreed("Accept these tools?");
         let ok = differences.is_empty() || self.yes || agreed;
@@ -45,11 +40,10 @@ impl Refresh {
         };
         report_left_out(cx, &offer);
         let differences: Vec<_> = differences.iter().map(Difference::json).collect();
-        output::done(
-            cx,
-            &said,
-            json!({"ok": ok, "name": name, "differences": differences, "left_out": offer.left_out_json()}),
-        );
+        let left_out = offer.left_out_json();
+        let facts =
+            json!({"ok": ok, "name": name, "differences": differences, "left_out": left_out});
+        output::done(cx, &said, facts)?;
         if ok { Ok(()) } else { Err(Failure::silent(1)) }
     }
 }
@@ -60,7 +54,7 @@ pub fn fetch(cx: &Context, owner: &Owner, action: &Action) -> Done<Offer> {
 }
 
 pub fn report_left_out(cx: &Context, offer: &Offer) {
-    for (tool, reason) in offer.left_out.iter().filter(|_| !cx.json) {
-        output::line(format!("Left out {tool}: {reason}."));
+    for (tool, reason) in &offer.left_out {
+        output::note(cx, format!("Left out {tool}: {reason}."));
     }
 }

@@ -8,9 +8,7 @@ use sealpoint_core::change::Change;
 use sealpoint_core::name::SecretName;
 use sealpoint_core::text::listed;
 
-use crate::exit::{Done, Failure};
-use crate::owner::Owner;
-use crate::{prompt, ssh_key};
+use crate::{Done, Owner, prompt, ssh_key};
 
 /// The changes that give `action` its secrets in a form that it can use.
 pub fn secrets_for(
@@ -36,11 +34,11 @@ pub fn missing_secrets(
 ) -> Done<Vec<Change>> {
     let missing: Vec<_> = needed.into_iter().filter(|name| !owner.vault.has_secret(name)).collect();
     if missing.len() > 1 && !io::stdin().is_terminal() {
-        return Err(Failure::usage(format!(
+        return Err(usage!(
             "the secrets {} don't exist, and standard input can give only one; store them with \
              `sp secret set` first",
             listed(&missing)
-        )));
+        ));
     }
     let ask = |name| {
         let value = prompt::secret_value(&name)?;

@@ -11,8 +11,7 @@ use sealpoint_core::ssh::{Destination, SshTarget, jump};
 use sealpoint_core::text;
 use sealpoint_os::terminal;
 
-use crate::exit::{Done, Failure};
-use crate::prompt;
+use crate::{Done, prompt};
 
 #[derive(clap::Args, Default, PartialEq)]
 pub struct SshFlags {
@@ -33,7 +32,7 @@ pub struct SshFlags {
 impl SshFlags {
     /// A new target, or `old` with what the flags name replaced.
     pub fn target(&self, secret: Option<SecretName>, old: Option<&SshTarget>) -> Done<SshTarget> {
-        let missing = |flag: &str| Failure::usage(format!("an SSH action needs {flag}"));
+        let missing = |flag: &str| usage!("an SSH action needs {flag}");
         let via = self.via.clone().or(old.and_then(|old| old.via.clone()));
         let to = match &self.to {
             Some(to) if to.contains('@') => to.parse()?,
@@ -54,7 +53,7 @@ impl SshFlags {
 
 fn resolve(alias: &str, has_via: bool) -> Done<Destination> {
     let quoted = text::quoted(alias);
-    let failed = |why: &str| Failure::usage(format!("--to {quoted} {why}"));
+    let failed = |why: &str| usage!("--to {quoted} {why}");
     if alias.starts_with('-') || alias.contains([':', ' ']) {
         return Err(failed("must read USER@HOST[:PORT], or be an alias from ~/.ssh/config"));
     }
@@ -84,7 +83,7 @@ fn resolve(alias: &str, has_via: bool) -> Done<Destination> {
     Ok(Destination::of(user, host, port)?)
 }
 
-/// Shows the owner the host's key, with a word on `known_hosts`, and has them confirm it.
+/// Shows the owner the host's key, says whether `known_hosts` agrees, and asks to pin it.
 fn confirmed(to: &Destination, via: Option<&ActionName>) -> Done<HostKey> {
     let known = HostKey::known(&to.host(), to.origin.port);
     let (key, source) = match (via, known.first()) {
@@ -100,20 +99,20 @@ fn confirmed(to: &Destination, via: Option<&ActionName>) -> Done<HostKey> {
         // Asking through the jump host would use its secret, which is for calls alone.
         (Some(_), Some(known)) => (known.clone(), "It comes from your known_hosts."),
         (Some(via), None) => {
-            return Err(Failure::usage(format!(
+            return Err(usage!(
                 "{to} lies behind {via} and is not in your known_hosts; give --host-key, which \
                  `ssh-keyscan -p {} {}` prints on {via}",
                 to.origin.port,
                 to.host()
-            )));
+            ));
         }
     };
     let facts = text::line(&format!("The host key of {to} is {}. {source}", key.fingerprint()));
     if !terminal::available() {
-        return Err(Failure::usage(format!("{facts} To pin it, give --host-key '{}'", key.line())));
+        return Err(usage!("{facts} To pin it, give --host-key '{}'", key.line()));
     }
     if !prompt::agreed(&format!("{facts}\nPin this key?")) {
-        return Err(Failure::refused("the host key was not confirmed, so nothing was changed"));
+        return Err(refused!("the host key was not confirmed, so nothing was changed"));
     }
     Ok(key)
 }

@@ -7,10 +7,7 @@ use sealpoint_core::text;
 use sealpoint_core::tool::{HTTP_REQUEST, LIST_UPSTREAM, SSH_EXEC};
 use serde_json::{Map, Value, json};
 
-use crate::cli::Context;
-use crate::exit::{Done, Failure};
-use crate::output;
-use crate::owner::Owner;
+use crate::{Context, Done, Failure, Owner, output};
 
 /// Enough of a body to recognise an answer or an error; `--json` has more.
 const SHOWN_CHARS: usize = 2000;
@@ -29,7 +26,7 @@ pub struct Trial {
 }
 
 impl Trial {
-    /// Holds if the target answers with a status below 400, or the command exits with 0.
+    /// Succeeds if the target answers with a status below 400, or the command exits with 0.
     pub fn run(self, cx: &Context) -> Done {
         let Self { name, what, method, body } = self;
         let owner = Owner::prove(cx, "action test")?;
@@ -38,8 +35,7 @@ impl Trial {
                 None => (LIST_UPSTREAM.to_owned(), json!({"action": name})),
                 Some(tool) => {
                     let arguments = serde_json::from_str(body.as_deref().unwrap_or("{}"));
-                    let arguments = arguments
-                        .map_err(|why| Failure::usage(format!("--body is not JSON: {why}")))?;
+                    let arguments = arguments.map_err(|why| usage!("--body is not JSON: {why}"))?;
                     (format!("{name}__{tool}"), arguments)
                 }
             },
@@ -49,24 +45,18 @@ impl Trial {
             }
             _ => {
                 let path = what.as_deref().unwrap_or("/");
-                (
-                    HTTP_REQUEST.into(),
-                    json!({"action": name, "path": path, "method": method, "body": body}),
-                )
+                let call = json!({"action": name, "path": path, "method": method, "body": body});
+                (HTTP_REQUEST.into(), call)
             }
         };
-        let result = match owner.client.call(&tool, &arguments)? {
-            Ok(result) => result,
-            Err(refusal) => return Err(report_refusal(cx, &refusal)),
-        };
+        let result = owner.client.call(&tool, &arguments)?.map_err(|it| report_refusal(cx, &it))?;
         let (heading, fault) = match tool.as_str() {
             HTTP_REQUEST => status(&result),
             SSH_EXEC => command_end(&result),
             _ => tool_result(&result),
         };
         if cx.json {
-            let verdict = ("ok".to_owned(), fault.is_none().into());
-            output::json(&[verdict].into_iter().chain(result).collect::<Map<_, _>>());
+            output::json(&output::joined(json!({"ok": fault.is_none()}), result.into()));
         } else {
             output::line(heading);
             for (field, value) in &result {
@@ -91,10 +81,8 @@ fn status(result: &Map<String, Value>) -> (String, Option<String>) {
         404 | 405 => Some("name a path that it serves, as in `sp action test NAME /user`"),
         _ => Some("its answer is above"),
     };
-    (
-        format!("HTTP {status}"),
-        advice.map(|advice| format!("the target answered {status}; {advice}")),
-    )
+    let fault = advice.map(|advice| format!("the target answered {status}; {advice}"));
+    (format!("HTTP {status}"), fault)
 }
 
 fn tool_result(result: &Map<String, Value>) -> (String, Option<String>) {
@@ -102,10 +90,8 @@ fn tool_result(result: &Map<String, Value>) -> (String, Option<String>) {
         Some(tools) => format!("The server answers, and offers {} tools.", tools.len()),
         None => text::clip(&json!(result.get("content")).to_string(), SHOWN_CHARS),
     };
-    (
-        said,
-        (result.get("isError") == Some(&true.into())).then(|| "the tool reported an error".into()),
-    )
+    let failed = result.get("isError") == Some(&true.into());
+    (said, failed.then(|| "the tool reported an error".into()))
 }
 
 fn command_end(result: &Map<String, Value>) -> (String, Option<String>) {
@@ -135,5 +121,5 @@ pub fn report_refusal(cx: &Context, Refusal { code, message, executed }: &Refusa
         }
         _ => "",
     };
-    Failure::refused(format!("{code}: {message}{advice}"))
+    refused!("{code}: {message}{advice}")
 }

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
 use std::path::Path;
 
-use crate::owner::Owner;
 use sealpoint_blueprint::Blueprint;
 use sealpoint_core::action::Target;
 use sealpoint_core::change::Change;
@@ -14,8 +13,7 @@ use sealpoint_core::name::SecretName;
 use sealpoint_core::plan::Plan;
 use sealpoint_core::text::listed;
 
-use crate::exit::Done;
-use crate::{prompt, secret, ssh_key};
+use crate::{Done, Owner, prompt, secret, ssh_key};
 
 pub fn missing<'a>(vault: &'a Inventory, plan: &'a Plan) -> impl Iterator<Item = &'a SecretName> {
     plan.secrets.keys().filter(|name| !vault.has_secret(name))
@@ -91,11 +89,10 @@ pub fn next_steps(vault: &Inventory, wanted: &Blueprint, plan: &Plan) -> Vec<Str
         }
         if let Server::Local(local) = &target.server {
             let paths = local.command.first().into_iter().chain([&local.folder]);
-            steps.extend(paths.filter(|path| !Path::new(path).exists()).map(|path| {
-                format!(
-                    "{name} needs {path}, which this machine lacks: install it, or edit the file."
-                )
-            }));
+            for path in paths.filter(|path| !Path::new(path).exists()) {
+                let fix = "install it, or edit the file";
+                steps.push(format!("{name} needs {path}, which this machine lacks: {fix}."));
+            }
         }
     }
     if !plan.kept.is_empty() {

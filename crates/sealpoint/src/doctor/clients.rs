@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use sealpoint_store::Home;
-
-use super::Check;
 use sealpoint_setup::ENTRY;
 use sealpoint_setup::client::Client;
 use sealpoint_setup::config::{Config, Unusable};
 use sealpoint_setup::environment::located_in;
 use sealpoint_setup::server::{Server, VARIABLES};
+use sealpoint_store::Home;
+
+use super::Check;
 
 pub fn check(home: &Home, configs: &[Result<Config, Unusable>]) -> Vec<Check> {
     let mut checks = Vec::new();
@@ -31,13 +31,10 @@ pub fn check(home: &Home, configs: &[Result<Config, Unusable>]) -> Vec<Check> {
 
 fn judge(home: &Home, config: &Config, entry: &Server) -> Check {
     let who = format!("{} ({})", config.client.title(), config.path.display());
+    let client = config.client.name();
     let again = match entry.place == [config.client.key(), ENTRY] {
-        true => format!("Run `sp setup {}{}`.", config.client.name(), config.scope.flag()),
-        false => format!(
-            "Remove its server {}, and run `sp setup {}`.",
-            entry.name,
-            config.client.name()
-        ),
+        true => format!("Run `sp setup {client}{}`.", config.scope.flag()),
+        false => format!("Remove its server {}, and run `sp setup {client}`.", entry.name),
     };
     let problem = |what: String| Check::problem("client", format!("{who} {what}."), &again);
     let program = entry.words().unwrap_or_default().into_iter().next().unwrap_or_default();

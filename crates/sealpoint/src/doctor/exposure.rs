@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 use sealpoint_core::limits::{MIB, PASSPHRASE_BYTES};
 use sealpoint_core::text;
 use sealpoint_sandbox::env_files;
-
-use super::{Check, word};
-use crate::cli::Context;
 use sealpoint_setup::client::{Client, Scope, config_home, here, user_home};
 use sealpoint_setup::config::Config;
+
+use super::{Check, word};
+use crate::Context;
 
 /// A start-up file or a unit that is larger is not read.
 const SCANNED_BYTES: u64 = MIB as u64;
@@ -93,7 +93,7 @@ pub fn tokens(configs: &[&Config]) -> Vec<Check> {
             ));
         }
     }
-    // While the config itself has tokens, its copies are no news.
+    // While the config itself has tokens, reporting its backups adds nothing.
     if found.is_empty() {
         found.extend(Client::ClaudeCode.backups().into_iter().filter_map(in_backup));
     }

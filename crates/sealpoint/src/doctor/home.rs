@@ -1,8 +1,9 @@
-//! Whether the daemon serves the home, whether its disk has room, and whether other users are kept out of it.
+//! Whether the daemon serves the home, its disk has space, and other users are kept out.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use sealpoint_client::Holder;
 use sealpoint_core::limits::MIB;
 use sealpoint_core::reply::State;
 use sealpoint_os::socket;
@@ -10,17 +11,15 @@ use sealpoint_store::{Home, LOW_DISK_BYTES};
 use sealpoint_vault::Sealed;
 
 use super::{Check, word};
-use sealpoint_client::Holder;
 
 const STICKY: u32 = 0o1000;
 
 pub fn daemon(home: &Home) -> Check {
     let problem = |message: String, fix: &str| Check::problem("daemon", message, fix);
     let dir = home.dir().display();
-    if let Err(why) = home.dir().read_dir().map(drop).or_else(|why| match why.kind() {
-        std::io::ErrorKind::NotFound => Ok(()),
-        _ => Err(why),
-    }) {
+    if let Err(why) = home.dir().read_dir()
+        && why.kind() != std::io::ErrorKind::NotFound
+    {
         return problem(format!("{dir} can't be opened: {why}."), "Check --home, and who owns it.");
     }
     if !home.has_vault() {
@@ -41,10 +40,8 @@ pub fn daemon(home: &Home) -> Check {
             return problem(message.into(), "Run `sp up` or `sp unlock`.");
         }
         Ok(Holder::Silent(process)) => {
-            return problem(
-                format!("The daemon (pid {}) does not answer.", process.pid()),
-                restart,
-            );
+            let message = format!("The daemon (pid {}) does not answer.", process.pid());
+            return problem(message, restart);
         }
         Err(_) => {
             let fix = "`lslocks` names it; end it, then run `sp up`.";

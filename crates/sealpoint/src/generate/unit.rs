@@ -3,16 +3,16 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use crate::exit::{Done, Failure};
+use crate::Done;
 
 pub fn text(binary: &Path, home: &Path) -> Done<String> {
     let unfit = |c: char| c.is_control() || matches!(c, '"' | '\'' | '\\');
     if binary.to_str().is_none_or(|path| path.contains(unfit)) {
-        return Err(Failure::usage(format!(
+        return Err(usage!(
             "systemd runs no program whose path holds a quote, a backslash or a control character; \
              move {} and run this again",
             binary.display()
-        )));
+        ));
     }
     // systemd expands variables in the arguments, and not in the program's path.
     let (binary, home) = (quoted(binary), quoted(home).replace('$', "$$"));

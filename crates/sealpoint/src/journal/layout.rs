@@ -94,7 +94,7 @@ impl Layout {
     }
 }
 
-/// The column's value, on one line and inert.
+/// The column's value, on one line and with control characters escaped.
 fn cell(row: &Value, column: &str) -> String {
     text::line(&if column == DETAILS {
         let fields = row.as_object().into_iter().flatten();

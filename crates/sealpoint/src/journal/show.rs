@@ -8,9 +8,7 @@ use sealpoint_core::transcript::{Recording, Stream};
 use serde_json::{Value, json};
 
 use super::source::Source;
-use crate::cli::Context;
-use crate::exit::{Done, Failure};
-use crate::output;
+use crate::{Context, Done, Failure, output};
 
 pub fn run(
     cx: &Context,
@@ -21,10 +19,10 @@ pub fn run(
     asciicast: bool,
 ) -> Done {
     let row = row.ok_or_else(|| {
-        Failure::refused(format!(
+        refused!(
             "the journal has no call {}; see `sp journal activity --json`, or name an --archive",
             text::quoted(id)
-        ))
+        )
     })?;
     let recordings = Recordings::new(cx.home.recordings());
     let log = cx.home.audit();
@@ -36,20 +34,17 @@ pub fn run(
         if row.keyless {
             output::warn("this call's row was written without the key");
         }
-        print_asciicast(
-            &row,
-            &recording.ok_or_else(|| Failure::refused("that call has no recording"))?,
-        );
+        let recording = recording.ok_or_else(|| refused!("that call has no recording"))?;
+        print_asciicast(&row, &recording);
         return Ok(());
     }
     let recording = match &opened {
         Ok(recording) => recording.as_ref().map(Recording::in_full).unwrap_or_default(),
         Err(why) => json!(why),
     };
-    let mut fields = json!(row);
+    let fields = json!(row);
     if cx.json {
-        fields.as_object_mut().map(|fields| fields.insert("recording".into(), recording));
-        output::json(&fields);
+        output::json(&output::joined(fields, json!({"recording": recording})));
     } else {
         print(&fields);
         print(&recording);
@@ -75,7 +70,7 @@ fn print(fields: &Value) {
     }
 }
 
-/// Version 2. A player writes it to a terminal, so the server's control characters are spelled out.
+/// Version 2. A player writes it to a terminal, so the server's control characters are escaped.
 fn print_asciicast(row: &ActivityRow, recording: &Recording) {
     let (timestamp, title) = (row.call.time.0.as_second(), &row.call.call_id);
     let command = text::line(&recording.command);

@@ -6,9 +6,8 @@ use sealpoint_audit::journal::{self, Journal, Page};
 use sealpoint_audit::{AuditKeys, Expected, Fault, Item, verify};
 use sealpoint_os::lock::PidFile;
 
-use crate::cli::Context;
-use crate::exit::Done;
 use crate::output::warn;
+use crate::{Context, Done};
 
 pub struct Source {
     pub dir: PathBuf,
@@ -62,7 +61,7 @@ impl Source {
     }
 }
 
-/// Anyone can encrypt to a public key, so a row that decrypts is not yet a true one.
+/// Anyone can encrypt to a public key, so a row that decrypts may still be forged.
 pub fn warn_unless_verified(dir: &Path, keys: &AuditKeys, from: Option<u64>) -> Done {
     let report = verify(dir, &Expected { from, ..Expected::default() }, |_, _| {})?;
     // An archive may end under a retired key, but not after that key was replaced.

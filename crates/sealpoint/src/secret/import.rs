@@ -12,31 +12,25 @@ use sealpoint_core::text::listed;
 use serde_json::json;
 
 use super::{is_for_ssh, json_file};
-use crate::cli::Context;
-use crate::exit::{Done, Failure};
-use crate::owner::Owner;
-use crate::{output, ssh_key, text_file};
+use crate::{Context, Done, Owner, output, ssh_key, text_file};
 
 const IMPORTED_SECRETS: usize = 10_000;
 
 pub fn run(cx: &Context, file: &Path, confirm: bool, replace: bool) -> Done {
-    // A slip in the file should not cost a passphrase.
+    // Catch a mistake in the file before asking for the passphrase.
     let (text, source) = (text_file::read(file, IMPORT_BYTES)?, text_file::name(file));
     let is_json = ["{", "[", "//", "/*"].iter().any(|start| text.trim_start().starts_with(start));
     let entries = if is_json { json_file::entries(&text) } else { dotenv::entries(&text) };
-    let values =
-        entries.and_then(|entries| named(&text, entries)).map_err(|Malformed { at, why }| {
-            Failure::usage(format!(
-                "{source}, line {}: {why}. Nothing was imported",
-                line(&text, at)
-            ))
-        })?;
+    let malformed = |Malformed { at, why }| {
+        usage!("{source}, line {}: {why}. Nothing was imported", line(&text, at))
+    };
+    let values = entries.and_then(|entries| named(&text, entries)).map_err(malformed)?;
     let (empty, mut filled): (BTreeMap<_, _>, BTreeMap<_, _>) =
         values.into_iter().partition(|(_, value)| value.expose().is_empty());
     if filled.is_empty() {
-        return Err(Failure::usage(format!(
+        return Err(usage!(
             "{source} holds no value; give lines like NAME=value, or a JSON object"
-        )));
+        ));
     }
 
     let owner = Owner::prove(cx, "secret import")?;
@@ -65,39 +59,31 @@ pub fn run(cx: &Context, file: &Path, confirm: bool, replace: bool) -> Done {
         }
     }
     if !replace && !replaced.is_empty() {
-        return Err(Failure::refused(format!(
+        return Err(refused!(
             "the vault holds another value for {}. Nothing was imported; give --replace to \
              overwrite, or take those keys out of {source}",
             listed(&replaced)
-        )));
+        ));
     }
     if !changes.is_empty() {
         owner.change(changes)?;
     }
 
     let skipped: Vec<_> = empty.into_keys().collect();
-    if cx.json {
-        output::json(
-            &json!({"ok": true, "added": added, "replaced": replaced, "unchanged": unchanged, "skipped": skipped}),
-        );
-        return Ok(());
-    }
-    for (verb, names) in [
+    let facts = json!({
+        "ok": true, "added": added, "replaced": replaced, "unchanged": unchanged, "skipped": skipped,
+    });
+    let groups = [
         ("Stored", added),
         ("Replaced", replaced),
         ("Stored already", unchanged),
         ("Skipped, as empty", skipped),
-    ] {
-        if !names.is_empty() {
-            output::line(format!("{verb}: {}", listed(names)));
-        }
-    }
-    if file.is_file() {
-        output::line(format!(
-            "{source} still holds the values, where an agent can read them. Delete it."
-        ));
-    }
-    Ok(())
+    ];
+    let groups = groups.into_iter().filter(|(_, names)| !names.is_empty());
+    let said = groups.map(|(verb, names)| format!("{verb}: {}", listed(names)));
+    let warning =
+        format!("{source} still holds the values, where an agent can read them. Delete it.");
+    output::report(cx, facts, said.chain(file.is_file().then_some(warning)))
 }
 
 fn named(text: &str, entries: Vec<Entry>) -> Result<BTreeMap<SecretName, SecretValue>, Malformed> {
@@ -112,10 +98,8 @@ fn named(text: &str, entries: Vec<Entry>) -> Result<BTreeMap<SecretName, SecretV
             ))
         })?;
         if value.expose().len() > SECRET_BYTES {
-            return Err(malformed(format!(
-                "the value of {name} is over {} KiB",
-                SECRET_BYTES / KIB
-            )));
+            let most = SECRET_BYTES / KIB;
+            return Err(malformed(format!("the value of {name} is over {most} KiB")));
         }
         // Tools disagree on whether the first or the last one counts.
         if let Some((first, _)) = found.get(&name).filter(|(_, earlier)| *earlier != value) {

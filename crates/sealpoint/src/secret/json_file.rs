@@ -9,12 +9,10 @@ use sealpoint_core::secret::SecretValue;
 pub fn entries(text: &str) -> Result<Vec<Entry>, Malformed> {
     let malformed = |at, why: &str| Malformed { at, why: why.into() };
     let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
-    // The parser's own words may quote a piece of a value.
+    // The parser's own message may quote a piece of a value.
     let parsed = parse_to_ast(text, &CollectOptions::default(), &options).map_err(|error| {
-        malformed(
-            error.range().start,
-            "this is not valid JSON; check its quotes, commas and braces",
-        )
+        let why = "this is not valid JSON; check its quotes, commas and braces";
+        malformed(error.range().start, why)
     })?;
     let Some(Value::Object(object)) = parsed.value else {
         return Err(malformed(0, r#"JSON must be one object, as in {"NAME": "value"}"#));

@@ -7,16 +7,12 @@ use sealpoint_core::change::Change;
 use sealpoint_core::inventory::Inventory;
 use sealpoint_core::name::SecretName;
 use sealpoint_core::redact::is_redacted;
-use sealpoint_core::secret::SecretFacts;
 use sealpoint_core::text::{self, listed};
 use sealpoint_os::terminal;
 use serde_json::json;
 
 use super::is_for_ssh;
-use crate::cli::Context;
-use crate::exit::{Done, Failure};
-use crate::owner::Owner;
-use crate::{output, prompt, ssh_key};
+use crate::{Context, Done, Owner, output, prompt, ssh_key};
 
 #[derive(clap::Args)]
 pub struct Set {
@@ -44,17 +40,15 @@ pub struct Set {
 impl Set {
     pub fn run(self, cx: &Context) -> Done {
         if !self.value.is_empty() {
-            return Err(Failure::usage(
+            return Err(usage!(
                 "a value is never taken from the arguments, which other programs can read; leave \
-                 it out to be asked, or pipe it in",
+                 it out to be asked, or pipe it in"
             ));
         }
         let (name, owner) = (&self.name, Owner::prove(cx, "secret set")?);
         // The vault would refuse too, but only after the value was typed.
         if self.verify && owner.vault.passkeys.is_empty() {
-            return Err(Failure::refused(
-                "--verify needs a passkey; enrol one in `sp console` first",
-            ));
+            return Err(refused!("--verify needs a passkey; enrol one in `sp console` first"));
         }
         let mut changes = Vec::from_iter(self.confirmed_targets(&owner.vault)?);
         let mut value = prompt::secret_value(name)?;
@@ -88,11 +82,10 @@ impl Set {
             "ok": true, "name": name, "confirm": confirm, "verify": verify,
             "actions": binding.actions, "targets": binding.targets, "redacted": redacted,
         });
-        output::done(cx, &format!("{stored} {}{asks}", users(&binding)), facts);
-        Ok(())
+        output::done(cx, &format!("{stored} {}{asks}", users(&binding)), facts)
     }
 
-    /// Whoever sat at a console may have taken this name, and be waiting for the real value.
+    /// Someone at a console may have added an action under this name to capture the real value.
     fn confirmed_targets(&self, vault: &Inventory) -> Done<Option<Change>> {
         let (name, unproved) = (&self.name, vault.unproved(&self.name));
         if unproved.is_empty() {
@@ -106,10 +99,10 @@ impl Set {
         ));
         let question = format!("{facts}\nSend the new value there too?");
         if !(self.keep_targets || terminal::available() && prompt::agreed(&question)) {
-            return Err(Failure::refused(format!(
+            return Err(refused!(
                 "nothing was stored. {facts} If that was you, give --keep-targets; if not, remove \
                  it with `sp action rm`"
-            )));
+            ));
         }
         let targets = vault.binding(name).targets.into_iter().collect();
         Ok(Some(Change::ConfirmTargets { name: name.clone(), targets }))
@@ -126,17 +119,14 @@ pub fn roll_back(cx: &Context, name: &SecretName) -> Done {
     );
     let facts =
         json!({"ok": true, "name": name, "actions": binding.actions, "targets": binding.targets});
-    output::done(cx, &said, facts);
-    Ok(())
+    output::done(cx, &said, facts)
 }
 
 fn shown_binding(owner: &Owner, name: &SecretName) -> Done<Binding> {
     let secret = owner.client.inventory()?.secret(name).cloned();
-    let binding = |it: SecretFacts| Binding {
-        actions: it.actions,
-        targets: it.targets.into_iter().collect(),
-    };
-    Ok(secret.map(binding).unwrap_or_default())
+    let binding =
+        secret.map(|it| Binding { actions: it.actions, targets: it.targets.into_iter().collect() });
+    Ok(binding.unwrap_or_default())
 }
 
 fn users(Binding { actions, targets }: &Binding) -> String {

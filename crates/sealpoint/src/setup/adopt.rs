@@ -5,17 +5,14 @@ use std::sync::Arc;
 use sealpoint_core::action::{Actions, Target};
 use sealpoint_core::mcp;
 use sealpoint_os::terminal;
-use serde_json::{Value, json};
-
-use crate::cli::Context;
-use crate::exit::{Done, Failure};
-use crate::output;
-use crate::owner::Owner;
 use sealpoint_setup::config::Config;
 use sealpoint_setup::plan::{self, Move};
 use sealpoint_setup::registration::Registration;
 use sealpoint_setup::server::Server;
 use sealpoint_setup::transfer::{Moved, Transfer};
+use serde_json::{Value, json};
+
+use crate::{Context, Done, Failure, Owner, output};
 
 struct Step<'a> {
     config: &'a Config,
@@ -40,7 +37,7 @@ pub fn run(cx: &Context, configs: &[Config], registration: Registration, yes: bo
         let transfer = Transfer::begin(&cx.home, &owner.client, output::warn)?;
         // The client may have written its file while the question waited.
         let fresh: Vec<_> = configs.iter().map(Config::read_again).collect::<Result<_, _>>()?;
-        changed = Registration::prepare(&cx.home, &fresh)?.save()?;
+        changed = Registration::prepare(&cx.home, &fresh)?.config.save()?;
         for step in &mut steps {
             let Ok(plan) = &mut step.plan else { continue };
             step.outcome = Some(transfer.carry_out(step.config, &step.server, plan, &planned)?);
@@ -51,37 +48,26 @@ pub fn run(cx: &Context, configs: &[Config], registration: Registration, yes: bo
     }
     let ok = agreed && !steps.iter().any(|step| matches!(step.outcome, Some(Err(_))));
     changed |= steps.iter().any(|step| matches!(step.outcome, Some(Ok(_))));
-    if cx.json {
-        let mut facts = registration.json(changed);
-        let servers = steps.iter().map(Step::json).collect();
-        let more = [("ok".to_owned(), ok.into()), ("servers".to_owned(), servers)];
-        facts.as_object_mut().into_iter().for_each(|facts| facts.extend(more.clone()));
-        output::json(&facts);
-    } else if agreed {
-        registration.report(&cx.home, changed).into_iter().for_each(output::line);
-    } else {
-        output::line("Nothing changed. To carry out this plan, add --yes.");
-    }
+    let more = json!({"ok": ok, "servers": Value::from_iter(steps.iter().map(Step::json))});
+    let said = match agreed {
+        true => registration.report(&cx.home, changed),
+        false => vec!["Nothing changed. To carry out this plan, add --yes.".into()],
+    };
+    output::report(cx, output::joined(registration.json(changed), more), said)?;
     if ok { Ok(()) } else { Err(Failure::silent(1)) }
 }
 
 /// Refuses where a server can't be tried, or the client would not reach it afterwards.
 fn check_reach(cx: &Context, config: &Config) -> Done {
-    if !cx.home.has_vault() {
-        return Err(cx.local().no_vault().into());
-    }
-    if !cx.local().is_open()? {
-        return Err(Failure::refused(
-            "the vault must be open to try each server through Sealpoint; run `sp unlock`",
-        ));
-    }
+    cx.require_vault()?;
+    cx.require_open("try each server through Sealpoint")?;
     match config.own() {
         Some(own) if own.off || own.flag("--action").or(own.flag("--socket")).is_some() => {
-            Err(Failure::refused(format!(
+            Err(refused!(
                 "{} switches Sealpoint off or gives it --action or --socket, so the client would \
                  lose the servers that move; change that first",
                 config.path.display()
-            )))
+            ))
         }
         _ => Ok(()),
     }

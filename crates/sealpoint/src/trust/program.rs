@@ -9,7 +9,7 @@ use sealpoint_core::trust::Hashed;
 use sealpoint_os::file;
 use sealpoint_os::identity::{Digests, is_binary, is_interpreter, script_among};
 
-use crate::exit::{Done, Failure};
+use crate::{Done, Failure};
 
 /// As much of a file as the kernel reads to find its interpreter.
 const SHEBANG_BYTES: usize = 256;
@@ -28,19 +28,19 @@ impl Program {
                 path: path.trim_end_matches(" (deleted)").to_owned(),
                 sha256: sha256.clone(),
             }),
-            _ => Err(Failure::refused(
+            _ => Err(refused!(
                 "the daemon can't read what this session runs (another user, a container), so it \
-                 could not recognise it again; answer its card instead",
+                 could not recognise it again; answer its card instead"
             )),
         };
         let exe = known(agent.exe.as_ref(), &agent.sha256)?;
         let script = agent.script.as_ref().map(|script| known(Some(&script.path), &script.sha256));
         if script.is_none() && is_interpreter(Path::new(&exe.path)) {
-            return Err(Failure::refused(format!(
+            return Err(refused!(
                 "this session is the interpreter {} with no script that can be told from its \
                  arguments, and an interpreter alone can't be trusted; answer its card instead",
                 exe.path
-            )));
+            ));
         }
         Ok(Self { exe, script: script.transpose()? })
     }
@@ -52,23 +52,23 @@ impl Program {
             (None, Some(line)) => (interpreter_of(&path, line)?, Some(path)),
             (Some(_), Some(_)) => return Err(launcher(&path)),
             (_, None) if !is_binary(&start) => {
-                return Err(Failure::usage(format!(
+                return Err(usage!(
                     "{shown} is no program and does not start with #!; name its interpreter too, as \
                      in sp trust add node {shown}"
-                )));
+                ));
             }
             (None, None) if is_interpreter(&path) => {
-                return Err(Failure::usage(format!(
+                return Err(usage!(
                     "{shown} is an interpreter and runs anything, so it can't be trusted alone; \
                      name the script too: sp trust add {} SCRIPT",
                     program.display()
-                )));
+                ));
             }
             (Some(_), None) if !is_interpreter(&path) => {
-                return Err(Failure::usage(format!(
+                return Err(usage!(
                     "{shown} is no interpreter that Sealpoint knows, so its arguments would not be \
                      checked; leave out the script to trust it with any"
-                )));
+                ));
             }
             (script, None) => (path, script.map(resolve).transpose()?),
         };
@@ -83,9 +83,7 @@ pub fn locate(program: &Path) -> Done<PathBuf> {
         Err(_) if program.exists() || program.as_os_str().as_bytes().contains(&b'/') => {
             resolve(program)
         }
-        Err(_) => {
-            Err(Failure::usage(format!("there is no {} on PATH; give its path", program.display())))
-        }
+        Err(_) => Err(usage!("there is no {} on PATH; give its path", program.display())),
     }
 }
 
@@ -103,7 +101,7 @@ fn start_of(path: &Path) -> Done<Vec<u8>> {
 
 /// `line` is what follows the script's `#!`.
 fn interpreter_of(script: &Path, line: &[u8]) -> Done<PathBuf> {
-    let unclear = |why: &str| Failure::usage(format!("{} {why}; {BY_SESSION}", script.display()));
+    let unclear = |why: &str| usage!("{} {why}; {BY_SESSION}", script.display());
     let words = command_in(line);
     let (name, options) = words.split_first().ok_or_else(|| unclear("names no interpreter"))?;
     let exe = locate(Path::new(OsStr::from_bytes(name)))?;
@@ -140,15 +138,15 @@ fn hashed(path: &Path) -> Done<Hashed> {
 }
 
 fn launcher(path: &Path) -> Failure {
-    Failure::usage(format!(
+    usage!(
         "{} is a script that launches some other program; name the real interpreter and the \
          script, or {BY_SESSION}",
         path.display()
-    ))
+    )
 }
 
 fn unreadable(path: &Path, why: impl std::fmt::Display) -> Failure {
-    Failure::usage(format!("{} can't be hashed: {why}; check the path", path.display()))
+    usage!("{} can't be hashed: {why}; check the path", path.display())
 }
 
 #[cfg(test)]
