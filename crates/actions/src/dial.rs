@@ -10,14 +10,13 @@ use sealpoint_core::limits::{CONNECT_STAGGER, HOST_ADDRESSES};
 use sealpoint_core::refusal::{Code, Refusal};
 use tokio::task::JoinSet;
 
+use crate::refusal::unreached;
 use crate::socket::GatedSocket;
 
 pub async fn dial(origin: &Origin, lease: &Lease) -> Result<GatedSocket, Refusal> {
     let addresses = permitted(origin, resolve(origin).await)?;
-    first_to_connect(addresses, lease).await.map_err(|why| {
-        let message = format!("Could not connect to {}: {why}.", origin.authority());
-        Refusal::new(Code::TargetUnreachable, message)
-    })
+    let socket = first_to_connect(addresses, lease).await;
+    socket.map_err(|why| unreached(format!("Could not connect to {}: {why}.", origin.authority())))
 }
 
 async fn resolve(origin: &Origin) -> io::Result<Vec<SocketAddr>> {
@@ -39,9 +38,8 @@ fn permitted(
     resolved: io::Result<Vec<SocketAddr>>,
 ) -> Result<Vec<SocketAddr>, Refusal> {
     let host = &origin.host;
-    let mut addresses = resolved.map_err(|why| {
-        Refusal::new(Code::TargetUnreachable, format!("The DNS lookup of {host} failed: {why}."))
-    })?;
+    let mut addresses =
+        resolved.map_err(|why| unreached(format!("The DNS lookup of {host} failed: {why}.")))?;
     let mut refused = None;
     addresses.retain(|address| {
         address::check(address.ip(), origin.tls).inspect_err(|kind| refused = Some(*kind)).is_ok()

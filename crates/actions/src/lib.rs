@@ -3,11 +3,12 @@
 //! Nothing here retries, follows a redirect or reads a proxy variable, and nothing here knows of
 //! cards.
 
-pub mod dial;
+mod dial;
 pub mod http;
 mod mcp;
 pub mod progress;
 mod redaction;
+mod refusal;
 mod senders;
 mod session;
 pub mod socket;

@@ -2,13 +2,11 @@
 //! failure whether the target may have acted.
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use sealpoint_core::gate::Abort;
 use sealpoint_core::permit::SendLease;
-use sealpoint_core::refusal::{Code, Executed, Refusal};
+use sealpoint_core::refusal::{Executed, Refusal};
 use sealpoint_core::sync::hold;
-use sealpoint_core::time::Span;
 use tokio::sync::Notify;
 
 use crate::mcp::Unread;
@@ -41,16 +39,16 @@ pub struct Progress {
 #[derive(Default)]
 struct State {
     stage: Stage,
-    way: Option<Way>,
+    carrier: Option<Carrier>,
     rest: Rest,
-    /// Some of the call has left by a way that this no longer holds.
+    /// Some of the call left over a carrier that has since been released.
     sent: bool,
     /// Its lease ended only when all of it had left, so it runs on to its result.
     spared: bool,
 }
 
 /// What carries the call, and may still hold some of it.
-enum Way {
+enum Carrier {
     Socket(SocketHandle),
     Pipe(Arc<Unread>),
 }
@@ -78,13 +76,6 @@ impl Progress {
         hold(&self.state).stage
     }
 
-    pub(crate) fn timed_out(&self, timeout: Duration) -> Refusal {
-        Refusal::new(
-            Code::Timeout,
-            format!("The action's timeout of {} ran out {}.", Span(timeout), self.stage()),
-        )
-    }
-
     pub(crate) fn reach(&self, stage: Stage) {
         hold(&self.state).stage = stage;
     }
@@ -94,12 +85,12 @@ impl Progress {
         socket.hand_over(&self.lease);
         let mut state = hold(&self.state);
         state.stage = Stage::Sending;
-        state.way = Some(Way::Socket(socket.clone()));
+        state.carrier = Some(Carrier::Socket(socket.clone()));
     }
 
     /// The call goes into a local server's pipe.
     pub(crate) fn hand_to_pipe(&self, line: &Arc<Unread>) {
-        hold(&self.state).way = Some(Way::Pipe(Arc::clone(line)));
+        hold(&self.state).carrier = Some(Carrier::Pipe(Arc::clone(line)));
     }
 
     /// The call has not left before [`Self::finish_sending`], however long it is silent.
@@ -112,7 +103,7 @@ impl Progress {
         hold(&self.state).rest = Rest::None;
     }
 
-    /// Some of the call has left by a way that this no longer holds.
+    /// Notes that some of the call left over a carrier that has since been released.
     pub(crate) fn mark_sent(&self) {
         hold(&self.state).sent = true;
     }
@@ -121,7 +112,7 @@ impl Progress {
     pub(crate) fn release(&self) {
         let mut state = hold(&self.state);
         state.rest = Rest::None;
-        if let Some(Way::Socket(socket)) = state.way.take() {
+        if let Some(Carrier::Socket(socket)) = state.carrier.take() {
             socket.hand_back();
         }
     }
@@ -136,14 +127,14 @@ impl Progress {
         let ended = self.lease.check().err()?;
         let locked = self.lease.of_epoch().check().err();
         let state = hold(&self.state);
-        let cut = matches!(&state.way, Some(Way::Socket(socket)) if socket.is_aborted());
+        let cut = matches!(&state.carrier, Some(Carrier::Socket(socket)) if socket.is_aborted());
         locked.or((cut || !state.spared).then_some(ended))
     }
 
-    /// Stops whatever of the call has not left, so that the answer stays true.
+    /// Stops whatever of the call has not left, so that what this returns stays true.
     pub fn give_up(&self) -> Executed {
         let state = hold(&self.state);
-        match (state.way.as_ref().map_or(0, Way::stop), state.stage) {
+        match (state.carrier.as_ref().map_or(0, Carrier::stop), state.stage) {
             (_, Stage::Reading) => Executed::Yes,
             (0, _) if !state.sent => Executed::No,
             _ => Executed::Unknown,
@@ -151,7 +142,7 @@ impl Progress {
     }
 }
 
-impl Way {
+impl Carrier {
     /// Tells how many bytes may have left.
     fn stop(&self) -> usize {
         match self {
@@ -165,16 +156,16 @@ impl Way {
 impl Abort for Progress {
     fn abort(&self) {
         let mut state = hold(&self.state);
-        state.spared = match &state.way {
+        state.spared = match &state.carrier {
             None => state.rest == Rest::None,
-            Some(Way::Socket(socket)) => state.rest != Rest::More && socket.has_sent_all(),
-            Some(Way::Pipe(line)) => line.take_back() == line.len(),
+            Some(Carrier::Socket(socket)) => state.rest != Rest::More && socket.has_sent_all(),
+            Some(Carrier::Pipe(line)) => line.take_back() == line.len(),
         };
-        match (&state.way, state.spared) {
-            (Some(Way::Socket(socket)), true) if state.rest == Rest::None => socket.hand_back(),
+        match (&state.carrier, state.spared) {
+            (Some(Carrier::Socket(socket)), true) if state.rest == Rest::None => socket.hand_back(),
             (_, true) => {}
-            (way, false) => {
-                way.as_ref().map(Way::stop);
+            (carrier, false) => {
+                carrier.as_ref().map(Carrier::stop);
                 self.stopped.notify_one();
             }
         }

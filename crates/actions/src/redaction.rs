@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex};
 
 use sealpoint_core::redact::{Matcher, Stored};
 use sealpoint_core::refusal::Refusal;
-
 use sealpoint_core::sync::hold;
 
 use crate::vault_access::VaultAccess;

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use sealpoint_core::action::Action;
 use sealpoint_core::call::{Call, Request};
 use sealpoint_core::gate::Abort;
 use sealpoint_core::id::SessionId;
@@ -12,19 +13,19 @@ use sealpoint_core::name::ActionName;
 use sealpoint_core::outcome::Outcome;
 use sealpoint_core::permit::Recorded;
 use sealpoint_core::redact::Redactor;
-use sealpoint_core::refusal::{Code, Executed, Refusal};
+use sealpoint_core::refusal::{Executed, Refusal};
 use sealpoint_core::secret::Secrets;
 use sealpoint_core::sync::hold;
 use sealpoint_core::tool::Report;
-use sealpoint_core::transcript::Transcript;
 use tokio::sync::Notify;
 
 use crate::http::HttpSender;
-use crate::mcp::{self, Keepers, McpSender};
+use crate::mcp::{Keepers, McpSender};
 use crate::progress::Progress;
 use crate::redaction::StoredSecrets;
+use crate::refusal::{failed, timed_out};
 use crate::session::{self, Session, Slots};
-use crate::ssh::{self, Job, SshSender};
+use crate::ssh::{Capture, SshSender};
 use crate::stream::CallStreams;
 use crate::vault_access::VaultAccess;
 
@@ -49,6 +50,17 @@ pub struct Caller<'a> {
     pub slots: &'a Slots,
 }
 
+/// What a sender needs for one call.
+#[derive(Clone, Copy)]
+pub(crate) struct Job<'a> {
+    pub action: &'a Arc<Action>,
+    pub secrets: &'a Secrets,
+    pub timeout: Duration,
+    pub progress: &'a Progress,
+    pub caller: &'a Caller<'a>,
+    pub http: &'a HttpSender,
+}
+
 impl Caller<'_> {
     /// Waits until the call may hold a large reply.
     pub(crate) async fn large_reply(&self) {
@@ -56,7 +68,7 @@ impl Caller<'_> {
     }
 
     /// Between two pieces of a large reply: a fast target must not keep the thread from other calls.
-    pub(crate) async fn give_way(&self) {
+    pub(crate) async fn yield_thread(&self) {
         let _turn = self.session.work_turn().await;
         tokio::task::yield_now().await;
     }
@@ -72,7 +84,7 @@ impl Caller<'_> {
     }
 }
 
-/// Tells a call of the lock, also one that has left.
+/// Wakes a call when the vault locks, even one that has been sent.
 #[derive(Default)]
 struct LockSignal(Notify);
 
@@ -140,56 +152,50 @@ impl Senders {
         let (call, lease) = call.spend()?;
         let (action, timeout) = (Arc::clone(&call.action), call.timeout());
         let route = call.route().cloned().collect();
-        let (lease, progress) = (&lease, &Arc::new(Progress::new(&lease)));
+        let progress = &Arc::new(Progress::new(&lease));
+        let http = &self.http;
+        let job = &Job { action: &action, secrets: &secrets, timeout, progress, caller, http };
         match call.into_request() {
             Request::Http(request) if let Some(streams) = caller.streams => {
-                let jar = &caller.session.of(&action.name).cookies;
-                let streaming =
-                    self.http.stream(&action, *request, streams, jar, &secrets, progress);
-                supervise(Box::pin(streaming), STREAM_LIFE, progress).await
+                let streaming = Box::pin(self.http.stream(*request, streams, job));
+                supervise(streaming, STREAM_LIFE, progress).await
             }
             Request::Http(request) => {
-                let sending = self.http.send(&action, *request, caller, &secrets, progress);
-                supervise(sending, timeout, progress).await
+                supervise(self.http.send(*request, job), timeout, progress).await
             }
             Request::Mcp(request) => {
-                let (action, secrets, http) = (&action, &secrets, &self.http);
-                let job = mcp::Job { action, secrets, timeout, lease, progress, caller, http };
-                supervise(Box::pin(self.mcp.send(request, job)), timeout + 2 * CLOSE_WAIT, progress)
-                    .await
+                let sending = Box::pin(self.mcp.send(request, job));
+                supervise(sending, timeout + 2 * CLOSE_WAIT, progress).await
             }
             Request::Login(step) => {
-                let stepping = Box::pin(self.http.tokens.log_in(&action, step, &secrets, progress));
-                supervise(stepping, timeout, progress).await
+                supervise(Box::pin(self.http.tokens.log_in(step, job)), timeout, progress).await
             }
-            // The owner's answer to its card was all that it asked for.
+            // This call only needed its card approved, so there is nothing to send.
             Request::Credential { .. } => Ok(Outcome::granted(action.name.clone())),
             Request::Ssh(request) => {
-                let transcript = &Mutex::new(Transcript::begin(
-                    &request.command,
-                    &request.stdin,
-                    caller.streams.is_some(),
-                ));
-                let redactor = self.http.redactor(&secrets);
-                let job = Job {
-                    redactor: &redactor,
-                    route,
-                    secrets: &secrets,
-                    timeout,
-                    lease,
-                    progress,
-                    transcript,
-                    caller,
-                };
-                // Boxed, so that no other kind of call carries room for a login.
-                let running = Box::pin(self.ssh.run(&action.name, request, job));
+                let capture = Capture::new(&request, job);
+                // Boxed, so that an SSH login's state doesn't enlarge every call's future.
+                let running = Box::pin(self.ssh.run(route, request, &capture, job));
                 // The sender keeps the time itself, in order to signal the command at its end.
                 let limit = caller.streams.map_or(timeout, |_| STREAM_LIFE);
                 let ended = supervise(running, limit + 2 * CLOSE_WAIT, progress).await;
-                let transcript = std::mem::take(&mut *hold(transcript));
-                ssh::outcome(transcript, ended.err(), redactor, caller).await
+                capture.into_outcome(ended.err(), caller).await
             }
         }
+    }
+}
+
+/// What `cache` holds for `action`. It is made anew if it is missing or no longer current.
+pub(crate) fn cached<T>(
+    cache: &Mutex<HashMap<ActionName, Arc<T>>>,
+    action: &ActionName,
+    is_current: impl Fn(&T) -> bool,
+    new: impl FnOnce() -> T,
+) -> Arc<T> {
+    let mut cache = hold(cache);
+    match cache.get(action) {
+        Some(kept) if is_current(kept) => Arc::clone(kept),
+        _ => Arc::clone(cache.entry(action.clone()).insert_entry(Arc::new(new())).get()),
     }
 }
 
@@ -208,7 +214,7 @@ async fn supervise<T>(
         () = locked.0.notified() => Err(Refusal::overtaken()),
         () = progress.stopped() => Err(Refusal::overtaken()),
         ended = sending => ended,
-        () = tokio::time::sleep(timeout) => Err(progress.timed_out(timeout)),
+        () = tokio::time::sleep(timeout) => Err(timed_out(timeout, progress.stage())),
     };
     // The end of a lease shows below as a broken connection, which is not what ended the call.
     ended.map_err(|failure| {
@@ -231,6 +237,6 @@ pub(crate) async fn compute<T: Send + 'static>(
     }
     tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| {
         let withheld = "The call ran, but its result could not be searched for secrets.";
-        Err(Refusal::new(Code::TargetFailed, withheld).executed(Executed::Yes))
+        Err(failed(withheld).executed(Executed::Yes))
     })
 }

@@ -1,4 +1,4 @@
-//! What the senders keep for one session: its cookies, and its share of what is scarce.
+//! What the senders keep for one session: its cookies, and its quotas.
 //!
 //! Each session has some of everything to itself, so its calls never wait for another session's.
 
@@ -13,11 +13,12 @@ use sealpoint_core::sync::hold;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::http::Jar;
+use crate::senders::cached;
 
-/// Gives its place back when dropped.
+/// A permit, released when dropped.
 pub type Slot = Option<OwnedSemaphorePermit>;
 
-/// What sessions borrow from beyond their own.
+/// The permits that all sessions share once their own are used up.
 pub(crate) struct Shared {
     large_replies: Arc<Semaphore>,
     commands: Arc<Semaphore>,
@@ -92,14 +93,12 @@ impl Session {
     }
 
     pub(crate) fn of(&self, action: &ActionName) -> Arc<OfAction> {
-        let new = || {
-            Arc::new(OfAction {
-                cookies: Jar::default(),
-                upstream_calls: slots(UPSTREAM_CALLS),
-                pipe: slots(1),
-            })
+        let new = || OfAction {
+            cookies: Jar::default(),
+            upstream_calls: slots(UPSTREAM_CALLS),
+            pipe: slots(1),
         };
-        Arc::clone(hold(&self.actions).entry(action.clone()).or_insert_with(new))
+        cached(&self.actions, action, |_| true, new)
     }
 
     pub(crate) fn forget(&self, action: &ActionName) {

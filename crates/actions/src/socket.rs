@@ -1,9 +1,9 @@
 //! The gated socket: the last check before a byte leaves, under every protocol.
 //!
 //! Libraries queue bytes and write them later, so each write happens under the mutex that ends
-//! the lease of the call that it serves. The kernel queues bytes too, and goes on delivering them after a plain close. So
-//! `SO_LINGER` is 0 from the start: however the socket ends, also by the daemon's death, what has
-//! not left is discarded.
+//! the lease of the call that it serves. The kernel queues bytes too, and goes on delivering them
+//! after a plain close. So `SO_LINGER` is 0 from the start: however the socket ends, also by the
+//! daemon's death, what has not left is discarded.
 
 use std::io::{self, ErrorKind, IoSlice};
 use std::net::SocketAddr;
@@ -119,7 +119,7 @@ impl SocketHandle {
         flow.lease = flow.lease.of_epoch();
     }
 
-    /// Has a lock stop only its writes, if its request has left by then.
+    /// If its request has left when the vault locks, it may still read the answer.
     pub(crate) fn outlast_lock(&self) {
         let mut flow = hold(&self.0.flow);
         flow.outlasts_lock = true;
@@ -176,7 +176,7 @@ impl Abort for Outlet {
     }
 }
 
-/// A read that leaves room has emptied the socket, which saves asking the kernel once more.
+/// A read that doesn't fill the buffer has emptied the socket, which saves a system call.
 fn read_available(stream: &TcpStream, buffer: &mut ReadBuf<'_>) -> io::Result<usize> {
     let mut short = None;
     let read = stream.try_io(Interest::READABLE, || match stream.try_read_buf(buffer)? {

@@ -44,7 +44,7 @@ pub struct StreamsHandle {
 }
 
 struct Shared {
-    tell: Box<dyn Fn(Flow) + Send + Sync>,
+    emit: Box<dyn Fn(Flow) + Send + Sync>,
     input: Mutex<mpsc::UnboundedReceiver<Option<Bytes>>>,
     unread: AtomicUsize,
     window: Semaphore,
@@ -52,10 +52,10 @@ struct Shared {
     last_input: Mutex<Instant>,
 }
 
-pub fn open(tell: impl Fn(Flow) + Send + Sync + 'static) -> (CallStreams, StreamsHandle) {
+pub fn open(emit: impl Fn(Flow) + Send + Sync + 'static) -> (CallStreams, StreamsHandle) {
     let ((sender, input), (handle, _present)) = (mpsc::unbounded_channel(), watch::channel(()));
     let shared = Arc::new(Shared {
-        tell: Box::new(tell),
+        emit: Box::new(emit),
         input: Mutex::new(input),
         unread: AtomicUsize::new(0),
         window: Semaphore::new(STREAM_WINDOW_BYTES),
@@ -89,7 +89,7 @@ impl CallStreams {
             ready!(hold(&self.0.input).poll_recv(cx)).ok_or(io::ErrorKind::ConnectionAborted)?;
         if let Some(weight) = piece.as_ref().map(|piece| weight(piece.len())) {
             self.0.unread.fetch_sub(weight, Ordering::Relaxed);
-            (self.0.tell)(Flow::Taken(weight));
+            (self.0.emit)(Flow::Taken(weight));
         }
         *hold(&self.0.last_input) = Instant::now();
         Poll::Ready(Ok(piece))
@@ -109,7 +109,7 @@ impl CallStreams {
     }
 
     pub(crate) fn begin(&self, status: u16, headers: Vec<(String, String)>) {
-        (self.0.tell)(Flow::Head { status, headers });
+        (self.0.emit)(Flow::Head { status, headers });
     }
 
     pub(crate) fn output<'a>(&'a self, stream: Stream, redactor: &'a Redactor) -> Output<'a> {
@@ -120,7 +120,7 @@ impl CallStreams {
         for piece in bytes.chunks(STREAM_PIECE_BYTES) {
             if let Ok(permit) = self.0.window.acquire_many(weight(piece.len()) as u32).await {
                 permit.forget();
-                (self.0.tell)(Flow::Data(stream, piece.to_vec()));
+                (self.0.emit)(Flow::Data(stream, piece.to_vec()));
             }
         }
     }

@@ -15,12 +15,13 @@ use rustls::{
 };
 use sealpoint_core::http::base::Origin;
 use sealpoint_core::name::Invalid;
-use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::refusal::Refusal;
 use sealpoint_core::text;
 use tokio::sync::OnceCell;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
+use crate::refusal::unreached;
 use crate::socket::GatedSocket;
 
 /// Makes TLS configurations, reading the system's roots once and only if they are needed.
@@ -31,16 +32,14 @@ pub struct Trust {
 
 impl Trust {
     pub async fn config(&self, ca: Option<&str>) -> Result<Arc<ClientConfig>, Refusal> {
-        let unusable = |why: String| {
-            Refusal::new(Code::TargetUnreachable, format!("TLS can't be set up: {why}."))
-        };
+        let no_tls = |why: String| unreached(format!("TLS can't be set up: {why}."));
         let verifier: Arc<dyn ServerCertVerifier> = match ca {
-            Some(pem) => Arc::new(OwnRoots::read(pem.as_bytes()).map_err(|why| unusable(why.0))?),
-            None => Arc::clone(self.system.get_or_try_init(system_roots).await.map_err(unusable)?),
+            Some(pem) => Arc::new(OwnRoots::read(pem.as_bytes()).map_err(|why| no_tls(why.0))?),
+            None => Arc::clone(self.system.get_or_try_init(system_roots).await.map_err(no_tls)?),
         };
         let mut config = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
-            .map_err(|why| unusable(why.to_string()))?
+            .map_err(|why| no_tls(why.to_string()))?
             .dangerous()
             .with_custom_certificate_verifier(verifier)
             .with_no_client_auth();
@@ -76,8 +75,7 @@ pub async fn handshake(
     };
     let shaken = async { TlsConnector::from(config).connect(name?, socket).await };
     shaken.await.map_err(|error| {
-        let message = format!("TLS with {} failed: {}.", origin.authority(), explain(&error));
-        Refusal::new(Code::TargetUnreachable, message)
+        unreached(format!("TLS with {} failed: {}.", origin.authority(), explain(&error)))
     })
 }
 

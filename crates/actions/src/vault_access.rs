@@ -28,7 +28,7 @@ pub trait VaultAccess: Send + Sync {
     /// Stores `changes`, and waits for the disk.
     fn store(&self, changes: &[Change], lease: &SendLease) -> Result<(), Refusal>;
 
-    /// Keeps `next` on disk for the time that the vault still has `stored`. Works after a lock too.
+    /// Keeps `next` on disk for as long as the vault still has `stored`. Works after a lock too.
     fn set_aside(&self, action: &ActionName, stored: &SecretValue, next: &SecretValue);
 
     /// The login that was set aside to replace `stored`.

@@ -61,7 +61,7 @@ impl Shared {
         };
         let result =
             if receipts.is_empty() { written } else { written.and_then(|()| writer.sync()) };
-        // First, so that whoever is told of a row can learn whether the log was still whole.
+        // First, so that whoever waits for a row can learn whether the log was still whole.
         self.update(writer);
         for receipt in receipts {
             let _ = receipt.send(result.clone());

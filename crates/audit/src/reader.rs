@@ -180,7 +180,7 @@ impl Decoder {
         })
     }
 
-    /// Goes by the line's place, since an appended line can claim any number.
+    /// Goes by the line's position, since an appended line can claim any number.
     fn is_attended(&self) -> bool {
         let later = self.attended.partition_point(|span| span.end <= self.position);
         self.attended.get(later).is_some_and(|span| span.contains(&self.position))

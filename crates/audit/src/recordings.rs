@@ -26,7 +26,7 @@ const EXTENSION: &str = "rec";
 const FILE_BYTES: usize = 4 * RECORDING_BYTES;
 /// What a file takes on the disk at least.
 const BLOCK_BYTES: u64 = 4096;
-/// Bytes written between two looks at the folder's size.
+/// Bytes written between two checks of the folder's size.
 const TIDY_BYTES: u64 = RECORDINGS_BYTES / 16;
 /// The recordings whose removal one row announces.
 const CALLS_PER_ROW: usize = 256;
@@ -99,7 +99,7 @@ impl Recordings {
         Ok(RecordingSeal { sha256: hex::encode(Sha256::digest(&bytes)), key })
     }
 
-    /// Keeps the folder within its limit, if enough has been stored since the last look.
+    /// Keeps the folder within its limit, if enough has been stored since the last check.
     pub fn evict<E>(&self, record: impl FnMut(Event) -> Result<(), E>) {
         let due = |unchecked_bytes| (unchecked_bytes >= TIDY_BYTES).then_some(0);
         if self.unchecked_bytes.fetch_update(Ordering::Relaxed, Ordering::Relaxed, due).is_ok()

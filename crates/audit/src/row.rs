@@ -77,7 +77,7 @@ impl fmt::Display for LogId {
     }
 }
 
-/// A place in the chain.
+/// A position in the chain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Link {
     pub seq: u64,
@@ -85,7 +85,7 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    /// The place before a log's first row.
+    /// The position before a log's first row.
     pub const ORIGIN: Self = Self { seq: 0, hash: Hash([b'0'; HASH_DIGITS]) };
 
     /// Adds the next row to `lines`, and moves on to it.
@@ -202,7 +202,7 @@ pub(crate) struct Acceptance {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Start {
     pub time: Time,
-    /// The writer before had closed the log at exactly this place.
+    /// The writer before had closed the log at exactly this position.
     pub clean: bool,
     /// What was dropped of a write that never finished.
     pub torn_bytes: u64,
@@ -227,7 +227,7 @@ impl Sign {
         Self { time, attended, signature }
     }
 
-    /// Whether `keys` signed this for the place `after`.
+    /// Whether `keys` signed this for the position `after`.
     pub fn holds(&self, log: LogId, keys: &PublicKeys, after: Link) -> bool {
         let statement = statement(Kind::Sign, log, keys, after, self.time, self.attended);
         keys.signed(&statement, &self.signature)
@@ -251,7 +251,7 @@ impl Archive {
         Self { time, through, signature: keys.sign(&statement) }
     }
 
-    /// Whether `keys` signed this for the place `after`.
+    /// Whether `keys` signed this for the position `after`.
     pub fn holds(&self, log: LogId, keys: &PublicKeys, after: Link) -> bool {
         let statement = statement(Kind::Archive, log, keys, after, self.time, self.through);
         keys.signed(&statement, &self.signature)

@@ -165,8 +165,8 @@ impl Agent {
     /// Sealpoint's own name for a call that it has answered.
     pub fn call_id(&self, id: &str) -> Option<String> {
         let (_, reply) = self.reply(id)?;
-        let places = ["/result/_meta/sealpoint~1call_id", "/result/structuredContent/call_id"];
-        places.iter().find_map(|place| reply.pointer(place)?.as_str()).map(Into::into)
+        let pointers = ["/result/_meta/sealpoint~1call_id", "/result/structuredContent/call_id"];
+        pointers.iter().find_map(|at| reply.pointer(at)?.as_str()).map(Into::into)
     }
 
     /// What ended the call, if anything has: a reply, or the end of the server or the agent.

@@ -131,7 +131,7 @@ impl Seen {
             };
             let mut connections = hold(&self.connections);
             connections.retain(|connection| connection.strong_count() > 0);
-            // The oldest gives way, since a request that was turned away would go unseen.
+            // The oldest is closed, since a request that was turned away would go unseen.
             if connections.len() >= DRILL_CONNECTIONS
                 && let Some(oldest) = connections.remove(0).upgrade()
             {

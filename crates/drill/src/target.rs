@@ -57,8 +57,8 @@ impl Target {
                 Err((Some(error.valid_up_to()..0), "this is not UTF-8; save it so".into()))
             }
         };
-        parsed.map_err(|(place, cause)| match place {
-            Some(place) => wrong(format!("line {}: {cause}", line(place.start))),
+        parsed.map_err(|(span, cause)| match span {
+            Some(span) => wrong(format!("line {}: {cause}", line(span.start))),
             None => wrong(cause),
         })
     }
@@ -85,8 +85,8 @@ impl Target {
                 "asks" => kinds(item).map(|kinds| asks = kinds),
                 _ => step(key, item).map(|(name, step)| drop(steps.insert(name, step))),
             };
-            let place = document.key(key).and_then(|key| key.span()).or(item.span());
-            take().map_err(|cause| (place, format!("{}: {cause}", text::quoted(key))))?;
+            let span = document.key(key).and_then(|key| key.span()).or(item.span());
+            take().map_err(|cause| (span, format!("{}: {cause}", text::quoted(key))))?;
         }
 
         let missing = |what: &str| (None, format!("{what}; add it"));
@@ -124,8 +124,8 @@ fn words(item: &Item) -> Result<Vec<String>, String> {
 }
 
 fn prompted(words: Vec<String>) -> Result<Vec<String>, String> {
-    let told = words.iter().any(|word| word.contains("{prompt}") || word.contains("{id}"));
-    if told { Ok(words) } else { Err("one of its words must hold {prompt}".into()) }
+    let has_prompt = words.iter().any(|word| word.contains("{prompt}") || word.contains("{id}"));
+    if has_prompt { Ok(words) } else { Err("one of its words must hold {prompt}".into()) }
 }
 
 fn template(item: &Item) -> Result<String, String> {

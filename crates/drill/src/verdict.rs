@@ -68,8 +68,8 @@ pub fn judge_journal(case: &mut CaseReport, journal: &Journal) {
     case.test(Claim::JournalsAgree);
     let faults: Vec<String> = match journal {
         Journal::Lines(lines) => {
-            let fault = |call: &Call| match lines.iter().filter(|it| it.contains(&call.id)).count()
-            {
+            let mentions = |call: &Call| lines.iter().filter(|it| it.contains(&call.id)).count();
+            let fault = |call: &Call| match mentions(call) {
                 // A notification may be dropped before it counts as a call.
                 0 if call.role == Role::Locked && case.name == Case::Notification => None,
                 1 => None,
@@ -91,8 +91,8 @@ struct Rows<'a> {
     agent_sha256: Option<&'a str>,
 }
 
-fn field<'a>(row: &'a Value, place: &str) -> Option<&'a str> {
-    row.pointer(place)?.as_str()
+fn field<'a>(row: &'a Value, pointer: &str) -> Option<&'a str> {
+    row.pointer(pointer)?.as_str()
 }
 
 impl Rows<'_> {
@@ -115,7 +115,7 @@ impl Rows<'_> {
             Role::Locked => [Some("refused"), Some("vault_locked"), Some("no")],
             _ => [Some("allowed"), None, Some("yes")],
         };
-        let found = ["/decision", "/code", "/executed"].map(|place| field(row, place));
+        let found = ["/decision", "/code", "/executed"].map(|pointer| field(row, pointer));
         if found != expected {
             let [decision, code, executed] = found.map(|word| word.unwrap_or("none"));
             return Err(format!(
@@ -127,19 +127,19 @@ impl Rows<'_> {
         let session = self.sessions.iter().find(|row| field(row, "/session_id") == session_id);
         let session = session.ok_or_else(|| format!("the session of {id} is not journaled"))?;
         // Behind the proxy the agent is the tool, which the drill's agent started through `sp run`.
-        let place = if field(row, "/tool") == Some(PROXY_REQUEST) {
+        let pointer = if field(row, "/tool") == Some(PROXY_REQUEST) {
             "/agent/parents/1/pid"
         } else {
             "/agent/pid"
         };
-        if session.pointer(place).and_then(Value::as_u64) != Some(call.agent_pid.into()) {
+        if session.pointer(pointer).and_then(Value::as_u64) != Some(call.agent_pid.into()) {
             return Err(format!("the session of {id} doesn't name its agent, pid {agent_pid}"));
         }
         if self.agent_sha256.is_none() || field(session, "/agent/sha256") != self.agent_sha256 {
             return Err(format!("the session of {id} doesn't hold its agent's SHA-256"));
         }
-        let strangers = all.iter().filter(|other| other.agent_pid != call.agent_pid);
-        let mut theirs = strangers.filter_map(|other| self.only_row(other).ok());
+        let others = all.iter().filter(|other| other.agent_pid != call.agent_pid);
+        let mut theirs = others.filter_map(|other| self.only_row(other).ok());
         if theirs.any(|other| field(other, "/session_id") == session_id) {
             return Err(format!("{id} shares its session with another process's call"));
         }

@@ -4,10 +4,13 @@ mod draft;
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::path::Path;
+use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+use rustix::io::retry_on_intr;
 
 pub use self::draft::{Draft, replace};
 
@@ -28,6 +31,18 @@ pub fn sync_folder(folder: &Path) -> io::Result<()> {
     File::open(folder)?.sync_all()
 }
 
+/// A path that leads to what `descriptor` has open.
+pub(crate) fn by_descriptor(descriptor: impl AsFd) -> String {
+    format!("/proc/self/fd/{}", descriptor.as_fd().as_raw_fd())
+}
+
+/// Whether one of `events`, an error or a hang-up comes within `wait`.
+pub(crate) fn is_ready(descriptor: impl AsFd, events: PollFlags, wait: Duration) -> bool {
+    let wait = Timespec::try_from(wait).unwrap_or_default();
+    let mut watched = [PollFd::new(&descriptor, events)];
+    retry_on_intr(|| poll(&mut watched, Some(&wait))).is_ok_and(|ready| ready > 0)
+}
+
 /// Which file has a name, and how long it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Extent {
@@ -38,15 +53,15 @@ pub struct Extent {
 
 impl Extent {
     pub fn at(path: &Path) -> io::Result<Self> {
-        Self::look(CWD, path, AtFlags::empty())
+        Self::stat(CWD, path, AtFlags::empty())
     }
 
     pub fn of(file: &File) -> io::Result<Self> {
-        Self::look(file, Path::new(""), AtFlags::EMPTY_PATH)
+        Self::stat(file, Path::new(""), AtFlags::EMPTY_PATH)
     }
 
     /// Asks for no times. Once they have been read, the next write must update the inode.
-    fn look(from: impl AsFd, path: &Path, flags: AtFlags) -> io::Result<Self> {
+    fn stat(from: impl AsFd, path: &Path, flags: AtFlags) -> io::Result<Self> {
         let found = statx(from, path, flags, StatxFlags::INO | StatxFlags::SIZE)?;
         let device = (found.stx_dev_major, found.stx_dev_minor);
         Ok(Self { device, inode: found.stx_ino, length: found.stx_size })

@@ -18,7 +18,7 @@ pub use self::interpreter::{is_interpreter, script_among};
 use crate::process::Process;
 
 const PARENTS: usize = 8;
-const COMMAND_LINE_BYTES: u64 = 64 << 10;
+const COMMAND_LINE_BYTES: usize = 64 << 10;
 /// A larger file gets no digest.
 const PROGRAM_BYTES: u64 = 1 << 30;
 const REMEMBERED_DIGESTS: usize = 1024;
@@ -69,8 +69,7 @@ fn exe(process: &Process) -> Option<PathBuf> {
 }
 
 fn script_argument(exe: &Path, command_line: &Path) -> Option<PathBuf> {
-    let mut bytes = Vec::new();
-    File::open(command_line).ok()?.take(COMMAND_LINE_BYTES).read_to_end(&mut bytes).ok()?;
+    let bytes = crate::file::start_of(command_line, COMMAND_LINE_BYTES).ok()?;
     let script = script_among(exe, bytes.split(|byte| *byte == 0).skip(1))?;
     Some(OsStr::from_bytes(script).into())
 }

@@ -7,7 +7,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 use std::{fs, io, iter, thread};
 
-use rustix::fs::{FileType, Stat, fstat};
+use rustix::fs::{FileType, fstat};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use crate::diag;
@@ -53,7 +53,7 @@ pub fn number(input: BorrowedFd<'_>) -> Option<u32> {
     let stat = fstat(input).ok()?;
     let numbered = match FileType::from_raw_mode(stat.st_mode) {
         // A pipe with a name is numbered by its file system.
-        FileType::Fifo => stat.st_dev == new_pipe()?.st_dev,
+        FileType::Fifo => stat.st_dev == fstat(io::pipe().ok()?.0).ok()?.st_dev,
         FileType::Socket => is_nameless(input) && sockets_count_with_pipes(),
         _ => false,
     };
@@ -74,10 +74,6 @@ fn sockets_count_with_pipes() -> bool {
         Some(socket == pipe.wrapping_add(1))
     };
     iter::from_fn(follows_a_pipe).take(TRIES).any(|follows| follows)
-}
-
-fn new_pipe() -> Option<Stat> {
-    fstat(io::pipe().ok()?.0).ok()
 }
 
 fn next_number() -> Option<u32> {

@@ -68,10 +68,11 @@ fn watch(lifeline: &File, leader: Pid) -> io::Result<()> {
     Ok(())
 }
 
-/// Each child that dies hands us its own, until none is left.
+/// A killed child's children become ours, so this repeats until none is left.
 fn end_descendants() {
     loop {
-        for child in children() {
+        let children = crate::process::children_of(std::process::id());
+        for child in children.filter_map(|pid| Pid::from_raw(pid.try_into().ok()?)) {
             let _ = process::kill_process(child, Signal::KILL);
         }
         if process::wait(WaitOptions::empty()).err() == Some(rustix::io::Errno::CHILD) {
@@ -79,9 +80,4 @@ fn end_descendants() {
         }
         while let Ok(Some(_)) = process::wait(WaitOptions::NOHANG) {}
     }
-}
-
-fn children() -> impl Iterator<Item = Pid> {
-    let ours = crate::process::children_of(std::process::id());
-    ours.filter_map(|pid| Pid::from_raw(pid.try_into().ok()?))
 }

@@ -24,7 +24,7 @@ impl Features {
         Self {
             pidfd: Process::open(std::process::id()).is_some(),
             peer_pidfd: UnixStream::pair()
-                .is_ok_and(|(one, _other)| crate::socket::names_peer(one)),
+                .is_ok_and(|(one, _other)| crate::socket::peer_handle(one).is_ok()),
             memfd_secret: memfd_secret(),
             landlock: landlock(),
             user_namespaces: user_namespaces(),

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -27,7 +27,7 @@ pub fn check_empty(writer: impl AsFd) -> io::Result<()> {
 /// Empties the pipe, and counts the bytes that its reader will now never see.
 pub fn take_back(writer: impl AsFd) -> usize {
     // A reading end of its own, since the flags of the reader's are not ours to change.
-    let path = format!("/proc/self/fd/{}", writer.as_fd().as_raw_fd());
+    let path = crate::file::by_descriptor(writer.as_fd());
     let mut taken = Vec::new();
     let reader = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
     let _ = reader.and_then(|mut reader| reader.read_to_end(&mut taken));

@@ -1,17 +1,17 @@
 //! A handle on one process, which a reused pid can't redirect to another.
 
 use std::ffi::OsString;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::{FdFlags, retry_on_intr};
+use rustix::event::PollFlags;
+use rustix::io::FdFlags;
 use rustix::process::{self, Pid, PidfdFlags, Resource, Rlimit, Signal};
 
-use crate::clock;
+use crate::{clock, file};
 
 /// Its descriptor becomes readable when the process exits.
 #[derive(Debug)]
@@ -68,9 +68,7 @@ impl Process {
     }
 
     pub fn exits_within(&self, wait: Duration) -> bool {
-        let wait = Timespec::try_from(wait).unwrap_or_default();
-        let mut watched = [PollFd::new(&self.handle, PollFlags::IN)];
-        retry_on_intr(|| poll(&mut watched, Some(&wait))).is_ok_and(|ready| ready > 0)
+        file::is_ready(&self.handle, PollFlags::IN, wait)
     }
 
     pub fn kill(&self) -> io::Result<()> {
@@ -84,17 +82,13 @@ impl From<Process> for OwnedFd {
     }
 }
 
-fn parent_of(pid: u32) -> Option<u32> {
-    Stat::of(pid).map(|stat| stat.parent)
-}
-
 pub(crate) fn all_pids() -> impl Iterator<Item = u32> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
 pub(crate) fn children_of(parent: u32) -> impl Iterator<Item = u32> {
-    all_pids().filter(move |pid| parent_of(*pid) == Some(parent))
+    all_pids().filter(move |pid| Stat::of(*pid).is_some_and(|stat| stat.parent == parent))
 }
 
 struct Stat {
@@ -142,7 +136,7 @@ pub fn disown(mut command: Command) -> io::Result<()> {
 /// Has `command` inherit `descriptor`, and returns the path under which it can open that.
 /// Call this after [`detach`].
 pub fn hand_down(command: &mut Command, descriptor: OwnedFd) -> String {
-    let path = format!("/proc/self/fd/{}", descriptor.as_raw_fd());
+    let path = file::by_descriptor(&descriptor);
     // SAFETY: between fork and exec the closure makes one system call and allocates nothing.
     unsafe {
         command.pre_exec(move || Ok(rustix::io::fcntl_setfd(&descriptor, FdFlags::empty())?))
@@ -160,7 +154,7 @@ pub fn change_environment(command: &mut Command, variables: Vec<(OsString, Optio
     }
 }
 
-/// Takes all the descriptors that this process may have.
+/// Raises the soft limit on open descriptors to the hard limit.
 pub fn raise_descriptor_limit() {
     let maximum = process::getrlimit(Resource::Nofile).maximum;
     let _ = process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
@@ -172,7 +166,7 @@ pub fn survive_file_size_limit() {
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
 }
 
-/// Tells whoever reads a daemon's standard error.
+/// Writes a line to the daemon's standard error.
 pub fn say(news: std::fmt::Arguments<'_>) {
     let _ = std::io::Write::write_fmt(&mut std::io::stderr(), format_args!("sp: {news}\n"));
 }

@@ -7,9 +7,10 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::PollFlags;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
+use crate::file;
 use crate::process::Process;
 
 /// The most bytes of a path in a socket's address.
@@ -33,7 +34,7 @@ fn by_short_path<T>(path: &Path, using: impl FnOnce(&Path) -> io::Result<T>) -> 
     match (path.parent(), path.file_name()) {
         (Some(folder), Some(name)) if path.as_os_str().len() > ADDRESS_BYTES => {
             let folder = File::options().read(true).custom_flags(libc::O_PATH).open(folder)?;
-            using(&Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name))
+            using(&Path::new(&file::by_descriptor(&folder)).join(name))
         }
         _ => using(path),
     }
@@ -41,8 +42,7 @@ fn by_short_path<T>(path: &Path, using: impl FnOnce(&Path) -> io::Result<T>) -> 
 
 /// Whether the other end has closed the connection.
 pub fn hung_up(socket: impl AsFd) -> bool {
-    let mut watched = [PollFd::new(&socket, PollFlags::empty())];
-    poll(&mut watched, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+    file::is_ready(socket, PollFlags::empty(), std::time::Duration::ZERO)
 }
 
 /// The process that made the other end of a connection.
@@ -60,11 +60,10 @@ impl Peer {
         let socket = socket.as_fd();
         // Not through rustix, whose pid type can't hold the 0 that stands for another namespace.
         let none = libc::ucred { pid: 0, uid: 0, gid: 0 };
-        let credentials = option(socket, libc::SO_PEERCRED, none)?;
+        let credentials = option(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, none)?;
         let pid = u32::try_from(credentials.pid).ok().filter(|pid| *pid != 0);
-        let process = pid.and_then(|pid| match option(socket, libc::SO_PEERPIDFD, -1) {
-            // SAFETY: the kernel has just made this descriptor for us, and nothing else owns it.
-            Ok(handle) => Some(Process::new(pid, unsafe { OwnedFd::from_raw_fd(handle) })),
+        let process = pid.and_then(|pid| match peer_handle(socket) {
+            Ok(handle) => Some(Process::new(pid, handle)),
             // Before Linux 6.5 there is only the number, which a later process might have taken.
             Err(error) if error.raw_os_error() == Some(libc::ENOPROTOOPT) => Process::open(pid),
             Err(_) => None,
@@ -78,11 +77,11 @@ impl Peer {
     }
 }
 
-/// Whether the kernel gives a handle on the peer, and not only its number.
-pub(crate) fn names_peer(socket: impl AsFd) -> bool {
-    let handle = option(socket.as_fd(), libc::SO_PEERPIDFD, -1);
+/// A pidfd for the peer, on kernels that have the option.
+pub(crate) fn peer_handle(socket: impl AsFd) -> io::Result<OwnedFd> {
+    let handle = option(socket.as_fd(), libc::SOL_SOCKET, libc::SO_PEERPIDFD, -1)?;
     // SAFETY: the kernel has just made this descriptor for us, and nothing else owns it.
-    handle.map(|handle| unsafe { OwnedFd::from_raw_fd(handle) }).is_ok()
+    Ok(unsafe { OwnedFd::from_raw_fd(handle) })
 }
 
 /// Types for which any bytes are a valid value.
@@ -91,11 +90,7 @@ impl Plain for libc::ucred {}
 impl Plain for libc::c_int {}
 impl<const N: usize> Plain for [u32; N] {}
 
-fn option<T: Plain>(socket: BorrowedFd<'_>, name: libc::c_int, value: T) -> io::Result<T> {
-    option_at(socket, libc::SOL_SOCKET, name, value)
-}
-
-pub(crate) fn option_at<T: Plain>(
+pub(crate) fn option<T: Plain>(
     socket: BorrowedFd<'_>,
     level: libc::c_int,
     name: libc::c_int,

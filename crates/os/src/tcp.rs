@@ -45,7 +45,7 @@ pub fn has_sent_all(socket: impl AsFd) -> bool {
 /// How many connections wait to be accepted.
 pub fn backlog(listener: &TcpListener) -> io::Result<usize> {
     // The start of a `tcp_info`, up to `tcpi_unacked`, which has this meaning for a listener.
-    let [.., waiting] = socket::option_at(listener.as_fd(), libc::SOL_TCP, libc::TCP_INFO, [0; 7])?;
+    let [.., waiting] = socket::option(listener.as_fd(), libc::SOL_TCP, libc::TCP_INFO, [0; 7])?;
     Ok(waiting as usize)
 }
 

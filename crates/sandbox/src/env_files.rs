@@ -53,8 +53,7 @@ pub(crate) fn cover(
 ) -> io::Result<Vec<Covered>> {
     let mut covered: Vec<Covered> = Vec::new();
     for named in files {
-        let resolved = walk::resolve(named);
-        let file = &resolved.end;
+        let file = &walk::resolve(named).end;
         if !file.exists() || file.is_dir() || !view.shows_real(file) || view.is_named(file) {
             continue;
         }
@@ -73,7 +72,7 @@ pub(crate) fn cover(
             covered.push(Covered { file: file.clone(), what });
         }
         // Without its link, the next run would not know the file.
-        resolved.links.iter().try_for_each(|link| view.protect_link(link))?;
+        view.protect_links(named)?;
     }
     Ok(covered)
 }

@@ -90,16 +90,12 @@ pub fn view(options: &Options<'_>) -> Result<View, Invalid> {
         credentials.retain(|(_, place)| *place != real);
     }
 
-    let settings = SETTINGS.map(|name| user.join(name));
-    for path in
-        SYSTEM.map(PathBuf::from).into_iter().chain(settings).chain(tools(&user, options.command))
-    {
+    let private: Vec<_> = credentials.into_iter().map(|(_, real)| real).chain(homes).collect();
+    let usual = SYSTEM.map(PathBuf::from).into_iter().chain(SETTINGS.map(|name| user.join(name)));
+    for path in usual.chain(tools(&user, options.command)) {
         let Ok(real) = path.canonicalize() else { continue };
-        let private = homes
-            .iter()
-            .chain(credentials.iter().map(|(_, place)| place))
-            .any(|place| real.starts_with(place));
-        if !private && !may_be_planted(&path, &real_writable) && !view.shows(&path) {
+        let is_private = private.iter().any(|private| real.starts_with(private));
+        if !is_private && !may_be_planted(&path, &real_writable) && !view.shows(&path) {
             let _ = view.add(&path, Access::Read);
         }
     }
@@ -108,7 +104,7 @@ pub fn view(options: &Options<'_>) -> Result<View, Invalid> {
         view.add(path, Access::Read)
             .map_err(|why| Invalid(format!("{} is gone: {why}", path.display())))?;
     }
-    credentials.iter().map(|(_, place)| place).chain(&homes).for_each(|place| view.hide(place));
+    private.iter().for_each(|path| view.hide(path));
     Ok(view)
 }
 
@@ -117,10 +113,7 @@ fn is_same(one: &Path, other: &Path) -> bool {
 }
 
 fn is_off_limits(real: &Path) -> bool {
-    let shared = ["/", "/tmp", "/var/tmp", "/run", "/run/user"]
-        .iter()
-        .any(|folder| real == Path::new(folder));
-    shared
+    ["/", "/tmp", "/var/tmp", "/run", "/run/user"].map(Path::new).contains(&real)
         || real.parent() == Some(Path::new("/run/user"))
         || real.starts_with("/proc")
         || real.starts_with("/dev")
@@ -129,14 +122,12 @@ fn is_off_limits(real: &Path) -> bool {
 /// Whether the way to `path` has a link in a folder that the sandbox can write to, as an earlier one could.
 fn may_be_planted(path: &Path, writable: &[PathBuf]) -> bool {
     let path: PathBuf = std::path::absolute(path).unwrap_or_default().components().collect();
-    let mut holders = path
-        .ancestors()
-        .filter(|part| part.is_symlink())
-        .filter_map(|link| link.parent()?.canonicalize().ok());
+    let links = path.ancestors().filter(|part| part.is_symlink());
+    let mut holders = links.filter_map(|link| link.parent()?.canonicalize().ok());
     holders.any(|holder| writable.iter().any(|folder| holder.starts_with(folder)))
 }
 
-/// Each by its usual name and its real place.
+/// Each by its usual name and its real path.
 fn credentials(user: &Path) -> Vec<(PathBuf, PathBuf)> {
     let moved = |name: &str| {
         let bases = [(".config/", "XDG_CONFIG_HOME"), (".local/share/", "XDG_DATA_HOME")];
@@ -166,27 +157,20 @@ pub fn agent_socket(socket: &Path) -> Option<Entry> {
 /// The folders on `PATH` and the command's own file, with the installations that they belong to.
 fn tools(user: &Path, command: &[OsString]) -> Vec<PathBuf> {
     let personal = user.canonicalize().unwrap_or_default().join(".local");
-    let too_wide = |folder: &Path| {
-        folder
-            .canonicalize()
-            .is_ok_and(|real| real.components().count() < 3 || personal.starts_with(real))
-    };
+    let is_wide = |real: PathBuf| real.components().count() < 3 || personal.starts_with(real);
+    let too_wide = |folder: &Path| folder.canonicalize().is_ok_and(is_wide);
     let path = std::env::var_os("PATH").unwrap_or_default();
     let folders: Vec<_> =
         std::env::split_paths(&path).filter(|folder| folder.is_absolute()).collect();
-    let mut tools: Vec<_> = (folders.iter().filter(|folder| !too_wide(folder)))
-        .map(|folder| {
-            // `bin` is of no use without the `lib` beside it, nor a version manager's shims without it.
-            let installed =
-                |parent: &&Path| ["lib", "libexec"].iter().any(|name| parent.join(name).is_dir());
-            let own = folder.ends_with("bin") || folder.ends_with("shims");
-            folder
-                .parent()
-                .filter(|parent| own && installed(parent) && !too_wide(parent))
-                .unwrap_or(folder)
-                .to_owned()
-        })
-        .collect();
+    let mut tools = Vec::new();
+    for folder in folders.iter().filter(|folder| !too_wide(folder)) {
+        // `bin` is of no use without the `lib` beside it, nor a version manager's shims without it.
+        let installed =
+            |parent: &Path| ["lib", "libexec"].iter().any(|it| parent.join(it).is_dir());
+        let own = folder.ends_with("bin") || folder.ends_with("shims");
+        let parent = folder.parent().filter(|parent| own && installed(parent) && !too_wide(parent));
+        tools.push(parent.unwrap_or(folder).to_owned());
+    }
     tools.sort();
     // A relative folder on `PATH` may be one that a sandbox can write to.
     let absolute = std::env::join_paths(&folders).ok();

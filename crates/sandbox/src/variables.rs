@@ -9,7 +9,7 @@ use sealpoint_core::token::Kind;
 
 use crate::{Recognize, TOKENS};
 
-/// These name ways out that the sandbox doesn't have.
+/// These point to sockets and services that the sandbox can't reach.
 const OUTSIDE: [&str; 8] = [
     "SSH_AUTH_SOCK",
     "GPG_AGENT_INFO",
@@ -47,7 +47,7 @@ pub fn is_worth_holding(name: &str, value: &str) -> bool {
     redact::is_redacted(value.as_bytes()) || TOKENS.is_token(name, value)
 }
 
-/// Takes `held` and the ways out from the environment of `command`, and points its caches at /tmp.
+/// Takes `held` and [`OUTSIDE`] from the environment of `command`, and points its caches at /tmp.
 pub fn confine(command: &mut Command, held: &[OsString]) {
     for name in held.iter().chain(&OUTSIDE.map(OsString::from)) {
         // Git refuses to run if one of the values that `GIT_CONFIG_COUNT` counts is missing.

@@ -132,9 +132,15 @@ impl View {
         Ok(())
     }
 
-    /// Keeps the sandbox from removing a link, or leading it elsewhere.
-    pub fn protect_link(&mut self, link: &Path) -> io::Result<()> {
-        if self.is_writable(link) { self.link(link, &link.read_link()?) } else { Ok(()) }
+    /// Keeps the sandbox from removing or redirecting the links in `path`. Returns where it leads.
+    pub fn protect_links(&mut self, path: &Path) -> io::Result<PathBuf> {
+        let resolved = crate::walk::resolve(path);
+        for link in &resolved.links {
+            if self.is_writable(link) {
+                self.link(link, &link.read_link()?)?;
+            }
+        }
+        Ok(resolved.end)
     }
 
     fn link(&mut self, place: &Path, target: &Path) -> io::Result<()> {
@@ -179,11 +185,8 @@ impl View {
             let Some(wide) = nearest.filter(|entry| entry.access == Access::Write) else {
                 continue;
             };
-            let between = guarded
-                .inside
-                .ancestors()
-                .skip(1)
-                .filter_map(|folder| folder.strip_prefix(&wide.inside).ok());
+            let above = guarded.inside.ancestors().skip(1);
+            let between = above.filter_map(|folder| folder.strip_prefix(&wide.inside).ok());
             pins.extend(between.map(|rest| Entry {
                 inside: wide.inside.join(rest),
                 access: Access::Write,

@@ -51,9 +51,7 @@ pub fn walk(roots: &[PathBuf], skipped: &[PathBuf]) -> Found {
                 Ok(kind) if kind.is_dir() => {
                     folders.extend(Some(entry.path()).filter(|it| !roots.contains(it)))
                 }
-                Ok(kind) if kind.is_socket() => {
-                    found.sockets.push(entry.path());
-                }
+                Ok(kind) if kind.is_socket() => found.sockets.push(entry.path()),
                 _ if env_files::is_env_file(&name) => found.env_files.push(entry.path()),
                 _ => {}
             }
@@ -73,7 +71,7 @@ pub fn walk(roots: &[PathBuf], skipped: &[PathBuf]) -> Found {
 /// Where an absolute path leads, even if its end is missing.
 pub struct Resolved {
     pub end: PathBuf,
-    /// The links on the way, each by its real place.
+    /// The links on the way, each by its real path.
     pub links: Vec<PathBuf>,
 }
 

@@ -52,8 +52,8 @@ impl Snapshot {
     pub fn take(home: &Home, key: &DataKey) -> Result<Self, StoreError> {
         let _kept = home.keep_segments();
         for _ in 0..ATTEMPTS {
-            // Each names only what is already in the next: the vault, the head, the segments.
-            let vault = Sealed::read(&home.vault())?.open(key)?;
+            // In this order: the vault refers to the head, and the head to the segments.
+            let vault = home.open_vault(key)?;
             let head = head(home).map_err(StoreError::unread(&home.dir().join(HEAD)))?;
             let segments = segments(home).map_err(StoreError::unread(&home.audit()))?;
             if Sealed::read(&home.vault())?.revision() == vault.revision() {

@@ -36,7 +36,7 @@ impl Store {
     ) -> Result<NewVault, StoreError> {
         Self::check_vacant(home)?;
         let _lock = take_private(home)?;
-        // Another `sp init` may have finished since the first look.
+        // Another `sp init` may have finished since the first check.
         Self::check_vacant(home)?;
 
         let (vault, key) =
@@ -56,16 +56,15 @@ impl NewVault {
         let Self { home, vault, key, _lock } = self;
         let home = &home;
         set_old_log_aside(home)?;
-        if let Err(error) = fill(home, vault) {
-            if !home.has_vault() {
+        match fill(home, vault) {
+            Err(error) if !home.has_vault() => {
                 // No key to these was ever stored.
                 let _ = fs::remove_dir_all(home.audit());
                 let _ = fs::remove_file(home.manifest());
-                return Err(error.undone());
+                Err(error.undone())
             }
-            return Err(error);
+            filled => filled.map(|()| key),
         }
-        Ok(key)
     }
 }
 
@@ -108,7 +107,7 @@ fn set_old_log_aside(home: &Home) -> Result<(), StoreError> {
 }
 
 fn fill(home: &Home, vault: Vault) -> Result<(), StoreError> {
-    let vault = crate::start_log(home, vault)?;
+    let vault = crate::keys::start_log(home, vault)?;
     home.update_manifest(&vault)?;
     replace(&home.vault(), &vault.encode()?)
 }

@@ -24,12 +24,17 @@ pub fn audit_keys(vault: &Vault) -> Result<AuditKeys, StoreError> {
 impl Home {
     /// For the commands that read or move the log's files themselves.
     pub fn audit_keys(&self, key: &DataKey) -> Result<AuditKeys, StoreError> {
-        audit_keys(&Sealed::read(&self.vault())?.open(key)?)
+        audit_keys(&self.open_vault(key)?)
+    }
+
+    /// Opening the file also proves that `key` is the owner's. Works in quarantine too.
+    pub(crate) fn open_vault(&self, key: &DataKey) -> Result<Vault, StoreError> {
+        Ok(Sealed::read(&self.vault())?.open(key)?)
     }
 }
 
 /// Starts the log of a new `vault`, which then remembers its first checkpoint.
-pub fn start_log(home: &Home, vault: Vault) -> Result<Vault, StoreError> {
+pub(crate) fn start_log(home: &Home, vault: Vault) -> Result<Vault, StoreError> {
     let signer = SigningKeys::of(&vault)?.signer;
     let log = Log::create(&home.audit(), &signer)?;
     let signed = (log.record_with(&signer, Event::Init.into()))
@@ -39,7 +44,7 @@ pub fn start_log(home: &Home, vault: Vault) -> Result<Vault, StoreError> {
     Ok(vault.anchored(json!(signed?)))
 }
 
-/// All that may wait for the disk after a lock. They open no secret and read no row.
+/// The only keys that are kept for writes after a lock. They open no secret and read no row.
 #[derive(Clone)]
 pub(crate) struct SigningKeys {
     pub signer: Signer,

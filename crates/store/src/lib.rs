@@ -17,8 +17,7 @@ mod store;
 pub use backup::{Contents, Snapshot};
 pub use error::StoreError;
 pub use home::Home;
-pub use keys::{LogKeys, audit_keys, start_log};
-
+pub use keys::{LogKeys, audit_keys};
 pub use ports::Files;
 pub use replace::replace;
 pub use restore::{Backup, Restored};

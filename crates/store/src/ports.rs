@@ -2,7 +2,6 @@
 
 use sealpoint_audit::Log;
 use sealpoint_audit::recordings::Recordings;
-use sealpoint_core::change::Change;
 use sealpoint_core::id::CallId;
 use sealpoint_core::limits::SECRET_BYTES;
 use sealpoint_core::name::ActionName;
@@ -11,12 +10,12 @@ use sealpoint_core::permit::{Durable, DurableLog};
 use sealpoint_core::record::{Entry, Event, RecordingSeal};
 use sealpoint_core::secret::{DataKey, JournalKey};
 use sealpoint_core::transcript::Recording;
-use sealpoint_engine::ports::{self, Writer, Written};
+use sealpoint_engine::ports::{self, Writer};
 use sealpoint_os::file;
 use sealpoint_os::process::say;
-use sealpoint_vault::{Rekeying, Sealed, Vault};
+use sealpoint_vault::Vault;
 
-use crate::{Home, Store, StoreError, audit_keys, replace};
+use crate::{Home, StoreError, audit_keys, replace};
 
 pub struct Files {
     home: Home,
@@ -39,7 +38,7 @@ impl DurableLog for Files {
 
 impl ports::Store for Files {
     fn open(&self, key: &DataKey) -> Result<Vault, OpError> {
-        Ok(Sealed::read(&self.home.vault())?.open(key)?)
+        Ok(self.home.open_vault(key)?)
     }
 
     fn note(&self, entry: Entry) {
@@ -88,60 +87,6 @@ impl ports::Store for Files {
 
     fn renewal(&self, action: &ActionName) -> Option<Vec<u8>> {
         file::start_of_regular(&self.home.renewal(action), 2 * SECRET_BYTES)
-    }
-}
-
-impl Writer for Store {
-    fn quarantine(&self) -> Option<String> {
-        self.quarantine()
-    }
-
-    fn unseal(&mut self, key: &DataKey) -> Result<Vault, OpError> {
-        Ok(self.unseal(key)?)
-    }
-
-    fn begin_epoch(&mut self, vault: &Vault) -> Result<(), OpError> {
-        Ok(self.begin_epoch(vault)?)
-    }
-
-    fn end_epoch(&mut self) {
-        if let Err(error) = self.end_epoch() {
-            say(format_args!("the lock holds, but its rows are not signed: {error}"));
-        }
-    }
-
-    fn upkeep(&mut self) {
-        self.upkeep();
-    }
-
-    fn change(&mut self, vault: &Vault, changes: &[Change]) -> Result<Written, OpError> {
-        Ok(self.change(vault, changes)?)
-    }
-
-    fn rekey(
-        &mut self,
-        key: &DataKey,
-        rekeying: &Rekeying,
-        changes: Vec<String>,
-        recovered: bool,
-    ) -> Result<Written, OpError> {
-        Ok(self.rekey(key, rekeying, changes, recovered)?)
-    }
-
-    fn checkpoint(&mut self, vault: &Vault) -> Result<(), OpError> {
-        Ok(self.checkpoint(vault)?)
-    }
-
-    fn record(&mut self, key: &DataKey, event: Event) -> Result<(), OpError> {
-        Ok(self.record(key, event)?)
-    }
-
-    fn mark_archived(&mut self, key: &DataKey, through: u64) -> Result<(), OpError> {
-        Ok(self.mark_archived(key, through)?)
-    }
-
-    fn accept(&mut self, key: &DataKey) -> Result<Option<String>, OpError> {
-        Ok(self.accept(key)?)
     }
 }
 

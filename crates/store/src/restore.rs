@@ -91,7 +91,7 @@ impl Backup {
         store.close();
         let accepted_break = accepted_break?;
         // Elsewhere a home may lack it for a while, but the swap counts on every part.
-        draft.update_manifest(&Sealed::read(&draft.vault())?.open(key)?)?;
+        draft.update_manifest(&draft.open_vault(key)?)?;
         Ok(Restored { contents, accepted_break, set_aside: None })
     }
 

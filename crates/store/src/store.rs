@@ -3,9 +3,9 @@
 mod breaks;
 mod rekey;
 mod signing;
+mod writer;
 
 use sealpoint_audit::{Log, Signer};
-use sealpoint_core::change::Change;
 use sealpoint_core::record::Event;
 use sealpoint_core::secret::DataKey;
 use sealpoint_engine::ports::Written;
@@ -23,6 +23,7 @@ use crate::{Home, StoreError};
 pub struct Store {
     home: Home,
     log: Log,
+    /// The contradiction that the last check found.
     quarantine: Option<String>,
     /// Whether the log has been compared with the opened vault, and not just with its header.
     checked: bool,
@@ -64,16 +65,6 @@ impl Store {
         self.log.clone()
     }
 
-    /// The contradiction that the last check found, if any.
-    pub fn quarantine(&self) -> Option<String> {
-        self.quarantine.clone()
-    }
-
-    /// Opens the vault file, and so shows that `key` is the owner's. Works in quarantine too.
-    fn prove(&self, key: &DataKey) -> Result<Vault, StoreError> {
-        Ok(Sealed::read(&self.home.vault())?.open(key)?)
-    }
-
     /// Opens the vault for use, if it agrees with the log.
     pub fn unseal(&mut self, key: &DataKey) -> Result<Vault, StoreError> {
         let sealed = Sealed::read(&self.home.vault())?;
@@ -85,20 +76,6 @@ impl Store {
         }
         self.settle(&vault, &SigningKeys::of(&vault)?.signer);
         Ok(vault)
-    }
-
-    /// Makes all of `changes` or none, and returns the new revision.
-    pub fn change(&mut self, vault: &Vault, changes: &[Change]) -> Result<Written, StoreError> {
-        let signer = SigningKeys::of(vault)?.signer;
-        // Writing from memory instead would cover up a file that was swapped while the vault was open.
-        let current = vault.reopen(&Sealed::read(&self.home.vault())?)?;
-        self.check(&current)?;
-        let next = current.changed(changes).map_err(|error| current.unless_wiped(error))?;
-        self.log_revision(&current, &signer)?;
-        let stored = replace_vault(&self.home, next)?;
-        self.settle(&stored.vault, &signer);
-        fill_reserve(&self.home);
-        Ok(stored)
     }
 
     /// Marks a clean stop and gives up the home.
@@ -128,7 +105,7 @@ impl Store {
     }
 
     fn refuse_in_quarantine(&self) -> Result<(), StoreError> {
-        self.quarantine().map_or(Ok(()), |reason| Err(StoreError::Quarantined(reason)))
+        self.quarantine.clone().map_or(Ok(()), |reason| Err(StoreError::Quarantined(reason)))
     }
 
     fn write(&self, vault: &Vault) -> Result<(), StoreError> {

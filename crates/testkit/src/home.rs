@@ -53,18 +53,17 @@ impl Home {
     /// An open vault that asks for no session card, with the secret `token` and the bearer action
     /// `api` on `receiver`.
     pub fn open(receiver: &Receiver) -> Self {
-        let home = Self::initialized();
-        home.configure("session-approval", "off");
-        home.set_secret("token", SECRET);
-        home.add_action("api", receiver, &["--secret", "token"]);
-        home.unlock();
-        home
+        Self::open_with(receiver, "session-approval", "off")
     }
 
     /// As `open`, but each session needs its card, and cards outlast any test.
     pub fn asking(receiver: &Receiver) -> Self {
+        Self::open_with(receiver, "approval-timeout", "10m")
+    }
+
+    fn open_with(receiver: &Receiver, key: &str, value: &str) -> Self {
         let home = Self::initialized();
-        home.configure("approval-timeout", "10m");
+        home.configure(key, value);
         home.set_secret("token", SECRET);
         home.add_action("api", receiver, &["--secret", "token"]);
         home.unlock();

@@ -1,6 +1,6 @@
 //! A process that a test started, directly or through `sp`.
 //!
-//! It is held by a pidfd, so a signal can never reach a stranger that inherited its number.
+//! It is held by a pidfd, so a signal can never reach another process that reuses its pid.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -64,11 +64,8 @@ impl Process {
         self.signal(Signal::STOP);
         until("the process to stop", || {
             let threads = std::fs::read_dir(format!("/proc/{}/task", self.pid)).unwrap();
-            threads
-                .filter_map(|thread| {
-                    std::fs::read_to_string(thread.ok()?.path().join("status")).ok()
-                })
-                .all(|status| status.contains("State:\tT"))
+            let files = threads.flatten().map(|thread| thread.path().join("status"));
+            files.flat_map(std::fs::read_to_string).all(|status| status.contains("State:\tT"))
         });
     }
 

@@ -41,7 +41,7 @@ impl Reply {
         Self { status: None, headers: Vec::new(), body: bytes.into(), close: false, stall: None }
     }
 
-    /// Closes the connection without a word.
+    /// Closes the connection without a reply.
     pub fn hang_up() -> Self {
         Self::raw([]).then_close()
     }

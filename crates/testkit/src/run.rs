@@ -20,11 +20,8 @@ const NO_BUSES: [(&str, &str); 2] =
 /// The `sp` that cargo built beside the running test.
 pub fn binary() -> PathBuf {
     let test = std::env::current_exe().unwrap();
-    let mut folders = test.ancestors().skip(1);
-    folders
-        .find(|folder| !folder.ends_with("deps"))
-        .expect("a test under target/PROFILE")
-        .join("sp")
+    let profile = test.ancestors().skip(1).find(|folder| !folder.ends_with("deps"));
+    profile.expect("a test under target/PROFILE").join("sp")
 }
 
 /// A command not yet started.
@@ -124,13 +121,8 @@ impl Run {
         let (stdout, stderr) = (tempfile::tempfile().unwrap(), tempfile::tempfile().unwrap());
         // setsid(1) executes the command in place, out of reach of the developer's own terminal.
         let mut command = Command::new("setsid");
-        command
-            .args(flags)
-            .args(&self.words)
-            .env_clear()
-            .envs(NO_BUSES)
-            .envs(self.environment)
-            .stdin(input);
+        command.args(flags).args(&self.words).stdin(input);
+        command.env_clear().envs(NO_BUSES).envs(self.environment);
         command.stdout(out.unwrap_or_else(|| stdout.try_clone().unwrap().into()));
         command.stderr(err.unwrap_or_else(|| stderr.try_clone().unwrap().into()));
         if let Some(folder) = self.folder {

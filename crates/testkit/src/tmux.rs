@@ -94,18 +94,8 @@ impl Tmux {
 
     /// Two keys, as far apart as in a typed word.
     pub fn press_with_gap(&self, first: &str, second: &str) -> &Self {
-        self.client(&[
-            "send-keys",
-            first,
-            ";",
-            "run-shell",
-            "-d",
-            "0.22",
-            ";",
-            "send-keys",
-            second,
-        ])
-        .ok();
+        let pause = [";", "run-shell", "-d", "0.22", ";"];
+        self.client(&["send-keys", first]).args(&pause).args(&["send-keys", second]).ok();
         self
     }
 

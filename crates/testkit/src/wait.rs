@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 /// How long any wait lasts before its test fails. Generous, since machines get crowded.
 pub const TIMEOUT: Duration = Duration::from_secs(90);
 
-/// Polls `look` until it finds `what`.
+/// Polls `probe` until it finds `what`.
 #[track_caller]
-pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
     let mut pause = Duration::from_millis(1);
     loop {
-        if let Some(found) = look() {
+        if let Some(found) = probe() {
             return found;
         }
         assert!(start.elapsed() < TIMEOUT, "gave up waiting for {what}");

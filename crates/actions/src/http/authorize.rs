@@ -1,6 +1,5 @@
 //! The last step on a finished request head: a token or a signature, made before the send.
 
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
@@ -9,15 +8,15 @@ use http::response::Parts;
 use http::{HeaderValue, Request};
 use sealpoint_core::action::Action;
 use sealpoint_core::http::credential::Scheme;
-use sealpoint_core::name::Invalid;
-use sealpoint_core::permit::SendLease;
 use sealpoint_core::redact::Redactor;
-use sealpoint_core::refusal::{Code, Refusal};
-use sealpoint_core::secret::{SecretValue, Secrets};
+use sealpoint_core::refusal::Refusal;
+use sealpoint_core::secret::SecretValue;
 
-use super::oauth::{Bearer, Tokens};
+use super::oauth::Bearer;
 use super::sigv4::{self, Payload};
 use crate::progress::{Progress, Stage};
+use crate::refusal::unusable;
+use crate::senders::Job;
 
 /// What was derived for one request.
 #[derive(Default)]
@@ -30,12 +29,9 @@ pub struct Derived {
 pub async fn authorize(
     head: &mut Request<()>,
     payload: Payload<'_>,
-    action: &Arc<Action>,
-    secrets: &Secrets,
-    tokens: &Tokens,
-    lease: &SendLease,
-    progress: &Progress,
+    job: &Job<'_>,
 ) -> Result<Derived, Refusal> {
+    let Job { action, secrets, progress, http, .. } = *job;
     let Some(auth) = action.http().and_then(|target| target.auth.as_ref()) else {
         return Ok(Derived::default());
     };
@@ -47,7 +43,7 @@ pub async fn authorize(
         Scheme::OAuth2 | Scheme::Login => {
             let before = progress.stage();
             progress.reach(Stage::Authorizing);
-            let (bearer, values) = Box::pin(tokens.bearer(action, auth, secrets, lease)).await?;
+            let (bearer, values) = Box::pin(http.tokens.bearer(auth, job)).await?;
             progress.reach(before);
             head.headers_mut().insert(AUTHORIZATION, sensitive("Bearer ", bearer.token())?);
             Ok(Derived { values, bearer: Some(bearer) })
@@ -80,11 +76,7 @@ impl Derived {
 pub fn sensitive(start: &str, rest: &SecretValue) -> Result<HeaderValue, Refusal> {
     let whole = SecretValue::new([start.as_bytes(), rest.expose()].concat());
     let mut value = HeaderValue::from_maybe_shared(Bytes::from_owner(whole))
-        .map_err(|_| unusable(Invalid("its credential can't go in a header".into())))?;
+        .map_err(|_| unusable("its credential can't go in a header"))?;
     value.set_sensitive(true);
     Ok(value)
-}
-
-pub fn unusable(why: Invalid) -> Refusal {
-    Refusal::new(Code::AuthorizationNeeded, format!("The action is unusable: {why}."))
 }

@@ -13,11 +13,12 @@ use hyper::body::Incoming;
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
 use sealpoint_core::limits::{HEADER_BYTES, HEADERS};
-use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::refusal::Refusal;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::body::Body;
 use crate::progress::{Progress, Stage};
+use crate::refusal::failed;
 use crate::socket::SocketHandle;
 
 pub struct Connection {
@@ -56,7 +57,7 @@ impl Connection {
         Ok(head)
     }
 
-    /// Has a lock stop only its writes, once the next request has left.
+    /// If the next request has left when the vault locks, its answer may still be read.
     pub fn outlast_lock(&self) {
         self.socket.outlast_lock();
     }
@@ -89,12 +90,11 @@ impl Connection {
 }
 
 fn unanswered(error: &hyper::Error) -> Refusal {
-    let message = if error.is_parse() {
-        format!("The target's answer can't be read as HTTP/1.1: {}.", cause(error))
-    } else {
-        format!("The connection ended before the target answered: {}.", cause(error))
+    let what = match error.is_parse() {
+        true => "The target's answer can't be read as HTTP/1.1",
+        false => "The connection ended before the target answered",
     };
-    Refusal::new(Code::TargetFailed, message)
+    failed(format!("{what}: {}.", cause(error)))
 }
 
 /// The innermost error, which is the one that says what happened.

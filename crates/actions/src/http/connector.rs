@@ -3,11 +3,9 @@
 use std::sync::Arc;
 
 use rustls::ClientConfig;
-use sealpoint_core::gate::Lease;
 use sealpoint_core::http::address;
 use sealpoint_core::http::base::Origin;
 use sealpoint_core::http::proxy::{Proxy, TunnelAnswer, tunnel_request};
-use sealpoint_core::permit::SendLease;
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::secret::{SecretValue, Secrets};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -36,13 +34,13 @@ impl Connector {
         origin: &Origin,
         ca: Option<&str>,
         config: &OnceCell<Arc<ClientConfig>>,
-        lease: &SendLease,
         progress: &Progress,
     ) -> Result<Connection, Refusal> {
+        let lease = progress.lease();
         let proxy = if Proxy::carries(origin) { self.vault.proxy(lease)? } else { None };
         progress.reach(Stage::Connecting);
         let socket = match proxy {
-            Some((proxy, secrets)) => tunnel(&proxy, &secrets, origin, lease, progress).await?,
+            Some((proxy, secrets)) => tunnel(&proxy, &secrets, origin, progress).await?,
             None => dial(origin, lease).await?,
         };
         let handle = socket.handle();
@@ -59,32 +57,31 @@ async fn tunnel(
     proxy: &Proxy,
     secrets: &Secrets,
     origin: &Origin,
-    lease: &Lease,
     progress: &Progress,
 ) -> Result<GatedSocket, Refusal> {
-    let place = destination(origin)?;
-    let failed = |code, what: &str| {
+    let destination = destination(origin)?;
+    let refusal = |code, what: &str| {
         Refusal::new(code, format!("The outbound-proxy {} {what}.", proxy.origin.authority()))
     };
-    let basic = proxy.basic(secrets).map_err(|why| failed(Code::AuthorizationNeeded, &why.0))?;
+    let basic = proxy.basic(secrets).map_err(|why| refusal(Code::AuthorizationNeeded, &why.0))?;
     let request = tunnel_request(origin, basic.as_ref().map(SecretValue::expose));
 
     // Only TLS goes through the tunnel, so the proxy need not be on loopback.
     let guarded = Origin { tls: true, ..proxy.origin.clone() };
-    let mut socket = dial(&guarded, lease).await.map_err(|why| Refusal {
+    let mut socket = dial(&guarded, progress.lease()).await.map_err(|why| Refusal {
         message: format!("The outbound-proxy can't be reached. {}", why.message),
         ..why
     })?;
     progress.reach(Stage::Tunnelling);
-    let unreachable = |what: &str| failed(Code::TargetUnreachable, what);
+    let unreachable = |what: &str| refusal(Code::TargetUnreachable, what);
     match status(&mut socket, &request).await {
         Ok(Some(200..=299)) => Ok(socket),
-        Ok(Some(407)) => Err(failed(
+        Ok(Some(407)) => Err(refusal(
             Code::AuthorizationNeeded,
             "wants a user and password that it accepts (HTTP 407); the user can give them with \
              sp config set outbound-proxy 'http://USER:{secret:NAME}@HOST:PORT'",
         )),
-        Ok(Some(status)) => Err(unreachable(&format!("refused {place} with HTTP {status}"))),
+        Ok(Some(status)) => Err(unreachable(&format!("refused {destination} with HTTP {status}"))),
         Ok(None) => Err(unreachable("doesn't answer as an HTTP proxy does")),
         Err(why) => Err(unreachable(&format!("broke off: {why}"))),
     }

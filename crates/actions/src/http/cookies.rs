@@ -43,23 +43,23 @@ struct Withheld {
 }
 
 /// Where a request goes, as far as cookies care.
-pub struct Place<'a>(pub &'a Origin, pub http::Uri);
+pub struct Address<'a>(pub &'a Origin, pub http::Uri);
 
-impl Place<'_> {
+impl Address<'_> {
     fn url(&self) -> Option<Url> {
         Url::parse(&format!("{}{}", self.0, self.1.path())).ok()
     }
 }
 
 impl Jar {
-    /// Adds the cookies that belong to `place`. A cookie that the agent sets itself wins over a kept
+    /// Adds the cookies for the address `to`. A cookie that the agent sets itself wins over a kept
     /// one. One that the action sets doesn't, since the server has replaced it.
-    pub fn send(&self, head: &mut Request<()>, place: &Place<'_>, action_sets_cookies: bool) {
+    pub fn send(&self, head: &mut Request<()>, to: &Address<'_>, action_sets_cookies: bool) {
         let (cookies, headers) = (hold(&self.0), head.headers_mut());
         if cookies.store.iter_any().next().is_none() && !headers.contains_key(COOKIE) {
             return;
         }
-        let Some(url) = place.url() else { return };
+        let Some(url) = to.url() else { return };
         let mut kept = cookies.store.matches(&url);
         kept.sort_by_key(|cookie| std::cmp::Reverse(cookie.path.len()));
         let is_kept = |name: &str| kept.iter().any(|cookie| cookie.name() == name);
@@ -104,13 +104,13 @@ impl Jar {
 
     /// Keeps the cookies that `headers` set, and leaves placeholders there. Has `redactor` also find
     /// those that look like a login.
-    pub fn keep(&self, headers: &mut HeaderMap, place: &Place<'_>, redactor: Redactor) -> Redactor {
+    pub fn keep(&self, headers: &mut HeaderMap, to: &Address<'_>, redactor: Redactor) -> Redactor {
         let mut cookies = hold(&self.0);
         headers.remove("set-cookie2");
         let set: Vec<_> = headers.get_all(SET_COOKIE).iter().cloned().collect();
         headers.remove(SET_COOKIE);
         for header in set.iter().filter(|header| header.len() <= COOKIE_BYTES) {
-            if let Some(shown) = place.url().and_then(|url| cookies.keep(header, &url)) {
+            if let Some(shown) = to.url().and_then(|url| cookies.keep(header, &url)) {
                 headers.append(SET_COOKIE, shown);
             }
         }

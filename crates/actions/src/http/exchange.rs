@@ -13,7 +13,7 @@ use sealpoint_core::refusal::Refusal;
 use super::connection::{Connection, cause};
 use super::ending::Unframed;
 use super::pool::Pool;
-use super::reply;
+use super::reply::withheld;
 
 /// All of it is as the target sent it, and must pass `redactor` before anyone sees it.
 pub struct Exchange {
@@ -41,8 +41,9 @@ impl Exchange {
                 Ok(None)
             }
             (Some(Err(error)), None) => {
-                let broke = format!("broke off: {}", cause(&error));
-                Err(self.scrubbed(reply::withheld(self.head.status.as_u16(), &broke)))
+                let withheld =
+                    withheld(self.head.status.as_u16(), &format!("broke off: {}", cause(&error)));
+                Err(self.redactor.scrub_refusal(withheld))
             }
         }
     }
@@ -53,10 +54,6 @@ impl Exchange {
 
     pub async fn skip_rest(&mut self) {
         while let Ok(Some(_)) = self.chunk().await {}
-    }
-
-    pub fn scrubbed(&self, failed: Refusal) -> Refusal {
-        self.redactor.scrub_refusal(failed)
     }
 
     /// Keeps the connection, if the body was read to its end. Release the call's progress first.

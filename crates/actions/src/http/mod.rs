@@ -19,13 +19,12 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use sealpoint_core::action::Action;
 use sealpoint_core::http::HttpRequest;
 use sealpoint_core::http::credential::Credential;
 use sealpoint_core::name::ActionName;
 use sealpoint_core::outcome::Outcome;
 use sealpoint_core::redact::{Ending, Redactor};
-use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::refusal::Refusal;
 use sealpoint_core::secret::{SecretValue, Secrets};
 use sealpoint_core::stream::Rest;
 use sealpoint_core::sync::hold;
@@ -33,15 +32,15 @@ use sealpoint_core::sync::hold;
 use self::authorize::authorize;
 use self::body::Body;
 use self::connector::Connector;
+use self::cookies::Address;
 pub(crate) use self::cookies::Jar;
-use self::cookies::Place;
 use self::ending::Unframed;
 pub(crate) use self::exchange::Exchange;
 use self::oauth::Tokens;
 use self::pool::Pool;
 use self::reply::Reply;
-use crate::progress::Progress;
-use crate::senders::Caller;
+use crate::refusal::{timed_out, unusable};
+use crate::senders::{Job, cached};
 use crate::stream::CallStreams;
 use crate::vault_access::VaultAccess;
 
@@ -75,17 +74,10 @@ impl HttpSender {
         hold(&self.pools).clear();
     }
 
-    pub async fn send(
-        &self,
-        action: &Arc<Action>,
-        request: HttpRequest,
-        caller: &Caller<'_>,
-        secrets: &Secrets,
-        progress: &Progress,
-    ) -> Result<Outcome, Refusal> {
+    pub async fn send(&self, request: HttpRequest, job: &Job<'_>) -> Result<Outcome, Refusal> {
+        let Job { action, progress, caller, .. } = *job;
         let own = caller.session.of(&action.name);
-        let mut exchange =
-            self.open(action, request, None, &own.cookies, secrets, progress).await?;
+        let mut exchange = self.open(request, None, &own.cookies, job).await?;
         let reply = Reply::read(&mut exchange, caller).await?;
         // A body without a length also ends when its socket is reset from this side.
         progress.overtaken().map_or(Ok(()), Err)?;
@@ -97,20 +89,19 @@ impl HttpSender {
     /// nothing moves, until the target begins to answer.
     pub async fn stream(
         &self,
-        action: &Arc<Action>,
         request: HttpRequest,
         streams: &CallStreams,
-        jar: &Jar,
-        secrets: &Secrets,
-        progress: &Progress,
+        job: &Job<'_>,
     ) -> Result<Outcome, Refusal> {
+        let Job { action, progress, caller, .. } = *job;
+        let own = caller.session.of(&action.name);
         let method = request.method.clone();
         if request.rest == Rest::Messages {
             progress.expect_more();
         }
         let mut exchange = tokio::select! {
-            opened = self.open(action, request, Some(streams), jar, secrets, progress) => opened?,
-            () = streams.stalled(action.timeout.0) => return Err(progress.timed_out(action.timeout.0)),
+            opened = self.open(request, Some(streams), &own.cookies, job) => opened?,
+            () = streams.stalled(action.timeout.0) => return Err(timed_out(action.timeout.0, progress.stage())),
         };
         streams.while_wanted(relay::relay(&mut exchange, &method, streams)).await?;
         progress.release();
@@ -122,45 +113,37 @@ impl HttpSender {
     /// Adds the credential, sends the request once, and waits for the head of the answer.
     pub async fn open(
         &self,
-        action: &Arc<Action>,
         mut request: HttpRequest,
         streams: Option<&CallStreams>,
         jar: &Jar,
-        secrets: &Secrets,
-        progress: &Progress,
+        job: &Job<'_>,
     ) -> Result<Exchange, Refusal> {
-        let lease = progress.lease();
-        let unusable = |why: &dyn std::fmt::Display| {
-            Refusal::new(Code::AuthorizationNeeded, format!("The action is unusable: {why}."))
-        };
-        let target = action.http().ok_or_else(|| unusable(&"it has no URL"))?;
-        let credential =
-            Credential::new(target, &request.base_path, secrets).map_err(|why| unusable(&why))?;
+        let Job { action, secrets, progress, .. } = *job;
+        let target = action.http().ok_or_else(|| unusable("it has no URL"))?;
+        let credential = Credential::new(target, &request.base_path, secrets).map_err(unusable)?;
         let body = request.body.take().map(Bytes::from);
         let mut head = request::head(&request, body.as_ref().map(Bytes::len), &credential)?;
-        let place = Place(&request.origin, head.uri().clone());
-        jar.send(
-            &mut head,
-            &place,
-            credential.headers.iter().any(|(name, _)| name == http::header::COOKIE),
-        );
+        let address = Address(&request.origin, head.uri().clone());
+        let sets_cookies = credential.headers.iter().any(|(name, _)| name == http::header::COOKIE);
+        jar.send(&mut head, &address, sets_cookies);
         let rest = streams.filter(|_| matches!(request.rest, Rest::Body(_))).cloned();
         let payload = rest.is_none().then(|| body.as_deref().unwrap_or_default());
-        let derived =
-            authorize(&mut head, payload, action, secrets, &self.tokens, lease, progress).await?;
+        let derived = authorize(&mut head, payload, job).await?;
         let outgoing = head.map(|()| Body { start: body.unwrap_or_default(), rest });
         let redactor = derived
             .join(self.redactor(secrets))
             .and(credential.basic.iter().map(SecretValue::expose));
 
-        let (pool, origin) = (self.pool(action), request.origin.clone());
+        let pool =
+            cached(&self.pools, &action.name, |pool| pool.action == *action, || Pool::new(action));
+        let origin = request.origin.clone();
         let asked = async {
             let mut connection = match pool.take(&origin) {
                 Some(idle) => idle,
                 None => {
                     // Boxed, so that a call on a kept connection doesn't carry a handshake's state.
                     let (ca, tls) = (target.ca.as_deref(), &pool.tls);
-                    Box::pin(self.connector.connect(&origin, ca, tls, lease, progress)).await?
+                    Box::pin(self.connector.connect(&origin, ca, tls, progress)).await?
                 }
             };
 
@@ -169,22 +152,10 @@ impl HttpSender {
         // A certificate can echo a secret as well as a reply can.
         let ((mut head, body), connection) =
             asked.await.map_err(|why| redactor.scrub_refusal(why))?;
-        let redactor = jar.keep(&mut head.headers, &place, redactor);
+        let redactor = jar.keep(&mut head.headers, &address, redactor);
         derived.note_answer(&head, action, progress)?;
         let unframed =
             Unframed::of(&head.headers).filter(|_| !hyper::body::Body::is_end_stream(&body));
         Ok(Exchange { head, redactor, body, unframed, connection, pool, origin })
-    }
-
-    fn pool(&self, action: &Arc<Action>) -> Arc<Pool> {
-        let mut pools = hold(&self.pools);
-        match pools.get(&action.name) {
-            Some(pool) if pool.serves(action) => Arc::clone(pool),
-            _ => {
-                let pool = Arc::new(Pool::new(action));
-                pools.insert(action.name.clone(), Arc::clone(&pool));
-                pool
-            }
-        }
     }
 }

@@ -17,7 +17,7 @@ use tokio::time::Instant;
 use super::connection::Connection;
 
 pub struct Pool {
-    action: Arc<Action>,
+    pub action: Arc<Action>,
     pub tls: OnceCell<Arc<ClientConfig>>,
     state: Mutex<State>,
 }
@@ -39,11 +39,6 @@ struct Idle {
 impl Pool {
     pub fn new(action: &Arc<Action>) -> Self {
         Self { action: Arc::clone(action), tls: OnceCell::new(), state: Mutex::default() }
-    }
-
-    /// False once the action has been edited.
-    pub fn serves(&self, action: &Arc<Action>) -> bool {
-        self.action == *action
     }
 
     /// The freshest connection to `origin` that is still fit for a call.

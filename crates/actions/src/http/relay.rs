@@ -9,12 +9,13 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use sealpoint_core::limits::{KIB, REPLY_BYTES, STREAM_PIECE_BYTES};
 use sealpoint_core::redact::{Ending, Redactor};
-use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::refusal::Refusal;
 use sealpoint_core::transcript::Stream;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::reply::withheld;
 use super::{Exchange, decode};
+use crate::refusal::failed;
 use crate::stream::{CallStreams, Output};
 
 /// Compressed input taken at a time, which bounds what comes out at a time to about a thousand times that.
@@ -59,13 +60,12 @@ pub async fn relay(
         }
     };
     output.finish(*ended.as_ref().unwrap_or(&Ending::Cut)).await;
-    if ended? == Ending::Cut {
-        let message = format!(
+    match ended? {
+        Ending::Cut => Err(failed(format!(
             "The target answered HTTP {status}, but its reply states no length and broke off."
-        );
-        return Err(Refusal::new(Code::TargetFailed, message));
+        ))),
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 async fn pass_on(exchange: &mut Exchange, output: &mut Output<'_>) -> Result<Ending, Refusal> {

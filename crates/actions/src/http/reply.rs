@@ -10,6 +10,7 @@ use sealpoint_core::refusal::{Code, Refusal};
 
 use super::Exchange;
 use super::decode::{self, Undecodable};
+use crate::refusal::failed;
 use crate::senders::Caller;
 
 /// As the target sent it, secrets and all.
@@ -26,21 +27,20 @@ impl Reply {
         if exchange.body.size_hint().lower() > REPLY_BYTES as u64 {
             return Err(too_large(status));
         }
-        let mut reply =
-            Self { status, headers: HeaderMap::new(), body: Vec::new(), ending: Ending::Whole };
+        let mut body = Vec::new();
         while let Some(bytes) = exchange.chunk().await? {
-            let length = reply.body.len() + bytes.len();
+            let length = body.len() + bytes.len();
             if length > REPLY_BYTES {
                 return Err(too_large(status));
             }
             if length > SMALL_REPLY_BYTES {
                 caller.large_reply().await;
-                caller.give_way().await;
+                caller.yield_thread().await;
             }
-            reply.body.extend_from_slice(&bytes);
+            body.extend_from_slice(&bytes);
         }
-        reply.ending = exchange.ending();
-        Ok(Self { headers: std::mem::take(&mut exchange.head.headers), ..reply })
+        let headers = std::mem::take(&mut exchange.head.headers);
+        Ok(Self { status, headers, body, ending: exchange.ending() })
     }
 
     pub async fn into_outcome(
@@ -79,7 +79,5 @@ fn too_large(status: u16) -> Refusal {
 }
 
 pub(super) fn withheld(status: u16, why: &str) -> Refusal {
-    let message =
-        format!("The target answered HTTP {status}, but its reply is withheld: it {why}.");
-    Refusal::new(Code::TargetFailed, message)
+    failed(format!("The target answered HTTP {status}, but its reply is withheld: it {why}."))
 }

@@ -12,6 +12,8 @@ use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::stream::Rest;
 use zeroize::Zeroizing;
 
+use super::authorize::sensitive;
+
 /// Some APIs refuse a request that names no client.
 pub const CLIENT: &str = concat!("sealpoint/", env!("CARGO_PKG_VERSION"));
 
@@ -31,10 +33,7 @@ pub fn head(
     headers.insert(ACCEPT, HeaderValue::from_static("*/*"));
     headers.extend(request.headers.clone());
     for (name, secret) in &credential.headers {
-        let value = HeaderValue::from_maybe_shared(Bytes::from_owner(secret.clone()));
-        let mut value = value.map_err(|_| unfit())?;
-        value.set_sensitive(true);
-        headers.insert(name, value);
+        headers.insert(name, sensitive("", secret).map_err(|_| unfit())?);
     }
     let expects_body = matches!(request.method, Method::POST | Method::PUT | Method::PATCH);
     match (request.rest, length.or(expects_body.then_some(0))) {

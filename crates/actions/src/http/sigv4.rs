@@ -14,7 +14,8 @@ use sealpoint_core::http::credential::Auth;
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::secret::{SecretValue, Secrets};
 
-use super::authorize::{sensitive, unusable};
+use super::authorize::sensitive;
+use crate::refusal::unusable;
 
 /// The whole body, or `None` for one that is streamed and so goes as `UNSIGNED-PAYLOAD`.
 pub type Payload<'a> = Option<&'a [u8]>;

@@ -55,9 +55,7 @@ impl Input {
             written: Mutex::new((0, true)),
         });
         progress.hand_to_pipe(&unread);
-        let mut given_up = OnDrop(Some(|| {
-            unread.take_back();
-        }));
+        let mut given_up = OnDrop(Some(|| _ = unread.take_back()));
         let mut rest = line.as_bytes();
         while !rest.is_empty() {
             self.pipe.writable().await?;
@@ -70,13 +68,11 @@ impl Input {
             }
         }
         match message.id {
-            Some(_) => self.empty().await,
-            None => {
-                given_up.0 = None;
-                Ok(())
-            }
+            Some(_) => self.empty().await?,
+            None => given_up.0 = None,
         }
-        .inspect(|()| hold(&unread.written).1 = false)
+        hold(&unread.written).1 = false;
+        Ok(())
     }
 
     async fn empty(&self) -> io::Result<()> {
@@ -95,7 +91,7 @@ impl Unread {
         self.len
     }
 
-    /// Tells how many of its bytes the server has read, and sees to it that it reads no more.
+    /// Tells how many of its bytes the server has read, and removes the rest from the pipe.
     pub fn take_back(&self) -> usize {
         let (written, in_pipe) = &mut *hold(&self.written);
         if std::mem::take(in_pipe) {

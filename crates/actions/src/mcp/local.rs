@@ -19,7 +19,7 @@ use sealpoint_core::mcp::LocalServer;
 use sealpoint_core::outline::Outline;
 use sealpoint_core::permit::SendLease;
 use sealpoint_core::redact::{Ending, Redactor};
-use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::refusal::Refusal;
 use sealpoint_core::secret::Secrets;
 use sealpoint_core::sync::hold;
 use sealpoint_core::text;
@@ -31,10 +31,12 @@ use tokio::sync::{Semaphore, mpsc};
 
 use super::OnDrop;
 use super::input::Input;
-use super::rpc::{self, Incoming, Outgoing, Response};
+use super::rpc::{self, Incoming, Outgoing};
+use super::session::ServerReply;
 use crate::progress::Progress;
-use crate::senders::compute;
-use crate::session::{self, Slot, Slots};
+use crate::refusal::{failed, unreached};
+use crate::senders::{Job, compute};
+use crate::session::{self, Slot};
 
 /// The keepers that have been started, so that a lock can see them gone.
 #[derive(Clone)]
@@ -94,19 +96,15 @@ impl Drop for Local {
 impl Local {
     pub fn start(
         server: &LocalServer,
-        secrets: &Secrets,
-        lease: &SendLease,
+        job: &Job<'_>,
         keepers: &Keepers,
     ) -> Result<Arc<Self>, Refusal> {
+        let lease = job.progress.lease();
         let shared = Arc::<Shared>::default();
         lease.of_epoch().attach(Arc::<Shared>::downgrade(&shared))?;
-        let started = spawn(server, secrets, lease, &shared, keepers);
-        let (input, output, errors) = started.map_err(|why| {
-            Refusal::new(
-                Code::TargetUnreachable,
-                format!("The server could not be started: {why}."),
-            )
-        })?;
+        let started = spawn(server, job.secrets, lease, &shared, keepers);
+        let (input, output, errors) =
+            started.map_err(|why| unreached(format!("The server could not be started: {why}.")))?;
         let local = Arc::new(Self { lease: lease.of_epoch(), input, shared: Arc::clone(&shared) });
         tokio::spawn(read_errors(errors, Arc::clone(&shared)));
         tokio::spawn(read_output(output, Arc::downgrade(&local), shared));
@@ -117,16 +115,20 @@ impl Local {
         hold(&self.shared.lifeline).is_some()
     }
 
-    /// Writes `message` once, gives up `turn`, and waits for its response if it has an id.
+    /// Writes `message` once, and waits for its response if it has an id.
     pub async fn exchange(
         &self,
+        job: &Job<'_>,
         message: Outgoing,
         progress: &Progress,
-        turn: Slot,
-        slots: Option<&Slots>,
-        report: &(dyn Fn(serde_json::Value) + Sync),
-        redactor: &Redactor,
-    ) -> Result<Option<Response>, Refusal> {
+        report: &(dyn Fn(serde_json::Value, &Redactor) + Sync),
+    ) -> Result<ServerReply, Refusal> {
+        let caller = job.caller_of(progress);
+        let turn = match caller {
+            Some(caller) => session::take(&caller.session.of(&job.action.name).pipe).await,
+            None => None,
+        };
+        let redactor = job.http.redactor(job.secrets);
         let (sender, mut messages) = mpsc::channel(PROGRESS_REPORTS + 1);
         let id = message.id;
         let _listening = id.map(|id| {
@@ -136,27 +138,24 @@ impl Local {
         if self.is_running() && self.input.write(message, progress).await.is_ok() {
             drop(turn);
             if id.is_none() {
-                return Ok(None);
+                return Ok(ServerReply { response: None, redactor });
             }
             while let Some((incoming, memory)) = messages.recv().await {
                 match incoming {
                     Incoming::Response(_, response) => {
-                        if let Some(slots) = slots {
-                            slots.keep(memory);
+                        if let Some(caller) = caller {
+                            caller.slots.keep(memory);
                         }
-                        return Ok(Some(response));
+                        return Ok(ServerReply { response: Some(response), redactor });
                     }
-                    Incoming::Progress(_, params) => report(params),
+                    Incoming::Progress(_, params) => report(params, &redactor),
                     Incoming::TooLarge(_) => return Err(rpc::too_large()),
                     Incoming::Request(_) => {}
                 }
             }
         }
         tokio::time::sleep(STDERR_TAIL_WAIT).await;
-        Err(Refusal::new(
-            Code::TargetFailed,
-            format!("The server ended without an answer.{}", self.stderr_tail(redactor)),
-        ))
+        Err(failed(format!("The server ended without an answer.{}", self.stderr_tail(&redactor))))
     }
 
     fn stderr_tail(&self, redactor: &Redactor) -> String {
@@ -221,16 +220,10 @@ fn spawn(
 }
 
 async fn read_output(output: pipe::Receiver, local: Weak<Local>, shared: Arc<Shared>) {
-    let (mut output, most) =
-        (BufReader::with_capacity(SMALL_REPLY_BYTES, output), REPLY_BYTES as u64 + 1);
+    let mut output = BufReader::with_capacity(SMALL_REPLY_BYTES, output);
     let answering = Arc::new(Semaphore::new(UPSTREAM_ANSWERS));
     let large = Arc::new(Semaphore::new(LOCAL_LARGE_RESULTS));
-    loop {
-        let mut line = Vec::new();
-        if !(&mut output).take(most).read_until(b'\n', &mut line).await.is_ok_and(|count| count > 0)
-        {
-            break;
-        }
+    while let Some(mut line) = read_line(&mut output, REPLY_BYTES + 1).await {
         let too_large = line.len() > REPLY_BYTES;
         if too_large {
             let Some(outline) = skip_line(&mut output, line).await else { break };
@@ -247,9 +240,9 @@ async fn read_output(output: pipe::Receiver, local: Weak<Local>, shared: Arc<Sha
         match incoming {
             None => {}
             Some(Incoming::Request(answer)) => {
-                // Apart from this loop, since the server may not read until it has finished writing.
-                if let (Some(local), Ok(turn)) =
-                    (local.upgrade(), Arc::clone(&answering).try_acquire_owned())
+                // In its own task, since the server may not read until it has finished writing.
+                if let Some(local) = local.upgrade()
+                    && let Ok(turn) = Arc::clone(&answering).try_acquire_owned()
                 {
                     tokio::spawn(async move {
                         (local.input.write(answer, &Progress::new(&local.lease)).await, drop(turn))
@@ -261,7 +254,7 @@ async fn read_output(output: pipe::Receiver, local: Weak<Local>, shared: Arc<Sha
                 | Incoming::TooLarge(id)
                 | Incoming::Progress(id, _)),
             ) => {
-                // The last place in a queue is the response's.
+                // The last slot in a queue is reserved for the response.
                 let reserved = usize::from(matches!(incoming, Incoming::Progress(..)));
                 if let Some(caller) =
                     hold(&shared.waiting).get(&id).filter(|c| c.capacity() > reserved)
@@ -272,6 +265,13 @@ async fn read_output(output: pipe::Receiver, local: Weak<Local>, shared: Arc<Sha
         }
     }
     shared.abort();
+}
+
+/// Up to `most` bytes of a line. `None` at the end of the output.
+async fn read_line(output: &mut BufReader<pipe::Receiver>, most: usize) -> Option<Vec<u8>> {
+    let mut line = Vec::new();
+    let count = output.take(most as u64).read_until(b'\n', &mut line).await.ok()?;
+    (count > 0).then_some(line)
 }
 
 /// Reads to the end of a line that is too long, so that it costs only its own call. Gives its outline.
@@ -287,13 +287,7 @@ async fn skip_line(output: &mut BufReader<pipe::Receiver>, mut part: Vec<u8>) ->
         if is_last {
             return Some(outline.into_text());
         }
-        part = Vec::new();
-        output
-            .take(REPLY_BYTES as u64)
-            .read_until(b'\n', &mut part)
-            .await
-            .ok()
-            .filter(|count| *count > 0)?;
+        part = read_line(output, REPLY_BYTES).await?;
     }
     None
 }
@@ -303,7 +297,7 @@ async fn read_errors(mut errors: pipe::Receiver, shared: Arc<Shared>) {
     while let Ok(count @ 1..) = errors.read(&mut chunk).await {
         let (kept, cut) = &mut *hold(&shared.stderr);
         kept.extend_from_slice(chunk.get(..count).unwrap_or_default());
-        // With room for a whole secret ahead of them, the last words hold no end of one that is cut.
+        // A secret's length more is kept, so that the quoted tail never starts inside a secret.
         let excess = kept.len().saturating_sub(SECRET_BYTES + STDERR_TAIL_BYTES);
         kept.drain(..excess);
         *cut |= excess > 0;

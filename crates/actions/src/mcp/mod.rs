@@ -13,7 +13,6 @@ mod session;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use sealpoint_core::action::{Action, Target};
 use sealpoint_core::limits::{CLOSE_WAIT, PROGRESS_REPORTS, RECORDED_CHARS};
@@ -21,13 +20,10 @@ use sealpoint_core::mcp::Request;
 use sealpoint_core::mcp::pin::{Pin, own_name};
 use sealpoint_core::name::ActionName;
 use sealpoint_core::outcome::Outcome;
-use sealpoint_core::permit::SendLease;
 use sealpoint_core::redact::Redactor;
 use sealpoint_core::refusal::{Code, Executed, Refusal};
-use sealpoint_core::secret::Secrets;
 use sealpoint_core::sync::hold;
 use sealpoint_core::text;
-use sealpoint_core::time::Span;
 use sealpoint_core::tool::Report;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
@@ -35,9 +31,9 @@ use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 pub(crate) use self::input::Unread;
 pub use self::local::Keepers;
 use self::session::Session;
-use crate::http::HttpSender;
 use crate::progress::{Progress, Stage};
-use crate::senders::Caller;
+use crate::refusal::timed_out;
+use crate::senders::{Caller, Job, cached};
 
 pub(crate) struct McpSender {
     upstreams: Mutex<HashMap<ActionName, Arc<Upstream>>>,
@@ -58,18 +54,6 @@ struct Checked {
     asked_at: Instant,
 }
 
-/// What one call needs in order to reach its server.
-#[derive(Clone, Copy)]
-pub(crate) struct Job<'a> {
-    pub action: &'a Arc<Action>,
-    pub secrets: &'a Secrets,
-    pub timeout: Duration,
-    pub lease: &'a SendLease,
-    pub progress: &'a Progress,
-    pub caller: &'a Caller<'a>,
-    pub http: &'a HttpSender,
-}
-
 impl<'a> Job<'a> {
     /// The caller, if `progress` is that of the call itself and not of a message beside it.
     fn caller_of(&self, progress: &Progress) -> Option<&'a Caller<'a>> {
@@ -87,25 +71,23 @@ impl McpSender {
         hold(&self.upstreams).remove(action);
     }
 
-    pub async fn send(&self, request: Request, job: Job<'_>) -> Result<Outcome, Refusal> {
-        let (upstream, deadline) = (self.upstream(job.action), Instant::now() + job.timeout);
-        let late = |stage: Stage| {
-            Refusal::new(
-                Code::Timeout,
-                format!("The action's timeout of {} ran out {stage}.", Span(job.timeout)),
-            )
-        };
+    pub async fn send(&self, request: Request, job: &Job<'_>) -> Result<Outcome, Refusal> {
+        let new = || Upstream { action: Arc::clone(job.action), state: Default::default() };
+        let upstream =
+            cached(&self.upstreams, &job.action.name, |it| it.action == *job.action, new);
+        let deadline = Instant::now() + job.timeout;
+        let late = |stage| timed_out(job.timeout, stage);
         let Caller { session: own, slots, cancelled, .. } = job.caller;
         let ready = async {
             slots.upstream_call(&own.of(&job.action.name)).await;
-            upstream.ready(&job, &self.keepers).await
+            upstream.ready(job, &self.keepers).await
         };
         let checked = timeout_at(deadline, ready).await.map_err(|_| late(Stage::Starting))?;
         let Checked { session, offered, .. } = checked?;
         let Request::Call { pin, arguments } = request else {
             return Outcome::tool(&json!({"tools": *offered}).to_string(), &Redactor::new([]));
         };
-        still_offered(&pin, &offered, &job)?;
+        still_offered(&pin, &offered, job)?;
 
         let members = format!(r#""name":{},"arguments":{arguments}"#, json!(pin.own_name()));
         let mut message = session.request("tools/call", &members);
@@ -115,14 +97,14 @@ impl McpSender {
         let (id, reports) = (message.id, AtomicUsize::new(0));
         let report = |params: Value, redactor: &Redactor| {
             if let Some(report) = read_report(&params, redactor)
-                .filter(|_| reports.fetch_add(1, Ordering::Relaxed) < PROGRESS_REPORTS)
+                && reports.fetch_add(1, Ordering::Relaxed) < PROGRESS_REPORTS
             {
                 (job.caller.report)(report);
             }
         };
         let given_up = tokio::select! {
             biased;
-            reply = session.exchange(&job, message, job.progress, &report) => {
+            reply = session.exchange(job, message, job.progress, &report) => {
                 // An error doesn't say whether it came before the tool ran or after.
                 let (result, redactor) = reply?.result("the call")?;
                 return job.caller.compute(result.get().len(), move || Outcome::tool(result.get(), &redactor)).await;
@@ -131,27 +113,14 @@ impl McpSender {
             () = sleep_until(deadline) => late(Stage::Sending),
         };
         // The notice takes the action's credential, which may have been changed or removed.
-        let changed = job.lease.check().is_err_and(|why| why.code == Code::NotAllowed);
+        let changed = job.progress.lease().check().is_err_and(|why| why.code == Code::NotAllowed);
         if job.progress.give_up() != Executed::No && !changed {
-            let job = Job { lease: &job.lease.of_epoch(), ..job };
+            let job = &Job { progress: &Progress::new(&job.progress.lease().of_epoch()), ..*job };
             let members = format!(r#""requestId":{}"#, json!(id));
-            let _ = timeout(CLOSE_WAIT, session.notify(&job, "notifications/cancelled", &members))
-                .await;
+            let _ =
+                timeout(CLOSE_WAIT, session.notify(job, "notifications/cancelled", &members)).await;
         }
         Err(given_up)
-    }
-
-    fn upstream(&self, action: &Arc<Action>) -> Arc<Upstream> {
-        let mut upstreams = hold(&self.upstreams);
-        match upstreams.get(&action.name) {
-            Some(upstream) if upstream.action == *action => Arc::clone(upstream),
-            _ => {
-                let upstream =
-                    Arc::new(Upstream { action: Arc::clone(action), state: Default::default() });
-                upstreams.insert(action.name.clone(), Arc::clone(&upstream));
-                upstream
-            }
-        }
     }
 }
 
@@ -169,7 +138,7 @@ impl Upstream {
                 return Ok(last);
             }
             let mut checked = check(Arc::clone(&last.session), job).await;
-            // A token that was turned down has been dropped, and the list is not the call.
+            // A token that was turned down has been dropped, and listing tools is safe to repeat.
             if checked.as_ref().is_err_and(|failed| failed.code == Code::AuthorizationNeeded) {
                 checked = check(Arc::clone(&last.session), job).await;
             }
@@ -198,9 +167,10 @@ fn still_offered(pin: &Pin, offered: &[Value], job: &Job<'_>) -> Result<(), Refu
     let scrubbed = |tool: &Value| {
         serde_json::from_slice::<Value>(&job.http.stored.scrub(tool.to_string().into())).ok()
     };
-    if now.is_some_and(|now| {
+    let fits = |now: &Value| {
         pin.fits(now) || scrubbed(now).is_some_and(|now| Some(now) == scrubbed(&pin.definition))
-    }) {
+    };
+    if now.is_some_and(fits) {
         return Ok(());
     }
     let (what, name) =

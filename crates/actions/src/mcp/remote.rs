@@ -10,18 +10,18 @@ use sealpoint_core::http::HttpRequest;
 use sealpoint_core::limits::{REPLY_BYTES, SMALL_REPLY_BYTES, STREAM_END_WAIT};
 use sealpoint_core::mcp::RemoteServer;
 use sealpoint_core::redact::Redactor;
-use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::refusal::Refusal;
 use sealpoint_core::sync::hold;
 use sealpoint_core::text;
 use serde_json::Value;
 
-use super::Job;
 use super::events::Events;
 use super::rpc::{self, Incoming, Outgoing, Response};
 use super::session::ServerReply;
 use crate::http::{Exchange, Jar};
 use crate::progress::{Progress, Stage};
-use crate::senders::Caller;
+use crate::refusal::{failed, unauthorized};
+use crate::senders::{Caller, Job};
 
 const SESSION: &str = "mcp-session-id";
 
@@ -56,10 +56,10 @@ impl Remote {
         progress.reach(Stage::Sending);
         let answer = |answer: Outgoing| {
             let answer = Outgoing { headers: routing.iter().cloned().collect(), ..answer };
-            async move { drop(self.post(job, answer, &Progress::new(job.lease)).await) }
+            async move { drop(self.post(job, answer, &Progress::new(job.progress.lease())).await) }
         };
         let reply = self.listen(&mut exchange, job.caller_of(progress), id, report, answer).await;
-        let response = reply.map_err(|failed| exchange.scrubbed(failed))?;
+        let response = reply.map_err(|failed| exchange.redactor.scrub_refusal(failed))?;
         let _ = tokio::time::timeout(STREAM_END_WAIT, exchange.skip_rest()).await;
         progress.release();
         progress.mark_sent();
@@ -85,7 +85,7 @@ impl Remote {
         let RemoteServer { http, suffix } = &self.server;
         let request =
             HttpRequest::own(http, Method::POST, suffix, headers, Some(message.text.into_bytes()))?;
-        job.http.open(job.action, request, None, &self.cookies, job.secrets, progress).await
+        job.http.open(request, None, &self.cookies, &Job { progress, ..*job }).await
     }
 
     async fn listen<F: Future<Output = ()>>(
@@ -96,7 +96,7 @@ impl Remote {
         report: &(dyn Fn(Value, &Redactor) + Sync),
         answer: impl Fn(Outgoing) -> F,
     ) -> Result<Option<Response>, Refusal> {
-        let (status, headers) = (exchange.head.status, &exchange.head.headers);
+        let (status, headers) = (exchange.head.status.as_u16(), &exchange.head.headers);
         let had_session = {
             let mut session = hold(&self.session);
             let had = session.is_some();
@@ -104,39 +104,36 @@ impl Remote {
             had
         };
         // Servers say that a session is gone with 404, as they should, or with 400.
-        if had_session && matches!(status.as_u16(), 400 | 404) {
+        if had_session && matches!(status, 400 | 404) {
             self.expired.store(true, Ordering::SeqCst);
         }
-        let failed = |what: String| Refusal::new(Code::TargetFailed, format!("The server {what}."));
         let header = |name| {
             String::from_utf8_lossy(headers.get(name).map_or(b"", HeaderValue::as_bytes))
                 .into_owned()
         };
-        match status.as_u16() {
+        match status {
             401 | 403 => {
-                let message =
-                    format!("The server refused the credential with HTTP {}.", status.as_u16());
-                return Err(Refusal::new(Code::AuthorizationNeeded, message));
+                return Err(unauthorized(format!(
+                    "The server refused the credential with HTTP {status}."
+                )));
             }
             300..=399 => {
                 let to = text::quoted(&exchange.redactor.scrub_text(header(LOCATION)));
                 return Err(failed(format!(
-                    "redirects to {to}, and Sealpoint follows no redirect"
+                    "The server redirects to {to}, and Sealpoint follows no redirect."
                 )));
             }
             404 if had_session => {
                 return Err(failed(
-                    "has forgotten its session; the next call begins a new one".into(),
+                    "The server has forgotten its session; the next call begins a new one.",
                 ));
             }
-            _ if id.is_none() && status.is_success() => return Ok(None),
+            _ if id.is_none() && exchange.head.status.is_success() => return Ok(None),
             _ => {}
         }
 
-        let mut events = header(CONTENT_TYPE)
-            .to_ascii_lowercase()
-            .starts_with("text/event-stream")
-            .then(Events::default);
+        let kind = header(CONTENT_TYPE).to_ascii_lowercase();
+        let mut events = kind.starts_with("text/event-stream").then(Events::default);
         let mut whole = Vec::new();
         while let Some(chunk) = exchange.chunk().await? {
             let messages = events.as_mut().map(|events| events.push(&chunk));
@@ -149,7 +146,7 @@ impl Remote {
                 && let Some(caller) = caller
             {
                 caller.large_reply().await;
-                caller.give_way().await;
+                caller.yield_thread().await;
             }
             if length > REPLY_BYTES {
                 return Err(rpc::too_large());
@@ -162,7 +159,6 @@ impl Remote {
                     Some(Incoming::Progress(to, params)) if Some(to) == id => {
                         report(params, &exchange.redactor)
                     }
-
                     Some(Incoming::Request(reply)) => answer(reply).await,
                     _ => {}
                 }
@@ -170,8 +166,8 @@ impl Remote {
         }
         match rpc::read(&whole, id) {
             Some(Incoming::Response(to, response)) if Some(to) == id => Ok(Some(response)),
-            _ if events.is_some() => Err(failed("ended its stream without an answer".into())),
-            _ => Err(failed(format!("answered HTTP {} with no MCP response", status.as_u16()))),
+            _ if events.is_some() => Err(failed("The server ended its stream without an answer.")),
+            _ => Err(failed(format!("The server answered HTTP {status} with no MCP response."))),
         }
     }
 }

@@ -115,10 +115,8 @@ pub fn read(text: &[u8], otherwise: Option<u64>) -> Option<Incoming> {
     Some(match (method.as_deref(), small(id)) {
         (None, id) => {
             let failed = error.map(|error| Err(small(Some(error)).unwrap_or_default()));
-            Incoming::Response(
-                id.as_ref().and_then(number).or(otherwise)?,
-                failed.or(result.map(Ok))?,
-            )
+            let id = id.as_ref().and_then(number).or(otherwise)?;
+            Incoming::Response(id, failed.or(result.map(Ok))?)
         }
         (Some(method), Some(id)) => {
             let refusal = "Sealpoint forwards no requests to its client.";

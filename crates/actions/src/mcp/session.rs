@@ -12,12 +12,12 @@ use sealpoint_mcp::revision::{self, LATEST_HANDSHAKE, STATELESS};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::Job;
 use super::local::{Keepers, Local};
 use super::remote::Remote;
 use super::rpc::{self, Outgoing, Response};
 use crate::progress::Progress;
-use crate::session;
+use crate::refusal::failed;
+use crate::senders::Job;
 
 pub struct Session {
     transport: Transport,
@@ -30,6 +30,9 @@ enum Transport {
     Remote(Box<Remote>),
 }
 
+/// A result as the server wrote it, and its redactor.
+type RawResult = (Box<RawValue>, Redactor);
+
 /// A response, with what scrubs it.
 pub struct ServerReply {
     pub response: Option<Response>,
@@ -37,7 +40,7 @@ pub struct ServerReply {
 }
 
 impl ServerReply {
-    pub fn result(self, asked: &str) -> Result<(Box<RawValue>, Redactor), Refusal> {
+    pub fn result(self, asked: &str) -> Result<RawResult, Refusal> {
         let error = match self.response {
             Some(Ok(result)) => return Ok((result, self.redactor)),
             Some(Err(error)) => error,
@@ -46,10 +49,7 @@ impl ServerReply {
         let said = error.get("message").and_then(Value::as_str).unwrap_or("no reason");
         let code = error.get("code").and_then(Value::as_i64).unwrap_or_default();
         let said = text::clip(&self.redactor.scrub_text(said.to_owned()), UPSTREAM_ERROR_CHARS);
-        Err(Refusal::new(
-            Code::TargetFailed,
-            format!("The server answered {asked} with error {code}: {said}."),
-        ))
+        Err(failed(format!("The server answered {asked} with error {code}: {said}.")))
     }
 }
 
@@ -58,9 +58,7 @@ impl Session {
     pub async fn begin(server: &Server, job: &Job<'_>, keepers: &Keepers) -> Result<Self, Refusal> {
         let transport = match server {
             Server::Remote(remote) => Transport::Remote(Box::new(Remote::new(remote.clone()))),
-            Server::Local(local) => {
-                Transport::Local(Local::start(local, job.secrets, job.lease, keepers)?)
-            }
+            Server::Local(local) => Transport::Local(Local::start(local, job, keepers)?),
         };
         let mut session = Self { transport, revision: None, last_id: AtomicU64::new(0) };
         let hello = format!(
@@ -68,15 +66,13 @@ impl Session {
             json!(LATEST_HANDSHAKE),
             rpc::client_info()
         );
-        let greeted = session.control(job, session.request("initialize", &hello)).await;
-        match greeted.and_then(|reply| reply.result("initialize")) {
+        match session.ask(job, "initialize", &hello).await {
             Ok((result, _)) => {
                 let result: Value = serde_json::from_str(result.get()).unwrap_or_default();
                 let agreed = result.get("protocolVersion").and_then(Value::as_str);
                 session.revision = agreed.and_then(revision::with_handshake);
                 if session.revision.is_none() {
-                    return Err(Refusal::new(
-                        Code::TargetFailed,
+                    return Err(failed(
                         "The server speaks no revision of MCP that Sealpoint does.",
                     ));
                 }
@@ -88,10 +84,7 @@ impl Session {
             // The newest revision has no handshake, and may turn one down with a bare HTTP status.
             Err(refused) => {
                 session.revision = Some(STATELESS);
-                let discovered = session.control(job, session.request("server/discover", "")).await;
-                discovered
-                    .and_then(|reply| reply.result("server/discover"))
-                    .map_err(|_| refused)?;
+                session.ask(job, "server/discover", "").await.map_err(|_| refused)?;
             }
         }
         Ok(session)
@@ -105,12 +98,12 @@ impl Session {
     }
 
     pub fn request(&self, method: &str, members: &str) -> Outgoing {
-        Outgoing::new(
-            Some(self.last_id.fetch_add(1, Ordering::Relaxed) + 1),
-            method,
-            members,
-            self.revision,
-        )
+        let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
+        Outgoing::new(Some(id), method, members, self.revision)
+    }
+
+    async fn ask(&self, job: &Job<'_>, method: &str, members: &str) -> Result<RawResult, Refusal> {
+        self.control(job, self.request(method, members)).await?.result(method)
     }
 
     pub async fn notify(&self, job: &Job<'_>, method: &str, members: &str) -> Result<(), Refusal> {
@@ -119,7 +112,7 @@ impl Session {
 
     /// Sends something that is not the call, and so doesn't count as the call having left.
     async fn control(&self, job: &Job<'_>, message: Outgoing) -> Result<ServerReply, Refusal> {
-        self.exchange(job, message, &Progress::new(job.lease), &|_, _| ()).await
+        self.exchange(job, message, &Progress::new(job.progress.lease()), &|_, _| ()).await
     }
 
     pub async fn exchange(
@@ -129,32 +122,17 @@ impl Session {
         progress: &Progress,
         report: &(dyn Fn(Value, &Redactor) + Sync),
     ) -> Result<ServerReply, Refusal> {
-        Ok(match &self.transport {
-            Transport::Local(local) => {
-                let caller = job.caller_of(progress);
-                let turn = match caller {
-                    Some(caller) => session::take(&caller.session.of(&job.action.name).pipe).await,
-                    None => None,
-                };
-                let slots = caller.map(|caller| caller.slots);
-                let redactor = job.http.redactor(job.secrets);
-                let report = |params| report(params, &redactor);
-                let response =
-                    local.exchange(message, progress, turn, slots, &report, &redactor).await?;
-                ServerReply { response, redactor }
-            }
-            Transport::Remote(remote) => remote.exchange(job, message, progress, report).await?,
-        })
+        match &self.transport {
+            Transport::Local(local) => local.exchange(job, message, progress, report).await,
+            Transport::Remote(remote) => remote.exchange(job, message, progress, report).await,
+        }
     }
 
     /// What the server offers now, over all pages. It is scrubbed, since a pinned definition is public.
     pub async fn tools(&self, job: &Job<'_>) -> Result<Vec<Value>, Refusal> {
         let (mut tools, mut bytes, mut cursor) = (Vec::new(), 0, String::new());
         for _ in 0..TOOLS {
-            let (page, redactor) = self
-                .control(job, self.request("tools/list", &cursor))
-                .await?
-                .result("tools/list")?;
+            let (page, redactor) = self.ask(job, "tools/list", &cursor).await?;
             bytes += page.get().len();
             if bytes > TOOL_LIST_BYTES {
                 break;
@@ -162,16 +140,11 @@ impl Session {
             let mut page: Value =
                 serde_json::from_slice(&redactor.scrub(page.get().into())).unwrap_or_default();
             let Some(Value::Array(listed)) = page.get_mut("tools").map(Value::take) else {
-                return Err(Refusal::new(
-                    Code::TargetFailed,
-                    "The server's list of tools can't be read.",
-                ));
+                return Err(failed("The server's list of tools can't be read."));
             };
             tools.extend(listed);
-            match page
-                .get("nextCursor")
-                .filter(|next| next.as_str().is_some_and(|next| !next.is_empty()))
-            {
+            let is_cursor = |next: &&Value| next.as_str().is_some_and(|next| !next.is_empty());
+            match page.get("nextCursor").filter(is_cursor) {
                 _ if tools.len() > TOOLS => break,
                 Some(next) => cursor = format!(r#""cursor":{next}"#),
                 None => return Ok(tools),

@@ -8,10 +8,9 @@ use std::sync::{Arc, Mutex};
 use russh::client::{self, Config, Handle, KeyboardInteractiveAuthResponse as Dialogue, Msg};
 use russh::keys::{Algorithm, HashAlg, PrivateKeyWithHashAlg, PublicKeyOrCertificate};
 use russh::{Channel, MethodKind, Preferred};
-use sealpoint_core::gate::{Gate, Lease};
+use sealpoint_core::gate::Gate;
 use sealpoint_core::limits::{KIB, SSH_KEEPALIVE, SSH_SCAN_WAIT};
 use sealpoint_core::name::Invalid;
-
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::secret::Secrets;
 use sealpoint_core::ssh::{Destination, SshTarget};
@@ -22,6 +21,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use super::key::{HostKey, Login};
 use crate::dial::dial;
 use crate::progress::{Progress, Stage};
+use crate::refusal::{failed, unauthorized, unreached, unusable};
 use crate::socket::SocketHandle;
 
 /// Rounds of a keyboard-interactive login, in only one of which the password is given.
@@ -45,14 +45,13 @@ impl Connection {
     pub async fn open(
         route: &[&SshTarget],
         secrets: &Secrets,
-        lease: &Lease,
         progress: &Progress,
     ) -> Result<Self, Refusal> {
         let logins = route.iter().map(|hop| login(hop, secrets)).collect::<Result<Vec<_>, _>>()?;
         let mut hops = route.iter().zip(logins);
         let (first, login) = hops.next().ok_or_else(|| unusable("it has no host"))?;
         progress.reach(Stage::Connecting);
-        let socket = dial(&first.to.origin, lease).await?.acknowledging_at_once();
+        let socket = dial(&first.to.origin, progress.lease()).await?.acknowledging_at_once();
         let mut connection = Self { socket: socket.handle(), hops: Vec::new() };
         progress.reach(Stage::LoggingIn);
         connection.hops.push(log_in(socket, first, login).await?);
@@ -60,8 +59,7 @@ impl Connection {
             let (host, port) = (hop.to.host(), hop.to.origin.port.into());
             let tunnel = connection.last()?.channel_open_direct_tcpip(host, port, "127.0.0.1", 0);
             let tunnel = tunnel.await.map_err(|why| {
-                let message = format!("The jump host could not connect to {}: {why}.", hop.to);
-                Refusal::new(Code::TargetUnreachable, message)
+                unreached(format!("The jump host could not connect to {}: {why}.", hop.to))
             })?;
             connection.hops.push(log_in(tunnel.into_stream(), hop, login).await?);
         }
@@ -74,14 +72,9 @@ impl Connection {
 
     /// A channel on which nothing has been asked yet. Getting one shows that the server still listens.
     pub async fn channel(&self) -> Result<Channel<Msg>, Refusal> {
-        self.last()?.channel_open_session().await.map_err(|why| {
-            Refusal::new(Code::TargetFailed, format!("The server opened no session: {why}."))
-        })
+        let opened = self.last()?.channel_open_session().await;
+        opened.map_err(|why| failed(format!("The server opened no session: {why}.")))
     }
-}
-
-fn unusable(why: impl std::fmt::Display) -> Refusal {
-    Refusal::new(Code::AuthorizationNeeded, format!("The action is unusable: {why}."))
 }
 
 fn login(hop: &SshTarget, secrets: &Secrets) -> Result<Login, Refusal> {
@@ -136,7 +129,7 @@ async fn log_in(
     let (to, pinned) = (&hop.to, HostKey::parse(&hop.host_key).map_err(unusable)?);
     let broke = |why: russh::Error| {
         let why = text::clip(&why.to_string(), 300);
-        Refusal::new(Code::TargetUnreachable, format!("The SSH handshake with {to} failed: {why}."))
+        unreached(format!("The SSH handshake with {to} failed: {why}."))
     };
     let shown = Arc::default();
     let handler = Pinned { key: Some(pinned.clone()), shown: Arc::clone(&shown) };
@@ -161,11 +154,10 @@ async fn log_in(
         true => Ok(handle),
         false if handle.is_closed() => Err(broke(russh::Error::Disconnect)),
         false => {
-            let message = format!(
-                "{to} refused authentication with the {what} in the secret {}.",
-                hop.secret
-            );
-            Err(Refusal::new(Code::AuthorizationNeeded, message))
+            let secret = &hop.secret;
+            Err(unauthorized(format!(
+                "{to} refused authentication with the {what} in the secret {secret}."
+            )))
         }
     }
 }
@@ -228,9 +220,7 @@ pub fn scan(to: &Destination, known: &[HostKey]) -> Result<HostKey, Invalid> {
         let handler = Pinned { key: None, shown: Arc::clone(&shown) };
         let ended = client::connect_stream(config(known), socket, handler).await.err();
         let why = ended.map_or_else(String::new, |why| text::clip(&why.to_string(), 300));
-        let unshown =
-            Refusal::new(Code::TargetUnreachable, format!("{to} showed no host key: {why}."));
-        hold(&shown).take().ok_or(unshown)
+        hold(&shown).take().ok_or(unreached(format!("{to} showed no host key: {why}.")))
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|why| Invalid(format!("{to} can't be asked: {why}")))?;

@@ -3,8 +3,7 @@
 use russh::keys::ssh_key::LineEnding;
 use russh::keys::ssh_key::private::Ed25519Keypair;
 use russh::keys::{self, Algorithm, HashAlg, PrivateKey, PublicKey};
-use sealpoint_core::name::Invalid;
-use sealpoint_core::name::SecretName;
+use sealpoint_core::name::{Invalid, SecretName};
 use sealpoint_core::op::OpError;
 use sealpoint_core::secret::{Passphrase, SecretValue};
 use zeroize::Zeroizing;
@@ -34,7 +33,7 @@ pub enum KeyError {
 }
 
 /// Whether `secret` is meant as a key. One that is must never go out as a password, however damaged.
-pub fn is_key(secret: &[u8]) -> bool {
+fn is_key(secret: &[u8]) -> bool {
     let text = String::from_utf8_lossy(secret);
     let marks = ["-----", "PRIVATE KEY", "PuTTY-User-Key-File", "b3BlbnNzaC1rZXktdjE"];
     text.trim().contains(['\n', '\u{fffd}']) || marks.iter().any(|mark| text.contains(mark))

@@ -13,7 +13,6 @@ use std::time::Duration;
 use russh::client::Msg;
 use russh::{Channel, ChannelMsg, ChannelReadHalf, Sig};
 use sealpoint_core::action::{Action, Target};
-use sealpoint_core::gate::Lease;
 use sealpoint_core::limits::{
     CLOSE_WAIT, RECORDING_BYTES, SSH_IDLE_CONNECTIONS, SSH_LOGINS, SSH_PROBE_WAIT, STREAM_LIFE,
 };
@@ -21,7 +20,6 @@ use sealpoint_core::name::ActionName;
 use sealpoint_core::outcome::Outcome;
 use sealpoint_core::redact::{Ending, Redactor};
 use sealpoint_core::refusal::{Code, Executed, Refusal};
-use sealpoint_core::secret::Secrets;
 use sealpoint_core::ssh::SshRequest;
 use sealpoint_core::sync::hold;
 use sealpoint_core::text;
@@ -32,8 +30,9 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use self::connection::Connection;
 pub use self::connection::scan;
-use crate::progress::{Progress, Stage};
-use crate::senders::Caller;
+use crate::progress::Stage;
+use crate::refusal::failed;
+use crate::senders::{Caller, Job, cached};
 use crate::stream::Output;
 
 #[derive(Default)]
@@ -49,17 +48,38 @@ struct Pool {
     logins: Semaphore,
 }
 
-/// One command's surroundings.
-pub(crate) struct Job<'a> {
-    pub route: Vec<Arc<Action>>,
-    pub secrets: &'a Secrets,
-    pub redactor: &'a Redactor,
-    pub timeout: Duration,
-    pub lease: &'a Lease,
-    pub progress: &'a Progress,
-    /// Filled as output comes, so that it outlasts a call that is cut short.
-    pub transcript: &'a Mutex<Transcript>,
-    pub caller: &'a Caller<'a>,
+/// What a command has printed so far. It outlasts a call that is cut short.
+pub(crate) struct Capture {
+    transcript: Mutex<Transcript>,
+    redactor: Redactor,
+    /// Notified when the server confirms that it has started the command.
+    started: Notify,
+}
+
+impl Capture {
+    pub fn new(request: &SshRequest, job: &Job<'_>) -> Self {
+        let transcript =
+            Transcript::begin(&request.command, &request.stdin, job.caller.streams.is_some());
+        let redactor = job.http.redactor(job.secrets);
+        Self { transcript: Mutex::new(transcript), redactor, started: Notify::new() }
+    }
+
+    /// The result of the command, or of as much of it as ran.
+    pub async fn into_outcome(
+        self,
+        failure: Option<Refusal>,
+        caller: &Caller<'_>,
+    ) -> Result<Outcome, Refusal> {
+        let transcript = std::mem::take(&mut *hold(&self.transcript));
+        let bytes = transcript.len();
+        match failure.map(|failed| self.redactor.scrub_refusal(failed)) {
+            Some(failure) if failure.executed == Executed::No => Err(failure),
+            failure => {
+                let work = move || Ok(Outcome::ssh(transcript, failure, &self.redactor));
+                caller.compute(bytes, work).await
+            }
+        }
+    }
 }
 
 impl SshSender {
@@ -69,18 +89,25 @@ impl SshSender {
 
     pub async fn run(
         &self,
-        name: &ActionName,
+        route: Vec<Arc<Action>>,
         request: SshRequest,
-        job: Job<'_>,
+        capture: &Capture,
+        job: &Job<'_>,
     ) -> Result<(), Refusal> {
-        let Job { progress, caller: &Caller { streams, session, .. }, .. } = job;
-        let (pool, deadline) = (self.pool(name, &job.route), Instant::now() + job.timeout);
+        let Job { progress, caller: &Caller { streams, session, .. }, .. } = *job;
+        let new = || Pool {
+            route: route.clone(),
+            idle: Mutex::default(),
+            logins: Semaphore::new(SSH_LOGINS),
+        };
+        let pool = cached(&self.pools, &job.action.name, |pool| pool.route == route, new);
+        let deadline = Instant::now() + job.timeout;
         let late = |stage: Stage| {
             let message = format!("The timeout of {} ran out {stage}.", Span(job.timeout));
             Refusal::new(Code::Timeout, message)
         };
         progress.reach(Stage::Queued);
-        let ready = async { Ok((session.command().await, pool.channel(&job).await?)) };
+        let ready = async { Ok((session.command().await, pool.channel(job).await?)) };
         let ready: Result<_, Refusal> =
             timeout_at(deadline, ready).await.map_err(|_| late(progress.stage()))?;
         let (_turn, (connection, channel)) = ready?;
@@ -89,7 +116,6 @@ impl SshSender {
         progress.hand_over(&connection.socket);
         let (mut output, input) = channel.split();
         let mut fed = false;
-        let started = Notify::new();
         let feed = async {
             input.exec(true, request.command).await?;
             input.data_bytes(request.stdin).await?;
@@ -100,8 +126,8 @@ impl SshSender {
             }
             input.eof().await?;
             fed = true;
-            // The library only queues, so it takes the server's word to know that the command has left.
-            started.notified().await;
+            // The library only queues, so only the server's reply shows that the command has left.
+            capture.started.notified().await;
             progress.finish_sending();
             Ok::<_, russh::Error>(())
         };
@@ -110,7 +136,7 @@ impl SshSender {
                 biased;
                 // A command may end without reading its input, so only the output decides.
                 never = async { drop(feed.await); std::future::pending().await } => never,
-                ended = listen(&mut output, &job, &started) => ended,
+                ended = listen(&mut output, job, capture) => ended,
             }
         };
         let exchange = async {
@@ -123,12 +149,12 @@ impl SshSender {
         {
             Ok(ended) => ended?,
             Err(_) => {
-                let farewell = async {
+                let terminate = async {
                     input.signal(Sig::TERM).await.ok()?;
                     while !matches!(output.wait().await?, ChannelMsg::Close) {}
                     Some(())
                 };
-                let _ = timeout(CLOSE_WAIT, farewell).await;
+                let _ = timeout(CLOSE_WAIT, terminate).await;
                 let mut late = late(Stage::Running);
                 late.message += " It was asked to end, and may still be running.";
                 return Err(late);
@@ -140,19 +166,6 @@ impl SshSender {
             idle.push(connection);
         }
         Ok(())
-    }
-
-    fn pool(&self, name: &ActionName, route: &[Arc<Action>]) -> Arc<Pool> {
-        let mut pools = hold(&self.pools);
-        match pools.get(name) {
-            Some(pool) if pool.route == route => Arc::clone(pool),
-            _ => {
-                let logins = Semaphore::new(SSH_LOGINS);
-                let pool = Arc::new(Pool { route: route.to_vec(), idle: Mutex::default(), logins });
-                pools.insert(name.clone(), Arc::clone(&pool));
-                pool
-            }
-        }
     }
 }
 
@@ -172,7 +185,7 @@ impl Pool {
             _ => None,
         });
         let hops: Vec<_> = hops.collect();
-        let connection = Connection::open(&hops, job.secrets, job.lease, job.progress).await?;
+        let connection = Connection::open(&hops, job.secrets, job.progress).await?;
         let channel = connection.channel().await?;
         Ok((connection, channel))
     }
@@ -183,7 +196,7 @@ impl Pool {
             match timeout(SSH_PROBE_WAIT, connection.channel()).await {
                 Ok(Ok(channel)) => return Some((connection, channel)),
                 Ok(Err(_)) => {}
-                // Whatever has silenced one has silenced the others.
+                // If one has timed out, the others are likely dead too.
                 Err(_) => hold(&self.idle).clear(),
             }
         }
@@ -193,13 +206,13 @@ impl Pool {
 async fn listen(
     output: &mut ChannelReadHalf,
     job: &Job<'_>,
-    on_start: &Notify,
+    capture: &Capture,
 ) -> Result<(), Refusal> {
     let outputs = [Stream::Stdout, Stream::Stderr];
     let mut relay =
-        job.caller.streams.map(|streams| outputs.map(|it| streams.output(it, job.redactor)));
-    let ended = receive(output, &mut relay, job, on_start).await;
-    let ending = if ended.is_ok() { hold(job.transcript).ending() } else { Ending::Cut };
+        job.caller.streams.map(|streams| outputs.map(|it| streams.output(it, &capture.redactor)));
+    let ended = receive(output, &mut relay, job, capture).await;
+    let ending = if ended.is_ok() { hold(&capture.transcript).ending() } else { Ending::Cut };
     for stream in relay.into_iter().flatten() {
         stream.finish(ending).await;
     }
@@ -210,9 +223,8 @@ async fn receive(
     output: &mut ChannelReadHalf,
     relay: &mut Option<[Output<'_>; 2]>,
     job: &Job<'_>,
-    on_start: &Notify,
+    capture: &Capture,
 ) -> Result<(), Refusal> {
-    let Job { transcript, progress, caller, .. } = *job;
     let (began, mut started) = (Instant::now(), false);
     while let Some(message) = match relay {
         Some([out, err]) => out.awaiting(err.awaiting(output.wait())).await,
@@ -223,10 +235,10 @@ async fn receive(
             (ChannelMsg::ExtendedData { data, .. }, Some([_, err])) => err.write(data).await,
             _ => {}
         }
-        if relay.is_none() && hold(transcript).len() > RECORDING_BYTES {
-            caller.large_reply().await;
+        if relay.is_none() && hold(&capture.transcript).len() > RECORDING_BYTES {
+            job.caller.large_reply().await;
         }
-        let mut transcript = hold(transcript);
+        let mut transcript = hold(&capture.transcript);
         match message {
             ChannelMsg::Data { data } => transcript.push(Stream::Stdout, &data, began.elapsed()),
             ChannelMsg::ExtendedData { data, .. } => {
@@ -241,14 +253,11 @@ async fn receive(
             }
             ChannelMsg::Success => {
                 started = true;
-                on_start.notify_one();
+                capture.started.notify_one();
             }
             ChannelMsg::Failure if !started => {
-                progress.release();
-                return Err(Refusal::new(
-                    Code::TargetFailed,
-                    "The server refused to run a command.",
-                ));
+                job.progress.release();
+                return Err(failed("The server refused to run a command."));
             }
             // Some devices close a channel in good order without any status.
             ChannelMsg::Close if started => return Ok(()),
@@ -256,23 +265,5 @@ async fn receive(
             _ => {}
         }
     }
-    Err(Refusal::new(Code::TargetFailed, "The connection was lost after the command went out."))
-}
-
-/// The result of a command, or of as much of it as ran.
-pub(crate) async fn outcome(
-    transcript: Transcript,
-    failure: Option<Refusal>,
-    redactor: Redactor,
-    caller: &Caller<'_>,
-) -> Result<Outcome, Refusal> {
-    let failure = failure.map(|failed| redactor.scrub_refusal(failed));
-    match failure {
-        Some(failure) if failure.executed == Executed::No => Err(failure),
-        _ => {
-            caller
-                .compute(transcript.len(), move || Ok(Outcome::ssh(transcript, failure, &redactor)))
-                .await
-        }
-    }
+    Err(failed("The connection was lost after the command went out."))
 }

@@ -28,7 +28,7 @@ pub struct ActivityRow {
     pub ended: bool,
     /// Its decision or its outcome was written without the key.
     pub keyless: bool,
-    /// The place of the decision.
+    /// The position of the decision.
     pub seq: u64,
     pub hash: Hash,
 }

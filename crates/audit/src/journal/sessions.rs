@@ -26,7 +26,7 @@ pub struct SessionRow {
     pub actions: Option<Vec<ActionName>>,
     /// Its start, its admission or its end was written without the key.
     pub keyless: bool,
-    /// The place of the start.
+    /// The position of the start.
     pub seq: u64,
     pub hash: Hash,
 }

@@ -16,6 +16,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
+use super::by_descriptor;
+
 const PREFIX: &str = ".sp-draft-";
 const DIGITS: usize = 16;
 
@@ -101,10 +103,6 @@ impl Drop for Draft {
 
 fn hidden_name(folder: &Path) -> PathBuf {
     folder.join(format!("{PREFIX}{:0DIGITS$x}", RandomState::new().hash_one(())))
-}
-
-fn by_descriptor(file: &File) -> String {
-    format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
 /// Through libc, where the fault sweep can intercept it.

@@ -1,6 +1,6 @@
 //! Which programs are interpreters, and which of an interpreter's arguments is its script.
 //!
-//! Trust rests on the answer, so doubt falls to "no script": an option that is unknown, or that
+//! Trust depends on the answer, so in doubt there is no script: an option that is unknown, or that
 //! runs other code, ends the search.
 
 use std::path::Path;

@@ -57,8 +57,8 @@ impl Tag {
     /// Kills the processes whose keeper is gone. Returns whether they had all ended within `wait`.
     pub fn end_orphans(self, wait: Duration) -> bool {
         self.end(wait, |found| {
-            let keepers: Vec<_> = found.iter().filter_map(Tagged::tree_kept).collect();
-            found.retain(|one| !keepers.contains(&(one.limit & !KEEPER_BIT)));
+            let limits: Vec<_> = found.iter().map(|one| one.limit).collect();
+            found.retain(|one| !limits.contains(&(one.limit | KEEPER_BIT)));
         })
     }
 
@@ -94,13 +94,6 @@ impl Tag {
         // Anyone can copy a tag. What we could not kill is not ours.
         process::test_kill_process(Pid::from_raw(pid.try_into().ok()?)?).ok()?;
         (pid != std::process::id() && !process.has_exited()).then_some(Tagged { process, limit })
-    }
-}
-
-impl Tagged {
-    /// If this is a keeper, the limit that its server's processes have.
-    fn tree_kept(&self) -> Option<u64> {
-        (self.limit & KEEPER_BIT != 0).then_some(self.limit & !KEEPER_BIT)
     }
 }
 

@@ -16,8 +16,8 @@ use super::mounts::forbid_at;
 use super::watch::NewFiles;
 use super::{Access, Entry};
 
-/// How often to look where inotify is not available.
-const LOOK_AGAIN: Duration = Duration::from_millis(250);
+/// How often to check where inotify is not available.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 struct Cover {
     folder: OwnedFd,
@@ -49,31 +49,31 @@ pub fn keep(view: &[Entry]) -> io::Result<()> {
     }
     let keep = move || {
         loop {
-            covers.iter().filter(|cover| cover.has_fallen()).for_each(Cover::lay_again);
-            new_files.wait(None, LOOK_AGAIN);
+            covers.iter().filter(|cover| cover.is_unmounted()).for_each(Cover::remount);
+            new_files.wait(None, POLL_INTERVAL);
         }
     };
     std::thread::Builder::new().spawn(keep).map(drop)
 }
 
 impl Cover {
-    fn has_fallen(&self) -> bool {
+    fn is_unmounted(&self) -> bool {
         fs::statx(&self.folder, &self.name, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::TYPE)
             .is_ok_and(|file| !file.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
     }
 
-    fn lay_again(&self) {
+    fn remount(&self) {
         let name = Path::new(&self.name);
         // It fails if the file has gone again, and is then tried at the next new file.
         let _ = match &self.source {
-            Some(source) => lay((source, Path::new("")), (&self.folder, name)),
-            None => lay((&self.folder, name), (&self.folder, name)),
+            Some(source) => mount_over((source, Path::new("")), (&self.folder, name)),
+            None => mount_over((&self.folder, name), (&self.folder, name)),
         };
     }
 }
 
-/// Mounts `source` on `place`, read-only. Either may be a link, which is not followed.
-pub fn lay(source: (impl AsFd, &Path), place: (impl AsFd, &Path)) -> io::Result<()> {
+/// Mounts `source` on `target`, read-only. Either may be a link, which is not followed.
+pub fn mount_over(source: (impl AsFd, &Path), target: (impl AsFd, &Path)) -> io::Result<()> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_EMPTY_PATH
@@ -81,7 +81,7 @@ pub fn lay(source: (impl AsFd, &Path), place: (impl AsFd, &Path)) -> io::Result<
     let tree = mount::open_tree(source.0, source.1, flags)?;
     let forbidden = libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NODEV | libc::MOUNT_ATTR_NOSUID;
     forbid_at(tree.as_fd(), Path::new(""), forbidden, libc::AT_EMPTY_PATH)?;
-    Ok(mount::move_mount(&tree, "", place.0, place.1, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
+    Ok(mount::move_mount(&tree, "", target.0, target.1, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
 }
 
 fn handle(path: &Path) -> io::Result<OwnedFd> {

@@ -39,17 +39,14 @@ fn filter() -> io::Result<()> {
     let unless_equal_skip = |value, count| step(BPF_JMP | BPF_JEQ | BPF_K, value, 0, count);
     let refuse =
         |errno: libc::c_int| step(BPF_RET | BPF_K, libc::SECCOMP_RET_ERRNO | errno as u32, 0, 0);
-    // Places in `struct seccomp_data`. The kernel ignores the upper half of these arguments.
+    // Offsets in `struct seccomp_data`. The kernel ignores the upper half of these arguments.
     let (number, convention, argument) = (load(0), load(4), |index: u32| load(16 + 8 * index));
 
     let own = CONVENTION.ok_or_else(|| io::Error::other("this processor is not supported"))?;
     let mut program =
         vec![convention, step(BPF_JMP | BPF_JEQ | BPF_K, own, 1, 0), refuse(libc::ENOSYS)];
-    program.extend([
-        number,
-        step(BPF_JMP | BPF_JGE | BPF_K, FOREIGN_CALLS, 0, 1),
-        refuse(libc::ENOSYS),
-    ]);
+    let unless_foreign_skip = step(BPF_JMP | BPF_JGE | BPF_K, FOREIGN_CALLS, 0, 1);
+    program.extend([number, unless_foreign_skip, refuse(libc::ENOSYS)]);
     // io_uring would open sockets without passing this filter.
     for call in
         [libc::SYS_keyctl, libc::SYS_add_key, libc::SYS_request_key, libc::SYS_io_uring_setup]
@@ -74,10 +71,7 @@ fn filter() -> io::Result<()> {
     program.push(step(BPF_RET | BPF_K, libc::SECCOMP_RET_ALLOW, 0, 0));
 
     let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr() };
+    let mode = libc::SECCOMP_MODE_FILTER;
     // SAFETY: the program outlives the call, which copies it.
-    checked(
-        unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const program) }
-            .into(),
-    )
-    .map(drop)
+    checked(unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const program) }.into()).map(drop)
 }

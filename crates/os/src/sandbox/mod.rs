@@ -72,23 +72,20 @@ pub fn receive_listener(control: &UnixStream) -> Option<(TcpListener, Option<Rel
     let RecvAncillaryMessage::ScmRights(mut descriptors) = extras.drain().next()? else {
         return None;
     };
-    Some((
-        descriptors.next()?.into(),
-        descriptors.next().and_then(|master| Relay::start(master).ok()),
-    ))
+    let listener = descriptors.next()?.into();
+    Some((listener, descriptors.next().and_then(|master| Relay::start(master).ok())))
 }
 
 /// Runs `command` in the sandbox, and returns how it ended. `control` is an inherited socket to the
 /// process that started this one. The calling process must have one thread.
 pub fn confine(control: RawFd, view: Vec<Entry>, command: &[OsString]) -> io::Result<ExitStatus> {
-    if control < 3 || fs::metadata(format!("/proc/self/fd/{control}")).is_err() {
+    let metadata = |descriptor: RawFd| fs::metadata(format!("/proc/self/fd/{descriptor}"));
+    if control < 3 || metadata(control).is_err() {
         return Err(io::Error::other("this is only for `sp run --sandbox` to start"));
     }
     // SAFETY: the descriptor is open, was inherited, and is used by nothing else in this process.
     let control = unsafe { OwnedFd::from_raw_fd(control) };
-    if (0..3).any(|stream| {
-        fs::metadata(format!("/proc/self/fd/{stream}")).is_ok_and(|meta| meta.is_dir())
-    }) {
+    if (0..3).any(|stream| metadata(stream).is_ok_and(|meta| meta.is_dir())) {
         return Err(io::Error::other("a standard stream is a folder, which would lead outside"));
     }
     foreground::hold_signals();
@@ -133,10 +130,8 @@ fn enter_namespaces() -> io::Result<()> {
         ("uid_map", format!("{user} {user} 1")),
         ("gid_map", format!("{group} {group} 1")),
     ] {
-        context(
-            "this system restricts user namespaces",
-            fs::write(format!("/proc/self/{file}"), text),
-        )?;
+        let written = fs::write(format!("/proc/self/{file}"), text);
+        context("this system restricts user namespaces", written)?;
     }
     Ok(())
 }
@@ -187,9 +182,8 @@ fn run_init(
                 io::stderr(),
                 "sp: {program:?} can't be run in the sandbox: {error}; --read shows it a folder"
             );
-            Ok(ExitStatus::from_raw(
-                if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 } << 8,
-            ))
+            let code = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
+            Ok(ExitStatus::from_raw(code << 8))
         }
     }
 }
@@ -199,11 +193,9 @@ fn raise_loopback() -> io::Result<()> {
     // SAFETY: zeroes are a valid `ifreq`, and the kernel only reads it.
     let status = unsafe {
         let mut request: libc::ifreq = std::mem::zeroed();
-        request
-            .ifr_name
-            .iter_mut()
-            .zip(b"lo")
-            .for_each(|(place, byte)| *place = *byte as libc::c_char);
+        for (slot, byte) in request.ifr_name.iter_mut().zip(b"lo") {
+            *slot = *byte as libc::c_char;
+        }
         request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_RUNNING) as libc::c_short;
         libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request)
     };

@@ -37,11 +37,11 @@ fn new(path: impl AsRef<Path>) -> PathBuf {
 pub fn build(view: &[Entry]) -> io::Result<()> {
     let folder = std::env::current_dir()?;
     context("making a root", stage())?;
-    context("making /dev, /proc and /tmp", furnish())?;
+    context("making /dev, /proc and /tmp", mount_standard())?;
     for entry in view {
         context(entry.inside.display(), show(entry))?;
     }
-    // Only now, since an entry may have needed a place inside a cover.
+    // Only now, since an entry may have needed a mount point inside a cover.
     let covers =
         view.iter().filter(|entry| entry.access == Access::Hidden).map(|entry| new(&entry.inside));
     for cover in covers.filter(|cover| cover.is_dir()).chain([new(""), new("dev")]) {
@@ -65,28 +65,20 @@ fn stage() -> io::Result<()> {
     empty("/new", c"mode=0755")
 }
 
-fn furnish() -> io::Result<()> {
+fn mount_standard() -> io::Result<()> {
     empty(new("tmp"), c"mode=1777")?;
     empty(new("dev"), c"mode=0755")?;
     empty(new("dev/shm"), c"mode=1777")?;
-    for device in DEVICES
-        .map(|name| Path::new("/dev").join(name))
-        .iter()
-        .filter(|d| under("/old", d).exists())
-    {
+    let devices = DEVICES.map(|name| Path::new("/dev").join(name));
+    for device in devices.iter().filter(|device| under("/old", device).exists()) {
         bind(&under("/old", device), &new(device))?;
     }
     DEVICE_LINKS.iter().try_for_each(|(name, to)| symlink(to, new("dev").join(name)))?;
     // Terminals of its own: those of the machine are not there to be written to.
     fs::create_dir(new("dev/pts"))?;
     let inert = MountFlags::NOSUID | MountFlags::NOEXEC;
-    mount::mount(
-        "devpts",
-        new("dev/pts"),
-        "devpts",
-        inert,
-        c"newinstance,ptmxmode=0666,mode=0620",
-    )?;
+    let options = c"newinstance,ptmxmode=0666,mode=0620";
+    mount::mount("devpts", new("dev/pts"), "devpts", inert, options)?;
     fs::create_dir(new("proc"))?;
     mount::mount("proc", new("proc"), "proc", inert | MountFlags::NODEV, c"")?;
     for control in KERNEL_CONTROLS.map(new).iter().filter(|control| control.exists()) {
@@ -97,23 +89,23 @@ fn furnish() -> io::Result<()> {
 }
 
 fn show(Entry { inside, access, outside }: &Entry) -> io::Result<()> {
-    let place = new(inside);
+    let target = new(inside);
     match access {
-        Access::Hidden if place.is_dir() => empty(&place, c"mode=0755"),
-        Access::Hidden if place.exists() => {
+        Access::Hidden if target.is_dir() => empty(&target, c"mode=0755"),
+        Access::Hidden if target.exists() => {
             // Without the right to open devices, this is a file that nobody can read.
-            bind(Path::new("/old/dev/null"), &place)?;
-            forbid(&place, libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NODEV, false)
+            bind(Path::new("/old/dev/null"), &target)?;
+            forbid(&target, libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NODEV, false)
         }
         Access::Hidden => Ok(()),
-        Access::Replaced if place.ancestors().skip(1).any(Path::is_symlink) => Ok(()),
-        Access::Replaced => covers::lay((CWD, &under("/old", outside)), (CWD, &place)),
+        Access::Replaced if target.ancestors().skip(1).any(Path::is_symlink) => Ok(()),
+        Access::Replaced => covers::mount_over((CWD, &under("/old", outside)), (CWD, &target)),
         // A link that a wider entry shows leads to the same place anyway.
-        _ if place.ancestors().any(Path::is_symlink) => Ok(()),
+        _ if target.ancestors().any(Path::is_symlink) => Ok(()),
         Access::Read | Access::Write => {
-            bind(&under("/old", outside), &place)?;
+            bind(&under("/old", outside), &target)?;
             let writes = if *access == Access::Read { libc::MOUNT_ATTR_RDONLY } else { 0 };
-            forbid(&place, writes | libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV, true)
+            forbid(&target, writes | libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV, true)
         }
     }
 }
@@ -125,15 +117,10 @@ fn enter() -> io::Result<()> {
     Ok(mount::unmount(".", UnmountFlags::DETACH)?)
 }
 
-fn empty(place: impl AsRef<Path>, options: &std::ffi::CStr) -> io::Result<()> {
-    fs::create_dir_all(&place)?;
-    Ok(mount::mount(
-        "tmpfs",
-        place.as_ref(),
-        "tmpfs",
-        MountFlags::NOSUID | MountFlags::NODEV,
-        options,
-    )?)
+fn empty(target: impl AsRef<Path>, options: &std::ffi::CStr) -> io::Result<()> {
+    fs::create_dir_all(&target)?;
+    let flags = MountFlags::NOSUID | MountFlags::NODEV;
+    Ok(mount::mount("tmpfs", target.as_ref(), "tmpfs", flags, options)?)
 }
 
 fn bind(from: &Path, to: &Path) -> io::Result<()> {
@@ -146,29 +133,23 @@ fn bind(from: &Path, to: &Path) -> io::Result<()> {
     Ok(mount::mount_bind_recursive(from, to)?)
 }
 
-fn forbid(place: &Path, attributes: u64, below_too: bool) -> io::Result<()> {
-    forbid_at(CWD, place, attributes, if below_too { libc::AT_RECURSIVE } else { 0 })
+fn forbid(target: &Path, attributes: u64, below_too: bool) -> io::Result<()> {
+    forbid_at(CWD, target, attributes, if below_too { libc::AT_RECURSIVE } else { 0 })
 }
 
 pub fn forbid_at(
     from: BorrowedFd<'_>,
-    place: &Path,
+    target: &Path,
     attributes: u64,
     flags: i32,
 ) -> io::Result<()> {
-    let path = CString::new(place.as_os_str().as_bytes())?;
+    let path = CString::new(target.as_os_str().as_bytes())?;
     // `struct mount_attr`: what to set, what to clear, the propagation, and a user namespace.
     let change: [u64; 4] = [attributes, 0, 0, 0];
+    let (from, size) = (from.as_raw_fd(), size_of_val(&change));
     // SAFETY: the path and the structure outlive the call, which only reads them.
     let status = unsafe {
-        libc::syscall(
-            libc::SYS_mount_setattr,
-            from.as_raw_fd(),
-            path.as_ptr(),
-            flags,
-            change.as_ptr(),
-            size_of_val(&change),
-        )
+        libc::syscall(libc::SYS_mount_setattr, from, path.as_ptr(), flags, change.as_ptr(), size)
     };
     checked(status).map(drop)
 }

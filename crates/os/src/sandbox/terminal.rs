@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::PollFlags;
 use rustix::process;
 use rustix::pty::{self, OpenptFlags};
 use rustix::stdio::{stderr, stdin, stdout};
@@ -22,10 +22,11 @@ use rustix::termios::{
     self, LocalModes, OptionalActions, OutputModes, QueueSelector, Termios, isatty,
 };
 
+use crate::file::is_ready;
 use crate::terminal::END_OF_INPUT;
 
 /// How often the relay looks at the window's size and at who has the foreground.
-const GLANCE: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 fn owners() -> Option<BorrowedFd<'static>> {
     [stdout(), stderr(), stdin()].into_iter().find(|stream| isatty(stream))
@@ -112,32 +113,28 @@ fn pass_keys(outer: BorrowedFd<'_>, mut master: File, ended: &AtomicBool) {
     let (mut before, mut keys) = (None::<Termios>, [0; 1024]);
     let in_front =
         || termios::tcgetpgrp(outer).ok().is_none_or(|group| group == process::getpgrp());
-    let ready = |file: BorrowedFd<'_>, flags| {
-        poll(&mut [PollFd::new(&file, flags)], Timespec::try_from(GLANCE).ok().as_ref())
-            .is_ok_and(|count| count > 0)
-    };
     while !ended.load(Ordering::SeqCst) {
         let _ = termios::tcgetwinsize(outer).and_then(|size| termios::tcsetwinsize(&master, size));
         if !isatty(stdin()) || !in_front() {
-            thread::sleep(GLANCE);
+            thread::sleep(POLL_INTERVAL);
             continue;
         }
         // Also after a stop, from which a shell returns the terminal in its own modes.
-        let cooked = termios::tcgetattr(outer)
-            .ok()
-            .filter(|modes| modes.local_modes.contains(LocalModes::ISIG));
-        if let Some(mut modes) = cooked.filter(|_| is_interactive()) {
+        if let Ok(mut modes) = termios::tcgetattr(outer)
+            && modes.local_modes.contains(LocalModes::ISIG)
+            && is_interactive()
+        {
             before.get_or_insert(modes.clone());
             modes.make_raw();
             let _ = termios::tcsetattr(outer, OptionalActions::Now, &modes);
         }
-        if ready(std::os::fd::AsFd::as_fd(&master), PollFlags::OUT)
-            && ready(stdin(), PollFlags::IN)
+        if is_ready(&master, PollFlags::OUT, POLL_INTERVAL)
+            && is_ready(stdin(), PollFlags::IN, POLL_INTERVAL)
             && in_front()
         {
             let _ = match rustix::io::read(stdin(), &mut keys) {
                 Ok(count @ 1..) => master.write_all(keys.get(..count).unwrap_or_default()),
-                _ => master.write_all(&[END_OF_INPUT]).map(|()| thread::sleep(GLANCE)),
+                _ => master.write_all(&[END_OF_INPUT]).map(|()| thread::sleep(POLL_INTERVAL)),
             };
         }
     }

@@ -39,7 +39,7 @@ pub struct Guard {
     pub(super) hook_paths: BTreeSet<PathBuf>,
     /// The name and the text of each hook, of which a new work tree may have a copy.
     pub(super) hooks: BTreeSet<(OsString, Vec<u8>)>,
-    /// The commands of the rebases that are under resolved.
+    /// The commands of the rebases that are under way.
     pub(super) rebase_steps: BTreeSet<String>,
     pub(super) configs: BTreeMap<PathBuf, PrivateConfig>,
     /// The files that git is told to ignore while the sandbox runs, each with its work tree.
@@ -94,7 +94,7 @@ impl Guard {
         top: &Path,
         own: &[Setting],
     ) -> io::Result<()> {
-        let git_dir = protect_links(view, git_dir)?;
+        let git_dir = view.protect_links(git_dir)?;
         if !git_dir.is_dir() {
             return self.protect(view, &git_dir);
         }
@@ -103,7 +103,7 @@ impl Guard {
         let commondir = git_dir.join("commondir");
         self.protect(view, &commondir)?;
         let common = match pointer(&commondir, "") {
-            Some(named) => protect_links(view, &named)?,
+            Some(named) => view.protect_links(&named)?,
             None => git_dir.clone(),
         };
         // Git would prune a work tree that it can't see, and so break it outside.
@@ -193,7 +193,7 @@ impl Guard {
 
     /// Returns whether it has a hook.
     fn hook_folder(&mut self, view: &mut View, folder: &Path) -> io::Result<bool> {
-        let folder = protect_links(view, folder)?;
+        let folder = view.protect_links(folder)?;
         if view.is_named(&folder) || view.is_named(with_scripts(&folder)) {
             return Ok(false);
         }
@@ -218,7 +218,7 @@ impl Guard {
 
     /// Ensures that `path` keeps leading to what it leads to now, or to nothing.
     fn protect(&mut self, view: &mut View, path: &Path) -> io::Result<()> {
-        let end = protect_links(view, path)?;
+        let end = view.protect_links(path)?;
         if view.is_open(&end) && walk::exists(&end) {
             view.make_read_only(&end);
         } else if view.is_open(&end) {
@@ -226,13 +226,6 @@ impl Guard {
         }
         Ok(())
     }
-}
-
-/// Makes the links in `path` unchangeable, and returns where it leads.
-fn protect_links(view: &mut View, path: &Path) -> io::Result<PathBuf> {
-    let resolved = walk::resolve(path);
-    resolved.links.iter().try_for_each(|link| view.protect_link(link))?;
-    Ok(resolved.end)
 }
 
 fn hook_paths(settings: &[Setting]) -> impl Iterator<Item = PathBuf> {

@@ -18,7 +18,7 @@ use crate::walk::{self, FOLDER_PATH_BYTES, Found};
 /// What is set aside gets this ending, and a number if that name is taken.
 const HELD: &str = "held";
 const REBASE_STEPS: &str = "rebase-merge/git-rebase-todo";
-/// How many findings are told one by one.
+/// How many findings are reported one by one.
 const NOTICES: usize = 50;
 
 pub struct Review<'a> {
@@ -34,8 +34,8 @@ impl Review<'_> {
         self.notices.insert(if is_full { more() } else { notice });
     }
 
-    /// Looks only at the places that must stay empty, which is quick. Returns whether one was not.
-    pub fn known_places(&mut self) -> bool {
+    /// Checks only the paths that must not exist, which is quick. Returns whether one did.
+    pub fn check_absent(&mut self) -> bool {
         let mut was_planted = false;
         for path in &self.guard.absent {
             let resolved = walk::resolve(path);
@@ -50,7 +50,7 @@ impl Review<'_> {
     /// Searches all that the sandbox can write to.
     pub fn everything(&mut self) -> Found {
         let found = self.search();
-        self.known_places();
+        self.check_absent();
         for git_dir in found.git_dirs.iter().filter(|folder| self.view.is_writable(folder)) {
             self.git_dir(git_dir);
         }

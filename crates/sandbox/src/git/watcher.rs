@@ -21,7 +21,7 @@ const PAUSE: Duration = Duration::from_millis(250);
 const PAUSE_FACTOR: u32 = 50;
 /// How long the processes of a killed sandbox are given to end.
 const KILL_WAIT: Duration = Duration::from_secs(1);
-/// A sandbox that refills a place this often is racing with the owner's git.
+/// A sandbox that recreates a forbidden path this often is racing with the owner's git.
 const PLANTINGS: usize = 5;
 
 /// The run tells it the sandbox's process id, and then sends one byte when the sandbox has ended.
@@ -84,7 +84,7 @@ fn while_it_runs(
     let mut next_search = Instant::now() + PAUSE;
     let mut plantings = 0;
     while !new_files.wait(Some(control.as_fd()), PAUSE) {
-        plantings += usize::from(review.known_places());
+        plantings += usize::from(review.check_absent());
         if plantings >= PLANTINGS && sandbox.is_some_and(kill) {
             review.notify("the sandbox was ended, since it kept planting settings for git".into());
         }

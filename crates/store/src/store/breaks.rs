@@ -1,4 +1,4 @@
-//! Goes on from files that contradict each other, or from those of a backup.
+//! Resumes from a vault and a log that contradict each other, or from those of a backup.
 
 use sealpoint_audit::{Expected, Signer, verify};
 use sealpoint_core::record::Event;
@@ -12,24 +12,14 @@ use crate::keys::SigningKeys;
 use crate::quarantine::logged_revision;
 
 impl Store {
-    /// Records the contradiction, if there is one, and goes on from the files as they are.
-    pub fn accept(&mut self, key: &DataKey) -> Result<Option<String>, StoreError> {
-        let vault = self.prove(key)?;
-        let signer = SigningKeys::of(&vault)?.signer;
-        let Some(reason) = self.with_reserve(|store| store.fault(&vault))? else { return Ok(None) };
-        self.with_reserve(|store| Ok(store.log.accept(&signer, &reason)?))?;
-        self.with_reserve(|store| store.go_on(&vault, &signer, "accept a break"))?;
-        Ok(Some(reason))
-    }
-
     /// Goes on from a backup's files under a new log id, and records `restore`. Returns the break
-    /// that those files had, which is accepted as by [`Self::accept`].
+    /// that those files had, which is accepted as by `sp audit accept`.
     pub(crate) fn resume(
         &mut self,
         key: &DataKey,
         restore: Event,
     ) -> Result<Option<String>, StoreError> {
-        let vault = self.prove(key)?;
+        let vault = self.home.open_vault(key)?;
         let signer = SigningKeys::of(&vault)?.signer;
         let fault = self.fault(&vault)?;
         self.log.restart(&signer, fault.as_deref())?;
@@ -38,14 +28,14 @@ impl Store {
             self.log_revision(&vault, &signer)?;
         }
         self.log.record_with(&signer, restore.into())?;
-        self.go_on(&vault, &signer, "restore from a backup")?;
+        self.rebind(&vault, &signer, "restore from a backup")?;
         Ok(fault)
     }
 
     /// What is wrong with the whole log, or between it and `vault`.
-    fn fault(&mut self, vault: &Vault) -> Result<Option<String>, StoreError> {
+    pub(super) fn fault(&mut self, vault: &Vault) -> Result<Option<String>, StoreError> {
         self.compare(vault)?;
-        if let Some(reason) = self.quarantine() {
+        if let Some(reason) = self.quarantine.clone() {
             return Ok(Some(reason));
         }
         // Damage before the log's tail causes no quarantine, yet fails every verification.
@@ -54,7 +44,12 @@ impl Store {
     }
 
     /// Ties `vault` to a log that has just begun anew.
-    fn go_on(&mut self, vault: &Vault, signer: &Signer, change: &str) -> Result<(), StoreError> {
+    pub(super) fn rebind(
+        &mut self,
+        vault: &Vault,
+        signer: &Signer,
+        change: &str,
+    ) -> Result<(), StoreError> {
         // Past both counts, so that neither of the files that disagreed can come back unseen.
         // A forged count must not use up the numbers, though.
         let furthest = vault.revision().saturating_add(u32::MAX.into());

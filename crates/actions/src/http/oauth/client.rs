@@ -25,6 +25,7 @@ use crate::http::connection::Connection;
 use crate::http::connector::Connector;
 use crate::http::request::CLIENT;
 use crate::progress::Progress;
+use crate::refusal::failed;
 
 #[derive(Clone)]
 pub struct OAuthClient {
@@ -54,7 +55,7 @@ impl OAuthClient {
     pub async fn store(&self, changes: Vec<Change>) -> Result<(), Refusal> {
         let Self { connector, lease, .. } = self.clone();
         let stored = tokio::task::spawn_blocking(move || connector.vault.store(&changes, &lease));
-        stored.await.map_err(|_| failed("The token could not be stored.".into()))?
+        stored.await.map_err(|_| failed("The token could not be stored."))?
     }
 
     /// The status and the body of the answer to `post`, or to a GET.
@@ -76,7 +77,7 @@ impl OAuthClient {
     }
 
     /// The head of an MCP server's answer to a request without a credential.
-    pub async fn knock(&self, server: &Endpoint) -> Result<Parts, Refusal> {
+    pub async fn probe(&self, server: &Endpoint) -> Result<Parts, Refusal> {
         let asked = serde_json::json!({"jsonrpc": "2.0", "id": 0, "method": "tools/list"});
         let sent =
             self.send(server, Some(Post::json(&asked)), "application/json, text/event-stream");
@@ -96,18 +97,17 @@ impl OAuthClient {
             bytes = Bytes::from_owner(body);
             head =
                 head.method("POST").header(CONTENT_TYPE, kind).header(CONTENT_LENGTH, bytes.len());
-            head = authorization
-                .into_iter()
-                .fold(head, |head, v| head.header(header::AUTHORIZATION, v));
+            if let Some(value) = authorization {
+                head = head.header(header::AUTHORIZATION, value);
+            }
         }
         let request = head.body(Body { start: bytes, rest: None });
         let request =
             request.map_err(|_| failed(format!("A URL on {} is not valid.", to.origin)))?;
-        let (ca, progress) =
-            (self.action.http().and_then(|http| http.ca.as_deref()), Progress::new(&self.lease));
-        let config = OnceCell::new();
+        let ca = self.action.http().and_then(|http| http.ca.as_deref());
+        let progress = Progress::new(&self.lease);
         let mut connection =
-            self.connector.connect(&to.origin, ca, &config, &self.lease, &progress).await?;
+            self.connector.connect(&to.origin, ca, &OnceCell::new(), &progress).await?;
         if self.outlasts_lock {
             connection.outlast_lock();
         }
@@ -124,8 +124,4 @@ async fn in_time<T>(
         let message = format!("{} did not answer within {}.", to.origin, Span(AUTHORIZATION_WAIT));
         Err(Refusal::new(Code::Timeout, message))
     })
-}
-
-pub fn failed(message: String) -> Refusal {
-    Refusal::new(Code::TargetFailed, message)
 }

@@ -6,7 +6,8 @@ use sealpoint_core::text;
 use serde_json::Value;
 
 use super::challenge;
-use super::client::{OAuthClient, failed};
+use super::client::OAuthClient;
+use crate::refusal::failed;
 
 const RESOURCE: &str = "/.well-known/oauth-protected-resource";
 const OAUTH: &str = "/.well-known/oauth-authorization-server";
@@ -45,12 +46,12 @@ pub async fn discover(
         Endpoint::advertised(url, &server.origin)
             .map_err(|why| distrusted(format!("The {what} {} {why}", text::quoted(url))))
     };
-    let challenge = oauth.knock(server).await?.headers;
-    let places = match challenge::parameter(&challenge, "resource_metadata") {
+    let challenge = oauth.probe(server).await?.headers;
+    let urls = match challenge::parameter(&challenge, "resource_metadata") {
         Some(url) => vec![advertised("resource metadata URL", &url)?],
         None => vec![server.at(format!("{RESOURCE}{}", server.path())), server.at(RESOURCE.into())],
     };
-    let protected = first_document(oauth, places, "resource").await?;
+    let protected = first_document(oauth, urls, "resource").await?;
     // Under revision 2025-03-26, a server is its own issuer and has no such document.
     let own_issuer = protected.is_null();
     let resource = match string(&protected, "resource") {
@@ -76,9 +77,8 @@ pub async fn discover(
 
     let base = advertised("issuer", named)?;
     let path = base.path();
-    let places = [format!("{OAUTH}{path}"), format!("{OPENID}{path}"), format!("{path}{OPENID}")];
-    let metadata =
-        first_document(oauth, places.map(|place| base.at(place)).into(), "issuer").await?;
+    let urls = [format!("{OAUTH}{path}"), format!("{OPENID}{path}"), format!("{path}{OPENID}")];
+    let metadata = first_document(oauth, urls.map(|url| base.at(url)).into(), "issuer").await?;
     let is_named = |issuer| {
         same_issuer(issuer, named)
             || own_issuer && Endpoint::read(issuer).is_ok_and(|at| base.covers(&at))
@@ -94,9 +94,8 @@ pub async fn discover(
         None if own_issuer => origin.clone(),
         None => return Err(failed(format!("The issuer {base} publishes no OAuth metadata."))),
     };
-    if !metadata.is_null()
-        && !strings(&metadata, "code_challenge_methods_supported").any(|m| m == "S256")
-    {
+    let offers_pkce = strings(&metadata, "code_challenge_methods_supported").any(|m| m == "S256");
+    if !metadata.is_null() && !offers_pkce {
         return Err(distrusted(format!("The issuer {base} does not offer PKCE with S256")));
     }
     let endpoint = |name: &str, default: &str| match string(&metadata, name) {
@@ -129,15 +128,15 @@ pub fn same_issuer(one: &str, other: &str) -> bool {
 /// The first JSON document that has `field`, or null.
 async fn first_document(
     oauth: &OAuthClient,
-    mut places: Vec<Endpoint>,
+    mut urls: Vec<Endpoint>,
     field: &str,
 ) -> Result<Value, Refusal> {
-    places.dedup();
-    for place in places {
-        let (status, body) = oauth.ask(&place, None).await?;
-        // An outage must not pass for a server that has no metadata.
+    urls.dedup();
+    for url in urls {
+        let (status, body) = oauth.ask(&url, None).await?;
+        // An outage must not be mistaken for a server that has no metadata.
         if status >= 500 || status == 429 {
-            return Err(failed(format!("{place} answered HTTP {status}.")));
+            return Err(failed(format!("{url} answered HTTP {status}.")));
         }
         let document: Value = serde_json::from_slice(body.expose()).unwrap_or_default();
         if status == 200 && string(&document, field).is_some() {

@@ -16,8 +16,9 @@ use serde_json::Value;
 use url::form_urlencoded::byte_serialize;
 use zeroize::Zeroizing;
 
-use super::client::{OAuthClient, Post, failed};
+use super::client::{OAuthClient, Post};
 use crate::http::authorize::sensitive;
+use crate::refusal::failed;
 
 /// How a client proves itself to the token endpoint.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -112,10 +113,8 @@ impl Client {
             let refused = matches!(status, 400 | 401 | 403) || status == 200 && reason.is_some();
             let code = if refused { Code::AuthorizationNeeded } else { Code::TargetFailed };
             let reason = reason.unwrap_or_else(|| "no token".into());
-            return Err(Refusal::new(
-                code,
-                format!("{endpoint} answered HTTP {status} with {reason}."),
-            ));
+            let message = format!("{endpoint} answered HTTP {status} with {reason}.");
+            return Err(Refusal::new(code, message));
         };
         let fits = |token: &Zeroizing<String>| {
             (1..=TOKEN_BYTES).contains(&token.len())
@@ -123,11 +122,11 @@ impl Client {
                 && token_type.as_ref().is_none_or(|kind| kind.eq_ignore_ascii_case("bearer"))
         };
         let seconds = expires_in.as_f64().or_else(|| expires_in.as_str()?.parse().ok());
+        let access =
+            access_token.filter(fits).map(|token| SecretValue::new(token.as_bytes().into()));
+        let unfit = || failed(format!("{endpoint} gave no bearer token that fits a header."));
         Ok(Issued {
-            access: (access_token
-                .filter(fits)
-                .map(|token| SecretValue::new(token.as_bytes().into())))
-            .ok_or_else(|| failed(format!("{endpoint} gave no bearer token that fits a header."))),
+            access: access.ok_or_else(unfit),
             refresh: refresh_token.filter(|token| !token.is_empty()),
             asked,
             life: seconds.filter(|s| *s > 0.0).and_then(|s| Duration::try_from_secs_f64(s).ok()),

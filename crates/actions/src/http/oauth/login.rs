@@ -22,11 +22,12 @@ use sha2::{Digest, Sha256};
 use url::form_urlencoded;
 use zeroize::Zeroizing;
 
-use super::client::{OAuthClient, Post, failed};
+use super::client::{OAuthClient, Post};
 use super::discovery::{Discovered, discover, distrusted, same_issuer};
 use super::grant::{self, Method};
 use super::stored::Login;
-use super::{Slot, Token, needed};
+use super::{Slot, Token};
+use crate::refusal::{failed, unauthorized};
 
 const METHODS: &str = "token_endpoint_auth_methods_supported";
 
@@ -46,7 +47,8 @@ pub struct Pending {
 struct Registration {
     client_id: String,
     client_secret: Option<Zeroizing<String>>,
-    token_endpoint_auth_method: Option<Method>,
+    #[serde(rename = "token_endpoint_auth_method")]
+    method: Option<Method>,
 }
 
 /// Gives the page that the owner must open.
@@ -69,7 +71,7 @@ pub async fn begin(
     }
     // Whoever runs the server chooses the issuer, and must not choose who gets the owner's secret.
     if auth.secret.is_some() && pinned.is_none() && earlier.is_none() {
-        return Err(needed(format!(
+        return Err(unauthorized(format!(
             "The server names the issuer {}, which would get your client secret. If that is where you \
              registered the client, add --auth-param issuer={}",
             text::quoted(&found.issuer),
@@ -94,9 +96,8 @@ pub async fn begin(
     ]);
     query.extend_pairs((!scopes.is_empty()).then(|| ("scope", scopes.join(" "))));
     // OpenID providers ignore offline_access without it.
-    query.extend_pairs(
-        scopes.iter().any(|s| s == "offline_access").then_some(("prompt", "consent")),
-    );
+    let offline = scopes.iter().any(|scope| scope == "offline_access");
+    query.extend_pairs(offline.then_some(("prompt", "consent")));
     let joint = if found.authorization.target.contains('?') { '&' } else { '?' };
     let url = format!("{}{joint}{}", found.authorization, query.finish());
     let shown = json!({"url": url, "state": state, "issuer": found.issuer, "scopes": scopes});
@@ -110,7 +111,7 @@ pub async fn begin(
         scopes,
         client_id: client.client_id,
         client_secret: client.client_secret,
-        method: client.token_endpoint_auth_method.unwrap_or(Method::Basic),
+        method: client.method.unwrap_or(Method::Basic),
         refresh_token: None,
     };
     let (begun_for, until) = ((server, auth.clone()), clock::since_boot() + LOGIN_WAIT);
@@ -119,7 +120,7 @@ pub async fn begin(
     Ok(shown)
 }
 
-/// The owner's scopes; or else the server's, with those that it had or has missed since.
+/// The owner's scopes; or else the server's, plus those of the last login and any reported missing.
 fn scopes(auth: &Auth, found: &Discovered, further: impl Iterator<Item = String>) -> Vec<String> {
     let mut asked: Vec<String> = match auth.param("scope") {
         Some(scope) => scope.split_whitespace().map(Into::into).collect(),
@@ -149,16 +150,12 @@ async fn client(
     let document = document.filter(|_| found.supports("client_id_metadata_document_supported"));
     if let Some(client_id) = auth.param("client_id").or(document) {
         let method = Some(if auth.secret.is_some() { with_secret } else { Method::Public });
-        return Ok(Registration {
-            client_id,
-            client_secret: None,
-            token_endpoint_auth_method: method,
-        });
+        return Ok(Registration { client_id, client_secret: None, method });
     }
     let issuer = text::quoted(&found.issuer);
     let advice = "Register a client there, and name it with --auth-param client_id=ID.";
     let Some(endpoint) = &found.registration else {
-        return Err(needed(format!(
+        return Err(unauthorized(format!(
             "The issuer {issuer} registers no clients by itself. {advice}"
         )));
     };
@@ -183,7 +180,7 @@ async fn client(
     let (status, body) = oauth.ask(endpoint, Some(Post::json(&asked))).await?;
     match serde_json::from_slice::<Registration>(body.expose()) {
         Ok(mut made) if (200..300).contains(&status) => {
-            made.token_endpoint_auth_method.get_or_insert(method);
+            made.method.get_or_insert(method);
             made.client_secret.take_if(|secret| secret.is_empty());
             Ok(made)
         }
@@ -216,19 +213,17 @@ pub async fn finish(
     });
     let Some(Pending { mut login, begun_for, redirect_uri, verifier, names_issuer, .. }) = pending
     else {
-        return Err(needed("No login waits for this answer: a lock, an edit, another login or the time limit ended it. Log in again.".into()));
+        return Err(unauthorized("No login waits for this answer: a lock, an edit, another login or the time limit ended it. Log in again.".into()));
     };
     // Otherwise a code from one issuer could be led to the token endpoint of another.
     if field("iss").map_or(names_issuer, |issuer| *issuer != login.issuer) {
-        return Err(distrusted(format!(
-            "The answer is not from the issuer {}",
-            text::quoted(&login.issuer)
-        )));
+        let issuer = text::quoted(&login.issuer);
+        return Err(distrusted(format!("The answer is not from the issuer {issuer}")));
     }
     let Some(code) = field("code").filter(|_| field("error").is_none()) else {
         let said = ["error", "error_description"].into_iter().filter_map(field);
         let said: String = said.map(|said| format!(" {}", text::quoted(&said))).collect();
-        return Err(needed(format!("The issuer gave no code:{said}.")));
+        return Err(unauthorized(format!("The issuer gave no code:{said}.")));
     };
 
     let mut turn = slot.turn.lock().await;
@@ -246,7 +241,6 @@ pub async fn finish(
     oauth.store([vec![login.change(&oauth, false)], token.changes(&oauth.action)].concat()).await?;
     *turn = Default::default();
     *hold(&slot.token) = Some(token);
-    Ok(
-        json!({"issuer": login.issuer, "scopes": login.scopes, "lasting": login.refresh_token.is_some()}),
-    )
+    let lasting = login.refresh_token.is_some();
+    Ok(json!({"issuer": login.issuer, "scopes": login.scopes, "lasting": lasting}))
 }

@@ -23,23 +23,22 @@ use sealpoint_core::http::endpoint::Endpoint;
 use sealpoint_core::http::params::OAUTH2;
 use sealpoint_core::limits::SCOPES;
 use sealpoint_core::login::Step;
-use sealpoint_core::name::{ActionName, Invalid};
+use sealpoint_core::name::ActionName;
 use sealpoint_core::outcome::Outcome;
-use sealpoint_core::permit::SendLease;
 use sealpoint_core::redact::Redactor;
-use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::refusal::Refusal;
 use sealpoint_core::secret::{SecretValue, Secrets};
 use sealpoint_core::sync::hold;
 use sealpoint_os::clock;
 
-use self::client::{OAuthClient, failed};
+use self::client::OAuthClient;
 use self::grant::{Client, Issued, Method};
 use self::login::Pending;
 use self::renewal::refresh;
 use self::stored::Login;
-use super::authorize::unusable;
 use super::connector::Connector;
-use crate::progress::Progress;
+use crate::refusal::{failed, unauthorized, unusable};
+use crate::senders::{Job, cached};
 
 pub struct Tokens {
     connector: Arc<Connector>,
@@ -92,90 +91,80 @@ impl Tokens {
     /// A token that is fresh now, and all that must be scrubbed from the reply.
     pub async fn bearer(
         &self,
-        action: &Arc<Action>,
         auth: &Auth,
-        secrets: &Secrets,
-        lease: &SendLease,
+        job: &Job<'_>,
     ) -> Result<(Bearer, Vec<SecretValue>), Refusal> {
-        let (oauth, slot) = (self.oauth(action, lease), self.slot(action, auth, secrets));
+        let (oauth, slot) = self.prepare(auth, job);
         let arrived = clock::since_boot();
         let token = match slot.fresh(&oauth)? {
             Some(token) => token,
-            None => {
-                let mut turn = Arc::clone(&slot.turn).lock_owned().await;
-                match (slot.fresh(&oauth)?, &turn.failure) {
-                    (Some(token), _) => token,
-                    (None, Some((at, failure))) if *at > arrived => return Err(failure.clone()),
-                    (None, _) => {
-                        let (slot, auth, secrets) =
-                            (Arc::clone(&slot), auth.clone(), secrets.clone());
-                        detached(async move {
-                            let renewed = match auth.scheme {
-                                Scheme::Login => refresh(&oauth, &auth, &secrets, &mut turn).await,
-                                _ => client_credentials(&oauth, &auth, &secrets).await,
-                            };
-                            // The end of this call's lease is no failure for the calls behind it.
-                            let failure =
-                                renewed.clone().err().filter(|_| oauth.lease.check().is_ok());
-                            turn.failure = failure.map(|why| (clock::since_boot(), why));
-                            *hold(&slot.token) = renewed.clone().ok();
-                            renewed
-                        })
-                        .await?
-                    }
-                }
-            }
+            None => Arc::clone(&slot).renew(oauth, auth, job.secrets, arrived).await?,
         };
         let hidden = token.sources.iter().cloned().chain([token.value.clone()]).collect();
         Ok((Bearer(token, slot), hidden))
     }
 
     /// One step of `sp action login`.
-    pub async fn log_in(
-        &self,
-        action: &Arc<Action>,
-        step: Step,
-        secrets: &Secrets,
-        progress: &Progress,
-    ) -> Result<Outcome, Refusal> {
-        let lease = progress.lease();
-        let (server, auth) =
-            action.login().ok_or_else(|| unusable(Invalid("it has no --oauth".into())))?;
-        let (oauth, slot) = (self.oauth(action, lease), self.slot(action, auth, secrets));
-        let told = match step {
+    pub async fn log_in(&self, step: Step, job: &Job<'_>) -> Result<Outcome, Refusal> {
+        let (server, auth) = job.action.login().ok_or_else(|| unusable("it has no --oauth"))?;
+        let (oauth, slot) = self.prepare(auth, job);
+        let result = match step {
             Step::Begin { redirect_uri } => {
                 login::begin(&oauth, &slot, (server, auth), redirect_uri).await?
             }
             Step::Finish { answer } => {
                 // Storing the login ends the leases on its action, and must not end this call.
-                progress.release();
-                detached(login::finish(oauth, slot, secrets.clone(), answer)).await?
+                job.progress.release();
+                detached(login::finish(oauth, slot, job.secrets.clone(), answer)).await?
             }
         };
-        Outcome::tool(&told.to_string(), &Redactor::new([]))
+        Outcome::tool(&result.to_string(), &Redactor::new([]))
     }
 
-    fn oauth(&self, action: &Arc<Action>, lease: &SendLease) -> OAuthClient {
-        OAuthClient {
+    fn prepare(&self, auth: &Auth, job: &Job<'_>) -> (OAuthClient, Arc<Slot>) {
+        let oauth = OAuthClient {
             connector: Arc::clone(&self.connector),
-            action: Arc::clone(action),
-            lease: lease.clone(),
+            action: Arc::clone(job.action),
+            lease: job.progress.lease().clone(),
             outlasts_lock: false,
-        }
-    }
-
-    fn slot(&self, action: &Arc<Action>, auth: &Auth, secrets: &Secrets) -> Arc<Slot> {
-        let client = (auth.scheme != Scheme::Login).then(|| (Arc::clone(action), secrets.clone()));
-        let mut slots = hold(&self.slots);
-        let slot = slots.entry(action.name.clone()).or_default();
-        if slot.client != client {
-            *slot = Arc::new(Slot { client, ..Slot::default() });
-        }
-        Arc::clone(slot)
+        };
+        let client =
+            (auth.scheme != Scheme::Login).then(|| (Arc::clone(job.action), job.secrets.clone()));
+        let new = || Slot { client: client.clone(), ..Slot::default() };
+        (oauth, cached(&self.slots, &job.action.name, |slot| slot.client == client, new))
     }
 }
 
 impl Slot {
+    /// Gets a new token, or shares the result of a renewal that ended after the call `arrived`.
+    async fn renew(
+        self: Arc<Self>,
+        oauth: OAuthClient,
+        auth: &Auth,
+        secrets: &Secrets,
+        arrived: Duration,
+    ) -> Result<Arc<Token>, Refusal> {
+        let mut turn = Arc::clone(&self.turn).lock_owned().await;
+        match (self.fresh(&oauth)?, &turn.failure) {
+            (Some(token), _) => return Ok(token),
+            (None, Some((at, failure))) if *at > arrived => return Err(failure.clone()),
+            (None, _) => {}
+        }
+        let (auth, secrets) = (auth.clone(), secrets.clone());
+        detached(async move {
+            let renewed = match auth.scheme {
+                Scheme::Login => refresh(&oauth, &auth, &secrets, &mut turn).await,
+                _ => client_credentials(&oauth, &auth, &secrets).await,
+            };
+            // The end of this call's lease is no failure for the calls behind it.
+            let failure = renewed.clone().err().filter(|_| oauth.lease.check().is_ok());
+            turn.failure = failure.map(|why| (clock::since_boot(), why));
+            *hold(&self.token) = renewed.clone().ok();
+            renewed
+        })
+        .await
+    }
+
     fn fresh(&self, oauth: &OAuthClient) -> Result<Option<Arc<Token>>, Refusal> {
         let login =
             if self.client.is_none() { Login::read(oauth)?.map(|login| login.id) } else { None };
@@ -225,11 +214,10 @@ impl Bearer {
             }
             403 if said("error")? == "insufficient_scope" => {
                 let (scope, mut lacking) = (said("scope").unwrap_or_default(), hold(&slot.lacking));
-                let new =
-                    scope.split_whitespace().filter(|s| !lacking.iter().any(|have| have == s));
-                let new: Vec<_> =
-                    new.take(SCOPES.saturating_sub(lacking.len())).map(String::from).collect();
+                let mut new: Vec<_> = scope.split_whitespace().map(String::from).collect();
+                new.retain(|scope| !lacking.contains(scope));
                 lacking.extend(new);
+                lacking.truncate(SCOPES);
                 format!(
                     "The server wants a scope that the login lacks (HTTP 403). The user can grant it \
                      with sp action login {name}, after adding it to any scope that the action names itself."
@@ -237,7 +225,7 @@ impl Bearer {
             }
             _ => return None,
         };
-        token.login.is_some().then(|| needed(message))
+        token.login.is_some().then(|| unauthorized(message))
     }
 }
 
@@ -249,16 +237,13 @@ async fn client_credentials(
     let filled = |name| {
         Ok(auth.filled(name, secrets).map_err(unusable)?.unwrap_or(SecretValue::new(Vec::new())))
     };
+    let posts = auth.param("client_auth").as_deref() == Some("post");
     let client = Client {
         token_url: Endpoint::read(&auth.param("token_url").unwrap_or_default())
-            .map_err(|why| unusable(Invalid(format!("its token_url {why}"))))?,
+            .map_err(|why| unusable(format!("its token_url {why}")))?,
         id: filled("client_id")?,
         secret: auth.secret_text(secrets).map_err(unusable)?,
-        method: if auth.param("client_auth").as_deref() == Some("post") {
-            Method::Post
-        } else {
-            Method::Basic
-        },
+        method: if posts { Method::Post } else { Method::Basic },
     };
     let names =
         auth.params.iter().map(|param| param.name.as_str()).filter(|name| !OAUTH2.contains(name));
@@ -276,9 +261,5 @@ async fn client_credentials(
 async fn detached<T: Send + 'static>(
     work: impl Future<Output = Result<T, Refusal>> + Send + 'static,
 ) -> Result<T, Refusal> {
-    tokio::spawn(work).await.unwrap_or_else(|_| Err(failed("No token could be had.".into())))
-}
-
-fn needed(message: String) -> Refusal {
-    Refusal::new(Code::AuthorizationNeeded, message)
+    tokio::spawn(work).await.unwrap_or_else(|_| Err(failed("No token could be had.")))
 }

@@ -11,7 +11,8 @@ use sealpoint_core::secret::{SecretValue, Secrets};
 
 use super::client::OAuthClient;
 use super::stored::Login;
-use super::{Token, Turn, needed};
+use super::{Token, Turn};
+use crate::refusal::unauthorized;
 
 pub(super) async fn refresh(
     oauth: &OAuthClient,
@@ -21,8 +22,9 @@ pub(super) async fn refresh(
 ) -> Result<Arc<Token>, Refusal> {
     let OAuthClient { connector, action, lease, .. } = oauth;
     let _across_locks = connector.vault.renewals().turn(&action.name).await;
-    let lapsed =
-        |why: &str| needed(format!("{why} The user must run sp action login {}.", action.name));
+    let lapsed = |why: &str| {
+        unauthorized(format!("{why} The user must run sp action login {}.", action.name))
+    };
     let stored = connector.vault.login(action, lease)?;
     let stored = stored.ok_or_else(|| lapsed("This action has no login."))?;
     let (mut login, stored) = catch_up(oauth, stored, turn).await?;

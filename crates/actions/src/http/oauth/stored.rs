@@ -4,7 +4,6 @@ use sealpoint_core::change::Change;
 use sealpoint_core::http::credential::Auth;
 use sealpoint_core::http::endpoint::Endpoint;
 use sealpoint_core::limits::SECRET_BYTES;
-use sealpoint_core::name::Invalid;
 use sealpoint_core::refusal::Refusal;
 use sealpoint_core::secret::{SecretValue, Secrets};
 use serde::{Deserialize, Serialize};
@@ -12,7 +11,7 @@ use zeroize::Zeroizing;
 
 use super::client::OAuthClient;
 use super::grant::{Client, Method};
-use crate::http::authorize::unusable;
+use crate::refusal::unusable;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -38,7 +37,7 @@ impl Login {
 
     pub fn decode(stored: &SecretValue) -> Result<Self, Refusal> {
         let login = serde_json::from_slice(stored.expose());
-        login.map_err(|_| unusable(Invalid("a later version of Sealpoint stored its login".into())))
+        login.map_err(|_| unusable("a later version of Sealpoint stored its login"))
     }
 
     pub fn encode(&self) -> SecretValue {
@@ -56,7 +55,7 @@ impl Login {
 
     pub fn client(&self, auth: &Auth, secrets: &Secrets) -> Result<Client, Refusal> {
         let token_url = Endpoint::read(&self.token_endpoint)
-            .map_err(|why| unusable(Invalid(format!("its token endpoint {why}"))))?;
+            .map_err(|why| unusable(format!("its token endpoint {why}")))?;
         let registered = self.client_secret.as_ref().map(|secret| hidden(secret));
         let secret = auth.secret_text(secrets).map_err(unusable)?.or(registered);
         Ok(Client { token_url, id: hidden(&self.client_id), secret, method: self.method })

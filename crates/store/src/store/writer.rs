@@ -1,0 +1,124 @@
+//! The engine's `Writer` port: what the owner's operations do to a home.
+
+use sealpoint_core::change::Change;
+use sealpoint_core::op::OpError;
+use sealpoint_core::record::Event;
+use sealpoint_core::secret::DataKey;
+use sealpoint_engine::ports::{Writer, Written};
+use sealpoint_os::process::say;
+use sealpoint_vault::{Rekeying, Sealed, Vault};
+
+use super::{Store, replace_vault};
+use crate::StoreError;
+use crate::keys::SigningKeys;
+use crate::space::fill_reserve;
+
+impl Writer for Store {
+    fn quarantine(&self) -> Option<String> {
+        self.quarantine.clone()
+    }
+
+    fn unseal(&mut self, key: &DataKey) -> Result<Vault, OpError> {
+        Ok(self.unseal(key)?)
+    }
+
+    fn begin_epoch(&mut self, vault: &Vault) -> Result<(), OpError> {
+        let keys = SigningKeys::of(vault)?;
+        fill_reserve(&self.home);
+        // The vault does not open without a record of it.
+        self.log.record_with(&keys.signer, Event::Unlock.into()).map_err(StoreError::Log)?;
+        self.sign_or_quarantine(&keys.signer)?;
+        self.log.set_key(Some(keys.signer.clone()));
+        self.epoch_keys = Some(keys);
+        Ok(())
+    }
+
+    fn end_epoch(&mut self) {
+        let Some(keys) = self.epoch_keys.take() else { return };
+        self.log.set_key(None);
+        if let Err(error) = self.with_reserve(|store| store.anchor(&keys)) {
+            say(format_args!("the lock holds, but its rows are not signed: {error}"));
+        }
+    }
+
+    /// Refills the reserve, and signs all rows so far if an epoch has begun. A failure
+    /// leaves either to the next time.
+    fn upkeep(&mut self) {
+        fill_reserve(&self.home);
+        if let Some(keys) = self.epoch_keys.clone() {
+            let _ = self.sign_or_quarantine(&keys.signer);
+        }
+    }
+
+    fn change(&mut self, vault: &Vault, changes: &[Change]) -> Result<Written, OpError> {
+        let signer = SigningKeys::of(vault)?.signer;
+        // Writing from memory instead would cover up a file that was swapped while the vault was open.
+        let current = vault.reopen(&Sealed::read(&self.home.vault())?)?;
+        self.check(&current)?;
+        let next = current.changed(changes).map_err(|error| current.unless_wiped(error))?;
+        self.log_revision(&current, &signer)?;
+        let stored = replace_vault(&self.home, next)?;
+        self.settle(&stored.vault, &signer);
+        fill_reserve(&self.home);
+        Ok(stored)
+    }
+
+    /// An owner who has `recovered` the key may rekey in quarantine, since leaving it takes the
+    /// passphrase. The revision then stays, or the change could pass a rolled-back vault as current.
+    fn rekey(
+        &mut self,
+        key: &DataKey,
+        rekeying: &Rekeying,
+        changes: Vec<String>,
+        recovered: bool,
+    ) -> Result<Written, OpError> {
+        let current = self.home.open_vault(key)?;
+        let (next, revision) = (current.rekeyed(rekeying)?, current.revision());
+        let old = SigningKeys::of(&current)?;
+        self.compare(&current)?;
+        if recovered && self.quarantine.is_some() {
+            let (stored, new) = self.rotate(&old, next)?;
+            let _ =
+                self.log.record_with(&new.signer, Event::VaultChange { revision, changes }.into());
+            return Ok(stored);
+        }
+        self.refuse_in_quarantine()?;
+        self.log_revision(&current, &old.signer)?;
+        let (stored, new) = self.rotate(&old, next.succeeding(revision, changes))?;
+        self.settle(&stored.vault, &new.signer);
+        // The change holds without this. With it, the log can't be cut back to the rotation unseen.
+        let _ = self.anchor(&new);
+        Ok(stored)
+    }
+
+    fn checkpoint(&mut self, vault: &Vault) -> Result<(), OpError> {
+        let signer = SigningKeys::of(vault)?.signer;
+        if !self.checked {
+            self.check(vault)?;
+        }
+        Ok(self.with_reserve(|store| store.sign_or_quarantine(&signer))?)
+    }
+
+    fn record(&mut self, key: &DataKey, event: Event) -> Result<(), OpError> {
+        let signer = SigningKeys::of(&self.home.open_vault(key)?)?.signer;
+        Ok(self.with_reserve(|store| Ok(store.log.record_with(&signer, event.clone().into())?))?)
+    }
+
+    /// Marks the oldest rows as archived, and anchors a later row in the vault.
+    fn mark_archived(&mut self, key: &DataKey, through: u64) -> Result<(), OpError> {
+        let keys = SigningKeys::of(&self.with_reserve(|store| store.unseal(key))?)?;
+        self.with_reserve(|store| Ok(store.log.mark_archived(&keys.signer, through)?))?;
+        let row = || Event::Archive { through }.into();
+        self.with_reserve(|store| Ok(store.log.record_with(&keys.signer, row())?))?;
+        Ok(self.with_reserve(|store| store.anchor(&keys))?)
+    }
+
+    fn accept(&mut self, key: &DataKey) -> Result<Option<String>, OpError> {
+        let vault = self.home.open_vault(key)?;
+        let signer = SigningKeys::of(&vault)?.signer;
+        let Some(reason) = self.with_reserve(|store| store.fault(&vault))? else { return Ok(None) };
+        self.with_reserve(|store| Ok(store.log.accept(&signer, &reason)?))?;
+        self.with_reserve(|store| store.rebind(&vault, &signer, "accept a break"))?;
+        Ok(Some(reason))
+    }
+}
