@@ -11,13 +11,8 @@ use crate::vault_access::VaultAccess;
 
 pub struct StoredSecrets {
     vault: Arc<dyn VaultAccess>,
-    built: Mutex<Built>,
-}
-
-#[derive(Default)]
-struct Built {
-    revision: Option<u64>,
-    matcher: Arc<Matcher>,
+    /// The matcher, with the revision that it was built for.
+    built: Mutex<(Option<u64>, Arc<Matcher>)>,
 }
 
 impl StoredSecrets {
@@ -28,9 +23,8 @@ impl StoredSecrets {
     /// Takes the gate's mutex for a moment, so it must not run under it.
     pub fn refresh(&self) -> Result<(), Refusal> {
         let mut built = hold(&self.built);
-        if let Some((revision, matcher)) = self.vault.matcher(built.revision)? {
-            built.matcher = Arc::new(matcher);
-            built.revision = Some(revision);
+        if let Some((revision, matcher)) = self.vault.matcher(built.0)? {
+            *built = (Some(revision), Arc::new(matcher));
         }
         Ok(())
     }
@@ -40,6 +34,6 @@ impl Stored for StoredSecrets {
     fn matcher(&self) -> Arc<Matcher> {
         // After a lock the last one still serves what a call leaves behind, such as its recording.
         let _ = self.refresh();
-        Arc::clone(&hold(&self.built).matcher)
+        Arc::clone(&hold(&self.built).1)
     }
 }

@@ -24,7 +24,7 @@ use crate::mcp::{Keepers, McpSender};
 use crate::progress::Progress;
 use crate::redaction::StoredSecrets;
 use crate::refusal::{failed, timed_out};
-use crate::session::{self, Session, Slots};
+use crate::session::{self, Session, Slots, take};
 use crate::ssh::{Capture, SshSender};
 use crate::stream::CallStreams;
 use crate::vault_access::VaultAccess;
@@ -62,14 +62,16 @@ pub(crate) struct Job<'a> {
 }
 
 impl Caller<'_> {
-    /// Waits until the call may hold a large reply.
+    /// Waits until the call may hold a large reply, unless it may already.
     pub(crate) async fn large_reply(&self) {
-        self.slots.large_reply(self.session).await;
+        if hold(&self.slots.memory).is_none() {
+            self.slots.keep(self.session.large_replies.take().await);
+        }
     }
 
     /// Between two pieces of a large reply: a fast target must not keep the thread from other calls.
     pub(crate) async fn yield_thread(&self) {
-        let _turn = self.session.work_turn().await;
+        let _turn = take(&self.session.work).await;
         tokio::task::yield_now().await;
     }
 
@@ -79,7 +81,7 @@ impl Caller<'_> {
         bytes: usize,
         work: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
-        let _turn = if bytes > SMALL_REPLY_BYTES { self.session.work_turn().await } else { None };
+        let _turn = if bytes > SMALL_REPLY_BYTES { take(&self.session.work).await } else { None };
         compute(bytes, work).await
     }
 }

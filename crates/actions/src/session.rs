@@ -25,12 +25,12 @@ pub(crate) struct Shared {
 }
 
 pub struct Session {
-    large_replies: Share,
-    commands: Share,
+    pub(crate) large_replies: Share,
+    pub(crate) commands: Share,
     actions: Mutex<HashMap<ActionName, Arc<OfAction>>>,
     starts: Arc<Semaphore>,
     /// Held for each piece of work on a large reply, so that a session keeps one core busy at most.
-    work: Arc<Semaphore>,
+    pub(crate) work: Arc<Semaphore>,
 }
 
 /// Ends with the session, or when the action changes.
@@ -41,7 +41,7 @@ pub(crate) struct OfAction {
     pub pipe: Arc<Semaphore>,
 }
 
-struct Share {
+pub(crate) struct Share {
     own: Arc<Semaphore>,
     shared: Arc<Semaphore>,
 }
@@ -49,7 +49,7 @@ struct Share {
 /// The slots that one call has taken. They outlast its sender, since its result does.
 #[derive(Default)]
 pub struct Slots {
-    memory: Mutex<Slot>,
+    pub(crate) memory: Mutex<Slot>,
     upstream: Mutex<Slot>,
 }
 
@@ -72,7 +72,7 @@ impl Share {
         Self { own: slots(own), shared: Arc::clone(shared) }
     }
 
-    async fn take(&self) -> Slot {
+    pub async fn take(&self) -> Slot {
         tokio::select! {
             biased;
             slot = take(&self.own) => slot,
@@ -110,24 +110,9 @@ impl Session {
     pub async fn start_turn(&self) -> Slot {
         take(&self.starts).await
     }
-
-    pub(crate) async fn work_turn(&self) -> Slot {
-        take(&self.work).await
-    }
-
-    pub(crate) async fn command(&self) -> Slot {
-        self.commands.take().await
-    }
 }
 
 impl Slots {
-    /// Waits until the call may hold a large reply, unless it may already.
-    pub(crate) async fn large_reply(&self, session: &Session) {
-        if hold(&self.memory).is_none() {
-            self.keep(session.large_replies.take().await);
-        }
-    }
-
     /// For a large reply whose slot its reader has taken.
     pub(crate) fn keep(&self, memory: Slot) {
         *hold(&self.memory) = memory;

@@ -205,9 +205,8 @@ pub(crate) fn archived_before(
         bytes => bytes.map_err(LogError::io("read", &path))?,
     };
     let earlier = serde_json::from_slice::<Archive>(&bytes).ok();
-    Ok(earlier
-        .filter(|earlier| earlier.holds(first.header.log, keys, first.before()))
-        .map_or(0, |earlier| earlier.through))
+    let holds = |earlier: &Archive| earlier.holds(first.header.log, keys, first.before());
+    Ok(earlier.filter(holds).map_or(0, |earlier| earlier.through))
 }
 
 /// Whether the log in `dir` goes on exactly where `archive` ends.

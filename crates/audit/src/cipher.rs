@@ -41,12 +41,9 @@ impl Ratchet {
         seq: u64,
     ) -> Option<(Self, Vec<u8>)> {
         let recipient = Deserializable::from_bytes(&keys.x25519).ok()?;
-        let (encapsulated, context) = hpke::setup_sender::<ExportOnlyAead, HkdfSha256, Kem>(
-            &OpModeS::Base,
-            &recipient,
-            place(log, seq).as_bytes(),
-        )
-        .ok()?;
+        let setup = hpke::setup_sender::<ExportOnlyAead, HkdfSha256, Kem>;
+        let (encapsulated, context) =
+            setup(&OpModeS::Base, &recipient, row_label(log, seq).as_bytes()).ok()?;
         let mut secret = Zeroizing::new([0; 32]);
         context.export(EXPORT, &mut *secret).ok()?;
         let mut payload = encapsulated.to_bytes().to_vec();
@@ -59,15 +56,14 @@ impl Ratchet {
     /// The ratchet that row `seq` started.
     pub fn recover(key: &SegmentKey, log: LogId, seq: u64, payload: &[u8]) -> Option<Self> {
         let (encapsulated, signature) = payload.split_at_checked(ENCAPSULATION_BYTES)?;
-        let signed = signature.try_into().is_ok_and(|signature| {
-            key.public
-                .signed(&statement(&key.public, log, seq, encapsulated), &Signature(signature))
-        });
+        let statement = statement(&key.public, log, seq, encapsulated);
+        let signed =
+            signature.try_into().is_ok_and(|it| key.public.signed(&statement, &Signature(it)));
         let context = hpke::setup_receiver::<ExportOnlyAead, HkdfSha256, Kem>(
             &OpModeR::Base,
             &Deserializable::from_bytes(&*key.reading).ok()?,
             &Deserializable::from_bytes(encapsulated).ok()?,
-            place(log, seq).as_bytes(),
+            row_label(log, seq).as_bytes(),
         )
         .ok()?;
         let mut secret = Zeroizing::new([0; 32]);
@@ -76,12 +72,12 @@ impl Ratchet {
     }
 
     pub fn seal(&mut self, seq: u64, msg: &[u8]) -> Option<Vec<u8>> {
-        let aad = place(self.log, seq);
+        let aad = row_label(self.log, seq);
         self.take(seq)?.encrypt(&Nonce::default(), Payload { msg, aad: aad.as_bytes() }).ok()
     }
 
     pub fn open(&mut self, seq: u64, msg: &[u8]) -> Option<Vec<u8>> {
-        let aad = place(self.log, seq);
+        let aad = row_label(self.log, seq);
         self.take(seq)?.decrypt(&Nonce::default(), Payload { msg, aad: aad.as_bytes() }).ok()
     }
 
@@ -103,7 +99,7 @@ fn statement(keys: &PublicKeys, log: LogId, seq: u64, encapsulated: &[u8]) -> St
     format!("sealpoint audit 1 cipher {log} {key} {seq} {encapsulated}")
 }
 
-fn place(log: LogId, seq: u64) -> String {
+fn row_label(log: LogId, seq: u64) -> String {
     format!("sealpoint audit 1 row {log} {seq}")
 }
 

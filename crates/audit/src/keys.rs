@@ -155,9 +155,8 @@ pub struct PublicKeys {
 
 impl PublicKeys {
     pub fn fingerprint(&self) -> Fingerprint {
-        Fingerprint(
-            Sha256::new().chain_update(self.ed25519).chain_update(self.x25519).finalize().into(),
-        )
+        let hasher = Sha256::new().chain_update(self.ed25519).chain_update(self.x25519);
+        Fingerprint(hasher.finalize().into())
     }
 
     pub(crate) fn signed(&self, statement: &str, signature: &Signature) -> bool {

@@ -18,6 +18,7 @@ use crate::keys::{PublicKeys, Signer};
 use crate::queue::{self, Job, Receipt, Shared, WriterState};
 use crate::rotation::Rotation;
 use crate::row;
+use crate::tail::Tail;
 use crate::writer::Writer;
 
 /// What fits in a row once it is encrypted and in base64.
@@ -66,7 +67,8 @@ impl Log {
         keys: &PublicKeys,
         rotation: Option<&Rotation>,
     ) -> Result<Self, LogError> {
-        Self::serve(dir, Writer::open(dir, *keys, rotation)?)
+        let (tail, head) = Tail::read(dir, *keys, rotation)?;
+        Self::serve(dir, Writer::new(dir, tail, head))
     }
 
     fn serve(dir: &Path, writer: Writer) -> Result<Self, LogError> {
@@ -76,7 +78,7 @@ impl Log {
             jobs: 0.into(),
             rejected: 0.into(),
             suspended: false.into(),
-            synced: Mutex::new(writer.synced().clone()),
+            synced: Mutex::new(writer.synced.clone()),
             state: Mutex::new(Some(WriterState { writer, due: None })),
         });
         let log = Self { jobs, shared: Arc::clone(&shared) };

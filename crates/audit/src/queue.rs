@@ -48,7 +48,7 @@ pub(crate) struct WriterState {
 impl Shared {
     pub fn update(&self, writer: &mut Writer) {
         writer.lost += self.rejected.swap(0, Ordering::Relaxed);
-        hold(&self.synced).clone_from(writer.synced());
+        hold(&self.synced).clone_from(&writer.synced);
     }
 
     /// Syncs only if somebody waits.

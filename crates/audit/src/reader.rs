@@ -172,12 +172,8 @@ impl Decoder {
         let in_time = self.log.as_ref().is_some_and(|(_, key)| row.link.seq <= key.last_row);
         self.ratchet = Some(ratchet);
         let entry = serde_json::from_slice(&json).ok()?;
-        Some(Item::Entry {
-            seq: row.link.seq,
-            hash: row.link.hash,
-            entry,
-            keyless: !(signed && in_time),
-        })
+        let keyless = !(signed && in_time);
+        Some(Item::Entry { seq: row.link.seq, hash: row.link.hash, entry, keyless })
     }
 
     /// Goes by the line's position, since an appended line can claim any number.

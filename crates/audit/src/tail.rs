@@ -191,9 +191,8 @@ impl Tail {
     }
 
     fn owns(&self, checkpoint: &Checkpoint, name: &str) -> Result<(), String> {
-        checkpoint
-            .check(self.log, &self.keys, &self.rotations)
-            .map_err(|what| format!("{name} {what}"))
+        let checked = checkpoint.check(self.log, &self.keys, &self.rotations);
+        checked.map_err(|what| format!("{name} {what}"))
     }
 
     /// Checks that the log still has the row which `checkpoint` signs.

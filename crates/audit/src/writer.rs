@@ -22,8 +22,7 @@ use self::file::OpenSegment;
 use crate::checkpoint::Head;
 use crate::cipher::Ratchet;
 use crate::error::LogError;
-use crate::keys::{PublicKeys, Signer};
-use crate::rotation::Rotation;
+use crate::keys::Signer;
 use crate::row::{self, Acceptance, FORMAT, Header, Kind, Start};
 use crate::segment::{self, Segment};
 use crate::tail::Tail;
@@ -32,7 +31,8 @@ pub(crate) struct Writer {
     dir: PathBuf,
     /// Includes the staged and the unsynced rows.
     tail: Tail,
-    synced: Tail,
+    /// The log as far as it is durable.
+    pub synced: Tail,
     head: Option<Head>,
     file: Option<OpenSegment>,
     /// Bytes written since the last signature.
@@ -51,7 +51,7 @@ pub(crate) struct Writer {
 }
 
 impl Writer {
-    fn new(dir: &Path, tail: Tail, head: Option<Head>) -> Self {
+    pub fn new(dir: &Path, tail: Tail, head: Option<Head>) -> Self {
         Self {
             dir: dir.to_owned(),
             synced: tail.clone(),
@@ -79,20 +79,6 @@ impl Writer {
         Ok(writer)
     }
 
-    pub fn open(
-        dir: &Path,
-        fallback: PublicKeys,
-        rotation: Option<&Rotation>,
-    ) -> Result<Self, LogError> {
-        let (tail, head) = Tail::read(dir, fallback, rotation)?;
-        Ok(Self::new(dir, tail, head))
-    }
-
-    /// The log as far as it is durable.
-    pub fn synced(&self) -> &Tail {
-        &self.synced
-    }
-
     pub fn unsynced(&self) -> bool {
         self.tail.link != self.synced.link
     }
@@ -103,12 +89,9 @@ impl Writer {
         let lost = std::mem::take(&mut self.lost);
         self.at_risk += lost + entries.len() as u64;
         let count = (lost > 0).then(|| row::json(&Entry::from(Event::RowsLost { count: lost })));
-        ready
-            .and_then(|()| {
-                count.iter().chain(entries).try_for_each(|entry| self.stage_entry(entry))
-            })
-            .and_then(|()| self.write())
-            .inspect_err(|_| self.roll_back())
+        let mut all = count.iter().chain(entries);
+        let staged = ready.and_then(|()| all.try_for_each(|entry| self.stage_entry(entry)));
+        staged.and_then(|()| self.write()).inspect_err(|_| self.roll_back())
     }
 
     pub fn sync(&mut self) -> Result<(), LogError> {
@@ -259,15 +242,14 @@ impl Writer {
         if path.exists() {
             return Err(LogError::io("create", &path)(io::ErrorKind::AlreadyExists.into()));
         }
-        let file = segment::publish(&self.dir, &segment.name(), &lines)
-            .and_then(|file| {
-                OpenSegment::new(file, path.clone()).map_err(LogError::io("write", &path))
-            })
-            .inspect_err(|_| {
-                self.failed_segment = Some(path.clone());
-                // Tried again before the next write.
-                let _ = self.trim();
-            })?;
+        let open =
+            |file| OpenSegment::new(file, path.clone()).map_err(LogError::io("write", &path));
+        let opened = segment::publish(&self.dir, &segment.name(), &lines).and_then(open);
+        let file = opened.inspect_err(|_| {
+            self.failed_segment = Some(path.clone());
+            // Tried again before the next write.
+            let _ = self.trim();
+        })?;
         (tail.segment, tail.offset) = (Some(segment), lines.len() as u64);
         (self.file, self.ratchet) = (Some(file), None);
         (self.synced, self.tail) = (tail.clone(), tail);

@@ -50,7 +50,7 @@ impl Evidence {
     }
 
     /// Where a copy of the audit log called `name` can be retained.
-    pub fn place_for(&self, name: &str) -> Option<PathBuf> {
+    pub fn log_copy(&self, name: &str) -> Option<PathBuf> {
         Some(self.folder.as_ref()?.join(format!("audit-{}", self.run_id)).join(name))
     }
 

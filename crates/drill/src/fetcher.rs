@@ -25,8 +25,8 @@ pub fn serve() {
 /// The whole reply. The URL's last segment is the call's id.
 fn fetch(url: &str) -> io::Result<String> {
     let proxy = std::env::var("http_proxy").unwrap_or_default();
-    let place = proxy.strip_prefix("http://").and_then(|place| place.split_once('@'));
-    let (who, address) = place.ok_or_else(|| io::Error::other("no proxy is set"))?;
+    let parts = proxy.strip_prefix("http://").and_then(|parts| parts.split_once('@'));
+    let (who, address) = parts.ok_or_else(|| io::Error::other("no proxy is set"))?;
     let (id, host) =
         (url.rsplit('/').next().unwrap_or_default(), url.split('/').nth(2).unwrap_or_default());
     let (who, body) = (STANDARD.encode(who), json!({"request_id": id}).to_string());

@@ -46,7 +46,7 @@ pub fn play() {
                 }
             }
         };
-        tell(&Heard::Done(done.map_err(|error| error.to_string())));
+        emit(&Heard::Done(done.map_err(|error| error.to_string())));
     }
 }
 
@@ -59,7 +59,7 @@ fn start(words: &[String], number: u32) -> io::Result<Child> {
     thread::Builder::new().spawn(move || relay(stderr, Heard::Stderr))?;
     thread::Builder::new().spawn(move || {
         relay(stdout, Heard::Line);
-        tell(&Heard::Ended(number));
+        emit(&Heard::Ended(number));
     })?;
     Ok(server)
 }
@@ -69,11 +69,11 @@ fn relay(from: Option<impl Read>, kind: fn(String) -> Heard) {
     let mut line = Vec::new();
     let most = DRILL_MESSAGE_BYTES as u64;
     while (&mut from).take(most).read_until(b'\n', &mut line).is_ok_and(|count| count > 0) {
-        tell(&kind(String::from_utf8_lossy(line.trim_ascii_end()).into_owned()));
+        emit(&kind(String::from_utf8_lossy(line.trim_ascii_end()).into_owned()));
         line.clear();
     }
 }
 
-fn tell(heard: &Heard) {
+fn emit(heard: &Heard) {
     let _ = writeln!(io::stdout(), "{}", serde_json::json!(heard));
 }

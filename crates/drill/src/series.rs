@@ -120,7 +120,7 @@ fn records(
     }
 
     let name = if let [only] = &*reports { only.name.to_string() } else { "all cases".into() };
-    let Some(verification) = gateway.verify(evidence.place_for(&name))? else {
+    let Some(verification) = gateway.verify(evidence.log_copy(&name))? else {
         evidence.write(VERIFICATION, "unchecked: the target has no `verify` command");
         return Ok(());
     };

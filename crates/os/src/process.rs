@@ -43,9 +43,8 @@ impl Process {
 
     /// The first of the children that it still has.
     pub fn eldest_child(&self) -> Option<Self> {
-        let (_, pid) = children_of(self.pid)
-            .filter_map(|pid| Some((Stat::of(pid)?.start_ticks, pid)))
-            .min()?;
+        let started = |pid| Some((Stat::of(pid)?.start_ticks, pid));
+        let (_, pid) = children_of(self.pid).filter_map(started).min()?;
         Self::open(pid).filter(|child| {
             child.parent().is_some_and(|parent| parent.pid == self.pid) && !self.has_exited()
         })

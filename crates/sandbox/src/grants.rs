@@ -142,10 +142,9 @@ fn credentials(user: &Path) -> Vec<(PathBuf, PathBuf)> {
 /// The folder where it has one to itself, which lets `sp mcp` follow a restart of the daemon.
 pub fn agent_socket(socket: &Path) -> Option<Entry> {
     let folder = socket.parent()?.canonicalize().ok();
+    let is_socket = |file: std::fs::DirEntry| file.file_name() == "agent.sock";
     let alone = |folder: &PathBuf| {
-        folder.read_dir().is_ok_and(|mut files| {
-            files.all(|file| file.is_ok_and(|f| f.file_name() == "agent.sock"))
-        })
+        folder.read_dir().is_ok_and(|mut files| files.all(|file| file.is_ok_and(is_socket)))
     };
     let (inside, outside) = match folder.filter(alone) {
         Some(folder) => (SOCKET_FOLDER.into(), folder),

@@ -36,10 +36,6 @@ impl Name {
     pub fn path(&self) -> &str {
         &self.0
     }
-
-    pub fn is_recording(&self) -> bool {
-        self.0.starts_with("recordings/")
-    }
 }
 
 pub fn add(

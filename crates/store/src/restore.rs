@@ -119,7 +119,7 @@ impl Backup {
                 // Recordings are pruned by their age.
                 file.set_modified(modified).and_then(|()| file.sync_all()).map_err(unwritten)?;
             }
-            recordings += u64::from(name.is_recording());
+            recordings += u64::from(name.path().starts_with("recordings/"));
         }
         if vault.is_empty() {
             return Err(damaged("it holds no vault"));

@@ -1,7 +1,6 @@
 //! The one writer of a home. It orders its writes so that no crash looks like a rollback.
 
 mod breaks;
-mod rekey;
 mod signing;
 mod writer;
 

@@ -8,7 +8,6 @@ use http::response::Parts;
 use http::{HeaderValue, Request};
 use sealpoint_core::action::Action;
 use sealpoint_core::http::credential::Scheme;
-use sealpoint_core::redact::Redactor;
 use sealpoint_core::refusal::Refusal;
 use sealpoint_core::secret::SecretValue;
 
@@ -21,7 +20,8 @@ use crate::senders::Job;
 /// What was derived for one request.
 #[derive(Default)]
 pub struct Derived {
-    values: Vec<SecretValue>,
+    /// What a reply must not show.
+    pub values: Vec<SecretValue>,
     bearer: Option<Bearer>,
 }
 
@@ -55,10 +55,6 @@ pub async fn authorize(
 }
 
 impl Derived {
-    pub fn join(&self, redactor: Redactor) -> Redactor {
-        redactor.and(self.values.iter().map(SecretValue::expose))
-    }
-
     /// Takes note of the answer for the next call. Fails if it turns down the owner's login.
     pub fn note_answer(
         &self,

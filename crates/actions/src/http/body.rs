@@ -36,8 +36,7 @@ impl hyper::body::Body for Body {
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.rest
-            .as_ref()
-            .map_or(SizeHint::with_exact(self.start.len() as u64), |_| SizeHint::default())
+        let exact = SizeHint::with_exact(self.start.len() as u64);
+        if self.rest.is_some() { SizeHint::default() } else { exact }
     }
 }

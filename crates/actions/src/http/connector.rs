@@ -20,14 +20,10 @@ use crate::vault_access::VaultAccess;
 
 pub struct Connector {
     pub vault: Arc<dyn VaultAccess>,
-    trust: Trust,
+    pub trust: Trust,
 }
 
 impl Connector {
-    pub fn new(vault: Arc<dyn VaultAccess>) -> Self {
-        Self { vault, trust: Trust::default() }
-    }
-
     /// `config` keeps the TLS configuration that is made from `ca`.
     pub async fn connect(
         &self,

@@ -38,7 +38,6 @@ use self::ending::Unframed;
 pub(crate) use self::exchange::Exchange;
 use self::oauth::Tokens;
 use self::pool::Pool;
-use self::reply::Reply;
 use crate::refusal::{timed_out, unusable};
 use crate::senders::{Job, cached};
 use crate::stream::CallStreams;
@@ -55,7 +54,7 @@ pub(crate) struct HttpSender {
 
 impl HttpSender {
     pub fn new(vault: Arc<dyn VaultAccess>, stored: Redactor) -> Self {
-        let connector = Arc::new(Connector::new(vault));
+        let connector = Arc::new(Connector { vault, trust: Default::default() });
         let tokens = Tokens::new(Arc::clone(&connector));
         Self { pools: Mutex::default(), connector, tokens, stored }
     }
@@ -75,14 +74,8 @@ impl HttpSender {
     }
 
     pub async fn send(&self, request: HttpRequest, job: &Job<'_>) -> Result<Outcome, Refusal> {
-        let Job { action, progress, caller, .. } = *job;
-        let own = caller.session.of(&action.name);
-        let mut exchange = self.open(request, None, &own.cookies, job).await?;
-        let reply = Reply::read(&mut exchange, caller).await?;
-        // A body without a length also ends when its socket is reset from this side.
-        progress.overtaken().map_or(Ok(()), Err)?;
-        progress.release();
-        reply.into_outcome(exchange.finish(), caller).await
+        let own = job.caller.session.of(&job.action.name);
+        reply::outcome(self.open(request, None, &own.cookies, job).await?, job).await
     }
 
     /// As [`Self::send`], with both bodies passed on as they come. The action's timeout applies while
@@ -130,9 +123,8 @@ impl HttpSender {
         let payload = rest.is_none().then(|| body.as_deref().unwrap_or_default());
         let derived = authorize(&mut head, payload, job).await?;
         let outgoing = head.map(|()| Body { start: body.unwrap_or_default(), rest });
-        let redactor = derived
-            .join(self.redactor(secrets))
-            .and(credential.basic.iter().map(SecretValue::expose));
+        let redactor = self.redactor(secrets).and(derived.values.iter().map(SecretValue::expose));
+        let redactor = redactor.and(credential.basic.iter().map(SecretValue::expose));
 
         let pool =
             cached(&self.pools, &action.name, |pool| pool.action == *action, || Pool::new(action));

@@ -183,12 +183,11 @@ fn still_offered(pin: &Pin, offered: &[Value], job: &Job<'_>) -> Result<(), Refu
 }
 
 fn read_report(params: &Value, redactor: &Redactor) -> Option<Report> {
-    let message = params.get("message").and_then(Value::as_str);
+    let scrubbed = |said: &str| text::clip(&redactor.scrub_text(said.to_owned()), RECORDED_CHARS);
     Some(Report {
         progress: params.get("progress")?.as_f64()?,
         total: params.get("total").and_then(Value::as_f64),
-        message: message
-            .map(|said| text::clip(&redactor.scrub_text(said.to_owned()), RECORDED_CHARS)),
+        message: params.get("message").and_then(Value::as_str).map(scrubbed),
     })
 }
 

@@ -107,7 +107,7 @@ impl SshSender {
             Refusal::new(Code::Timeout, message)
         };
         progress.reach(Stage::Queued);
-        let ready = async { Ok((session.command().await, pool.channel(job).await?)) };
+        let ready = async { Ok((session.commands.take().await, pool.channel(job).await?)) };
         let ready: Result<_, Refusal> =
             timeout_at(deadline, ready).await.map_err(|_| late(progress.stage()))?;
         let (_turn, (connection, channel)) = ready?;
@@ -239,11 +239,10 @@ async fn receive(
             job.caller.large_reply().await;
         }
         let mut transcript = hold(&capture.transcript);
+        let at = began.elapsed();
         match message {
-            ChannelMsg::Data { data } => transcript.push(Stream::Stdout, &data, began.elapsed()),
-            ChannelMsg::ExtendedData { data, .. } => {
-                transcript.push(Stream::Stderr, &data, began.elapsed())
-            }
+            ChannelMsg::Data { data } => transcript.push(Stream::Stdout, &data, at),
+            ChannelMsg::ExtendedData { data, .. } => transcript.push(Stream::Stderr, &data, at),
             ChannelMsg::ExitStatus { exit_status } => transcript.exit_code = Some(exit_status),
             ChannelMsg::ExitSignal { signal_name, .. } => {
                 transcript.signal = Some(match signal_name {

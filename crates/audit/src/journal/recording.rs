@@ -74,10 +74,8 @@ pub fn recording(
         };
         let doubt = if removal.keyless { ", which was written without the key" } else { "" };
         let (time, seq) = (removal.record.time, removal.seq);
-        return unavailable(
-            cause,
-            format!("the recording was {how} at {time}, says row {seq}{doubt}"),
-        );
+        let message = format!("the recording was {how} at {time}, says row {seq}{doubt}");
+        return unavailable(cause, message);
     }
     let message = "the recording's file is missing, and no row says that Sealpoint removed it";
     unavailable(Cause::Missing, message.into())

@@ -11,14 +11,14 @@ pub(super) struct Window<K, R> {
     /// Both keyed by arrival: row numbers can repeat in a damaged log.
     unfinished: BTreeMap<u64, R>,
     finished: BTreeMap<u64, R>,
-    places: HashMap<K, u64>,
+    arrival_of: HashMap<K, u64>,
     arrivals: u64,
 }
 
 impl<K, R> Default for Window<K, R> {
     fn default() -> Self {
         let (unfinished, finished) = Default::default();
-        Self { unfinished, finished, places: HashMap::new(), arrivals: 0 }
+        Self { unfinished, finished, arrival_of: HashMap::new(), arrivals: 0 }
     }
 }
 
@@ -31,25 +31,25 @@ impl<K: Eq + Hash, R> Window<K, R> {
     pub fn begin(&mut self, key: K, row: R) {
         self.finish(&key, |_| {});
         self.arrivals += 1;
-        self.places.insert(key, self.arrivals);
+        self.arrival_of.insert(key, self.arrivals);
         self.unfinished.insert(self.arrivals, row);
     }
 
     pub fn get(&mut self, key: &K) -> Option<&mut R> {
-        self.unfinished.get_mut(self.places.get(key)?)
+        self.unfinished.get_mut(self.arrival_of.get(key)?)
     }
 
     pub fn finish(&mut self, key: &K, end: impl FnOnce(&mut R)) {
-        if let Some(place) = self.places.remove(key)
-            && let Some(mut row) = self.unfinished.remove(&place)
+        if let Some(arrival) = self.arrival_of.remove(key)
+            && let Some(mut row) = self.unfinished.remove(&arrival)
         {
             end(&mut row);
-            self.finished.insert(place, row);
+            self.finished.insert(arrival, row);
         }
     }
 
     pub fn finish_all(&mut self, end: impl FnMut(&mut R)) {
-        self.places.clear();
+        self.arrival_of.clear();
         self.unfinished.values_mut().for_each(end);
         self.finished.extend(std::mem::take(&mut self.unfinished));
     }

@@ -58,7 +58,7 @@ impl Writer {
         self.flush()?;
         self.notice_replacement()?;
         self.may_sign(keys)?;
-        // A killed writer's last signature may never have been synced, so a head can't rest on it.
+        // A killed writer's last signature may never have been synced, so a head can't refer to it.
         let inherited = self.tail.start.is_some() && self.current_checkpoint().is_none();
         if !self.tail.signed || inherited {
             self.prepare().inspect_err(|_| self.roll_back())?;

@@ -101,9 +101,8 @@ pub fn confine(control: RawFd, view: Vec<Entry>, command: &[OsString]) -> io::Re
     };
     drop((control, reporter));
     let (ended, mut reported) = (foreground::wait(init, Hears::Terminal), [0; 4]);
-    Ok(report
-        .read_exact(&mut reported)
-        .map_or(ended, |()| ExitStatus::from_raw(i32::from_ne_bytes(reported))))
+    let read = report.read_exact(&mut reported);
+    Ok(read.map_or(ended, |()| ExitStatus::from_raw(i32::from_ne_bytes(reported))))
 }
 
 /// Gives the child's pid, or `None` in the child.
@@ -178,10 +177,9 @@ fn run_init(
     match foreground::spawn(&mut command) {
         Ok(child) => Ok(foreground::wait(child, Hears::Nothing)),
         Err(error) => {
-            let _ = writeln!(
-                io::stderr(),
-                "sp: {program:?} can't be run in the sandbox: {error}; --read shows it a folder"
-            );
+            crate::process::say(format_args!(
+                "{program:?} can't be run in the sandbox: {error}; --read shows it a folder"
+            ));
             let code = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
             Ok(ExitStatus::from_raw(code << 8))
         }

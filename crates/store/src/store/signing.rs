@@ -1,10 +1,13 @@
-//! Signs the log, and anchors it in the vault's file. All of it works on a full disk, by the reserve.
+//! Signs the log, anchors it in the vault's file, and replaces its keys.
 
-use sealpoint_audit::{Checkpoint, Signer, is_disk_full};
-use sealpoint_vault::Sealed;
+use std::io;
+
+use sealpoint_audit::{AuditKeys, Checkpoint, LogError, Rotation, Signer, is_disk_full};
+use sealpoint_engine::ports::Written;
+use sealpoint_vault::{Sealed, Succession, Vault, fresh_audit_seed};
 use serde_json::json;
 
-use super::Store;
+use super::{Store, replace_vault};
 use crate::keys::SigningKeys;
 use crate::replace::replace;
 use crate::space::{fill_reserve, release_reserve};
@@ -23,6 +26,33 @@ impl Store {
             return Ok(());
         }
         replace(&self.home.vault(), &sealed.anchored(&keys.anchor, &checkpoint)?)
+    }
+
+    /// Stores `next` with a new audit seed. The file carries the signed rotation, from which any writer
+    /// can begin the new key's first segment.
+    pub(super) fn rotate(
+        &mut self,
+        old: &SigningKeys,
+        next: Vault,
+    ) -> Result<(Written, SigningKeys), StoreError> {
+        let seed = fresh_audit_seed();
+        let signer = AuditKeys::derive(&seed).into_signer();
+        let new = SigningKeys { signer, anchor: next.anchor_key() };
+        let (home, keys) = (self.home.clone(), json!(new.signer.public()));
+        let commit = move |rotation: Option<&Rotation>, last_row| {
+            let rotation = rotation.map(|rotation| json!(rotation));
+            replace_vault(&home, next.rotated(Succession { seed, keys, rotation, last_row })?)
+        };
+        let stored =
+            self.log.rotate(&old.signer, &new.signer, commit).map_err(|error| match error {
+                // The log failed before the vault was touched.
+                StoreError::Log(LogError::Io { path, source, .. }) => {
+                    StoreError::Unwritten { path, cause: io::Error::new(source.kind(), source) }
+                }
+                error => error,
+            })?;
+        self.epoch_keys = self.epoch_keys.as_ref().map(|_| new.clone());
+        Ok((stored, new))
     }
 
     pub(super) fn sign(&self, signer: &Signer) -> Result<Checkpoint, StoreError> {

@@ -186,11 +186,8 @@ impl Token {
     /// What must be stored before it is used. It stays valid at its issuer after a lock, and a target
     /// may show it then.
     fn changes(&self, action: &Action) -> Vec<Change> {
-        let remember = |value: &SecretValue| Change::RememberToken {
-            action: action.name.clone(),
-            value: value.clone(),
-        };
-        self.sources.iter().chain([&self.value]).map(remember).collect()
+        let remember = |value| Change::RememberToken { action: action.name.clone(), value };
+        self.sources.iter().chain([&self.value]).cloned().map(remember).collect()
     }
 }
 
