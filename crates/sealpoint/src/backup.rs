@@ -1,7 +1,7 @@
 //! `sp backup` and `sp restore`.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{self, Path, PathBuf};
 
 use sealpoint_client::Holder;

@@ -1,7 +1,7 @@
 //! `sp run`: a command behind the proxy, and if asked inside the sandbox.
 
 use std::ffi::{OsStr, OsString};
-use std::io::{self, Write};
+use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;

@@ -10,7 +10,7 @@ use sealpoint_core::permit::{Durable, DurableLog};
 use sealpoint_core::record::{Entry, Event, RecordingSeal};
 use sealpoint_core::secret::{DataKey, JournalKey};
 use sealpoint_core::transcript::Recording;
-use sealpoint_engine::ports::{self, Writer};
+use sealpoint_engine::ports;
 use sealpoint_os::file;
 use sealpoint_os::process::say;
 use sealpoint_vault::Vault;
