@@ -16,7 +16,7 @@ use sealpoint_core::reply::{Reply, Session, Status};
 use sealpoint_core::secret::{DataKey, JournalKey, Passphrase, Secrets};
 use sealpoint_core::time::Span;
 use sealpoint_os::process::Process;
-use sealpoint_wire::owner::{OwnerRequest, is_in_every_version};
+use sealpoint_wire::owner::OwnerRequest;
 use serde_json::{Map, Value};
 
 use crate::socket::{Socket, timed_out};
@@ -93,7 +93,7 @@ impl Client {
         }
         let Some(socket) = &self.socket else { return self.send_to_holder(op) };
         // Another version would carry out a change by its own rules.
-        if !socket.is_same_version() && (self.key.is_some() || !is_in_every_version(&op)) {
+        if !socket.is_same_version() && self.key.is_some() {
             return Err(other_version());
         }
         // A call ends at its action's own timeout.
@@ -115,20 +115,15 @@ impl Client {
 
     fn send_to_holder(&self, op: Op) -> Result<Reply> {
         let (local, key) = (&self.local, self.key.as_ref());
-        // A home can be read whoever holds it, and in whatever state its daemon is.
-        let holder = match op {
-            Op::Query(_) => local.connect(),
-            _ => Some(local.holder()?),
-        };
-        match (holder, &op) {
-            (Some(Holder::Daemon(daemon)), _) if daemon.is_same_version() => {
-                daemon.with_key(key).send(op)
-            }
-            (_, Op::Query(_)) => (local.embedded)(&local.home, None, key, op),
-            (Some(Holder::Us(lock)), _) => (local.embedded)(&local.home, Some(lock), key, op),
-            (Some(Holder::Daemon(_)), _) => Err(other_version()),
-            (Some(Holder::Silent(process)), _) => Err(crate::local::silent(&process)),
-            (Some(Holder::Nobody) | None, _) => Err(local.no_vault()),
+        // The daemon would only read the same file. This way works in any state of the daemon and the disk.
+        if matches!(op, Op::Query(_)) {
+            return (local.embedded)(&local.home, None, key, op);
+        }
+        match local.holder()? {
+            Holder::Daemon(daemon) => daemon.with_key(key).send(op),
+            Holder::Us(lock) => (local.embedded)(&local.home, Some(lock), key, op),
+            Holder::Silent(process) => Err(crate::local::silent(&process)),
+            Holder::Nobody => Err(local.no_vault()),
         }
     }
 

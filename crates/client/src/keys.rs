@@ -24,7 +24,7 @@ impl Local {
     /// The command fails for the wrong passphrase, whether or not this works.
     fn journal(&self, error: &VaultError, command: &str) {
         if matches!(error, VaultError::WrongPassphrase | VaultError::WrongCode) {
-            let _ = self.client(None).send(Op::FailedUnlock(command.to_owned()));
+            let _ = self.client(None).send(Op::FailedUnlock { command: command.to_owned() });
         }
     }
 }

@@ -20,7 +20,7 @@ pub const RETRY_PAUSE: Duration = Duration::from_millis(10);
 #[derive(Clone)]
 pub struct Local {
     pub home: Home,
-    /// Runs an operation in this process, while no daemon answers.
+    /// Runs an operation in this process: a query, or any other while the daemon is stopped.
     pub embedded: fn(&Home, Option<WriterLock>, Option<&DataKey>, Op) -> Result<Reply>,
     /// Is called before each operation that may have an effect.
     pub before_change: fn(),
@@ -98,7 +98,7 @@ impl Local {
     }
 
     /// The daemon, if one listens right now.
-    pub(crate) fn connect(&self) -> Option<Holder> {
+    fn connect(&self) -> Option<Holder> {
         let pid = PidFile::holder(&self.home.pid_file());
         let stream = socket::connect(&self.home.owner_socket()).ok()?;
         // A listener that is not the daemon gets no key, and can't confirm a lock.

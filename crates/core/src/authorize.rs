@@ -26,7 +26,7 @@ pub fn authorize(
         // These grant nothing. Anyone may take rights away.
         (_, Op::Lock | Op::Stop | Op::Deny(_) | Op::Revoke(_)) => true,
         (_, Op::Status | Op::Locks | Op::Cards | Op::Card(_) | Op::Sessions) => true,
-        (_, Op::Recognize(_) | Op::FailedUnlock(_) | Op::Challenge(_)) => true,
+        (_, Op::Recognize(_) | Op::FailedUnlock { .. } | Op::Challenge(_)) => true,
         (Role::Passkey, Op::SignIn) => true,
         (Role::Console(_), Op::Query(Query::Inventory) | Op::Checkpoint) => true,
         (Role::Console(Touch::None), Op::Approve { .. }) => true,

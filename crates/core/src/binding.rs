@@ -45,7 +45,7 @@ impl Action {
         match (&self.target, self.http()) {
             (_, Some(http)) => http.origins().into_iter().chain(token_issuer(http)).collect(),
             (Target::Ssh(ssh), None) => vec![format!("ssh://{}", ssh.to)],
-            (_, None) => self.places(),
+            (Target::Http(_) | Target::Mcp(_), None) => self.places(),
         }
     }
 

@@ -63,7 +63,9 @@ pub enum Op {
     /// Which of these texts hold a stored secret, for a sandbox that must not show one.
     Recognize(Vec<String>),
     /// Journals a wrong passphrase that was given to this command.
-    FailedUnlock(String),
+    FailedUnlock {
+        command: String,
+    },
     /// Begins a passkey's ceremony: for this card, or else to verify the owner.
     Challenge(Option<CardId>),
 
@@ -119,7 +121,7 @@ impl Op {
     }
 }
 
-/// An operation that only reads the vault. No answer holds a secret's value.
+/// An operation that only reads the vault. No answer holds a value from the vault's secrets.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Query {

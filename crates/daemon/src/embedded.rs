@@ -1,4 +1,4 @@
-//! Runs one operation in the command's own process, while no daemon answers. It can't open the gate.
+//! Runs one operation in the command's own process. It can't open the gate.
 
 use sealpoint_core::op::{Op, OpError};
 use sealpoint_core::reply::Reply;
@@ -24,9 +24,10 @@ pub fn embedded(
             log.close();
             reply
         }
+        // Opening the vault shows that this is the owner, who may ask anything.
         (None, Some(key), Op::Query(query)) => {
             sealpoint_engine::query(&Sealed::read(&home.vault())?.open(key)?, query)
         }
-        (None, ..) => Err(OpError::refused("the daemon does not answer; see sp status")),
+        (None, ..) => Err(OpError::refused("this needs the owner's passphrase")),
     }
 }

@@ -72,7 +72,7 @@ impl Engine {
                 }
             }
             Op::Recognize(texts) => return self.recognize(&texts).map(Reply::Matches),
-            Op::FailedUnlock(command) => {
+            Op::FailedUnlock { command } => {
                 let command = text::clip(&command, CLIENT_NAME_CHARS);
                 self.store.note(Event::FailedUnlock { command }.into());
                 self.store.flush()?;

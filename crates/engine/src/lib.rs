@@ -1,7 +1,7 @@
 //! The engine: every call goes through [`Engine::call`], and every operation of the owner's through
 //! [`Engine::admin`].
 //!
-//! It knows no folder, socket or bus. A host gives it storage through [`ports`], and brings it calls.
+//! It knows no home, no listening socket and no bus. A host gives it storage through [`ports`], and brings it calls.
 
 mod admin;
 mod call_log;

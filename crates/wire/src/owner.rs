@@ -33,7 +33,7 @@ impl OwnerRequest {
     }
 }
 
-/// Whether a command and a daemon of different versions may exchange this.
+/// Whether a daemon takes this from a command of another version. Taking rights away always works.
 pub fn is_in_every_version(op: &Op) -> bool {
-    matches!(op, Op::Lock | Op::Stop | Op::Status)
+    matches!(op, Op::Lock | Op::Stop | Op::Status | Op::Deny(_) | Op::Revoke(_))
 }

@@ -37,6 +37,8 @@ pub struct App<'a> {
     locking: Option<Pending<Result<Locked, OpError>>>,
     /// How the latest lock went, unless it simply locked.
     lock_report: Option<String>,
+    /// A lock replaces this, which calls off an unlock that has not begun.
+    unlocking: Arc<()>,
     pub from_file: Option<Arc<PassphraseSource>>,
     pub state: State,
     /// The passphrase has changed since this console showed it.
@@ -72,6 +74,7 @@ impl<'a> App<'a> {
             outcomes_due: 0,
             locking: None,
             lock_report: None,
+            unlocking: Arc::default(),
             from_file,
             state: State::Open,
             signed_out: false,
@@ -200,6 +203,7 @@ impl<'a> App<'a> {
     /// Does not queue behind the link, which a daemon that hangs would block.
     pub fn lock(&mut self) -> io::Result<()> {
         self.overlay = None;
+        self.unlocking = Arc::default();
         if self.locking.is_none() {
             let local = self.link.local.clone();
             self.locking = Some(Pending::apart(move || local.lock())?);
@@ -231,13 +235,17 @@ impl<'a> App<'a> {
     pub fn unlock(&mut self, typed: Option<Passphrase>) {
         let (local, from_file) = (self.link.local.clone(), self.from_file.clone());
         let unlocks = self.state != State::Open;
-        self.start(move |daemon| {
+        let wanted = Arc::downgrade(&self.unlocking);
+        let sign_in = move |daemon: &Client| {
+            // Counted before the key is derived, so that a lock which comes meanwhile wins.
+            let locks = local.client(None).locks()?;
             let unread = || OpError::refused("the passphrase file can't be read");
-            let passphrase = typed.or_else(|| from_file?()).ok_or_else(unread);
-            let key = passphrase.and_then(|passphrase| Ok(local.key(&passphrase, "up")?));
-            let signed_in = key.and_then(|key| link::sign_in(daemon, &key, unlocks));
-            signed_in.map_or_else(Outcome::from, |()| Outcome::Done("The vault is open.".into()))
-        });
+            let key = local.key(&typed.or_else(|| from_file?()).ok_or_else(unread)?, "up")?;
+            wanted.upgrade().ok_or_else(|| OpError::refused("a lock came meanwhile"))?;
+            link::sign_in(daemon, &key, unlocks, Some(locks))
+        };
+        let done = |()| Outcome::Done("The vault is open.".into());
+        self.start(move |daemon| sign_in(daemon).map_or_else(Outcome::from, done));
     }
 
     /// The form stays until the daemon has answered. If that is a no, it keeps what was typed.

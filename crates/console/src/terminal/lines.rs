@@ -89,7 +89,9 @@ impl<'a> Lines<'a> {
         }
         if let Some(key) = key {
             let unlocks = self.state != State::Open;
-            if let Err(why) = self.await_job(move |daemon| link::sign_in(daemon, &key, unlocks))? {
+            if let Err(why) =
+                self.await_job(move |daemon| link::sign_in(daemon, &key, unlocks, None))?
+            {
                 say(&format!("Not done: {why}."))?;
             }
         }

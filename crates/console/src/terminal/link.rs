@@ -35,7 +35,7 @@ impl Link {
     pub fn open(local: Local, key: &DataKey) -> Result<Self, OpError> {
         let daemon = local.started()?;
         let events = daemon.events()?;
-        sign_in(&daemon, key, true)?;
+        sign_in(&daemon, key, true, None)?;
         Self::new(daemon.without_timeout(), events, local)
     }
 
@@ -87,9 +87,14 @@ pub fn lock_report(locked: Result<Locked, OpError>) -> Option<String> {
 }
 
 /// Makes the connection a console under the present passphrase, and opens the vault if `unlocks`.
-pub fn sign_in(daemon: &Client, key: &DataKey, unlocks: bool) -> Result<(), OpError> {
+pub fn sign_in(
+    daemon: &Client,
+    key: &DataKey,
+    unlocks: bool,
+    if_locks: Option<u64>,
+) -> Result<(), OpError> {
     let owner = daemon.with_key(Some(key));
     // First, so that there is no moment at which killing this process leaves the vault open.
     owner.open_console()?;
-    if unlocks { owner.unlock(None) } else { Ok(()) }
+    if unlocks { owner.unlock(if_locks) } else { Ok(()) }
 }

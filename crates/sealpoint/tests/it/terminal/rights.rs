@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use sealpoint_testkit::{Home, PASSPHRASE, Receiver, SECRET, Terminal, until};
+use sealpoint_testkit::{Home, PASSPHRASE, Receiver, SECRET, Terminal, Tmux, until};
 
 use super::{ARMED, console, guarded, to};
 
@@ -100,4 +100,14 @@ fn with_a_frozen_daemon_either_console_can_be_left_or_locked() {
         assert_eq!(terminal.wait(), Some(0));
         assert_eq!(home.state(), "stopped");
     }
+}
+
+#[test]
+fn a_lock_that_is_pressed_while_the_key_is_derived_wins_over_that_unlock() {
+    let home = Home::open(&Receiver::http());
+    let tmux = Tmux::start(home.sp(&["up"]));
+    tmux.expect("Passphrase").write(&format!("{PASSPHRASE}\n")).expect("OPEN");
+    tmux.press("l").expect("LOCKED").press("u").expect("Passphrase");
+    tmux.write(&format!("{PASSPHRASE}\n\x0c")).expect("a lock came meanwhile");
+    assert_eq!(home.state(), "locked");
 }
