@@ -21,7 +21,8 @@ fuzz_target!(|data: &[u8]| {
     let stamp = |read: usize| Some(STAMPS[read % STAMPS.len()]);
 
     let (mut lines, mut seen) = (LineReader::default(), Vec::new());
-    let mut take = |line: StampedLine<'_>| seen.push((line.stamp, line.text.to_owned(), line.rejection));
+    let mut take =
+        |line: StampedLine<'_>| seen.push((line.stamp, line.text.to_owned(), line.rejection));
     for (read, bytes) in input.chunks(size).enumerate() {
         lines.push(bytes, stamp(read), &mut take);
     }
@@ -38,7 +39,11 @@ fuzz_target!(|data: &[u8]| {
         }
         let (stamped, text, rejection) = seen.next().expect("no line is lost");
         assert_eq!(stamped, stamp(first_read), "a line has the stamp of its first byte");
-        assert_eq!(rejection.is_some(), str::from_utf8(written).is_err(), "only whole text can run");
+        assert_eq!(
+            rejection.is_some(),
+            str::from_utf8(written).is_err(),
+            "only whole text can run"
+        );
         match rejection {
             None => assert_eq!(text, wanted),
             Some(_) => keeps_its_id(wanted, &text),

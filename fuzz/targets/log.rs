@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use libfuzzer_sys::fuzz_target;
-use sealpoint_audit::journal::{Activity, Events, Journal, Unfinished, Sessions};
+use sealpoint_audit::journal::{Activity, Events, Journal, Sessions, Unfinished};
 use sealpoint_audit::{AuditKeys, Checkpoint, Expected, Item, Reader, verify};
 use sealpoint_core::record::Entry;
 use sha2::{Digest, Sha256};

@@ -13,6 +13,7 @@ use sealpoint_core::action::{Action, Target};
 use sealpoint_core::call::{self, Call, Request};
 use sealpoint_core::http::HttpTarget;
 use sealpoint_core::http::rule::{EVERYTHING, Rule};
+use sealpoint_core::permit::Ruled;
 use sealpoint_core::rules::Rules;
 use sealpoint_core::time::Span;
 use sealpoint_core::tool::HTTP_REQUEST;

@@ -23,7 +23,7 @@ def start(n: int) -> None:
 @server.tool()
 async def wait(n: int) -> int:
     start(n)
-    while not (FOLDER / "go").exists():
+    while not (FOLDER / "go").exists():  # noqa: ASYNC110 - another process makes the file
         await asyncio.sleep(0.02)
     return n
 

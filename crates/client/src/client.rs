@@ -203,7 +203,12 @@ impl Client {
         let values = secrets.iter().map(|(name, value)| (name.clone(), Hidden(value.clone())));
         let held =
             ask!(self, Op::Query(Query::Holds(values.collect())), Reply::Matches(Some(it)) => it)?;
-        Ok(secrets.keys().zip(held).filter_map(|(name, held)| held.then(|| name.clone())).collect())
+        Ok(secrets
+            .keys()
+            .zip(held)
+            .filter(|(_, held)| *held)
+            .map(|(name, _)| name.clone())
+            .collect())
     }
 
     pub fn export(&self) -> Result<String> {

@@ -191,7 +191,8 @@ async fn each_role_can_do_only_its_own_operations() {
         recovered: false,
     };
     // Who may besides the owner, by the letters of `roles`.
-    let table: Vec<(Box<dyn Fn() -> Op>, &str)> = vec![
+    type Make<'a> = Box<dyn Fn() -> Op + 'a>;
+    let table: Vec<(Make<'_>, &str)> = vec![
         (Box::new(|| Op::Status), "APCIKO"),
         (Box::new(|| Op::Lock), "APCIKO"),
         (Box::new(|| Op::Deny(card())), "APCIKO"),

@@ -138,7 +138,8 @@ fn splice(input: &mut File, bytes: &[u8]) {
 #[test]
 fn backlog_of_a_writer_that_is_slow_to_wake_never_runs() {
     const FILLS: u64 = 10;
-    let cases: [(fn(Run) -> Agent, Fill, u64, usize); 5] = [
+    type Case = (fn(Run) -> Agent, Fill, u64, usize);
+    let cases: [Case; 5] = [
         (Agent::on_pipes, write, 4, 15_000),
         (Agent::on_pipes, splice, 16, 0),
         (on_small_pipe, write, 2, 1500),

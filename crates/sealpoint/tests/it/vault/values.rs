@@ -199,7 +199,7 @@ fn an_input_that_is_too_long_is_refused_for_that() {
     ssh(&format!("{long}@a.test")).exits(2).says("user name that is too long").says("256");
     ssh(&format!("me@{long}")).exits(2).says("host name that is too long");
     ssh("m e@a.test").exits(2).says("a space");
-    ssh(&format!("{}@a.test", &long[1..])).stdin(SECRET).ok();
+    ssh(&format!("{}@a.test", long.split_at(1).1)).stdin(SECRET).ok();
     let http = || home.owner(&["action", "add", "http", "api", "--url"]);
     http().arg(format!("https://{long}")).exits(2).says("too long");
     http().args(&["https://a.test", "--placeholder", &long]).exits(2).says("too long");
