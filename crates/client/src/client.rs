@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use sealpoint_core::card::Card;
 use sealpoint_core::change::Change;
-use sealpoint_core::id::{CardId, Epoch, SessionId};
+use sealpoint_core::grant::Terms;
+use sealpoint_core::id::{CardId, Epoch, GrantId, SessionId};
 use sealpoint_core::inventory::Inventory;
 use sealpoint_core::limits::OWNER_WAIT;
 use sealpoint_core::name::{ActionName, SecretName};
@@ -14,7 +15,6 @@ use sealpoint_core::record::Event;
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::reply::{Reply, Session, Status};
 use sealpoint_core::secret::{DataKey, JournalKey, Passphrase, Secrets};
-use sealpoint_core::time::Span;
 use sealpoint_os::process::Process;
 use sealpoint_wire::owner::OwnerRequest;
 use serde_json::{Map, Value};
@@ -156,13 +156,25 @@ impl Client {
         &self,
         card: CardId,
         actions: Option<Vec<ActionName>>,
-        grant: Option<Span>,
+        grant: Option<Terms>,
     ) -> Result<()> {
         ask!(self, Op::Approve { card, actions, grant })
     }
 
     pub fn deny(&self, card: CardId) -> Result<()> {
         ask!(self, Op::Deny(card))
+    }
+
+    pub fn deny_with_reason(&self, card: CardId, reason: String) -> Result<()> {
+        ask!(self, Op::DenyWithReason { card, reason })
+    }
+
+    pub fn end_grant(&self, grant: GrantId) -> Result<()> {
+        ask!(self, Op::EndGrant(grant))
+    }
+
+    pub fn detach(&self) -> Result<()> {
+        ask!(self, Op::Detach)
     }
 
     pub fn sessions(&self) -> Result<Vec<Session>> {

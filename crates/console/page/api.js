@@ -4,10 +4,11 @@
  * @typedef {{pid: number | null, exe: string | null, sha256: string | null, cwd: string | null,
  *   script: {path: string} | null}} Agent
  * @typedef {{session_id: string, started: string, state?: string, admitted_by: string | null, agent: Agent,
- *   client: {name: string, version: string} | null, actions: string[] | null}} Session
+ *   client: {name: string, version: string} | null, actions: string[] | null, grants?: Grant[]}} Session
+ * @typedef {{id: string, action: string, rules: string[], only: string | null, until: string}} Grant
  * @typedef {{state: string, reason: string | null, cards: string[], sessions: Session[], calls: number}} View
  * @typedef {{id: string, kind: "session" | "call" | "credential", summary: string, left_ms: number,
- *   facts: [string, string][], lines: string[], grantable: boolean, needs_passkey: boolean}} Card
+ *   facts: [string, string][], lines: string[], grantable: boolean, similar: string | null, needs_passkey: boolean}} Card
  * @typedef {{seq: number, hash: string, keyless: boolean}} Place
  * @typedef {Place & {time: string, call_id: string, session_id: string, tool: string, action: string | null,
  *   target: string | null, decision: string, code: string | null, executed: string, status: number | null,
@@ -31,7 +32,7 @@
  * @typedef {{
  *   status: {state: string, cards: number}, lock: unknown, challenge: Challenge, "sign-in": {token: string},
  *   "sign-out": unknown, view: View, card: Card, touch: Challenge, approve: Stored, deny: unknown,
- *   revoke: unknown, journal: {rows: Place[], more: boolean, unreadable: number}, recording: Recording,
+ *   revoke: unknown, "end-grant": unknown, journal: {rows: Place[], more: boolean, unreadable: number}, recording: Recording,
  *   chain: Chain, inventory: Inventory, change: Stored, enrol: unknown, "remove-passkey": unknown,
  *   enrolment: {options: PublicKeyCredentialCreationOptionsJSON},
  * }} Answers

@@ -15,11 +15,11 @@ export function cards() {
   const [list, idle, running] = [el("div", { className: "cards" }), el("div"), el("div")];
   /** @type {Map<string, ReturnType<typeof present>>} */
   const shown = new Map();
-  let [sessions, busy] = ["", false];
+  let [sessions, ids, busy] = ["", "", false];
 
   /** @param {View} view */
   const update = async (view) => {
-    if (sessions !== JSON.stringify(view.sessions)) fill(running, sessionTable(view.sessions));
+    if (sessions !== JSON.stringify(view.sessions)) fill(running, sessionTable(view.sessions), ...grantTable(view.sessions));
     sessions = JSON.stringify(view.sessions);
     const gone = [...shown].filter(([id]) => !view.cards.includes(id));
     for (const [id, card] of gone) {
@@ -31,6 +31,9 @@ export function cards() {
     else if (!idle.hasChildNodes()) fill(idle, nothingWaits(view));
     if (busy) return;
     busy = true;
+    const changed = ids !== view.cards.join();
+    ids = view.cards.join();
+    for (const card of shown.values()) await card.follow(changed);
     for (const id of view.cards.filter((id) => !shown.has(id))) {
       const card = await request("card", { id }).then(present, () => null);
       if (card) list.append(card.element);
@@ -61,14 +64,30 @@ function present(card) {
   const left = el("span", { className: "left" });
   const bar = el("progress", { max: card.left_ms, ariaLabel: "Time left" });
   const value = kind === "credential" ? input({ type: "password" }) : null;
-  /** @param {string} [grant] */
-  const approve = async (grant) => {
+  /** @param {string} [grant] @param {boolean} [similar] */
+  const approve = async (grant, similar) => {
     const answer = card.needs_passkey ? await touch(await request("touch", { id })) : undefined;
-    stored("Approved.", await request("approve", { id, grant, touch: answer, value: value?.value }));
+    stored("Approved.", await request("approve", { id, grant, similar, touch: answer, value: value?.value }));
   };
   const yes = button(card.needs_passkey ? "Approve with passkey" : "Approve", approve, "primary");
   const no = button("Deny", () => request("deny", { id }).then(() => { toast("Denied."); }));
   const longer = card.grantable ? [button(`Approve this rule for ${GRANT}`, () => approve(GRANT))] : [];
+  if (card.similar) longer.unshift(button(`Approve all similar for ${GRANT}`, () => approve(GRANT, true)));
+  const listed = (/** @type {Card} */ { facts: all }) => facts(all.filter(([name]) => name !== "Needs"));
+  const summary = el("h3", {}, card.summary);
+  let known = listed(card);
+  /** Keeps the count of waiting calls current. @param {boolean} changed Whether other cards came or went. */
+  const follow = async (changed) => {
+    if (kind !== "session" && !(changed && card.similar)) return;
+    const now = await request("card", { id }).catch(() => null);
+    if (!now) return;
+    const next = listed(now);
+    if (next.textContent === known.textContent) return;
+    known.replaceWith(next);
+    known = next;
+    tick(summary.textContent !== now.summary);
+    summary.textContent = now.summary;
+  };
   let arming = 0;
   /** @param {boolean} moved */
   const tick = (moved) => {
@@ -86,13 +105,13 @@ function present(card) {
     { className: "card stop", tabIndex: 0, ariaLabel: KINDS[kind] },
     bar,
     el("div", { className: "heading" }, badge(KINDS[kind], "warn"), left),
-    el("h3", {}, card.summary),
-    facts(card.facts.filter(([name]) => name !== "Needs")),
+    summary,
+    known,
     card.lines.length > 0 && el("pre", {}, card.lines.join("\n")),
     value && field("The secret's value", value, "It goes into the vault. The agent never sees it."),
     el("footer", {}, yes, ...longer, no),
   );
-  return { element, yes, no, tick };
+  return { element, yes, no, tick, follow };
 }
 
 /** @param {Session[]} sessions */
@@ -112,4 +131,16 @@ function sessionTable(sessions) {
     ]);
   });
   return table(["Since", "Program", "Folder", "State", "May use", ""], rows);
+}
+
+/** @param {Session[]} sessions */
+function grantTable(sessions) {
+  const rows = sessions.flatMap((session) =>
+    (session.grants ?? []).map(({ id, action, rules, only, until }) => {
+      const end = () => request("end-grant", { id }).then(() => { toast("Ended."); });
+      const who = el("span", {}, el("strong", {}, program(session.agent)), " ", code(session.session_id));
+      return row([who, action, code(only ?? rules.join(", ")), time(until), button("End grant", end, "quiet")]);
+    }),
+  );
+  return rows.length === 0 ? [] : [heading("Grants"), table(["Session", "Action", "Covers", "Until", ""], rows)];
 }

@@ -12,6 +12,13 @@ pub fn lines(card: &Card) -> Vec<String> {
     lines
 }
 
+/// The commands that answer it.
+pub fn commands(card: &Card) -> Vec<String> {
+    let id = &card.id;
+    let similar = card.similar().map(|_| format!("  sp approve {id} --for 15m --similar"));
+    [format!("  sp approve {id}   or   sp deny {id}")].into_iter().chain(similar).collect()
+}
+
 pub fn title(card: &Card) -> &'static str {
     match card.kind {
         CardKind::Session => "New session",

@@ -42,7 +42,7 @@ pub fn full_screen(
     link: &Link,
     from_file: Option<Box<PassphraseSource>>,
     earlier: Vec<Activity>,
-) -> io::Result<()> {
+) -> io::Result<Leave> {
     interrupt::catch();
     let mut app = app::App::new(link, from_file.map(Arc::from));
     app.list(earlier);
@@ -50,7 +50,7 @@ pub fn full_screen(
     if let Some(sentence) = app.final_lock_report() {
         writeln!(io::stdout(), "{}", text::line(&sentence))?;
     }
-    ended
+    ended.map(|()| if app.detached { Leave::Detached } else { Leave::Quit })
 }
 
 fn serve(app: &mut app::App<'_>) -> io::Result<()> {

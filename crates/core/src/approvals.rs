@@ -4,11 +4,11 @@
 //! run. Cards are only a view of those calls: none exists without one.
 
 mod cards;
+mod grants;
 mod session;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_channel::oneshot;
 
@@ -18,11 +18,14 @@ use crate::agent::Agent;
 use crate::call::Shown;
 use crate::card::CardKind;
 use crate::gate::Right;
+use crate::grant::{Confirmable, Terms};
 use crate::id::{CallId, CardId, SessionId};
+use crate::limits::{GRANT_RULE_BYTES, GRANTS_PER_SESSION};
 use crate::name::{ActionName, SecretName};
 use crate::permit::{Allowed, Judged};
-use crate::record::{Approver, Entry, Event, SessionAdmitted, SessionStart};
+use crate::record::{Approver, Entry, SessionAdmitted, SessionStart};
 use crate::refusal::{Code, Refusal};
+use crate::text;
 use crate::time::Time;
 
 /// A call that the gate and the rules have passed.
@@ -34,6 +37,8 @@ pub struct PendingCall<C> {
     /// The stored actions that it depends on: its own, and its jump hosts.
     pub route: Vec<ActionName>,
     pub shown: Shown,
+    /// The rule for a grant of calls like this one.
+    pub similar: Option<String>,
     /// Its `--confirm` secrets.
     pub secrets: Vec<SecretName>,
     /// Whether its session's card, and its own card, need a passkey.
@@ -58,8 +63,8 @@ pub struct Approval {
     pub by: Approver,
     /// For a session's card: the only actions that the session may use.
     pub actions: Option<Vec<ActionName>>,
-    /// For a call's card: how long this session may skip the card for the same rules.
-    pub grant: Option<Duration>,
+    /// For a call's card: lets this session skip the card for the same rules.
+    pub grant: Option<Terms>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -70,6 +75,13 @@ pub enum AnswerError {
     NotASession,
     #[error("--for grants a --confirm rule, and none raised this card; answer it without")]
     NoRule,
+    #[error(
+        "--only takes an --allow rule of at most {GRANT_RULE_BYTES} bytes that matches this card's \
+         call; correct it, or use --similar"
+    )]
+    NotWithin,
+    #[error("this session has {GRANTS_PER_SESSION} grants; end one with sp session end-grant")]
+    TooManyGrants,
     #[error("this card takes a touch of your passkey; answer it in `sp console`")]
     NeedsPasskey,
 }
@@ -96,7 +108,7 @@ impl<C> Default for Approvals<C> {
     }
 }
 
-impl<C> Approvals<C> {
+impl<C: Confirmable> Approvals<C> {
     /// Registers a session, without rights.
     pub fn start_session(&mut self, start: SessionStart) {
         self.sessions.insert(start.session_id.clone(), SessionRights::new(start));
@@ -169,6 +181,10 @@ impl<C> Approvals<C> {
         let next = self.session_of(&pending).and_then(|rights| rights.consider(&pending, now));
         let decision = match next {
             Ok(Next::Clear(approved_by)) => pending.clear(approved_by),
+            Ok(Next::Granted(grants)) => {
+                let bound = grants.iter().try_for_each(|it| pending.permit.lease().rest_on(it));
+                bound.and_then(|()| pending.clear(Some(Approver::Grant)))
+            }
             Ok(Next::Ask(kind)) => match self.card_for(&pending.session, kind) {
                 Ok(card) => return self.waiting.push(Waiting { pending, kind, card, verdict }),
                 Err(refusal) => Err(refusal),
@@ -254,7 +270,7 @@ impl<C> Approvals<C> {
     /// Ends the grants on an action, whose rules may now mean something else.
     pub fn forget_grants(&mut self, action: &ActionName) {
         for rights in self.sessions.values_mut() {
-            rights.grants.retain(|(granted, _), _| granted != action);
+            rights.grants.retain(|it| it.grant.action != *action);
         }
     }
 
@@ -273,39 +289,44 @@ impl<C> Approvals<C> {
             return Err(AnswerError::NeedsPasskey);
         }
         let session = call.pending.session.clone();
-        let asked_by_rule =
-            call.kind == CardKind::Call && !call.pending.permit.confirm_rules().is_empty();
-        if approval.grant.is_some() && !asked_by_rule {
-            return Err(AnswerError::NoRule);
-        }
-        if call.kind == CardKind::Session {
+        if call.kind == CardKind::Session && approval.grant.is_none() {
             self.admit(&session, approval.by, approval.actions, now, record);
             return Ok(());
         }
-        if approval.actions.is_some() {
+        if call.kind != CardKind::Session && approval.actions.is_some() {
             return Err(AnswerError::NotASession);
         }
+        let granted = approval.grant.map(|terms| self.grant(at, terms, now)).transpose()?;
+        let is_granted = granted.is_some();
+        granted.into_iter().for_each(|event| record(event.into()));
         let Waiting { pending, verdict, .. } = self.waiting.remove(at);
-        if let (Some(span), Some(rights)) = (approval.grant, self.sessions.get_mut(&session)) {
-            let (action, rules) = (&pending.action, pending.permit.confirm_rules());
-            let until = now.plus(span);
-            rights.grants.extend(rules.iter().map(|rule| ((action.clone(), rule.clone()), until)));
-            let (action, rules) = (action.clone(), rules.to_vec());
-            record(Event::Grant { session_id: session, action, rules, until }.into());
-        }
         let _ = verdict.send(pending.clear(Some(approval.by)));
+        if is_granted {
+            self.release_granted(&session, now);
+        }
         Ok(())
     }
 
     /// Refuses a card's calls. For a session's card, returns the session, which must then end.
-    pub fn deny(&mut self, card: &CardId) -> Result<Option<SessionId>, AnswerError> {
+    pub fn deny(
+        &mut self,
+        card: &CardId,
+        reason: Option<&str>,
+    ) -> Result<Option<SessionId>, AnswerError> {
         let (_, call) = self.find(card).ok_or(AnswerError::Gone)?;
         let (id, session) = (call.pending.id.clone(), call.pending.session.clone());
+        let explained = |mut refusal: Refusal| {
+            // Denying takes no passphrase, so any program of the user's could have written this.
+            if let Some(reason) = reason.map(text::line) {
+                refusal.message += &format!(" Reason given (unverified): \"{reason}\".");
+            }
+            refusal
+        };
         if call.kind == CardKind::Session {
-            self.end_session(&session, &Refusal::barred());
+            self.end_session(&session, &explained(Refusal::barred()));
             return Ok(Some(session));
         }
-        let denied = Refusal::new(Code::CallDenied, "The user denied this call.");
+        let denied = explained(Refusal::new(Code::CallDenied, "The user denied this call."));
         self.refuse(|pending| pending.id == id, &denied);
         Ok(None)
     }

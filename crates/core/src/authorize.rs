@@ -25,10 +25,11 @@ pub fn authorize(
         (Role::Owner(_), _) => true,
         // These grant nothing. Anyone may take rights away.
         (_, Op::Lock | Op::Stop | Op::Deny(_) | Op::Revoke(_)) => true,
+        (_, Op::DenyWithReason { .. } | Op::EndGrant(_)) => true,
         (_, Op::Status | Op::Locks | Op::Cards | Op::Card(_) | Op::Sessions) => true,
         (_, Op::Recognize(_) | Op::FailedUnlock { .. } | Op::Challenge(_)) => true,
         (Role::Passkey, Op::SignIn) => true,
-        (Role::Console(_), Op::Query(Query::Inventory) | Op::Checkpoint) => true,
+        (Role::Console(_), Op::Query(Query::Inventory) | Op::Checkpoint | Op::Detach) => true,
         (Role::Console(Touch::None), Op::Approve { .. }) => true,
         (Role::Console(Touch::Card(touched)), Op::Approve { card, .. }) if touched == card => true,
         (Role::Console(_), Op::Change(changes)) if changes.iter().any(needs_passphrase) => {

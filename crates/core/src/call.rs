@@ -1,5 +1,8 @@
 //! From a tool's name and arguments to a call on one action.
 
+mod content;
+mod similar;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::action::Action;
 use crate::agent::{Agent, Client};
 use crate::call::Shown;
+use crate::grant::Offer;
 use crate::id::{CallId, CardId, SessionId};
 use crate::name::{ActionName, SecretName};
 use crate::text;
@@ -48,9 +49,32 @@ pub struct Card {
     pub proposal: Option<Arc<Action>>,
     /// Whether only a passkey's touch can approve it.
     pub needs_passkey: bool,
+    /// How many calls wait behind it. Only a session's card can have more than one.
+    #[serde(default)]
+    pub waiting: usize,
+    /// `None` if it can't be approved for a time.
+    pub grant: Option<Offer>,
 }
 
 impl Card {
+    /// The rule of the narrower grant, if the card offers one.
+    pub fn similar(&self) -> Option<&str> {
+        self.grant.as_ref()?.similar.as_deref()
+    }
+
+    /// The one fact that changes as other calls come and go.
+    pub fn count(&self) -> Option<(&'static str, String)> {
+        if self.kind == CardKind::Session {
+            let calls = if self.waiting == 1 { "call" } else { "calls" };
+            return Some(("Waiting", format!("{} {calls}", self.waiting)));
+        }
+        let rule = text::line(self.similar()?);
+        Some(match self.grant.as_ref()?.similar_waiting {
+            0 => ("Similar", rule),
+            more => ("Similar", format!("{rule} ({more} more waiting)")),
+        })
+    }
+
     /// All that the owner should read before answering, as labelled lines that are safe to print.
     pub fn facts(&self) -> Vec<(&'static str, String)> {
         let mut facts = Vec::new();
@@ -86,6 +110,7 @@ impl Card {
         if self.needs_passkey {
             add("Needs", "a touch of your passkey, in `sp console`");
         }
+        facts.extend(self.count());
         facts
     }
 }

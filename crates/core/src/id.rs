@@ -67,6 +67,10 @@ text_id!(
     CardId, "a-", 4
 );
 text_id!(
+    /// One grant. Short enough to type.
+    GrantId, "g-", 4
+);
+text_id!(
     /// One connection of a front door to the daemon.
     RunId, "c-", 8
 );

@@ -15,6 +15,8 @@ pub mod change;
 pub mod dotenv;
 pub mod fence;
 pub mod gate;
+pub mod git;
+pub mod grant;
 pub mod http;
 pub mod id;
 pub mod inventory;

@@ -61,8 +61,14 @@ pub const BYTES_IN_FLIGHT: usize = 64 * MIB;
 pub const SMALL_CALL_BYTES: usize = 16 * KIB;
 /// How long a session counts as active after a call. Meanwhile others start their calls one at a time.
 pub const ACTIVE_SESSION: Duration = Duration::from_secs(30);
-pub const CARDS_PER_SESSION: usize = 16;
-pub const CARDS: usize = 256;
+pub const CARDS_PER_SESSION: usize = 32;
+pub const CARDS: usize = 512;
+pub const GRANTS_PER_SESSION: usize = 64;
+/// The rule that narrows a grant.
+pub const GRANT_RULE_BYTES: usize = KIB;
+pub const DENIAL_REASON_CHARS: usize = 300;
+/// Binary data up to this size is spelled out on a card, after its digest.
+pub const SPELLED_BINARY_BYTES: usize = 64;
 /// The part of a body that a card shows. A card must show all, so a longer call can't be confirmed.
 pub const CARD_BYTES: usize = 256 * KIB;
 /// Refused calls whose digests are remembered in order to mark repeats.
@@ -95,7 +101,7 @@ pub const CARD_READING_TIME: Duration = Duration::from_millis(500);
 /// How long no other key may follow one that answers a card. Longer than the gaps within a typed word,
 /// and than a keyboard's wait before it repeats.
 pub const KEY_PAUSE: Duration = Duration::from_millis(700);
-/// Ended calls kept for a console between two of its views.
+/// The latest ended calls, kept for a console that opens later and between two of its views.
 pub const FEED_CALLS: usize = 256;
 /// A console gets a new view no more often than this, and at least once in each heartbeat.
 pub const VIEW_INTERVAL: Duration = Duration::from_millis(50);
@@ -297,6 +303,9 @@ pub const STREAM_PIECE_BYTES: usize = 64 * KIB;
 pub const BODY_START_WAIT: Duration = Duration::from_millis(250);
 /// The same, for a body whose declared length fits on a card.
 pub const SMALL_BODY_WAIT: Duration = Duration::from_secs(10);
+/// How much of a git push is read ahead to learn its size, within that same time, and of how many at once.
+pub const PUSH_READ_AHEAD_BYTES: usize = 16 * MIB;
+pub const PUSHES_READ_AHEAD: usize = 4;
 /// How long the rest of a refused request's body is read, so that its sender gets to see the reply.
 pub const REFUSED_BODY_WAIT: Duration = Duration::from_secs(10);
 /// Connections to one run's proxy.

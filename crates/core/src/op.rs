@@ -8,11 +8,11 @@ use serde_json::Value;
 use crate::agent::Agent;
 use crate::approvals::AnswerError;
 use crate::change::Change;
-use crate::id::{CardId, Epoch, RunId, SessionId};
+use crate::grant::Terms;
+use crate::id::{CardId, Epoch, GrantId, RunId, SessionId};
 use crate::name::{ActionName, Invalid, SecretName};
 use crate::record::Event;
 use crate::secret::{DataKey, Passphrase, SecretValue, exposed};
-use crate::time::Span;
 
 /// Who makes a call or asks for an operation.
 #[derive(Clone, Debug)]
@@ -58,6 +58,12 @@ pub enum Op {
     Cards,
     Card(CardId),
     Deny(CardId),
+    /// As `Deny`, and the agent is told the reason.
+    DenyWithReason {
+        card: CardId,
+        reason: String,
+    },
+    EndGrant(GrantId),
     Sessions,
     Revoke(SessionId),
     /// Which of these texts hold a stored secret, for a sandbox that must not show one.
@@ -73,6 +79,8 @@ pub enum Op {
     OpenConsole,
     /// Likewise for the web console, whose rights end at the next lock or unlock instead.
     SignIn,
+    /// Gives up a terminal console's rights, so that closing the connection no longer locks.
+    Detach,
     /// Fails if more than `if_locks` locks were asked for, or if one comes meanwhile.
     Unlock {
         if_locks: Option<u64>,
@@ -80,7 +88,7 @@ pub enum Op {
     Approve {
         card: CardId,
         actions: Option<Vec<ActionName>>,
-        grant: Option<Span>,
+        grant: Option<Terms>,
     },
     Query(Query),
     Change(Vec<Change>),
@@ -183,8 +191,12 @@ impl From<Invalid> for OpError {
 impl From<AnswerError> for OpError {
     fn from(error: AnswerError) -> Self {
         match error {
-            AnswerError::NotASession | AnswerError::NoRule => Self::invalid(error),
-            AnswerError::Gone | AnswerError::NeedsPasskey => Self::refused(error),
+            AnswerError::NotASession | AnswerError::NoRule | AnswerError::NotWithin => {
+                Self::invalid(error)
+            }
+            AnswerError::Gone | AnswerError::NeedsPasskey | AnswerError::TooManyGrants => {
+                Self::refused(error)
+            }
         }
     }
 }

@@ -5,7 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::agent::{Agent, Client};
-use crate::id::{CallId, SessionId};
+use crate::id::{CallId, GrantId, SessionId};
 use crate::name::{ActionName, SecretName};
 use crate::refusal::{Code, Executed};
 use crate::secret::{RecordingKey, exposed};
@@ -170,7 +170,20 @@ pub enum Event {
         action: ActionName,
         rules: Vec<String>,
         until: Time,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        grant_id: Option<GrantId>,
+        /// The rule to which the grant is narrowed.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        only: Option<String>,
     },
+    /// A grant was ended before its time.
+    GrantEnded {
+        session_id: SessionId,
+        grant_id: GrantId,
+        action: ActionName,
+    },
+    /// The owner left a terminal console, and kept the vault open.
+    ConsoleDetached,
     /// A sign-in to the web console.
     SignIn {
         by: Approver,

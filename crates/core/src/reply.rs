@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 
 use crate::agent::{Agent, Client};
 use crate::card::Card;
+use crate::grant::Grant;
 use crate::id::{CardId, SessionId};
 use crate::inventory::Inventory;
 use crate::name::ActionName;
@@ -68,6 +69,8 @@ pub struct Session {
     pub client: Option<Client>,
     pub agent: Agent,
     pub actions: Option<Vec<ActionName>>,
+    #[serde(default)]
+    pub grants: Vec<Grant>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -28,6 +28,9 @@ pub struct ProxyRequest<'a> {
     #[serde(borrow)]
     pub request: &'a RawValue,
     pub rest: Rest,
+    /// How much of a git push has been read, where that was not all of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub read_ahead: Option<u64>,
 }
 
 /// What follows the part of a request that the rules and a card can see.
@@ -69,7 +72,8 @@ pub(crate) fn plan_http<'a>(
     actions: &'a Actions,
     limit: Option<&[ActionName]>,
 ) -> Result<(&'a Arc<Action>, http::HttpRequest), Refusal> {
-    let ProxyRequest { request, rest } = serde_json::from_str(json).map_err(unreadable)?;
+    let ProxyRequest { request, rest, read_ahead } =
+        serde_json::from_str(json).map_err(unreadable)?;
     let asked = Arguments::read(request.get())?;
     // A placeholder that the tool sent names its action. Otherwise the longest base wins.
     let action = best(actions, limit, |action| {
@@ -85,6 +89,7 @@ pub(crate) fn plan_http<'a>(
     let target = action.http().ok_or_else(|| invalid("The action has no URL."))?;
     let mut request = http::HttpRequest::plan(asked, target)?;
     request.rest = rest;
+    request.read_ahead = read_ahead.unwrap_or(0);
     Ok((action, request))
 }
 

@@ -3,8 +3,8 @@
 use std::fmt::Write;
 
 use encoding_rs::{DecoderResult, UTF_8};
-use icu_properties::CodePointSetData;
-use icu_properties::props::DefaultIgnorableCodePoint;
+use icu_properties::props::{BidiClass, DefaultIgnorableCodePoint};
+use icu_properties::{CodePointMapData, CodePointSetData};
 use zeroize::Zeroizing;
 
 /// UTF-8, or the UTF-16 that Windows PowerShell's `>` writes, with `\n` for any line end.
@@ -34,6 +34,47 @@ pub fn line(text: &str) -> String {
         }
     }
     shown
+}
+
+/// Invisible. It counts as a left-to-right letter where text is laid out in both directions.
+pub const LEFT_TO_RIGHT_MARK: char = '\u{200e}';
+
+/// As [`line`], with a mark on each side of every right-to-left word, so that the word can't change
+/// places with the words, digits and punctuation around it. For the last step before text is shown.
+pub fn ordered_line(text: &str) -> String {
+    let text = line(text);
+    if text.is_ascii() {
+        return text;
+    }
+    let (mut shown, mut inside) = (String::with_capacity(text.len()), false);
+    for c in text.chars() {
+        let is_accent = CodePointMapData::<BidiClass>::new().get(c) == BidiClass::NonspacingMark;
+        if !is_accent && is_right_to_left(c) != inside {
+            inside = !inside;
+            shown.push(LEFT_TO_RIGHT_MARK);
+        }
+        shown.push(c);
+    }
+    shown.extend(inside.then_some(LEFT_TO_RIGHT_MARK));
+    shown
+}
+
+/// Arabic digits count too, since they also reorder the punctuation between them.
+pub fn is_right_to_left(c: char) -> bool {
+    let classes = [BidiClass::RightToLeft, BidiClass::ArabicLetter, BidiClass::ArabicNumber];
+    !c.is_ascii() && classes.contains(&CodePointMapData::<BidiClass>::new().get(c))
+}
+
+/// A size as people say it, such as `412 bytes`, `3 MB` or `1.5 GB`.
+pub fn size(bytes: u64) -> String {
+    let units = [(1_000_000_000, "GB"), (1_000_000, "MB"), (1_000, "kB")];
+    let Some((unit, name)) = units.into_iter().find(|(unit, _)| bytes >= *unit) else {
+        return format!("{bytes} bytes");
+    };
+    match (bytes / unit, bytes % unit / (unit / 10)) {
+        (whole @ 10.., _) | (whole, 0) => format!("{whole} {name}"),
+        (whole, tenths) => format!("{whole}.{tenths} {name}"),
+    }
 }
 
 /// As [`line`], with bytes that are not UTF-8 spelled out too.
@@ -112,6 +153,15 @@ mod tests {
                 | '\u{1d173}'..='\u{1d17a}' | '\u{e0000}'..='\u{e0fff}')
         };
         assert!(('\0'..=char::MAX).filter(is_invisible).all(misleads));
+    }
+
+    #[test]
+    fn each_right_to_left_word_stands_between_marks() {
+        let shown = ordered_line("mv \u{5d0}\u{5b8}\u{5d1} 1 \u{628}");
+        assert_eq!(
+            shown.replace(LEFT_TO_RIGHT_MARK, "|"),
+            "mv |\u{5d0}\u{5b8}\u{5d1}| 1 |\u{628}|"
+        );
     }
 
     #[test]

@@ -62,7 +62,9 @@ impl Engine {
             }
             Op::Cards => return Ok(Reply::Cards(self.cards())),
             Op::Card(id) => return Ok(Reply::Card(self.card(&id).map(Box::new))),
-            Op::Deny(card) => self.deny(&card)?,
+            Op::Deny(card) => self.deny(&card, None)?,
+            Op::DenyWithReason { card, reason } => self.deny(&card, Some(reason))?,
+            Op::EndGrant(grant) => self.end_grant(&grant)?,
             Op::Sessions => {
                 return Ok(Reply::Sessions(hold(&self.connections).sessions(&self.gate)));
             }
@@ -103,6 +105,7 @@ impl Engine {
         };
         match (op, &principal.role) {
             (Op::OpenConsole, _) => {}
+            (Op::Detach, _) => self.store.note(Event::ConsoleDetached.into()),
             (Op::SignIn, _) => {
                 let key = self.store.sign_in(vault, Event::SignIn { by })?;
                 return Ok(Reply::SignedIn(Hidden(key), Box::new(vault.inventory()?)));
@@ -113,7 +116,6 @@ impl Engine {
                 return self.change(vault, &changes).map(|()| Reply::Text(warning));
             }
             (Op::Approve { card, actions, grant }, _) => {
-                let grant = grant.map(|span| span.0);
                 self.approve(vault, &card, Approval { by, actions, grant })?;
             }
             (Op::Checkpoint, _) => self.with_writer(|writer| writer.checkpoint(vault))?,

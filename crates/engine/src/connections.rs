@@ -230,7 +230,8 @@ impl Connections {
         let mut sessions: Vec<Session> = starts
             .map(|SessionStart { time, session_id, client, agent, actions }| {
                 let (started, state, admitted_by) = (time, SessionState::Unadmitted, None);
-                Session { session_id, started, state, admitted_by, client, agent, actions }
+                let grants = Vec::new();
+                Session { session_id, started, state, admitted_by, client, agent, actions, grants }
             })
             .collect();
         gate.if_open(|Unlocked { approvals, .. }| {
@@ -238,6 +239,7 @@ impl Connections {
                 let id = &session.session_id;
                 session.admitted_by = approvals.admitted_by(id);
                 session.actions = approvals.limit(id).map(<[_]>::to_vec);
+                session.grants = approvals.grants(id, Time::now());
                 if session.admitted_by.is_some() {
                     session.state = SessionState::Admitted;
                 } else if approvals.is_waiting(id) {

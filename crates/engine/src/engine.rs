@@ -198,6 +198,7 @@ impl Engine {
         connections.list(listing);
         let senders = Senders::new(self.keepers.clone(), Box::new(OpenVault(Arc::downgrade(self))));
         if let Some(epoch) = self.gate.unlock(|_| Unlocked::new(vault, senders)) {
+            self.feed.begin_epoch();
             connections.end_sessions(Some(epoch), EndReason::Unlocked);
         }
         Ok(true)
@@ -234,6 +235,7 @@ impl Engine {
         let Some(open) = self.gate.lock() else { return false };
         // This also reaches whoever has borrowed the vault and now waits for the disk.
         open.vault.wipe();
+        self.feed.end_epoch();
         self.store.note(Event::Lock { reason }.into());
         connections.end_sessions(None, EndReason::Locked);
         self.end_signing();

@@ -1,4 +1,6 @@
-//! Tells consoles that something has changed, and keeps the latest calls while any of them watches.
+//! Tells consoles that something has changed, and keeps the epoch's latest calls for them.
+//!
+//! A lock forgets those. While locked, refused calls are kept only as long as a console watches.
 
 use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex};
@@ -23,26 +25,43 @@ struct State {
     calls: VecDeque<Activity>,
     /// How many calls were ever pushed. A watcher's position is a value that this has had.
     count: u64,
+    /// The count at the unlock. `None` while the vault is locked.
+    epoch_start: Option<u64>,
 }
 
 impl Feed {
-    /// Returns the new watcher's position.
+    pub fn begin_epoch(&self) {
+        let mut state = hold(&self.state);
+        state.epoch_start = Some(state.count);
+    }
+
+    pub fn end_epoch(&self) {
+        let mut state = hold(&self.state);
+        state.epoch_start = None;
+        state.calls.clear();
+    }
+
+    /// Returns the new watcher's position, which is before the calls that are kept of this epoch.
     pub fn watch(&self) -> u64 {
         let mut state = hold(&self.state);
         state.watchers += 1;
-        state.count
+        let oldest = state.count - state.calls.len() as u64;
+        state.epoch_start.map_or(state.count, |start| start.max(oldest))
     }
 
     pub fn leave(&self) {
         let mut state = hold(&self.state);
         state.watchers -= 1;
-        if state.watchers == 0 {
+        if state.watchers == 0 && state.epoch_start.is_none() {
             state.calls.clear();
         }
     }
 
     pub fn notify(&self) {
-        let mut state = hold(&self.state);
+        self.wake(&mut hold(&self.state));
+    }
+
+    fn wake(&self, state: &mut State) {
         if state.watchers > 0 {
             state.changes += 1;
             self.changed.notify_all();
@@ -51,14 +70,13 @@ impl Feed {
 
     pub fn push(&self, call: impl FnOnce() -> Activity) {
         let mut state = hold(&self.state);
-        if state.watchers > 0 {
+        if state.watchers > 0 || state.epoch_start.is_some() {
             if state.calls.len() == FEED_CALLS {
                 state.calls.pop_front();
             }
             state.calls.push_back(call());
             state.count += 1;
-            drop(state);
-            self.notify();
+            self.wake(&mut state);
         }
     }
 

@@ -70,8 +70,12 @@ impl OwnerConnection {
                 return Err(OpError::refused("this is a console already"));
             }
             _ if self.is_signed_out() => return Err(OpError::SignedOut),
+            (Op::Detach, None | Some(Console { is_web: true, .. })) => {
+                return Err(OpError::refused("only a terminal console can detach"));
+            }
             _ => None,
         };
+        let detaches = matches!(op, Op::Detach);
         let challenged = if let Op::Challenge(card) = &op { Some(card.clone()) } else { None };
 
         let role = self.authenticate(key, touch)?;
@@ -79,6 +83,10 @@ impl OwnerConnection {
             Principal { role, connection: self.id.clone(), program: self.program.clone() };
         let reply = self.engine.admin(&principal, op)?;
 
+        if detaches {
+            self.console = None;
+            self.engine.feed.leave();
+        }
         if let Some(is_web) = is_web {
             let position = self.console.as_ref().map(|console| console.feed_position);
             let feed_position = position.unwrap_or_else(|| self.engine.feed.watch());

@@ -190,6 +190,10 @@ fn judge(
     } else {
         call.shown()?
     };
+    let similar = if rules.is_empty() { None } else { call.similar() };
+    // A grant's rule is listed and recorded, so it must hold no secret.
+    let similar =
+        similar.filter(|rule| engine.redactor().is_ok_and(|it| !it.finds(rule.as_bytes())));
     let deadline = log.arrived() + vault.settings().approval_timeout.0;
     let pending = PendingCall {
         id: log.id().clone(),
@@ -198,6 +202,7 @@ fn judge(
         route: call.route().map(|action| action.name.clone()).collect(),
         permit,
         shown,
+        similar,
         secrets,
         verify_session: false,
         verify_call: false,

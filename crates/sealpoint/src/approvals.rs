@@ -6,11 +6,12 @@ use clap::Args;
 use sealpoint_client::Client;
 use sealpoint_core::action::{Action, Target};
 use sealpoint_core::approvals::AnswerError;
+use sealpoint_core::grant::Terms;
 use sealpoint_core::http::credential::Scheme;
 use sealpoint_core::id::CardId;
 use sealpoint_core::name::ActionName;
-use sealpoint_core::proposal;
 use sealpoint_core::time::Span;
+use sealpoint_core::{proposal, text};
 use serde_json::json;
 
 use crate::{Context, Done, Failure, Owner, output, prompt};
@@ -22,6 +23,12 @@ pub struct Approve {
     /// Also allow this session whatever the same --confirm rule matches, for this long
     #[arg(long = "for", value_name = "DURATION")]
     grant: Option<Span>,
+    /// With --for: grant only calls like this one, as the card's "Similar" line says
+    #[arg(long, requires = "grant", conflicts_with = "only")]
+    similar: bool,
+    /// With --for: grant only the calls that this matches, written as an --allow rule
+    #[arg(long, value_name = "RULE", requires = "grant")]
+    only: Option<String>,
     /// Limit the session to this action (repeatable)
     #[arg(long = "action", value_name = "NAME")]
     actions: Vec<ActionName>,
@@ -36,7 +43,8 @@ pub fn list(cx: &Context) -> Done {
         for id in daemon.cards()? {
             let Some(card) = daemon.card(id)? else { continue };
             output::report(cx, &card, sealpoint_console::card::lines(&card))?;
-            output::notes(cx, [&format!("  sp approve {0}   or   sp deny {0}", card.id), ""]);
+            output::notes(cx, sealpoint_console::card::commands(&card));
+            output::note(cx, "");
             none = false;
         }
     }
@@ -64,14 +72,29 @@ impl Approve {
         if proposed.is_none() && self.auth.is_some() {
             return Err(usage!("--auth is for a credential's card; answer this one without"));
         }
+        let only = match shown.similar() {
+            _ if !self.similar => self.only,
+            Some(rule) => Some(rule.to_owned()),
+            None => {
+                return Err(usage!(
+                    "this card offers no grant of similar calls; leave out --similar"
+                ));
+            }
+        };
+        let grant = self.grant.map(|span| Terms { span, only });
+        let mut said = vec![format!("Approved: {}", shown.summary)];
+        said.extend(grant.as_ref().map(|Terms { span, only }| {
+            let scope = only.clone().unwrap_or_else(|| text::listed(&shown.rules));
+            format!("Granted {scope} for {span}, also to waiting calls. See sp session list.")
+        }));
         let owner = Owner::prove(cx, "approve")?;
         // The owner may have made it by hand, with rules or a secret of their own choosing.
         if let Some(action) = proposed.filter(|new| !owner.vault.actions.contains_key(&new.name)) {
             provide(cx, &owner, action, self.auth)?;
         }
         let actions = (!self.actions.is_empty()).then_some(self.actions);
-        daemon(cx)?.with_key(Some(&owner.key)).approve(id.clone(), actions, self.grant)?;
-        output::done(cx, &format!("Approved: {}", shown.summary), json!({"approved": id}))
+        daemon(cx)?.with_key(Some(&owner.key)).approve(id.clone(), actions, grant)?;
+        output::report(cx, json!({"approved": id}), said)
     }
 }
 
@@ -93,7 +116,10 @@ fn provide(cx: &Context, owner: &Owner, mut action: Action, scheme: Option<Schem
     Ok(())
 }
 
-pub fn deny(cx: &Context, id: &str) -> Done {
-    daemon(cx)?.deny(id.into())?;
+pub fn deny(cx: &Context, id: &str, reason: Option<String>) -> Done {
+    match reason {
+        Some(reason) => daemon(cx)?.deny_with_reason(id.into(), reason)?,
+        None => daemon(cx)?.deny(id.into())?,
+    }
     output::done(cx, &format!("Denied {id}."), json!({"denied": id}))
 }

@@ -70,8 +70,11 @@ enum Command {
     Deny {
         /// The card, from `sp approvals`
         id: String,
+        /// Tell the agent why
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
     },
-    /// List or revoke running sessions
+    /// List running sessions and their grants, or end one
     #[command(subcommand)]
     Session(session::SessionCommand),
     /// Add, list or remove programs that are admitted without a card
@@ -180,7 +183,7 @@ impl Cli {
             Command::Config(command) => command.run(&cx()?),
             Command::Approvals => approvals::list(&cx()?),
             Command::Approve(command) => command.run(&cx()?),
-            Command::Deny { id } => approvals::deny(&cx()?, &id),
+            Command::Deny { id, reason } => approvals::deny(&cx()?, &id, reason),
             Command::Session(command) => command.run(&cx()?),
             Command::Journal(command) => {
                 output::end_with_reader();

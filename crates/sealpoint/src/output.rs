@@ -33,7 +33,7 @@ pub fn end_with_reader() {
 }
 
 pub fn line(line: impl Display) {
-    print(&text::line(&line.to_string()));
+    print(&text::ordered_line(&line.to_string()));
 }
 
 pub fn lines(lines: impl IntoIterator<Item: Display>) {
@@ -157,7 +157,7 @@ fn table<const N: usize>(headings: [&str; N], rows: Vec<[String; N]>) {
         let _ = writeln!(table, "{}", row.map(|cell| text::line(&cell)).join("\t"));
     }
     let table = table.into_inner().unwrap_or_default();
-    String::from_utf8_lossy(&table).lines().for_each(|row| print(row.trim_end()));
+    String::from_utf8_lossy(&table).lines().for_each(|row| line(row.trim_end()));
 }
 
 fn print(line: &str) {

@@ -35,11 +35,16 @@ impl FrontDoor {
 
 #[derive(Subcommand)]
 pub enum SessionCommand {
-    /// List running sessions
+    /// List running sessions, and their grants
     List,
     /// End a session. That run of the agent is not asked about again
     Revoke {
         /// The session, from `sp session list`
+        id: String,
+    },
+    /// End a grant, so that its calls ask again
+    EndGrant {
+        /// The grant, from `sp session list`
         id: String,
     },
 }
@@ -50,8 +55,12 @@ impl SessionCommand {
         match (self, daemon) {
             (Self::List, None) => print(cx, &[]),
             (Self::List, Some(daemon)) => print(cx, &daemon.sessions()?),
-            (Self::Revoke { .. }, None) => {
+            (Self::Revoke { .. } | Self::EndGrant { .. }, None) => {
                 Err(refused!("Sealpoint is stopped, so no session is running"))
+            }
+            (Self::EndGrant { id }, Some(daemon)) => {
+                daemon.end_grant(id.as_str().into())?;
+                output::done(cx, &format!("Ended {id}."), json!({"ended": id}))
             }
             (Self::Revoke { id }, Some(daemon)) => {
                 daemon.revoke(id.as_str().into())?;
@@ -73,5 +82,22 @@ fn print(cx: &Context, sessions: &[Session]) -> Done {
         ]
     };
     let headings = ["SESSION", "STARTED", "STATE", "AGENT", "PID", "ACTIONS"];
-    output::list(cx, headings, sessions.iter().map(|it| (it, cells(it))), "No session is running.")
+    output::list(
+        cx,
+        headings,
+        sessions.iter().map(|it| (it, cells(it))),
+        "No session is running.",
+    )?;
+    if cx.json || sessions.iter().all(|session| session.grants.is_empty()) {
+        return Ok(());
+    }
+    let grants = sessions.iter().flat_map(|session| {
+        session.grants.iter().map(|grant| {
+            let (id, session) = (grant.id.to_string(), session.session_id.to_string());
+            let until = format!("{:.0}", grant.until.0);
+            (grant, [id, session, until, grant.action.to_string(), grant.scope()])
+        })
+    });
+    output::line("");
+    output::list(cx, ["GRANT", "SESSION", "UNTIL", "ACTION", "COVERS"], grants, "")
 }

@@ -23,8 +23,12 @@ pub fn run(cx: &Context) -> Done {
     }
     let ended = match ended {
         Ok(Leave::Onward(calls)) => terminal::full_screen(&link, from_file, calls),
-        other => other.map(drop),
+        other => other,
     };
+    if matches!(ended, Ok(Leave::Detached)) {
+        output::line("Left without locking. sp up returns to the console, and sp lock locks.");
+        return Ok(());
+    }
     lifecycle::lock(cx)?;
     match ended {
         Err(error) if !matches!(cx.local().daemon(), Ok(None)) => {
@@ -57,7 +61,7 @@ fn introduce(with_first_steps: bool) {
         output::line("");
     }
     output::line(if sealpoint_os::terminal::available() {
-        "Calls and cards appear here. Keys: l locks, q locks and leaves."
+        "Calls and cards appear here. Keys: l locks, q locks and leaves, d leaves it open."
     } else {
         "Calls and cards appear here. Ending this process locks the vault."
     });

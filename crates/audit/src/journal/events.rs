@@ -27,7 +27,9 @@ impl JournalRow for EventRow {
 
     fn session(&self) -> Option<&SessionId> {
         match &self.record.event {
-            Event::Grant { session_id, .. } => Some(session_id),
+            Event::Grant { session_id, .. } | Event::GrantEnded { session_id, .. } => {
+                Some(session_id)
+            }
             _ => None,
         }
     }

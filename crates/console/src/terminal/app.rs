@@ -59,6 +59,8 @@ pub struct App<'a> {
     pub pending: Option<(char, Instant)>,
     pub notice: Option<(String, Style, Instant)>,
     pub leaving: bool,
+    /// The daemon has agreed that leaving does not lock.
+    pub detached: bool,
 }
 
 pub enum Overlay {
@@ -90,6 +92,7 @@ impl<'a> App<'a> {
             pending: None,
             notice: None,
             leaving: false,
+            detached: false,
         }
     }
 
@@ -118,6 +121,10 @@ impl<'a> App<'a> {
     /// Asks for `step`, and will say how it went.
     pub fn take(&mut self, step: Step, done: String) {
         self.start(|daemon| work::carry_out(daemon, None, vec![(step, done)]));
+    }
+
+    pub fn detach(&mut self) {
+        self.start(|daemon| daemon.detach().map_or_else(Outcome::from, |()| Outcome::Detached));
     }
 
     /// Takes in what the daemon has answered. Returns whether there is a new card.
@@ -287,6 +294,12 @@ impl<'a> App<'a> {
         form.iter_mut().for_each(|form| form.sent = false);
         let card = form.as_ref().and_then(|form| form.purpose.card()).cloned();
         let (said, style) = match (outcome, form) {
+            (Outcome::Detached, _) => {
+                // A key that locks and leaves has come meanwhile, and wins.
+                self.detached = !self.leaving;
+                self.leaving = true;
+                return;
+            }
             (Outcome::Done(said), _) => (said, GOOD),
             (Outcome::Partly(said), _) => (said, BAD),
             (Outcome::Failed(why), None) => (format!("Not done: {why}."), BAD),

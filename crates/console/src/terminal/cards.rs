@@ -51,13 +51,19 @@ pub struct Wanted {
     known: Vec<CardId>,
     /// Those among them that may have changed with a new view.
     changing: Vec<CardId>,
+    /// Those that count similar cards, and so may have changed unless `all` still wait.
+    counting: Vec<CardId>,
+    all: Vec<CardId>,
     front: Option<CardId>,
 }
 
 impl Wanted {
     pub fn among(&self, ids: &[CardId], view_is_new: bool) -> BTreeSet<CardId> {
-        let lacks =
-            |id: &&CardId| !self.known.contains(id) || view_is_new && self.changing.contains(id);
+        let lacks = |id: &&CardId| {
+            !self.known.contains(id)
+                || view_is_new && self.changing.contains(id)
+                || self.counting.contains(id) && self.all != ids
+        };
         ids.iter().take(LISTED).chain(&self.front).filter(lacks).cloned().collect()
     }
 }
@@ -65,9 +71,12 @@ impl Wanted {
 impl Cards {
     pub fn wanted(&self) -> Wanted {
         let known = self.listed.values().chain(self.front.as_ref().map(|front| &front.card));
-        // Only a session's card changes, as calls join it and leave it.
+        // A session's card changes as calls join it and leave it.
         let changing = known.clone().filter(|card| card.kind == CardKind::Session);
+        let counting = known.clone().filter(|card| card.similar().is_some());
         Wanted {
+            counting: counting.map(|card| card.id.clone()).collect(),
+            all: self.ids.clone(),
             known: known.map(|card| card.id.clone()).collect(),
             changing: changing.map(|card| card.id.clone()).collect(),
             front: self.wanted.clone().or(self.front.as_ref().map(|front| front.card.id.clone())),
@@ -75,7 +84,7 @@ impl Cards {
     }
 
     /// Returns whether there is a new card.
-    pub fn update(&mut self, ids: Vec<CardId>, mut fetched: BTreeMap<CardId, Card>) -> bool {
+    pub fn update(&mut self, ids: Vec<CardId>, fetched: BTreeMap<CardId, Card>) -> bool {
         let news = ids.iter().any(|id| !self.ids.contains(id));
         self.ids = ids;
         let gone = self.front.take_if(|front| !self.ids.contains(&front.card.id));
@@ -86,16 +95,16 @@ impl Cards {
 
         self.listed.retain(|id, _| self.ids.contains(id));
         for id in self.ids.iter().take(LISTED) {
-            self.listed.extend(fetched.remove_entry(id));
+            self.listed.extend(fetched.get(id).map(|card| (id.clone(), card.clone())));
         }
         self.wanted.take_if(|id| !self.ids.contains(id));
         let find = |id: &CardId| fetched.get(id).or(self.listed.get(id)).cloned();
         match &mut self.front {
-            Some(front) if front.card.kind == CardKind::Session => match find(&front.card.id) {
-                Some(card) if card.facts() == front.card.facts() => front.card = card,
-                Some(card) => *front = Reading::new(card),
-                None => {}
-            },
+            Some(front) => {
+                if let Some(card) = fetched.get(&front.card.id) {
+                    front.follow(card.clone());
+                }
+            }
             None if self.gap.is_none() => {
                 let next = self.wanted.as_ref().or(self.ids.first());
                 self.front = next.and_then(find).map(Reading::new);
@@ -198,6 +207,20 @@ impl Reading {
         let (rows, size) = (Vec::new(), Size::ZERO);
         let (end_seen, on_screen, armed) = (false, false, false);
         Self { card, rows, size, top: 0, end_seen, on_screen, calm_since: None, armed }
+    }
+
+    /// Takes the card's latest form. It must be read again if more than its count has changed.
+    fn follow(&mut self, card: Card) {
+        let uncounted =
+            Card { waiting: self.card.waiting, grant: self.card.grant.clone(), ..card.clone() };
+        if uncounted.facts() != self.card.facts() {
+            *self = Self::new(card);
+            return;
+        }
+        if card.count() != self.card.count() && !self.rows.is_empty() {
+            self.rows = rows(&card, self.size.width.into());
+        }
+        self.card = card;
     }
 
     pub fn scrolls(&self) -> bool {

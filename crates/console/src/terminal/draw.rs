@@ -9,7 +9,6 @@ use sealpoint_core::reply::State;
 
 use super::app::{App, Overlay};
 use super::forms::Purpose;
-use super::keys::can_grant;
 use super::style::{self, BAD, CHOSEN, FAINT, GOOD, PLAIN, STRONG, URGENT};
 use super::tabs::{self, Tab};
 use super::{SILENT, list, wrap};
@@ -168,6 +167,10 @@ fn footer(app: &App<'_>, area: Rect, page: &mut Buffer) {
         (Some(Overlay::Form(_)), State::Open) => vec![("Ctrl-L", "lock")],
         (Some(Overlay::Form(_)), _) => vec![("Ctrl-C", "quit")],
         (_, State::Open) if app.signed_out => vec![("u", "sign in"), ("l", "lock"), ("q", "quit")],
+        // A card's own keys need the row.
+        (None, State::Open) if app.tab != Tab::Calls || app.cards.front.is_none() => {
+            vec![("l", "lock"), ("d", "leave open"), ("q", "quit")]
+        }
         (_, State::Open) => vec![("l", "lock"), ("q", "quit")],
         _ => vec![("u", "unlock"), ("q", "quit")],
     };
@@ -192,7 +195,7 @@ fn hints(app: &App<'_>) -> Hints {
                 _ if !form.is_at_end() => "next",
                 Purpose::Unlock if app.state == State::Open => "sign in",
                 Purpose::Unlock => "unlock",
-                Purpose::Grant(_) => "approve",
+                Purpose::Grant(..) => "approve",
                 _ => "save",
             };
             let mut hints = vec![("Enter", enter), ("Esc", "cancel")];
@@ -211,7 +214,8 @@ fn hints(app: &App<'_>) -> Hints {
                     None => ("y", "approve"),
                 });
                 hints.push(("n", "deny"));
-                let grants = front.end_seen && !card.needs_passkey && can_grant(card);
+                let grants = front.end_seen && !card.needs_passkey && card.grant.is_some();
+                hints.extend(card.similar().filter(|_| grants).map(|_| ("s", "all similar")));
                 hints.extend(grants.then_some(("t", "for a time")));
                 hints.extend(front.scrolls().then_some(("↑↓", "scroll")));
                 hints.extend((app.cards.ids.len() > 1).then_some(("←→", "cards")));

@@ -6,6 +6,7 @@ use sealpoint_blueprint::preset::Preset;
 use sealpoint_core::action::{Action, Target};
 use sealpoint_core::card::Card;
 use sealpoint_core::change::Change;
+use sealpoint_core::grant::Terms;
 use sealpoint_core::http::credential::Scheme;
 use sealpoint_core::id::CardId;
 use sealpoint_core::inventory::Inventory;
@@ -32,7 +33,8 @@ pub enum Purpose {
     /// With the secrets that the vault lacks, one for each field.
     Preset(String, Vec<SecretName>),
     Credential(CardId, Arc<Action>),
-    Grant(CardId),
+    /// With the rule that narrows it.
+    Grant(CardId, Option<String>),
 }
 
 pub fn unlock() -> Form {
@@ -96,23 +98,28 @@ pub fn credential(card: &Card, action: &Arc<Action>) -> Form {
     Form::new(purpose, &format!("Credential for {}", action.name), about, fields)
 }
 
-pub fn grant(card: &Card) -> Form {
+pub fn grant(card: &Card, only: Option<&str>) -> Form {
     let (who, action) = (card.agent.name(), &card.action);
     let mut about =
         vec![format!("Approves this call, and all that {who} sends to {action} under:")];
-    about.extend(card.rules.iter().map(|rule| format!("  {rule}")));
+    match only {
+        Some(only) => about.push(format!("  {only}")),
+        None => about.extend(card.rules.iter().map(|rule| format!("  {rule}"))),
+    }
+    about.push("That includes the calls that are waiting now.".into());
     about
         .extend(card.secrets.iter().map(|name| format!("The secret {name} still asks each time.")));
     let hint = "Such as 90s, 15m or 8h. It ends with the session, or at a lock.";
     let fields = vec![Field::plain("For", "15m", hint)];
-    Form::new(Purpose::Grant(card.id.clone()), "Approve for a time", about, fields)
+    let purpose = Purpose::Grant(card.id.clone(), only.map(str::to_owned));
+    Form::new(purpose, "Approve for a time", about, fields)
 }
 
 impl Purpose {
     /// The card that the form answers.
     pub fn card(&self) -> Option<&CardId> {
         match self {
-            Self::Credential(card, _) | Self::Grant(card) => Some(card),
+            Self::Credential(card, _) | Self::Grant(card, _) => Some(card),
             Self::Prove(waiting) => waiting.purpose.card(),
             _ => None,
         }
@@ -169,10 +176,11 @@ pub fn steps(form: &Form, inventory: &Inventory) -> Result<Steps, Invalid> {
             let add = Step::Change(proposal::changes(action, &value));
             vec![(add, said.clone()), (Step::Approve(card.clone(), None), said)]
         }
-        (Purpose::Grant(card), [span]) => {
+        (Purpose::Grant(card, only), [span]) => {
             let span: Span = span.text().parse()?;
-            let said = format!("Approved, and its rule for {span}.");
-            vec![(Step::Approve(card.clone(), Some(span)), said)]
+            let said =
+                format!("Approved, and {} for {span}.", only.as_deref().unwrap_or("its rule"));
+            vec![(Step::Approve(card.clone(), Some(Terms { span, only: only.clone() })), said)]
         }
         _ => Vec::new(),
     })

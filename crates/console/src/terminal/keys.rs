@@ -8,7 +8,7 @@ use std::io;
 use std::time::Instant;
 
 use sealpoint_blueprint::preset;
-use sealpoint_core::card::{Card, CardKind};
+use sealpoint_core::card::CardKind;
 use sealpoint_core::limits::KEY_PAUSE;
 use sealpoint_core::reply::State;
 
@@ -21,10 +21,6 @@ use super::work::Step;
 
 const NOT_ALONE: &str =
     "That key came too soon, or with others. Read the card, then press it once.";
-
-pub fn can_grant(card: &Card) -> bool {
-    card.kind == CardKind::Call && !card.rules.is_empty()
-}
 
 impl App<'_> {
     /// `fresh` says that no other key has come since the page was drawn.
@@ -40,7 +36,7 @@ impl App<'_> {
             if front.scroll(&key) {
                 return Ok(());
             }
-            if let Key::Char(answer @ ('y' | 'n' | 't' | 'Y' | 'N' | 'T')) = key {
+            if let Key::Char(answer @ ('y' | 'n' | 't' | 's' | 'Y' | 'N' | 'T' | 'S')) = key {
                 if front.armed && fresh {
                     self.hold(answer.to_ascii_lowercase());
                     return Ok(());
@@ -97,6 +93,7 @@ impl App<'_> {
                 self.overlay =
                     Some(Overlay::Presets { presets: preset::all(), chosen: String::new() });
             }
+            (Key::Char('d' | 'D'), _) if is_open && fresh => self.hold('d'),
             (Key::Char('r'), Tab::Sessions) if fresh => self.hold('r'),
             (Key::Enter, Tab::Calls) => self.cards.gap = None,
             (Key::Left | Key::Right, Tab::Calls) => self.cards.turn(*key == Key::Right),
@@ -120,6 +117,7 @@ impl App<'_> {
     pub fn quiet(&mut self, now: Instant) {
         match self.pending.take_if(|(_, due)| *due <= now) {
             Some(('r', _)) => self.revoke(),
+            Some(('d', _)) => self.detach(),
             Some(('u', _)) => self.unlock(None),
             Some((key, _)) => self.answer(key),
             // A card that has come since the key was pressed must not be armed in time for it.
@@ -135,6 +133,11 @@ impl App<'_> {
 
     fn revoke(&mut self) {
         let chosen = self.chosen.as_deref();
+        let mut grants = self.sessions.iter().flat_map(|session| &session.grants);
+        if let Some(grant) = grants.find(|grant| Some(grant.id.as_str()) == chosen) {
+            let done = format!("Ended the grant for {grant}.");
+            return self.take(Step::EndGrant(grant.id.clone()), done);
+        }
         let Some(session) = self.sessions.iter().find(|it| Some(it.session_id.as_str()) == chosen)
         else {
             self.say("No session is chosen. Choose one with ↑ and ↓.", PLAIN);
@@ -166,7 +169,9 @@ impl App<'_> {
             _ if !front.end_seen => {
                 self.say("There is more to this card. Scroll to its end first.", BAD)
             }
-            ('t', _) if can_grant(card) => self.open(forms::grant(card)),
+            ('s', _) if card.similar().is_some() => self.open(forms::grant(card, card.similar())),
+            ('s', _) => self.say("This card offers no grant of similar calls.", PLAIN),
+            ('t', _) if card.grant.is_some() => self.open(forms::grant(card, None)),
             ('t', _) => {
                 self.say("Only a call that a rule asks about can be approved for a time.", PLAIN)
             }
@@ -187,6 +192,7 @@ mod tests {
     use ratatui::buffer::{Buffer, Cell};
     use ratatui::layout::Rect;
     use sealpoint_client::Local;
+    use sealpoint_core::card::Card;
     use sealpoint_core::limits::CARD_READING_TIME;
     use sealpoint_core::op::OpError;
     use sealpoint_core::time::Time;

@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use sealpoint_client::Client;
-use sealpoint_core::action::Action;
-use sealpoint_core::card::Card;
+use sealpoint_core::card::{Card, CardKind};
+use sealpoint_core::grant::Terms;
 use sealpoint_core::id::CardId;
 use sealpoint_core::limits::{CARD_READING_TIME, KEY_PAUSE};
 use sealpoint_core::op::OpError;
 use sealpoint_core::reply::{Activity, State, Status, View};
 use sealpoint_core::secret::{DataKey, SecretValue};
+use sealpoint_core::time::Span;
 use sealpoint_core::{proposal, text};
 use sealpoint_os::interrupt;
 use sealpoint_os::terminal::{END_OF_INPUT, INTERRUPT, Keys, ask_hidden};
@@ -22,10 +23,14 @@ use super::{REFRESH, SILENT, tabs};
 
 /// Calls that end while a card is up are printed afterwards, so that they can't scroll it away.
 const HELD_LINES: usize = 200;
+/// How long a grant lasts that one key gives.
+const GRANT: Span = Span::seconds(15 * 60);
 
 /// Why the console has returned.
 pub enum Leave {
     Quit,
+    /// The owner leaves, and the daemon has agreed not to lock.
+    Detached,
     /// The owner wants to unlock or to sign in, which takes the passphrase again.
     Unlock,
     /// The owner has read what was printed, and a full screen may now cover it. With the
@@ -49,9 +54,7 @@ pub struct Lines<'a> {
 }
 
 struct Asking {
-    card: CardId,
-    proposal: Option<Arc<Action>>,
-    needs_passkey: bool,
+    card: Card,
     /// When keys begin to count. `None` once they do.
     arms: Option<Instant>,
 }
@@ -101,9 +104,14 @@ impl<'a> Lines<'a> {
         }
         let mut silent = false;
         while !interrupt::happened() {
-            match self.link.events.take()?.0 {
-                view if view.signed_out => self.show_signed_out(view.status)?,
-                view => self.show(view)?,
+            let (view, is_new) = self.link.events.take()?;
+            if view.signed_out {
+                self.show_signed_out(view.status)?;
+            } else {
+                self.show(view)?;
+            }
+            if is_new {
+                self.follow_count()?;
             }
             let was_silent = std::mem::replace(&mut silent, self.link.events.is_silent());
             if silent && !was_silent {
@@ -115,7 +123,11 @@ impl<'a> Lines<'a> {
                     return Ok(Leave::Unlock);
                 }
                 Some(b'l') => self.lock()?,
-                Some(key @ (b'y' | b'n')) => self.answer(key == b'y')?,
+                Some(b'd') => match self.await_job(Client::detach)? {
+                    Ok(()) => return Ok(Leave::Detached),
+                    Err(why) => say(&format!("Not done: {why}."))?,
+                },
+                Some(key @ (b'y' | b'n' | b's')) => self.answer(key)?,
                 Some(b'\r' | b'\n') if onward => {
                     return Ok(Leave::Onward(std::mem::take(&mut self.latest)));
                 }
@@ -185,7 +197,7 @@ impl<'a> Lines<'a> {
         if std::mem::take(&mut self.signed_out) {
             say("Signed in again.")?;
         }
-        if self.asking.take_if(|asking| !view.cards.contains(&asking.card)).is_some() {
+        if self.asking.take_if(|asking| !view.cards.contains(&asking.card.id)).is_some() {
             say("  That card is gone: answered elsewhere, expired or withdrawn.")?;
         }
         self.latest.extend_from_slice(&view.calls);
@@ -216,12 +228,28 @@ impl<'a> Lines<'a> {
         crate::card::lines(card).iter().try_for_each(|line| say(line))?;
         if self.keys.is_none() {
             self.printed.push(card.id.clone());
-            return say(&format!("  sp approve {0}   or   sp deny {0}", card.id));
+            return crate::card::commands(card).iter().try_for_each(|line| say(line));
         }
         let arms = Some(Instant::now() + CARD_READING_TIME);
-        let (proposal, needs_passkey) = (card.proposal.clone(), card.needs_passkey);
-        self.asking = Some(Asking { card: card.id.clone(), proposal, needs_passkey, arms });
+        self.asking = Some(Asking { card: card.clone(), arms });
         io::stdout().write_all(b"\x07").and_then(|()| io::stdout().flush())
+    }
+
+    /// Says when the number of calls behind a session's card has changed.
+    fn follow_count(&mut self) -> io::Result<()> {
+        let shown = self.asking.as_ref().map(|asking| &asking.card);
+        let Some(id) = shown.filter(|it| it.kind == CardKind::Session).map(|it| it.id.clone())
+        else {
+            return Ok(());
+        };
+        if let Ok(Some(card)) = self.await_job(|daemon| daemon.card(id))?
+            && let Some(asking) = self.asking.as_mut().filter(|it| it.card.waiting != card.waiting)
+            && let Some((label, count)) = card.count()
+        {
+            say(&format!("  {label:<11} {count} now"))?;
+            asking.card = card;
+        }
+        Ok(())
     }
 
     /// A key that was pressed before the card could be read must not answer it.
@@ -230,21 +258,26 @@ impl<'a> Lines<'a> {
             && asking.arms.take_if(|at| *at <= Instant::now()).is_some()
         {
             keys.discard();
-            say(if asking.needs_passkey {
+            say(if asking.card.needs_passkey {
                 "  Approve it with your passkey in sp console, or press n."
             } else {
                 "  Allow? Press y or n."
             })?;
+            if let Some(rule) = asking.card.similar().filter(|_| !asking.card.needs_passkey) {
+                say(&format!("  Or press s to allow {rule} for {GRANT}."))?;
+            }
         }
         Ok(())
     }
 
-    fn answer(&mut self, yes: bool) -> io::Result<()> {
-        let Some(Asking { card, proposal, .. }) =
-            self.asking.take_if(|asking| asking.arms.is_none() && !(yes && asking.needs_passkey))
-        else {
-            return Ok(());
+    fn answer(&mut self, key: u8) -> io::Result<()> {
+        let (yes, grants) = (key != b'n', key == b's');
+        let counts = |Asking { card, arms }: &mut Asking| {
+            arms.is_none() && !(yes && card.needs_passkey) && (!grants || card.similar().is_some())
         };
+        let Some(Asking { card, .. }) = self.asking.take_if(counts) else { return Ok(()) };
+        let grant = grants.then(|| Terms { span: GRANT, only: card.similar().map(str::to_owned) });
+        let Card { id: card, proposal, .. } = card;
         if let Some(action) = proposal.filter(|_| yes) {
             // Without an answer the card stays, and is shown again.
             let Ok(typed) = ask_hidden(&format!("  Value for {}: ", action.name)) else {
@@ -263,7 +296,7 @@ impl<'a> Lines<'a> {
             warning.map_or(Ok(()), |warning| say(&format!("  {warning}.")))?;
         }
         let answer = move |daemon: &Client| {
-            if yes { daemon.approve(card, None, None) } else { daemon.deny(card) }
+            if yes { daemon.approve(card, None, grant) } else { daemon.deny(card) }
         };
         match self.await_job(answer)? {
             Ok(()) => say(if yes { "  Approved." } else { "  Denied." }),
@@ -271,10 +304,11 @@ impl<'a> Lines<'a> {
         }
     }
 
-    /// A key that answers or unlocks counts only if a pause or Enter follows, so typed words don't.
+    /// A key that answers, unlocks or detaches counts only if a pause or Enter follows, so typed words don't.
     fn lone_key(&mut self) -> Option<u8> {
         let key = self.key(REFRESH)?;
-        match matches!(key, b'y' | b'n' | b'u').then(|| self.key(KEY_PAUSE)).flatten() {
+        match matches!(key, b'y' | b'n' | b's' | b'u' | b'd').then(|| self.key(KEY_PAUSE)).flatten()
+        {
             None | Some(b'\r' | b'\n') => Some(key),
             Some(next @ (INTERRUPT | END_OF_INPUT | b'l' | b'q')) => Some(next),
             Some(_) => {
@@ -304,5 +338,5 @@ fn call_line(call: &Activity) -> String {
 }
 
 fn say(line: &str) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", text::line(line.trim_end()))
+    writeln!(io::stdout(), "{}", text::ordered_line(line.trim_end()))
 }

@@ -8,15 +8,17 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Position, Rect};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::{self, InputModes, LocalModes, OptionalActions};
+use sealpoint_core::text;
 use sealpoint_os::terminal::{self, Keys};
 
 use super::input::{self, Key};
 use super::style;
 
 /// The alternate screen, bracketed paste, and no wrapping: where the terminal and we disagree on a
-/// character's width, an agent's text still can't run over into a row of ours.
-const ENTER: &[u8] = b"\x1b[?1049h\x1b[?2004h\x1b[?7l\x1b[?25l";
-const LEAVE: &[u8] = b"\x1b[0m\x1b[?25h\x1b[?7h\x1b[?2004l\x1b[?1049l";
+/// character's width, an agent's text still can't run over into a row of ours. Mode 8 asks a terminal
+/// that lays out right-to-left text to leave every cell where it is.
+const ENTER: &[u8] = b"\x1b[?1049h\x1b[?2004h\x1b[?7l\x1b[8l\x1b[?25l";
+const LEAVE: &[u8] = b"\x1b[0m\x1b[?25h\x1b[8h\x1b[?7h\x1b[?2004l\x1b[?1049l";
 const CLEAR: &[u8] = b"\x1b[2J";
 const BELL_PAUSE: Duration = Duration::from_secs(1);
 /// Columns and rows beyond these stay empty.
@@ -31,6 +33,19 @@ fn size() -> Rect {
     termios::tcgetwinsize(io::stdout()).map_or(Rect::ZERO, |size| {
         Rect::new(0, 0, size.ws_col.min(SIDE_CELLS), size.ws_row.min(SIDE_CELLS))
     })
+}
+
+/// Does to a page what [`text::ordered_line`] does to a line, for terminals that don't know mode 8.
+fn mark_directions(page: &mut Buffer) {
+    for row in page.content.chunks_mut(usize::from(page.area.width).max(1)) {
+        let mut next_is_reversed = false;
+        for cell in row.iter_mut().rev() {
+            let is_reversed = cell.symbol().starts_with(text::is_right_to_left);
+            if is_reversed != std::mem::replace(&mut next_is_reversed, is_reversed) {
+                cell.set_symbol(&format!("{}{}", cell.symbol(), text::LEFT_TO_RIGHT_MARK));
+            }
+        }
+    }
 }
 
 pub struct Screen {
@@ -73,6 +88,7 @@ impl Screen {
     pub fn show(&mut self, draw: impl FnOnce(&mut Buffer) -> Option<Position>) -> io::Result<()> {
         let mut page = Buffer::empty(size());
         let cursor = draw(&mut page);
+        mark_directions(&mut page);
         if !self.colours {
             style::strip_colours(&mut page);
         }

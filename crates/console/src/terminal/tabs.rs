@@ -99,7 +99,8 @@ pub fn list(app: &App<'_>) -> List {
             (&["TIME", "RESULT", "AGENT", "ACTION", "CALL"], rows, empty)
         }
         Tab::Sessions => {
-            let rows = app.sessions.iter().map(session).collect();
+            let with_grants = |it| std::iter::once(session(it)).chain(grants(it));
+            let rows = app.sessions.iter().flat_map(with_grants).collect();
             (&["SINCE", "STATE", "AGENT", "PID", "MAY USE"], rows, NO_SESSIONS)
         }
         Tab::Actions => {
@@ -188,6 +189,21 @@ fn session(session: &Session) -> Row {
     );
     facts.extend(session.admitted_by.map(|by| ("Admitted", format!("by {by}"))));
     Row { id: session.session_id.to_string(), cells, facts }
+}
+
+fn grants(session: &Session) -> impl Iterator<Item = Row> {
+    session.grants.iter().map(|grant| {
+        let cells = ["", "grant", "", "", &grant.to_string()].map(|cell| (cell.to_owned(), PLAIN));
+        let mut facts = vec![
+            ("Grant", grant.id.to_string()),
+            ("Session", session.session_id.to_string()),
+            ("Action", grant.action.to_string()),
+            ("Rules", text::listed(&grant.rules)),
+        ];
+        facts.extend(grant.only.clone().map(|only| ("Only", only)));
+        facts.push(("Until", local(grant.until, "%F %T")));
+        Row { id: grant.id.to_string(), cells: cells.into(), facts }
+    })
 }
 
 fn action(action: &Action, inventory: &Inventory) -> Row {

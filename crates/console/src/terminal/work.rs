@@ -6,12 +6,12 @@ use std::io;
 use sealpoint_client::{Client, Events};
 use sealpoint_core::card::Card;
 use sealpoint_core::change::Change;
-use sealpoint_core::id::{CardId, SessionId};
+use sealpoint_core::grant::Terms;
+use sealpoint_core::id::{CardId, GrantId, SessionId};
 use sealpoint_core::inventory::Inventory;
 use sealpoint_core::op::OpError;
 use sealpoint_core::reply::View;
 use sealpoint_core::secret::DataKey;
-use sealpoint_core::time::Span;
 
 use super::cards::Wanted;
 
@@ -28,9 +28,10 @@ pub struct News {
 
 pub enum Step {
     Change(Vec<Change>),
-    Approve(CardId, Option<Span>),
+    Approve(CardId, Option<Terms>),
     Deny(CardId),
     Revoke(SessionId),
+    EndGrant(GrantId),
 }
 
 /// Steps to take in order, each with what to say once it has succeeded.
@@ -43,6 +44,8 @@ pub enum Outcome {
     Partly(String),
     Failed(String),
     NeedsProof(String),
+    /// The console may now leave without locking.
+    Detached,
 }
 
 /// Takes the latest view, and fetches only what that makes necessary. `revision` is the inventory's.
@@ -69,6 +72,7 @@ pub fn carry_out(daemon: &Client, mut key: Option<DataKey>, steps: Steps) -> Out
             Step::Change(changes) => daemon.change(changes).map(|said| warning = said),
             Step::Approve(card, grant) => daemon.approve(card, None, grant),
             Step::Deny(card) => daemon.deny(card),
+            Step::EndGrant(grant) => daemon.end_grant(grant),
             Step::Revoke(session) => daemon.revoke(session),
         };
         let done = warning.as_ref().map_or(done.clone(), |warning| format!("{done} {warning}."));

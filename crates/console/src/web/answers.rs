@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering;
 
 use sealpoint_core::approvals::AnswerError;
 use sealpoint_core::card::Card;
-use sealpoint_core::id::{CardId, SessionId};
+use sealpoint_core::grant::Terms;
+use sealpoint_core::id::{CardId, GrantId, SessionId};
 use sealpoint_core::proposal;
 use sealpoint_core::secret::SecretValue;
 use sealpoint_core::time::{Span, Time};
@@ -25,6 +26,9 @@ pub struct One<T> {
 pub struct Yes {
     id: CardId,
     grant: Option<Span>,
+    /// Narrows the grant to the rule that the card offers.
+    #[serde(default)]
+    similar: bool,
     /// A passkey's answer to this card's challenge.
     touch: Option<String>,
     /// For a credential's card.
@@ -49,7 +53,8 @@ pub fn card(sign_in: &SignIn, One { id }: One<CardId>) -> Handled {
         "left_ms": card.expires.since(Time::now()).as_millis(),
         "facts": card.facts(),
         "lines": card.call.lines,
-        "grantable": !card.rules.is_empty() && card.secrets.is_empty() && !card.call.lines.is_empty(),
+        "grantable": card.grant.is_some(),
+        "similar": card.similar(),
         "needs_passkey": card.needs_passkey,
     }))
 }
@@ -59,7 +64,13 @@ pub fn challenge(sign_in: &SignIn, One { id }: One<Option<CardId>>) -> Handled {
     Ok(json!({"options": sign_in.daemon.challenge(id)?}))
 }
 
-pub fn approve(sign_in: &SignIn, Yes { id: card, grant, touch, value }: Yes) -> Handled {
+pub fn approve(sign_in: &SignIn, Yes { id: card, grant, similar, touch, value }: Yes) -> Handled {
+    let mut grant = grant.map(|span| Terms { span, only: None });
+    if let Some(terms) = grant.as_mut().filter(|_| similar) {
+        let offered = waiting(sign_in, card.clone())?.similar().map(str::to_owned);
+        let none = || Problem::refused("this card offers no grant of similar calls");
+        terms.only = Some(offered.ok_or_else(none)?);
+    }
     let mut warning = None;
     if let Some(value) = value
         && let Some(action) = waiting(sign_in, card.clone())?.proposal
@@ -78,6 +89,10 @@ pub fn deny(sign_in: &SignIn, One { id }: One<CardId>) -> Handled {
 
 pub fn revoke(sign_in: &SignIn, One { id }: One<SessionId>) -> Handled {
     Ok(sign_in.daemon.revoke(id).map(|()| json!({"ok": true}))?)
+}
+
+pub fn end_grant(sign_in: &SignIn, One { id }: One<GrantId>) -> Handled {
+    Ok(sign_in.daemon.end_grant(id).map(|()| json!({"ok": true}))?)
 }
 
 fn waiting(sign_in: &SignIn, id: CardId) -> Handled<Card> {

@@ -80,6 +80,7 @@ impl Console {
             "approve" => answers::approve(sign_in, parse(body)?),
             "deny" => answers::deny(sign_in, parse(body)?),
             "revoke" => answers::revoke(sign_in, parse(body)?),
+            "end-grant" => answers::end_grant(sign_in, parse(body)?),
             "journal" => journals::page(&self.local, sign_in, parse(body)?),
             "recording" => journals::recording(&self.local, sign_in, parse(body)?),
             "chain" => journals::chain(&self.local),
@@ -141,7 +142,7 @@ fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Invalid> {
 /// A browser obeys bidirectional marks even in plain text, so they are spelled out in every answer.
 fn inert(value: Value) -> Value {
     match value {
-        Value::String(string) => text::line(&string).into(),
+        Value::String(string) => text::ordered_line(&string).into(),
         Value::Array(items) => items.into_iter().map(inert).collect(),
         Value::Object(fields) => {
             fields.into_iter().map(|(name, value)| (name, inert(value))).collect()

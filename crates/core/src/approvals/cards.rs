@@ -3,12 +3,13 @@
 use super::{Approvals, Waiting};
 use crate::call::Shown;
 use crate::card::{Card, CardKind};
+use crate::grant::Confirmable;
 use crate::id::{CardId, SessionId};
 use crate::limits::{CARDS, CARDS_PER_SESSION};
 use crate::refusal::{Code, Refusal};
 use crate::text;
 
-impl<C> Approvals<C> {
+impl<C: Confirmable> Approvals<C> {
     pub(super) fn card_for(&self, session: &SessionId, kind: CardKind) -> Result<CardId, Refusal> {
         let mut own = self.waiting.iter().filter(|call| call.pending.session == *session);
         if kind == CardKind::Session
@@ -54,6 +55,8 @@ impl<C> Approvals<C> {
             secrets: pending.secrets.clone(),
             proposal: pending.proposal.clone().filter(|_| *kind == CardKind::Credential),
             needs_passkey: first.needs_passkey(),
+            waiting: behind().count(),
+            grant: self.offer(first),
             repeats: behind().find_map(|call| call.pending.repeats.clone()),
         })
     }

@@ -1,10 +1,10 @@
 //! One session's rights, and whether they allow a call or need a card.
 
-use std::collections::BTreeMap;
-
 use super::PendingCall;
+use super::grants::Granted;
 use crate::card::CardKind;
 use crate::gate::Right;
+use crate::grant::Confirmable;
 use crate::name::ActionName;
 use crate::record::{Approver, SessionStart};
 use crate::refusal::{Code, Refusal};
@@ -17,23 +17,19 @@ pub(super) struct SessionRights {
     pub right: Right,
     /// The owner's own command, whose passphrase confirms its one call.
     pub owner: bool,
-    pub grants: BTreeMap<(ActionName, String), Time>,
+    pub grants: Vec<Granted>,
 }
 
 pub(super) enum Next {
     Clear(Option<Approver>),
+    /// Clear for as long as these grants are not ended.
+    Granted(Vec<Right>),
     Ask(CardKind),
 }
 
 impl SessionRights {
     pub fn new(start: SessionStart) -> Self {
-        Self {
-            start,
-            admitted_by: None,
-            right: Right::default(),
-            owner: false,
-            grants: BTreeMap::new(),
-        }
+        Self { start, admitted_by: None, right: Right::default(), owner: false, grants: Vec::new() }
     }
 
     /// Ends its admission and its calls. Later calls need a new admission.
@@ -46,25 +42,30 @@ impl SessionRights {
         self.start.actions.as_ref().is_none_or(|only| only.contains(action))
     }
 
-    pub fn consider<C>(&self, pending: &PendingCall<C>, now: Time) -> Result<Next, Refusal> {
+    pub fn consider<C: Confirmable>(
+        &self,
+        pending: &PendingCall<C>,
+        now: Time,
+    ) -> Result<Next, Refusal> {
         let (action, rules) = (&pending.action, pending.permit.confirm_rules());
         if !self.may_use(action) {
             let message = format!("This session may not use the action {action}.");
             return Err(Refusal::new(Code::NotAllowed, message));
         }
-        let granted = |rule: &String| {
-            self.grants.get(&(action.clone(), rule.clone())).is_some_and(|until| now < *until)
-        };
         Ok(if self.admitted_by.is_none() {
             Next::Ask(CardKind::Session)
         } else if pending.proposal.is_some() {
             Next::Ask(CardKind::Credential)
-        } else if rules.is_empty() && pending.secrets.is_empty() {
+        } else if pending.secrets.is_empty()
+            && (rules.is_empty() || pending.permit.call().changes_nothing())
+        {
             Next::Clear(None)
         } else if self.owner && !pending.verify_call {
             Next::Clear(Some(Approver::Passphrase))
-        } else if pending.secrets.is_empty() && rules.iter().all(granted) {
-            Next::Clear(Some(Approver::Grant))
+        } else if pending.secrets.is_empty()
+            && let Some(grants) = self.covering(pending, now)
+        {
+            Next::Granted(grants)
         } else {
             Next::Ask(CardKind::Call)
         })

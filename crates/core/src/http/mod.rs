@@ -11,8 +11,10 @@ pub mod header;
 pub mod params;
 mod path;
 pub mod proxy;
+mod push;
 mod request;
 pub mod rule;
+mod shown;
 pub mod template;
 
 use std::collections::BTreeSet;

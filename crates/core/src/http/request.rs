@@ -9,10 +9,8 @@ use super::credential::Auth;
 use super::template::Template;
 use super::{HttpTarget, form, header, path};
 use crate::arguments::invalid;
-use crate::call::Shown;
 use crate::refusal::{Code, Refusal};
 use crate::stream::Rest;
-use crate::text;
 
 pub struct HttpRequest {
     pub method: Method,
@@ -25,6 +23,8 @@ pub struct HttpRequest {
     pub headers: HeaderMap,
     pub body: Option<Vec<u8>>,
     pub rest: Rest,
+    /// How much of a body of unknown length the front door says it has read.
+    pub(crate) read_ahead: u64,
     /// The path relative to each base that covers it; bases may nest.
     pub(super) relative_paths: Vec<String>,
     /// The paths of all bases on the request's origin.
@@ -85,6 +85,7 @@ impl HttpRequest {
             headers,
             body: body.map(|body| body.bytes),
             rest: Rest::Nothing,
+            read_ahead: 0,
             relative_paths: covering.iter().map(|(_, rest)| rooted(rest).to_owned()).collect(),
             base_paths: on_origin.map(|base| base.path().to_string()).collect(),
             on_first_origin: first.origin() == Some(&origin),
@@ -92,33 +93,18 @@ impl HttpRequest {
         })
     }
 
-    /// The method and path, with the origin where the action's name doesn't imply it.
+    /// The method and path, with the origin where the action's name doesn't imply it, and the refs
+    /// of a git push.
     pub(crate) fn label(&self) -> String {
         let origin = if self.on_first_origin { String::new() } else { self.origin.to_string() };
-        format!("{} {origin}{}", self.method, self.whole_path())
+        let refs = self.push().map(|push| format!(" ({push})")).unwrap_or_default();
+        format!("{} {origin}{}{refs}", self.method, self.whole_path())
     }
 
-    pub(crate) fn shown(&self) -> Result<Shown, Refusal> {
-        let query = self.query.as_ref().map(|query| format!("?{query}")).unwrap_or_default();
-        let (method, origin) = (&self.method, &self.origin);
-        let mut shown = Shown::titled(&format!("{method} {origin}{}{query}", self.whole_path()));
-        for (name, value) in &self.headers {
-            shown.lines.push(format!("{name}: {}", text::bytes(value.as_bytes())));
-        }
-        if let Some(body) = &self.body {
-            shown.add_block("body", body)?;
-        }
-        shown.lines.extend(match self.rest {
-            Rest::Nothing => None,
-            Rest::Body(None) => {
-                Some("NOT SHOWN: the rest of the body, whose length is not known".into())
-            }
-            Rest::Body(Some(length)) => {
-                Some(format!("NOT SHOWN: the rest of the body, which has {length} bytes in all"))
-            }
-            Rest::Messages => Some("NOT SHOWN: the messages of this WebSocket".into()),
-        });
-        Ok(shown)
+    /// Whether some server would find no name after the path's last slash.
+    pub(crate) fn names_a_folder(&self) -> bool {
+        let last = self.path.rsplit('/').next().unwrap_or_default();
+        path::readings(last).iter().any(|reading| reading == "/")
     }
 
     /// What servers might make of the path, relative to each base that they might find it under.
@@ -137,7 +123,7 @@ impl HttpRequest {
         readings
     }
 
-    fn whole_path(&self) -> String {
+    pub(super) fn whole_path(&self) -> String {
         rooted(&format!("{}{}", self.base_path, self.path)).to_owned()
     }
 }

@@ -10,9 +10,11 @@ use crate::call::Shown;
 use crate::limits::{COMMAND_BYTES, KIB, RECORDED_CHARS, SSH_HOPS};
 use crate::name::Invalid;
 use crate::refusal::{Code, Refusal};
-use crate::text;
+use crate::{git, text};
 
 const NAMES: [&str; 5] = ["action", "command", "stdin", "stdin_base64", "timeout_s"];
+const UNKNOWN_REFS: &str = "NOT SHOWN: the refs of this git push. Over SSH, git names them only after \
+                            the command has started, so it may create, update or delete any.";
 
 pub struct SshRequest {
     pub command: String,
@@ -62,11 +64,14 @@ impl SshRequest {
         let mut shown = Shown { summary, lines: vec![start] };
         shown.add_block("command", self.command.as_bytes())?;
         if !self.stdin.is_empty() {
-            shown.add_block("standard input", &self.stdin)?;
+            shown.add_content("standard input", None, &self.stdin)?;
         }
         shown.lines.extend(
             self.streamed.then(|| "NOT SHOWN: its standard input, which is a stream".into()),
         );
+        if self.streamed && git::is_push_command(&self.command) {
+            shown.lines.push(UNKNOWN_REFS.into());
+        }
         Ok(shown)
     }
 }

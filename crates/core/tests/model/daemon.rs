@@ -340,7 +340,7 @@ fn pending(call: u8, permit: Admitted, session: &SessionId) -> PendingCall<Call>
         action: "api".parse().unwrap(),
         route: vec!["api".parse().unwrap()],
         shown: Shown { summary: String::new(), lines: Vec::new() },
-
+        similar: None,
         secrets: Vec::new(),
         proposal: None,
         repeats: None,
@@ -353,6 +353,16 @@ struct Call(u8);
 impl Ruled for Call {
     fn ruling(&self) -> Result<Vec<String>, Refusal> {
         Ok((self.0 == CONFIRMED_CALL).then(|| "* /**".to_owned()).into_iter().collect())
+    }
+}
+
+impl sealpoint_core::grant::Confirmable for Call {
+    fn is_within(&self, _: &str) -> bool {
+        false
+    }
+
+    fn changes_nothing(&self) -> bool {
+        false
     }
 }
 

@@ -2,7 +2,8 @@
 
 use sealpoint_core::approvals::{AnswerError, Approval};
 use sealpoint_core::card::Card;
-use sealpoint_core::id::CardId;
+use sealpoint_core::id::{CardId, GrantId};
+use sealpoint_core::limits::DENIAL_REASON_CHARS;
 use sealpoint_core::op::OpError;
 use sealpoint_core::record::EndReason;
 use sealpoint_core::sync::hold;
@@ -10,6 +11,7 @@ use sealpoint_core::time::Time;
 use sealpoint_vault::Vault;
 
 use crate::Engine;
+use crate::unlocked::Unlocked;
 
 impl Engine {
     /// Oldest first.
@@ -35,16 +37,37 @@ impl Engine {
         if proposed.is_some_and(|action| !vault.actions().contains_key(&action.name)) {
             return Err(OpError::refused("the action that this card asks for has not been made"));
         }
+        if let Some(only) = approval.grant.as_ref().and_then(|terms| terms.only.as_ref())
+            && self.redactor().is_ok_and(|redactor| redactor.finds(only.as_bytes()))
+        {
+            return Err(OpError::invalid("that rule holds a stored secret; write * in its place"));
+        }
         let record = |entry| self.store.note(entry);
         let approved =
             self.gate.if_open(|open| open.approvals.approve(card, approval, Time::now(), record));
         Ok(approved.unwrap_or(Err(AnswerError::Gone))?)
     }
 
-    pub(super) fn deny(&self, card: &CardId) -> Result<(), OpError> {
+    pub(super) fn end_grant(&self, id: &GrantId) -> Result<(), OpError> {
+        let end = |open: &mut Unlocked| {
+            open.approvals.end_grant(id).map(|event| self.store.note(event.into()))
+        };
+        let ended = self.gate.if_open(end).flatten();
+        ended.ok_or_else(|| OpError::refused("there is no such grant; see sp session list"))
+    }
+
+    pub(super) fn deny(&self, card: &CardId, reason: Option<String>) -> Result<(), OpError> {
+        let reason = reason.filter(|reason| !reason.trim().is_empty());
+        if reason.as_ref().is_some_and(|reason| reason.chars().count() > DENIAL_REASON_CHARS) {
+            return Err(OpError::invalid(format!(
+                "a reason has at most {DENIAL_REASON_CHARS} characters; shorten it and deny again"
+            )));
+        }
+        let scrubbed = reason.map(|reason| self.redactor().map(|it| it.scrub_text(reason)));
+        let reason = scrubbed.transpose().map_err(|_| AnswerError::Gone)?;
         // Held throughout, so that no call of that connection slips in between.
         let mut connections = hold(&self.connections);
-        let denied = self.gate.if_open(|open| open.approvals.deny(card));
+        let denied = self.gate.if_open(|open| open.approvals.deny(card, reason.as_deref()));
         if let Some(session) = denied.unwrap_or(Err(AnswerError::Gone))? {
             connections.bar(&session, EndReason::Denied, &self.gate);
         }

@@ -6,6 +6,7 @@ mod fence;
 pub mod git;
 mod hosts;
 mod process;
+mod push;
 mod strangers;
 mod streams;
 

@@ -1,5 +1,6 @@
 //! The full-screen console, in tmux at 80 by 24.
 
+mod detach;
 mod rights;
 
 use std::time::Duration;

@@ -8,27 +8,33 @@ use std::task::{Context, Poll, ready};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
-use http::header::{ACCEPT_ENCODING, CONNECTION, SEC_WEBSOCKET_EXTENSIONS, UPGRADE};
+use http::header::{ACCEPT_ENCODING, CONNECTION, CONTENT_TYPE, SEC_WEBSOCKET_EXTENSIONS, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
+use sealpoint_core::git;
 use sealpoint_core::http::base::Origin;
 use sealpoint_core::http::header::is_framing;
 use sealpoint_core::id::CallId;
 use sealpoint_core::limits::{
-    BODY_START_WAIT, CARD_BYTES, REFUSED_BODY_WAIT, SMALL_BODY_WAIT, STREAM_PIECE_BYTES,
+    BODY_START_WAIT, CARD_BYTES, PUSH_READ_AHEAD_BYTES, PUSHES_READ_AHEAD, REFUSED_BODY_WAIT,
+    SMALL_BODY_WAIT, STREAM_PIECE_BYTES,
 };
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::stream::{PROXY_REQUEST, ProxyRequest, Rest};
 use serde_json::{Map, Value, json};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::connection::{ActiveRequest, ToolConnection};
 use super::daemon::{CallEvent, CallInput, OpenCall};
 use super::reply::{self, ErrorFormat, Reply};
+
+/// Bounds the memory of the pushes that are read ahead. A further one shows no exact size.
+static READING_AHEAD: Semaphore = Semaphore::const_new(PUSHES_READ_AHEAD);
 
 /// `rejection` is why the request can't run. It still goes to the daemon, to be recorded.
 pub async fn answer(
@@ -39,7 +45,9 @@ pub async fn answer(
 ) -> Reply {
     let (busy, (mut head, mut body)) = (client.busy(), request.into_parts());
     let form = ErrorFormat::of(&head.headers);
-    let (start, mut rest, surplus) = match beginning(&mut body).await {
+    let is_push = head.headers.get(CONTENT_TYPE).is_some_and(|kind| kind == git::PUSH_TYPE);
+    let ahead = if is_push { READING_AHEAD.try_acquire().ok() } else { None };
+    let (start, mut rest, surplus) = match beginning(&mut body, ahead.is_some()).await {
         Ok(begun) => begun,
         Err(why) => {
             let cause =
@@ -58,9 +66,16 @@ pub async fn answer(
 
     let url = format!("{origin}{}", head.uri.path_and_query().map_or("/", |path| path.as_str()));
     let request = json!({"method": head.method.as_str(), "url": url, "headers": forwarded(&head.headers), "body_base64": STANDARD.encode(&start)});
-    let mut called = client.call(PROXY_REQUEST, &arguments(&request, rest), rejection.clone());
+    let read =
+        (is_push && rest == Rest::Body(None)).then_some((start.len() + surplus.len()) as u64);
+    let mut called =
+        client.call(PROXY_REQUEST, &arguments(&request, rest, read), rejection.clone());
     let input = called.as_ref().ok().map(|call| call.input.clone());
-    let upload = matches!(rest, Rest::Body(_)).then(|| tokio::spawn(upload(surplus, body, input)));
+    let upload = async move {
+        upload(surplus, body, input).await;
+        drop(ahead);
+    };
+    let upload = matches!(rest, Rest::Body(_)).then(move || tokio::spawn(upload));
 
     let first = match &mut called {
         Ok(call) => call.next().await,
@@ -86,17 +101,20 @@ pub async fn answer(
     }
 }
 
-fn arguments(request: &Value, rest: Rest) -> String {
+fn arguments(request: &Value, rest: Rest, read_ahead: Option<u64>) -> String {
     let raw = serde_json::value::to_raw_value(request);
-    raw.and_then(|request| serde_json::to_string(&ProxyRequest { request: &request, rest }))
-        .unwrap_or_default()
+    raw.and_then(|request| {
+        serde_json::to_string(&ProxyRequest { request: &request, rest, read_ahead })
+    })
+    .unwrap_or_default()
 }
 
 /// Records in the journal why a client got no further than its handshake.
 pub async fn record_http2(client: &ToolConnection, origin: &Origin) {
     let message = "The proxy speaks HTTP/1.1, and this client only HTTP/2.";
     let rejection = Refusal::new(Code::InvalidArguments, message);
-    let request = arguments(&json!({"method": "HTTP/2", "url": origin.to_string()}), Rest::Nothing);
+    let request =
+        arguments(&json!({"method": "HTTP/2", "url": origin.to_string()}), Rest::Nothing, None);
     if let Ok(mut call) = client.call(PROXY_REQUEST, &request, Some(rejection)) {
         call.next().await;
     }
@@ -104,18 +122,27 @@ pub async fn record_http2(client: &ToolConnection, origin: &Origin) {
 
 /// Reads the start of a body: as much as a card can show and the tool writes in time. Also returns
 /// what kind of rest follows, and the bytes that were read past the start.
-async fn beginning(body: &mut Incoming) -> hyper::Result<(Vec<u8>, Rest, Vec<u8>)> {
-    let (mut start, length) = (Vec::new(), body.size_hint().exact());
+///
+/// git states no length for a large push, so with `measures` this reads on in order to learn it.
+async fn beginning(body: &mut Incoming, measures: bool) -> hyper::Result<(Vec<u8>, Rest, Vec<u8>)> {
+    let (mut start, mut length) = (Vec::new(), body.size_hint().exact());
     let fits = length.is_some_and(|length| length <= CARD_BYTES as u64);
-    let deadline = Instant::now() + if fits { SMALL_BODY_WAIT } else { BODY_START_WAIT };
-    while start.len() <= CARD_BYTES {
+    let deadline =
+        Instant::now() + if fits || measures { SMALL_BODY_WAIT } else { BODY_START_WAIT };
+    let most = if measures && length.is_none() { PUSH_READ_AHEAD_BYTES } else { CARD_BYTES };
+    while start.len() <= most {
         match timeout_at(deadline, body.frame()).await {
             Ok(Some(frame)) => start.extend(frame?.into_data().unwrap_or_default()),
-            Ok(None) => return Ok((start, Rest::Nothing, Vec::new())),
+            Ok(None) if start.len() <= CARD_BYTES => return Ok((start, Rest::Nothing, Vec::new())),
+            Ok(None) => {
+                length = Some(start.len() as u64);
+                break;
+            }
             Err(_) => break,
         }
     }
     let surplus = start.split_off(start.len().min(CARD_BYTES));
+    start.shrink_to_fit();
     Ok((start, Rest::Body(length), surplus))
 }
 

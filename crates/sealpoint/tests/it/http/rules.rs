@@ -123,6 +123,7 @@ fn a_confirm_rule_shows_the_exact_call_and_holds_it_until_the_answer() {
     let card = home.card("call");
     let expected = [
         &format!("POST {}/P%61y?now=1", receiver.url()),
+        "path, decoded: /Pay",
         "x-note: n",
         "content-type: text/plain; charset=utf-8",
         "body, 21 bytes:",

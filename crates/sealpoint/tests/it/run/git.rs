@@ -113,6 +113,7 @@ fn git_clones_and_pushes_over_ssh_under_rules_and_is_fenced() {
     let card = home.card("call");
     let shown = card["call"].to_string();
     assert!(shown.contains("git-receive-pack") && shown.contains("NOT SHOWN"), "{shown}");
+    assert!(shown.contains("may create, update or delete any"), "{shown}");
     home.approve(&card);
     shell.succeeded();
     shell.ok(&format!("git clone -q {url} two && cmp one/large two/large"));

@@ -130,6 +130,7 @@ fn card_shows_a_body_whole_or_says_what_it_leaves_out() {
     let card = home.card("call");
     let left_out = "NOT SHOWN: the rest of the body, which has 3000000 bytes in all";
     assert!(card["call"].to_string().contains(left_out));
+    assert!(card["call"].to_string().contains("start of the body, 262 kB of binary data"));
     assert_eq!(receiver.connections(), 0);
     home.approve(&card);
     shell.succeeded();

@@ -83,3 +83,22 @@ fn yes_counts_only_once_the_card_has_stood_still() {
     page.click("Approve");
     agent.answer(call).ok();
 }
+
+#[test]
+fn page_counts_waiting_calls_grants_similar_ones_and_ends_the_grant() {
+    let receiver = Receiver::http();
+    let home = crate::grants::confirming(&receiver);
+    home.configure("session-approval", "ask");
+    let (console, mut agent) = (serve(&home), home.agent());
+    let mut page = Browser::signed_in(&console);
+    let first = crate::grants::delete(&mut agent, "/items/1");
+    page.sees("1 call");
+    let second = crate::grants::delete(&mut agent, "/items/\u{5d0}");
+    page.sees("2 calls").click("Approve");
+    page.sees("DELETE /items/* (1 more waiting)").sees("/items/\u{200e}\u{5d0}\u{200e}");
+    page.click("Approve all similar for 15m");
+    agent.answer(first).ok();
+    agent.answer(second).ok();
+    page.click("End grant").sees("Ended.");
+    assert_eq!(home.sessions()[0]["grants"], json!([]));
+}

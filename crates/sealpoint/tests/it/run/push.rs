@@ -1,0 +1,83 @@
+//! The card of a git push.
+
+use sealpoint_testkit::{Home, Receiver};
+use serde_json::json;
+
+use super::Shell;
+use super::git::backend;
+use crate::terminal::console;
+
+fn confirming(receiver: &Receiver) -> Home {
+    let home = Home::open(receiver);
+    home.configure("approval-timeout", "10m");
+    home.owner(&["action", "edit", "api", "--confirm", "POST,PUT /**"]).ok();
+    home
+}
+
+fn commit(bytes: usize) -> String {
+    format!(
+        "head -c {bytes} /dev/urandom >one/file && git -C one add file && \
+         git -C one -c user.name=A -c user.email=a@example.com commit -qm file"
+    )
+}
+
+#[test]
+fn push_takes_one_card_that_names_its_refs_and_size() {
+    let receiver = Receiver::tls();
+    let home = confirming(&receiver);
+    let root = home.scratch("");
+    let mut shell = Shell::start(&home, &[]);
+    shell.ok(&format!("git init -q --bare {}/r.git && git init -q one", root.display()));
+    shell.ok("git config --global core.compression 0");
+    let receiver = receiver.answering(move |request| backend(&root, request));
+    let push = format!("git -C one push -q {}/r.git", receiver.url());
+    let tmux = console(&home);
+    for (bytes, refs, shown) in [
+        (3_000_000, "HEAD:refs/heads/feat", "git push: create refs/heads/feat, 3 MB"),
+        (20_000, "HEAD:feat", "git push: update refs/heads/feat, 20 kB"),
+        (20_000_000, "HEAD:feat", "git push: update refs/heads/feat, at least 1"),
+        (1, ":feat", "git push: delete refs/heads/feat "),
+    ] {
+        shell.begin(&format!("{} && {push} {refs}", commit(bytes)));
+        println!("{}", tmux.expect(shown).expect("y approve").screen());
+        assert!(!tmux.screen().contains("more line"));
+        tmux.press("y");
+        shell.succeeded();
+    }
+    for verb in ["create", "delete"] {
+        let target = format!("POST /r.git/git-receive-pack ({verb} refs/heads/feat)");
+        home.row("activity", |row| row["target"] == target);
+    }
+}
+
+#[test]
+fn only_gits_own_probe_passes_without_a_card() {
+    let receiver = Receiver::http();
+    let home = confirming(&receiver);
+    let (mut agent, kind) = (home.agent(), "application/x-git-receive-pack-request");
+    let probe = json!({
+        "method": "POST", "path": "/r.git/git-receive-pack", "body": "0000",
+        "headers": {"content-type": kind},
+    });
+    for (field, value) in [
+        ("body", json!("00000")),
+        ("body", json!("0000\n")),
+        ("method", json!("PUT")),
+        ("path", json!("/r.git/merge")),
+        ("path", json!("/r.git/merge;/git-receive-pack")),
+        ("path", json!("/r.git/merge%3F/git-receive-pack")),
+        ("path", json!("/r.git/git-receive-pack?delete=1")),
+        ("headers", json!({"content-type": "text/plain"})),
+        ("headers", json!({"content-type": kind, "x-amz-target": "Delete"})),
+    ] {
+        let mut other = probe.clone();
+        other[field] = value;
+        let call = agent.begin("http_request", other);
+        home.deny(&home.card("call"));
+        agent.answer(call).refused("call_denied");
+    }
+    agent.http(probe.clone()).ok();
+    home.owner(&["action", "edit", "api", "--deny", "POST /**"]).ok();
+    agent.http(probe).refused("not_allowed");
+    assert_eq!(receiver.only().text(), "0000");
+}
