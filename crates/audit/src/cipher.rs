@@ -22,6 +22,20 @@ const ENCAPSULATION_BYTES: usize = 32;
 /// More rows than a segment can hold, so that a damaged row number can't keep a reader busy.
 const LONGEST_STRIDE: u64 = SEGMENT_BYTES as u64 / 32;
 
+/// Opens one row. It is a one-way function of the ratchet's secret, so no other key follows from it.
+pub(crate) struct RowKey(pub Zeroizing<[u8; 32]>);
+
+impl RowKey {
+    pub fn open(&self, log: LogId, seq: u64, msg: &[u8]) -> Option<Vec<u8>> {
+        let aad = row_label(log, seq);
+        self.cipher()?.decrypt(&Nonce::default(), Payload { msg, aad: aad.as_bytes() }).ok()
+    }
+
+    fn cipher(&self) -> Option<ChaCha20Poly1305> {
+        ChaCha20Poly1305::new_from_slice(&*self.0).ok()
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct Ratchet {
     log: LogId,
@@ -73,16 +87,19 @@ impl Ratchet {
 
     pub fn seal(&mut self, seq: u64, msg: &[u8]) -> Option<Vec<u8>> {
         let aad = row_label(self.log, seq);
-        self.take(seq)?.encrypt(&Nonce::default(), Payload { msg, aad: aad.as_bytes() }).ok()
+        self.take(seq)?
+            .cipher()?
+            .encrypt(&Nonce::default(), Payload { msg, aad: aad.as_bytes() })
+            .ok()
     }
 
-    pub fn open(&mut self, seq: u64, msg: &[u8]) -> Option<Vec<u8>> {
-        let aad = row_label(self.log, seq);
-        self.take(seq)?.decrypt(&Nonce::default(), Payload { msg, aad: aad.as_bytes() }).ok()
+    pub fn open(&mut self, seq: u64, msg: &[u8]) -> Option<(RowKey, Vec<u8>)> {
+        let key = self.take(seq)?;
+        key.open(self.log, seq, msg).map(|plain| (key, plain))
     }
 
     /// Yields the key of row `seq` once and steps past it, which makes the fixed nonce safe.
-    fn take(&mut self, seq: u64) -> Option<ChaCha20Poly1305> {
+    fn take(&mut self, seq: u64) -> Option<RowKey> {
         let stride = seq.checked_sub(self.seq).filter(|stride| *stride <= LONGEST_STRIDE)?;
         let next = seq.checked_add(1)?;
         for _ in 0..stride {
@@ -90,7 +107,7 @@ impl Ratchet {
         }
         let key = expand(&self.secret, "key");
         (self.seq, self.secret) = (next, expand(&self.secret, "next"));
-        ChaCha20Poly1305::new_from_slice(&*key).ok()
+        Some(RowKey(key))
     }
 }
 
@@ -120,7 +137,7 @@ mod tests {
             let key = SegmentKey::find(&keys.journal_key(), &keys.public())?;
             Ratchet::recover(&key, log, 3, &encapsulated)?.open(seq, &sealed)
         };
-        assert_eq!(open(&keys, log, 5).unwrap(), b"entry");
+        assert_eq!(open(&keys, log, 5).unwrap().1, b"entry");
         assert!(open(&keys, log, 6).is_none());
         assert!(open(&keys, log, u64::MAX).is_none());
         assert!(open(&keys, LogId::fresh(), 5).is_none());

@@ -11,6 +11,10 @@ use sealpoint_core::limits::ROW_BYTES;
 pub enum LogError {
     #[error("nothing was removed from the log: {0}")]
     Unarchivable(String),
+    #[error("no extract was written: {0}")]
+    Unextractable(String),
+    #[error("the extract has format {0}, which this version can't read; use a newer Sealpoint")]
+    NewerExtract(u32),
     #[error("can't {verb} {}: {source}; check the path, its permissions and the free space", path.display())]
     Io { verb: &'static str, path: PathBuf, source: Arc<io::Error> },
     #[error("{} already holds an audit log; move it away first", .0.display())]

@@ -8,6 +8,7 @@ mod attended;
 mod checkpoint;
 mod cipher;
 mod error;
+pub mod extract;
 pub mod journal;
 mod keys;
 mod log;

@@ -12,10 +12,10 @@ use sealpoint_core::record::Entry;
 use sealpoint_core::secret::JournalKey;
 
 use crate::attended;
-use crate::cipher::Ratchet;
+use crate::cipher::{Ratchet, RowKey};
 use crate::error::LogError;
 use crate::keys::{AuditKeys, SegmentKey};
-use crate::row::{FORMAT, Hash, Header, Kind, LogId, Row};
+use crate::row::{FORMAT, Hash, Header, Kind, Link, LogId, Row};
 use crate::segment::{Line, Lines, Segment};
 use crate::walk::Walk;
 
@@ -109,7 +109,14 @@ pub(crate) fn read_segment(
     }
 }
 
-struct Decoder {
+/// An entry as it was written, and the key that opens it.
+pub(crate) struct Opened {
+    pub key: RowKey,
+    pub json: Vec<u8>,
+    pub keyless: bool,
+}
+
+pub(crate) struct Decoder {
     key: JournalKey,
     /// What the last header named, if it is this vault's.
     log: Option<(LogId, SegmentKey)>,
@@ -120,11 +127,11 @@ struct Decoder {
 }
 
 impl Decoder {
-    fn new(key: JournalKey) -> Self {
+    pub fn new(key: JournalKey) -> Self {
         Self { key, log: None, ratchet: None, position: 0, attended: Vec::new() }
     }
 
-    fn open_segment(&mut self, dir: &Path, segment: Segment) -> Result<Lines, LogError> {
+    pub fn open_segment(&mut self, dir: &Path, segment: Segment) -> Result<Lines, LogError> {
         self.position = segment.0 - 1;
         self.attended = attended::rows(dir, segment, &self.key)?;
         Lines::open(dir, segment)
@@ -159,21 +166,34 @@ impl Decoder {
         })
     }
 
+    /// As [`Self::decode`], for an extract: `None` unless the line is an entry, which may not open.
+    pub fn disclose(&mut self, line: &[u8]) -> Result<Option<(Link, Option<Opened>)>, LogError> {
+        let Some(row) = Row::parse(line).filter(|row| row.kind == Some(Kind::Entry)) else {
+            return self.decode(line).map(|_| None);
+        };
+        self.position += 1;
+        Ok(Some((row.link, self.decrypt(&row))))
+    }
+
     fn recover(&self, row: &Row) -> Option<Ratchet> {
         let (log, key) = self.log.as_ref()?;
         Ratchet::recover(key, *log, row.link.seq, &STANDARD.decode(row.payload).ok()?)
     }
 
     fn open(&mut self, row: &Row) -> Option<Item> {
+        let Opened { json, keyless, .. } = self.decrypt(row)?;
+        let entry = serde_json::from_slice(&json).ok()?;
+        Some(Item::Entry { seq: row.link.seq, hash: row.link.hash, entry, keyless })
+    }
+
+    fn decrypt(&mut self, row: &Row) -> Option<Opened> {
         // On a copy, so that one false row number doesn't cost the rows after it.
         let mut ratchet = self.ratchet.clone()?;
-        let json = ratchet.open(row.link.seq, &STANDARD.decode(row.payload).ok()?)?;
+        let (key, json) = ratchet.open(row.link.seq, &STANDARD.decode(row.payload).ok()?)?;
         let signed = ratchet.signed || self.is_attended();
         let in_time = self.log.as_ref().is_some_and(|(_, key)| row.link.seq <= key.last_row);
         self.ratchet = Some(ratchet);
-        let entry = serde_json::from_slice(&json).ok()?;
-        let keyless = !(signed && in_time);
-        Some(Item::Entry { seq: row.link.seq, hash: row.link.hash, entry, keyless })
+        Some(Opened { key, json, keyless: !(signed && in_time) })
     }
 
     /// Goes by the line's position, since an appended line can claim any number.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use sealpoint_core::adoption::Adoption;
 use sealpoint_core::card::Card;
 use sealpoint_core::change::Change;
 use sealpoint_core::grant::Terms;
@@ -221,6 +222,16 @@ impl Client {
             .filter(|(_, held)| *held)
             .map(|(name, _)| name.clone())
             .collect())
+    }
+
+    pub fn adoptions(&self) -> Result<Vec<Adoption>> {
+        ask!(self, Op::Query(Query::Adoptions), Reply::Adoptions(adoptions) => adoptions)
+    }
+
+    /// The tokens of adopted servers, to be written to `file`.
+    pub fn release(&self, actions: Vec<ActionName>, file: String) -> Result<Secrets> {
+        let values = ask!(self, Op::Release { actions, file }, Reply::Released(values) => values)?;
+        Ok(values.into_iter().map(|(name, Hidden(value))| (name, value)).collect())
     }
 
     pub fn export(&self) -> Result<String> {

@@ -23,6 +23,8 @@ pub fn authorize(
     let allowed = match (&principal.role, op) {
         (Role::Agent, _) => false,
         (Role::Owner(_), _) => true,
+        // The one operation that gives out secrets. No sign-in and no touch stands in for the data key.
+        (_, Op::Release { .. }) => false,
         // These grant nothing. Anyone may take rights away.
         (_, Op::Lock | Op::Stop | Op::Deny(_) | Op::Revoke(_)) => true,
         (_, Op::DenyWithReason { .. } | Op::EndGrant(_)) => true,
@@ -55,6 +57,7 @@ pub fn authorize(
 fn needs_passphrase(change: &Change) -> bool {
     match change {
         Change::Configure { .. }
+        | Change::Adopt(_)
         | Change::Trust(_)
         | Change::AddPasskey(_)
         | Change::RemovePasskey(_)

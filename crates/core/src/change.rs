@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::action::Action;
+use crate::adoption::Adoption;
 use crate::name::{ActionName, SecretName};
 use crate::passkey::Passkey;
 use crate::redact::{holds_weak_password, is_redacted, is_setting};
@@ -53,6 +54,8 @@ pub enum Change {
         new: Box<Action>,
     },
     RemoveAction(ActionName),
+    /// Remembers where an action came from, in place of any earlier record of that place.
+    Adopt(Box<Adoption>),
     /// Fails unless the stored action still logs in as `action` does.
     SetLogin {
         action: Box<Action>,
@@ -107,6 +110,7 @@ impl Change {
             // A rotated token is the same login, so it must not end calls or restart servers.
             Self::SetLogin { action: own, renewal, .. } => !renewal && own.name == action.name,
             Self::MarkUnproved { .. }
+            | Self::Adopt(_)
             | Self::RememberToken { .. }
             | Self::ConfirmTargets { .. }
             | Self::Configure { .. }

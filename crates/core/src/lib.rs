@@ -4,6 +4,7 @@
 //! model checker and the fuzzers drive.
 
 pub mod action;
+pub mod adoption;
 pub mod agent;
 pub mod approvals;
 mod arguments;

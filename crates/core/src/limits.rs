@@ -133,6 +133,8 @@ pub const IMPORT_BYTES: usize = 4 * MIB;
 pub const BLUEPRINT_BYTES: usize = 32 * MIB;
 /// A client's configuration, for `sp setup` and `sp doctor`.
 pub const CLIENT_CONFIG_BYTES: usize = 64 * MIB;
+/// One server's entry there, as JSON, if it is to be adopted. The vault keeps it.
+pub const ADOPTED_ENTRY_BYTES: usize = 256 * KIB;
 
 // Journals.
 

@@ -98,6 +98,11 @@ pub enum Op {
         name: SecretName,
         passphrase: Option<Hidden<Passphrase>>,
     },
+    /// Gives out the tokens of these adopted servers, once the log says that they go to `file`.
+    Release {
+        actions: Vec<ActionName>,
+        file: String,
+    },
     /// Puts the vault under the new data `key`, which `slots` wrap. `changes` are for the log.
     Rekey {
         key: Hidden<DataKey>,
@@ -139,6 +144,8 @@ pub enum Query {
     Definitions,
     /// Which of these values the vault holds under these names.
     Holds(Vec<(SecretName, Hidden<SecretValue>)>),
+    /// Where adopted servers came from, and their entries without the tokens.
+    Adoptions,
     Export,
     /// What applying this export would change.
     Plan {

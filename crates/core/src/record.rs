@@ -203,6 +203,17 @@ pub enum Event {
     Archive {
         through: u64,
     },
+    /// The owner is about to write this period's rows out readably.
+    Extract {
+        since: Option<Time>,
+        until: Option<Time>,
+    },
+    /// The values of `secrets` are about to leave the vault, for a client's `file`.
+    Release {
+        file: String,
+        actions: Vec<ActionName>,
+        secrets: Vec<SecretName>,
+    },
     /// Rows that could not be written, counted once the log could be written again.
     RowsLost {
         count: u64,

@@ -3,17 +3,18 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::adoption::Adoption;
 use crate::agent::{Agent, Client};
 use crate::card::Card;
 use crate::grant::Grant;
 use crate::id::{CardId, SessionId};
 use crate::inventory::Inventory;
-use crate::name::ActionName;
+use crate::name::{ActionName, SecretName};
 use crate::op::{Hidden, OpError};
 use crate::plan::Plan;
 use crate::record::Approver;
 use crate::refusal::{Code, Refusal};
-use crate::secret::JournalKey;
+use crate::secret::{JournalKey, SecretValue};
 use crate::time::Time;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -35,6 +36,9 @@ pub enum Reply {
     Called(Result<Map<String, Value>, Refusal>),
     Inventory(Box<Inventory>),
     Plan(Box<Plan>),
+    Adoptions(Vec<Adoption>),
+    /// The only reply that holds values from the vault's secrets.
+    Released(Vec<(SecretName, Hidden<SecretValue>)>),
     Challenge(Value),
     SignedIn(Hidden<JournalKey>, Box<Inventory>),
     /// An event, not an answer: a console gets one whenever something has changed.

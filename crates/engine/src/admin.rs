@@ -2,6 +2,7 @@
 
 mod answers;
 mod queries;
+mod release;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -131,6 +132,9 @@ impl Engine {
             }
             (Op::Rekey { key: Hidden(new), slots, changes, recovered }, Role::Owner(key)) => {
                 self.rekey(key, &Rekeying { key: new, slots }, changes, recovered)?;
+            }
+            (Op::Release { actions, file }, Role::Owner(key)) => {
+                return self.release(vault, key, actions, &file);
             }
             (Op::Record(event), Role::Owner(key)) => {
                 self.with_writer(|writer| writer.record(key, event))?;

@@ -1,4 +1,6 @@
-//! `sp audit`: verifies a log, prints its checkpoint, archives its old rows, and accepts a break.
+//! `sp audit`: verifies a log, prints its checkpoint, extracts or archives rows, and accepts a break.
+
+mod extract;
 
 use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -16,7 +18,7 @@ use crate::{Context, Done, Failure, Owner, output};
 pub enum AuditCommand {
     /// Check every row and signature. Needs no passphrase and no daemon
     Verify {
-        /// A copy of the audit folder [default: the home's own]
+        /// A copy of the audit folder, or an extract [default: the home's own]
         dir: Option<PathBuf>,
         /// Require that the log still holds this checkpoint
         #[arg(long, value_name = "FILE")]
@@ -28,6 +30,8 @@ pub enum AuditCommand {
         #[arg(long, value_name = "ROW")]
         from: Option<u64>,
     },
+    /// Write a period's rows readably, with what an auditor needs to verify them
+    Extract(extract::ExtractCommand),
     /// Move the log's old segments to another folder. Both parts still verify
     Archive {
         /// A new folder, or the one that the last archiving filled
@@ -52,6 +56,7 @@ impl AuditCommand {
             Self::Verify { dir, checkpoint, key, from } => {
                 verify(cx, dir.as_deref(), checkpoint.as_deref(), key, from)
             }
+            Self::Extract(command) => command.run(cx),
             Self::Archive { dir, until } => archive(cx, &dir, until),
             Self::Checkpoint { sign } => checkpoint(cx, sign || cx.passphrase_file.is_some()),
             Self::Accept => accept(cx),
@@ -62,9 +67,10 @@ impl AuditCommand {
 impl From<LogError> for Failure {
     fn from(error: LogError) -> Self {
         match error {
-            LogError::Contradicted(_) | LogError::Unarchivable(_) | LogError::ForeignKey => {
-                Self::refused(error)
-            }
+            LogError::Contradicted(_)
+            | LogError::Unarchivable(_)
+            | LogError::Unextractable(_)
+            | LogError::ForeignKey => Self::refused(error),
             _ => Self::usage(error),
         }
     }
@@ -83,6 +89,9 @@ fn verify(
     let vault_keys = vault.and_then(|vault| LogKeys::of(&vault).ok());
     let given = checkpoint.map(Checkpoint::read).transpose()?;
     let expected = Expected { key, from, checkpoint: given.clone().flatten() };
+    if copy.is_some_and(sealpoint_audit::extract::is_extract) {
+        return extract::verify(cx, &dir, &expected, given == Some(None));
+    }
     let report = sealpoint_audit::verify(&dir, &expected, show_progress);
     // A fault or an error ends the check with the bar still drawn.
     show_progress(0, 0);

@@ -1,7 +1,9 @@
 //! `sp setup`: registers `sp mcp` with an agent's client, and takes over that client's servers.
 
 mod adopt;
+mod restore;
 
+use sealpoint_core::name::ActionName;
 use sealpoint_setup::client::{Client, Scope};
 use sealpoint_setup::config::Config;
 use sealpoint_setup::registration::{self, Registration};
@@ -10,19 +12,26 @@ use serde_json::json;
 use crate::{Context, Done, output};
 
 #[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("change").args(["remove", "adopt", "restore"])))]
 pub struct SetupCommand {
     client: Client,
     /// Use the config of the project in this folder, and not your own
     #[arg(long)]
     project: bool,
     /// Take Sealpoint out of the config again
-    #[arg(long, conflicts_with_all = ["adopt", "yes"])]
+    #[arg(long)]
     remove: bool,
     /// Also move the client's MCP servers and their tokens into the vault, which must be open
     #[arg(long)]
     adopt: bool,
-    /// Carry out the plan of --adopt without being asked
-    #[arg(long, requires = "adopt")]
+    /// Put the adopted servers back into the config, with their tokens, and take Sealpoint out
+    #[arg(long)]
+    restore: bool,
+    /// Restore only this action's server, wherever it came from, and leave Sealpoint in
+    #[arg(long, value_name = "NAME", requires = "restore", conflicts_with_all = ["adopt", "remove"])]
+    action: Vec<ActionName>,
+    /// Go ahead without being asked
+    #[arg(long, requires = "change")]
     yes: bool,
 }
 
@@ -33,7 +42,10 @@ impl SetupCommand {
         let configs = files.into_iter().map(|path| Config::read(self.client, scope, path));
         let configs = configs.collect::<Result<Vec<_>, _>>()?;
         if self.remove {
-            return remove(cx, self.client, configs);
+            return remove(cx, self.client, configs, self.yes);
+        }
+        if self.restore {
+            return restore::run(cx, &configs, &self.action, self.yes);
         }
         let registration = Registration::prepare(&cx.home, &configs)?;
         if self.adopt {
@@ -50,7 +62,8 @@ impl SetupCommand {
     }
 }
 
-fn remove(cx: &Context, client: Client, configs: Vec<Config>) -> Done {
+fn remove(cx: &Context, client: Client, configs: Vec<Config>, yes: bool) -> Done {
+    restore::offer_before_removal(cx, &configs, yes)?;
     let mut file = configs.first().map(|config| config.path.clone()).unwrap_or_default();
     let mut changed = false;
     for mut config in configs {

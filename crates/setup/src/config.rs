@@ -171,13 +171,22 @@ impl Config {
 
     /// Returns whether the file changed.
     pub fn save(&self) -> Result<bool, Unusable> {
+        self.write(false)
+    }
+
+    /// As [`Self::save`], for a file that gets tokens: only its owner can read it afterwards.
+    pub fn save_private(&self) -> Result<bool, Unusable> {
+        self.write(true)
+    }
+
+    fn write(&self, private: bool) -> Result<bool, Unusable> {
         let stored = self.stored.as_deref();
         let mark = if stored.is_some_and(|text| text.starts_with(MARK)) { MARK } else { "" };
         let new = format!("{mark}{}", self.text);
         if stored.unwrap_or_default() == new {
             return Ok(false);
         }
-        file::replace(&self.path, stored, &new)
+        file::replace(&self.path, stored, &new, private)
             .map(|()| true)
             .map_err(|why| self.unusable(format!("can't be written: {why}")))
     }

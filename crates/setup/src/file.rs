@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{MetadataExt, fchown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -30,7 +30,8 @@ pub fn read(path: &Path) -> io::Result<Option<String>> {
 }
 
 /// Puts `new` in the place of `old` in one step, with the old mode and owner. A link stays a link.
-pub fn replace(path: &Path, old: Option<&str>, new: &str) -> io::Result<()> {
+/// A `private` file loses the permissions of its group and of others.
+pub fn replace(path: &Path, old: Option<&str>, new: &str, private: bool) -> io::Result<()> {
     let target = behind_links(path)?;
     let folder = target.parent().ok_or(ErrorKind::InvalidInput)?;
     let before = target.metadata().ok();
@@ -43,7 +44,8 @@ pub fn replace(path: &Path, old: Option<&str>, new: &str) -> io::Result<()> {
     draft.file().write_all(new.as_bytes())?;
     if let Some(meta) = before {
         fchown(draft.file(), Some(meta.uid()), Some(meta.gid()))?;
-        draft.file().set_permissions(meta.permissions())?;
+        let mode = if private { meta.mode() & 0o700 } else { meta.mode() };
+        draft.file().set_permissions(fs::Permissions::from_mode(mode))?;
     }
     draft.file().sync_all()?;
     // A running client may write the file too, and shares no lock with us.

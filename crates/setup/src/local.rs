@@ -9,7 +9,7 @@ use sealpoint_core::text;
 use crate::TOKENS;
 use crate::client::{self, Scope};
 use crate::environment::{inherited, located_in};
-use crate::plan::Tokens;
+use crate::plan::{Place, Tokens};
 use crate::server::{Server, VARIABLES};
 
 pub fn server(
@@ -36,13 +36,13 @@ pub fn server(
         if variables.contains_key(&variable) || secret_env.contains_key(&variable) {
             return Err(format!("it sets {} twice", text::quoted(&variable)));
         }
-        let secret = tokens.take(&variable, format!("argument {at}"), &value)?;
+        let secret = tokens.take(&variable, Place::Argument(at, variable.clone()), &value)?;
         secret_env.insert(variable, secret);
     }
     let mut plain_env = inherited();
     for (name, value) in variables {
         if TOKENS.is_token(&name, &value) {
-            let secret = tokens.take(&name, format!("the variable {name}"), &value)?;
+            let secret = tokens.take(&name, Place::Variable(name.clone()), &value)?;
             secret_env.insert(name, secret);
         } else {
             plain_env.insert(name, value);

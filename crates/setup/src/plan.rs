@@ -3,12 +3,13 @@
 //! No reason quotes a value from the config.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
 use sealpoint_client::Client;
 use sealpoint_core::action::{Action, Actions, Target};
 use sealpoint_core::inventory::Inventory;
-use sealpoint_core::limits::MCP_ACTION_NAME_CHARS;
+use sealpoint_core::limits::{ADOPTED_ENTRY_BYTES, KIB, MCP_ACTION_NAME_CHARS};
 use sealpoint_core::mcp::{self, McpTarget};
 use sealpoint_core::name::{ActionName, SecretName};
 use sealpoint_core::rules::Rules;
@@ -22,7 +23,7 @@ use crate::server::{HEADERS, Server, URLS, VARIABLES};
 use crate::{TOKENS, local, remote};
 
 /// For a server whose entry sets none. Its first call may have to download it.
-const ADOPTED_TIMEOUT: Duration = Duration::from_secs(120);
+pub(crate) const ADOPTED_TIMEOUT: Duration = Duration::from_secs(120);
 /// How many names are tried for one server.
 const NAME_TRIES: usize = 100;
 
@@ -56,7 +57,33 @@ pub struct Tokens {
     action: ActionName,
     pub secrets: Secrets,
     /// Where each was found.
-    pub places: BTreeMap<SecretName, String>,
+    pub places: BTreeMap<SecretName, Place>,
+}
+
+/// Where in a server's entry a token was.
+pub enum Place {
+    Variable(String),
+    /// Its position, and the variable that takes it over.
+    Argument(usize, String),
+    Header(String),
+    Path,
+    Parameter(String),
+    User,
+    Password,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Variable(name) => write!(f, "the variable {name}"),
+            Self::Argument(at, _) => write!(f, "argument {at}"),
+            Self::Header(name) => write!(f, "the header {name}"),
+            Self::Path => f.write_str("the URL's path"),
+            Self::Parameter(name) => write!(f, "the URL's parameter {name}"),
+            Self::User => f.write_str("the URL's user name"),
+            Self::Password => f.write_str("the URL's password"),
+        }
+    }
 }
 
 impl Tokens {
@@ -68,7 +95,7 @@ impl Tokens {
         weak.map(|(name, _)| name).collect()
     }
 
-    pub fn take(&mut self, label: &str, place: String, value: &str) -> Result<SecretName, String> {
+    pub fn take(&mut self, label: &str, place: Place, value: &str) -> Result<SecretName, String> {
         let label = label.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
         let mut name = format!("{}.{label}", self.action);
         if self.secrets.contains_key(name.as_str()) {
@@ -110,6 +137,9 @@ fn check_movable(server: &Server) -> Result<(), String> {
     let fields = server.entry.as_object().ok_or("its entry is no set of fields")?;
     if server.off {
         return Err("it is switched off".into());
+    }
+    if server.entry.to_string().len() > ADOPTED_ENTRY_BYTES {
+        return Err(format!("its entry is over {} KiB", ADOPTED_ENTRY_BYTES / KIB));
     }
     if let Some(project) = server.project.as_ref().filter(|it| client::here().as_ref() != Ok(it)) {
         return Err(format!("it belongs to {}; run this command there", project.display()));

@@ -8,7 +8,7 @@ use sealpoint_core::mcp::RemoteServer;
 use sealpoint_core::name::Invalid;
 
 use crate::TOKENS;
-use crate::plan::Tokens;
+use crate::plan::{Place, Tokens};
 use crate::server::{HEADERS, Server};
 
 pub fn server(server: &Server, url: &str, tokens: &mut Tokens) -> Result<RemoteServer, String> {
@@ -22,7 +22,7 @@ pub fn server(server: &Server, url: &str, tokens: &mut Tokens) -> Result<RemoteS
         let value = match TOKENS.is_token(&name, &value) {
             true => {
                 let (scheme, token) = split_scheme(&name, value.trim());
-                let secret = tokens.take(&name, format!("the header {name}"), token)?;
+                let secret = tokens.take(&name, Place::Header(name.clone()), token)?;
                 format!("{scheme}{}", Template::secret(&secret))
             }
             false => value,
@@ -43,7 +43,7 @@ pub fn server(server: &Server, url: &str, tokens: &mut Tokens) -> Result<RemoteS
         base.push('/');
         base += &match TOKENS.in_text(&decoded(segment).unwrap_or_else(|_| segment.into())) {
             true => {
-                let secret = tokens.take("path", "the URL's path".into(), &decoded(segment)?)?;
+                let secret = tokens.take("path", Place::Path, &decoded(segment)?)?;
                 Template::secret(&secret).to_string()
             }
             false => segment.into(),
@@ -89,11 +89,11 @@ fn basic(login: &str, tokens: &mut Tokens) -> Result<Auth, String> {
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
     let (user, password) = (decoded(user)?, decoded(password)?);
     let user = match password.is_empty() || TOKENS.in_text(&user) || user.contains('{') {
-        true => Template::secret(&tokens.take("user", "the URL's user name".into(), &user)?),
+        true => Template::secret(&tokens.take("user", Place::User, &user)?),
         false => user.parse().map_err(|Invalid(why)| why)?,
     };
     let secret = (!password.is_empty())
-        .then(|| tokens.take("password", "the URL's password".into(), &password))
+        .then(|| tokens.take("password", Place::Password, &password))
         .transpose()?;
     Ok(Auth { scheme: Scheme::Basic { user }, secret, params: Vec::new() })
 }
@@ -112,7 +112,7 @@ fn take_query(query: &str, http: &mut HttpTarget, tokens: &mut Tokens) -> Result
             return Err("its URL's query has a token without a name, or with a '+'".into());
         }
         let name = decoded(name)?;
-        let secret = tokens.take(&name, format!("the URL's parameter {name}"), &decoded(value)?)?;
+        let secret = tokens.take(&name, Place::Parameter(name.clone()), &decoded(value)?)?;
         match &mut http.auth {
             Some(auth) => auth.params.push(Param { name, value: Template::secret(&secret) }),
             None => {
@@ -124,7 +124,7 @@ fn take_query(query: &str, http: &mut HttpTarget, tokens: &mut Tokens) -> Result
     Ok(plain.join("&"))
 }
 
-fn decoded(text: &str) -> Result<String, String> {
+pub fn decoded(text: &str) -> Result<String, String> {
     let decoded = percent_encoding::percent_decode_str(text).decode_utf8();
     decoded.map(String::from).map_err(|_| "its URL has escapes that are not UTF-8".into())
 }

@@ -40,6 +40,8 @@ fn plain(item: &Item) -> Value {
 fn written(value: &Value) -> Option<toml_edit::Value> {
     Some(match value {
         Value::String(text) => text.into(),
+        Value::Bool(truth) => (*truth).into(),
+        Value::Number(number) if number.is_f64() => number.as_f64()?.into(),
         Value::Number(number) => number.as_i64()?.into(),
         Value::Array(values) => {
             values.iter().map(written).collect::<Option<toml_edit::Array>>()?.into()
@@ -48,7 +50,7 @@ fn written(value: &Value) -> Option<toml_edit::Value> {
             let fields = fields.iter().map(|(key, value)| Some((key, written(value)?)));
             fields.collect::<Option<InlineTable>>()?.into()
         }
-        Value::Bool(_) | Value::Null => return None,
+        Value::Null => return None,
     })
 }
 
@@ -73,9 +75,10 @@ pub fn set(text: &str, place: &[String], new: &Value) -> Option<Vec<Splice>> {
             };
             let lines = fields
                 .iter()
-                .map(|(field, value)| Some(format!("\n{field} = {}", written(value)?)));
+                .map(|(field, value)| Some(format!("\n{} = {}", Key::new(field), written(value)?)));
             let lines: String = lines.collect::<Option<_>>()?;
-            (text.len(), format!("{gap}[{}]{lines}{end}", place.join(".")))
+            let keys: Vec<_> = place.iter().map(|key| Key::new(key).to_string()).collect();
+            (text.len(), format!("{gap}[{}]{lines}{end}", keys.join(".")))
         }
         // Beside `command`, behind the same dotted keys.
         (parent, None) => {

@@ -18,6 +18,7 @@ use serde_json::Value;
 
 use crate::client::Scope;
 use crate::config::Config;
+use crate::gaps;
 use crate::plan::{self, Move};
 use crate::server::Server;
 
@@ -48,7 +49,7 @@ impl<'a> Transfer<'a> {
         let lock = File::options().append(true).create(true).mode(0o600).open(&path);
         let lock = lock.map_err(unlocked)?;
         if lock.try_lock().is_err() {
-            warn("waiting for another `sp setup --adopt` to end");
+            warn("waiting for another `sp setup --adopt` or `--restore` to end");
             lock.lock().map_err(unlocked)?;
         }
         Ok(Self { owner, _lock: lock })
@@ -85,6 +86,14 @@ impl<'a> Transfer<'a> {
         // Trying a server can take minutes, in which the owner may have replaced its secret.
         if !self.plan_again(config, server, &others)?.is_ok_and(|now| now.known) {
             return Ok(Err("its action or secret changed meanwhile; run this again".into()));
+        }
+        // What `--restore` needs must be in the vault before the entry leaves the file.
+        let adoption = match gaps::record(config, server, plan) {
+            Ok(adoption) => adoption,
+            Err(why) => return Ok(Err(why)),
+        };
+        if !self.owner.adoptions()?.contains(&adoption) {
+            self.owner.change(vec![Change::Adopt(Box::new(adoption))])?;
         }
         Ok(take_out(config, server).map(|()| Moved {
             tools: offer.names(),

@@ -72,8 +72,10 @@ impl Vault {
                 let removed = self.remove_action(name)?;
                 self.review_login(&removed);
                 self.body_mut().tokens.remove(name);
+                self.body_mut().adoptions.retain(|adoption| adoption.action != *name);
                 Ok(format!("remove action {name}"))
             }
+            Change::Adopt(adoption) => self.adopt(adoption),
             Change::SetLogin { action, value, renewal } => self.set_login(action, value, *renewal),
             Change::RememberToken { action, value } => self.remember_token(action, value),
             Change::Configure { key, value } => {

@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use sealpoint_core::action::Action;
+use sealpoint_core::adoption::Adoption;
 use sealpoint_core::id::random;
 use sealpoint_core::name::{ActionName, SecretName};
 use sealpoint_core::passkey::Passkey;
@@ -44,6 +45,7 @@ pub(crate) struct Body {
     pub tokens: BTreeMap<ActionName, Vec<Boxed>>,
     pub trusted: Vec<Trusted>,
     pub passkeys: Vec<Passkey>,
+    pub adoptions: Vec<Adoption>,
 }
 
 impl Vault {

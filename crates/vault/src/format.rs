@@ -8,6 +8,7 @@ mod convert;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use sealpoint_core::adoption;
 use sealpoint_core::http::{self, credential};
 use sealpoint_core::mcp::{self, pin};
 use sealpoint_core::{action, passkey, rules, settings, ssh, trust};
@@ -36,7 +37,17 @@ stored! {
         tokens: BTreeMap<String, Vec<Boxed>> [omit if "BTreeMap::is_empty"],
         trusted: Vec<Trusted> [omit if "Vec::is_empty"],
         passkeys: Vec<Passkey> [omit if "Vec::is_empty"],
+        adoptions: Vec<Adoption> [omit if "Vec::is_empty"],
     }
+    struct adoption::Adoption {
+        action: String,
+        client: String,
+        file: String,
+        place: Vec<String>,
+        entry: Value,
+        gaps: Vec<Gap>,
+    }
+    struct adoption::Gap { pointer: String, at: u64, secret: String, unescaped: Option<String>, bare: bool }
     struct audit_seed::RetiredSeed { seed: Boxed, last_row: u64 }
     struct secrets::StoredSecret {
         value: Option<Boxed> [omit if "Option::is_none"],

@@ -3,6 +3,7 @@
 //! A [`Sealed`] is the file as anyone can read it. A passphrase or the recovery code unwraps its
 //! data key, and the data key opens it into a [`Vault`].
 
+mod adoptions;
 mod approvers;
 mod audit_seed;
 pub mod backup;

@@ -25,6 +25,7 @@ pub fn query(vault: &Vault, query: Query) -> Result<Reply, OpError> {
             let held = values.iter().map(|(name, Hidden(value))| vault.holds(name, value));
             Reply::Matches(Some(held.collect::<Result<_, _>>()?))
         }
+        Query::Adoptions => Reply::Adoptions(vault.adoptions().to_vec()),
         Query::Export => {
             let actions = exportable(vault)?;
             let export = Blueprint::of(vault.settings(), actions.iter(), |name| vault.marks(name));

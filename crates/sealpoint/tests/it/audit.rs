@@ -1,5 +1,6 @@
 //! `sp audit`: what verification of a copy catches, checkpoints, and accepted breaks.
 
+mod extract;
 mod full_disk;
 mod keyless;
 mod lock;

@@ -3,6 +3,7 @@
 mod adopt;
 mod agents;
 mod files;
+mod restore;
 
 use std::fs;
 use std::path::PathBuf;

@@ -25,13 +25,13 @@ while read -r line; do
 done
 "#;
 
-fn local(user: &User, token: &str) -> Value {
+pub fn local(user: &User, token: &str) -> Value {
     user.write("server.sh", SERVER);
     let env = json!({"API_TOKEN": token, "REGION": "north"});
     json!({"command": "sh", "args": [user.path("server.sh")], "env": env})
 }
 
-fn remote() -> Receiver {
+pub fn remote() -> Receiver {
     Receiver::http().answering(|request| {
         let result = match request.json()["method"].as_str() {
             Some("initialize") => json!({"protocolVersion": "2025-06-18"}),
@@ -43,7 +43,7 @@ fn remote() -> Receiver {
     })
 }
 
-fn holders(folder: &Path, token: &str) -> Vec<String> {
+pub fn holders(folder: &Path, token: &str) -> Vec<String> {
     let grep = std::process::Command::new("grep").args(["-rlF", token]).arg(folder).output();
     String::from_utf8(grep.unwrap().stdout).unwrap().lines().map(str::to_owned).collect()
 }
