@@ -169,8 +169,9 @@ fn check_rows(dir: &Path, statement: &Statement) -> Result<Contents, Stop> {
     for segment in segments_of(&log_dir, first_row, last_row)? {
         let walk = Walk::begin(&log_dir, segment)??;
         let mut link = at.unwrap_or(walk.before());
-        if segment.0 > first_row && at.is_none() {
-            return Err(broken(first_row).into());
+        // After a log was rolled back, its chain runs on through the break with no sign of the loss.
+        if segment.0 > first_row && (at.is_none() || walk.header.accepted_break().is_some()) {
+            return Err(broken(segment.0).into());
         }
         let mut lines = Lines::open(&log_dir, segment)?;
         while link.seq < last_row
