@@ -20,7 +20,8 @@ use toml_edit::{Document, Item};
 use crate::section::{Section, wrong_at};
 use crate::{Blueprint, Secret, VERSION};
 
-const POLICY: [&str; 6] = ["kind", "about", "allow", "deny", "confirm", "timeout"];
+const POLICY: [&str; 8] =
+    ["kind", "about", "allow", "deny", "confirm", "otherwise", "record", "timeout"];
 const HTTP: [&str; 7] = ["url", "auth", "secret", "auth-param", "header", "ca", "placeholder"];
 const SSH: [&str; 5] = ["to", "secret", "host-key", "via", "allow-all"];
 const LOCAL: [&str; 5] = ["command", "folder", "env", "plain-env", "tools"];
@@ -145,11 +146,13 @@ fn action(name: ActionName, section: Section<'_>, keys: &Keys) -> Result<Action,
         allow: section.each("allow", rule)?,
         deny: section.each("deny", rule)?,
         confirm: section.each("confirm", rule)?,
+        otherwise: section.one("otherwise")?.unwrap_or_default(),
     };
     let timeout = section.one("timeout")?.unwrap_or(Span(CALL_TIMEOUT));
-    let mut action = Action { name, about: section.text("about")?, timeout, rules, target };
+    let record = section.one("record")?.unwrap_or_default();
+    let mut action = Action { name, about: section.text("about")?, timeout, rules, record, target };
     // An empty list allows nothing, unlike a missing one.
-    if section.get("allow").is_none() {
+    if section.get("allow").is_none() && action.rules.otherwise.is_deny() {
         action.rules.allow.push(action.everything().into());
     }
     action.check_definition().map_err(|why| section.wrong_as_a_whole(why))?;

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use sealpoint_core::action::{Action, Target};
+use sealpoint_core::action::{Action, Record, Target};
 use sealpoint_core::http::HttpTarget;
 use sealpoint_core::http::credential::{Auth, Scheme};
 use sealpoint_core::mcp::pin::Pin;
@@ -87,7 +87,8 @@ pub(crate) fn pins(action: &Action) -> &[Pin] {
 /// All of an action but its name and its tools. Each type is taken apart whole, so that a new
 /// field fails to compile here before it can be missing from an export.
 pub(crate) fn fields(action: &Action) -> Fields {
-    let Action { name: _, about, timeout, rules: Rules { allow, deny, confirm }, target } = action;
+    let Action { name: _, about, timeout, rules, record, target } = action;
+    let Rules { allow, deny, confirm, otherwise } = rules;
     let mut fields = vec![one("kind", action.kind())];
     fields.extend(about.iter().map(|about| one("about", about)));
     match target {
@@ -116,6 +117,8 @@ pub(crate) fn fields(action: &Action) -> Fields {
     // Left out, it would allow everything.
     fields.push(list("allow", allow).unwrap_or(("allow", Field::List(Vec::new()))));
     fields.extend(list("deny", deny).into_iter().chain(list("confirm", confirm)));
+    fields.extend((!otherwise.is_deny()).then(|| one("otherwise", otherwise)));
+    fields.extend((*record != Record::default()).then(|| one("record", record)));
     fields.push(one("timeout", timeout));
     fields
 }

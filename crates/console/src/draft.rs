@@ -5,12 +5,9 @@ use sealpoint_core::action::{Action, Target};
 use sealpoint_core::change::Change;
 use sealpoint_core::http::HttpTarget;
 use sealpoint_core::http::credential::{Auth, Scheme};
-use sealpoint_core::limits::CALL_TIMEOUT;
 use sealpoint_core::name::{Invalid, SecretName};
-use sealpoint_core::rules::Rules;
 use sealpoint_core::secret::SecretValue;
 use sealpoint_core::text;
-use sealpoint_core::time::Span;
 use serde::Deserialize;
 
 /// An HTTP action. Each field reads like the flag of its name, and may be empty.
@@ -40,9 +37,7 @@ impl Draft {
         let auth = has_auth.then(|| Auth { scheme, secret, params: Vec::new() });
         let urls = vec![self.url.trim().parse()?];
         let target = Target::Http(Box::new(HttpTarget { urls, auth, ..HttpTarget::default() }));
-        let (timeout, rules) = (Span(CALL_TIMEOUT), Rules::default());
-        let mut action = Action { name, about: None, timeout, rules, target };
-        action.rules.allow.push(action.everything().into());
+        let mut action = Action::new(name, target);
         action.rules.confirm.extend(filled(&self.confirm).map(str::to_owned));
         action.check_definition()?;
         Ok(vec![action])

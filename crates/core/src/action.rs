@@ -1,6 +1,7 @@
 //! An action: a target, the secrets that it gets, and the rules for calling it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::str::FromStr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -9,7 +10,7 @@ use serde_json::{Map, Value, json};
 use crate::http::HttpTarget;
 use crate::http::credential::Scheme;
 use crate::http::rule::Rule;
-use crate::limits::{ACTION_ITEMS, ACTION_TEXT_BYTES};
+use crate::limits::{ACTION_ITEMS, ACTION_TEXT_BYTES, CALL_TIMEOUT};
 use crate::mcp::{self, McpTarget, Server};
 use crate::name::{ActionName, Invalid, SecretName};
 use crate::rules::Rules;
@@ -25,7 +26,35 @@ pub struct Action {
     /// From the moment the call is recorded to the last byte of its result.
     pub timeout: Span,
     pub rules: Rules,
+    #[serde(default)]
+    pub record: Record,
     pub target: Target,
+}
+
+/// What the journal keeps of an action's sent calls.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    Off,
+    #[default]
+    Request,
+    /// The request and its reply.
+    All,
+}
+
+crate::display_as_serialized!(Record);
+
+impl FromStr for Record {
+    type Err = Invalid;
+
+    fn from_str(word: &str) -> Result<Self, Invalid> {
+        match word {
+            "off" => Ok(Self::Off),
+            "request" => Ok(Self::Request),
+            "all" => Ok(Self::All),
+            _ => Err(Invalid("record is off, request or all".into())),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +68,20 @@ pub enum Target {
 pub type Actions = BTreeMap<ActionName, Arc<Action>>;
 
 impl Action {
+    /// An action with the default settings, which allows every call.
+    pub fn new(name: ActionName, target: Target) -> Self {
+        let mut action = Self {
+            name,
+            about: None,
+            timeout: Span(CALL_TIMEOUT),
+            rules: Rules::default(),
+            record: Record::default(),
+            target,
+        };
+        action.rules.allow.push(action.everything().into());
+        action
+    }
+
     pub fn kind(&self) -> &'static str {
         match self.target {
             Target::Http(_) => "http",

@@ -64,11 +64,12 @@ impl Action {
         } else {
             own.urls == new.urls && is_no_wider(&other.rules, &self.rules, self.everything())
         };
-        same_credential && no_wider
+        // Recording less would hide calls, and recording more would keep what the owner chose not to.
+        same_credential && no_wider && self.record == other.record
     }
 
     fn restricts_nothing(&self) -> bool {
-        let Rules { allow, deny, confirm } = &self.rules;
+        let Rules { allow, deny, confirm, otherwise: _ } = &self.rules;
         allow.iter().any(|rule| rule == self.everything()) && deny.is_empty() && confirm.is_empty()
     }
 }
@@ -91,7 +92,9 @@ fn contains(base: &BaseUrl, url: &BaseUrl) -> bool {
 
 fn is_no_wider(new: &Rules, old: &Rules, everything: &str) -> bool {
     let among = |some: &[String], all: &[String]| some.iter().all(|rule| all.contains(rule));
-    let allowed = old.allow.iter().any(|rule| rule == everything) || among(&new.allow, &old.allow);
+    let asks_no_more = new.otherwise.is_deny() || new.otherwise == old.otherwise;
+    let allowed = old.allow.iter().any(|rule| rule == everything)
+        || among(&new.allow, &old.allow) && asks_no_more;
     allowed && among(&old.deny, &new.deny) && among(&old.confirm, &new.confirm)
 }
 
@@ -121,6 +124,17 @@ mod tests {
             (r#""ca":null"#, r#""ca":"another""#),
         ] {
             assert!(!covers(OPEN, &OPEN.replace(old, new)), "{new}");
+        }
+    }
+
+    #[test]
+    fn asking_about_the_rest_or_another_recording_is_not_covered() {
+        let reads = OPEN.replace("* /**", "GET /**");
+        let asks = reads.replace(r#""deny""#, r#""otherwise":"confirm","deny""#);
+        assert!(covers(OPEN, &asks) && covers(&asks, &reads) && !covers(&reads, &asks));
+        for record in ["off", "all"] {
+            let other = OPEN.replace(r#""about""#, &format!(r#""record":"{record}","about""#));
+            assert!(!covers(OPEN, &other) && !covers(&other, OPEN), "{record}");
         }
     }
 

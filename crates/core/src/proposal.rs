@@ -7,13 +7,11 @@ use crate::change::Change;
 use crate::http::HttpTarget;
 use crate::http::base::BaseUrl;
 use crate::http::credential::{Auth, Scheme};
-use crate::limits::{CALL_TIMEOUT, RECORDED_CHARS};
+use crate::limits::RECORDED_CHARS;
 use crate::name::{ActionName, Invalid};
 use crate::refusal::Refusal;
-use crate::rules::Rules;
 use crate::secret::SecretValue;
 use crate::text;
-use crate::time::Span;
 
 const NAMES: [&str; 3] = ["name", "url", "reason"];
 
@@ -42,9 +40,7 @@ pub(crate) fn read(json: &str, actions: &Actions) -> Result<(Action, String), Re
     let auth = Some(Auth { scheme: Scheme::Bearer, secret, params: Vec::new() });
     let target =
         Target::Http(Box::new(HttpTarget { urls: vec![url], auth, ..HttpTarget::default() }));
-    let mut action =
-        Action { name, about: None, timeout: Span(CALL_TIMEOUT), rules: Rules::default(), target };
-    action.rules.allow.push(action.everything().into());
+    let action = Action::new(name, target);
     action.check_definition().map_err(unfit)?;
     Ok((action, text::clip(&needed("reason")?, RECORDED_CHARS)))
 }

@@ -1,5 +1,7 @@
 //! The order in which an action's rules decide, the same for every kind of action.
 
+use std::str::FromStr;
+
 use serde::{Deserialize, Serialize};
 
 use crate::name::Invalid;
@@ -8,10 +10,41 @@ use crate::refusal::{Code, Refusal};
 /// Rules as the owner wrote them. The action's kind gives them their meaning.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rules {
-    /// When empty, nothing is allowed.
+    /// When empty, `otherwise` decides every call that isn't denied.
     pub allow: Vec<String>,
     pub deny: Vec<String>,
     pub confirm: Vec<String>,
+    #[serde(default, skip_serializing_if = "Otherwise::is_deny")]
+    pub otherwise: Otherwise,
+}
+
+/// What happens to a call that no `allow` rule matches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Otherwise {
+    #[default]
+    Deny,
+    Confirm,
+}
+
+crate::display_as_serialized!(Otherwise);
+
+impl Otherwise {
+    pub fn is_deny(&self) -> bool {
+        *self == Self::Deny
+    }
+}
+
+impl FromStr for Otherwise {
+    type Err = Invalid;
+
+    fn from_str(word: &str) -> Result<Self, Invalid> {
+        match word {
+            "deny" => Ok(Self::Deny),
+            "confirm" => Ok(Self::Confirm),
+            _ => Err(Invalid("otherwise is deny or confirm".into())),
+        }
+    }
 }
 
 /// Whether an ambiguous call counts as matching a rule.

@@ -83,7 +83,7 @@ fn check(passes: impl Fn(&str) -> bool, holds: impl Fn(&str, &[Vec<String>]) -> 
 
 fn rules(allow: &[&str], confirm: &[&str]) -> Rules {
     let owned = |rules: &[&str]| rules.iter().map(|rule| (*rule).to_owned()).collect();
-    Rules { allow: owned(allow), deny: Vec::new(), confirm: owned(confirm) }
+    Rules { allow: owned(allow), confirm: owned(confirm), ..Rules::default() }
 }
 
 #[test]

@@ -183,7 +183,8 @@ fn draft(server: &Server, scope: Scope, name: ActionName) -> Result<Move, String
         name,
         about: server.entry.get("description").and_then(Value::as_str).map(str::to_owned),
         timeout: timeout(&server.entry),
-        rules: Rules { allow, deny: server.list(&DENIED)?, confirm: Vec::new() },
+        rules: Rules { allow, deny: server.list(&DENIED)?, ..Rules::default() },
+        record: Default::default(),
         target: Target::Mcp(Box::new(McpTarget { server: reached, tools: Vec::new() })),
     };
     action.check(&tokens.secrets).map_err(|why| why.to_string())?;

@@ -14,7 +14,7 @@ use sealpoint_core::{action, passkey, rules, settings, ssh, trust};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use self::convert::{Stored, stored};
+use self::convert::{Stored, omitted, stored};
 use crate::key::Boxed;
 use crate::{audit_seed, contents, secrets};
 
@@ -24,6 +24,8 @@ stored! {
     enum settings::SessionApproval { Ask, Verify, Off }
     enum action::Target { Http(it: Box<HttpTarget>), Ssh(it: Box<SshTarget>), Mcp(it: Box<McpTarget>) }
     enum mcp::Server { Local(it: LocalServer), Remote(it: RemoteServer) }
+    enum rules::Otherwise { Deny, Confirm }
+    enum action::Record { Off, Request, All }
 
     struct contents::Body {
         audit_seed: Boxed,
@@ -61,9 +63,15 @@ stored! {
         about: Option<String>,
         timeout: String,
         rules: Rules,
+        record: Record [omit if "Record::is_default"],
         target: Target,
     }
-    struct rules::Rules { allow: Vec<String>, deny: Vec<String>, confirm: Vec<String> }
+    struct rules::Rules {
+        allow: Vec<String>,
+        deny: Vec<String>,
+        confirm: Vec<String>,
+        otherwise: Otherwise [omit if "Otherwise::is_default"],
+    }
     struct http::HttpTarget {
         urls: Vec<String>,
         auth: Option<Auth>,
@@ -106,6 +114,9 @@ stored! {
         state: Hex,
     }
 }
+
+// What an omitted field means belongs to the format, whatever the domain's default becomes.
+omitted!(Otherwise::Deny, Record::Request);
 
 #[derive(Serialize, Deserialize)]
 struct Hex(#[serde(with = "hex")] Vec<u8>);

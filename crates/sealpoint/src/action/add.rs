@@ -2,11 +2,8 @@
 
 use sealpoint_core::action::{Action, Target};
 use sealpoint_core::change::Change;
-use sealpoint_core::limits::CALL_TIMEOUT;
 use sealpoint_core::name::{ActionName, SecretName};
-use sealpoint_core::rules::Rules;
 use sealpoint_core::text::listed;
-use sealpoint_core::time::Span;
 use serde_json::json;
 
 use super::http::HttpFlags;
@@ -94,9 +91,7 @@ fn add(cx: &Context, command: Add) -> Done {
             (name, target, policy, ssh.key_passphrase_file, "COMMAND")
         }
     };
-    let (timeout, rules) = (Span(CALL_TIMEOUT), Rules::default());
-    let mut action = Action { name: name.clone(), about: None, timeout, rules, target };
-    action.rules.allow.push(action.everything().into());
+    let mut action = Action::new(name.clone(), target);
     policy.apply(&mut action);
     action.check_definition()?;
 

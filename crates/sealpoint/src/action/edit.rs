@@ -69,6 +69,9 @@ pub fn edit(cx: &Context, command: Edit) -> Done {
     let changed = new != old;
     let said = match (changed, new.rules.allow.is_empty()) {
         (false, _) => format!("Nothing in the action {name} changed; see `sp action edit --help`."),
+        (true, true) if !new.rules.otherwise.is_deny() => {
+            format!("Changed the action {name}. It has no --allow, so it asks about every call.")
+        }
         (true, true) => {
             format!("Changed the action {name}. It has no --allow, so it allows nothing.")
         }

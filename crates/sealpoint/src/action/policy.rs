@@ -1,7 +1,7 @@
-//! The flags that every kind of action takes: rules, timeout and description.
+//! The flags that every kind of action takes: rules, recording, timeout and description.
 
-use sealpoint_core::action::Action;
-use sealpoint_core::rules::Rules;
+use sealpoint_core::action::{Action, Record};
+use sealpoint_core::rules::{Otherwise, Rules};
 use sealpoint_core::ssh::jump;
 use sealpoint_core::text;
 use sealpoint_core::time::Span;
@@ -19,6 +19,12 @@ pub struct PolicyFlags {
     /// Ask you about each call that matches
     #[arg(long, value_name = "RULE")]
     confirm: Vec<String>,
+    /// What happens to a call that no --allow matches (deny for a new action)
+    #[arg(long, value_name = "deny|confirm")]
+    otherwise: Option<Otherwise>,
+    /// What the journal keeps of each sent call (request for a new action)
+    #[arg(long, value_name = "off|request|all")]
+    record: Option<Record>,
     /// How long a call may take (30s for a new action)
     #[arg(long, value_name = "DURATION")]
     timeout: Option<Span>,
@@ -47,12 +53,14 @@ impl PolicyFlags {
         self.apply(action);
     }
 
-    /// Adds the rules. An `--allow` replaces the rule for everything, which would make it pointless.
+    /// Adds the rules. An `--allow` or `--otherwise confirm` replaces the rule for everything,
+    /// which would make it pointless.
     pub fn apply(self, action: &mut Action) {
         let everything = action.everything();
         let chosen = jump::is_chosen(action) || self.allow.iter().any(|it| it.trim() == everything);
-        let Rules { allow, deny, confirm } = &mut action.rules;
-        if !self.allow.is_empty() {
+        let Rules { allow, deny, confirm, otherwise } = &mut action.rules;
+        *otherwise = self.otherwise.unwrap_or(*otherwise);
+        if !self.allow.is_empty() || self.otherwise == Some(Otherwise::Confirm) {
             allow.retain(|rule| rule != everything);
         }
         for (rules, given) in [(allow, self.allow), (deny, self.deny), (confirm, self.confirm)] {
@@ -63,6 +71,7 @@ impl PolicyFlags {
             }
         }
         jump::set_chosen(action, chosen);
+        action.record = self.record.unwrap_or(action.record);
         action.timeout = self.timeout.unwrap_or(action.timeout);
         action.about = self.about.or(action.about.take()).filter(|about| !about.is_empty());
     }
@@ -91,7 +100,7 @@ impl RuleRemovals {
 
 /// What `show` prints: each flag with its value.
 pub fn lines(action: &Action) -> Vec<(&'static str, String)> {
-    let Rules { allow, deny, confirm } = &action.rules;
+    let Rules { allow, deny, confirm, otherwise } = &action.rules;
     let mut lines = Vec::new();
     if allow.is_empty() {
         lines.push(("allow", "nothing".to_owned()));
@@ -99,6 +108,8 @@ pub fn lines(action: &Action) -> Vec<(&'static str, String)> {
     for (flag, rules) in [("allow", allow), ("deny", deny), ("confirm", confirm)] {
         lines.extend(rules.iter().map(|rule| (flag, rule.clone())));
     }
+    lines.push(("otherwise", otherwise.to_string()));
+    lines.push(("record", action.record.to_string()));
     lines.push(("timeout", action.timeout.to_string()));
     lines.extend(action.about.iter().map(|about| ("about", about.clone())));
     lines

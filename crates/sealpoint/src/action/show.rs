@@ -42,6 +42,9 @@ fn in_full(action: &Action) -> Value {
         Target::Mcp(it) => json!({"server": it.server, "tools": it.tools}),
         Target::Ssh(it) => json!({"host_key": it.host_key, "via": it.via}),
     };
-    let rest = json!({"secrets": action.secrets(), "timeout": action.timeout});
+    let rest = json!({
+        "secrets": action.secrets(), "timeout": action.timeout,
+        "otherwise": action.rules.otherwise, "record": action.record,
+    });
     [rest, own].into_iter().fold(action.describe().into(), output::joined)
 }

@@ -67,6 +67,24 @@ macro_rules! stored {
 }
 pub(super) use stored;
 
+/// Names the variant of each stored enum that a missing field stands for.
+macro_rules! omitted {
+    ($($enum:ident::$variant:ident),+) => {$(
+        impl Default for $enum {
+            fn default() -> Self {
+                Self::$variant
+            }
+        }
+
+        impl $enum {
+            fn is_default(&self) -> bool {
+                matches!(self, Self::$variant)
+            }
+        }
+    )+};
+}
+pub(super) use omitted;
+
 /// `[GENERICS] Stored: Domain`, then how to store one and how to load one.
 macro_rules! conversions {
     ($([$($generics:tt)*] $stored:ty: $domain:ty, $store:expr, $load:expr;)+) => {$(
