@@ -64,6 +64,8 @@ def call(params: Json) -> Json | None:
             return {"result": {"resultType": "input_required", "requestState": "again"}}
         case "error":
             return {"error": {"code": -32602, "message": f"bad {TOKEN}"}}
+        case "fail":
+            return {"result": {"content": [{"type": "text", "text": "no"}], "isError": True}}
         case "block":
             while not (FOLDER / "go").exists():
                 time.sleep(0.02)

@@ -9,7 +9,8 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use sealpoint_core::limits::{STREAM_PIECE_BYTES, STREAM_WINDOW_BYTES};
+use sealpoint_core::excerpt::Unredacted;
+use sealpoint_core::limits::{EXCERPT_BYTES, STREAM_PIECE_BYTES, STREAM_WINDOW_BYTES};
 use sealpoint_core::redact::{Ending, Redactor, Scrubber};
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::stream::weight;
@@ -50,6 +51,16 @@ struct Shared {
     window: Semaphore,
     handle: watch::Sender<()>,
     last_input: Mutex<Instant>,
+    /// `None` unless the journal wants it.
+    reply: Mutex<Option<ReplyStart>>,
+}
+
+/// The start of what the front door was told.
+#[derive(Default)]
+struct ReplyStart {
+    headers: Vec<(String, String)>,
+    body: Vec<u8>,
+    length: u64,
 }
 
 pub fn open(emit: impl Fn(Flow) + Send + Sync + 'static) -> (CallStreams, StreamsHandle) {
@@ -61,6 +72,7 @@ pub fn open(emit: impl Fn(Flow) + Send + Sync + 'static) -> (CallStreams, Stream
         window: Semaphore::new(STREAM_WINDOW_BYTES),
         handle,
         last_input: Mutex::new(Instant::now()),
+        reply: Mutex::default(),
     });
     (CallStreams(Arc::clone(&shared)), StreamsHandle { shared, input: sender, _present })
 }
@@ -84,6 +96,17 @@ impl StreamsHandle {
 }
 
 impl CallStreams {
+    /// Keeps the start of the reply for [`Self::take_reply`].
+    pub fn keep_reply(&self) {
+        *hold(&self.0.reply) = Some(ReplyStart::default());
+    }
+
+    pub fn take_reply(&self) -> Option<Unredacted> {
+        let ReplyStart { headers, body, length } = hold(&self.0.reply).take()?;
+        let headers = headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
+        Some(Unredacted::message(headers, &body, length))
+    }
+
     pub(crate) fn poll_read(&self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Bytes>>> {
         let piece =
             ready!(hold(&self.0.input).poll_recv(cx)).ok_or(io::ErrorKind::ConnectionAborted)?;
@@ -109,6 +132,9 @@ impl CallStreams {
     }
 
     pub(crate) fn begin(&self, status: u16, headers: Vec<(String, String)>) {
+        if let Some(reply) = &mut *hold(&self.0.reply) {
+            reply.headers.clone_from(&headers);
+        }
         (self.0.emit)(Flow::Head { status, headers });
     }
 
@@ -117,6 +143,11 @@ impl CallStreams {
     }
 
     async fn write(&self, stream: Stream, bytes: &[u8]) {
+        if let Some(reply) = &mut *hold(&self.0.reply) {
+            let room = EXCERPT_BYTES.saturating_sub(reply.body.len());
+            reply.body.extend_from_slice(bytes.get(..room).unwrap_or(bytes));
+            reply.length += bytes.len() as u64;
+        }
         for piece in bytes.chunks(STREAM_PIECE_BYTES) {
             if let Ok(permit) = self.0.window.acquire_many(weight(piece.len()) as u32).await {
                 permit.forget();

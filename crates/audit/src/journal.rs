@@ -11,14 +11,15 @@ mod window;
 pub use activity::{Activity, ActivityRow};
 pub use events::{EventRow, Events};
 pub use newest::{Page, newest, newest_before, sequel};
-pub use recording::{Cause, Unavailable, recording};
+pub use recording::{Cause, Unavailable, excerpt, recording};
 use sealpoint_core::id::SessionId;
 use sealpoint_core::time::Time;
-pub use search::mentions;
+pub use search::Search;
 use serde::Serialize;
 pub use sessions::{SessionRow, Sessions};
 
 use crate::reader::Item;
+use crate::recordings::Recordings;
 
 pub trait Journal: Default {
     type Row: JournalRow;
@@ -44,4 +45,13 @@ pub enum Unfinished {
 pub trait JournalRow: Serialize {
     fn time(&self) -> Time;
     fn session(&self) -> Option<&SessionId>;
+
+    fn call(&self) -> Option<&sealpoint_core::record::CallRecord> {
+        None
+    }
+
+    /// What its recordings hold, as far as they can be read.
+    fn recorded(&self, _: &Recordings) -> serde_json::Value {
+        serde_json::Value::Null
+    }
 }

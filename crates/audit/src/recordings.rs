@@ -1,6 +1,6 @@
-//! Recordings of commands, a file each. They lie beside the log and not in its chain, so they can be
-//! pruned. A call's outcome row holds its recording's digest and its key, and a row announces each
-//! removal.
+//! Recordings of commands and of long requests and results, a file each. They lie beside the log and
+//! not in its chain, so they can be pruned. A call's row holds its recording's digest and its key, and
+//! a row announces each removal.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
@@ -11,12 +11,12 @@ use std::time::SystemTime;
 
 use chacha20poly1305::aead::{Aead, KeyInit, Payload};
 use chacha20poly1305::{ChaCha20Poly1305, Nonce};
-use sealpoint_core::id::{self, CallId};
+use sealpoint_core::id;
 use sealpoint_core::limits::{RECORDING_BYTES, RECORDINGS_BYTES};
 use sealpoint_core::record::{Event, RecordingSeal, RemovalCause};
 use sealpoint_core::secret::RecordingKey;
-use sealpoint_core::transcript::Recording;
 use sealpoint_os::file::{start_of, sync_folder};
+use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
@@ -70,22 +70,22 @@ impl Recordings {
         Self { dir, unchecked_bytes: AtomicU64::new(TIDY_BYTES) }
     }
 
-    fn path(&self, call: &CallId) -> PathBuf {
+    fn path(&self, name: &str) -> PathBuf {
         // An id may come from a row that anyone could have added.
         let name: String =
-            call.as_str().chars().filter(|c| c.is_ascii_alphanumeric() || *c == '-').collect();
+            name.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '-').collect();
         self.dir.join(format!("{name}.{EXTENSION}"))
     }
 
     /// Encrypts under a key of its own, which makes the fixed nonce safe.
-    pub fn store(&self, call: &CallId, recording: &Recording) -> io::Result<RecordingSeal> {
+    pub fn store(&self, name: &str, msg: &[u8]) -> io::Result<RecordingSeal> {
         let key = Zeroizing::new(id::random::<32>());
-        let (msg, aad) = (serde_json::to_vec(recording)?, format!("{HEADER}{call}"));
+        let aad = format!("{HEADER}{name}");
         let sealed = ChaCha20Poly1305::new((&*key).into())
-            .encrypt(&Nonce::default(), Payload { msg: &msg, aad: aad.as_bytes() })
+            .encrypt(&Nonce::default(), Payload { msg, aad: aad.as_bytes() })
             .map_err(|_| io::Error::other("it could not be encrypted"))?;
         let key = RecordingKey::new(key.to_vec());
-        let (bytes, path) = ([HEADER.as_bytes(), &sealed].concat(), self.path(call));
+        let (bytes, path) = ([HEADER.as_bytes(), &sealed].concat(), self.path(name));
 
         if DirBuilder::new().mode(0o700).create(&self.dir).is_ok() {
             sync_folder(self.dir.parent().unwrap_or(&self.dir))?;
@@ -109,8 +109,12 @@ impl Recordings {
         }
     }
 
-    pub fn open(&self, call: &CallId, seal: &RecordingSeal) -> Result<Recording, RecordingError> {
-        let path = self.path(call);
+    pub fn open<T: DeserializeOwned>(
+        &self,
+        name: &str,
+        seal: &RecordingSeal,
+    ) -> Result<T, RecordingError> {
+        let path = self.path(name);
         if !path.is_file() {
             return Err(RecordingError::Gone);
         }
@@ -119,7 +123,7 @@ impl Recordings {
             return Err(RecordingError::Altered);
         }
         let msg = bytes.strip_prefix(HEADER.as_bytes()).ok_or(RecordingError::Newer)?;
-        let aad = format!("{HEADER}{call}");
+        let aad = format!("{HEADER}{name}");
         let key = ChaCha20Poly1305::new_from_slice(seal.key.expose()).ok();
         let payload = Payload { msg, aad: aad.as_bytes() };
         let plain = key.and_then(|key| key.decrypt(&Nonce::default(), payload).ok());

@@ -42,6 +42,11 @@ fn filled(rows: u64) -> Home {
             approved_by: None,
             repeats: None,
             duration_ms: 0,
+            agent: Some("node".into()),
+            rule: Some("* /**".into()),
+            reason: None,
+            detail: None,
+            request: None,
         }));
         let (executed, status) = (Executed::Yes, Some(200));
         log.note(Entry::Outcome(OutcomeRecord {
@@ -53,6 +58,9 @@ fn filled(rows: u64) -> Home {
             duration_ms: 1,
             recording: None,
             recording_lost: None,
+            tool_error: None,
+            reason: None,
+            result: None,
         }));
         if number % 4096 == 0 {
             log.flush().unwrap();

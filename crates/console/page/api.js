@@ -12,7 +12,8 @@
  * @typedef {Place & {time: string, call_id: string, session_id: string, tool: string, action: string | null,
  *   target: string | null, decision: string, code: string | null, executed: string, status: number | null,
  *   duration_ms: number, secrets: string[], approved_by: string | null, repeats: string | null,
- *   recording_sha256: string | null, recording_lost: string | null}} CallRow
+ *   agent: string | null, rule: string | null, reason: string | null, outcome: string, detail: string | null,
+ *   request: object | null, recording_sha256: string | null, recording_lost: string | null}} CallRow
  * @typedef {Place & Session & {ended: string | null, end_reason: string | null}} SessionRow
  * @typedef {Place & {time: string, kind: string}} EventRow
  * @typedef {{name: string, kind: string, about: string | null, places: string[], secrets: string[],
@@ -26,7 +27,10 @@
  * @typedef {{ok: boolean, rows: number, signed_rows: number, signed_at: string | null, key: string | null,
  *   head: string | null, unclean_stop_count: number, accepted_break_count: number,
  *   fault: {reason: string} | null}} Chain
- * @typedef {{command: string, stdin: string[], stdout: string[], stderr: string[], omitted_bytes: number}} Recording
+ * @typedef {{method?: string, url?: string, command?: string, headers?: string[], arguments?: string[],
+ *   body?: string[], omitted_bytes: number, unavailable?: string}} Excerpt
+ * @typedef {{command?: string, stdin?: string[], stdout?: string[], stderr?: string[], omitted_bytes?: number,
+ *   unavailable?: string, request: Excerpt | null, result: Excerpt | null}} Recording
  * @typedef {{options: PublicKeyCredentialRequestOptionsJSON, ceremony?: string}} Challenge
  * @typedef {{
  *   status: {state: string, cards: number}, lock: unknown, challenge: Challenge, "sign-in": {token: string},

@@ -1,7 +1,7 @@
 // The journals, newest first, with search.
 
 import { program, request } from "./api.js";
-import { keyless, outcome, showCall } from "./call.js";
+import { keyless, outcome, showCall, target } from "./call.js";
 import { attempt, badge, button, code, dialog, el, empty, facts, fill, heading, input, row, table, time, words } from "./dom.js";
 import { timeline } from "./timeline.js";
 
@@ -71,14 +71,16 @@ function journal({ title, columns, cells, nothing, open, above }) {
   };
 }
 
-const CALL_COLUMNS = ["Time", "Result", "Action", "Target", "Approved by", "Took"];
+const CALL_COLUMNS = ["Time", "Result", "Agent", "Action", "Target", "Rule", "Approved by", "Took"];
 
 /** @param {CallRow} call */
 const callCells = (call) => [
   time(call.time),
   outcome(call),
+  call.agent,
   el("strong", {}, call.action ?? call.tool),
-  call.target && code(call.target),
+  call.target && code(target(call) ?? ""),
+  call.rule && code(call.rule),
   call.approved_by,
   `${String(call.duration_ms)}\u00a0ms`,
 ];

@@ -220,6 +220,10 @@ impl Call {
         }
     }
 
+    pub fn request(&self) -> &Request {
+        &self.request
+    }
+
     pub fn into_request(self) -> Request {
         self.request
     }

@@ -4,15 +4,18 @@
 //! model checker and the fuzzers drive.
 
 pub mod action;
+pub mod action_changes;
 pub mod agent;
 pub mod approvals;
 mod arguments;
 pub mod authorize;
 pub mod binding;
 pub mod call;
+pub mod call_end;
 pub mod card;
 pub mod change;
 pub mod dotenv;
+pub mod excerpt;
 pub mod fence;
 pub mod gate;
 pub mod http;

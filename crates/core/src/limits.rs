@@ -132,6 +132,14 @@ pub const CLIENT_CONFIG_BYTES: usize = 64 * MIB;
 
 /// The target of a call, and other text from an agent, as a row keeps it.
 pub const RECORDED_CHARS: usize = 512;
+/// A call's detail, its rule and its reason, and a value in a change to an action.
+pub const DETAIL_CHARS: usize = 256;
+/// What is kept of a request's or a result's body. A body that a card can show is kept whole.
+pub const EXCERPT_BYTES: usize = CARD_BYTES;
+/// The part of a request or a result that its row holds, as JSON. A longer one also gets a recording.
+pub const ROW_EXCERPT_BYTES: usize = 4 * KIB;
+/// The lines in one revision's row that say what changed in actions; the rest are counted.
+pub const RECORDED_FIELDS: usize = 400;
 /// One line of the audit log. Part of its format: no reader accepts a longer one.
 pub const ROW_BYTES: usize = 2 * MIB;
 /// The size from which the log goes on in a new segment. A start or an unlock reads about this much.

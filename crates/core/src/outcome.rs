@@ -9,6 +9,8 @@ use std::fmt::Write;
 
 use serde_json::{Map, Value};
 
+pub(crate) use self::body::{fitting, json_bytes};
+use crate::excerpt::Unredacted;
 use crate::id::CallId;
 use crate::name::ActionName;
 use crate::redact::{Ending, Redactor};
@@ -87,6 +89,37 @@ impl Outcome {
             Content::Http(reply) => Some(reply.status.into()),
             Content::Ssh(ran) => ran.exit_code.map(i64::from),
             Content::Tool(_) | Content::Granted(_) => None,
+        }
+    }
+
+    /// An upstream tool's `isError`.
+    pub fn tool_error(&self) -> Option<bool> {
+        match &self.content {
+            Content::Tool(result) => Some(result.is_error()),
+            _ => None,
+        }
+    }
+
+    /// The signal that ended a command.
+    pub fn signal(&self) -> Option<&str> {
+        match &self.content {
+            Content::Ssh(ran) => ran.signal.as_deref(),
+            _ => None,
+        }
+    }
+
+    /// For the journal. A command's output has its own recording.
+    pub fn excerpt(&self) -> Option<Unredacted> {
+        match &self.content {
+            Content::Http(reply) => {
+                let headers = reply.headers.iter().map(|(name, it)| (name.as_str(), it.as_bytes()));
+                Some(Unredacted::message(headers, reply.body.bytes(), reply.body.len() as u64))
+            }
+            Content::Tool(result) => {
+                let json = result.content();
+                Some(Unredacted::message([], json.as_bytes(), json.len() as u64))
+            }
+            Content::Ssh(_) | Content::Granted(_) => None,
         }
     }
 

@@ -112,6 +112,10 @@ impl<C> Judged<C> {
 }
 
 impl<C> Allowed<C> {
+    pub fn call(&self) -> &C {
+        &self.call
+    }
+
     pub fn record(self, receipt: Receipt) -> Result<Recorded<C>, Refusal> {
         if receipt.0 != self.id {
             return Err(unrecorded("the receipt is another call's"));

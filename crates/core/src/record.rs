@@ -5,6 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::agent::{Agent, Client};
+use crate::excerpt::RowExcerpt;
 use crate::id::{CallId, SessionId};
 use crate::name::{ActionName, SecretName};
 use crate::refusal::{Code, Executed};
@@ -40,7 +41,7 @@ pub struct CallRecord {
     pub action: Option<String>,
     /// Method and path, command, or tool; clipped.
     pub target: Option<String>,
-    /// SHA-256 over the tool and its arguments, in hexadecimal. The arguments are not kept.
+    /// SHA-256 over the tool and its arguments, in hexadecimal.
     pub digest: String,
     pub decision: Decision,
     pub code: Option<Code>,
@@ -50,6 +51,21 @@ pub struct CallRecord {
     pub repeats: Option<CallId>,
     /// From arrival to the decision.
     pub duration_ms: u64,
+    /// The name of the program that asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
+    /// The rule that allowed it, refused it or asked for its card.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
+    /// Why it was refused, in words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// Its query, or the arguments that say what it is about. Only for an allowed call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+    /// Only for an allowed call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<Box<RowExcerpt>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -67,6 +83,15 @@ pub struct OutcomeRecord {
     /// Why a command that went out has no recording.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recording_lost: Option<String>,
+    /// An upstream tool's `isError`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool_error: Option<bool>,
+    /// What cut it short, in words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// Only with `--record all`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub result: Option<Box<RowExcerpt>>,
 }
 
 /// Ties a recording's file to its call.
@@ -159,7 +184,7 @@ pub enum Event {
     Lock {
         reason: LockReason,
     },
-    /// `changes` name what changed and hold no value.
+    /// `changes` name what changed and hold no secret.
     VaultChange {
         revision: u64,
         changes: Vec<String>,
@@ -248,6 +273,11 @@ impl CallRecord {
             approved_by: None,
             repeats: None,
             duration_ms: 0,
+            agent: None,
+            rule: None,
+            reason: None,
+            detail: None,
+            request: None,
         }
     }
 }

@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::agent::{Agent, Client};
+use crate::call_end::CallEnd;
 use crate::card::Card;
-use crate::id::{CardId, SessionId};
+use crate::id::{CallId, CardId, SessionId};
 use crate::inventory::Inventory;
 use crate::name::ActionName;
 use crate::op::{Hidden, OpError};
@@ -103,6 +104,11 @@ pub struct Activity {
     pub action: Option<String>,
     pub target: Option<String>,
     pub ended: Result<Option<i64>, Code>,
+    pub call_id: CallId,
+    pub outcome: CallEnd,
+    pub rule: Option<String>,
+    pub reason: Option<String>,
+    pub approved_by: Option<Approver>,
 }
 
 crate::display_as_serialized!(State, SessionState);

@@ -70,6 +70,34 @@ pub fn quoted(text: &str) -> String {
     format!("\"{}\"", line(&clip(text, 80)))
 }
 
+/// `text` without its percent-encoding.
+pub fn percent_decoded(text: &str) -> std::borrow::Cow<'_, str> {
+    percent_encoding::percent_decode_str(text).decode_utf8_lossy()
+}
+
+/// A call's target and its detail as one text for a list, with a URL decoded.
+pub fn target_line(target: &str, detail: Option<&str>) -> String {
+    let joined = match detail {
+        Some(query) if query.starts_with('?') => format!("{target}{query}"),
+        Some(subject) => return format!("{target} {subject}"),
+        None => target.to_owned(),
+    };
+    // Only letters beyond ASCII and spaces are decoded: an escaped `/` or `&` means something else.
+    let is_request = target.split_once(' ').is_some_and(|(method, place)| {
+        method.bytes().all(|byte| byte.is_ascii_uppercase()) && place.contains('/')
+    });
+    if !is_request {
+        return joined;
+    }
+    let mut pieces = joined.split('%');
+    let mut guarded = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let is_ascii = piece.starts_with(|c| matches!(c, '0'..='7')) && !piece.starts_with("20");
+        guarded.extend([if is_ascii { "%25" } else { "%" }, piece]);
+    }
+    percent_decoded(&guarded).into_owned()
+}
+
 /// `items` with commas between them.
 pub fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")

@@ -1,21 +1,28 @@
 //! What one call leaves in the audit log: its decision and, if it was allowed, its outcome.
 
+mod excerpts;
+
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use sealpoint_core::agent::Agent;
-use sealpoint_core::call::{self, Call};
+use sealpoint_actions::stream::CallStreams;
+use sealpoint_core::action::Record;
+use sealpoint_core::call::{self, Call, Request};
+use sealpoint_core::call_end::CallEnd;
+use sealpoint_core::excerpt::{self, Part, RowExcerpt, Unredacted};
 use sealpoint_core::id::{CallId, SessionId};
-use sealpoint_core::limits::REMEMBERED_REFUSALS;
+use sealpoint_core::limits::{CLIENT_NAME_CHARS, DETAIL_CHARS, REMEMBERED_REFUSALS};
 use sealpoint_core::op::Principal;
-use sealpoint_core::permit::Receipt;
+use sealpoint_core::outcome::Outcome;
+use sealpoint_core::permit::{Judged, Receipt};
 use sealpoint_core::record::{Approver, CallRecord, Decision, Entry, OutcomeRecord, RecordingSeal};
+use sealpoint_core::redact::Redactor;
 use sealpoint_core::refusal::{Code, Executed, Refusal};
 use sealpoint_core::reply::Activity;
 use sealpoint_core::sync::hold;
+use sealpoint_core::text;
 use sealpoint_core::time::Time;
 use sealpoint_core::tool::SSH_EXEC;
-use sealpoint_core::transcript::Recording;
 use tokio::time::Instant;
 
 use crate::engine::quarantined;
@@ -23,13 +30,20 @@ use crate::{Answer, Engine, Incoming};
 
 pub struct CallLog<'a> {
     engine: &'a Engine,
-    agent: Arc<Agent>,
     arrived: Instant,
     barred: bool,
     /// `Allowed` only once a row that says so is durable.
     row: CallRecord,
     /// Its seal, or why it was not stored.
     recording: Option<Result<RecordingSeal, String>>,
+    /// What its action wants kept. `Off` for a call that has no request to keep.
+    record: Record,
+    /// The call's own, since it must still work after a lock.
+    redactor: Option<Redactor>,
+    tool_error: Option<bool>,
+    /// What cut it short, if it has a result all the same.
+    reason: Option<String>,
+    result: Option<Box<RowExcerpt>>,
 }
 
 impl<'a> CallLog<'a> {
@@ -41,9 +55,21 @@ impl<'a> CallLog<'a> {
         let repeats = hold(&engine.repeats).by_digest.get(&digest).cloned();
         let row = CallRecord {
             repeats,
+            agent: Some(text::clip(agent.name(), CLIENT_NAME_CHARS)),
             ..CallRecord::begin(call.id.clone(), session, &call.tool, digest)
         };
-        Self { engine, agent, arrived: call.arrived, barred, row, recording: None }
+        Self {
+            engine,
+            arrived: call.arrived,
+            barred,
+            row,
+            recording: None,
+            record: Record::Off,
+            redactor: None,
+            tool_error: None,
+            reason: None,
+            result: None,
+        }
     }
 
     pub fn id(&self) -> &CallId {
@@ -73,81 +99,186 @@ impl<'a> CallLog<'a> {
         }
     }
 
-    pub fn planned(&mut self, call: &Call, target: String) {
+    /// Describes a call that has its action, and gives its target.
+    pub fn planned(&mut self, call: &Call, redactor: Redactor) -> String {
+        let target = redactor.scrub_clipped(call.target());
         self.row.action = Some(call.action.name.to_string());
-        self.row.target = Some(target);
+        self.row.target = Some(target.clone());
         self.row.secrets = call.secrets().iter().cloned().collect();
+        self.redactor = Some(redactor);
+        target
     }
 
-    /// Writes the row that must be durable before the call's first byte leaves.
-    pub async fn allow(&mut self, approved_by: Option<Approver>) -> Result<Receipt, Refusal> {
+    /// Notes the rules that ask for the call's card, or else the one that allows it.
+    pub fn judged(&mut self, permit: &Judged<Call>) {
+        let rule = match permit.confirm_rules() {
+            [] => allow_rule(permit).map(str::to_owned),
+            rules => Some(text::listed(rules)),
+        };
+        self.row.rule = rule.and_then(|rule| self.redacted(&rule));
+    }
+
+    /// Writes the row that must be durable before the call's first byte leaves. Only this row holds
+    /// the request, so that no call which waits or is refused leaves it behind.
+    pub async fn allow(
+        &mut self,
+        call: Option<&Call>,
+        approved_by: Option<Approver>,
+    ) -> Result<Receipt, Refusal> {
         let Engine { store, quota, .. } = self.engine;
-        let row = CallRecord { approved_by, duration_ms: self.elapsed_ms(), ..self.row.clone() };
+        let mut row = CallRecord { approved_by, ..self.row.clone() };
+        if let (Some(call), Some(redactor)) = (call, &self.redactor)
+            && call.action.record != Record::Off
+            && let Some(request) = Unredacted::request(call.request())
+        {
+            // A command's own recording has the rest.
+            let is_command = matches!(call.request(), Request::Ssh(_));
+            let name = (!is_command).then(|| Part::Request.of(&row.call_id));
+            row.detail = excerpt::detail(call.request(), redactor);
+            row.request = Some(excerpts::keep(store, name, request, redactor).await);
+            self.record = if is_command { Record::Request } else { call.action.record };
+        }
+        row.duration_ms = self.elapsed_ms();
+        let detail = row.detail.clone();
         let receipt = Receipt::obtain(&**store, row, quota.has_one_call()).await?;
         self.row.decision = Decision::Allowed;
+        self.row.approved_by = approved_by;
+        self.row.detail = detail;
         // The next checkpoint will find this too and lock. Until then, no call may rely on that log.
         if store.is_contradicted() { Err(quarantined()) } else { Ok(receipt) }
     }
 
-    /// Stores what the call printed. The call has run, so a failure here is only told in its row.
-    pub async fn keep(&mut self, recording: Option<Recording>) {
-        let Some(recording) = recording else { return };
-        let (store, id) = (Arc::clone(&self.engine.store), self.id().clone());
-        let stored = tokio::task::spawn_blocking(move || store.keep_recording(&id, &recording));
-        let stored = stored.await.unwrap_or_else(|error| Err(error.to_string()));
-        self.recording = Some(stored.map_err(|error| format!("it could not be stored: {error}")));
+    /// A streamed reply is gone once it has been passed on, so it must be kept as it goes by.
+    pub fn watch(&self, streams: Option<&CallStreams>) {
+        if let (Some(streams), Record::All) = (streams, self.record) {
+            streams.keep_reply();
+        }
     }
 
-    pub async fn end(self, ended: &Result<Answer, Refusal>) -> LastRow {
+    /// Stores what came back. The call has run, so a failure here is only told in its row.
+    pub async fn keep(&mut self, outcome: Option<&mut Outcome>, streams: Option<&CallStreams>) {
+        let store = &self.engine.store;
+        let mut result = streams.and_then(CallStreams::take_reply);
+        if let Some(outcome) = outcome {
+            self.tool_error = outcome.tool_error();
+            self.reason = match (&outcome.failure, outcome.signal()) {
+                (Some(failure), _) => self.reason_for(failure),
+                (None, signal) => {
+                    signal.and_then(|it| self.redacted(&format!("Killed by signal {it}.")))
+                }
+            };
+            if let Some(recording) = outcome.recording.take() {
+                let name = self.id().to_string();
+                self.recording = Some(excerpts::record(store, name, recording).await);
+            }
+            if self.record == Record::All {
+                result = result.or_else(|| outcome.excerpt());
+            }
+        }
+        if let (Some(result), Some(redactor)) = (result, &self.redactor) {
+            let name = Some(Part::Result.of(self.id()));
+            self.result = Some(excerpts::keep(store, name, result, redactor).await);
+        }
+    }
+
+    pub async fn end(mut self, ended: &Result<Answer, Refusal>) -> LastRow {
         let duration_ms = self.elapsed_ms();
-        let Self { engine, agent, row, recording, .. } = self;
         let (executed, code, status) = match ended {
             Ok(answer) => (answer.executed, answer.code, answer.status),
             Err(refusal) => (refusal.executed, Some(refusal.code), None),
         };
-        engine.feed.push(|| Activity {
+        let refused = self.row.decision == Decision::Refused;
+        if let Err(refusal) = ended {
+            self.reason = self.reason_for(refusal);
+            if let Some(rule) = refusing_rule(refusal) {
+                self.row.rule = self.redacted(rule);
+            } else if refused && !matches!(refusal.code, Code::CallDenied | Code::ApprovalTimeout) {
+                // The rule that would have allowed it had no part in this.
+                self.row.rule = None;
+            }
+        }
+        let Self { engine, row, recording, tool_error, reason, result, .. } = self;
+        let (recording, recording_lost) = match recording {
+            Some(Ok(seal)) => (Some(seal), None),
+            Some(Err(why)) => (None, Some(why)),
+            None if row.tool == SSH_EXEC && executed != Executed::No => {
+                (None, Some("the call was ended before its output was kept".to_owned()))
+            }
+            None => (None, None),
+        };
+        let outcome = OutcomeRecord {
             time: Time::now(),
-            agent: agent.name().to_owned(),
-            tool: row.tool.clone(),
-            action: row.action.clone(),
-            target: row.target.clone(),
-            ended: code.map_or(Ok(status), Err),
-        });
-        let refused = row.decision == Decision::Refused;
+            call_id: row.call_id.clone(),
+            executed,
+            code,
+            status,
+            duration_ms,
+            recording,
+            recording_lost,
+            tool_error,
+            reason,
+            result,
+        };
+        engine.feed.push(|| activity(&row, &outcome));
         if refused || (code, executed) == (Some(Code::VaultLocked), Executed::No) {
             hold(&engine.repeats).remember(&row);
         }
-        if refused {
-            let row = CallRecord { code, secrets: Vec::new(), duration_ms, ..row };
-            // Waiting here is what slows a flood. A row that fails is counted by the log.
-            let _ = engine.store.append(Entry::Call(row), false).await;
-            LastRow(None)
-        } else {
-            let (time, call_id) = (Time::now(), row.call_id);
-            let (recording, recording_lost) = match recording {
-                Some(Ok(seal)) => (Some(seal), None),
-                Some(Err(why)) => (None, Some(why)),
-                None if row.tool == SSH_EXEC && executed != Executed::No => {
-                    (None, Some("the call was ended before its output was kept".to_owned()))
-                }
-                None => (None, None),
-            };
-            let outcome = OutcomeRecord {
-                time,
-                call_id,
-                executed,
-                code,
-                status,
-                duration_ms,
-                recording,
-                recording_lost,
-            };
-            LastRow(Some(outcome))
+        if !refused {
+            return LastRow(Some(outcome));
         }
+        let reason = outcome.reason;
+        let row = CallRecord { code, secrets: Vec::new(), duration_ms, reason, ..row };
+        // Waiting here is what slows a flood. A row that fails is counted by the log.
+        let _ = engine.store.append(Entry::Call(row), false).await;
+        LastRow(None)
+    }
+
+    /// A refusal's message, unless it may quote what the journal must not keep.
+    fn reason_for(&self, refusal: &Refusal) -> Option<String> {
+        match refusal.code {
+            Code::InvalidArguments => Some("The arguments are not valid.".to_owned()),
+            Code::TargetFailed if self.record == Record::Off => None,
+            // Sealpoint's own words, and there is no redactor while the vault is locked.
+            Code::VaultLocked | Code::Quarantined => {
+                Some(text::clip(&refusal.message, DETAIL_CHARS))
+            }
+            _ => self.redacted(&refusal.message),
+        }
+    }
+
+    fn redacted(&self, text: &str) -> Option<String> {
+        let redactor = self.redactor.clone().or_else(|| self.engine.redactor().ok())?;
+        Some(redactor.scrub_clipped(text::clip(text, DETAIL_CHARS)))
     }
 
     fn elapsed_ms(&self) -> u64 {
         self.arrived.elapsed().as_millis().try_into().unwrap_or(u64::MAX)
+    }
+}
+
+// RULE NAMES: return `permit.allow_rule()` and `refusal.rule.as_deref()` from these two.
+fn allow_rule(_permit: &Judged<Call>) -> Option<&str> {
+    None
+}
+
+fn refusing_rule(_refusal: &Refusal) -> Option<&str> {
+    None
+}
+
+/// The call as consoles list it.
+fn activity(row: &CallRecord, outcome: &OutcomeRecord) -> Activity {
+    Activity {
+        time: outcome.time,
+        agent: row.agent.clone().unwrap_or_default(),
+        tool: row.tool.clone(),
+        action: row.action.clone(),
+        target: row.target.as_ref().map(|target| text::target_line(target, row.detail.as_deref())),
+        ended: outcome.code.map_or(Ok(outcome.status), Err),
+        call_id: row.call_id.clone(),
+        outcome: CallEnd::of(row, Some(outcome)),
+        rule: row.rule.clone(),
+        reason: outcome.reason.clone(),
+        approved_by: row.approved_by,
     }
 }
 

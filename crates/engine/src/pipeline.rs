@@ -129,7 +129,8 @@ async fn pipeline(
         engine.gate.enter(&lease, |open| open.senders.session(log.session()))?;
     let turn = if contended { session.start_turn().await } else { None };
     lease.check()?;
-    let recorded = cleared.permit.record(log.allow(cleared.approved_by).await?)?;
+    let receipt = log.allow(Some(cleared.permit.call()), cleared.approved_by).await?;
+    let recorded = cleared.permit.record(receipt)?;
     drop(turn);
 
     // The send. Only now is a secret touched.
@@ -146,9 +147,10 @@ async fn pipeline(
         slots: &slots,
     };
     let redactor = senders.redactor()?;
-    let sent = senders.send(recorded, secrets, &caller).await;
+    log.watch(streams.as_ref());
+    let mut sent = senders.send(recorded, secrets, &caller).await;
+    log.keep(sent.as_mut().ok(), streams.as_ref()).await;
     let mut outcome = sent.map_err(|failure| redactor.scrub_refusal(failure))?;
-    log.keep(outcome.recording.take()).await;
 
     let answer = Answer::page(log.id(), &outcome, 0)?.despite(log.id(), outcome.failure.take())?;
     if answer.truncated {
@@ -180,9 +182,9 @@ fn judge(
         _ => Call::plan(tool, arguments, vault.actions(), limit.as_deref())?,
     };
     let proposal = call.proposal().cloned();
-    let target = engine.redactor()?.scrub_clipped(call.target());
-    log.planned(&call, target.clone());
+    let target = log.planned(&call, engine.redactor()?);
     let permit = permit.judge(call)?;
+    log.judged(&permit);
     let (call, rules) = (permit.call(), permit.confirm_rules());
     let secrets: Vec<_> = call.secrets().iter().filter(|s| vault.confirms(s)).cloned().collect();
     let shown = if rules.is_empty() && secrets.is_empty() && proposal.is_none() {
@@ -300,6 +302,6 @@ async fn look_up(
         let outcome = engine.gate.enter(lease, |open| open.results.find(session, &id))??;
         Answer::page(&id, &outcome, offset)?.again()
     };
-    log.allow(None).await?;
+    log.allow(None, None).await?;
     lease.check().map(|()| answer)
 }

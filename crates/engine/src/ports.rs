@@ -1,13 +1,12 @@
 //! What the engine needs of its host and of storage.
 
 use sealpoint_core::change::Change;
-use sealpoint_core::id::{CallId, Epoch, RunId};
+use sealpoint_core::id::{Epoch, RunId};
 use sealpoint_core::name::ActionName;
 use sealpoint_core::op::OpError;
 use sealpoint_core::permit::DurableLog;
 use sealpoint_core::record::{Entry, Event, RecordingSeal};
 use sealpoint_core::secret::{DataKey, JournalKey};
-use sealpoint_core::transcript::Recording;
 use sealpoint_vault::{Rekeying, Vault};
 
 /// The process that serves the engine. An engine without one can't be unlocked.
@@ -49,8 +48,8 @@ pub trait Store: DurableLog + Send + Sync {
     /// Whether the log was changed from outside.
     fn is_contradicted(&self) -> bool;
 
-    fn keep_recording(&self, call: &CallId, recording: &Recording)
-    -> Result<RecordingSeal, String>;
+    /// Encrypts `json` into a file of its own, which is durable when this returns.
+    fn keep_recording(&self, name: &str, json: &[u8]) -> Result<RecordingSeal, String>;
 
     /// A sealed OAuth login that the vault could not take, as after a lock. `None` removes it.
     fn set_renewal(&self, action: &ActionName, sealed: Option<&[u8]>);

@@ -1,5 +1,6 @@
 //! `sp journal`: decrypts the log in this process and prints one of its three views.
 
+mod calls;
 mod filter;
 mod layout;
 mod show;
@@ -57,7 +58,7 @@ enum View {
     Sessions,
     /// Starts, unlocks, locks and changes to the vault
     Events,
-    /// One call in full, with its recording
+    /// One call in full, with its request and its recording
     Show,
     /// Remove the recordings made up to --until; their rows stay
     Prune,
@@ -71,6 +72,9 @@ impl JournalCommand {
             (false, true) => Format::Csv,
             (false, false) => Format::Text,
         };
+        if self.filter.is_for_calls() && !matches!(self.view, View::Activity) {
+            return Err(usage!("only `sp journal activity` takes --action and --refused"));
+        }
         match (self.view, &self.call, self.filter.only_until()) {
             (View::Show, ..) | (View::Activity | View::Sessions | View::Events, None, _) => {}
             (View::Prune, None, Some(until)) if self.last.is_none() && self.archive.is_none() => {
@@ -86,10 +90,17 @@ impl JournalCommand {
         let keys = cx.home.audit_keys(&Owner::prove(cx, "journal")?.key)?;
 
         let source = Source::new(cx, self.archive.as_deref(), &keys)?;
+        let recordings = &Recordings::new(cx.home.recordings());
         match self.view {
-            View::Activity => self.print::<Activity>(&source, keys, &layout::ACTIVITY, format),
-            View::Sessions => self.print::<Sessions>(&source, keys, &layout::SESSIONS, format),
-            View::Events => self.print::<Events>(&source, keys, &layout::EVENTS, format),
+            View::Activity => {
+                self.print::<Activity>(&source, recordings, keys, &layout::ACTIVITY, format)
+            }
+            View::Sessions => {
+                self.print::<Sessions>(&source, recordings, keys, &layout::SESSIONS, format)
+            }
+            View::Events => {
+                self.print::<Events>(&source, recordings, keys, &layout::EVENTS, format)
+            }
             View::Show => {
                 let id = self.call.as_deref().unwrap_or_default();
                 let found =
@@ -103,12 +114,14 @@ impl JournalCommand {
     fn print<J: Journal>(
         &self,
         source: &Source,
+        recordings: &Recordings,
         keys: AuditKeys,
         layout: &Layout,
         format: Format,
     ) -> Done {
         if let Some(count) = self.last {
-            let page = source.newest::<J>(&keys, count as usize, |row| self.filter.admits(row))?;
+            let page = source
+                .newest::<J>(&keys, count as usize, |row| self.filter.admits(row, recordings))?;
             warn_of_unreadable(page.unreadable);
             layout.print_headings(format);
             page.rows.iter().rev().for_each(|row| layout.print_row(&json!(row), format));
@@ -118,7 +131,7 @@ impl JournalCommand {
         let mut reader = Reader::new(&source.dir, keys);
         let print_due = |journal: &mut J, unfinished| {
             let due = std::iter::from_fn(|| journal.pop(unfinished));
-            due.filter(|row| self.filter.admits(row))
+            due.filter(|row| self.filter.admits(row, recordings))
                 .for_each(|row| layout.print_row(&json!(row), format));
         };
         let mut journal = J::default();

@@ -2,14 +2,12 @@
 
 use sealpoint_audit::Log;
 use sealpoint_audit::recordings::Recordings;
-use sealpoint_core::id::CallId;
 use sealpoint_core::limits::SECRET_BYTES;
 use sealpoint_core::name::ActionName;
 use sealpoint_core::op::OpError;
 use sealpoint_core::permit::{Durable, DurableLog};
 use sealpoint_core::record::{Entry, Event, RecordingSeal};
 use sealpoint_core::secret::{DataKey, JournalKey};
-use sealpoint_core::transcript::Recording;
 use sealpoint_engine::ports;
 use sealpoint_os::file;
 use sealpoint_os::process::say;
@@ -67,12 +65,8 @@ impl ports::Store for Files {
         self.log.contradiction().is_some()
     }
 
-    fn keep_recording(
-        &self,
-        call: &CallId,
-        recording: &Recording,
-    ) -> Result<RecordingSeal, String> {
-        let stored = self.recordings.store(call, recording);
+    fn keep_recording(&self, name: &str, json: &[u8]) -> Result<RecordingSeal, String> {
+        let stored = self.recordings.store(name, json);
         self.recordings.evict(|event| self.log.record(event.into()));
         stored.map_err(|error| error.to_string())
     }

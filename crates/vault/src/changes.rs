@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use sealpoint_core::action::Action;
 use sealpoint_core::change::Change;
-use sealpoint_core::limits::{CATALOG_BYTES, MIB, RECORDED_CHANGES};
+use sealpoint_core::limits::{CATALOG_BYTES, MIB, RECORDED_CHANGES, RECORDED_FIELDS};
 use sealpoint_core::name::{ActionName, Invalid};
-use sealpoint_core::{mcp, ssh};
+use sealpoint_core::{action_changes, mcp, ssh};
 
 use crate::{Vault, VaultError};
 
@@ -35,7 +35,26 @@ impl Vault {
             made.truncate(RECORDED_CHANGES);
             made.push(format!("and {more} more"));
         }
+        made.extend(self.changed_fields(&next));
         Ok(next.succeeding(self.revision(), made))
+    }
+
+    /// What `next` has changed in each action, without the secrets of either revision.
+    fn changed_fields(&self, next: &Self) -> Vec<String> {
+        let masks = std::cell::LazyCell::new(|| (self.mask(), next.mask()));
+        let mask = |text: &str| masks.1.text(&masks.0.text(text));
+        let mut lines = Vec::new();
+        for (name, new) in next.actions() {
+            let old = self.actions().get(name);
+            if old != Some(new) {
+                lines.extend(action_changes::lines(old.map(AsRef::as_ref), new, mask));
+            }
+        }
+        if let Some(more @ 1..) = lines.len().checked_sub(RECORDED_FIELDS) {
+            lines.truncate(RECORDED_FIELDS);
+            lines.push(format!("and {more} more lines"));
+        }
+        lines
     }
 
     /// The same contents as the revision after `revision`, made by `changes`.

@@ -1,14 +1,19 @@
 //! One row per call: its decision, joined with its outcome.
 
+use sealpoint_core::call_end::CallEnd;
+use sealpoint_core::excerpt::{Excerpt, Part, RowExcerpt};
 use sealpoint_core::id::{CallId, SessionId};
 use sealpoint_core::record::{CallRecord, Decision, Entry, RecordingSeal};
 use sealpoint_core::refusal::Executed;
 use sealpoint_core::time::Time;
+use sealpoint_core::transcript::Recording;
 use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
 
 use super::window::Window;
 use super::{Journal, JournalRow, Unfinished};
 use crate::reader::Item;
+use crate::recordings::Recordings;
 use crate::row::Hash;
 
 #[derive(Clone, Debug, Serialize)]
@@ -16,6 +21,16 @@ pub struct ActivityRow {
     /// With the code and the duration of the outcome, once there is one.
     #[serde(flatten)]
     pub call: CallRecord,
+    // These five are moved out of `call`, so that JSON always has them and never a recording's key.
+    pub agent: Option<String>,
+    pub rule: Option<String>,
+    pub reason: Option<String>,
+    pub detail: Option<String>,
+    #[serde(serialize_with = "without_key")]
+    pub request: Option<Box<RowExcerpt>>,
+    #[serde(serialize_with = "without_key")]
+    pub result: Option<Box<RowExcerpt>>,
+    pub outcome: CallEnd,
     /// `Unknown` also for an allowed call whose outcome is not in the log.
     pub executed: Executed,
     pub status: Option<i64>,
@@ -37,6 +52,31 @@ fn digest_only<S: Serializer>(seal: &Option<RecordingSeal>, to: S) -> Result<S::
     seal.as_ref().map(|seal| &seal.sha256).serialize(to)
 }
 
+fn without_key<S: Serializer>(excerpt: &Option<Box<RowExcerpt>>, to: S) -> Result<S::Ok, S::Error> {
+    #[derive(Serialize)]
+    struct Shown<'a> {
+        #[serde(flatten)]
+        start: &'a Excerpt,
+        recording_sha256: Option<&'a String>,
+        recording_lost: &'a Option<String>,
+    }
+    let shown = excerpt.as_deref().map(|RowExcerpt { start, recording, recording_lost }| Shown {
+        start,
+        recording_sha256: recording.as_ref().map(|seal| &seal.sha256),
+        recording_lost,
+    });
+    shown.serialize(to)
+}
+
+impl ActivityRow {
+    pub fn excerpt(&self, part: Part) -> Option<&RowExcerpt> {
+        match part {
+            Part::Request => self.request.as_deref(),
+            Part::Result => self.result.as_deref(),
+        }
+    }
+}
+
 impl JournalRow for ActivityRow {
     fn time(&self) -> Time {
         self.call.time
@@ -44,6 +84,23 @@ impl JournalRow for ActivityRow {
 
     fn session(&self) -> Option<&SessionId> {
         Some(&self.call.session_id)
+    }
+
+    fn call(&self) -> Option<&CallRecord> {
+        Some(&self.call)
+    }
+
+    fn recorded(&self, recordings: &Recordings) -> Value {
+        let id = &self.call.call_id;
+        let whole = |part: Part| {
+            let seal = self.excerpt(part)?.recording.as_ref()?;
+            recordings.open::<Excerpt>(&part.of(id), seal).ok()
+        };
+        let output = self
+            .seal
+            .as_ref()
+            .and_then(|seal| recordings.open::<Recording>(id.as_str(), seal).ok());
+        json!([whole(Part::Request), whole(Part::Result), output.as_ref().map(Recording::in_full)])
     }
 }
 
@@ -56,8 +113,15 @@ impl Journal for Activity {
     fn feed(&mut self, item: Item) {
         match item {
             Item::Entry { seq, hash, entry, keyless } => match *entry {
-                Entry::Call(call) => {
+                Entry::Call(mut call) => {
                     let row = ActivityRow {
+                        agent: call.agent.take(),
+                        rule: call.rule.take(),
+                        reason: call.reason.take(),
+                        detail: call.detail.take(),
+                        request: call.request.take(),
+                        result: None,
+                        outcome: CallEnd::of(&call, None),
                         call,
                         executed: Executed::No,
                         status: None,
@@ -76,8 +140,11 @@ impl Journal for Activity {
                         }
                     }
                 }
-                Entry::Outcome(outcome) => self.0.finish(&outcome.call_id, |row| {
+                Entry::Outcome(outcome) => self.0.finish(&outcome.call_id.clone(), |row| {
                     (row.executed, row.status) = (outcome.executed, outcome.status);
+                    row.outcome = CallEnd::of(&row.call, Some(&outcome));
+                    row.reason = outcome.reason;
+                    row.result = outcome.result;
                     row.seal = outcome.recording;
                     row.recording_lost = outcome.recording_lost;
                     row.ended = true;

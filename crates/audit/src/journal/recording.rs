@@ -2,17 +2,20 @@
 
 use std::path::Path;
 
-use sealpoint_core::record::{Decision, Event, RemovalCause};
+use sealpoint_core::excerpt::Part;
+use sealpoint_core::record::{Decision, Event, RecordingSeal, RemovalCause};
 use sealpoint_core::secret::JournalKey;
 use sealpoint_core::tool::SSH_EXEC;
 use sealpoint_core::transcript::Recording;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
 use super::{ActivityRow, EventRow, Events, newest};
 use crate::error::LogError;
 use crate::recordings::{RecordingError, Recordings};
 
-/// Why a command's recording can't be shown.
+/// Why a recording can't be shown.
 #[derive(Debug, Serialize)]
 pub struct Unavailable {
     pub cause: Cause,
@@ -54,14 +57,50 @@ pub fn recording(
         }
         return Ok(Ok(None));
     };
-    match recordings.open(&call.call_id, seal) {
-        Ok(recording) => return Ok(Ok(Some(recording))),
+    Ok(open(recordings, call.call_id.as_str(), seal, logs, key)?.map(Some))
+}
+
+/// A call's request or result in full, or null. If its recording can't be shown, this is the start
+/// that the row holds, with the fields of [`Unavailable`].
+pub fn excerpt(
+    recordings: &Recordings,
+    row: &ActivityRow,
+    part: Part,
+    logs: &[&Path],
+    key: &JournalKey,
+) -> Result<Value, LogError> {
+    let Some(kept) = row.excerpt(part) else { return Ok(Value::Null) };
+    let whole = match (&kept.recording, &kept.recording_lost) {
+        (Some(seal), _) => open(recordings, &part.of(&row.call.call_id), seal, logs, key)?,
+        (None, Some(why)) => Err(Unavailable {
+            cause: Cause::Lost,
+            message: format!("the recording was lost: {why}"),
+        }),
+        (None, None) => Ok(kept.start.clone()),
+    };
+    let mut fields = json!(whole.as_ref().unwrap_or(&kept.start));
+    if let (Some(fields), Value::Object(why)) = (fields.as_object_mut(), json!(whole.err())) {
+        fields.extend(why);
+    }
+    Ok(fields)
+}
+
+fn open<T: DeserializeOwned>(
+    recordings: &Recordings,
+    name: &str,
+    seal: &RecordingSeal,
+    logs: &[&Path],
+    key: &JournalKey,
+) -> Result<Result<T, Unavailable>, LogError> {
+    let unavailable = |cause, message| Ok(Err(Unavailable { cause, message }));
+    match recordings.open(name, seal) {
+        Ok(recording) => return Ok(Ok(recording)),
         Err(RecordingError::Gone) => {}
         Err(error) => return unavailable(Cause::Unreadable, error.to_string()),
     }
     let cause = |row: &EventRow| match &row.record.event {
         Event::RecordingsRemoved { cause, calls } => {
-            calls.iter().any(|id| id == call.call_id.as_str()).then_some(*cause)
+            calls.iter().any(|id| id == name).then_some(*cause)
         }
         _ => None,
     };

@@ -300,7 +300,9 @@ fn call_line(call: &Activity) -> String {
     let (time, ended) = (tabs::local(call.time, "%T"), tabs::result(call));
     let action = call.action.as_ref().unwrap_or(&call.tool);
     let target = text::clip(call.target.as_deref().unwrap_or_default(), 120);
-    format!("{time}  {ended:<16} {}  {action}  {target}", call.agent)
+    let why = text::clip(&tabs::decided_by(call), 60);
+    let why = if why.is_empty() { why } else { format!("  ({why})") };
+    format!("{time}  {ended:<16} {}  {action}  {target}{why}", call.agent)
 }
 
 fn say(line: &str) -> io::Result<()> {

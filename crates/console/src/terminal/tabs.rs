@@ -2,6 +2,7 @@
 
 use sealpoint_blueprint::preset::Preset;
 use sealpoint_core::action::Action;
+use sealpoint_core::call_end::CallEnd;
 use sealpoint_core::card::listed;
 use sealpoint_core::inventory::Inventory;
 use sealpoint_core::reply::{Activity, Session, SessionState, State};
@@ -139,18 +140,24 @@ pub fn local(time: Time, format: &str) -> String {
 }
 
 pub fn result(call: &Activity) -> String {
-    match call.ended {
-        Ok(Some(status)) => status.to_string(),
-        Ok(None) => "ok".to_owned(),
-        Err(code) => code.to_string(),
+    match (call.outcome, call.ended) {
+        (CallEnd::Refused | CallEnd::NotSent, Err(code)) => code.to_string(),
+        (outcome, ended) => outcome.label(&call.tool, ended.ok().flatten()),
     }
 }
 
+/// The person or the rule that decided.
+pub fn decided_by(call: &Activity) -> String {
+    let by = call.approved_by.map(|by| format!("approved by {by}"));
+    let rule = call.rule.as_ref().map(|rule| format!("rule {rule}"));
+    sealpoint_core::text::listed(by.into_iter().chain(rule))
+}
+
 fn call(number: u64, call: &Activity) -> Row {
-    let style = match call.ended {
-        Ok(None | Some(0 | 200..300)) => GOOD,
-        Ok(Some(_)) => PLAIN,
-        Err(_) => BAD,
+    let style = match call.outcome {
+        CallEnd::Ok => GOOD,
+        CallEnd::Error | CallEnd::Answered | CallEnd::Unknown => PLAIN,
+        _ => BAD,
     };
     let action = call.action.as_ref().unwrap_or(&call.tool);
     let target = call.target.clone().unwrap_or_default();
@@ -161,7 +168,15 @@ fn call(number: u64, call: &Activity) -> Row {
         (action.clone(), PLAIN),
         (target.clone(), PLAIN),
     ];
-    let facts = vec![("Agent", call.agent.clone()), ("Tool", call.tool.clone()), ("Call", target)];
+    let mut facts = vec![
+        ("Agent", call.agent.clone()),
+        ("Tool", call.tool.clone()),
+        ("Call", target),
+        ("Why", decided_by(call)),
+        ("Reason", call.reason.clone().unwrap_or_default()),
+        ("Id", call.call_id.to_string()),
+    ];
+    facts.retain(|(_, fact)| !fact.is_empty());
     Row { id: number.to_string(), cells, facts }
 }
 

@@ -1,9 +1,10 @@
 //! The journals, recordings and the chain's status, read from the files by this process.
 
-use sealpoint_audit::journal::{self, Activity, Events, Journal, Page, Sessions};
+use sealpoint_audit::journal::{self, Activity, Events, Journal, Page, Search, Sessions};
 use sealpoint_audit::recordings::Recordings;
 use sealpoint_audit::{Expected, PublicKeys, verify};
 use sealpoint_client::Local;
+use sealpoint_core::excerpt::Part;
 use sealpoint_core::limits::CONSOLE_PAGE_ROWS;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -36,7 +37,7 @@ pub struct Recorded {
 
 pub fn page(local: &Local, sign_in: &SignIn, wanted: Wanted) -> Handled {
     let older = |seq| wanted.before.is_none_or(|before| seq < before);
-    let search = &wanted.search.trim().to_lowercase();
+    let search = wanted.search.trim();
     match wanted.journal {
         Kind::Activity => rows::<Activity>(local, sign_in, search, |row| older(row.seq)),
         Kind::Recordings => rows::<Activity>(local, sign_in, search, |row| {
@@ -53,8 +54,9 @@ fn rows<J: Journal>(
     search: &str,
     fits: impl Fn(&J::Row) -> bool,
 ) -> Handled {
-    let wanted =
-        |row: &J::Row| fits(row) && (search.is_empty() || journal::mentions(&json!(row), search));
+    let recordings = Recordings::new(local.home.recordings());
+    let finder = Search::new(search, &recordings);
+    let wanted = |row: &J::Row| fits(row) && (search.is_empty() || finder.finds(row));
     let (log, key) = (local.home.audit(), &sign_in.journal_key);
     let page = journal::newest::<J>(&log, key, CONSOLE_PAGE_ROWS, false, wanted);
     let Page { rows, unreadable, .. } = page.map_err(Problem::refused)?;
@@ -68,18 +70,35 @@ pub fn recording(local: &Local, sign_in: &SignIn, Recorded { call_id }: Recorded
     });
     let none = || Problem::refused("that call has no recording");
     let row = found.map_err(Problem::refused)?.rows.pop().ok_or_else(none)?;
-    let opened = journal::recording(&Recordings::new(local.home.recordings()), &row, &[&log], key);
-    let opened = opened.map_err(Problem::refused)?.map_err(|why| Problem::refused(why.message))?;
-    let recording = opened.ok_or_else(none)?;
-    let mut fields = recording.in_full();
-    // As lines, since a line break within a string is spelled out.
-    for name in ["stdin", "stdout", "stderr"] {
-        if let Some(stream) = fields.get_mut(name) {
-            let lines = stream.as_str().unwrap_or_default().lines();
-            *stream = lines.map(|line| Value::from(line.replace('\t', "    "))).collect();
-        }
+    let recordings = Recordings::new(local.home.recordings());
+    let opened = journal::recording(&recordings, &row, &[&log], key).map_err(Problem::refused)?;
+    let whole = |part| {
+        let fields = journal::excerpt(&recordings, &row, part, &[&log], key);
+        fields.map(in_lines).map_err(Problem::refused)
+    };
+    let (request, result) = (whole(Part::Request)?, whole(Part::Result)?);
+    let mut fields = match opened {
+        Ok(Some(recording)) => in_lines(recording.in_full()),
+        Ok(None) if request.is_null() => return Err(none()),
+        Ok(None) => json!({}),
+        Err(why) if request.is_null() => return Err(Problem::refused(why.message)),
+        Err(why) => json!(why),
+    };
+    if let Some(fields) = fields.as_object_mut() {
+        fields.extend([("request".into(), request), ("result".into(), result)]);
     }
     Ok(fields)
+}
+
+/// Long texts as lines, since a line break within a string is spelled out.
+fn in_lines(mut fields: Value) -> Value {
+    for name in ["stdin", "stdout", "stderr", "headers", "arguments", "body"] {
+        if let Some(text) = fields.get_mut(name) {
+            let lines = text.as_str().unwrap_or_default().lines();
+            *text = lines.map(|line| Value::from(line.replace('\t', "    "))).collect();
+        }
+    }
+    fields
 }
 
 pub fn chain(local: &Local) -> Handled {

@@ -121,6 +121,12 @@ impl HttpRequest {
         Ok(shown)
     }
 
+    /// With a secret's name where the base has one, and without the credential.
+    pub(crate) fn url(&self) -> String {
+        let query = self.query.as_ref().map(|query| format!("?{query}")).unwrap_or_default();
+        format!("{}{}{query}", self.origin, self.whole_path())
+    }
+
     /// What servers might make of the path, relative to each base that they might find it under.
     pub(super) fn readings(&self) -> Vec<String> {
         let mut readings: Vec<_> =

@@ -26,6 +26,13 @@ impl Body {
         }
     }
 
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Text(text) => text.as_bytes(),
+            Self::Binary(bytes) => bytes,
+        }
+    }
+
     pub fn is_binary(&self) -> bool {
         matches!(self, Self::Binary(_))
     }
@@ -52,15 +59,20 @@ impl Body {
     }
 }
 
+/// What a byte takes in a JSON string, at most.
+pub fn json_bytes(byte: u8) -> usize {
+    match byte {
+        b'"' | b'\\' | b'\n' | b'\r' | b'\t' => 2,
+        ..b' ' => 6,
+        _ => 1,
+    }
+}
+
 /// The longest start of `text` that takes at most `limit` bytes as a JSON string.
-fn fitting(text: &str, limit: usize) -> &str {
+pub fn fitting(text: &str, limit: usize) -> &str {
     let mut used = 0;
     let over = text.bytes().position(|byte| {
-        used += match byte {
-            b'"' | b'\\' | b'\n' | b'\r' | b'\t' => 2,
-            ..b' ' => 6,
-            _ => 1,
-        };
+        used += json_bytes(byte);
         used > limit
     });
     over.and_then(|end| text.get(..text.floor_char_boundary(end))).unwrap_or(text)

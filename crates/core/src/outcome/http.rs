@@ -12,7 +12,7 @@ use crate::redact::{Ending, Redactor};
 #[derive(Debug)]
 pub struct Reply {
     pub status: u16,
-    headers: BTreeMap<String, String>,
+    pub headers: BTreeMap<String, String>,
     pub body: Body,
     /// Whether the target may have meant to send more.
     pub incomplete: bool,

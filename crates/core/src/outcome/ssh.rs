@@ -14,7 +14,7 @@ use crate::transcript::{Recording, Stream, Transcript};
 #[derive(Debug)]
 pub struct Ran {
     pub exit_code: Option<u32>,
-    signal: Option<String>,
+    pub signal: Option<String>,
     stdout: Body,
     stderr: Body,
     dropped: u64,

@@ -48,6 +48,15 @@ impl ToolResult {
         Ok(Self { members, meta })
     }
 
+    pub fn is_error(&self) -> bool {
+        self.members.iter().any(|member| member == r#""isError":true"#)
+    }
+
+    /// Without its `_meta`.
+    pub fn content(&self) -> String {
+        format!("{{{}}}", self.members.join(","))
+    }
+
     pub fn json(&self, call: &CallId) -> String {
         let before = |members: &[String]| members.iter().flat_map(|m| [m, ","]).collect::<String>();
         let (members, meta) = (before(&self.members), before(&self.meta));

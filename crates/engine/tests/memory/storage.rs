@@ -3,13 +3,12 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use sealpoint_core::change::Change;
-use sealpoint_core::id::{CallId, Epoch, RunId};
+use sealpoint_core::id::{Epoch, RunId};
 use sealpoint_core::name::ActionName;
 use sealpoint_core::op::OpError;
 use sealpoint_core::permit::{Durable, DurableLog};
 use sealpoint_core::record::{Entry, Event, RecordingSeal};
 use sealpoint_core::secret::{DataKey, JournalKey};
-use sealpoint_core::transcript::Recording;
 use sealpoint_engine::ports::{Host, Store, Writer, Written};
 use sealpoint_vault::{Rekeying, Sealed, Vault};
 use tokio::runtime::Handle;
@@ -82,7 +81,7 @@ impl Store for Memory {
     fn is_contradicted(&self) -> bool {
         false
     }
-    fn keep_recording(&self, _: &CallId, _: &Recording) -> Result<RecordingSeal, String> {
+    fn keep_recording(&self, _: &str, _: &[u8]) -> Result<RecordingSeal, String> {
         Err("no recordings are kept".into())
     }
     fn set_renewal(&self, _: &ActionName, _: Option<&[u8]>) {}

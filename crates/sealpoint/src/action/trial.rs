@@ -43,7 +43,12 @@ impl Trial {
                 let command = what.as_deref().unwrap_or("true");
                 (SSH_EXEC.into(), json!({"action": name, "command": command, "stdin": body}))
             }
-            _ => {
+            // Without an action there is no kind of call, so there is nothing to journal.
+            None => {
+                let message = format!("There is no action {}.", text::quoted(name.as_str()));
+                return Err(report_refusal(cx, &Refusal::new(Code::UnknownAction, message)));
+            }
+            Some(Target::Http(_)) => {
                 let path = what.as_deref().unwrap_or("/");
                 let call = json!({"action": name, "path": path, "method": method, "body": body});
                 (HTTP_REQUEST.into(), call)

@@ -3,15 +3,16 @@
 use clap::Args;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
-use sealpoint_audit::journal::{JournalRow, mentions};
+use sealpoint_audit::journal::{JournalRow, Search};
+use sealpoint_audit::recordings::Recordings;
 use sealpoint_core::name::Invalid;
+use sealpoint_core::record::Decision;
 use sealpoint_core::time::{Span, Time};
-use serde_json::json;
 
 #[derive(Args)]
 pub struct Filter {
-    /// Only rows with this text in a value, in any letter case
-    #[arg(long, value_name = "TEXT", value_parser = folded, allow_hyphen_values = true)]
+    /// Only rows with this text in a value or a recording, in any letter case
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     grep: Option<String>,
     /// Only rows from this time on: RFC 3339, a date in UTC, or an age such as 2h
     #[arg(long, value_name = "TIME", value_parser = moment)]
@@ -22,6 +23,12 @@ pub struct Filter {
     /// Only rows of this session
     #[arg(long, value_name = "ID")]
     session: Option<String>,
+    /// Only calls on this action
+    #[arg(long, value_name = "NAME")]
+    action: Option<String>,
+    /// Only calls that were refused
+    #[arg(long)]
+    refused: bool,
 }
 
 impl Filter {
@@ -30,17 +37,19 @@ impl Filter {
         self.until.filter(|_| self.grep.is_none() && self.since.is_none() && self.session.is_none())
     }
 
-    pub fn admits(&self, row: &impl JournalRow) -> bool {
+    pub fn is_for_calls(&self) -> bool {
+        self.action.is_some() || self.refused
+    }
+
+    pub fn admits(&self, row: &impl JournalRow, recordings: &Recordings) -> bool {
         let session = row.session().map(|session| session.as_str());
         self.since.is_none_or(|since| since <= row.time())
             && self.until.is_none_or(|until| row.time() <= until)
             && self.session.as_deref().is_none_or(|wanted| Some(wanted) == session)
-            && self.grep.as_ref().is_none_or(|text| mentions(&json!(row), text))
+            && (self.action.is_none() || row.call().is_some_and(|call| call.action == self.action))
+            && (!self.refused || row.call().is_some_and(|call| call.decision == Decision::Refused))
+            && self.grep.as_ref().is_none_or(|text| Search::new(text, recordings).finds(row))
     }
-}
-
-fn folded(text: &str) -> Result<String, Invalid> {
-    Ok(text.to_lowercase())
 }
 
 pub fn moment(text: &str) -> Result<Time, Invalid> {

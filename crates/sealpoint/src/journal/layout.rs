@@ -4,6 +4,7 @@ use sealpoint_core::text;
 use serde_json::Value;
 use unicode_width::UnicodeWidthStr;
 
+use super::calls;
 use crate::output;
 
 #[derive(Clone, Copy)]
@@ -15,8 +16,13 @@ pub enum Format {
 
 /// Columns are named by their field, with a dot for nesting.
 pub struct Layout {
-    text: &'static [(&'static str, usize)],
+    text: Table,
     csv: &'static [&'static str],
+}
+
+enum Table {
+    Columns(&'static [(&'static str, usize)]),
+    Calls,
 }
 
 /// The column for the fields that only some kinds of event have.
@@ -31,23 +37,21 @@ const SESSION: usize = "s-0123456789abcdef".len();
 
 #[rustfmt::skip]
 pub const ACTIVITY: Layout = Layout {
-    text: &[
-        ("time", TIME), ("session_id", SESSION), ("decision", 8), ("code", 18), ("executed", 8),
-        ("status", 6), (KEYLESS, 7), ("action", 12), ("target", 0),
-    ],
+    text: Table::Calls,
     csv: &[
         "call_id", "time", "session_id", "tool", "action", "target", "decision", "code", "executed",
         "status", "duration_ms", "secrets", "approved_by", "repeats", "digest", "seq", "hash",
-        KEYLESS,
+        KEYLESS, "agent", "rule", "reason", "outcome", "detail", "recording_sha256",
+        "recording_lost",
     ],
 };
 
 #[rustfmt::skip]
 pub const SESSIONS: Layout = Layout {
-    text: &[
+    text: Table::Columns(&[
         ("started", TIME), ("session_id", SESSION), ("admitted_by", 11), ("end_reason", 14),
         (KEYLESS, 7), ("client.name", 16), ("agent.pid", 9), ("agent.exe", 0),
-    ],
+    ]),
     csv: &[
         "session_id", "started", "ended", "end_reason", "admitted_by", "client.name",
         "client.version", "agent.pid", "agent.uid", "agent.exe", "agent.sha256", "agent.started",
@@ -57,41 +61,45 @@ pub const SESSIONS: Layout = Layout {
 };
 
 pub const EVENTS: Layout = Layout {
-    text: &[("time", TIME), ("kind", 18), (KEYLESS, 7), (DETAILS, 0)],
+    text: Table::Columns(&[("time", TIME), ("kind", 18), (KEYLESS, 7), (DETAILS, 0)]),
     csv: &["time", "kind", DETAILS, "seq", "hash", KEYLESS],
 };
 
 impl Layout {
     pub fn print_headings(&self, format: Format) {
-        match format {
-            Format::Text => self.print_aligned(str::to_uppercase),
-            Format::Csv => output::line(self.csv.join(",")),
-            Format::Json => {}
+        match (format, &self.text) {
+            (Format::Text, Table::Calls) => calls::print_headings(),
+            (Format::Text, Table::Columns(columns)) => print_aligned(columns, str::to_uppercase),
+            (Format::Csv, _) => output::line(self.csv.join(",")),
+            (Format::Json, _) => {}
         }
     }
 
     pub fn print_row(&self, row: &Value, format: Format) {
-        match format {
-            Format::Text => self.print_aligned(|column| match column {
-                KEYLESS if row.get(KEYLESS) == Some(&Value::Bool(true)) => KEYLESS.into(),
-                KEYLESS => String::new(),
-                _ => cell(row, column),
-            }),
-            Format::Csv => {
+        match (format, &self.text) {
+            (Format::Text, Table::Calls) => calls::print_row(row),
+            (Format::Text, Table::Columns(columns)) => {
+                print_aligned(columns, |column| match column {
+                    KEYLESS if row.get(KEYLESS) == Some(&Value::Bool(true)) => KEYLESS.into(),
+                    KEYLESS => String::new(),
+                    _ => cell(row, column),
+                })
+            }
+            (Format::Csv, _) => {
                 let cells: Vec<_> = self.csv.iter().map(|column| csv(&cell(row, column))).collect();
                 output::line(cells.join(","));
             }
-            Format::Json => output::json(row),
+            (Format::Json, _) => output::json(row),
         }
     }
+}
 
-    fn print_aligned(&self, cell: impl Fn(&str) -> String) {
-        let pad = |(column, width): &(&str, usize)| match cell(column) {
-            cell if cell.is_empty() && *width > 0 => format!("{:width$}", "-"),
-            cell => format!("{cell}{}", " ".repeat(width.saturating_sub(cell.width()))),
-        };
-        output::line(self.text.iter().map(pad).collect::<Vec<_>>().join("  ").trim_end());
-    }
+fn print_aligned(columns: &[(&str, usize)], cell: impl Fn(&str) -> String) {
+    let pad = |(column, width): &(&str, usize)| match cell(column) {
+        cell if cell.is_empty() && *width > 0 => format!("{:width$}", "-"),
+        cell => format!("{cell}{}", " ".repeat(width.saturating_sub(cell.width()))),
+    };
+    output::line(columns.iter().map(pad).collect::<Vec<_>>().join("  ").trim_end());
 }
 
 /// The column's value, on one line and with control characters escaped.

@@ -1,8 +1,9 @@
-//! `sp journal show`: one call in full, with its recording.
+//! `sp journal show`: one call in full, with its request and its recording.
 
 use sealpoint_audit::AuditKeys;
 use sealpoint_audit::journal::{self, ActivityRow, Cause};
 use sealpoint_audit::recordings::Recordings;
+use sealpoint_core::excerpt::Part;
 use sealpoint_core::text;
 use sealpoint_core::transcript::{Recording, Stream};
 use serde_json::{Value, json};
@@ -20,7 +21,7 @@ pub fn run(
 ) -> Done {
     let row = row.ok_or_else(|| {
         refused!(
-            "the journal has no call {}; see `sp journal activity --json`, or name an --archive",
+            "the journal has no call {}; see `sp journal activity`, or name an --archive",
             text::quoted(id)
         )
     })?;
@@ -42,27 +43,39 @@ pub fn run(
         Ok(recording) => recording.as_ref().map(Recording::in_full).unwrap_or_default(),
         Err(why) => json!(why),
     };
-    let fields = json!(row);
+    let whole = |part| journal::excerpt(&recordings, &row, part, &logs, &keys.journal_key());
+    let (request, result) = (whole(Part::Request)?, whole(Part::Result)?);
     if cx.json {
-        output::json(&output::joined(fields, json!({"recording": recording})));
+        let parts = json!({"request": request, "result": result, "recording": recording});
+        output::json(&output::joined(json!(row), parts));
     } else {
-        print(&fields);
-        print(&recording);
+        print("", &output::joined(json!(row), json!({"request": null, "result": null})));
+        // A command's recording repeats its request.
+        for (name, part) in [("request", &request), ("result", &result)] {
+            if !part.is_null() && !matches!(opened, Ok(Some(_))) {
+                output::line(name);
+                print("  ", part);
+            }
+        }
+        print("", &recording);
     }
-    match opened {
-        Err(why) if why.cause == Cause::Unreadable => Err(Failure::refused(why.message)),
-        _ => Ok(()),
+    let is_unreadable = |part: &&Value| part.get("cause") == Some(&json!(Cause::Unreadable));
+    let unreadable = [&recording, &request, &result].into_iter().find(is_unreadable);
+    match unreadable.and_then(|part| part.get("unavailable")?.as_str()) {
+        Some(why) => Err(Failure::refused(why)),
+        None => Ok(()),
     }
 }
 
-fn print(fields: &Value) {
+fn print(indent: &str, fields: &Value) {
     for (name, value) in fields.as_object().into_iter().flatten() {
+        let name = format!("{indent}{name}");
         match value {
             Value::Null => {}
             Value::String(text) if text.is_empty() => {}
             Value::String(text) if text.contains('\n') => {
                 output::line(name);
-                text.lines().for_each(|line| output::line(format!("  | {line}")));
+                text.lines().for_each(|line| output::line(format!("{indent}  | {line}")));
             }
             Value::String(text) => output::line(format!("{name:<18}{text}")),
             other => output::line(format!("{name:<18}{other}")),

@@ -24,6 +24,7 @@ mod generate;
 mod http;
 mod import;
 mod journal;
+mod journal_calls;
 mod leases;
 mod lifecycle;
 mod limits;
