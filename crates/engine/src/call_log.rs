@@ -46,6 +46,14 @@ pub struct CallLog<'a> {
     result: Option<Box<RowExcerpt>>,
 }
 
+/// Only the row that allows a call takes this. If the call is refused after all, it is dropped, and
+/// with it the only key to its recording.
+#[derive(Default)]
+pub struct KeptRequest {
+    detail: Option<String>,
+    excerpt: Option<Box<RowExcerpt>>,
+}
+
 impl<'a> CallLog<'a> {
     pub fn begin(engine: &'a Engine, principal: &Principal, call: &Incoming) -> Self {
         let agent = Arc::clone(&principal.program);
@@ -118,28 +126,37 @@ impl<'a> CallLog<'a> {
         self.row.rule = rule.and_then(|rule| self.redacted(&rule));
     }
 
-    /// Writes the row that must be durable before the call's first byte leaves. Only this row holds
-    /// the request, so that no call which waits or is refused leaves it behind.
+    /// Prepares what is kept of a call that the rules and the owner have allowed.
+    pub async fn request(&mut self, call: &Call) -> KeptRequest {
+        let wanted = call.action.record != Record::Off;
+        let request = wanted.then(|| Unredacted::request(call.request())).flatten();
+        let (Some(request), Some(redactor)) = (request, &self.redactor) else {
+            return KeptRequest::default();
+        };
+        // A command's own recording has the rest of it, and its output.
+        let is_command = matches!(call.request(), Request::Ssh(_));
+        self.record = if is_command { Record::Request } else { call.action.record };
+        let name = (!is_command).then(|| Part::Request.of(self.id()));
+        KeptRequest {
+            detail: excerpt::detail(call.request(), redactor),
+            excerpt: Some(excerpts::keep(&self.engine.store, name, request, redactor).await),
+        }
+    }
+
+    /// Writes the row that must be durable before the call's first byte leaves.
     pub async fn allow(
         &mut self,
-        call: Option<&Call>,
+        KeptRequest { detail, excerpt }: KeptRequest,
         approved_by: Option<Approver>,
     ) -> Result<Receipt, Refusal> {
         let Engine { store, quota, .. } = self.engine;
-        let mut row = CallRecord { approved_by, ..self.row.clone() };
-        if let (Some(call), Some(redactor)) = (call, &self.redactor)
-            && call.action.record != Record::Off
-            && let Some(request) = Unredacted::request(call.request())
-        {
-            // A command's own recording has the rest.
-            let is_command = matches!(call.request(), Request::Ssh(_));
-            let name = (!is_command).then(|| Part::Request.of(&row.call_id));
-            row.detail = excerpt::detail(call.request(), redactor);
-            row.request = Some(excerpts::keep(store, name, request, redactor).await);
-            self.record = if is_command { Record::Request } else { call.action.record };
-        }
-        row.duration_ms = self.elapsed_ms();
-        let detail = row.detail.clone();
+        let row = CallRecord {
+            approved_by,
+            duration_ms: self.elapsed_ms(),
+            detail: detail.clone(),
+            request: excerpt,
+            ..self.row.clone()
+        };
         let receipt = Receipt::obtain(&**store, row, quota.has_one_call()).await?;
         self.row.decision = Decision::Allowed;
         self.row.approved_by = approved_by;

@@ -22,7 +22,7 @@ use sealpoint_os::clock;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-use crate::call_log::{CallLog, LastRow};
+use crate::call_log::{CallLog, KeptRequest, LastRow};
 use crate::unlocked::{Unlocked, changed};
 use crate::vault_access::needed;
 use crate::{Answer, Engine};
@@ -129,8 +129,9 @@ async fn pipeline(
         engine.gate.enter(&lease, |open| open.senders.session(log.session()))?;
     let turn = if contended { session.start_turn().await } else { None };
     lease.check()?;
-    let receipt = log.allow(Some(cleared.permit.call()), cleared.approved_by).await?;
-    let recorded = cleared.permit.record(receipt)?;
+    let request = log.request(cleared.permit.call()).await;
+    lease.check()?;
+    let recorded = cleared.permit.record(log.allow(request, cleared.approved_by).await?)?;
     drop(turn);
 
     // The send. Only now is a secret touched.
@@ -302,6 +303,6 @@ async fn look_up(
         let outcome = engine.gate.enter(lease, |open| open.results.find(session, &id))??;
         Answer::page(&id, &outcome, offset)?.again()
     };
-    log.allow(None, None).await?;
+    log.allow(KeptRequest::default(), None).await?;
     lease.check().map(|()| answer)
 }
