@@ -51,11 +51,11 @@ fuzz_target!(|text: &str| {
     };
     let allows = ruling(&[rule], &[], &[]).is_ok();
     let denies = ruling(&[EVERYTHING], &[rule], &[]).is_err();
-    let asks = !ruling(&[EVERYTHING], &[], &[rule]).expect("all is allowed").is_empty();
+    let asks = ruling(&[EVERYTHING], &[], &[rule]).expect("all is allowed").asks();
     assert!(denies || !allows, "what a rule would allow, it would deny");
     assert_eq!(asks, denies, "rules that restrict agree");
-    if allows {
-        let pattern = rule.split_whitespace().nth(1).expect("a rule has a path");
+    let pattern = rule.split_whitespace().nth(1).expect("a rule has a path");
+    if allows && pattern.starts_with('/') {
         let literal = pattern.split(|c: char| c != '/' && !c.is_ascii_alphanumeric()).next();
         let literal = literal.unwrap_or_default().trim_end_matches('/');
         assert!(request.path.starts_with(literal), "an allowed path starts as its rule does");

@@ -64,6 +64,7 @@ impl Blueprint {
             if old.is_some_and(ssh::jump::is_chosen) {
                 ssh::jump::set_chosen(&mut new, true);
             }
+            crate::rules::check(&new, old)?;
             match old {
                 // An export replaces secret values in an action by their names.
                 Some(old) if *old == new || present.mask.with_names(old) == new => {}

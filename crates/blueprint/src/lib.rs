@@ -3,6 +3,7 @@
 pub mod difference;
 pub mod preset;
 mod read;
+pub mod rules;
 mod section;
 mod write;
 

@@ -13,6 +13,7 @@ use sealpoint_core::plan::Plan;
 use sealpoint_core::record::Event;
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::reply::{Reply, Session, Status};
+use sealpoint_core::rules::Checked;
 use sealpoint_core::secret::{DataKey, JournalKey, Passphrase, Secrets};
 use sealpoint_core::time::Span;
 use sealpoint_os::process::Process;
@@ -192,6 +193,12 @@ impl Client {
 
     pub fn inventory(&self) -> Result<Inventory> {
         ask!(self, Op::Query(Query::Inventory), Reply::Inventory(inventory) => *inventory)
+    }
+
+    /// What the rules would make of a call.
+    pub fn check(&self, tool: String, arguments: &Value) -> Result<Checked> {
+        let query = Query::Check { tool, arguments: arguments.to_string() };
+        ask!(self, Op::Query(query), Reply::Checked(checked) => checked)
     }
 
     pub fn definitions(&self) -> Result<Inventory> {

@@ -3,6 +3,7 @@
 use sealpoint_core::action::{Action, Target};
 use sealpoint_core::change::Change;
 use sealpoint_core::mcp::pin::{self, Pin};
+use sealpoint_core::name::Invalid;
 use sealpoint_core::op::OpError;
 use sealpoint_core::refusal::Refusal;
 use sealpoint_core::tool::LIST_UPSTREAM;
@@ -40,11 +41,23 @@ impl Offer {
         self.before.is_empty()
     }
 
-    pub fn accept(&self, client: &Client) -> crate::Result<()> {
-        let (old, mut new) = (self.old.clone(), self.old.clone());
+    /// The action with these tools pinned.
+    pub fn action(&self) -> Action {
+        let mut new = Action::clone(&self.old);
         if let Target::Mcp(target) = &mut new.target {
             target.tools.clone_from(&self.pins);
         }
+        new
+    }
+
+    /// Fails for a rule that these tools leave without effect.
+    pub fn check_rules(&self) -> Result<(), Invalid> {
+        let action = self.action();
+        action.dead_rules().first().map_or(Ok(()), |dead| Err(dead.refusal(&action)))
+    }
+
+    pub fn accept(&self, client: &Client) -> crate::Result<()> {
+        let (old, new) = (self.old.clone(), Box::new(self.action()));
         client.change(vec![Change::ReplaceAction { old, new }]).map(drop)
     }
 

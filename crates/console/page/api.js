@@ -16,7 +16,7 @@
  * @typedef {Place & Session & {ended: string | null, end_reason: string | null}} SessionRow
  * @typedef {Place & {time: string, kind: string}} EventRow
  * @typedef {{name: string, kind: string, about: string | null, places: string[], secrets: string[],
- *   rules: {allow: string[], deny: string[], confirm: string[]}}} Action
+ *   rules: {allow: string[], deny: string[], confirm: string[], otherwise?: "confirm"}}} Action
  * @typedef {{name: string, confirm: boolean, verify: boolean, actions: string[], targets: string[],
  *   updated: string}} Secret
  * @typedef {{warning: string | null}} Stored

@@ -79,12 +79,13 @@ function actionRow({ name, kind, about, places, secrets, rules }, change) {
     ...rules.allow.map((rule) => el("div", {}, badge("allow", "good"), " ", code(rule))),
     ...rules.confirm.map((rule) => el("div", {}, badge("confirm", "warn"), " ", code(rule))),
     ...rules.deny.map((rule) => el("div", {}, badge("deny", "bad"), " ", code(rule))),
+    ...(rules.otherwise ? [el("div", {}, badge("confirm", "warn"), " any other call")] : []),
   ];
   const folded = lines.length > 4 ? el("details", {}, el("summary", {}, `${String(lines.length)} rules`), stack(...lines)) : stack(...lines);
   return row([
     el("span", { className: "whole" }, el("strong", {}, name), " ", badge(kind, "plain")),
     stack(...places.map(code), about && el("span", { className: "dim" }, about)),
-    rules.allow.length > 0 ? folded : "allows nothing",
+    rules.allow.length > 0 || rules.otherwise ? folded : "allows nothing",
     stack(...secrets.map((secret) => el("span", { className: "whole" }, secret))),
     removal(`the action ${name}`, "Its secrets stay in the vault.", () => change({ remove_action: name }, `Removed ${name}.`)),
   ]);

@@ -1,6 +1,6 @@
 //! What the owner types into a console's form for a new action or secret, as changes to the vault.
 
-use sealpoint_blueprint::preset;
+use sealpoint_blueprint::{preset, rules};
 use sealpoint_core::action::{Action, Target};
 use sealpoint_core::change::Change;
 use sealpoint_core::http::HttpTarget;
@@ -40,6 +40,7 @@ impl Draft {
         let mut action = Action::new(name, target);
         action.rules.confirm.extend(filled(&self.confirm).map(str::to_owned));
         action.check_definition()?;
+        rules::check(&action, None)?;
         Ok(vec![action])
     }
 }

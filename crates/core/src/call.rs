@@ -12,6 +12,7 @@ use crate::limits::{CARD_BYTES, RECORDED_CHARS, TOOL_LIST_WAIT};
 use crate::name::{ActionName, SecretName};
 use crate::permit::Ruled;
 use crate::refusal::{Code, Refusal};
+use crate::rules::Ruling;
 use crate::stream::{PROXY_REQUEST, SSH_STREAM};
 pub use crate::tool::HTTP_REQUEST;
 use crate::tool::{LIST_UPSTREAM, LOGIN, REQUEST_CREDENTIAL, SSH_EXEC};
@@ -226,13 +227,13 @@ impl Call {
 }
 
 impl Ruled for Call {
-    fn ruling(&self) -> Result<Vec<String>, Refusal> {
+    fn ruling(&self) -> Result<Ruling, Refusal> {
         match &self.request {
             Request::Http(request) => http::rule::judge(&self.action.rules, request),
             Request::Ssh(request) => ssh::rule::judge(&self.action.rules, &request.command),
-            Request::Mcp(mcp::Request::Call { pin, .. }) => mcp::judge(&self.action.rules, pin),
+            Request::Mcp(mcp::Request::Call { pin, .. }) => mcp::rule::judge(&self.action, pin),
             Request::Mcp(mcp::Request::List) | Request::Login(_) | Request::Credential { .. } => {
-                Ok(Vec::new())
+                Ok(Ruling::default())
             }
         }
     }

@@ -42,6 +42,9 @@ pub struct Card {
     /// The `--confirm` rules and secrets that raised the card.
     pub rules: Vec<String>,
     pub secrets: Vec<SecretName>,
+    /// Why the rules ask, if no `--confirm` rule surely does. Such a card offers no grant.
+    #[serde(default)]
+    pub confirm_reason: Option<String>,
     /// An earlier, refused call with the same arguments.
     pub repeats: Option<CallId>,
     /// On a credential's card: the action that the agent asks for.
@@ -78,7 +81,13 @@ impl Card {
             let rules = self.rules.iter().map(|rule| format!("rule {rule}"));
             let secrets = self.secrets.iter().map(|secret| format!("secret {secret}"));
             add("Action", self.action.as_str());
-            add("Asked by", &text::listed(rules.chain(secrets)));
+            let askers = text::listed(rules.chain(secrets));
+            if !askers.is_empty() {
+                add("Asked by", &askers);
+            }
+            if let Some(reason) = &self.confirm_reason {
+                add("Because", reason);
+            }
         }
         if let Some(earlier) = &self.repeats {
             add("Repeats", &format!("{earlier}, a call that was refused"));

@@ -204,6 +204,8 @@ pub const CA_BYTES: usize = MIB;
 // SSH.
 
 pub const COMMAND_BYTES: usize = 64 * KIB;
+/// Plain commands in one pipeline or list that rules judge one by one.
+pub const LIST_COMMANDS: usize = 64;
 /// What is kept of a command's output. The rest is read, counted and dropped.
 pub const STDOUT_BYTES: usize = 8 * MIB;
 pub const STDERR_BYTES: usize = MIB;

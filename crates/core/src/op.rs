@@ -137,6 +137,11 @@ pub enum Query {
         toml: String,
         prune: bool,
     },
+    /// What the rules would make of this call. Nothing is sent or recorded.
+    Check {
+        tool: String,
+        arguments: String,
+    },
 }
 
 /// A hidden value in a message.

@@ -11,6 +11,7 @@ use crate::gate::Lease;
 use crate::id::CallId;
 use crate::record::{CallRecord, Decision, Entry};
 use crate::refusal::{Code, Refusal};
+use crate::rules::Ruling;
 
 /// The call was written under the epoch that is open. Made by [`crate::gate::Gate::admit`].
 pub struct Admitted {
@@ -21,7 +22,7 @@ pub struct Admitted {
 pub struct Judged<C> {
     lease: Lease,
     call: C,
-    confirm_rules: Vec<String>,
+    ruling: Ruling,
 }
 
 /// The session and any confirmation allow the call too. Made by [`crate::approvals::Approvals`].
@@ -44,8 +45,8 @@ pub struct SendLease(Lease);
 
 /// A call that has rules.
 pub trait Ruled {
-    /// Refuses the call, or names the `--confirm` rules that match it.
-    fn ruling(&self) -> Result<Vec<String>, Refusal>;
+    /// Refuses the call, or names the rules that allow it and that ask about it.
+    fn ruling(&self) -> Result<Ruling, Refusal>;
 }
 
 /// A log that can make a row durable.
@@ -88,7 +89,7 @@ impl Admitted {
     }
 
     pub fn judge<C: Ruled>(self, call: C) -> Result<Judged<C>, Refusal> {
-        Ok(Judged { confirm_rules: call.ruling()?, lease: self.lease, call })
+        Ok(Judged { ruling: call.ruling()?, lease: self.lease, call })
     }
 }
 
@@ -101,8 +102,24 @@ impl<C> Judged<C> {
         &self.call
     }
 
+    /// `None` if only `--otherwise confirm` lets the call go on.
+    pub fn allow_rule(&self) -> Option<&str> {
+        self.ruling.allowed_by.as_deref()
+    }
+
+    /// Whether the rules want a card. They may, though [`Self::confirm_rules`] is empty.
+    pub fn asks(&self) -> bool {
+        self.ruling.asks()
+    }
+
+    /// The rules that a grant can come from and apply to.
     pub fn confirm_rules(&self) -> &[String] {
-        &self.confirm_rules
+        &self.ruling.confirm
+    }
+
+    /// Why the call needs a card that no grant can stand in for.
+    pub fn confirm_reason(&self) -> Option<&str> {
+        self.ruling.confirm_reason.as_deref()
     }
 
     pub(crate) fn allow(self, id: CallId) -> Result<Allowed<C>, Refusal> {

@@ -118,7 +118,8 @@ impl Redactor {
     }
 
     pub fn scrub_refusal(&self, refusal: Refusal) -> Refusal {
-        Refusal { message: self.scrub_text(refusal.message), ..refusal }
+        let rule = refusal.rule.map(|rule| self.scrub_text(rule));
+        Refusal { message: self.scrub_text(refusal.message), rule, ..refusal }
     }
 
     fn search(&self, text: &[u8], layers: usize, ending: Ending) -> Found {

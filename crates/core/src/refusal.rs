@@ -47,12 +47,15 @@ pub struct Refusal {
     /// What happened, in whole sentences. Never holds a secret.
     pub message: String,
     pub executed: Executed,
+    /// The `deny` rule that refused the call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
 }
 
 impl Refusal {
     /// For a call that sent nothing.
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), executed: Executed::No }
+        Self { code, message: message.into(), executed: Executed::No, rule: None }
     }
 
     pub fn executed(self, executed: Executed) -> Self {

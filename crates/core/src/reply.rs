@@ -12,6 +12,7 @@ use crate::op::{Hidden, OpError};
 use crate::plan::Plan;
 use crate::record::Approver;
 use crate::refusal::{Code, Refusal};
+use crate::rules::Checked;
 use crate::secret::JournalKey;
 use crate::time::Time;
 
@@ -34,6 +35,7 @@ pub enum Reply {
     Called(Result<Map<String, Value>, Refusal>),
     Inventory(Box<Inventory>),
     Plan(Box<Plan>),
+    Checked(Checked),
     Challenge(Value),
     SignedIn(Hidden<JournalKey>, Box<Inventory>),
     /// An event, not an answer: a console gets one whenever something has changed.

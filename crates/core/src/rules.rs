@@ -1,5 +1,8 @@
 //! The order in which an action's rules decide, the same for every kind of action.
 
+pub mod dead;
+pub(crate) mod overlap;
+
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -27,7 +30,7 @@ pub enum Otherwise {
     Confirm,
 }
 
-crate::display_as_serialized!(Otherwise);
+crate::display_as_serialized!(Otherwise, Decision);
 
 impl Otherwise {
     pub fn is_deny(&self) -> bool {
@@ -56,16 +59,55 @@ pub enum Reading {
     Possibly,
 }
 
+/// What the rules make of a call that they don't refuse.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Ruling {
+    /// The first `allow` rule that matches. For a command line, those of its commands, with commas.
+    pub allowed_by: Option<String>,
+    /// The `confirm` rules that match. Grants of them all stand in for a card.
+    pub confirm: Vec<String>,
+    /// Why the call needs a card that no grant can stand in for. With one, `confirm` is empty.
+    pub confirm_reason: Option<String>,
+}
+
+impl Ruling {
+    pub fn asks(&self) -> bool {
+        !self.confirm.is_empty() || self.confirm_reason.is_some()
+    }
+
+    /// Needs a card each time, and offers no rule to grant.
+    pub(crate) fn always_asking(self, reason: String) -> Self {
+        Self { confirm: Vec::new(), confirm_reason: Some(reason), ..self }
+    }
+}
+
+/// The answer of `sp rules check`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Checked {
+    pub decision: Decision,
+    /// `None` if no rule decided, but the lack of one, a doubt or a secret's mark.
+    pub rule: Option<String>,
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    Allow,
+    Confirm,
+    Deny,
+}
+
 impl Rules {
     pub fn all(&self) -> impl Iterator<Item = &String> {
         self.allow.iter().chain(&self.deny).chain(&self.confirm)
     }
 
-    /// Refuses a call, or names the `confirm` rules that match it.
+    /// Refuses a call, or names the rules that allow it and that ask about it.
     pub fn judge(
         &self,
         matches: impl Fn(&str, Reading) -> Result<bool, Invalid>,
-    ) -> Result<Vec<String>, Refusal> {
+    ) -> Result<Ruling, Refusal> {
         let matching = |rules: &[String], reading| {
             let mut found = Vec::new();
             for rule in rules {
@@ -76,12 +118,20 @@ impl Rules {
             Ok::<_, Refusal>(found)
         };
         if let Some(rule) = matching(&self.deny, Reading::Possibly)?.first() {
-            return Err(refuse(format!("The action's rule \"{rule}\" denies this call.")));
+            let refusal = refuse(format!("The action's rule \"{rule}\" denies this call."));
+            return Err(Refusal { rule: Some(rule.clone()), ..refusal });
         }
-        if matching(&self.allow, Reading::Surely)?.is_empty() {
+        let allowed_by = matching(&self.allow, Reading::Surely)?.into_iter().next();
+        if allowed_by.is_none() && self.otherwise.is_deny() {
             return Err(refuse("None of the action's rules allows this call.".into()));
         }
-        matching(&self.confirm, Reading::Possibly)
+        // Granting a rule would allow this call, so only a rule that surely matches may be granted.
+        if allowed_by.is_none() && matching(&self.confirm, Reading::Surely)?.is_empty() {
+            let reason = "no rule allows it, and the action asks about the rest";
+            return Ok(Ruling::default().always_asking(reason.into()));
+        }
+        let confirm = matching(&self.confirm, Reading::Possibly)?;
+        Ok(Ruling { allowed_by, confirm, confirm_reason: None })
     }
 }
 
@@ -89,6 +139,6 @@ pub(crate) fn unusable(why: Invalid) -> Refusal {
     refuse(format!("The action is unusable: {why}."))
 }
 
-fn refuse(message: String) -> Refusal {
+pub(crate) fn refuse(message: String) -> Refusal {
     Refusal::new(Code::NotAllowed, message)
 }

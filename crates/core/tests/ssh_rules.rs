@@ -1,7 +1,7 @@
 //! Holds the rules on commands against what real shells make of the same text.
 //!
 //! A shell runs each command in a throwaway folder, where the only programs are `ok` and `rm`, and
-//! both do nothing but print their arguments.
+//! both do nothing but note their arguments.
 
 // A panic is how a test fails.
 #![allow(clippy::indexing_slicing, clippy::unwrap_used)]
@@ -17,20 +17,23 @@ use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use sealpoint_core::rules::Rules;
 use sealpoint_core::ssh::rule::judge;
-use sealpoint_core::ssh::shell::{self, Word};
+use sealpoint_core::ssh::shell;
 
 const FILES: [&str; 3] = ["a", "ok", "rm"];
 const PLAIN: &[&str] = &[" ", " ", " ", "\t", "a", "a", "b", "rm", "é", "-", ":", "%", "^", ","];
 const SYNTAX: &[&str] = &[
     "'", "\"", "\\", "\n", "\\\n", "\r", ";", "&&", "|", ">b", "<a", "(", ")", "$", "$x",
     "$(rm a)", "`rm a`", "$'", "${IFS}", "#", "!", "=", "x=", "*", "?", "[a]", "{a,b}", "{", "}",
-    "~", ";rm a",
+    "~", ";rm a", "&", "||", "|&", "&>", " 2>&1", ">&2", "2", "10>&1", ">&b", "<<a", "\u{a0}", "]",
+    "if ", "@", "+",
 ];
 
 /// What each program that ran was given, its own name first.
 fn run(shell: &str, command: &str) -> Vec<Vec<String>> {
     let dir = tempfile::tempdir().unwrap();
-    let program = "#!/bin/sh\nprintf '%s\\0' \"${0##*/}\" \"$@\"; printf '\\1'\n";
+    let program = "#!/bin/sh\nprintf '%s\\0' \"${0##*/}\" \"$@\" > \"$RUNS/$$\"\n";
+    // Each run has a file of its own, since a pipe or a redirection would take its output.
+    let runs = tempfile::tempdir().unwrap();
     // A child writes the programs: a file that this process had open could not be run by another
     // test's child.
     let mut install = Command::new("/bin/sh");
@@ -41,13 +44,14 @@ fn run(shell: &str, command: &str) -> Vec<Vec<String>> {
     }
     let mut sh = Command::new(shell);
     sh.args(["-c", command]).current_dir(&dir).stdin(Stdio::null()).env_clear();
-    let printed = sh.env("PATH", dir.path()).env("HOME", dir.path()).output().unwrap().stdout;
+    sh.env("PATH", dir.path()).env("HOME", dir.path()).env("RUNS", runs.path()).output().unwrap();
     assert_eq!(fs::read_dir(&dir).unwrap().count(), FILES.len(), "{command:?} made a file");
-    let words = |run: &str| run.split_terminator('\0').map(str::to_owned).collect();
-    String::from_utf8_lossy(&printed).split_terminator('\u{1}').map(words).collect()
+    let words = |run: String| run.split_terminator('\0').map(str::to_owned).collect();
+    let files = fs::read_dir(&runs).unwrap().map(|file| fs::read_to_string(file.unwrap().path()));
+    files.map(|run| words(run.unwrap())).collect()
 }
 
-fn commands() -> impl Strategy<Value = String> {
+fn single() -> impl Strategy<Value = String> {
     let piece = || prop_oneof![3 => select(PLAIN), 1 => select(SYNTAX)].prop_map(str::to_owned);
     let quoted = (select(&["'", "\""][..]), prop::collection::vec(piece(), 0..4))
         .prop_map(|(quote, inside)| format!("{quote}{}{quote}", inside.concat()));
@@ -56,6 +60,13 @@ fn commands() -> impl Strategy<Value = String> {
     let starts =
         &["ok ", "ok ", "ok a", "o'k' ", "rm ", "\\r\"m\" ", "./rm ", "r? ", "x=a rm ", " "];
     (select(&starts[..]), rest).prop_map(|(start, rest)| format!("{start}{}", rest.concat()))
+}
+
+fn commands() -> impl Strategy<Value = String> {
+    let joint =
+        select(&[" | ", "|", "; ", " && ", " || ", "\n", " 2>&1 | ", " >/dev/null;", " & "][..]);
+    let list = (single(), joint, single()).prop_map(|(a, joint, b)| format!("{a}{joint}{b}"));
+    prop_oneof![single(), list]
 }
 
 /// Checks what the shells do with each command that `passes`, which must be a good share of them.
@@ -88,25 +99,31 @@ fn rules(allow: &[&str], confirm: &[&str]) -> Rules {
 
 #[test]
 fn plain_words_are_exactly_what_the_program_gets() {
-    let plain = |command: &str| -> Option<Vec<String>> {
-        let words = shell::words(command)?.into_iter().map(|word| match word {
-            Word::Plain(word) => Some(word),
-            Word::Expanding => None,
-        });
-        words.collect::<Option<Vec<_>>>().filter(|words| ["ok", "rm"].contains(&&*words[0]))
+    let plain = |line: &str| -> Option<Vec<Vec<String>>> {
+        let commands = shell::commands(line).ok()?;
+        let known = |words: &Vec<shell::Word>| {
+            ["ok", "rm"].contains(&&*words[0].text) && words.iter().all(|word| !word.expands)
+        };
+        let texts = |words: &Vec<shell::Word>| words.iter().map(|it| it.text.clone()).collect();
+        commands.iter().all(known).then(|| commands.iter().map(texts).collect())
     };
-    check(|command| plain(command).is_some(), |command, ran| ran == [plain(command).unwrap()]);
+    check(
+        |line| plain(line).is_some(),
+        |line, ran| {
+            let read = plain(line).unwrap();
+            // Every program succeeds, so only `||` skips one.
+            ran.iter().all(|words| read.contains(words))
+                && (ran.len() == read.len() || line.contains("||"))
+        },
+    );
 }
 
 #[test]
-fn allowed_command_runs_one_program_and_that_as_the_rule_says() {
+fn allowed_line_runs_only_what_the_rules_say() {
     let rules = rules(&["ok *", "rm a*"], &[]);
     check(
         |command| judge(&rules, command).is_ok(),
-        |_, ran| match ran {
-            [words] => words[0] == "ok" || words.len() == 2 && words[1].starts_with('a'),
-            _ => false,
-        },
+        |_, ran| ran.iter().all(|it| it[0] == "ok" || it.len() == 2 && it[1].starts_with('a')),
     );
 }
 
@@ -114,9 +131,39 @@ fn allowed_command_runs_one_program_and_that_as_the_rule_says() {
 fn command_that_asks_nobody_never_runs_what_confirm_names() {
     let rules = rules(&["*"], &["rm a"]);
     check(
-        |command| judge(&rules, command).is_ok_and(|asking| asking.is_empty()),
+        |command| judge(&rules, command).is_ok_and(|ruling| !ruling.asks()),
         |_, ran| !ran.iter().any(|words| words.starts_with(&["rm".into(), "a".into()])),
     );
+}
+
+#[test]
+fn grant_of_one_rule_never_runs_what_another_asks_about() {
+    let rules = rules(&["*"], &["ok *", "rm *"]);
+    check(
+        |command| judge(&rules, command).is_ok_and(|ruling| ruling.confirm == ["ok *"]),
+        |_, ran| ran.iter().all(|words| words[0] != "rm"),
+    );
+}
+
+#[test]
+fn deep_nesting_is_refused_within_a_small_stack() {
+    let judged = std::thread::Builder::new().stack_size(1 << 20).spawn(|| {
+        for opener in
+            ["(", "$(", "${a:-", "{ ", "{\n", "if ", "while ", "function f { ", "a;", "a|"]
+        {
+            for depth in [16, 5000] {
+                assert!(judge(&rules(&["ok *"], &[]), &opener.repeat(depth)).is_err(), "{opener}");
+            }
+        }
+    });
+    judged.unwrap().join().unwrap();
+}
+
+proptest! {
+    #[test]
+    fn no_text_makes_the_parser_panic(line in "[a-c0-2 \n;&|<>{}'\"\\\\=~*#é-]{0,24}") {
+        let _ = judge(&rules(&["a *"], &["b *"]), &line);
+    }
 }
 
 #[test]
@@ -133,6 +180,14 @@ fn patterns_match_word_by_word() {
         ("cat /var/log/*", "cat /var/log/../../etc/shadow", false),
         ("ls *", "/tmp/ls", false),
         ("*", "a | b > $c", true),
+        ("ls *", "ls 2>&1", true),
+        ("ls *", "ls a 2>/dev/null | ls && ls; ls\nls", true),
+        ("ls *", "ls > a", false),
+        ("ls *", "ls >&a", false),
+        ("ls *", "ls &>/dev/null ls", false),
+        ("ls a", "ls a 02>&1", false),
+        ("ls a", "ls\u{a0}a", false),
+        ("ls 'a\\b' a#b", "ls \"a\\b\" a#b", true),
     ] {
         assert_eq!(judge(&rules(&[rule], &[]), command).is_ok(), allowed, "{rule}: {command}");
     }

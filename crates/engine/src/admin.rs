@@ -1,6 +1,7 @@
 //! The owner's operations. Each is first put to [`authorize`].
 
 mod answers;
+mod check;
 mod queries;
 
 use std::sync::Arc;

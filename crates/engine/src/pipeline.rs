@@ -183,9 +183,9 @@ fn judge(
     let target = engine.redactor()?.scrub_clipped(call.target());
     log.planned(&call, target.clone());
     let permit = permit.judge(call)?;
-    let (call, rules) = (permit.call(), permit.confirm_rules());
+    let call = permit.call();
     let secrets: Vec<_> = call.secrets().iter().filter(|s| vault.confirms(s)).cloned().collect();
-    let shown = if rules.is_empty() && secrets.is_empty() && proposal.is_none() {
+    let shown = if !permit.asks() && secrets.is_empty() && proposal.is_none() {
         Shown { summary: text::line(&target), lines: Vec::new() }
     } else {
         call.shown()?

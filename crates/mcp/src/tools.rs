@@ -63,7 +63,8 @@ fn ssh_exec() -> Value {
         "description": "Run one command on a server that the user has set up as an SSH action \
             (see list_actions). Sealpoint logs in; do not look for a key. There is no terminal, and \
             nothing carries over between calls. Any exit code is a result. Where the action has \
-            rules, use one plain command with no pipe, redirection or $. The command is sent at most \
+            rules, each command of a pipe or list must pass them; use no $ and no redirection to a \
+            file. The command is sent at most \
             once. If the error is vault_locked, tell the user and stop: the call is over and will \
             not run after an unlock. If `executed` is unknown, check before you repeat it.",
         "inputSchema": {

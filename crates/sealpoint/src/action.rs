@@ -25,6 +25,7 @@ use self::edit::Edit;
 use self::login::Login;
 use self::refresh::Refresh;
 use self::trial::Trial;
+pub use self::trial::tool_call;
 use crate::{Context, Done, Owner, output};
 
 #[derive(clap::Subcommand)]
@@ -72,7 +73,7 @@ fn remove(cx: &Context, name: &ActionName) -> Done {
     output::done(cx, &format!("Removed the action {name}."), json!({"ok": true, "name": name}))
 }
 
-fn stored<'a>(vault: &'a Inventory, name: &ActionName) -> Done<&'a Action> {
+pub fn stored<'a>(vault: &'a Inventory, name: &ActionName) -> Done<&'a Action> {
     let missing = || refused!("there is no action {name}; see `sp action list`");
     vault.actions.get(name).map(AsRef::as_ref).ok_or_else(missing)
 }

@@ -59,6 +59,9 @@ enum Command {
     /// Add, list, show, edit, remove or test actions
     #[command(subcommand)]
     Action(action::ActionCommand),
+    /// Try an action's rules on a call, without sending it
+    #[command(subcommand)]
+    Rules(crate::rules::RulesCommand),
     /// Read or change a setting
     #[command(subcommand)]
     Config(config::ConfigCommand),
@@ -96,7 +99,11 @@ enum Command {
     /// Make a home from a backup; it comes up locked
     Restore(backup::Restore),
     /// Find what is wrong with this set-up, and say how to mend it
-    Doctor,
+    Doctor {
+        /// Ask for the passphrase, and also find stored rules that can never match
+        #[arg(long)]
+        rules: bool,
+    },
     /// Write shell completions, man pages or a systemd user unit
     #[command(subcommand)]
     Generate(generate::GenerateCommand),
@@ -177,6 +184,7 @@ impl Cli {
             Command::Daemon(command) => command.run(&cx()?),
             Command::Secret(command) => command.run(&cx()?),
             Command::Action(command) => command.run(&cx()?),
+            Command::Rules(command) => command.run(&cx()?),
             Command::Config(command) => command.run(&cx()?),
             Command::Approvals => approvals::list(&cx()?),
             Command::Approve(command) => command.run(&cx()?),
@@ -200,7 +208,7 @@ impl Cli {
             Command::Passphrase(command) => command.run(&cx()?),
             Command::Backup(command) => command.run(&cx()?),
             Command::Restore(command) => command.run(&cx()?),
-            Command::Doctor => doctor::run(&cx()?),
+            Command::Doctor { rules } => doctor::run(&cx()?, rules),
             Command::Generate(command) => command.run(&cx()?),
             Command::Drill(command) => command.run(&cx()?),
         }

@@ -4,6 +4,7 @@ mod clients;
 mod exposure;
 mod home;
 mod kernel;
+mod rules;
 
 use std::path::Path;
 
@@ -49,7 +50,7 @@ impl Check {
     }
 }
 
-pub fn run(cx: &Context) -> Done {
+pub fn run(cx: &Context, with_rules: bool) -> Done {
     let configs = Config::all();
     let readable: Vec<_> = configs.iter().flatten().collect();
     let mut checks = vec![home::daemon(&cx.home)];
@@ -58,6 +59,7 @@ pub fn run(cx: &Context) -> Done {
     checks.extend(clients::check(&cx.home, &configs));
     checks.extend(exposure::passphrase_files(cx, &readable));
     checks.extend(exposure::tokens(&readable));
+    checks.extend(rules::check(cx, with_rules));
     checks.extend(kernel::check(sealpoint_os::kernel::Features::probe()));
 
     let problems = checks.iter().filter(|check| check.status == Verdict::Problem).count();

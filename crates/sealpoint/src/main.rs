@@ -24,6 +24,7 @@ mod owner;
 mod passkey;
 mod passphrase;
 mod prompt;
+mod rules;
 mod run;
 mod secret;
 mod session;

@@ -134,6 +134,9 @@ impl<'a> Transfer<'a> {
         }
         // Tools that are pinned already change only when the owner has seen the difference.
         if offer.is_first() {
+            if let Err(why) = offer.check_rules() {
+                return Ok(Err(format!("its list of tools needs correcting: {why}")));
+            }
             offer.accept(self.owner)?;
         } else if !offer.differences().is_empty() {
             let name = &plan.action.name;

@@ -208,6 +208,7 @@ fn action(action: &Action, inventory: &Inventory) -> Row {
     {
         facts.extend((!rules.is_empty()).then(|| (label, rules.join("  ·  "))));
     }
+    facts.extend((!rules.otherwise.is_deny()).then(|| ("Otherwise", "confirm".to_owned())));
     Row { id: name, cells, facts }
 }
 

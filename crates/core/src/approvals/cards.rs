@@ -51,6 +51,7 @@ impl<C> Approvals<C> {
             action: pending.action.clone(),
             call: Shown { summary: what.clone(), lines },
             rules: pending.permit.confirm_rules().to_vec(),
+            confirm_reason: pending.permit.confirm_reason().map(str::to_owned),
             secrets: pending.secrets.clone(),
             proposal: pending.proposal.clone().filter(|_| *kind == CardKind::Credential),
             needs_passkey: first.needs_passkey(),

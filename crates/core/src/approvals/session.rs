@@ -59,11 +59,11 @@ impl SessionRights {
             Next::Ask(CardKind::Session)
         } else if pending.proposal.is_some() {
             Next::Ask(CardKind::Credential)
-        } else if rules.is_empty() && pending.secrets.is_empty() {
+        } else if !pending.permit.asks() && pending.secrets.is_empty() {
             Next::Clear(None)
         } else if self.owner && !pending.verify_call {
             Next::Clear(Some(Approver::Passphrase))
-        } else if pending.secrets.is_empty() && rules.iter().all(granted) {
+        } else if pending.secrets.is_empty() && !rules.is_empty() && rules.iter().all(granted) {
             Next::Clear(Some(Approver::Grant))
         } else {
             Next::Ask(CardKind::Call)

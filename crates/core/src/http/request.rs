@@ -137,7 +137,14 @@ impl HttpRequest {
         readings
     }
 
-    fn whole_path(&self) -> String {
+    /// Readings of the path with the base's path before it, or the last segments of that.
+    pub(super) fn readings_with_base(&self) -> Vec<String> {
+        let base = self.base_path.to_string();
+        let tails = base.match_indices('/').filter_map(|(at, _)| base.get(at..));
+        tails.flat_map(|tail| path::readings(&format!("{tail}{}", self.path))).collect()
+    }
+
+    pub(super) fn whole_path(&self) -> String {
         rooted(&format!("{}{}", self.base_path, self.path)).to_owned()
     }
 }

@@ -6,11 +6,12 @@ use std::str::FromStr;
 use http::Method;
 
 use super::arguments::{FORM, parse_method};
+use super::base::BaseUrl;
 use super::graphql::{self, Operation};
-use super::{HttpRequest, form, path};
+use super::{HttpRequest, form, path, placeholder};
 use crate::name::Invalid;
 use crate::refusal::Refusal;
-use crate::rules::{Reading, Rules};
+use crate::rules::{Reading, Rules, Ruling};
 use crate::stream::Rest;
 use crate::text;
 
@@ -19,22 +20,42 @@ pub const EVERYTHING: &str = "* /**";
 
 pub struct Rule {
     /// `None` for any.
-    methods: Option<Vec<Method>>,
-    path: String,
-    operation: Option<Operation>,
+    pub(super) methods: Option<Vec<Method>>,
+    /// The origin of a whole URL. The paths then count from it, and not from a base.
+    pub(super) host: Option<BaseUrl>,
+    /// As written. `None` if it has a query, since to ignore that would widen an `allow` rule.
+    pub(super) path: Option<String>,
+    /// With stars for parameters, and without a query.
+    pub(super) wide_path: String,
+    pub(super) operation: Option<Operation>,
 }
 
-pub(crate) fn judge(rules: &Rules, request: &HttpRequest) -> Result<Vec<String>, Refusal> {
-    let paths = &request.relative_paths;
+pub(crate) fn judge(rules: &Rules, request: &HttpRequest) -> Result<Ruling, Refusal> {
+    let whole = LazyCell::new(|| [request.whole_path()]);
+    let whole_readings = LazyCell::new(|| path::readings(&request.whole_path()));
     let readings = LazyCell::new(|| request.readings());
+    let with_base = LazyCell::new(|| request.readings_with_base());
     let methods = LazyCell::new(|| methods(request));
     let operations =
         LazyCell::new(|| graphql::operations(request).filter(|_| request.rest == Rest::Nothing));
     rules.judge(|rule, reading| {
-        let Rule { methods: listed, path, operation } = rule.parse()?;
-        let as_written = || paths.iter().any(|written| glob(&path, written));
-        let as_read = || path::readings(&path).iter().any(|p| readings.iter().any(|r| glob(p, r)));
-        let method_fits = |listed: Vec<Method>| match (&*methods, reading) {
+        let rule: Rule = rule.parse()?;
+        if rule.host.as_ref().is_some_and(|host| !host.is_on(&request.origin)) {
+            return Ok(false);
+        }
+        let as_written = || {
+            let paths = if rule.host.is_some() { &whole[..] } else { &request.relative_paths };
+            rule.path.as_ref().is_some_and(|path| paths.iter().any(|written| glob(path, written)))
+        };
+        let as_read = || {
+            let patterns = path::readings(&rule.wide_path);
+            let any = |paths: &[String]| patterns.iter().any(|p| paths.iter().any(|r| glob(p, r)));
+            match rule.host {
+                Some(_) => any(&whole_readings),
+                None => any(&readings) || rule.may_repeat_base() && any(&with_base),
+            }
+        };
+        let method_fits = |listed: &Vec<Method>| match (&*methods, reading) {
             (None, _) => reading == Reading::Possibly,
             (Some(all), Reading::Surely) => all.iter().all(|method| listed.contains(method)),
             (Some(all), Reading::Possibly) => all.iter().any(|method| listed.contains(method)),
@@ -43,9 +64,9 @@ pub(crate) fn judge(rules: &Rules, request: &HttpRequest) -> Result<Vec<String>,
             Reading::Surely => operations.as_deref() == Some(&[kind]),
             Reading::Possibly => operations.as_ref().is_none_or(|all| all.contains(&kind)),
         };
-        Ok(listed.is_none_or(method_fits)
+        Ok(rule.methods.as_ref().is_none_or(method_fits)
             && (as_written() || reading == Reading::Possibly && as_read())
-            && operation.is_none_or(operation_fits))
+            && rule.operation.is_none_or(operation_fits))
     })
 }
 
@@ -139,10 +160,12 @@ impl Rule {
             listed.ok_or("must start with '*' or with methods, as in GET,HEAD")
         });
         let methods = methods.transpose()?;
-        if !path.starts_with('/') || path.contains(['?', '#']) {
-            return Err("needs a path that starts with '/' and holds no query, as in /**".into());
-        }
-        let path = path::for_wire(path).map_err(|why| why.to_string())?;
+        let (host, path) = split_host(path)?;
+        let starred = placeholder::starred(path);
+        let wide_path = starred.split(['?', '#']).next().unwrap_or_default();
+        let for_wire = |path| path::for_wire(path).map_err(|why| why.to_string());
+        let wide_path = for_wire(wide_path)?;
+        let path = (!path.contains(['?', '#'])).then(|| for_wire(path)).transpose()?;
         let operation = qualifier.map(|qualifier| {
             let kind = qualifier.strip_prefix("graphql:").map(str::as_bytes);
             kind.and_then(Operation::named).ok_or(
@@ -150,8 +173,25 @@ impl Rule {
                  graphql:subscription",
             )
         });
-        Ok(Self { methods, path, operation: operation.transpose()? })
+        Ok(Self { methods, host, path, wide_path, operation: operation.transpose()? })
     }
+
+    /// Whether the path could start with a base's path. A star for one segment is not taken for that.
+    pub(super) fn may_repeat_base(&self) -> bool {
+        !self.wide_path.starts_with("/*") || self.wide_path.starts_with("/**")
+    }
+}
+
+fn split_host(place: &str) -> Result<(Option<BaseUrl>, &str), String> {
+    if place.starts_with('/') {
+        return Ok((None, place));
+    }
+    let (_, rest) = (place.split_once("://"))
+        .ok_or("needs a path that starts with '/', as in /**, or a whole URL")?;
+    let path = rest.find('/').and_then(|at| rest.get(at..));
+    let path = path.ok_or("needs a path after its host, as in https://example.com/**")?;
+    let host = place.strip_suffix(path).unwrap_or(place).parse();
+    Ok((Some(host.map_err(|why| format!("is wrong: {why}"))?), path))
 }
 
 impl FromStr for Rule {
@@ -191,7 +231,7 @@ mod tests {
             "GET a",
             "GET, /a",
             "GET,* /a",
-            "GET /a?b=1",
+            "GET https://a.test",
             "GET /a/../b",
             "POST /a graphql:delete",
             "POST /a soap:call",

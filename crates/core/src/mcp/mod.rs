@@ -1,6 +1,7 @@
 //! Upstream MCP servers: how one is reached, the tools that are pinned for it, and calls on them.
 
 pub mod pin;
+pub(crate) mod rule;
 mod schema;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,9 +18,7 @@ use crate::http::HttpTarget;
 use crate::limits::MCP_ACTION_NAME_CHARS;
 use crate::name::{ActionName, Invalid, SecretName};
 use crate::refusal::{Code, Refusal};
-use crate::rules::{Reading, Rules};
 use crate::secret::Secrets;
-use crate::ssh::rule::wildcard;
 use crate::text;
 
 /// The rule of an action that was made with no `--allow`.
@@ -126,23 +125,12 @@ pub fn catalog(actions: &Actions) -> Vec<ListedTool> {
     for action in actions.values() {
         let Target::Mcp(target) = &action.target else { continue };
         // A tool that no call could pass would only mislead a model.
-        let callable = target.tools.iter().filter(|pin| judge(&action.rules, pin).is_ok());
+        let callable = target.tools.iter().filter(|pin| rule::judge(action, pin).is_ok());
         for tool in callable.map(|pin| pin.listed(&action.name)) {
             catalog.push(ListedTool { action: action.name.clone(), tool });
         }
     }
     catalog
-}
-
-/// Rules name a tool as its server does, or as agents see it after the action's name.
-pub(crate) fn judge(rules: &Rules, pin: &Pin) -> Result<Vec<String>, Refusal> {
-    rules.judge(|rule, reading| {
-        let own = wildcard(rule, pin.own_name());
-        Ok(match reading {
-            Reading::Surely => own || rule == pin.name,
-            Reading::Possibly => own || wildcard(&rule.to_lowercase(), &pin.name),
-        })
-    })
 }
 
 pub enum Request {

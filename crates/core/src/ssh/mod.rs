@@ -4,6 +4,7 @@ pub mod config;
 pub mod jump;
 pub mod request;
 pub mod rule;
+pub mod screen;
 pub mod shell;
 
 use std::fmt;

@@ -18,6 +18,7 @@ use sealpoint_core::permit::{Admitted, Allowed, Durable, DurableLog, Receipt, Re
 use sealpoint_core::record::{Approver, SessionStart};
 use sealpoint_core::record::{CallRecord, Entry};
 use sealpoint_core::refusal::Refusal;
+use sealpoint_core::rules::Ruling;
 use sealpoint_core::time::Time;
 
 use crate::Sight;
@@ -351,8 +352,9 @@ fn pending(call: u8, permit: Admitted, session: &SessionId) -> PendingCall<Call>
 struct Call(u8);
 
 impl Ruled for Call {
-    fn ruling(&self) -> Result<Vec<String>, Refusal> {
-        Ok((self.0 == CONFIRMED_CALL).then(|| "* /**".to_owned()).into_iter().collect())
+    fn ruling(&self) -> Result<Ruling, Refusal> {
+        let confirm = (self.0 == CONFIRMED_CALL).then(|| "* /**".to_owned());
+        Ok(Ruling { confirm: confirm.into_iter().collect(), ..Ruling::default() })
     }
 }
 

@@ -11,6 +11,8 @@ use sealpoint_core::reply::Reply;
 use sealpoint_core::text::listed;
 use sealpoint_vault::Vault;
 
+use super::check::check;
+
 pub const BLUEPRINT_KEYS: Keys = Keys {
     ca: |pem| tls::certificates(pem.as_bytes()),
     host_key: |line| HostKey::parse(line).map(|key| key.line()),
@@ -31,6 +33,7 @@ pub fn query(vault: &Vault, query: Query) -> Result<Reply, OpError> {
             Reply::Text(Some(export.to_string()))
         }
         Query::Plan { toml, prune } => Reply::Plan(Box::new(plan(vault, &toml, prune)?)),
+        Query::Check { tool, arguments } => Reply::Checked(check(vault, &tool, &arguments)?),
     })
 }
 

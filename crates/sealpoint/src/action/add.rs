@@ -94,6 +94,7 @@ fn add(cx: &Context, command: Add) -> Done {
     let mut action = Action::new(name.clone(), target);
     policy.apply(&mut action);
     action.check_definition()?;
+    sealpoint_blueprint::rules::check(&action, None)?;
 
     let owner = Owner::prove(cx, "action add")?;
     if owner.vault.actions.contains_key(&name) {
@@ -122,6 +123,7 @@ fn add_server(cx: &Context, owner: &Owner, action: Action) -> Done {
     let login = action.login().map(|_| login::log_in(cx, owner, &action, true)).transpose();
     let pinned = login
         .and_then(|_| refresh::fetch(cx, owner, &action))
+        .and_then(|offer| Ok(offer.check_rules().map(|()| offer)?))
         .and_then(|offer| Ok(offer.accept(&owner.client).map(|()| offer)?));
     let offer =
         pinned.inspect_err(|_| drop(owner.change(vec![Change::RemoveAction(name.clone())])))?;

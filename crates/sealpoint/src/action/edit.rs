@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::http::{HttpFlags, HttpRemovals};
 use super::mcp::McpFlags;
-use super::policy::{PolicyFlags, RuleRemovals};
+use super::policy::{self, PolicyFlags, RuleRemovals};
 use super::secrets::secrets_for;
 use super::ssh::{SshFlags, closed_jump};
 use super::stored;
@@ -65,6 +65,7 @@ pub fn edit(cx: &Context, command: Edit) -> Done {
     rule_removals.apply(&mut new.rules)?;
     policy.apply(&mut new);
     new.check_definition()?;
+    sealpoint_blueprint::rules::check(&new, Some(&old))?;
 
     let changed = new != old;
     let said = match (changed, new.rules.allow.is_empty()) {
@@ -80,8 +81,9 @@ pub fn edit(cx: &Context, command: Edit) -> Done {
     let said = said + &closed_jump(&owner.vault.actions, &new);
     if changed {
         let mut changes = secrets_for(&owner, &new, ssh.key_passphrase_file.as_deref())?;
-        changes.push(Change::ReplaceAction { old, new });
+        changes.push(Change::ReplaceAction { old: old.clone(), new: new.clone() });
         owner.change(changes)?;
+        policy::warn_of_dead_rules(&owner, &old, &new);
     }
     output::done(cx, &said, json!({"ok": true, "name": name, "changed": changed}))
 }

@@ -1,12 +1,13 @@
 //! The flags that every kind of action takes: rules, recording, timeout and description.
 
+use sealpoint_blueprint::rules::dead;
 use sealpoint_core::action::{Action, Record};
 use sealpoint_core::rules::{Otherwise, Rules};
 use sealpoint_core::ssh::jump;
 use sealpoint_core::text;
 use sealpoint_core::time::Span;
 
-use crate::Done;
+use crate::{Done, Owner, output};
 
 #[derive(clap::Args, Default, PartialEq)]
 pub struct PolicyFlags {
@@ -95,6 +96,19 @@ impl RuleRemovals {
             }
         }
         Ok(())
+    }
+}
+
+/// Names the stored rules that a change has left without effect.
+pub fn warn_of_dead_rules(owner: &Owner, old: &Action, new: &Action) {
+    let before = old.dead_rules();
+    if dead(new).iter().all(|dead| before.contains(dead)) {
+        return;
+    }
+    // A stored rule may spell out a secret, which the inventory masks.
+    let shown = owner.client.inventory().ok().and_then(|mut it| it.actions.remove(&new.name));
+    for dead in shown.iter().flat_map(|action| dead(action)) {
+        output::warn(&dead.to_string());
     }
 }
 

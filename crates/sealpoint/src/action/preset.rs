@@ -41,8 +41,10 @@ impl PresetFlags {
         if let Target::Http(target) = &mut action.target {
             target.auth.iter_mut().for_each(|auth| auth.secret = Some(secret.clone()));
         }
+        let unchanged = action.clone();
         self.policy.narrow(&mut action);
         action.check_definition()?;
+        sealpoint_blueprint::rules::check(&action, Some(&unchanged))?;
 
         let (owner, name) = (Owner::prove(cx, "action add")?, action.name.clone());
         if owner.vault.actions.contains_key(&name) {

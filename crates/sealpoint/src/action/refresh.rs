@@ -20,7 +20,8 @@ pub struct Refresh {
 impl Refresh {
     pub fn run(self, cx: &Context) -> Done {
         let owner = Owner::prove(cx, "action refresh")?;
-        let offer = fetch(cx, &owner, super::stored(&owner.vault, &self.name)?)?;
+        let action = super::stored(&owner.vault, &self.name)?;
+        let offer = fetch(cx, &owner, action)?;
         let (differences, name) = (offer.differences(), &self.name);
         output::notes(cx, differences.iter().flat_map(Difference::lines));
         let asks = !cx.json && !self.yes && !differences.is_empty() && terminal::available();
@@ -28,6 +29,7 @@ impl Refresh {
         let ok = differences.is_empty() || self.yes || agreed;
         if ok && !differences.is_empty() {
             offer.accept(&owner.client)?;
+            super::policy::warn_of_dead_rules(&owner, action, &offer.action());
         }
         let said = match (ok, differences.len()) {
             (true, 0) => format!("The tools of {name} are as pinned."),

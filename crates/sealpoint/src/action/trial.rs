@@ -1,6 +1,7 @@
 //! `sp action test`: one real call by the owner, under the same rules and journal as an agent's.
 
 use sealpoint_core::action::Target;
+use sealpoint_core::inventory::Inventory;
 use sealpoint_core::name::ActionName;
 use sealpoint_core::refusal::{Code, Executed, Refusal};
 use sealpoint_core::text;
@@ -30,25 +31,7 @@ impl Trial {
     pub fn run(self, cx: &Context) -> Done {
         let Self { name, what, method, body } = self;
         let owner = Owner::prove(cx, "action test")?;
-        let (tool, arguments) = match owner.vault.actions.get(&name).map(|action| &action.target) {
-            Some(Target::Mcp(_)) => match what {
-                None => (LIST_UPSTREAM.to_owned(), json!({"action": name})),
-                Some(tool) => {
-                    let arguments = serde_json::from_str(body.as_deref().unwrap_or("{}"));
-                    let arguments = arguments.map_err(|why| usage!("--body is not JSON: {why}"))?;
-                    (format!("{name}__{tool}"), arguments)
-                }
-            },
-            Some(Target::Ssh(_)) => {
-                let command = what.as_deref().unwrap_or("true");
-                (SSH_EXEC.into(), json!({"action": name, "command": command, "stdin": body}))
-            }
-            _ => {
-                let path = what.as_deref().unwrap_or("/");
-                let call = json!({"action": name, "path": path, "method": method, "body": body});
-                (HTTP_REQUEST.into(), call)
-            }
-        };
+        let (tool, arguments) = tool_call(&owner.vault, &name, what, method, body)?;
         let result = owner.client.call(&tool, &arguments)?.map_err(|it| report_refusal(cx, &it))?;
         let (heading, fault) = match tool.as_str() {
             HTTP_REQUEST => status(&result),
@@ -70,6 +53,37 @@ impl Trial {
         }
         fault.map_or(Ok(()), |fault| Err(Failure::refused(fault)))
     }
+}
+
+/// The tool and the arguments with which an agent would make this call.
+pub fn tool_call(
+    vault: &Inventory,
+    name: &ActionName,
+    what: Option<String>,
+    method: Option<String>,
+    body: Option<String>,
+) -> Done<(String, Value)> {
+    Ok(match vault.actions.get(name).map(|action| &action.target) {
+        Some(Target::Mcp(target)) => match what {
+            None => (LIST_UPSTREAM.to_owned(), json!({"action": name})),
+            Some(tool) => {
+                let arguments = serde_json::from_str(body.as_deref().unwrap_or("{}"));
+                let arguments = arguments.map_err(|why| usage!("--body is not JSON: {why}"))?;
+                let is_own = target.tools.iter().any(|pin| pin.own_name() == tool);
+                let prefixed = !is_own && tool.starts_with(&format!("{name}__"));
+                (if prefixed { tool } else { format!("{name}__{tool}") }, arguments)
+            }
+        },
+        Some(Target::Ssh(_)) => {
+            let command = what.as_deref().unwrap_or("true");
+            (SSH_EXEC.into(), json!({"action": name, "command": command, "stdin": body}))
+        }
+        _ => {
+            let path = what.as_deref().unwrap_or("/");
+            let call = json!({"action": name, "path": path, "method": method, "body": body});
+            (HTTP_REQUEST.into(), call)
+        }
+    })
 }
 
 /// A heading for the result, and what is wrong with it.
@@ -107,7 +121,7 @@ fn command_end(result: &Map<String, Value>) -> (String, Option<String>) {
     (heading, (code != Some(0) || error.is_some()).then_some(fault))
 }
 
-pub fn report_refusal(cx: &Context, Refusal { code, message, executed }: &Refusal) -> Failure {
+pub fn report_refusal(cx: &Context, Refusal { code, message, executed, .. }: &Refusal) -> Failure {
     if cx.json {
         let error = json!({"code": code, "message": message, "final": true, "executed": executed});
         output::json(&json!({"ok": false, "error": error}));

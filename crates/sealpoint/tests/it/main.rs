@@ -32,6 +32,7 @@ mod mcp;
 mod passphrase;
 mod presets;
 mod quarantine;
+mod rules;
 mod run;
 mod sandbox;
 mod sdk;

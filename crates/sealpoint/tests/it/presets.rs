@@ -16,7 +16,7 @@ fn asks(name: &str, arguments: Value) -> bool {
     let actions = preset::named(name).unwrap().actions.into_iter();
     let actions: Actions = actions.map(|action| (action.name.clone(), action.into())).collect();
     let call = Call::plan("http_request", &arguments.to_string(), &actions, None).unwrap();
-    !call.ruling().unwrap().is_empty()
+    call.ruling().unwrap().asks()
 }
 
 /// The vault's set-up with every vendor's host replaced by a path on the receiver.

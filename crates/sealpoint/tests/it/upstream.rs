@@ -23,7 +23,7 @@ pub fn open_home() -> Home {
     home
 }
 
-fn tool(name: &str) -> Value {
+pub fn tool(name: &str) -> Value {
     json!({"name": name, "description": "Does it.", "inputSchema": {"type": "object"}})
 }
 
@@ -56,14 +56,14 @@ impl Counting {
         server
     }
 
-    fn offering(home: &Home, name: &str, tools: &[Value]) -> Self {
+    pub fn offering(home: &Home, name: &str, tools: &[Value]) -> Self {
         let server = Self(home.scratch(name));
         fs::create_dir(&server.0).unwrap();
         server.offer(tools);
         server
     }
 
-    fn adding(&self, home: &Home, name: &str, flags: &[&str]) -> Run {
+    pub fn adding(&self, home: &Home, name: &str, flags: &[&str]) -> Run {
         let add = home.owner(&["action", "add", "mcp", name, "--env", "TOKEN=token"]).args(flags);
         add.arg("--").arg(installed(".venv/bin/python")).arg(installed("counting.py")).arg(&self.0)
     }

@@ -107,7 +107,7 @@ fn a_login_outlives_a_new_rule_and_never_follows_a_new_url() {
     let (issuer, other, home) = (Issuer::start(), Issuer::start(), open_home());
     issuer.log_in(issuer.add(&home)).exits(0);
     let mut agent = home.agent();
-    home.owner(&["action", "edit", "crm", "--deny", "drop"]).ok();
+    home.owner(&["action", "edit", "crm", "--allow", "run"]).ok();
     ran(&agent.call("crm__run", json!({"n": 1})));
     for url in [&other.url, &issuer.url] {
         home.owner(&["action", "edit", "crm", "--url", &format!("{url}/mcp")]).ok();

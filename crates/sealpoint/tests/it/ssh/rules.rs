@@ -22,18 +22,18 @@ fn shell_syntax_does_not_slip_past_allow() {
     ] {
         exec(&mut agent, command).refused("not_allowed");
     }
-    assert_says(&exec(&mut agent, "echo a | cat").refused("not_allowed"), "shell operators");
+    assert_says(&exec(&mut agent, "echo a | cat").refused("not_allowed"), "this is about \"cat\"");
     assert_says(&exec(&mut agent, "cat logs/*").refused("not_allowed"), "spelled out");
     assert_eq!(sshd.connections(), 0);
     assert_eq!(exec(&mut agent, "echo 'a; $(b)'").ok()["stdout"], "a; $(b)\n");
 }
 
 #[test]
-fn card_shows_the_command_with_its_input_and_operators_always_ask() {
+fn card_shows_the_command_with_its_input_and_substitutions_always_ask() {
     let (sshd, home) = served(&["--confirm", "tee *"]);
     let mut agent = home.agent();
     exec(&mut agent, "true").ok();
-    let hidden = agent.begin("ssh_exec", json!({"command": "true && touch trace"}));
+    let hidden = agent.begin("ssh_exec", json!({"command": "$(echo touch) trace"}));
     home.deny(&home.card("call"));
     agent.answer(hidden).refused("call_denied");
 
