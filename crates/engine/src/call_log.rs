@@ -32,6 +32,7 @@ pub struct CallLog<'a> {
     engine: &'a Engine,
     arrived: Instant,
     barred: bool,
+    has_confirm_rule: bool,
     /// `Allowed` only once a row that says so is durable.
     row: CallRecord,
     /// Its seal, or why it was not stored.
@@ -70,6 +71,7 @@ impl<'a> CallLog<'a> {
             engine,
             arrived: call.arrived,
             barred,
+            has_confirm_rule: false,
             row,
             recording: None,
             record: Record::Off,
@@ -120,9 +122,10 @@ impl<'a> CallLog<'a> {
     /// Notes the rules that ask for the call's card, or else the one that allows it.
     pub fn judged(&mut self, permit: &Judged<Call>) {
         let rule = match permit.confirm_rules() {
-            [] => allow_rule(permit).map(str::to_owned),
+            [] => permit.allow_rule().map(str::to_owned),
             rules => Some(text::listed(rules)),
         };
+        self.has_confirm_rule = !permit.confirm_rules().is_empty();
         self.row.rule = rule.and_then(|rule| self.redacted(&rule));
     }
 
@@ -207,9 +210,10 @@ impl<'a> CallLog<'a> {
         let refused = self.row.decision == Decision::Refused;
         if let Err(refusal) = ended {
             self.reason = self.reason_for(refusal);
-            if let Some(rule) = refusing_rule(refusal) {
+            let at_card = matches!(refusal.code, Code::CallDenied | Code::ApprovalTimeout);
+            if let Some(rule) = &refusal.rule {
                 self.row.rule = self.redacted(rule);
-            } else if refused && !matches!(refusal.code, Code::CallDenied | Code::ApprovalTimeout) {
+            } else if refused && !(at_card && self.has_confirm_rule) {
                 // The rule that would have allowed it had no part in this.
                 self.row.rule = None;
             }
@@ -271,15 +275,6 @@ impl<'a> CallLog<'a> {
     fn elapsed_ms(&self) -> u64 {
         self.arrived.elapsed().as_millis().try_into().unwrap_or(u64::MAX)
     }
-}
-
-// RULE NAMES: return `permit.allow_rule()` and `refusal.rule.as_deref()` from these two.
-fn allow_rule(_permit: &Judged<Call>) -> Option<&str> {
-    None
-}
-
-fn refusing_rule(_refusal: &Refusal) -> Option<&str> {
-    None
 }
 
 /// The call as consoles list it.

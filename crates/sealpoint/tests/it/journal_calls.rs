@@ -58,6 +58,7 @@ fn a_request_is_kept_redacted_and_found_however_it_was_encoded() {
     let all = json!(rows).to_string();
     assert!(!["zq7", SECRET, "unstored", "the reply"].iter().any(|it| all.contains(it)), "{all}");
     assert!(rows[0]["agent"].is_string());
+    assert_eq!(rows[0]["rule"], "* /**");
     assert_eq!(recordings(&home), 0);
 }
 
@@ -120,6 +121,7 @@ fn refused_and_waiting_calls_leave_no_request_and_an_approved_one_does() {
     let rows = home.journal("activity");
     assert!(rows[0]["reason"].as_str().unwrap().contains("* /no"), "{}", rows[0]);
     let why = |row: &Value| json!([row["outcome"], row["rule"], row["approved_by"]]);
+    assert_eq!(why(&rows[0]), json!(["refused", "* /no", null]));
     assert_eq!(why(&rows[2]), json!(["refused", "POST /ask", null]));
     assert_eq!(why(&rows[3]), json!(["ok", "POST /ask", "passphrase"]));
     let csv = home.owner(&["journal", "activity", "--csv"]).ok().stdout;
