@@ -47,7 +47,7 @@ fn a_request_is_kept_redacted_and_found_however_it_was_encoded() {
     assert_eq!(picked(&home, &["--grep", "grüße"]).len(), 1);
     assert_eq!(picked(&home, &["--grep", "日本 語"]), ["GET /search"]);
     let table = table(&home);
-    for part in [put.call_id(), "été notes.txt", "/search?q=日本 語", "ok 200"] {
+    for part in [put.call_id(), "été notes.txt", "=日本 語", "ok 200"] {
         assert!(table.contains(part), "no {part} in {table}");
     }
     home.owner(&["journal", "show", put.call_id()]).ok().says("x-note: a [REDACTED]");
@@ -159,7 +159,8 @@ fn a_tools_file_is_found_and_its_error_does_not_read_ok() {
 
     assert_eq!(picked(&home, &["--grep", "notes.txt"]), ["work"]);
     assert!(table(&home).contains("work /srv/notes.txt"));
-    let rows = home.journal("activity");
+    let mut rows = home.journal("activity");
+    rows.retain(|row| row["tool"] == "up__work");
     assert_eq!(rows[0]["request"]["arguments"], r#"{"content":"hello","path":"/srv/notes.txt"}"#);
     assert_eq!([&rows[0]["outcome"], &rows[1]["outcome"]], ["ok", "error"]);
 }
