@@ -52,11 +52,11 @@ fuzz_target!(|text: &str| {
     };
     let allows = ruling(&[rule], &[], &[]).is_ok();
     let denies = ruling(&[EVERYTHING], &[rule], &[]).is_err();
-    let asks = !ruling(&[EVERYTHING], &[], &[rule]).expect("all is allowed").is_empty();
+    let asks = ruling(&[EVERYTHING], &[], &[rule]).expect("all is allowed").asks();
     assert!(denies || !allows, "what a rule would allow, it would deny");
     assert_eq!(asks, denies, "rules that restrict agree");
-    if allows {
-        let pattern = rule.split_whitespace().nth(1).expect("a rule has a path");
+    let pattern = rule.split_whitespace().nth(1).expect("a rule has a path");
+    if allows && pattern.starts_with('/') {
         let literal = pattern.split(|c: char| c != '/' && !c.is_ascii_alphanumeric()).next();
         let literal = literal.unwrap_or_default().trim_end_matches('/');
         assert!(request.path.starts_with(literal), "an allowed path starts as its rule does");
@@ -70,7 +70,8 @@ fn plan(arguments: &str, allow: &[&str], deny: &[&str], confirm: &[&str]) -> Opt
         name: "api".parse().expect("a name"),
         about: None,
         timeout: Span::seconds(30),
-        rules: Rules { allow: owned(allow), deny: owned(deny), confirm: owned(confirm) },
+        rules: Rules { allow: owned(allow), deny: owned(deny), confirm: owned(confirm), ..Rules::default() },
+        record: Default::default(),
         target: Target::Http(Box::new(HttpTarget { urls, ..HttpTarget::default() })),
     };
     let actions = BTreeMap::from([(action.name.clone(), Arc::new(action))]);

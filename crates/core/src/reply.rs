@@ -5,15 +5,17 @@ use serde_json::{Map, Value};
 
 use crate::adoption::Adoption;
 use crate::agent::{Agent, Client};
+use crate::call_end::CallEnd;
 use crate::card::Card;
 use crate::grant::Grant;
-use crate::id::{CardId, SessionId};
+use crate::id::{CallId, CardId, SessionId};
 use crate::inventory::Inventory;
 use crate::name::{ActionName, SecretName};
 use crate::op::{Hidden, OpError};
 use crate::plan::Plan;
 use crate::record::Approver;
 use crate::refusal::{Code, Refusal};
+use crate::rules::Checked;
 use crate::secret::{JournalKey, SecretValue};
 use crate::time::Time;
 
@@ -39,6 +41,7 @@ pub enum Reply {
     Adoptions(Vec<Adoption>),
     /// The only reply that holds values from the vault's secrets.
     Released(Vec<(SecretName, Hidden<SecretValue>)>),
+    Checked(Checked),
     Challenge(Value),
     SignedIn(Hidden<JournalKey>, Box<Inventory>),
     /// An event, not an answer: a console gets one whenever something has changed.
@@ -110,6 +113,11 @@ pub struct Activity {
     pub action: Option<String>,
     pub target: Option<String>,
     pub ended: Result<Option<i64>, Code>,
+    pub call_id: CallId,
+    pub outcome: CallEnd,
+    pub rule: Option<String>,
+    pub reason: Option<String>,
+    pub approved_by: Option<Approver>,
 }
 
 crate::display_as_serialized!(State, SessionState);

@@ -22,7 +22,7 @@ use sealpoint_os::clock;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-use crate::call_log::{CallLog, LastRow};
+use crate::call_log::{CallLog, KeptRequest, LastRow};
 use crate::unlocked::{Unlocked, changed};
 use crate::vault_access::needed;
 use crate::{Answer, Engine};
@@ -129,7 +129,9 @@ async fn pipeline(
         engine.gate.enter(&lease, |open| open.senders.session(log.session()))?;
     let turn = if contended { session.start_turn().await } else { None };
     lease.check()?;
-    let recorded = cleared.permit.record(log.allow(cleared.approved_by).await?)?;
+    let request = log.request(cleared.permit.call()).await;
+    lease.check()?;
+    let recorded = cleared.permit.record(log.allow(request, cleared.approved_by).await?)?;
     drop(turn);
 
     // The send. Only now is a secret touched.
@@ -146,9 +148,10 @@ async fn pipeline(
         slots: &slots,
     };
     let redactor = senders.redactor()?;
-    let sent = senders.send(recorded, secrets, &caller).await;
+    log.watch(streams.as_ref());
+    let mut sent = senders.send(recorded, secrets, &caller).await;
+    log.keep(sent.as_mut().ok(), streams.as_ref()).await;
     let mut outcome = sent.map_err(|failure| redactor.scrub_refusal(failure))?;
-    log.keep(outcome.recording.take()).await;
 
     let answer = Answer::page(log.id(), &outcome, 0)?.despite(log.id(), outcome.failure.take())?;
     if answer.truncated {
@@ -180,17 +183,17 @@ fn judge(
         _ => Call::plan(tool, arguments, vault.actions(), limit.as_deref())?,
     };
     let proposal = call.proposal().cloned();
-    let target = engine.redactor()?.scrub_clipped(call.target());
-    log.planned(&call, target.clone());
+    let target = log.planned(&call, engine.redactor()?);
     let permit = permit.judge(call)?;
-    let (call, rules) = (permit.call(), permit.confirm_rules());
+    log.judged(&permit);
+    let call = permit.call();
     let secrets: Vec<_> = call.secrets().iter().filter(|s| vault.confirms(s)).cloned().collect();
-    let shown = if rules.is_empty() && secrets.is_empty() && proposal.is_none() {
+    let shown = if !permit.asks() && secrets.is_empty() && proposal.is_none() {
         Shown { summary: text::line(&target), lines: Vec::new() }
     } else {
         call.shown()?
     };
-    let similar = if rules.is_empty() { None } else { call.similar() };
+    let similar = if permit.confirm_rules().is_empty() { None } else { call.similar() };
     // A grant's rule is listed and recorded, so it must hold no secret.
     let similar =
         similar.filter(|rule| engine.redactor().is_ok_and(|it| !it.finds(rule.as_bytes())));
@@ -305,6 +308,6 @@ async fn look_up(
         let outcome = engine.gate.enter(lease, |open| open.results.find(session, &id))??;
         Answer::page(&id, &outcome, offset)?.again()
     };
-    log.allow(None).await?;
+    log.allow(KeptRequest::default(), None).await?;
     lease.check().map(|()| answer)
 }

@@ -20,7 +20,7 @@ pub(super) struct Granted {
 impl<C> Waiting<C> {
     /// The one answer to whether a card offers a grant. Consoles get it as [`crate::card::Card::grant`].
     fn offers_grant(&self) -> bool {
-        self.kind == CardKind::Call && !self.pending.permit.confirm_rules().is_empty()
+        self.kind == CardKind::Call && self.pending.permit.is_grantable()
     }
 }
 
@@ -37,6 +37,9 @@ impl SessionRights {
                 && grant.rules.contains(rule)
                 && grant.only.as_ref().is_none_or(|only| pending.permit.call().is_within(only))
         };
+        if !pending.permit.is_grantable() {
+            return None;
+        }
         let right = |rule| self.grants.iter().find(|it| covers(&it.grant, rule));
         pending.permit.confirm_rules().iter().map(|rule| Some(right(rule)?.right.clone())).collect()
     }
@@ -52,6 +55,7 @@ impl<C: Confirmable> Approvals<C> {
             (&other.session, &other.action) == (&own.session, &own.action)
                 && other.id != own.id
                 && other.secrets.is_empty()
+                && other.permit.is_grantable()
                 && other.permit.confirm_rules().iter().all(|rule| rules.contains(rule))
                 && similar.as_ref().is_some_and(|rule| other.permit.call().is_within(rule))
         };

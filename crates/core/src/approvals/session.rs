@@ -47,7 +47,7 @@ impl SessionRights {
         pending: &PendingCall<C>,
         now: Time,
     ) -> Result<Next, Refusal> {
-        let (action, rules) = (&pending.action, pending.permit.confirm_rules());
+        let action = &pending.action;
         if !self.may_use(action) {
             let message = format!("This session may not use the action {action}.");
             return Err(Refusal::new(Code::NotAllowed, message));
@@ -57,7 +57,7 @@ impl SessionRights {
         } else if pending.proposal.is_some() {
             Next::Ask(CardKind::Credential)
         } else if pending.secrets.is_empty()
-            && (rules.is_empty() || pending.permit.call().changes_nothing())
+            && (!pending.permit.asks() || pending.permit.call().changes_nothing())
         {
             Next::Clear(None)
         } else if self.owner && !pending.verify_call {

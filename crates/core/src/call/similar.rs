@@ -1,6 +1,7 @@
 //! Which calls are like a given one, for a grant that is narrower than a whole rule.
 
 use super::{Call, Request};
+use crate::action::Action;
 use crate::grant::Confirmable;
 use crate::limits::GRANT_RULE_BYTES;
 use crate::rules::Rules;
@@ -42,7 +43,9 @@ impl Confirmable for Call {
             Request::Http(request) if rule.ends_with("/*") && request.names_a_folder() => false,
             Request::Http(request) => http::rule::judge(&rules, request).is_ok(),
             Request::Ssh(request) => ssh::rule::judge(&rules, &request.command).is_ok(),
-            Request::Mcp(mcp::Request::Call { pin, .. }) => mcp::judge(&rules, pin).is_ok(),
+            Request::Mcp(mcp::Request::Call { pin, .. }) => {
+                mcp::rule::judge(&Action { rules, ..Action::clone(&self.action) }, pin).is_ok()
+            }
             _ => false,
         }
     }

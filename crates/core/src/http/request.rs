@@ -107,6 +107,12 @@ impl HttpRequest {
         path::readings(last).iter().any(|reading| reading == "/")
     }
 
+    /// With a secret's name where the base has one, and without the credential.
+    pub(crate) fn url(&self) -> String {
+        let query = self.query.as_ref().map(|query| format!("?{query}")).unwrap_or_default();
+        format!("{}{}{query}", self.origin, self.whole_path())
+    }
+
     /// What servers might make of the path, relative to each base that they might find it under.
     pub(super) fn readings(&self) -> Vec<String> {
         let mut readings: Vec<_> =
@@ -121,6 +127,13 @@ impl HttpRequest {
         readings.sort_unstable();
         readings.dedup();
         readings
+    }
+
+    /// Readings of the path with the base's path before it, or the last segments of that.
+    pub(super) fn readings_with_base(&self) -> Vec<String> {
+        let base = self.base_path.to_string();
+        let tails = base.match_indices('/').filter_map(|(at, _)| base.get(at..));
+        tails.flat_map(|tail| path::readings(&format!("{tail}{}", self.path))).collect()
     }
 
     pub(super) fn whole_path(&self) -> String {

@@ -2,11 +2,8 @@
 
 use sealpoint_core::action::{Action, Target};
 use sealpoint_core::change::Change;
-use sealpoint_core::limits::CALL_TIMEOUT;
 use sealpoint_core::name::{ActionName, SecretName};
-use sealpoint_core::rules::Rules;
 use sealpoint_core::text::listed;
-use sealpoint_core::time::Span;
 use serde_json::json;
 
 use super::http::HttpFlags;
@@ -94,11 +91,10 @@ fn add(cx: &Context, command: Add) -> Done {
             (name, target, policy, ssh.key_passphrase_file, "COMMAND")
         }
     };
-    let (timeout, rules) = (Span(CALL_TIMEOUT), Rules::default());
-    let mut action = Action { name: name.clone(), about: None, timeout, rules, target };
-    action.rules.allow.push(action.everything().into());
+    let mut action = Action::new(name.clone(), target);
     policy.apply(&mut action);
     action.check_definition()?;
+    sealpoint_blueprint::rules::check(&action, None)?;
 
     let owner = Owner::prove(cx, "action add")?;
     if owner.vault.actions.contains_key(&name) {
@@ -127,6 +123,7 @@ fn add_server(cx: &Context, owner: &Owner, action: Action) -> Done {
     let login = action.login().map(|_| login::log_in(cx, owner, &action, true)).transpose();
     let pinned = login
         .and_then(|_| refresh::fetch(cx, owner, &action))
+        .and_then(|offer| Ok(offer.check_rules().map(|()| offer)?))
         .and_then(|offer| Ok(offer.accept(&owner.client).map(|()| offer)?));
     let offer =
         pinned.inspect_err(|_| drop(owner.change(vec![Change::RemoveAction(name.clone())])))?;
