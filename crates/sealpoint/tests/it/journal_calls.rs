@@ -79,7 +79,7 @@ fn a_long_request_outlives_a_crash_and_its_start_outlives_a_prune() {
     assert_eq!(row["outcome"], "unknown");
     assert!(row["request"].to_string().len() < 4500 && row["request"].get("recording").is_none());
     let request = show(&home, &row)["request"].take();
-    assert_eq!(request["body"], body[..256 * 1024]);
+    assert_eq!(request["body"], body.get(..256 * 1024).unwrap());
     assert_eq!(request["omitted_bytes"], body.len() - 256 * 1024);
     assert_eq!(picked(&home, &["--grep", "needle"]), ["POST /big"]);
 
