@@ -70,7 +70,12 @@ fn plan(arguments: &str, allow: &[&str], deny: &[&str], confirm: &[&str]) -> Opt
         name: "api".parse().expect("a name"),
         about: None,
         timeout: Span::seconds(30),
-        rules: Rules { allow: owned(allow), deny: owned(deny), confirm: owned(confirm), ..Rules::default() },
+        rules: Rules {
+            allow: owned(allow),
+            deny: owned(deny),
+            confirm: owned(confirm),
+            ..Rules::default()
+        },
         record: Default::default(),
         target: Target::Http(Box::new(HttpTarget { urls, ..HttpTarget::default() })),
     };
