@@ -92,6 +92,7 @@ need_screens() {
     need_debian tmux tmux
     need_debian dbus-daemon dbus-daemon
     need_debian chromium chromium chromium-common
+    need_debian firefox-esr firefox-esr
 }
 
 # What the tests of `sp run` drive. A missing rsync, or a Node.js whose fetch ignores proxies, comes

@@ -1,10 +1,15 @@
-// Drives Chromium as a person would. Each line of input is one step, and gets one line in reply.
+// Drives a browser as a person would. Each line of input is one step, and gets one line in reply.
 //
-// usage: browser.js CHROMIUM
+// usage: browser.js chromium|firefox PROGRAM WIDTH HEIGHT
 
+import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { dirname, join } from "node:path";
 import { createInterface } from "node:readline";
+import { setTimeout as sleep } from "node:timers/promises";
 
-import { chromium } from "playwright-core";
+import axe from "axe-core";
+import { chromium, firefox, type Page, selectors } from "playwright-core";
 
 interface Step {
   id: number;
@@ -12,48 +17,219 @@ interface Step {
   params: [string, string];
 }
 
-const browser = await chromium.launch({
-  executablePath: process.argv[2] ?? "chromium",
-  args: ["--disable-gpu", "--disable-quic", "--no-first-run"],
+/** The way to Playwright's BiDi session, which is not part of its API. */
+interface Internals {
+  _connection: { toImpl(page: Page): { delegate: { _session: BidiSession } } };
+}
+
+interface BidiSession {
+  sessionId: string;
+  send(method: string, params: object): Promise<unknown>;
+}
+
+const PATIENCE = 60_000;
+const WCAG_22_AA = ["wcag2a", "wcag2aa", "wcag21a", "wcag21aa", "wcag22aa"];
+
+const [engine, executablePath, width, height] = process.argv.slice(2);
+if ((engine !== "chromium" && engine !== "firefox") || !executablePath || !width || !height) {
+  console.error("usage: browser.js chromium|firefox PROGRAM WIDTH HEIGHT");
+  process.exit(2);
+}
+
+// Firefox writes to its home whatever profile it is given.
+const home = mkdtempSync(join(tmpdir(), "sp-browser-"));
+process.on("exit", () => {
+  rmSync(home, { recursive: true, force: true, maxRetries: 3 });
 });
-const page = await browser.newPage({ viewport: { width: 1180, height: 720 }, locale: "en-GB" });
-page.setDefaultTimeout(60_000);
+
+// Playwright turns off most background traffic. What is left resolves no name but localhost.
+const launchers = {
+  chromium: () =>
+    chromium.launch({
+      executablePath,
+      args: [
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1",
+      ],
+    }),
+  firefox: () =>
+    firefox.launch({
+      // Stock Firefox, over WebDriver BiDi, rather than Playwright's patched build. Playwright is held
+      // back for it: 1.66 needs `emulation.setMediaFeaturesOverride`, which Firefox 153 lacks.
+      channel: "moz-firefox",
+      executablePath,
+      // A release build ignores `services.settings.server` without this variable.
+      env: { ...process.env, HOME: home, MOZ_REMOTE_SETTINGS_DEVTOOLS: "1" },
+      firefoxUserPrefs: {
+        "dom.push.connection.enabled": false,
+        "network.captive-portal-service.enabled": false,
+        "network.dns.disabled": true,
+        "network.trr.mode": 5,
+        "services.settings.server": "data:,#remote-settings-dummy/v1",
+        // So that a turn of the wheel doesn't move the page under the steps that follow.
+        "general.smoothScroll": false,
+      },
+    }),
+};
+
+// A selector, so that a step which waits follows dialogs as they open and close. The topmost modal
+// dialog needn't be the last in the document, but its backdrop covers the corner.
+await selectors.register(
+  "top",
+  `{
+    query: () => document.elementFromPoint(0, 0)?.closest("dialog[open]")
+      ?? [...document.querySelectorAll("dialog[open]")].at(-1) ?? document.documentElement,
+    queryAll() { return [this.query()].filter(Boolean); },
+  }`,
+);
+
+const size = (width: string, height: string) => ({ width: Number(width), height: Number(height) });
+const browser = await launchers[engine]();
+const page = await browser.newPage({ viewport: size(width, height), locale: "en-GB" });
+page.setDefaultTimeout(PATIENCE);
 
 /** Uncaught errors, breaches of the policy, and every address that was asked for. */
 const [faults, requested] = [[] as string[], new Set<string>()];
 page.on("pageerror", (error) => faults.push(error.message));
-page.on("console", (message) => {
-  if (/Content Security Policy|TrustedHTML/.test(message.text())) faults.push(message.text());
-});
 page.on("request", (request) => requested.add(new URL(request.url()).origin));
-
-const devtools = await page.context().newCDPSession(page);
-await devtools.send("WebAuthn.enable");
-const { authenticatorId } = await devtools.send("WebAuthn.addVirtualAuthenticator", {
-  options: { protocol: "ctap2", transport: "usb", hasUserVerification: true, isUserVerified: true },
+page.on("console", (message) => {
+  if (message.text().startsWith("CSP breach: ")) faults.push(message.text());
 });
+// The event, unlike the browsers' own messages, is the same in both.
+await page.addInitScript(`addEventListener("securitypolicyviolation", (event) => {
+  console.error(["CSP breach:", event.effectiveDirective, event.blockedURI, event.sample].join(" ").trim());
+}, true)`);
 
-const top = async () => ((await page.locator("dialog").count()) > 0 ? page.locator("dialog") : page);
+/** Plugs in a virtual authenticator. Gives the switch for whether it verifies its user. */
+async function authenticator() {
+  const devtools = await page.context().newCDPSession(page);
+  await devtools.send("WebAuthn.enable");
+  const { authenticatorId } = await devtools.send("WebAuthn.addVirtualAuthenticator", {
+    options: { protocol: "ctap2", transport: "usb", hasUserVerification: true, isUserVerified: true },
+  });
+  return (isUserVerified: boolean) => devtools.send("WebAuthn.setUserVerified", { authenticatorId, isUserVerified });
+}
+const verifies =
+  engine === "chromium" ? await authenticator() : () => Promise.reject(new Error("only Chromium has passkeys"));
+
+const bidi = () => (page as unknown as Internals)._connection.toImpl(page).delegate._session;
+const top = page.locator("top=");
 const text = (wanted: string) => page.getByText(wanted).filter({ visible: true }).first();
+const run = <T>(body: string) => page.evaluate<T>(`(async () => { ${body} })()`);
+const drawn = () => run("for (const _ of [1, 2]) await new Promise(requestAnimationFrame)");
+
+/** Polls from here: `waitForFunction` calls `eval` in the page, where the policy forbids it. */
+async function until(expression: string) {
+  const deadline = Date.now() + PATIENCE;
+  for (;;) {
+    // An element that isn't there yet makes an expression throw.
+    const found = await run<boolean>(`return Boolean(await (${expression}))`).catch(String);
+    if (found === true) return;
+    if (Date.now() > deadline || String(found).includes("SyntaxError")) {
+      throw new Error(`${expression} gives ${String(found)}`);
+    }
+    await sleep(25);
+  }
+}
+
+/** `page.goBack` never ends in Firefox if the document stays the same. */
+async function back() {
+  await run(`
+    window.goingBack = true;
+    for (const name of ["popstate", "pagehide"]) addEventListener(name, () => delete window.goingBack, { once: true });
+    setTimeout(() => history.back());
+  `);
+  await until("!window.goingBack && document.readyState === 'complete'");
+  await drawn();
+}
+
+/** Firefox counts clicks only within one chain of actions, and Playwright sends a chain for each. */
+async function doubleClick(x: number, y: number) {
+  if (engine === "chromium") return page.mouse.dblclick(x, y);
+  await page.mouse.move(x, y);
+  const session = bidi();
+  const click = ["pointerDown", "pointerUp"].map((type) => ({ type, button: 0 }));
+  await session.send("input.performActions", {
+    context: session.sessionId,
+    actions: [{ type: "pointer", id: "pw_mouse", actions: [...click, ...click] }],
+  });
+}
+
+/** In Firefox, `page.screenshot` adds an inline style, which breaches the policy. */
+async function screenshot(path: string) {
+  if (engine === "chromium") return page.screenshot({ path });
+  const session = bidi();
+  const shot = await session.send("browsingContext.captureScreenshot", { context: session.sessionId });
+  mkdirSync(dirname(path), { recursive: true });
+  writeFileSync(path, (shot as { data: string }).data, "base64");
+}
+
+/** Does `work` in each theme, then restores the page's own. Firefox can't emulate a colour scheme. */
+async function inEachTheme(work: (theme: string) => Promise<unknown>) {
+  const chosen = "document.documentElement.dataset.theme";
+  const choose = async (theme: string | null) => {
+    await run(theme === null ? `delete ${chosen}` : `${chosen} = ${JSON.stringify(theme)}`);
+    // A colour that is still in transition has the wrong contrast.
+    await run("for (const each of document.getAnimations()) if (each instanceof CSSTransition) each.finish()");
+  };
+  const before = await run<string | null>(`return ${chosen} ?? null`);
+  try {
+    for (const theme of ["dark", "light"]) {
+      await choose(theme);
+      await work(theme);
+    }
+  } finally {
+    await choose(before);
+  }
+}
+
+/** Gives one line for each element that breaks a rule, in each theme. */
+async function audit() {
+  if (!(await run("return 'axe' in window"))) await page.evaluate(`${axe.source}; null`);
+  // Preloading would fetch the style sheets, and count among the page's requests.
+  const options: axe.RunOptions = { runOnly: WCAG_22_AA, resultTypes: ["violations"], preload: false };
+  const found: string[] = [];
+  await inEachTheme(async (theme) => {
+    const violations = await run<string>(
+      `return JSON.stringify((await axe.run(document, ${JSON.stringify(options)})).violations)`,
+    );
+    for (const { id, help, nodes } of JSON.parse(violations) as axe.Result[]) {
+      for (const { target } of nodes) found.push(`${theme}: ${id} at ${target.join(" ")}: ${help}`);
+    }
+  });
+  return found;
+}
 
 const steps: Record<string, (first: string, second: string) => Promise<unknown>> = {
   open: (url) => page.goto(url).then(() => null),
+  back,
+  resize: (width, height) => page.setViewportSize(size(width, height)).then(drawn),
   see: (wanted) => text(wanted).waitFor(),
   miss: (unwanted) => text(unwanted).waitFor({ state: "detached" }),
-  click: async (name) => (await top()).getByRole("button", { name, exact: true }).first().click(),
-  type: async (label, value) => (await top()).getByLabel(label).first().fill(value),
-  check: (label) => page.getByLabel(label).check(),
-  choose: (label, value) => page.getByLabel(label).selectOption(value),
+  until,
+  // Playwright waits while a button is `disabled` or `aria-disabled`.
+  click: (name) => top.getByRole("button", { name, exact: true }).first().click(),
+  follow: (name) => top.getByRole("link", { name, exact: true }).first().click(),
+  type: (label, value) => top.getByLabel(label).first().fill(value),
+  check: (label) => top.getByLabel(label).check(),
+  choose: (label, value) => top.getByLabel(label).selectOption(value),
   press: (key) => page.keyboard.press(key),
-  run: (body) => page.evaluate(`(async () => { ${body} })()`),
-  verifies: (yes) => devtools.send("WebAuthn.setUserVerified", { authenticatorId, isUserVerified: yes === "yes" }),
-  trouble: async () => ({ faults, requested: [...requested], stored: await page.context().storageState() }),
-  photograph: async (path) => {
-    for (const colorScheme of ["dark", "light"] as const) {
-      await page.emulateMedia({ colorScheme });
-      await page.screenshot({ path: `${path}-${colorScheme}.png` });
-    }
+  keys: (typed) => page.keyboard.type(typed),
+  point: (x, y) => page.mouse.move(Number(x), Number(y)),
+  click_at: (x, y) => page.mouse.click(Number(x), Number(y)),
+  double_click_at: (x, y) => doubleClick(Number(x), Number(y)),
+  wheel: (dy) => page.mouse.wheel(0, Number(dy)).then(drawn),
+  run,
+  audit,
+  verifies: (yes) => verifies(yes === "yes"),
+  trouble: async () => {
+    // A breach is reported a task after it happens.
+    await drawn();
+    return { faults, requested: [...requested], stored: await page.context().storageState() };
   },
+  photograph: (path) => inEachTheme((theme) => screenshot(`${path}-${theme}.png`)),
 };
 
 for await (const line of createInterface({ input: process.stdin })) {

@@ -1,4 +1,22 @@
-//! The web console in Chromium. With `SP_SCREENSHOTS` set to a folder, each screen is saved there.
+//! The web console in Chromium and Firefox. With `SP_SCREENSHOTS` set to a folder, each screen is
+//! saved there.
+
+/// Makes the tests `case::chromium` and `case::firefox` of each `fn case(kind: Kind)` that it names.
+macro_rules! in_both_browsers {
+    ($($case:ident),+ $(,)?) => {$(
+        mod $case {
+            #[test]
+            fn chromium() {
+                super::$case($crate::web::Kind::CHROMIUM);
+            }
+
+            #[test]
+            fn firefox() {
+                super::$case($crate::web::Kind::FIREFOX);
+            }
+        }
+    )+};
+}
 
 mod cards;
 mod outsiders;
@@ -6,7 +24,7 @@ mod passkeys;
 mod proof;
 mod screens;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use sealpoint_testkit::{Agent, Home, PASSPHRASE, Run, Running, eventually, with_tools};
 use serde_json::{Value, json};
@@ -26,25 +44,76 @@ fn serve(home: &Home) -> Served {
     Served { url: said["url"].as_str().unwrap().to_owned(), process }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Engine {
+    Chromium,
+    Firefox,
+}
+
+impl Engine {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Chromium => "chromium",
+            Self::Firefox => "firefox",
+        }
+    }
+
+    fn program(self) -> PathBuf {
+        let (unpacked, find) = match self {
+            Self::Chromium => ("chromium/chromium", "command -v chromium"),
+            Self::Firefox => ("firefox-esr/firefox-esr", "command -v firefox-esr"),
+        };
+        // Debian's own launcher for Chromium works only where the package is installed.
+        let unpacked =
+            Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/tools/usr/lib").join(unpacked);
+        if unpacked.exists() {
+            return unpacked;
+        }
+        let found = with_tools(Run::program("sh")).args(&["-c", find]).output();
+        found.exits(0).text().trim().into()
+    }
+}
+
+/// Width and height, in CSS pixels.
+type Size = (u32, u32);
+
+const DESKTOP: Size = (1180, 720);
+const PHONE: Size = (390, 780);
+
+/// Which browser, and the size at which it starts.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Kind {
+    engine: Engine,
+    size: Size,
+}
+
+impl Kind {
+    const CHROMIUM: Self = Self { engine: Engine::Chromium, size: DESKTOP };
+    const FIREFOX: Self = Self { engine: Engine::Firefox, size: DESKTOP };
+
+    fn phone(self) -> Self {
+        Self { size: PHONE, ..self }
+    }
+}
+
 struct Browser(Agent);
 
 impl Browser {
-    fn at(url: &str) -> Self {
-        // Debian's own launcher works only where the package is installed.
-        let unpacked = Path::new(env!("CARGO_MANIFEST_DIR"))
-            .join("../../target/tools/usr/lib/chromium/chromium");
-        let found = with_tools(Run::program("sh")).args(&["-c", "command -v chromium"]).output();
-        let chromium =
-            if unpacked.exists() { unpacked } else { found.exits(0).text().trim().into() };
-        let driver =
-            with_tools(Run::program(node())).arg(installed("dist/browser.js")).arg(chromium);
+    fn at(kind: Kind, url: &str) -> Self {
+        let Kind { engine, size: (width, height) } = kind;
+        let driver = with_tools(Run::program(node()))
+            .arg(installed("dist/browser.js"))
+            .arg(engine.name())
+            .arg(engine.program())
+            .arg(width.to_string())
+            .arg(height.to_string());
         let mut browser = Self(Agent::on_pipes(driver));
         browser.open(url);
         browser
     }
 
-    fn signed_in(console: &Served) -> Self {
-        let mut browser = Self::at(&console.url);
+    fn signed_in(kind: Kind, console: &Served) -> Self {
+        let mut browser = Self::at(kind, &console.url);
         browser.sign_in();
         browser
     }
@@ -67,6 +136,16 @@ impl Browser {
     }
 
     #[track_caller]
+    fn back(&mut self) -> &mut Self {
+        self.then("back", &[])
+    }
+
+    #[track_caller]
+    fn resize(&mut self, (width, height): Size) -> &mut Self {
+        self.then("resize", &[&width.to_string(), &height.to_string()])
+    }
+
+    #[track_caller]
     fn sees(&mut self, text: &str) -> &mut Self {
         self.then("see", &[text])
     }
@@ -76,9 +155,42 @@ impl Browser {
         self.then("miss", &[text])
     }
 
+    /// Waits until a JavaScript expression is truthy. One that throws is tried again.
+    #[track_caller]
+    fn until(&mut self, expression: &str) -> &mut Self {
+        self.then("until", &[expression])
+    }
+
+    /// Waits until the button is enabled. Looks only in the topmost dialog, if one is open.
     #[track_caller]
     fn click(&mut self, button: &str) -> &mut Self {
         self.then("click", &[button])
+    }
+
+    #[track_caller]
+    fn follow(&mut self, link: &str) -> &mut Self {
+        self.then("follow", &[link])
+    }
+
+    #[track_caller]
+    fn point(&mut self, x: f64, y: f64) -> &mut Self {
+        self.then("point", &[&x.to_string(), &y.to_string()])
+    }
+
+    #[track_caller]
+    fn click_at(&mut self, x: f64, y: f64) -> &mut Self {
+        self.then("click_at", &[&x.to_string(), &y.to_string()])
+    }
+
+    #[track_caller]
+    fn double_click_at(&mut self, x: f64, y: f64) -> &mut Self {
+        self.then("double_click_at", &[&x.to_string(), &y.to_string()])
+    }
+
+    /// Scrolls what is under the pointer down by `pixels`.
+    #[track_caller]
+    fn wheel(&mut self, pixels: i32) -> &mut Self {
+        self.then("wheel", &[&pixels.to_string()])
     }
 
     #[track_caller]
@@ -88,6 +200,12 @@ impl Browser {
 
     fn press(&mut self, key: &str) -> &mut Self {
         self.then("press", &[key])
+    }
+
+    /// Types key by key into whatever has the focus.
+    #[track_caller]
+    fn keys(&mut self, text: &str) -> &mut Self {
+        self.then("keys", &[text])
     }
 
     /// Runs the body of an async function in the page, and gives what it returns.
@@ -108,6 +226,14 @@ impl Browser {
         }
     }
 
+    /// axe-core finds no violation of WCAG 2.2 A or AA, in either theme.
+    #[track_caller]
+    fn assert_accessible(&mut self) -> &mut Self {
+        let violations = self.step("audit", &[]);
+        assert!(violations == json!([]), "{violations:#}");
+        self
+    }
+
     /// No script failed, nothing came from elsewhere, and the browser keeps nothing that signs in.
     #[track_caller]
     fn assert_clean(&mut self, console: &Served) {
@@ -118,7 +244,7 @@ impl Browser {
 }
 
 impl Drop for Browser {
-    /// A driver that is killed leaves its Chromium behind.
+    /// A driver that is killed leaves its browser behind.
     fn drop(&mut self) {
         self.0.close_input();
         if !std::thread::panicking() {

@@ -3,7 +3,7 @@
 use sealpoint_testkit::{Home, Receiver};
 use serde_json::json;
 
-use super::{Browser, serve};
+use super::{Browser, Kind, serve};
 
 #[test]
 fn owner_answers_cards_and_a_lock_ends_the_sign_in() {
@@ -11,7 +11,7 @@ fn owner_answers_cards_and_a_lock_ends_the_sign_in() {
     let home = Home::asking(&receiver);
     home.owner(&["action", "edit", "api", "--confirm", "POST /**"]).ok();
     let (console, mut agent) = (serve(&home), home.agent());
-    let mut page = Browser::at(&console.url);
+    let mut page = Browser::at(Kind::CHROMIUM, &console.url);
     page.sees("A lock or a reload").photograph("sign-in");
     page.fill("Passphrase", "a guess").click("Sign in").sees("Wrong passphrase");
     page.sign_in().sees("Nothing waits for you").photograph("cards-empty");
@@ -71,7 +71,7 @@ fn yes_counts_only_once_the_card_has_stood_still() {
     let receiver = Receiver::http();
     let home = Home::asking(&receiver);
     let (console, mut agent) = (serve(&home), home.agent());
-    let mut page = Browser::signed_in(&console);
+    let mut page = Browser::signed_in(Kind::CHROMIUM, &console);
     page.run(
         "window.early = new Promise((done) => new MutationObserver(() => {
             const yes = document.querySelector('.card .primary');
@@ -90,7 +90,7 @@ fn page_counts_waiting_calls_grants_similar_ones_and_ends_the_grant() {
     let home = crate::grants::confirming(&receiver);
     home.configure("session-approval", "ask");
     let (console, mut agent) = (serve(&home), home.agent());
-    let mut page = Browser::signed_in(&console);
+    let mut page = Browser::signed_in(Kind::CHROMIUM, &console);
     let first = crate::grants::delete(&mut agent, "/items/1");
     page.sees("1 call");
     let second = crate::grants::delete(&mut agent, "/items/\u{5d0}");

@@ -3,7 +3,7 @@
 use sealpoint_testkit::{Home, PASSPHRASE, Receiver, Reply, until};
 use serde_json::{Value, json};
 
-use super::{Browser, serve};
+use super::{Browser, Kind, serve};
 
 impl Browser {
     pub(super) fn enrol(&mut self) -> &mut Self {
@@ -35,7 +35,7 @@ fn with_verify_only_a_touch_for_that_very_card_approves_it() {
     let home = Home::asking(&receiver);
     home.owner(&["config", "set", "session-approval", "verify"]).exits(2).says("passkey");
     let console = serve(&home);
-    let mut page = Browser::signed_in(&console);
+    let mut page = Browser::signed_in(Kind::CHROMIUM, &console);
     page.enrol();
     home.configure("session-approval", "verify");
     home.owner(&["passkey", "rm", "Blue key"]).exits(2).says("session-approval verify");
@@ -79,7 +79,7 @@ fn nothing_that_was_given_without_a_touch_counts_under_verify() {
     home.owner(&["trust", "add", "--session", home.sessions()[0]["session_id"].as_str().unwrap()])
         .ok();
 
-    let mut page = Browser::signed_in(&console);
+    let mut page = Browser::signed_in(Kind::CHROMIUM, &console);
     page.enrol().press("1");
     home.configure("session-approval", "verify");
     agent.begin_post("/after");
@@ -98,7 +98,7 @@ fn marked_secret_takes_a_touch_at_every_use() {
     let receiver = Receiver::http();
     let home = Home::open(&receiver);
     let (console, mut agent) = (serve(&home), home.agent());
-    let mut page = Browser::signed_in(&console);
+    let mut page = Browser::signed_in(Kind::CHROMIUM, &console);
     page.enrol().press("6").click("Add a secret").fill("Name", "token").fill("Value", "second");
     page.then("check", &["Require a touch"])
         .photograph("add-secret")
@@ -125,7 +125,7 @@ fn passkey_signs_in_but_neither_unlocks_nor_works_from_another_page() {
     let elsewhere = Receiver::http().answering(|_| Reply::json(&json!({})));
     let home = Home::open(&elsewhere);
     let console = serve(&home);
-    let mut page = Browser::signed_in(&console);
+    let mut page = Browser::signed_in(Kind::CHROMIUM, &console);
     page.enrol().click("Sign out").click("Use a passkey").sees("Blue key").photograph("security");
     home.row("events", |row| row["kind"] == "sign_in" && row["by"] == "passkey");
 

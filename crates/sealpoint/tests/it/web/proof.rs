@@ -6,7 +6,7 @@ use sealpoint_testkit::{Home, PASSPHRASE, Receiver, SECRET};
 use serde_json::{Value, json};
 
 use super::passkeys::assert_refused;
-use super::{Browser, serve};
+use super::{Browser, Kind, serve};
 
 const JUNK: &str = "made-up-6c1f90ab37de";
 
@@ -34,7 +34,7 @@ fn a_new_target_takes_the_passphrase_or_a_passkey() {
     let [receiver, second, third] = [(); 3].map(|()| Receiver::http());
     let home = Home::open(&receiver);
     let console = serve(&home);
-    let mut page = Browser::signed_in(&console);
+    let mut page = Browser::signed_in(Kind::CHROMIUM, &console);
     page.press("6").fills_in("second", &second).photograph("proof");
     page.fill("Passphrase", "a guess").click("Confirm").sees("Wrong passphrase");
     home.owner(&["action", "show", "second"]).exits(1);
@@ -64,7 +64,7 @@ fn no_way_round_sends_a_secret_elsewhere_or_widens_its_rules() {
     let (receiver, elsewhere) = (Receiver::http(), Receiver::http());
     let home = Home::open(&receiver);
     let console = serve(&home);
-    let mut page = Browser::signed_in(&console);
+    let mut page = Browser::signed_in(Kind::CHROMIUM, &console);
     let draft = |url: String, secret: &str| json!({"name": "new", "url": url, "secret": secret});
     let (away, same) = (draft(elsewhere.url(), "token"), draft(receiver.url(), "token"));
     let refused = |answer| assert_refused(answer, "takes your passphrase");
@@ -95,7 +95,7 @@ fn a_name_that_a_console_took_gets_no_later_value_unasked() {
     home.configure("session-approval", "off");
     home.unlock();
     let console = serve(&home);
-    let mut page = Browser::signed_in(&console);
+    let mut page = Browser::signed_in(Kind::CHROMIUM, &console);
     let draft = |name: &str| json!({"name": name, "url": elsewhere.url(), "secret": "KEY"});
     assert_eq!(page.adds(draft("waits"), json!({"KEY": JUNK}))["ok"], true);
     assert_refused(page.adds(draft("twin"), json!({})), "passphrase");
@@ -122,7 +122,7 @@ fn a_new_passphrase_ends_a_sign_in_open_or_locked() {
     let receiver = Receiver::http();
     let home = Home::asking(&receiver);
     let (console, mut agent) = (serve(&home), home.agent());
-    let mut page = Browser::signed_in(&console);
+    let mut page = Browser::signed_in(Kind::CHROMIUM, &console);
     agent.begin_post("/waits");
     let card = home.card("session")["id"].clone();
     fs::write(home.scratch("new"), "another one altogether").unwrap();

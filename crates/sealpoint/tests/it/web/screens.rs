@@ -5,7 +5,7 @@ use std::fs;
 use sealpoint_testkit::{Home, Receiver};
 use serde_json::json;
 
-use super::{Browser, serve};
+use super::{Browser, Kind, serve};
 
 #[test]
 fn empty_vault_says_what_to_do_and_its_forms_make_a_working_action() {
@@ -13,7 +13,7 @@ fn empty_vault_says_what_to_do_and_its_forms_make_a_working_action() {
     home.configure("session-approval", "off");
     home.unlock();
     let console = serve(&home);
-    let mut page = Browser::signed_in(&console);
+    let mut page = Browser::signed_in(Kind::CHROMIUM, &console);
     page.press("2").sees("No calls yet").photograph("activity-empty");
     page.press("3").sees("No sessions yet").press("5").sees("No recordings yet");
     page.press("?")
@@ -58,7 +58,7 @@ fn journals_page_search_and_show_recordings_and_a_damaged_chain() {
     agent.call("ssh_exec", json!({"command": r"printf 'one\n\033[2J<b>two</b>\n'"})).ok();
 
     let console = serve(&home);
-    let mut page = Browser::signed_in(&console);
+    let mut page = Browser::signed_in(Kind::CHROMIUM, &console);
     page.press("2").sees("vault locked").misses("/needle").photograph("activity");
     let drawn = "return ['refused', 'locked', 'open'].map((c) => document.querySelectorAll(`rect.${c}`).length)";
     assert_eq!(page.run(drawn), json!([1, 1, 2]));
