@@ -6,6 +6,4 @@ import typescript from "typescript-eslint";
 
 export default defineConfig(js.configs.recommended, typescript.configs.strictTypeChecked, {
   languageOptions: { parserOptions: { projectService: true } },
-  // The type checker knows the browser's globals.
-  rules: { "no-undef": "off" },
 });

@@ -10,7 +10,7 @@ mod window;
 
 pub use activity::{Activity, ActivityRow};
 pub use events::{EventRow, Events};
-pub use newest::{Page, newest, newest_before, sequel};
+pub use newest::{Page, archived_rows, backwards, newest, newest_before, sequel};
 pub use recording::{Cause, Unavailable, excerpt, recording};
 use sealpoint_core::id::SessionId;
 use sealpoint_core::time::Time;
@@ -43,8 +43,14 @@ pub enum Unfinished {
 
 /// What filters need of a row.
 pub trait JournalRow: Serialize {
+    fn seq(&self) -> u64;
     fn time(&self) -> Time;
     fn session(&self) -> Option<&SessionId>;
+
+    /// Whether later entries may still change it.
+    fn is_running(&self) -> bool {
+        false
+    }
 
     fn call(&self) -> Option<&sealpoint_core::record::CallRecord> {
         None

@@ -99,6 +99,11 @@ impl Log {
         hold(&self.shared.synced).revision
     }
 
+    /// The number of the last durable row.
+    pub fn rows(&self) -> u64 {
+        hold(&self.shared.synced).link.seq
+    }
+
     /// Queues a row at once. Rows that fail are counted, and the count is logged when it can be.
     pub fn append(&self, entry: Entry) -> Durable {
         let (receipt, durable) = oneshot::channel();

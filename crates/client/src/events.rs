@@ -1,7 +1,7 @@
 //! The views that the daemon sends a console whenever something has changed.
 
 use std::io;
-use std::sync::Mutex;
+use std::sync::{Condvar, Mutex};
 use std::time::Instant;
 
 use sealpoint_core::limits::{FEED_CALLS, VIEW_HEARTBEAT};
@@ -9,11 +9,13 @@ use sealpoint_core::reply::View;
 use sealpoint_core::sync::hold;
 
 /// Keeps the latest view, with the calls that the console has not taken yet.
-pub struct Events(Mutex<State>);
+pub struct Events(Mutex<State>, Condvar);
 
 struct State {
     view: View,
     is_new: bool,
+    /// How many views have come.
+    count: u64,
     heard: Instant,
     closed: bool,
 }
@@ -21,7 +23,10 @@ struct State {
 impl Default for Events {
     fn default() -> Self {
         let (view, heard) = (View::default(), Instant::now());
-        Self(Mutex::new(State { view, is_new: false, heard, closed: false }))
+        Self(
+            Mutex::new(State { view, is_new: false, count: 0, heard, closed: false }),
+            Condvar::new(),
+        )
     }
 }
 
@@ -33,11 +38,21 @@ impl Events {
             let dropped = view.calls.drain(..view.calls.len().saturating_sub(FEED_CALLS)).count();
             view.missed += state.view.missed + dropped as u64;
         }
-        *state = State { view, is_new: true, heard: Instant::now(), closed: false };
+        let count = state.count + 1;
+        *state = State { view, is_new: true, count, heard: Instant::now(), closed: false };
+        self.1.notify_all();
     }
 
     pub(crate) fn close(&self) {
         hold(&self.0).closed = true;
+        self.1.notify_all();
+    }
+
+    /// Waits until more than `seen` views have come, or for a heartbeat's time. Returns their number.
+    pub fn wait(&self, seen: u64) -> u64 {
+        let is_quiet = |state: &mut State| state.count <= seen && !state.closed;
+        drop(self.1.wait_timeout_while(hold(&self.0), VIEW_HEARTBEAT, is_quiet));
+        hold(&self.0).count
     }
 
     /// The latest view, and whether it has come since the last time. Each call is given once.

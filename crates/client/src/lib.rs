@@ -11,6 +11,7 @@ mod socket;
 mod start;
 mod stop;
 pub mod tools;
+pub mod trial;
 
 pub use client::Client;
 pub use events::Events;

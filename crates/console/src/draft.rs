@@ -1,4 +1,8 @@
-//! What the owner types into a console's form for a new action or secret, as changes to the vault.
+//! What the owner types into a console's form for an action or a secret, as changes to the vault.
+//!
+//! The checks are those of the command line. Only their messages differ: they name the form's fields.
+
+use std::str::FromStr;
 
 use sealpoint_blueprint::{preset, rules};
 use sealpoint_core::action::{Action, Target};
@@ -6,11 +10,25 @@ use sealpoint_core::change::Change;
 use sealpoint_core::http::HttpTarget;
 use sealpoint_core::http::credential::{Auth, Scheme};
 use sealpoint_core::name::{Invalid, SecretName};
+use sealpoint_core::rules::{Otherwise, Rules, evenly_spaced};
 use sealpoint_core::secret::SecretValue;
+use sealpoint_core::ssh::jump;
 use sealpoint_core::text;
 use serde::Deserialize;
 
-/// An HTTP action. Each field reads like the flag of its name, and may be empty.
+/// What a check says to someone who typed flags, and the same for someone at a form. Longest first.
+const FORM_WORDS: [(&str, &str); 8] = [
+    ("use --auth query:NAME", "put query:NAME in \"Sent as\""),
+    ("add --otherwise confirm", "choose \"Ask me\" for any other call"),
+    ("give one with --url", "fill in \"Base URL\""),
+    ("--auth-param", "a parameter that only `sp action add http` takes:"),
+    ("--secret NAME", "a \"Secret's name\""),
+    ("--header", "one of the action's headers"),
+    ("--allow", "\"Allow\""),
+    ("--auth", "\"Sent as\""),
+];
+
+/// An action. Each field reads like the flag of its name, one value to a line, and may be empty.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Draft {
@@ -21,27 +39,63 @@ pub struct Draft {
     pub auth: String,
     /// Empty for an action that sends none.
     pub secret: String,
+    /// `None` for a form without this field, which allows every call.
+    pub allow: Option<String>,
     pub confirm: String,
+    pub deny: String,
+    pub otherwise: Otherwise,
+    pub about: String,
 }
 
 impl Draft {
+    /// A preset's actions, or a new HTTP action.
     pub fn actions(&self) -> Result<Vec<Action>, Invalid> {
         if !self.preset.is_empty() {
             let unknown = |_| Invalid(format!("there is no preset {}", text::quoted(&self.preset)));
             return preset::named(&self.preset).map(|preset| preset.actions).map_err(unknown);
         }
-        let name = self.name.trim().parse()?;
-        let scheme = filled(&self.auth).map(str::parse).transpose()?.unwrap_or(Scheme::Bearer);
-        let secret = filled(&self.secret).map(str::parse).transpose()?;
+        let blank = Action::new(field("Name", &self.name)?, Target::Http(Box::default()));
+        Ok(vec![self.applied(blank, None)?])
+    }
+
+    /// `old` with these rules and this description, and with this target if it is an HTTP action.
+    pub fn edited(&self, old: &Action) -> Result<Action, Invalid> {
+        self.applied(old.clone(), Some(old))
+    }
+
+    fn applied(&self, mut action: Action, old: Option<&Action>) -> Result<Action, Invalid> {
+        if let Target::Http(target) = &mut action.target {
+            self.aim(target)?;
+        }
+        let everything = action.everything().to_owned();
+        // The rule for everything counts as the owner's choice only if they have typed it themselves.
+        let chosen = jump::is_chosen(&action) || !action.rules.allow.contains(&everything);
+        let listed = |text: &str| lines(text).map(evenly_spaced).collect();
+        action.rules = Rules {
+            allow: listed(self.allow.as_ref().unwrap_or(&everything)),
+            deny: listed(&self.deny),
+            confirm: listed(&self.confirm),
+            otherwise: self.otherwise,
+        };
+        jump::set_chosen(&mut action, chosen);
+        action.about = filled(&self.about).map(str::to_owned);
+        action
+            .check_definition()
+            .and_then(|()| rules::check(&action, old))
+            .map_err(in_form_words)?;
+        Ok(action)
+    }
+
+    fn aim(&self, target: &mut HttpTarget) -> Result<(), Invalid> {
+        let urls = lines(&self.url).map(|url| field("Base URL", url));
+        target.urls = urls.collect::<Result<_, _>>()?;
+        let scheme = filled(&self.auth).map_or(Ok(Scheme::Bearer), |it| field("Sent as", it))?;
+        let secret = filled(&self.secret).map(|name| field("Secret's name", name)).transpose()?;
+        let same = target.auth.take().filter(|auth| auth.scheme == scheme);
+        let params = same.map(|auth| auth.params).unwrap_or_default();
         let has_auth = secret.is_some() || scheme != Scheme::Bearer;
-        let auth = has_auth.then(|| Auth { scheme, secret, params: Vec::new() });
-        let urls = vec![self.url.trim().parse()?];
-        let target = Target::Http(Box::new(HttpTarget { urls, auth, ..HttpTarget::default() }));
-        let mut action = Action::new(name, target);
-        action.rules.confirm.extend(filled(&self.confirm).map(str::to_owned));
-        action.check_definition()?;
-        rules::check(&action, None)?;
-        Ok(vec![action])
+        target.auth = has_auth.then_some(Auth { scheme, secret, params });
+        Ok(())
     }
 }
 
@@ -51,6 +105,20 @@ pub fn additions(actions: Vec<Action>, secrets: Vec<(SecretName, SecretValue)>) 
     secrets.chain(actions.into_iter().map(Change::AddAction)).collect()
 }
 
+/// Reads the field called `label`.
+pub fn field<T: FromStr<Err = Invalid>>(label: &str, typed: &str) -> Result<T, Invalid> {
+    let typed = filled(typed).unwrap_or_default();
+    typed.parse().map_err(|why| Invalid(format!("{label}: {}", in_form_words(why))))
+}
+
+fn in_form_words(Invalid(message): Invalid) -> Invalid {
+    Invalid(FORM_WORDS.iter().fold(message, |message, (flag, words)| message.replace(flag, words)))
+}
+
+fn lines(field: &str) -> impl Iterator<Item = &str> {
+    field.lines().filter_map(filled)
+}
+
 fn filled(field: &str) -> Option<&str> {
-    Some(field.trim()).filter(|text| !text.is_empty())
+    Some(field.trim_start_matches('\u{feff}').trim()).filter(|text| !text.is_empty())
 }

@@ -5,12 +5,16 @@
 
 mod answers;
 mod assets;
+mod edits;
 mod guard;
+mod history;
 mod inventory;
 mod journals;
 mod problem;
+mod recordings;
 mod routes;
 mod server;
 mod sign_in;
+mod timeline;
 
 pub use server::Server;

@@ -54,7 +54,7 @@ pub fn authorize(
 }
 
 /// Whether a change could get around a passkey's touch.
-fn needs_passphrase(change: &Change) -> bool {
+pub fn needs_passphrase(change: &Change) -> bool {
     match change {
         Change::Configure { .. }
         | Change::Adopt(_)

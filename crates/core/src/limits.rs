@@ -122,6 +122,13 @@ pub const CONSOLE_SILENCE: Duration = Duration::from_secs(300);
 pub const WRONG_PASSPHRASE_PAUSE: Duration = Duration::from_secs(1);
 /// Rows on one page of a journal.
 pub const CONSOLE_PAGE_ROWS: usize = 100;
+/// Words in one search.
+pub const CONSOLE_SEARCH_WORDS: usize = 32;
+/// The timeline counts calls in this many columns, and draws the newest so many changes of state.
+pub const TIMELINE_COLUMNS: usize = 120;
+pub const TIMELINE_CHANGES: usize = 2000;
+/// How long the console outlasts its daemon, so that each page learns of the stop.
+pub const CONSOLE_LAST_WAIT: Duration = Duration::from_secs(2);
 /// How long a passkey's challenge can be answered.
 pub const TOUCH_WAIT: Duration = Duration::from_secs(120);
 

@@ -97,6 +97,9 @@ pub struct View {
     pub signed_out: bool,
     /// The open vault's. Each change of the inventory raises it.
     pub revision: Option<u64>,
+    /// The number of the log's last durable row.
+    #[serde(default)]
+    pub rows: u64,
     pub cards: Vec<CardId>,
     pub sessions: Vec<Session>,
     /// The calls that have ended since the last view, and how many more did than were kept.

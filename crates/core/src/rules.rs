@@ -50,6 +50,15 @@ impl FromStr for Otherwise {
     }
 }
 
+/// A rule that the owner typed, as it is stored.
+pub fn evenly_spaced(rule: &str) -> String {
+    // Space within quotes is part of a command's word.
+    if rule.contains(['\'', '"', '\\']) {
+        return rule.trim().to_owned();
+    }
+    rule.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
 /// Whether an ambiguous call counts as matching a rule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reading {

@@ -137,7 +137,8 @@ impl Engine {
         let done = work(writer);
         let found = writer.quarantine();
         hold(&self.quarantine).clone_from(&found);
-        if found.is_some() {
+        // The gate opens only with the writer. Locking again would sign each console out.
+        if found.is_some() && self.epoch().is_some() {
             self.close_gate(LockReason::Quarantine);
         }
         self.sign_ended_epoch(writer);

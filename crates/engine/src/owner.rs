@@ -105,7 +105,8 @@ impl OwnerConnection {
         }
         let revision = engine.gate.if_open(|open| open.vault.revision());
         let sessions = hold(&engine.connections).sessions(&engine.gate);
-        Some(View { status, signed_out, revision, cards: engine.cards(), sessions, calls, missed })
+        let (cards, rows) = (engine.cards(), engine.store.rows());
+        Some(View { status, signed_out, revision, rows, cards, sessions, calls, missed })
     }
 
     fn generation(&self) -> Generation {

@@ -45,6 +45,9 @@ pub trait Store: DurableLog + Send + Sync {
     /// Marks the rows from here on as written without the vault's key.
     fn drop_signing_key(&self);
 
+    /// The number of the log's last durable row.
+    fn rows(&self) -> u64;
+
     /// Whether the log was changed from outside.
     fn is_contradicted(&self) -> bool;
 

@@ -25,7 +25,6 @@ use self::edit::Edit;
 use self::login::Login;
 use self::refresh::Refresh;
 use self::trial::Trial;
-pub use self::trial::tool_call;
 use crate::{Context, Done, Owner, output};
 
 #[derive(clap::Subcommand)]

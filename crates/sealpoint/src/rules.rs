@@ -1,11 +1,12 @@
 //! `sp rules`: what an action's rules would decide.
 
+use sealpoint_client::trial::tool_call;
 use sealpoint_core::action::Target;
 use sealpoint_core::name::ActionName;
 use sealpoint_core::rules::{Checked, Decision};
 use serde_json::json;
 
-use crate::action::{stored, tool_call};
+use crate::action::stored;
 use crate::{Context, Done, Failure, Owner, output};
 
 #[derive(clap::Subcommand)]

@@ -61,6 +61,10 @@ impl ports::Store for Files {
         self.log.set_key(None);
     }
 
+    fn rows(&self) -> u64 {
+        self.log.rows()
+    }
+
     fn is_contradicted(&self) -> bool {
         self.log.contradiction().is_some()
     }

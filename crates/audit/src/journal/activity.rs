@@ -41,6 +41,9 @@ pub struct ActivityRow {
     /// Whether the log has its outcome.
     #[serde(skip)]
     pub ended: bool,
+    /// It has none yet, and the daemon that allowed it still writes.
+    #[serde(skip)]
+    pub running: bool,
     /// Its decision or its outcome was written without the key.
     pub keyless: bool,
     /// The position of the decision.
@@ -78,6 +81,14 @@ impl ActivityRow {
 }
 
 impl JournalRow for ActivityRow {
+    fn seq(&self) -> u64 {
+        self.seq
+    }
+
+    fn is_running(&self) -> bool {
+        self.running
+    }
+
     fn time(&self) -> Time {
         self.call.time
     }
@@ -128,6 +139,7 @@ impl Journal for Activity {
                         seal: None,
                         recording_lost: None,
                         ended: false,
+                        running: false,
                         keyless,
                         seq,
                         hash,
@@ -135,7 +147,8 @@ impl Journal for Activity {
                     match row.call.decision {
                         Decision::Refused => self.0.add(row),
                         Decision::Allowed => {
-                            let row = ActivityRow { executed: Executed::Unknown, ..row };
+                            let row =
+                                ActivityRow { executed: Executed::Unknown, running: true, ..row };
                             self.0.begin(row.call.call_id.clone(), row);
                         }
                     }
@@ -147,13 +160,13 @@ impl Journal for Activity {
                     row.result = outcome.result;
                     row.seal = outcome.recording;
                     row.recording_lost = outcome.recording_lost;
-                    row.ended = true;
+                    (row.ended, row.running) = (true, false);
                     row.keyless |= keyless;
                     (row.call.code, row.call.duration_ms) = (outcome.code, outcome.duration_ms);
                 }),
                 _ => {}
             },
-            Item::NewWriter => self.0.finish_all(|_| {}),
+            Item::NewWriter => self.0.finish_all(|row| row.running = false),
             Item::Unreadable => {}
         }
     }

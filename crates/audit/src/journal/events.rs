@@ -21,6 +21,10 @@ pub struct EventRow {
 }
 
 impl JournalRow for EventRow {
+    fn seq(&self) -> u64 {
+        self.seq
+    }
+
     fn time(&self) -> Time {
         self.record.time
     }

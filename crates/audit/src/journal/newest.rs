@@ -1,6 +1,7 @@
 //! A journal from its end. Segments are read newest first, and only until the page is full.
 
 use std::collections::HashSet;
+use std::ops::ControlFlow;
 use std::path::Path;
 
 use sealpoint_core::limits::JOURNAL_WINDOW_ROWS;
@@ -54,19 +55,32 @@ pub fn newest_before<J: Journal>(
     dir: &Path,
     key: &JournalKey,
     count: usize,
-    mut later: Vec<Item>,
+    later: Vec<Item>,
     wanted: impl Fn(&J::Row) -> bool,
 ) -> Result<Page<J::Row>, LogError> {
-    let mut page = Page { rows: Vec::new(), from: None, unreadable: 0 };
-    let mut earlier = Segment::list(dir)?;
-    while let Some(segment) = earlier.pop() {
-        let missing = count - page.rows.len();
-        if missing == 0 {
-            break;
+    let mut rows = Vec::new();
+    let (from, unreadable) = backwards::<J>(dir, key, later, |row| {
+        if rows.len() < count && wanted(&row) {
+            rows.push(row);
         }
+        if rows.len() < count { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    })?;
+    Ok(Page { rows, from, unreadable })
+}
+
+/// Gives `visit` each row, newest first, until it breaks off. Returns a [`Page`]'s `from` and
+/// `unreadable`.
+pub fn backwards<J: Journal>(
+    dir: &Path,
+    key: &JournalKey,
+    mut later: Vec<Item>,
+    mut visit: impl FnMut(J::Row) -> ControlFlow<()>,
+) -> Result<(Option<u64>, u64), LogError> {
+    let (mut earlier, mut unreadable) = (Segment::list(dir)?, 0);
+    while let Some(segment) = earlier.pop() {
         let (mut journal, mut endings) = (J::default(), Endings::default());
         let mut feed = |item: Item| {
-            page.unreadable += u64::from(matches!(item, Item::Unreadable));
+            unreadable += u64::from(matches!(item, Item::Unreadable));
             endings.notice(&item);
             journal.feed(item);
         };
@@ -75,10 +89,16 @@ pub fn newest_before<J: Journal>(
         later = endings.items;
 
         let rows: Vec<_> = std::iter::from_fn(|| journal.pop(Unfinished::Done)).collect();
-        page.rows.extend(rows.into_iter().rev().filter(&wanted).take(missing));
-        page.from = (page.rows.len() == count).then_some(segment.0);
+        if rows.into_iter().rev().try_for_each(&mut visit).is_break() {
+            return Ok((Some(segment.0), unreadable));
+        }
     }
-    Ok(page)
+    Ok((None, unreadable))
+}
+
+/// How many rows come before the first that `dir` holds.
+pub fn archived_rows(dir: &Path) -> Result<u64, LogError> {
+    Ok(Segment::list(dir)?.first().map_or(0, |first| first.0 - 1))
 }
 
 /// What finishes the calls and sessions that began in an earlier segment.

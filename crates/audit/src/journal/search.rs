@@ -29,7 +29,7 @@ impl<'a> Search<'a> {
         self.is_in(&json!(row)) || self.is_in(&row.recorded(self.recordings))
     }
 
-    fn is_in(&self, value: &Value) -> bool {
+    pub fn is_in(&self, value: &Value) -> bool {
         match value {
             Value::Null => false,
             Value::String(text) => self.is_in_text(text),

@@ -32,6 +32,14 @@ pub struct SessionRow {
 }
 
 impl JournalRow for SessionRow {
+    fn seq(&self) -> u64 {
+        self.seq
+    }
+
+    fn is_running(&self) -> bool {
+        self.end_reason.is_none()
+    }
+
     fn time(&self) -> Time {
         self.started
     }

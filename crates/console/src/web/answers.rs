@@ -1,13 +1,13 @@
 //! Cards and running sessions, and the owner's answers to them.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use sealpoint_core::approvals::AnswerError;
 use sealpoint_core::card::Card;
 use sealpoint_core::grant::Terms;
 use sealpoint_core::id::{CardId, GrantId, SessionId};
 use sealpoint_core::proposal;
+use sealpoint_core::reply::View;
 use sealpoint_core::secret::SecretValue;
 use sealpoint_core::time::{Span, Time};
 use serde::Deserialize;
@@ -35,21 +35,36 @@ pub struct Yes {
     value: Option<Zeroizing<String>>,
 }
 
-pub fn view(sign_in: &SignIn) -> Handled {
-    let view = sign_in.view()?;
-    let calls = sign_in.calls.load(Ordering::Relaxed);
+#[derive(Deserialize)]
+pub struct Seen {
+    /// The `count` of the page's last view.
+    #[serde(default)]
+    seen: u64,
+}
+
+/// Answers with the engine's next event. A stream would keep one of the six connections that a
+/// browser allows a site, so six tabs would leave none for a lock.
+pub fn view(sign_in: &SignIn, Seen { seen }: Seen) -> Handled {
+    let count = sign_in.events.wait(seen);
+    let View { status, revision, rows, cards, sessions, .. } = sign_in.view()?;
     Ok(json!({
-        "state": view.status.state, "reason": view.status.reason, "cards": view.cards,
-        "sessions": view.sessions, "calls": calls,
+        "count": count, "state": status.state, "reason": status.reason,
+        "silent": sign_in.events.is_silent(), "revision": revision, "rows": rows, "cards": cards,
+        "sessions": sessions,
     }))
 }
 
 pub fn card(sign_in: &SignIn, One { id }: One<CardId>) -> Handled {
-    let card = waiting(sign_in, id)?;
+    let Some(card) = sign_in.daemon.card(id)? else { return Ok(json!(null)) };
     Ok(json!({
         "id": card.id,
+        "session_id": card.session_id,
+        "action": card.action,
+        "proposed_url": card.proposal.as_ref().map(|action| action.places().concat()),
         "kind": card.kind,
         "summary": card.summary,
+        "call": card.call.summary,
+        "program": card.agent.name(),
         "left_ms": card.expires.since(Time::now()).as_millis(),
         "facts": card.facts(),
         "lines": card.call.lines,

@@ -1,36 +1,12 @@
-//! The page's files, which are part of the binary.
-
-macro_rules! files {
-    ($($name:literal),+ $(,)?) => {
-        &[$(($name, include_str!(concat!("../../page/", $name)))),+]
-    };
-}
-
-const FILES: &[(&str, &str)] = files![
-    "index.html",
-    "style.css",
-    "icon.svg",
-    "main.js",
-    "api.js",
-    "dom.js",
-    "sign-in.js",
-    "cards.js",
-    "journal.js",
-    "timeline.js",
-    "call.js",
-    "vault.js",
-    "security.js"
-];
+//! The page's files, which are part of the binary. `scripts/page` builds `dist` from `src`.
 
 /// The media type and the content.
 pub fn find(path: &str) -> Option<(&'static str, &'static str)> {
-    let wanted = if path == "/" { "index.html" } else { path.strip_prefix('/')? };
-    let (name, content) = FILES.iter().find(|(name, _)| *name == wanted)?;
-    let media = match name.rsplit('.').next()? {
-        "html" => "text/html; charset=utf-8",
-        "css" => "text/css; charset=utf-8",
-        "svg" => "image/svg+xml",
-        _ => "text/javascript; charset=utf-8",
-    };
-    Some((media, content))
+    Some(match path {
+        "/" => ("text/html; charset=utf-8", include_str!("../../page/index.html")),
+        "/icon.svg" => ("image/svg+xml", include_str!("../../page/icon.svg")),
+        "/style.css" => ("text/css; charset=utf-8", include_str!("../../page/dist/style.css")),
+        "/main.js" => ("text/javascript; charset=utf-8", include_str!("../../page/dist/main.js")),
+        _ => return None,
+    })
 }

@@ -1,15 +1,29 @@
-//! The journals, recordings and the chain's status, read from the files by this process.
+//! Pages of the journals, and the chain's status, read from the files by this process.
 
-use sealpoint_audit::journal::{self, Activity, Events, Journal, Page, Search, Sessions};
+use std::collections::BTreeSet;
+use std::ops::ControlFlow::{Break, Continue};
+use std::sync::atomic::Ordering;
+
+use http::StatusCode;
+use jiff::tz::TimeZone;
+use sealpoint_audit::journal::{
+    self, Activity, ActivityRow, EventRow, Events, Journal, JournalRow, Search, SessionRow,
+    Sessions,
+};
 use sealpoint_audit::recordings::Recordings;
 use sealpoint_audit::{Expected, PublicKeys, verify};
 use sealpoint_client::Local;
-use sealpoint_core::excerpt::Part;
-use sealpoint_core::limits::CONSOLE_PAGE_ROWS;
-use serde::Deserialize;
+use sealpoint_core::call_end::CallEnd;
+use sealpoint_core::limits::{CONSOLE_PAGE_ROWS, CONSOLE_SEARCH_WORDS, JOURNAL_WINDOW_ROWS};
+use sealpoint_core::name::Invalid;
+use sealpoint_core::text;
+use sealpoint_core::time::Time;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::history::{History, Moment};
 use super::problem::{Handled, Problem};
+use super::recordings::lines;
 use super::sign_in::SignIn;
 
 #[derive(Deserialize)]
@@ -19,6 +33,18 @@ pub struct Wanted {
     search: String,
     /// Only rows with a lower `seq`.
     before: Option<u64>,
+    until: Option<Time>,
+    /// Asks only for what is new to a page that has these rows.
+    since: Option<Progress>,
+}
+
+/// How far a page has read.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Progress {
+    /// The newest row.
+    head: u64,
+    /// The rows that were still running.
+    running: BTreeSet<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -30,75 +56,142 @@ enum Kind {
     Events,
 }
 
-#[derive(Deserialize)]
-pub struct Recorded {
-    call_id: String,
+/// The words of a row on the page that are not among its fields. A search covers them too.
+trait Worded: JournalRow {
+    fn words(&self) -> Value;
+}
+
+impl Worded for ActivityRow {
+    fn words(&self) -> Value {
+        let result = match (self.outcome, self.call.code) {
+            _ if self.running => "running".to_owned(),
+            (CallEnd::Refused | CallEnd::NotSent, Some(code)) => code.to_string().replace('_', " "),
+            (CallEnd::Unknown, _) => "no outcome".to_owned(),
+            (end, _) => end.label(&self.call.tool, self.status),
+        };
+        let target = self.call.target.as_deref().unwrap_or(&self.call.tool);
+        let target = lines(&text::target_line(target, self.detail.as_deref()));
+        json!({"result": result, "target": target, "took": format!("{} ms", self.call.duration_ms)})
+    }
+}
+
+impl Worded for SessionRow {
+    fn words(&self) -> Value {
+        let end =
+            self.end_reason.map_or("running".to_owned(), |it| it.to_string().replace('_', " "));
+        let admitted = self.admitted_by.map_or("nobody".to_owned(), |by| by.to_string());
+        json!({"end": end, "admitted": admitted})
+    }
+}
+
+impl Worded for EventRow {
+    fn words(&self) -> Value {
+        let plain = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let Value::Object(mut fields) = json!(self.record.event) else { return Value::Null };
+        let kind = fields.shift_remove("kind").map(|kind| plain(&kind).replace('_', " "));
+        let details = fields.iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| {
+            let listed = value.as_array().map(|items| text::listed(items.iter().map(plain)));
+            format!("{}: {}", name.replace('_', " "), listed.unwrap_or_else(|| plain(value)))
+        });
+        json!({"event": kind, "details": details.collect::<Vec<_>>().join(" · ")})
+    }
+}
+
+impl Worded for Moment {
+    fn words(&self) -> Value {
+        match self {
+            Self::Call(call) => call.words(),
+            Self::State(change) => json!({"state": change.label()}),
+        }
+    }
 }
 
 pub fn page(local: &Local, sign_in: &SignIn, wanted: Wanted) -> Handled {
-    let older = |seq| wanted.before.is_none_or(|before| seq < before);
-    let search = wanted.search.trim();
     match wanted.journal {
-        Kind::Activity => rows::<Activity>(local, sign_in, search, |row| older(row.seq)),
-        Kind::Recordings => rows::<Activity>(local, sign_in, search, |row| {
-            older(row.seq) && (row.seal.is_some() || row.recording_lost.is_some())
+        Kind::Activity => rows::<History>(local, sign_in, &wanted, |_| true),
+        Kind::Recordings => rows::<Activity>(local, sign_in, &wanted, |row| {
+            row.seal.is_some() || row.recording_lost.is_some()
         }),
-        Kind::Sessions => rows::<Sessions>(local, sign_in, search, |row| older(row.seq)),
-        Kind::Events => rows::<Events>(local, sign_in, search, |row| older(row.seq)),
+        Kind::Sessions => rows::<Sessions>(local, sign_in, &wanted, |_| true),
+        Kind::Events => rows::<Events>(local, sign_in, &wanted, |_| true),
     }
 }
 
-fn rows<J: Journal>(
+/// `rows` are the newest that fit and that the page lacks. With `since`, `found` counts all of
+/// those, and `known` has the rows that were running.
+fn rows<J: Journal<Row: Worded>>(
     local: &Local,
     sign_in: &SignIn,
-    search: &str,
+    wanted: &Wanted,
     fits: impl Fn(&J::Row) -> bool,
 ) -> Handled {
-    let recordings = Recordings::new(local.home.recordings());
-    let finder = Search::new(search, &recordings);
-    let wanted = |row: &J::Row| fits(row) && (search.is_empty() || finder.finds(row));
-    let (log, key) = (local.home.audit(), &sign_in.journal_key);
-    let page = journal::newest::<J>(&log, key, CONSOLE_PAGE_ROWS, false, wanted);
-    let Page { rows, unreadable, .. } = page.map_err(Problem::refused)?;
-    Ok(json!({"more": rows.len() == CONSOLE_PAGE_ROWS, "rows": rows, "unreadable": unreadable}))
-}
-
-pub fn recording(local: &Local, sign_in: &SignIn, Recorded { call_id }: Recorded) -> Handled {
-    let (log, key) = (local.home.audit(), &sign_in.journal_key);
-    let found = journal::newest::<Activity>(&log, key, 1, false, |row| {
-        row.call.call_id.as_str() == call_id
-    });
-    let none = || Problem::refused("that call has no recording");
-    let row = found.map_err(Problem::refused)?.rows.pop().ok_or_else(none)?;
-    let recordings = Recordings::new(local.home.recordings());
-    let opened = journal::recording(&recordings, &row, &[&log], key).map_err(Problem::refused)?;
-    let whole = |part| {
-        let fields = journal::excerpt(&recordings, &row, part, &[&log], key);
-        fields.map(in_lines).map_err(Problem::refused)
+    let (log, recordings) = (local.home.audit(), Recordings::new(local.home.recordings()));
+    let terms: Vec<_> =
+        terms(&wanted.search)?.iter().map(|it| Search::new(it, &recordings)).collect();
+    let zone = TimeZone::system();
+    let matches = |row: &J::Row| {
+        let shown = || json!([row.words(), zone.to_datetime(row.time().0).to_string()]);
+        wanted.before.is_none_or(|before| row.seq() < before)
+            && wanted.until.is_none_or(|until| row.time() <= until)
+            && fits(row)
+            && terms.iter().all(|term| term.is_in(&shown()) || term.finds(row))
     };
-    let (request, result) = (whole(Part::Request)?, whole(Part::Result)?);
-    let mut fields = match opened {
-        Ok(Some(recording)) => in_lines(recording.in_full()),
-        Ok(None) if request.is_null() => return Err(none()),
-        Ok(None) => json!({}),
-        Err(why) if request.is_null() => return Err(Problem::refused(why.message)),
-        Err(why) => json!(why),
-    };
-    if let Some(fields) = fields.as_object_mut() {
-        fields.extend([("request".into(), request), ("result".into(), result)]);
-    }
-    Ok(fields)
-}
 
-/// Long texts as lines, since a line break within a string is spelled out.
-fn in_lines(mut fields: Value) -> Value {
-    for name in ["stdin", "stdout", "stderr", "headers", "arguments", "body"] {
-        if let Some(text) = fields.get_mut(name) {
-            let lines = text.as_str().unwrap_or_default().lines();
-            *text = lines.map(|line| Value::from(line.replace('\t', "    "))).collect();
+    let turn = sign_in.searches.fetch_add(1, Ordering::SeqCst) + 1;
+    let is_overtaken = || sign_in.searches.load(Ordering::SeqCst) != turn;
+    let since = wanted.since.clone().unwrap_or_default();
+    let oldest = since.running.first().copied().unwrap_or(since.head.saturating_add(1));
+    let (mut now, mut found) = (Progress { head: since.head, ..Progress::default() }, 0);
+    let (mut rows, mut known) = (Vec::new(), Vec::new());
+    let read = journal::backwards::<J>(&log, &sign_in.journal_key, Vec::new(), |row| {
+        let is_full = wanted.since.is_none() && found > CONSOLE_PAGE_ROWS;
+        if row.seq() < oldest || is_full || is_overtaken() {
+            return Break(());
         }
+        now.head = now.head.max(row.seq());
+        if row.is_running() && now.running.len() < JOURNAL_WINDOW_ROWS {
+            now.running.insert(row.seq());
+        }
+        if row.seq() > since.head && matches(&row) {
+            found += 1;
+            rows.extend((found <= CONSOLE_PAGE_ROWS).then(|| shown(&row)));
+        } else if since.running.contains(&row.seq()) && matches(&row) {
+            known.push(shown(&row));
+        }
+        Continue(())
+    });
+    let (_, unreadable) = read.map_err(Problem::refused)?;
+    if is_overtaken() {
+        return Err(Problem::new(StatusCode::CONFLICT, "a later search has ended this one"));
+    }
+    Ok(json!({
+        "rows": rows, "found": found, "known": known, "unreadable": unreadable,
+        "progress": now,
+        "archived": journal::archived_rows(&log).map_err(Problem::refused)?,
+    }))
+}
+
+fn shown(row: &impl Worded) -> Value {
+    let mut fields = json!(row);
+    if let Some(fields) = fields.as_object_mut() {
+        fields.extend([("words".into(), row.words()), ("running".into(), row.is_running().into())]);
     }
     fields
+}
+
+/// Each word, and each phrase in double quotes.
+fn terms(search: &str) -> Result<Vec<String>, Invalid> {
+    let search = search.replace(text::LEFT_TO_RIGHT_MARK, "");
+    let parts = search.split('"').enumerate().flat_map(|(index, part)| match index % 2 {
+        0 => part.split_whitespace().collect(),
+        _ => vec![part],
+    });
+    let terms: Vec<_> = parts.filter(|term| !term.is_empty()).map(str::to_owned).collect();
+    if terms.len() > CONSOLE_SEARCH_WORDS {
+        let most = CONSOLE_SEARCH_WORDS;
+        return Err(Invalid(format!("a search has {most} words at most; put a phrase in quotes")));
+    }
+    Ok(terms)
 }
 
 pub fn chain(local: &Local) -> Handled {

@@ -23,6 +23,11 @@ impl Problem {
         Self::new(StatusCode::FORBIDDEN, message)
     }
 
+    /// The page then asks for the passphrase, and sends the request again with it.
+    pub fn needs_passphrase(message: impl Display) -> Self {
+        Self::new(StatusCode::PRECONDITION_FAILED, message)
+    }
+
     pub fn signed_out() -> Self {
         Self::new(StatusCode::UNAUTHORIZED, "you are not signed in")
     }
@@ -31,7 +36,7 @@ impl Problem {
 impl From<OpError> for Problem {
     fn from(error: OpError) -> Self {
         match error {
-            // The page then asks for the proof, and sends the request again with it.
+            // As for the passphrase, but a passkey will do too.
             OpError::NeedsProof(_) => Self::new(StatusCode::PRECONDITION_REQUIRED, error),
             OpError::SignedOut => Self::signed_out(),
             OpError::Refused(_) | OpError::Invalid(_) => Self::refused(error),

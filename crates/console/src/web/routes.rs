@@ -1,12 +1,13 @@
 //! What the page can ask, and which of that needs a sign-in.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, RwLock};
+use std::time::Duration;
 
 use http::StatusCode;
-use sealpoint_client::{Client, Local};
-use sealpoint_core::limits::{WATCH_INTERVAL, WRONG_PASSPHRASE_PAUSE};
+use sealpoint_client::{Client, Holder, Local};
+use sealpoint_core::limits::{CONSOLE_LAST_WAIT, WATCH_INTERVAL, WRONG_PASSPHRASE_PAUSE};
 use sealpoint_core::name::Invalid;
-use sealpoint_core::reply::Status;
+use sealpoint_core::reply::{State, Status};
 use sealpoint_core::secret::{DataKey, Passphrase};
 use sealpoint_core::text;
 use serde::Deserialize;
@@ -16,7 +17,7 @@ use zeroize::Zeroizing;
 
 use super::problem::{Handled, Problem};
 use super::sign_in::{SignIn, Tokens};
-use super::{answers, inventory, journals};
+use super::{answers, edits, inventory, journals, recordings, timeline};
 
 pub struct Console {
     pub local: Local,
@@ -26,6 +27,8 @@ pub struct Console {
     challenged: Tokens<Client>,
     /// Held while a passphrase is tried.
     trying: Mutex<()>,
+    /// Shared by the locks that are under way, which may have to end the daemon.
+    locking: RwLock<()>,
 }
 
 #[derive(Deserialize)]
@@ -37,13 +40,17 @@ enum Credential {
 
 impl Console {
     pub fn new(local: Local, origin: String) -> Self {
-        let (sign_ins, challenged, trying) = Default::default();
-        Self { local, origin, sign_ins, challenged, trying }
+        let (sign_ins, challenged, trying, locking) = Default::default();
+        Self { local, origin, sign_ins, challenged, trying, locking }
     }
 
-    /// Drops the keys of sign-ins that have ended, until the daemon stops.
+    /// Drops the keys of sign-ins that have ended, until the daemon has stopped.
     pub fn keep_watch(&self) {
-        while self.local.daemon_runs() {
+        // Counted and not timed, since this process may itself be suspended.
+        let mut stopped_for = Duration::ZERO;
+        while stopped_for < CONSOLE_LAST_WAIT {
+            let is_needed = self.local.daemon_runs() || self.locking.try_write().is_err();
+            stopped_for = if is_needed { Duration::ZERO } else { stopped_for + 2 * WATCH_INTERVAL };
             self.sign_ins.keep(|sign_in| !sign_in.events.is_over());
             self.challenged.keep(|_| true);
             std::thread::sleep(2 * WATCH_INTERVAL);
@@ -53,8 +60,8 @@ impl Console {
     pub fn handle(&self, name: &str, token: Option<&str>, body: &[u8]) -> Handled {
         let answer = match name {
             // As on the command line, anyone may learn the state and take rights away.
-            "status" => Ok(status(&self.connect()?.status()?)),
-            "lock" => Ok(status(&self.connect()?.lock()?)),
+            "status" => self.status(),
+            "lock" => self.lock(),
             "challenge" => self.challenge(),
             "sign-in" => self.sign_in(parse(body)?),
             "sign-out" => {
@@ -64,33 +71,53 @@ impl Console {
                 let sign_in = token.and_then(|token| self.sign_ins.get(token));
                 let sign_in =
                     sign_in.filter(|it| !it.events.is_over()).ok_or_else(Problem::signed_out)?;
-                let answer = self.signed_in(&sign_in, name, body);
-                // The event of a lock may still be on its way, and a search can outlast a sign-in.
-                sign_in.daemon.status().map_err(|_| Problem::signed_out()).and(answer)
+                self.signed_in(&sign_in, name, body)
             }
         };
         answer.map(inert)
     }
 
     fn signed_in(&self, sign_in: &SignIn, name: &str, body: &[u8]) -> Handled {
+        // For what the daemon doesn't answer itself. The event of a lock may still be on its way, and
+        // a search can outlast a sign-in.
+        let if_still_in =
+            |read: Handled| sign_in.daemon.status().map_err(|_| Problem::signed_out()).and(read);
         match name {
-            "view" => answers::view(sign_in),
+            "view" => answers::view(sign_in, parse(body)?),
+            _ if sign_in.events.is_silent() => Err(silent()),
             "card" => answers::card(sign_in, parse(body)?),
             "touch" => answers::challenge(sign_in, parse(body)?),
             "approve" => answers::approve(sign_in, parse(body)?),
             "deny" => answers::deny(sign_in, parse(body)?),
             "revoke" => answers::revoke(sign_in, parse(body)?),
             "end-grant" => answers::end_grant(sign_in, parse(body)?),
-            "journal" => journals::page(&self.local, sign_in, parse(body)?),
-            "recording" => journals::recording(&self.local, sign_in, parse(body)?),
-            "chain" => journals::chain(&self.local),
-            "inventory" => inventory::list(sign_in),
-            "change" => inventory::change(self, sign_in, parse(body)?),
-            "enrolment" => inventory::begin_enrolment(self, sign_in, parse(body)?),
-            "enrol" => inventory::enrol(self, sign_in, parse(body)?),
-            "remove-passkey" => inventory::remove_passkey(self, sign_in, parse(body)?),
+            "journal" => if_still_in(journals::page(&self.local, sign_in, parse(body)?)),
+            "timeline" => if_still_in(timeline::period(&self.local, sign_in, parse(body)?)),
+            "recording" => if_still_in(recordings::of_call(&self.local, sign_in, parse(body)?)),
+            "chain" => if_still_in(journals::chain(&self.local)),
+            "inventory" => if_still_in(inventory::list(sign_in)),
+            "change" => edits::change(self, sign_in, parse(body)?),
+            "test" => edits::test(self, sign_in, parse(body)?),
+            "enrolment" => edits::begin_enrolment(self, sign_in, parse(body)?),
+            "enrol" => edits::enrol(self, sign_in, parse(body)?),
+            "remove-passkey" => edits::remove_passkey(self, sign_in, parse(body)?),
             _ => Err(Problem::new(StatusCode::NOT_FOUND, "there is no such request")),
         }
+    }
+
+    fn status(&self) -> Handled {
+        let Status { state, cards, .. } = match self.local.holder()? {
+            Holder::Daemon(daemon) => daemon.status()?,
+            Holder::Silent(_) => return Ok(json!({"state": "silent", "cards": 0})),
+            Holder::Us(_) | Holder::Nobody => Status { state: State::Stopped, ..Status::default() },
+        };
+        Ok(json!({"state": state, "cards": cards}))
+    }
+
+    fn lock(&self) -> Handled {
+        let _locking = self.locking.read();
+        let (state, said) = self.local.lock()?;
+        Ok(json!({"state": state, "said": said}))
     }
 
     /// One try at a time, with a pause after a wrong one.
@@ -103,8 +130,7 @@ impl Console {
     }
 
     fn connect(&self) -> Handled<Client> {
-        let daemon = self.local.daemon().ok().flatten();
-        daemon.ok_or_else(|| Problem::refused("the daemon does not answer; see sp status"))
+        self.local.daemon()?.ok_or_else(|| Problem::refused("Sealpoint is stopped; run sp up"))
     }
 
     fn challenge(&self) -> Handled {
@@ -129,8 +155,8 @@ impl Console {
     }
 }
 
-fn status(status: &Status) -> Value {
-    json!({"state": status.state, "cards": status.cards})
+fn silent() -> Problem {
+    Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the daemon does not answer; a lock ends it")
 }
 
 /// Serde's own message could repeat a secret.
@@ -140,7 +166,7 @@ fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Invalid> {
 }
 
 /// A browser obeys bidirectional marks even in plain text, so they are spelled out in every answer.
-fn inert(value: Value) -> Value {
+pub fn inert(value: Value) -> Value {
     match value {
         Value::String(string) => text::ordered_line(&string).into(),
         Value::Array(items) => items.into_iter().map(inert).collect(),

@@ -1,7 +1,7 @@
 //! A sign-in: a connection that the daemon treats as a console, and the key to the journals.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -24,8 +24,8 @@ pub struct SignIn {
     pub journal_key: JournalKey,
     /// As of the sign-in, which is all that a locked daemon can tell.
     pub inventory: Inventory,
-    /// Calls that have ended since then.
-    pub calls: AtomicU64,
+    /// Counts the requests for a journal. Each ends the search of the one before it.
+    pub searches: AtomicU64,
     pub enrolment: Mutex<Option<Enrolment>>,
 }
 
@@ -33,14 +33,15 @@ impl SignIn {
     pub fn begin(daemon: Client, key: Option<&DataKey>, touch: Option<String>) -> Handled<Self> {
         let events = daemon.events()?;
         let (journal_key, inventory) = daemon.with_key(key).with_touch(touch).sign_in()?;
-        let (calls, enrolment) = Default::default();
-        Ok(Self { daemon, events, journal_key, inventory, calls, enrolment })
+        let (searches, enrolment) = Default::default();
+        // A timeout would close the connection, and so end the sign-in of a daemon that only stalls.
+        let daemon = daemon.without_timeout();
+        Ok(Self { daemon, events, journal_key, inventory, searches, enrolment })
     }
 
     pub fn view(&self) -> Handled<View> {
-        let (view, _) = self.events.take().map_err(|_| Problem::signed_out())?;
-        self.calls.fetch_add(view.calls.len() as u64 + view.missed, Ordering::Relaxed);
-        Ok(view)
+        let view = self.events.take().ok().map(|(view, _)| view);
+        view.filter(|view| !view.signed_out).ok_or_else(Problem::signed_out)
     }
 }
 

@@ -78,6 +78,9 @@ impl Store for Memory {
         Ok(JournalKey::new(Vec::new()))
     }
     fn drop_signing_key(&self) {}
+    fn rows(&self) -> u64 {
+        0
+    }
     fn is_contradicted(&self) -> bool {
         false
     }

@@ -2,7 +2,7 @@
 
 use sealpoint_blueprint::rules::dead;
 use sealpoint_core::action::{Action, Record};
-use sealpoint_core::rules::{Otherwise, Rules};
+use sealpoint_core::rules::{Otherwise, Rules, evenly_spaced};
 use sealpoint_core::ssh::jump;
 use sealpoint_core::text;
 use sealpoint_core::time::Span;
@@ -127,12 +127,4 @@ pub fn lines(action: &Action) -> Vec<(&'static str, String)> {
     lines.push(("timeout", action.timeout.to_string()));
     lines.extend(action.about.iter().map(|about| ("about", about.clone())));
     lines
-}
-
-fn evenly_spaced(rule: &str) -> String {
-    // Space within quotes is part of a command's word.
-    if rule.contains(['\'', '"', '\\']) {
-        return rule.trim().to_owned();
-    }
-    rule.split_whitespace().collect::<Vec<_>>().join(" ")
 }

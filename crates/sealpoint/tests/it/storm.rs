@@ -5,7 +5,7 @@
 //! `SP_STORM_SEED` and `SP_STORM_CYCLES` for a long run.
 
 mod agent;
-mod dice;
+pub mod dice;
 mod judge;
 mod kinds;
 

@@ -18,13 +18,19 @@ macro_rules! in_both_browsers {
     )+};
 }
 
+mod answers;
 mod cards;
+mod forms;
+mod journals;
 mod outsiders;
 mod passkeys;
 mod proof;
-mod screens;
+mod truth;
 
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError::Timeout};
+use std::thread;
+use std::time::Duration;
 
 use sealpoint_testkit::{Agent, Home, PASSPHRASE, Run, Running, eventually, with_tools};
 use serde_json::{Value, json};
@@ -42,6 +48,23 @@ fn serve(home: &Home) -> Served {
     let said: Value =
         eventually("the console's address", || serde_json::from_str(&process.stdout()).ok());
     Served { url: said["url"].as_str().unwrap().to_owned(), process }
+}
+
+/// Runs `work` while an agent makes about four calls a second, to `/live/N`.
+fn under_traffic<T>(home: &Home, work: impl FnOnce() -> T) -> T {
+    let (mut agent, (stop, stopped)) = (home.agent(), mpsc::channel::<()>());
+    thread::scope(|scope| {
+        scope.spawn(move || {
+            for n in 0.. {
+                agent.http(json!({"action": "api", "path": format!("/live/{n}")})).ok();
+                if stopped.recv_timeout(Duration::from_millis(250)) != Err(Timeout) {
+                    return;
+                }
+            }
+        });
+        let _stop = stop;
+        work()
+    })
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -217,6 +240,42 @@ impl Browser {
     #[track_caller]
     fn sign_in(&mut self) -> &mut Self {
         self.fill("Passphrase", PASSPHRASE).click("Sign in").sees("Sign out")
+    }
+
+    /// Scrolls to the button of this name within `scope`, and gives its middle once it takes a click.
+    #[track_caller]
+    fn aim(&mut self, scope: &str, button: &str) -> (f64, f64) {
+        let found = format!(
+            "[...{scope}.querySelectorAll('button')].find((it) => it.textContent === '{button}')"
+        );
+        self.until(&format!("!{found}.ariaDisabled"));
+        let middle = self.run(&format!(
+            "{found}.scrollIntoView({{block: 'center'}});
+            const box = {found}.getBoundingClientRect();
+            return [box.x + box.width / 2, box.y + box.height / 2]"
+        ));
+        (middle[0].as_f64().unwrap(), middle[1].as_f64().unwrap())
+    }
+
+    /// Nothing lies beside the window, and no word is squeezed into a column of single letters.
+    #[track_caller]
+    fn assert_fits(&mut self) -> &mut Self {
+        let misfits = self.run(
+            "return [...document.querySelectorAll('td, dd, button, a, pre')].filter((it) => {
+                const {right, width, height} = it.getBoundingClientRect();
+                return right > innerWidth || (width > 0 && width < 60 && height > 70);
+            }).map((it) => it.textContent)",
+        );
+        assert_eq!(misfits, json!([]));
+        self
+    }
+
+    /// Checks this screen at each width.
+    #[track_caller]
+    fn assert_usable(&mut self, name: &str) -> &mut Self {
+        self.resize(PHONE).assert_fits().assert_accessible().photograph(&format!("{name}-phone"));
+        self.resize((800, 720)).assert_fits().photograph(&format!("{name}-800"));
+        self.resize(DESKTOP).assert_fits().assert_accessible().photograph(name)
     }
 
     fn photograph(&mut self, name: &str) -> &mut Self {

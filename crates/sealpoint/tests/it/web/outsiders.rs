@@ -55,6 +55,8 @@ fn nothing_is_shown_or_granted_without_a_sign_in_from_our_own_page() {
         "approve",
         "journal",
         "recording",
+        "timeline",
+        "test",
         "chain",
         "inventory",
         "change",

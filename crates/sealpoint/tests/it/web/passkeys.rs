@@ -15,10 +15,24 @@ impl Browser {
         self.sees("Enrolled Blue key")
     }
 
-    /// Runs `script` with the page's own `request` and `touch`, and gives its result or its error.
+    /// Runs `script` with a `request` under the page's sign-in, if it has one, and a passkey's `touch`.
+    /// Gives its result or its error.
     pub(super) fn asks(&mut self, script: &str) -> Value {
         self.run(&format!(
-            "const {{request, touch}} = await import('/api.js');
+            "const plain = window.fetch;
+            const headers = await new Promise((seen) => window.fetch = (url, init) => {{
+                window.fetch = plain;
+                seen(init.headers);
+                return plain(url, init);
+            }});
+            const request = async (name, body = {{}}) => {{
+                const reply = await fetch(`/api/${{name}}`, {{method: 'POST', headers, body: JSON.stringify(body)}});
+                const answer = await reply.json();
+                if (!reply.ok) throw new Error(answer.error);
+                return answer;
+            }};
+            const touch = async ({{options}}) => JSON.stringify(await navigator.credentials.get(
+                {{publicKey: PublicKeyCredential.parseRequestOptionsFromJSON(options)}}));
             try {{ return await ({script}); }} catch (error) {{ return error.message; }}"
         ))
     }
@@ -99,14 +113,11 @@ fn marked_secret_takes_a_touch_at_every_use() {
     let home = Home::open(&receiver);
     let (console, mut agent) = (serve(&home), home.agent());
     let mut page = Browser::signed_in(Kind::CHROMIUM, &console);
-    page.enrol().press("6").click("Add a secret").fill("Name", "token").fill("Value", "second");
-    page.then("check", &["Require a touch"])
-        .photograph("add-secret")
-        .click("Store")
-        .sees("needs a passkey");
+    page.enrol().press("6").click("Edit the secret token").then("check", &["Require a touch"]);
+    page.click("Save").sees("needs a passkey");
     // A new value from a console keeps the mark.
-    page.click("Add a secret").fill("Name", "token").fill("Value", "third").click("Store");
-    page.misses("This replaces").press("1");
+    page.click("Replace the secret token").fill("Value", "third").click("Replace");
+    page.sees("Replaced token").press("1");
 
     for path in ["/one", "/two"] {
         let call = agent.begin_post(path);
@@ -126,7 +137,7 @@ fn passkey_signs_in_but_neither_unlocks_nor_works_from_another_page() {
     let home = Home::open(&elsewhere);
     let console = serve(&home);
     let mut page = Browser::signed_in(Kind::CHROMIUM, &console);
-    page.enrol().click("Sign out").click("Use a passkey").sees("Blue key").photograph("security");
+    page.enrol().click("Sign out").click("Use a passkey").sees("Blue key");
     home.row("events", |row| row["kind"] == "sign_in" && row["by"] == "passkey");
 
     // Any page on localhost can have the device answer.

@@ -26,7 +26,7 @@ impl Browser {
 }
 
 fn set(name: &str, value: &str) -> Value {
-    json!({"set_secret": {"name": name, "value": value, "confirm": false, "verify": false}})
+    json!({"replace_secret": {"name": name, "value": value}})
 }
 
 #[test]

@@ -1,0 +1,145 @@
+// The forms that add, edit and test an action.
+
+import { type Signal, signal, useSignal } from "@preact/signals";
+import type { VNode } from "preact";
+import { useMemo } from "preact/hooks";
+
+import { request } from "./api";
+import { change, signInAgain } from "./change";
+import { Field, FormDialog, show } from "./dialogs";
+import { inventory } from "./live";
+import { sentence } from "./notices";
+import { Facts, Lines, RuleList } from "./parts";
+import type { Action, Answers, Inventory, Preset } from "./types";
+
+const RULE_HINTS = { http: "GET,HEAD /repos/**", ssh: "git log *", mcp: "read_*" };
+const TESTED = { http: "Path", ssh: "Command", mcp: "Tool" };
+
+interface ActionProps {
+  vault: Inventory;
+  /** The action to edit. */
+  was?: Action;
+  /** What a credential's card has left. */
+  begun?: { name: string; url: string; value: string };
+}
+
+function Select({ label, value, options }: { label: string; value: Signal<string>; options: [string, string][] }): VNode {
+  return (
+    <label class="field">
+      <span>{label}</span>
+      <select value={value.value} onChange={(event) => (value.value = event.currentTarget.value)}>
+        {options.map(([key, name]) => <option key={key} value={key}>{name}</option>)}
+      </select>
+    </label>
+  );
+}
+
+const PresetFacts = ({ about, actions }: Preset): VNode => (
+  <>
+    <p>{about}</p>
+    {actions.map(({ name, places, rules }) => (
+      <Facts key={name} of={[["Goes to", <Lines key="places" of={places} />], ["Rules", <RuleList key="rules" rules={rules} />]]} />
+    ))}
+  </>
+);
+
+export function ActionForm({ vault, was, begun }: ActionProps): VNode {
+  const fields = {
+    name: useSignal(was?.name ?? begun?.name ?? ""),
+    url: useSignal(was?.places.join("\n") ?? begun?.url ?? ""),
+    secret: useSignal(was?.secret ?? ""),
+    auth: useSignal(was?.auth ?? ""),
+    allow: useSignal(was?.rules.allow.join("\n") ?? "* /**"),
+    confirm: useSignal(was?.rules.confirm.join("\n") ?? "DELETE /**"),
+    deny: useSignal(was?.rules.deny.join("\n") ?? ""),
+    otherwise: useSignal<string>(was?.rules.otherwise ?? "deny"),
+    about: useSignal(was?.about ?? ""),
+  };
+  const [chosen, passphrase] = [useSignal(""), useSignal("")];
+  const preset = vault.presets.find(({ name }) => name === chosen.value);
+  // A value that was typed for one API must not go to another.
+  const values = useMemo(() => new Map([["", signal(begun?.value ?? "")]]), []);
+  const value = values.get(chosen.value) ?? signal("");
+  values.set(chosen.value, value);
+
+  const kind = was?.kind ?? "http";
+  const name = preset?.name ?? fields.name.value.trim();
+  const secret = preset?.secrets[0]?.[0] ?? (fields.secret.value.trim() || (value.value ? name : ""));
+  const stored = (inventory.value ?? vault).secrets.find((known) => known.name === secret);
+  const submit = async (): Promise<void> => {
+    if (stored && value.value) throw new Error(`there is a secret ${secret} already. ${preset ? "Empty" : "Choose another name, or empty"} the value to use the stored one`);
+    const typed = Object.fromEntries(Object.entries(fields).map(([field, text]) => [field, text.value]));
+    const edit = { draft: preset ? { preset: preset.name } : { ...typed, secret }, values: value.value ? { [secret]: value.value } : {} };
+    if (was) return change({ edit_action: { ...edit, was } }, `Changed ${name}.`, passphrase.value);
+    await change({ add_action: edit }, `Added ${name}.`);
+    // Once this dialog has closed, so that it gives the focus back first.
+    if (preset) setTimeout(() => { show(<TestForm name={name} kind="http" example={preset.example} added />); });
+  };
+  const valueHint = stored
+    ? `The vault has a secret ${secret}, which goes to ${stored.targets.join(", ") || "no target yet"}. Leave this empty to use it.`
+    : (preset?.secrets[0]?.[1] ?? "It goes into the vault, and is never shown again.");
+  const valueField = (
+    <Field label={secret ? `Value of ${secret}` : "Value of the secret"} kind="secret" value={value} hint={valueHint} required={!stored && secret !== "" && secret !== was?.secret} />
+  );
+  const presets = vault.presets.map(({ name }): [string, string] => [name, name]);
+  return (
+    <FormDialog title={was ? `Edit ${was.name}` : "Add an action"} verb={was ? "Save" : "Add"} submit={submit}>
+      {!was && <Select label="Preset" value={chosen} options={[["", "None: any HTTP API"], ...presets]} />}
+      {preset && <PresetFacts {...preset} />}
+      {!preset && !was && <Field label="Name" value={fields.name} required autofocus />}
+      {!preset && kind === "http" && (
+        <>
+          <Field label="Base URL" kind={was ? "lines" : "line"} value={fields.url} required placeholder="https://api.example.com/v1" />
+          <div class="pair">
+            <Field label="Secret's name" value={fields.secret} hint="One in the vault, a new one, or none." />
+            <Field label="Sent as" value={fields.auth} placeholder="bearer" hint="bearer, basic:USER, header:NAME or query:NAME" />
+          </div>
+        </>
+      )}
+      {kind === "http" ? valueField : <p class="dim">Change where it goes with <code>sp action edit</code>.</p>}
+      {!preset && (
+        <>
+          <Field label="Allow" kind="lines" value={fields.allow} hint={`One rule to a line, such as ${RULE_HINTS[kind]}`} />
+          <div class="pair">
+            <Field label="Ask me about" kind="lines" value={fields.confirm} />
+            <Field label="Deny" kind="lines" value={fields.deny} />
+          </div>
+          <div class="pair">
+            <Select label="Any other call" value={fields.otherwise} options={[["deny", "Refuse it"], ["confirm", "Ask me"]]} />
+            <Field label="What agents are told" value={fields.about} />
+          </div>
+        </>
+      )}
+      {was && <Field label="Passphrase" kind="passphrase" value={passphrase} hint="An edit can widen what agents may do." />}
+    </FormDialog>
+  );
+}
+
+interface TestProps {
+  name: string;
+  kind: Action["kind"];
+  example: string | null | undefined;
+  added?: boolean;
+}
+
+export function TestForm({ name, kind, example, added }: TestProps): VNode {
+  const [what, passphrase] = [useSignal(example ?? { http: "/", ssh: "true", mcp: "" }[kind]), useSignal("")];
+  const result = useSignal<Answers["test"] | null>(null);
+  const submit = async (): Promise<"stay"> => {
+    result.value = null;
+    await signInAgain();
+    const typed = passphrase.value;
+    passphrase.value = "";
+    result.value = await request("test", { action: name, what: what.value.trim() || undefined, passphrase: typed });
+    return "stay";
+  };
+  const { heading, fault, lines = [] } = (inventory.value && result.value) ?? {};
+  return (
+    <FormDialog title={added ? `Added ${name}. Test it?` : `Test ${name}`} verb="Test" cancel="Close" submit={submit}>
+      <Field label={TESTED[kind]} value={what} hint={kind === "mcp" ? "Empty to list its tools." : undefined} />
+      <Field label="Passphrase" kind="passphrase" value={passphrase} hint="A test is one real call, made as you." autofocus />
+      {heading && <p class={fault ? "bad" : "good"} role="status">{fault ? sentence(fault) : `It works: ${heading}`}</p>}
+      {lines.length > 0 && <Lines of={lines} />}
+    </FormDialog>
+  );
+}

@@ -1,0 +1,36 @@
+// The cards that wait, beside the sessions that run.
+
+import type { VNode } from "preact";
+
+import { CardView, holdsTyping } from "./card";
+import { type WaitingCard, cards, view } from "./live";
+import { Empty, Heading } from "./parts";
+import { Running } from "./running";
+import { useLingering } from "./steady";
+import type { View } from "./types";
+
+/** It is never taken off the page, so a secret that is being typed outlasts a change of screen or a lock. */
+export function Cards({ shown }: { shown: boolean }): VNode {
+  const [current, waiting] = [view.value, cards.value];
+  // `j` and `k` go on from the card in focus.
+  const isCursor = ({ id }: WaitingCard): boolean => waiting.length > 0 && document.activeElement?.id === id;
+  const all = useLingering(waiting, (card) => card.id, (card) => holdsTyping(card) || isCursor(card), current ? undefined : holdsTyping);
+  return (
+    <div class="split" hidden={current ? !shown : all.length === 0}>
+      <section>
+        <Heading title="Cards" />
+        {current && all.length === 0 && <NothingWaits {...current} />}
+        <div class="cards">
+          {all.map(([card, ended]) => <CardView key={card.id} card={card} ended={ended} shown={shown} />)}
+        </div>
+      </section>
+      {current && <Running sessions={current.sessions} />}
+    </div>
+  );
+}
+
+function NothingWaits({ state }: View): VNode {
+  if (state === "open") return <Empty title="Nothing waits for you">A card appears here when a new agent calls, or when a call matches a confirm rule.</Empty>;
+  if (state === "quarantined") return <Empty title="In quarantine">Every call is refused, and none is kept. The journals can still be read.</Empty>;
+  return <Empty title="The vault is locked">Every call is refused, and none is kept. Open it with <code>sp up</code>.</Empty>;
+}

@@ -1,0 +1,117 @@
+// The frame around the screens: navigation, keys and the theme.
+
+import { effect } from "@preact/signals";
+import { type VNode, render } from "preact";
+import { useRef } from "preact/hooks";
+
+import { signOut, signedIn } from "./api";
+import { Cards } from "./cards";
+import { Details, Dialogs, show } from "./dialogs";
+import { Activity, Events, Recordings, Sessions } from "./journals";
+import { lock, start, waiting } from "./live";
+import { Notices, attempt, notify } from "./notices";
+import { Facts, Link } from "./parts";
+import { SCREENS, type Screen, go, place } from "./place";
+import { Security } from "./security";
+import { SignIn } from "./sign-in";
+import { LockButton, Title, Trouble } from "./state";
+import { step, watchMoves } from "./steady";
+import { Vault } from "./vault";
+
+const CONTENT: Record<Exclude<Screen, "cards">, () => VNode | null> = {
+  activity: Activity,
+  sessions: Sessions,
+  events: Events,
+  recordings: Recordings,
+  vault: Vault,
+  security: Security,
+};
+
+function showKeys(): void {
+  const keys: [string, string][] = [
+    ["1 to 7", "Go to a screen"],
+    ["j, k", "Next or previous card or row"],
+    ["y, n", "Approve or deny the card in focus"],
+    ["Enter", "Open the row in focus"],
+    ["/", "Search"],
+    ["l", "Lock the vault"],
+  ];
+  show(<Details title="Keys"><Facts of={keys} /></Details>);
+}
+
+/** A card in focus takes these keys itself. */
+const noCard = (): void => { notify("Nothing was answered: no card is in focus. On the Cards screen, j and k choose one.", "bad"); };
+
+const KEYS = new Map<string, () => void>([
+  ["j", () => { step(1); }],
+  ["k", () => { step(-1); }],
+  ["y", noCard],
+  ["n", noCard],
+  ["l", () => void lock()],
+  ["?", showKeys],
+  ["/", () => document.querySelector<HTMLElement>("input[type=search]")?.focus()],
+  ...SCREENS.map((screen, at): [string, () => void] => [String(at + 1), () => { go({ screen }); }]),
+]);
+
+function press(event: KeyboardEvent): void {
+  const typing = (event.target instanceof Element && event.target.matches("input, textarea, select")) || document.querySelector("dialog[open]");
+  const act = KEYS.get(event.key);
+  if (!act || typing || !signedIn.value || event.ctrlKey || event.metaKey || event.altKey) return;
+  event.preventDefault();
+  act();
+}
+
+function switchTheme(): void {
+  const root = document.documentElement;
+  const dark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  root.dataset.theme = dark ? "light" : "dark";
+  localStorage.setItem("theme", root.dataset.theme);
+}
+
+const Header = (): VNode => (
+  <header>
+    <Title />
+    <nav>
+      {SCREENS.map((screen) => (
+        <Link key={screen} to={{ screen }} aria-current={screen === place.value.screen ? "page" : undefined}>
+          {screen.charAt(0).toUpperCase() + screen.slice(1)}
+          {screen === "cards" && <span class="count">{waiting.value || null}</span>}
+        </Link>
+      ))}
+    </nav>
+    <div class="tools">
+      <button type="button" class="quiet keys" onClick={showKeys}>Keys</button>
+      <button type="button" class="quiet" onClick={switchTheme}>Theme</button>
+      <button type="button" class="quiet" onClick={() => { attempt(signOut); }}>Sign out</button>
+    </div>
+    <LockButton label="Lock" />
+  </header>
+);
+
+function App(): VNode {
+  const [isIn, { screen }, wasIn] = [signedIn.value, place.value, useRef(false)];
+  wasIn.current ||= isIn;
+  const Content = isIn && screen !== "cards" && CONTENT[screen];
+  return (
+    <>
+      {isIn && <Header />}
+      <main>
+        {isIn ? <Trouble /> : <SignIn again={wasIn.current} />}
+        <Cards shown={screen === "cards"} />
+        {Content && <Content />}
+      </main>
+      <Dialogs />
+      <Notices />
+    </>
+  );
+}
+
+const theme = localStorage.getItem("theme");
+if (theme) document.documentElement.dataset.theme = theme;
+effect(() => {
+  document.title = waiting.value > 0 ? `(${String(waiting.value)}) Sealpoint` : "Sealpoint";
+});
+addEventListener("keydown", press);
+watchMoves();
+start();
+render(<App />, document.body.appendChild(document.createElement("div")));

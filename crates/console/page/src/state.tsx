@@ -1,0 +1,48 @@
+// Says what state the gateway is in, and no more than the page knows.
+
+import type { VNode } from "preact";
+
+import { fault, lock, locking, state, view } from "./live";
+import { Badge, type Tone } from "./parts";
+import { faultText } from "./security";
+
+const BADGES: Record<typeof state.value, [string, Tone]> = {
+  loading: ["…", "plain"],
+  open: ["open", "good"],
+  locked: ["locked", "warn"],
+  stopped: ["stopped", "warn"],
+  quarantined: ["quarantined", "bad"],
+  silent: ["not answering", "bad"],
+  unknown: ["no connection", "bad"],
+};
+
+export function Title(): VNode {
+  const [name, tone] = BADGES[state.value];
+  return <h1><img src="/icon.svg" alt="" />Sealpoint<Badge tone={tone}>{name}</Badge></h1>;
+}
+
+/** Whenever the vault may be open. */
+export const LockButton = ({ label }: { label: string }): VNode | null =>
+  ["open", "silent", "unknown"].includes(state.value) ? (
+    <button type="button" class="danger" onClick={() => void lock()}>{locking.value ? "Locking…" : label}</button>
+  ) : null;
+
+export function Trouble(): VNode {
+  const [reason, broken] = [view.value?.reason, fault.value];
+  return (
+    <div role="alert">
+      {state.value === "unknown" && (
+        <p class="banner">This page can&apos;t reach <code>sp console</code>, and keeps trying. The vault may be open: <code>sp lock</code> locks it.</p>
+      )}
+      {state.value === "silent" && <p class="banner">The daemon does not answer, and the vault may be open. A lock ends the daemon.</p>}
+      {state.value === "stopped" && <p class="notice">Sealpoint has stopped, and the console with it. Start them with <code>sp up</code> and <code>sp console</code>.</p>}
+      {(reason ?? broken) && (
+        <p class="banner">
+          {broken && `The audit log fails verification, so rows may be missing or false: ${faultText(broken)}. `}
+          {reason && `In quarantine: ${reason}. `}
+          Put the right {reason && "vault or "}audit folder back, or accept the break with <code>sp audit accept</code>.
+        </p>
+      )}
+    </div>
+  );
+}

@@ -1,0 +1,239 @@
+// What `sp console` answers. Every string in an answer is one line, with hidden characters spelled out.
+
+export type State = "open" | "locked" | "quarantined" | "stopped";
+
+export interface Agent {
+  pid: number | null;
+  exe: string | null;
+  sha256: string | null;
+  cwd: string | null;
+  script: { path: string } | null;
+}
+
+export interface Session {
+  session_id: string;
+  started: string;
+  admitted_by: string | null;
+  agent: Agent;
+  client: { name: string; version: string } | null;
+  actions: string[] | null;
+}
+
+export interface RunningSession extends Session {
+  state: string;
+  grants: Grant[];
+}
+
+export interface Grant {
+  id: string;
+  action: string;
+  rules: string[];
+  only: string | null;
+  until: string;
+}
+
+export interface View {
+  count: number;
+  state: State;
+  reason: string | null;
+  silent: boolean;
+  revision: number | null;
+  rows: number;
+  cards: string[];
+  sessions: RunningSession[];
+}
+
+export interface Card {
+  id: string;
+  session_id: string;
+  kind: "session" | "call" | "credential";
+  action: string;
+  summary: string;
+  call: string;
+  program: string;
+  proposed_url: string | null;
+  left_ms: number;
+  facts: [string, string][];
+  lines: string[];
+  grantable: boolean;
+  similar: string | null;
+  needs_passkey: boolean;
+}
+
+export interface Row {
+  seq: number;
+  keyless: boolean;
+  running: boolean;
+}
+
+export interface CallRow extends Row {
+  hash: string;
+  time: string;
+  call_id: string;
+  session_id: string;
+  tool: string;
+  action: string | null;
+  decision: "allowed" | "refused";
+  outcome: string;
+  executed: string;
+  secrets: string[];
+  approved_by: string | null;
+  repeats: string | null;
+  agent: string | null;
+  rule: string | null;
+  reason: string | null;
+  request: object | null;
+  recording_sha256: string | null;
+  words: { result: string; target: string[]; took: string };
+}
+
+export interface StateRow extends Row {
+  time: string;
+  words: { state: string };
+}
+
+export interface SessionRow extends Row, Session {
+  hash: string;
+  ended: string | null;
+  words: { end: string; admitted: string };
+}
+
+export interface EventRow extends Row {
+  time: string;
+  kind: string;
+  words: { event: string; details: string };
+}
+
+export interface Page<R> {
+  rows: R[];
+  found: number;
+  known: R[];
+  progress: object;
+  unreadable: number;
+  archived: number;
+}
+
+export interface Period {
+  from: number;
+  to: number;
+}
+
+export interface Timeline {
+  bands: (Period & { kind: "open" | "locked" | "stopped" | "crashed" })[];
+  columns: [allowed: number, refused: number][];
+  cut: boolean;
+}
+
+export interface Excerpt {
+  method?: string;
+  url?: string;
+  command?: string[];
+  headers?: string[];
+  arguments?: string[];
+  body?: string[];
+  omitted_bytes: number;
+  unavailable?: string;
+}
+
+export type Stream = "stdin" | "stdout" | "stderr";
+
+export interface Recording extends Partial<Record<Stream | "command", string[]>> {
+  omitted?: Record<Stream, number> | null;
+  omitted_bytes?: number;
+  unavailable?: string;
+  request: Excerpt | null;
+  result: Excerpt | null;
+}
+
+export interface Chain {
+  ok: boolean;
+  rows: number;
+  signed_rows: number;
+  signed_at: string | null;
+  key: string | null;
+  head: string | null;
+  unclean_stop_count: number;
+  accepted_break_count: number;
+  fault: { reason: string; file: string | null; line: number | null } | null;
+}
+
+export interface Rules {
+  allow: string[];
+  deny: string[];
+  confirm: string[];
+  otherwise?: "confirm";
+}
+
+export interface Action {
+  name: string;
+  kind: "http" | "ssh" | "mcp";
+  about: string | null;
+  places: string[];
+  secrets: string[];
+  rules: Rules;
+  auth: string | null;
+  secret: string | null;
+}
+
+export interface Marks {
+  confirm: boolean;
+  verify: boolean;
+}
+
+export interface Secret extends Marks {
+  name: string;
+  actions: string[];
+  targets: string[];
+  updated: string;
+}
+
+export interface Preset {
+  name: string;
+  about: string;
+  secrets: [name: string, hint: string][];
+  actions: Action[];
+  example: string | null;
+}
+
+export interface Inventory {
+  actions: Action[];
+  secrets: Secret[];
+  passkeys: { name: string; added: string; origin: string }[];
+  trusted: { path: string; actions: string[] | null }[];
+  settings: [string, string][];
+  presets: Preset[];
+}
+
+export interface Challenge {
+  options: PublicKeyCredentialRequestOptionsJSON;
+  ceremony?: string;
+}
+
+export interface Stored {
+  warning: string | null;
+}
+
+export interface Answers {
+  status: { state: State | "silent"; cards: number };
+  lock: { state: State; said: string };
+  challenge: Challenge;
+  "sign-in": { token: string };
+  "sign-out": unknown;
+  view: View;
+  card: Card | null;
+  touch: Challenge;
+  approve: Stored;
+  deny: unknown;
+  revoke: unknown;
+  "end-grant": unknown;
+  journal: Page<Row>;
+  timeline: Timeline;
+  recording: Recording;
+  chain: Chain;
+  inventory: Inventory;
+  change: Stored;
+  test: { heading: string; fault: string | null; lines: string[] };
+  enrolment: { options: PublicKeyCredentialCreationOptionsJSON };
+  enrol: unknown;
+  "remove-passkey": unknown;
+}

@@ -1,0 +1,119 @@
+//! The calls together with the vault's changes of state, as one journal.
+
+use std::collections::VecDeque;
+
+use sealpoint_audit::Item;
+use sealpoint_audit::journal::{Activity, ActivityRow, Journal, JournalRow, Unfinished};
+use sealpoint_audit::recordings::Recordings;
+use sealpoint_core::id::SessionId;
+use sealpoint_core::record::{Entry, Event, EventRecord, LockReason};
+use sealpoint_core::time::Time;
+use serde::Serialize;
+use serde_json::Value;
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Moment {
+    Call(Box<ActivityRow>),
+    State(StateChange),
+}
+
+#[derive(Serialize)]
+pub struct StateChange {
+    pub time: Time,
+    #[serde(skip)]
+    pub step: Step,
+    seq: u64,
+    keyless: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Step {
+    Start,
+    Unlock,
+    Lock(LockReason),
+    Stop,
+}
+
+impl StateChange {
+    pub fn label(&self) -> String {
+        match self.step {
+            Step::Start => "Sealpoint started".to_owned(),
+            Step::Unlock => "Vault opened".to_owned(),
+            Step::Lock(why) => format!("Vault locked ({})", why.to_string().replace('_', " ")),
+            Step::Stop => "Sealpoint stopped".to_owned(),
+        }
+    }
+}
+
+impl JournalRow for Moment {
+    fn seq(&self) -> u64 {
+        match self {
+            Self::Call(call) => call.seq,
+            Self::State(change) => change.seq,
+        }
+    }
+
+    fn time(&self) -> Time {
+        match self {
+            Self::Call(call) => call.time(),
+            Self::State(change) => change.time,
+        }
+    }
+
+    fn session(&self) -> Option<&SessionId> {
+        self.as_call()?.session()
+    }
+
+    fn is_running(&self) -> bool {
+        self.as_call().is_some_and(ActivityRow::is_running)
+    }
+
+    fn recorded(&self, recordings: &Recordings) -> Value {
+        self.as_call().map_or(Value::Null, |call| call.recorded(recordings))
+    }
+}
+
+impl Moment {
+    fn as_call(&self) -> Option<&ActivityRow> {
+        match self {
+            Self::Call(call) => Some(call),
+            Self::State(_) => None,
+        }
+    }
+}
+
+/// Its rows are in order only if they are taken once all items have been fed.
+#[derive(Default)]
+pub struct History {
+    calls: Activity,
+    next_call: Option<ActivityRow>,
+    changes: VecDeque<StateChange>,
+}
+
+impl Journal for History {
+    type Row = Moment;
+
+    fn feed(&mut self, item: Item) {
+        if let Item::Entry { seq, entry, keyless, .. } = &item
+            && let Entry::Event(EventRecord { time, event }) = &**entry
+        {
+            let step = match event {
+                Event::Start { .. } => Step::Start,
+                Event::Unlock => Step::Unlock,
+                Event::Lock { reason } => Step::Lock(*reason),
+                Event::Stop => Step::Stop,
+                _ => return,
+            };
+            self.changes.push_back(StateChange { time: *time, step, seq: *seq, keyless: *keyless });
+        }
+        self.calls.feed(item);
+    }
+
+    fn pop(&mut self, unfinished: Unfinished) -> Option<Moment> {
+        self.next_call = self.next_call.take().or_else(|| self.calls.pop(unfinished));
+        let next_change = self.changes.front().map_or(u64::MAX, |change| change.seq);
+        let call = self.next_call.take_if(|call| call.seq <= next_change).map(Box::new);
+        call.map(Moment::Call).or_else(|| self.changes.pop_front().map(Moment::State))
+    }
+}

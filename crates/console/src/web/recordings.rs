@@ -1,0 +1,57 @@
+//! What was recorded of one call.
+
+use sealpoint_audit::journal::{self, Activity};
+use sealpoint_audit::recordings::Recordings;
+use sealpoint_client::Local;
+use sealpoint_core::excerpt::Part;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::problem::{Handled, Problem};
+use super::sign_in::SignIn;
+
+#[derive(Deserialize)]
+pub struct Recorded {
+    call_id: String,
+}
+
+pub fn of_call(local: &Local, sign_in: &SignIn, Recorded { call_id }: Recorded) -> Handled {
+    let (log, key) = (local.home.audit(), &sign_in.journal_key);
+    let found = journal::newest::<Activity>(&log, key, 1, false, |row| {
+        row.call.call_id.as_str() == call_id
+    });
+    let none = || Problem::refused("that call has no recording");
+    let row = found.map_err(Problem::refused)?.rows.pop().ok_or_else(none)?;
+    let recordings = Recordings::new(local.home.recordings());
+    let opened = journal::recording(&recordings, &row, &[&log], key).map_err(Problem::refused)?;
+    let whole = |part| {
+        let fields = journal::excerpt(&recordings, &row, part, &[&log], key);
+        fields.map(in_lines).map_err(Problem::refused)
+    };
+    let (request, result) = (whole(Part::Request)?, whole(Part::Result)?);
+    let mut fields = match opened {
+        Ok(Some(recording)) => in_lines(recording.in_full()),
+        Ok(None) if request.is_null() => return Err(none()),
+        Ok(None) => json!({}),
+        Err(why) if request.is_null() => return Err(Problem::refused(why.message)),
+        Err(why) => json!(why),
+    };
+    if let Some(fields) = fields.as_object_mut() {
+        fields.extend([("request".into(), request), ("result".into(), result)]);
+    }
+    Ok(fields)
+}
+
+/// Long texts as lines, since a line break within a string is spelled out.
+fn in_lines(mut fields: Value) -> Value {
+    for name in ["command", "stdin", "stdout", "stderr", "headers", "arguments", "body"] {
+        if let Some(text) = fields.get_mut(name) {
+            *text = lines(text.as_str().unwrap_or_default());
+        }
+    }
+    fields
+}
+
+pub fn lines(text: &str) -> Value {
+    text.lines().map(|line| Value::from(line.replace('\t', "    "))).collect()
+}
