@@ -40,9 +40,6 @@ pub struct Offer {
 pub trait Confirmable {
     /// Whether `rule` matches, at least as strictly as an `--allow` rule.
     fn is_within(&self, rule: &str) -> bool;
-
-    /// Whether it is known to have no effect, so that no rule needs to ask about it.
-    fn changes_nothing(&self) -> bool;
 }
 
 impl Grant {

@@ -56,9 +56,7 @@ impl SessionRights {
             Next::Ask(CardKind::Session)
         } else if pending.proposal.is_some() {
             Next::Ask(CardKind::Credential)
-        } else if pending.secrets.is_empty()
-            && (!pending.permit.asks() || pending.permit.call().changes_nothing())
-        {
+        } else if pending.secrets.is_empty() && !pending.permit.asks() {
             Next::Clear(None)
         } else if self.owner && !pending.verify_call {
             Next::Clear(Some(Approver::Passphrase))

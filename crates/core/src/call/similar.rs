@@ -49,8 +49,4 @@ impl Confirmable for Call {
             _ => false,
         }
     }
-
-    fn changes_nothing(&self) -> bool {
-        matches!(&self.request, Request::Http(request) if request.is_git_probe())
-    }
 }

@@ -7,17 +7,6 @@ use crate::git::{self, Push};
 use crate::limits::CARD_BYTES;
 use crate::stream::Rest;
 
-/// What git itself sends. Any other header could give the request another meaning.
-const PROBE_HEADERS: [&str; 7] = [
-    "accept",
-    "accept-language",
-    "authorization",
-    "content-type",
-    "cookie",
-    "git-protocol",
-    "user-agent",
-];
-
 impl HttpRequest {
     /// Whether it has the form of git's own request, on a path that servers read in only one way.
     pub(crate) fn is_for_git_push(&self) -> bool {
@@ -37,12 +26,5 @@ impl HttpRequest {
         let is_cut = start.len() < body.len() || self.rest != Rest::Nothing;
         // Unless the pack has begun, what is still to come could be anything.
         Push::read(start).filter(|push| push.has_pack || !is_cut)
-    }
-
-    pub(crate) fn is_git_probe(&self) -> bool {
-        self.body.as_deref() == Some(git::PROBE)
-            && self.rest == Rest::Nothing
-            && self.is_for_git_push()
-            && self.headers.keys().all(|name| PROBE_HEADERS.contains(&name.as_str()))
     }
 }

@@ -70,7 +70,7 @@ impl HttpRequest {
                 shown.lines.extend(decoded_pairs("form", body));
             }
         }
-        if self.is_for_git_push() && !self.is_git_probe() {
+        if self.is_for_git_push() {
             shown.lines.push("NOT SHOWN: the refs of this git push, which can't be read".into());
         }
         shown.lines.extend(match self.rest {

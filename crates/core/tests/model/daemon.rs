@@ -362,10 +362,6 @@ impl sealpoint_core::grant::Confirmable for Call {
     fn is_within(&self, _: &str) -> bool {
         false
     }
-
-    fn changes_nothing(&self) -> bool {
-        false
-    }
 }
 
 struct Log;

@@ -160,16 +160,10 @@ fn github_takes_a_path_alone_and_serves_git_whose_push_asks() {
     );
     let run = with_tools(home.sp(&["run", "--", "sh", "-c", &script]));
     let mut run = run.env("HOME", home.scratch("")).current_dir(home.scratch("")).spawn();
-    // git probes before it sends a large pack.
-    for sent in 0..2 {
-        let card = home.card("call");
-        assert!(card["summary"].as_str().unwrap().contains("git-receive-pack"), "{card}");
-        assert_eq!(
-            receiver.paths().iter().filter(|p| p.ends_with("/git-receive-pack")).count(),
-            sent
-        );
-        home.approve(&card);
-    }
+    let card = home.card("call");
+    assert!(card["summary"].as_str().unwrap().contains("a git push: create"), "{card}");
+    assert!(!receiver.paths().iter().any(|path| path.ends_with("/git-receive-pack")));
+    home.approve(&card);
     assert!(run.wait().exits(0).stdout.starts_with("ghp_sealpointplaceholder"));
     let login = basic("x-access-token");
     assert!(receiver.requests().iter().all(|sent| sent.header("authorization") == Some(&login)));

@@ -91,6 +91,11 @@ impl ToolConnection {
         ActiveRequest(Arc::clone(self))
     }
 
+    /// As far as this process knows. Only the gate decides whether a call is admitted.
+    pub fn is_of_open_epoch(&self) -> bool {
+        self.stamp.is_some() && *self.shared.daemon.stamps.borrow() == self.stamp
+    }
+
     /// Makes a call under this connection's stamp.
     pub fn call(
         &self,

@@ -9,7 +9,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use http::header::{ACCEPT_ENCODING, CONNECTION, CONTENT_TYPE, SEC_WEBSOCKET_EXTENSIONS, UPGRADE};
-use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming};
 use hyper::upgrade::OnUpgrade;
@@ -56,6 +56,15 @@ pub async fn answer(
             return reply::rejected(Code::InvalidArguments, message, form);
         }
     };
+    let is_probe = is_push
+        && head.method == Method::POST
+        && head.uri.path().ends_with(git::PUSH_PATH)
+        && (start.as_slice(), rest) == (git::PROBE, Rest::Nothing);
+    // git only wants to know that it needs no login. Sent on, the probe would need a card of its
+    // own: a server that ignores a path's tail takes `/job/build/git-receive-pack` for `/job/build`.
+    if is_probe && rejection.is_none() && client.is_of_open_epoch() {
+        return reply::plain(StatusCode::OK, String::new());
+    }
     let is_websocket = |to: &HeaderValue| to.as_bytes().eq_ignore_ascii_case(b"websocket");
     let upgrades = head.headers.get(UPGRADE).is_some_and(is_websocket);
     let upgrade =

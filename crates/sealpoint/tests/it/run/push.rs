@@ -50,34 +50,44 @@ fn push_takes_one_card_that_names_its_refs_and_size() {
     }
 }
 
+const PUSH_TYPE: &str = "application/x-git-receive-pack-request";
+
 #[test]
-fn only_gits_own_probe_passes_without_a_card() {
+fn proxy_answers_gits_probe_itself_unless_the_vault_is_locked() {
     let receiver = Receiver::http();
     let home = confirming(&receiver);
-    let (mut agent, kind) = (home.agent(), "application/x-git-receive-pack-request");
-    let probe = json!({
-        "method": "POST", "path": "/r.git/git-receive-pack", "body": "0000",
-        "headers": {"content-type": kind},
-    });
-    for (field, value) in [
-        ("body", json!("00000")),
-        ("body", json!("0000\n")),
-        ("method", json!("PUT")),
-        ("path", json!("/r.git/merge")),
-        ("path", json!("/r.git/merge;/git-receive-pack")),
-        ("path", json!("/r.git/merge%3F/git-receive-pack")),
-        ("path", json!("/r.git/git-receive-pack?delete=1")),
-        ("headers", json!({"content-type": "text/plain"})),
-        ("headers", json!({"content-type": kind, "x-amz-target": "Delete"})),
-    ] {
-        let mut other = probe.clone();
-        other[field] = value;
-        let call = agent.begin("http_request", other);
+    let mut shell = Shell::start(&home, &[]);
+    let probe = format!(
+        "curl -sS --fail-with-body -H 'content-type: {PUSH_TYPE}' -d 0000 {}/job/build/git-receive-pack",
+        receiver.url()
+    );
+    shell.ok(&probe);
+    shell.begin(&probe.replace("0000", "00000"));
+    home.deny(&home.card("call"));
+    shell.failed("call_denied");
+    home.lock();
+    shell.fails(&probe, "vault_locked");
+    assert!(receiver.paths().is_empty());
+}
+
+#[test]
+fn call_in_the_form_of_gits_probe_takes_a_card() {
+    let receiver = Receiver::http();
+    let home = confirming(&receiver);
+    let mut agent = home.agent();
+    let mut is_asked_about = || {
+        let probe = json!({
+            "method": "POST", "path": "/job/build/git-receive-pack", "body": "0000",
+            "headers": {"content-type": PUSH_TYPE},
+        });
+        let call = agent.begin("http_request", probe);
         home.deny(&home.card("call"));
         agent.answer(call).refused("call_denied");
-    }
-    agent.http(probe.clone()).ok();
-    home.owner(&["action", "edit", "api", "--deny", "POST /**"]).ok();
-    agent.http(probe).refused("not_allowed");
-    assert_eq!(receiver.only().text(), "0000");
+    };
+    is_asked_about();
+    home.owner(&["action", "edit", "api", "--remove-confirm", "POST,PUT /**"])
+        .args(&["--otherwise", "confirm"])
+        .ok();
+    is_asked_about();
+    assert!(receiver.paths().is_empty());
 }
