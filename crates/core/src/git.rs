@@ -95,6 +95,14 @@ pub fn is_push_command(command: &str) -> bool {
     matches!(words.as_slice(), ["git-receive-pack", ..] | ["git", "receive-pack"])
 }
 
+/// The repository and the ref updates in the target of a push over HTTP, which may be clipped.
+pub(crate) fn pushed(target: &str) -> Option<(&str, &str)> {
+    let (path, refs) = target.strip_prefix("POST ")?.split_once(" (")?;
+    let repository = path.strip_suffix(PUSH_PATH).filter(|path| !path.contains(' '))?;
+    let is_update = matches!(refs.split_once(' ')?.0, "create" | "update" | "delete");
+    is_update.then(|| (repository, refs.strip_suffix(')').unwrap_or(refs)))
+}
+
 fn is_object_id(id: &str) -> bool {
     matches!(id.len(), 40 | 64) && id.bytes().all(|digit| digit.is_ascii_hexdigit())
 }

@@ -7,6 +7,8 @@ use icu_properties::props::{BidiClass, DefaultIgnorableCodePoint};
 use icu_properties::{CodePointMapData, CodePointSetData};
 use zeroize::Zeroizing;
 
+use crate::git;
+
 /// UTF-8, or the UTF-16 that Windows PowerShell's `>` writes, with `\n` for any line end.
 /// Fails with the number of the first line that is not text.
 pub fn decode(bytes: &[u8]) -> Result<Zeroizing<String>, usize> {
@@ -116,8 +118,12 @@ pub fn percent_decoded(text: &str) -> std::borrow::Cow<'_, str> {
     percent_encoding::percent_decode_str(text).decode_utf8_lossy()
 }
 
-/// A call's target and its detail as one text for a list, with a URL decoded.
+/// A call's target and its detail as one text for a list, with a URL decoded. A push's refs come
+/// first, since lists cut long texts.
 pub fn target_line(target: &str, detail: Option<&str>) -> String {
+    if let Some((repository, refs)) = git::pushed(target) {
+        return format!("{refs} in {repository}");
+    }
     let joined = match detail {
         Some(query) if query.starts_with('?') => format!("{target}{query}"),
         Some(subject) => return format!("{target} {subject}"),

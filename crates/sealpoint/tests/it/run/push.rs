@@ -48,6 +48,8 @@ fn push_takes_one_card_that_names_its_refs_and_size() {
         let target = format!("POST /r.git/git-receive-pack ({verb} refs/heads/feat)");
         home.row("activity", |row| row["target"] == target);
     }
+    tmux.expect("delete refs/heads/feat in /r.git");
+    home.owner(&["journal", "activity"]).ok().says("create refs/heads/feat in /r.git");
 }
 
 const PUSH_TYPE: &str = "application/x-git-receive-pack-request";
