@@ -1,6 +1,7 @@
 //! `sp rules`: what an action's rules would decide.
 
 use sealpoint_core::action::Target;
+use sealpoint_core::http::HttpTarget;
 use sealpoint_core::name::ActionName;
 use sealpoint_core::rules::{Checked, Decision};
 use serde_json::json;
@@ -41,20 +42,34 @@ impl Check {
     fn ask(self, cx: &Context) -> Done<Checked> {
         let Self { action, mut what, mut method, body } = self;
         let owner = Owner::prove(cx, "rules check")?;
-        if !matches!(stored(&owner.vault, &action)?.target, Target::Http(_)) {
-            if method.is_some() {
-                return Err(usage!("--method is for an HTTP action; leave it out"));
-            }
-        } else if let Some((first, rest)) = what.split_once(' ')
-            && first.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-')
-        {
+        if let Target::Http(target) = &stored(&owner.vault, &action)?.target {
             // Cards, the journal and rules all write a call as `METHOD PATH`.
-            if method.replace(first.to_owned()).is_some() {
-                return Err(usage!("give the method once: before the path, or with --method"));
+            if let Some((first, rest)) = what.split_once(' ')
+                && first.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-')
+            {
+                if method.replace(first.to_owned()).is_some() {
+                    return Err(usage!("give the method once: before the path, or with --method"));
+                }
+                what = rest.trim().to_owned();
             }
-            what = rest.trim().to_owned();
+            what = without_base(target, what);
+        } else if method.is_some() {
+            return Err(usage!("--method is for an HTTP action; leave it out"));
         }
         let (tool, arguments) = tool_call(&owner.vault, &action, Some(what), method, body)?;
         Ok(owner.client.check(tool, &arguments)?)
     }
+}
+
+/// The journal shows a path with the base's path before it, and a call's path counts from the base.
+fn without_base(target: &HttpTarget, path: String) -> String {
+    let base = target.urls.first().map(|base| base.path().to_string()).unwrap_or_default();
+    let is_below = |rest: &&str| rest.is_empty() || rest.starts_with(['/', '?']);
+    let Some(rest) = path.strip_prefix(&base).filter(is_below).filter(|_| !base.is_empty()) else {
+        return path;
+    };
+    output::warn(&format!(
+        "{base} is taken for the base URL's own path; if the call repeats it, give the whole URL"
+    ));
+    if rest.starts_with('/') { rest.to_owned() } else { format!("/{rest}") }
 }

@@ -29,6 +29,17 @@ fn grant(home: &Home, card: &Value) -> Run {
 }
 
 #[test]
+fn check_takes_a_path_as_the_journal_shows_it() {
+    let home = Home::initialized();
+    add(&home, "git", &["--allow", "GET /**", "--deny", "* /admin/**"]).ok();
+    assert_eq!(check(&home, "git", "GET /api/v1/admin/users"), "deny: * /admin/**");
+    for other in ["/api/v1", "/api/v1x/admin", "https://git.example.com/api/v1/api/v1/admin"] {
+        assert_eq!(check(&home, "git", other), "allow: GET /**", "{other}");
+    }
+    home.owner(&["rules", "check", "git", "/api/v1/user"]).ok().says("give the whole URL");
+}
+
+#[test]
 fn a_deny_matches_the_spellings_of_cards_and_of_api_docs() {
     let home = Home::initialized();
     for (n, rule) in [
