@@ -61,7 +61,7 @@ fn introduce(with_first_steps: bool) {
         output::line("");
     }
     output::line(if sealpoint_os::terminal::available() {
-        "Calls and cards appear here. Keys: l locks, q locks and leaves, d leaves it open."
+        "Calls and cards appear here. Keys: l lock, q lock and leave, d leave open."
     } else {
         "Calls and cards appear here. Ending this process locks the vault."
     });
