@@ -11,10 +11,13 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
+use sealpoint_core::limits::{COMMAND_BYTES, LIST_COMMANDS};
 use sealpoint_core::rules::Rules;
 use sealpoint_core::ssh::rule::judge;
 use sealpoint_core::ssh::shell;
@@ -25,7 +28,7 @@ const SYNTAX: &[&str] = &[
     "'", "\"", "\\", "\n", "\\\n", "\r", ";", "&&", "|", ">b", "<a", "(", ")", "$", "$x",
     "$(rm a)", "`rm a`", "$'", "${IFS}", "#", "!", "=", "x=", "*", "?", "[a]", "{a,b}", "{", "}",
     "~", ";rm a", "&", "||", "|&", "&>", " 2>&1", ">&2", "2", "10>&1", ">&b", "<<a", "\u{a0}", "]",
-    "if ", "@", "+",
+    "if ", "@", "+", "\\$", "\\\\", "a[", "@0",
 ];
 
 /// What each program that ran was given, its own name first.
@@ -159,9 +162,54 @@ fn deep_nesting_is_refused_within_a_small_stack() {
     judged.unwrap().join().unwrap();
 }
 
+#[test]
+fn longest_lines_are_read_soon_and_within_a_small_stack() {
+    let (done, finished) = mpsc::channel();
+    let read = move || {
+        for (unit, plain) in [
+            ("a[", true),
+            ("a[\"\"", true),
+            ("{''", true),
+            ("a ", true),
+            ("if ", true),
+            ("2>&1 ", true),
+            ("\n", true),
+            ("a;", false),
+            (";", false),
+        ] {
+            let line = format!("ok {}a", unit.repeat((COMMAND_BYTES - 4) / unit.len()));
+            assert_eq!(shell::commands(&line).is_ok(), plain, "{unit}");
+        }
+        done.send(()).unwrap();
+    };
+    std::thread::Builder::new().stack_size(256 << 10).spawn(read).unwrap();
+    finished.recv_timeout(Duration::from_secs(30)).unwrap();
+}
+
+#[test]
+fn unread_line_says_why() {
+    let list = |commands| "ok 2>&1 &&\n".repeat(commands - 1) + "ok;";
+    assert_eq!(shell::commands(&list(LIST_COMMANDS)).unwrap().len(), LIST_COMMANDS);
+    for (line, why) in [
+        (list(LIST_COMMANDS + 1).as_str(), "more than"),
+        ("if ok; then rm a; fi", "a condition"),
+        ("ok | { rm a; }", "a group"),
+        ("2>&1 while ok", "a loop"),
+        ("ok; then rm a", "incomplete"),
+        ("ok |", "incomplete"),
+        ("ok |& rm a", "incomplete"),
+        ("ok \\$'a\\\nb'", "different ways"),
+        ("a+=b ok", "assignment"),
+        ("ok 99999999999>&1", "redirection"),
+        ("ok >|/dev/null", "redirection"),
+    ] {
+        assert!(shell::commands(line).unwrap_err().to_string().contains(why), "{line}");
+    }
+}
+
 proptest! {
     #[test]
-    fn no_text_makes_the_parser_panic(line in "[a-c0-2 \n;&|<>{}'\"\\\\=~*#é-]{0,24}") {
+    fn no_text_makes_the_parser_panic(line in "[a-c0-2 \n;&|<>{}'\"\\\\=~*#é$@\\[\\]-]{0,24}") {
         let _ = judge(&rules(&["a *"], &["b *"]), &line);
     }
 }
@@ -186,6 +234,9 @@ fn patterns_match_word_by_word() {
         ("ls *", "ls >&a", false),
         ("ls *", "ls &>/dev/null ls", false),
         ("ls a", "ls a 02>&1", false),
+        ("ls 2", "ls 2 >&1", true),
+        ("ls ls", "ls @0", false),
+        ("ls if", "2>&1 ls if", true),
         ("ls a", "ls\u{a0}a", false),
         ("ls 'a\\b' a#b", "ls \"a\\b\" a#b", true),
     ] {

@@ -1,14 +1,13 @@
-//! Keeps from the parser what shells read in different ways, and what would make it recurse deeply.
+//! Keeps from the parser what shells read in different ways, and all that nests: substitutions,
+//! parentheses and here-documents. What is left takes its tokenizer one pass and no recursion.
 
 use std::str::Chars;
 
 use crate::limits::LIST_COMMANDS;
 
-pub(super) const OPERATORS: [char; 6] = [';', '&', '|', '<', '>', '\n'];
+const OPERATORS: [char; 6] = [';', '&', '|', '<', '>', '\n'];
 /// The words that open a compound command.
 pub(super) const KEYWORDS: [&str; 7] = ["{", "case", "for", "function", "if", "until", "while"];
-/// Each keyword may cost the parser a level of recursion.
-const MOST_KEYWORDS: usize = 16;
 /// Stands for quoted text.
 const QUOTED: char = '"';
 
@@ -31,9 +30,12 @@ pub enum Doubt {
     Syntax,
 }
 
-/// Gives the line's unquoted text.
-pub(super) fn check(line: &str) -> Result<String, Doubt> {
+pub(super) fn check(line: &str) -> Result<(), Doubt> {
     if line.chars().any(|c| c.is_control() && !matches!(c, '\t' | '\n')) {
+        return Err(Doubt::Syntax);
+    }
+    // The tokenizer takes `\$'` for the start of bash's `$'…'`, and would join the lines in it.
+    if line.contains("\\$'") && line.contains("\\\n") {
         return Err(Doubt::Syntax);
     }
     let mut bare = String::new();
@@ -44,7 +46,7 @@ pub(super) fn check(line: &str) -> Result<String, Doubt> {
             '(' | ')' => return Err(Doubt::Compound),
             '#' if last_word(&bare).is_empty() => return Err(Doubt::Comment),
             '!' => return Err(Doubt::Syntax),
-            // The parser ends a word at any Unicode space, and shells don't.
+            // Whether a Unicode space ends a word depends on the shell and its locale.
             c if c.is_whitespace() && !c.is_ascii() => return Err(Doubt::Syntax),
             // To bash `&>` is one operator, and to dash it is two.
             '>' if bare.ends_with('&') => return Err(Doubt::Syntax),
@@ -59,8 +61,7 @@ pub(super) fn check(line: &str) -> Result<String, Doubt> {
         }
         bare.push(if matches!(c, '\\' | '\'' | '"') { QUOTED } else { c });
     }
-    let keywords = bare.split(ends_word).filter(|word| KEYWORDS.contains(word));
-    if keywords.count() > MOST_KEYWORDS { Err(Doubt::Compound) } else { Ok(bare) }
+    Ok(())
 }
 
 fn ends_word(c: char) -> bool {
