@@ -45,8 +45,11 @@ fn run(shell: &str, command: &str) -> Vec<Vec<String>> {
     for name in ["ok", "rm"] {
         fs::set_permissions(dir.path().join(name), fs::Permissions::from_mode(0o700)).unwrap();
     }
-    let mut sh = Command::new(shell);
-    sh.args(["-c", command]).current_dir(&dir).stdin(Stdio::null()).env_clear();
+    // Every program inherits stream 9, so `output` also waits for one that runs in the background
+    // with its standard streams redirected.
+    let mut sh = Command::new("/bin/sh");
+    sh.args(["-c", r#"exec "$0" -c "$1" 9>&1"#, shell, command]);
+    sh.current_dir(&dir).stdin(Stdio::null()).env_clear();
     sh.env("PATH", dir.path()).env("HOME", dir.path()).env("RUNS", runs.path()).output().unwrap();
     assert_eq!(fs::read_dir(&dir).unwrap().count(), FILES.len(), "{command:?} made a file");
     let words = |run: String| run.split_terminator('\0').map(str::to_owned).collect();
