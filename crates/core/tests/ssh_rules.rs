@@ -202,6 +202,8 @@ fn unread_line_says_why() {
         ("ok |", "incomplete"),
         ("ok |& rm a", "incomplete"),
         ("ok \\$'a\\\nb'", "different ways"),
+        ("ok 2>&1>&2", "different ways"),
+        ("ok <& 0>/dev/null", "different ways"),
         ("a+=b ok", "assignment"),
         ("ok 99999999999>&1", "redirection"),
         ("ok >|/dev/null", "redirection"),

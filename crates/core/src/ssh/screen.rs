@@ -54,6 +54,8 @@ pub(super) fn check(line: &str) -> Result<(), Doubt> {
             '<' | '>' if !is_clear_before_redirection(last_word(&bare)) => {
                 return Err(Doubt::Redirection);
             }
+            // To bash the `1` in `2>&1>&2` ends a redirection, and to dash it starts the next.
+            '<' | '>' if ends_in_copied_stream(&bare) => return Err(Doubt::Syntax),
             '\\' => drop(chars.next().filter(|escaped| *escaped != '\n').ok_or(Doubt::Syntax)?),
             '\'' => single_quoted(&mut chars)?,
             '"' => double_quoted(&mut chars)?,
@@ -77,6 +79,11 @@ fn last_word(bare: &str) -> &str {
 /// Shells differ on whether `10`, `02` or `{a}` before a `>` is an argument or names a stream.
 fn is_clear_before_redirection(word: &str) -> bool {
     matches!(word, "" | "0" | "1" | "2") || word.ends_with(|c: char| c.is_ascii_alphabetic())
+}
+
+fn ends_in_copied_stream(bare: &str) -> bool {
+    let before = bare.strip_suffix(['0', '1', '2']).map(|it| it.trim_end_matches([' ', '\t']));
+    before.is_some_and(|it| it.ends_with(">&") || it.ends_with("<&"))
 }
 
 fn single_quoted(chars: &mut Chars<'_>) -> Result<(), Doubt> {
