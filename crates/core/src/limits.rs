@@ -244,6 +244,10 @@ pub const SSH_SCAN_WAIT: Duration = Duration::from_secs(10);
 pub const RECORDING_BYTES: usize = MIB;
 pub const RECORDED_INPUT_BYTES: usize = 64 * KIB;
 pub const RECORDED_EVENTS: usize = 10_000;
+/// The end of `stderr`, which a recording keeps besides, however much came before.
+pub const RECORDED_ERROR_BYTES: usize = 64 * KIB;
+/// What is searched before that end, so that an echo which the cut divides is still found.
+pub const ERROR_CONTEXT_BYTES: usize = 4 * SECRET_BYTES;
 /// All recordings together. The oldest go first.
 pub const RECORDINGS_BYTES: u64 = 1024 * MIB as u64;
 

@@ -82,10 +82,17 @@ impl Redactor {
 
     /// As [`Self::scrub`], for a text that may stop in the middle of an echo.
     pub fn scrub_ending(&self, text: Vec<u8>, ending: Ending) -> Vec<u8> {
+        self.scrub_from(text, 0, ending)
+    }
+
+    /// As [`Self::scrub_ending`], without the bytes before `from`. They are only searched, for an
+    /// echo that begins among them.
+    pub fn scrub_from(&self, mut text: Vec<u8>, from: usize, ending: Ending) -> Vec<u8> {
         let mut found = self.search(&text, ECHO_ESCAPES, ending);
         found.end(ending);
         let mut marks = found.marks;
         if marks.is_empty() {
+            text.drain(..from.min(text.len()));
             return text;
         }
         let text = Zeroizing::new(text);
@@ -93,7 +100,7 @@ impl Redactor {
         let mut clean = Vec::with_capacity(text.len());
         let mut start = 0;
         for run in marks.chunk_by(|a, b| a == b) {
-            let span = start..start + run.len();
+            let span = start.max(from)..start + run.len();
             start = span.end;
             if run.first() == Some(&false) {
                 clean.extend_from_slice(text.get(span).unwrap_or_default());
@@ -102,7 +109,9 @@ impl Redactor {
             let is_value =
                 std::iter::from_fn(|| values.next_if(|it| it.start < span.end)).count() > 0;
             let quote = if is_value { "\"" } else { "" };
-            clean.extend([quote, MARKER, quote].into_iter().flat_map(str::bytes));
+            if !span.is_empty() {
+                clean.extend([quote, MARKER, quote].into_iter().flat_map(str::bytes));
+            }
         }
         clean
     }

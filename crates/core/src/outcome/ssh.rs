@@ -26,7 +26,8 @@ impl Ran {
     pub fn new(transcript: Transcript, cut_short: bool, redactor: &Redactor) -> (Self, Recording) {
         let transcript = transcript.scrubbed(cut_short, redactor);
         let recording = transcript.recording();
-        let Transcript { exit_code, signal, stdout, stderr, dropped, .. } = transcript;
+        let dropped = transcript.dropped.total();
+        let Transcript { exit_code, signal, stdout, stderr, .. } = transcript;
         let (stdout, stderr) = (Body::new(stdout), Body::new(stderr));
         let stderr_head =
             stderr.part(0, PAGE_BYTES.saturating_sub(stdout.len()).max(PAGE_BYTES / 4));

@@ -57,7 +57,8 @@ pub fn run(
                 print("  ", part);
             }
         }
-        print("", &recording);
+        let omitted = recording.get("omitted").map(cut_streams);
+        print("", &output::joined(recording.clone(), json!({"omitted": omitted})));
     }
     let is_unreadable = |part: &&Value| part.get("cause") == Some(&json!(Cause::Unreadable));
     let unreadable = [&recording, &request, &result].into_iter().find(is_unreadable);
@@ -65,6 +66,12 @@ pub fn run(
         Some(why) => Err(Failure::refused(why)),
         None => Ok(()),
     }
+}
+
+/// Such as `12 bytes of stdout`, and empty if no stream was cut.
+fn cut_streams(omitted: &Value) -> String {
+    let cut = omitted.as_object().into_iter().flatten().filter(|(_, bytes)| **bytes != 0);
+    text::listed(cut.map(|(stream, bytes)| format!("{bytes} bytes of {stream}")))
 }
 
 fn print(indent: &str, fields: &Value) {
@@ -104,7 +111,7 @@ fn print_asciicast(row: &ActivityRow, recording: &Recording) {
             Stream::Stdout => ("o", &mut out),
             Stream::Stderr => ("o", &mut err),
         };
-        pending.extend(piece.bytes());
+        pending.extend(piece.shown());
         let whole = match str::from_utf8(pending) {
             Err(cut) if cut.error_len().is_none() => cut.valid_up_to(),
             _ => pending.len(),
