@@ -19,6 +19,15 @@ pub fn commands(card: &Card) -> Vec<String> {
     [format!("  sp approve {id}   or   sp deny {id}")].into_iter().chain(similar).collect()
 }
 
+/// What a message calls it.
+pub fn name(card: &Card) -> String {
+    let (id, session) = (&card.id, &card.session_id);
+    match card.kind {
+        CardKind::Session => format!("{id}: the session {session} of {}", card.agent.name()),
+        CardKind::Call | CardKind::Credential => format!("{id}: {}", card.call.summary),
+    }
+}
+
 pub fn title(card: &Card) -> &'static str {
     match card.kind {
         CardKind::Session => "New session",

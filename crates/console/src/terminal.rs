@@ -1,6 +1,7 @@
 //! The terminal console: a full screen where the terminal can show one, and plain lines elsewhere.
 
 mod app;
+mod calls;
 mod cards;
 mod draw;
 mod form;
@@ -13,6 +14,7 @@ mod list;
 mod screen;
 mod style;
 mod tabs;
+mod value;
 mod work;
 mod wrap;
 
@@ -28,10 +30,15 @@ use sealpoint_os::interrupt;
 pub use lines::{Leave, Lines};
 pub use link::Link;
 pub use screen::is_possible as has_full_screen;
+pub use value::ask_value;
 
 /// How long a console waits for a key before it draws again.
 const REFRESH: Duration = Duration::from_millis(100);
 
+/// For this long after a card vanished from the screen, no other takes an answer in its place.
+const GAP: Duration = Duration::from_secs(3);
+
+const TOO_SOON: &str = "That key came too soon, or with others. Press it once.";
 const SILENT: &str = "The daemon does not answer. Locking ends it if need be.";
 
 /// Gives the passphrase where nobody types it, as from a file.
@@ -45,7 +52,7 @@ pub fn full_screen(
 ) -> io::Result<Leave> {
     interrupt::catch();
     let mut app = app::App::new(link, from_file.map(Arc::from));
-    app.list(earlier);
+    app.calls.add(earlier, false);
     let ended = serve(&mut app);
     if let Some(sentence) = app.final_lock_report() {
         writeln!(io::stdout(), "{}", text::line(&sentence))?;

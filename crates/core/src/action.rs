@@ -157,7 +157,7 @@ impl Action {
         let fit = match &self.target {
             Target::Http(http) => http.check_secrets(secrets),
             Target::Mcp(mcp) => mcp.check_secrets(secrets),
-            // Reading a key takes the SSH library, so the command that stores one checks it.
+            // Reading a key takes the SSH library, so the engine checks it.
             Target::Ssh(_) => Ok(()),
         };
         fit.map_err(|why| Invalid(format!("action \"{}\": {why}", self.name)))

@@ -86,6 +86,10 @@ impl Card {
         let agent = &self.agent;
         let pid = agent.pid.map(|pid| format!(" (pid {pid})")).unwrap_or_default();
         add("Program", &format!("{}{pid}", agent.exe.as_deref().unwrap_or(unknown)));
+        // A session's own card has a line for the folder.
+        let folder = agent.cwd.as_ref().filter(|_| self.kind != CardKind::Session);
+        let folder = folder.map(|folder| format!(" in {folder}")).unwrap_or_default();
+        add("Session", &format!("{}{folder}", self.session_id));
         if self.kind == CardKind::Session {
             add("SHA-256", agent.sha256.as_deref().unwrap_or("unknown"));
             if let Some(script) = &agent.script {

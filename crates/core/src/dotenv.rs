@@ -92,7 +92,7 @@ fn bare(line: &str) -> Read<SecretValue> {
     if value == "=" {
         return Err("this looks like the end of the value above; put that on one line");
     }
-    Ok(SecretValue::new(value.into()))
+    Ok(SecretValue::typed(value.as_bytes()))
 }
 
 /// Reads on from an opening quote. Only double quotes have escapes.

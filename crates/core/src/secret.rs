@@ -8,7 +8,13 @@ use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
 use crate::name::{ActionName, SecretName};
+use crate::text;
 use crate::time::Time;
+
+/// How a key or a certificate in PEM begins.
+pub const PEM_START: &str = "-----BEGIN ";
+/// The byte order marks of UTF-16.
+pub const UTF16_MARKS: [&[u8]; 2] = [b"\xff\xfe", b"\xfe\xff"];
 
 macro_rules! hidden {
     ($(#[$doc:meta])* $name:ident) => {
@@ -77,29 +83,53 @@ hidden!(
 );
 
 impl SecretValue {
-    /// A value that a person typed, pasted or piped in. One line of text loses what `echo` and
-    /// editors add. Several lines keep their line ends, and a binary value stays whole.
+    /// A value that a person typed, pasted or piped in. One line or a PEM block loses what a
+    /// selection, `echo` or an editor adds around it. Other lines and binary values stay whole.
     pub fn typed(input: &[u8]) -> Self {
-        let value = match str::from_utf8(input) {
-            Ok(_) if trimmed(input).contains(&b'\n') => without_bom(input),
-            Ok(_) => trimmed(input),
-            Err(_) => input,
+        let decoded = from_utf16(input);
+        let input = decoded.as_ref().map_or(input, |text| text.as_bytes());
+        let Some(text) = str::from_utf8(input).ok().filter(|text| !text.contains('\0')) else {
+            return Self::new(input.to_vec());
         };
-        Self::new(value.to_vec())
+        let bare = text.trim_matches(is_padding);
+        let parts = if !bare.contains('\n') {
+            [bare, ""]
+        } else if bare.starts_with(PEM_START) {
+            // Readers of PEM want the last line's end, which a selection often leaves out.
+            [bare, if bare.contains("\r\n") { "\r\n" } else { "\n" }]
+        } else {
+            [text.trim_start_matches('\u{feff}'), ""]
+        };
+        Self::new(parts.concat().into_bytes())
     }
+
+    /// Whether it is empty, or nothing but padding.
+    pub fn is_blank(&self) -> bool {
+        str::from_utf8(self.expose()).is_ok_and(|text| text.chars().all(is_padding))
+    }
+}
+
+/// White space, and the invisible marks that web pages and chats put around a text. Variation
+/// selectors are not among them, since one may end a password's last character.
+fn is_padding(c: char) -> bool {
+    c.is_whitespace()
+        || matches!(c, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}')
+        || matches!(c, '\u{2060}'..='\u{2069}' | '\u{feff}')
+}
+
+/// What Windows PowerShell's `>` writes. Only ASCII counts, since random bytes may be valid UTF-16.
+fn from_utf16(input: &[u8]) -> Option<Zeroizing<String>> {
+    let is_marked = UTF16_MARKS.iter().any(|mark| input.starts_with(mark));
+    is_marked.then(|| text::decode(input).ok()).flatten().filter(|text| text.is_ascii())
 }
 
 /// `text` without a byte order mark at its start and line ends at its end.
 pub fn trimmed(text: &[u8]) -> &[u8] {
-    let mut text = without_bom(text);
+    let mut text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
     while let [rest @ .., b'\n' | b'\r'] = text {
         text = rest;
     }
     text
-}
-
-fn without_bom(text: &[u8]) -> &[u8] {
-    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }
 
 /// The secrets of one call, in the clear for as long as the call runs.
@@ -158,15 +188,27 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_line_loses_its_mark_and_its_end_but_not_its_spaces() {
-        for input in [" a b ", " a b \n", " a b \r\n", " a b \n\n", "\u{feff} a b \r\n"] {
-            assert_eq!(SecretValue::typed(input.as_bytes()).expose(), b" a b ", "{input:?}");
+    fn a_line_loses_all_that_surrounds_it() {
+        for input in [" a b ", "\r\n\ta b\n \n", "\u{feff}a b\u{a0}", "\u{202a}a b\u{200b}\r\n"] {
+            assert_eq!(SecretValue::typed(input.as_bytes()).expose(), b"a b", "{input:?}");
+        }
+        assert_eq!(SecretValue::typed(b"\xff\xfea\0\r\0\n\0").expose(), b"a");
+    }
+
+    #[test]
+    fn a_pem_block_ends_with_one_line_end() {
+        let block = "-----BEGIN X-----\nYQ==\n-----END X-----";
+        for input in [block.to_owned(), format!("\n {block}\u{200b}\n\n")] {
+            let typed = SecretValue::typed(input.as_bytes());
+            assert_eq!(typed.expose(), format!("{block}\n").as_bytes());
         }
     }
 
     #[test]
     fn several_lines_and_binary_values_stay_whole() {
-        for input in [&b"-----BEGIN X-----\r\nYQ==\r\n-----END X-----\r\n"[..], b"\x80\x00\n"] {
+        let pem = b"-----BEGIN X-----\r\nYQ==\r\n-----END X-----\r\n";
+        let heart = "pass\u{2764}\u{fe0f}".as_bytes();
+        for input in [pem, heart, b" a\n b\n\n", b"\x80\x00\n", b" \x00\n", b"\xff\xfe\x12\x34"] {
             assert_eq!(SecretValue::typed(input).expose(), input);
         }
     }

@@ -4,21 +4,19 @@ mod answers;
 mod check;
 mod queries;
 mod release;
+mod ssh_keys;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use sealpoint_actions::ssh::key::{KeyError, Login};
 use sealpoint_core::approvals::Approval;
 use sealpoint_core::authorize::authorize;
-use sealpoint_core::change::Change;
 use sealpoint_core::id::{Epoch, Ticket};
 use sealpoint_core::limits::{CLIENT_NAME_CHARS, RECOGNIZED_TEXTS};
-use sealpoint_core::name::SecretName;
 use sealpoint_core::op::{Hidden, Op, OpError, Principal, Role, Touch};
 use sealpoint_core::record::{Approver, EndReason, Event, LockReason};
 use sealpoint_core::reply::Reply;
-use sealpoint_core::secret::{DataKey, Passphrase};
+use sealpoint_core::secret::DataKey;
 use sealpoint_core::sync::hold;
 use sealpoint_core::text;
 use sealpoint_vault::{Rekeying, Vault};
@@ -114,6 +112,7 @@ impl Engine {
             }
             (Op::Query(question), _) => return query(vault, question),
             (Op::Change(changes), _) => {
+                ssh_keys::check(vault, &changes)?;
                 let warning = vault.unredacted(&changes);
                 return self.change(vault, &changes).map(|()| Reply::Text(warning));
             }
@@ -162,29 +161,6 @@ impl Engine {
         };
         self.store.note(Event::Recognize { texts: texts.len() }.into());
         Ok(Some(vault.recognize(texts, &redactor)?))
-    }
-
-    /// Returns false if the key's own passphrase is needed.
-    fn prepare_ssh_key(
-        &self,
-        vault: &Vault,
-        key: &DataKey,
-        name: SecretName,
-        passphrase: Option<&Passphrase>,
-    ) -> Result<bool, OpError> {
-        for stored in vault.reveal_to_owner(key, &[name.clone()].into())?.into_values() {
-            let value = match Login::usable(&stored, passphrase) {
-                Err(KeyError::Protected) => return Ok(false),
-                usable => usable.map_err(|why| why.about(&name))?,
-            };
-            if value != stored {
-                self.change(
-                    vault,
-                    &[Change::SetSecret { name: name.clone(), value, confirm: None }],
-                )?;
-            }
-        }
-        Ok(true)
     }
 
     /// Afterwards no vault in memory has the old key, and no console its rights.

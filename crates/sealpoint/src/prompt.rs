@@ -5,18 +5,17 @@ use std::io::{self, IsTerminal, Read};
 use std::os::fd::AsFd;
 use std::path::Path;
 
+use sealpoint_console::terminal::ask_value;
 use sealpoint_core::limits::{KIB, PASSPHRASE_BYTES, SECRET_BYTES};
 use sealpoint_core::name::SecretName;
-use sealpoint_core::secret::{Passphrase, SecretValue, trimmed};
+use sealpoint_core::secret::{Passphrase, SecretValue, UTF16_MARKS, trimmed};
 use sealpoint_os::terminal;
 use sealpoint_vault::RecoveryCode;
 use zeroize::Zeroizing;
 
 use crate::{Context, Done};
 
-const UTF16_MARKS: [&[u8]; 2] = [b"\xff\xfe", b"\xfe\xff"];
-const PEM_END: &[u8] = b"-----END ";
-/// What may be trimmed off a value of the greatest length: a byte order mark and line ends.
+/// What may be trimmed off a value of the greatest length, such as a byte order mark and line ends.
 const TRIMMED_BYTES: usize = 16;
 
 /// Asks `question` on the terminal. Anything but a plain yes is a no.
@@ -63,46 +62,28 @@ pub fn no_terminal(what: &str, flag: &str) -> crate::Failure {
     usage!("there is no terminal to ask for {what} on; run this in one, or give {flag} FILE")
 }
 
-/// The value for `name`: from a hidden prompt if standard input is a terminal, or else all of it.
+/// The value for `name`, without what a paste or a pipe adds around it.
 pub fn secret_value(name: &SecretName) -> Done<SecretValue> {
+    exact_value(name).map(|given| SecretValue::typed(given.expose()))
+}
+
+/// The value for `name`: from a hidden prompt if standard input is a terminal, or else all of it.
+pub fn exact_value(name: &SecretName) -> Done<SecretValue> {
     let unread = |error| usage!("can't read the value of {name}: {error}");
     let input = if io::stdin().is_terminal() {
-        typed_value(name).map_err(unread)?
+        ask_value(&format!("Value of {name}: ")).map_err(unread)?
     } else {
         // Bypasses `Stdin`, whose buffer would keep a copy.
         let stdin = io::stdin().as_fd().try_clone_to_owned().map_err(unread)?;
         read_bounded(stdin.into(), SECRET_BYTES).map_err(unread)?
     };
-    let typed = SecretValue::typed(&input);
-    match typed.expose() {
-        value if value.len() > SECRET_BYTES || is_cut(&input, SECRET_BYTES) => {
-            Err(usage!("the value of {name} is over {} KiB; check the input", SECRET_BYTES / KIB))
-        }
-        [] => Err(usage!(
-            "the value of {name} is empty; type it on a terminal, or pipe it in, as in \
-             `sp secret set {name} < FILE`"
-        )),
-        _ => Ok(typed),
+    if is_cut(&input, SECRET_BYTES) {
+        return Err(usage!(
+            "the value of {name} is over {} KiB; check the input",
+            SECRET_BYTES / KIB
+        ));
     }
-}
-
-/// One line, or a pasted PEM block up to its end, which would otherwise spill into the shell.
-fn typed_value(name: &SecretName) -> io::Result<Zeroizing<Vec<u8>>> {
-    // Keeps echo off between the lines, too.
-    let _mute = terminal::Keys::take()?;
-    let mut line = terminal::ask_hidden(&format!("Value of {name}: "))?;
-    if !line.starts_with(b"-----BEGIN ") {
-        return Ok(line);
-    }
-    let mut block = Zeroizing::new(Vec::with_capacity(3 * SECRET_BYTES));
-    loop {
-        block.extend_from_slice(&line);
-        block.push(b'\n');
-        if line.windows(PEM_END.len()).any(|part| part == PEM_END) || block.len() > SECRET_BYTES {
-            return Ok(block);
-        }
-        line = terminal::ask_hidden("")?;
-    }
+    Ok(SecretValue::new(input.to_vec()))
 }
 
 pub fn typed_passphrase(prompt: &str) -> Done<Passphrase> {

@@ -36,6 +36,9 @@ fn passphrase(name: &SecretName, file: Option<&Path>) -> Done<Passphrase> {
         None if terminal::available() => {
             prompt::typed_passphrase(&format!("Passphrase of the key {name}: "))
         }
-        None => Err(KeyError::Protected.about(name).into()),
+        None => Err(usage!(
+            "the key {name} is protected by a passphrase, and there is no terminal to ask on; run \
+             this in one, or store it with `sp secret set {name} --key-passphrase-file FILE`"
+        )),
     }
 }

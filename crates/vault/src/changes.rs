@@ -67,6 +67,13 @@ impl Vault {
     /// Makes one change and describes it for the log.
     fn apply(&mut self, change: &Change) -> Made {
         match change {
+            Change::SetSecret { name, value, .. } | Change::NewSecret { name, value }
+                if value.is_blank() =>
+            {
+                invalid(format!(
+                    "the value of {name} is empty or only white space, so nothing was stored"
+                ))
+            }
             Change::SetSecret { name, value, confirm } => self.set_secret(name, value, *confirm),
             Change::NewSecret { name, .. } if self.has_secret(name) => {
                 invalid(format!("there is a secret {name} already, so nothing was stored"))

@@ -158,9 +158,9 @@ impl Vault {
         value: &SecretValue,
         confirm: Option<bool>,
     ) -> Made {
-        if !(1..=SECRET_BYTES).contains(&value.expose().len()) {
+        if value.expose().len() > SECRET_BYTES {
             let most = SECRET_BYTES / KIB;
-            return invalid(format!("the value of {name} must be 1 byte to {most} KiB long"));
+            return invalid(format!("the value of {name} is over {most} KiB; check the input"));
         }
         let now = Time::now();
         let old = self.body.secrets.get(name);

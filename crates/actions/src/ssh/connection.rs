@@ -80,7 +80,7 @@ impl Connection {
 fn login(hop: &SshTarget, secrets: &Secrets) -> Result<Login, Refusal> {
     let name = &hop.secret;
     let secret = secrets.get(name).ok_or_else(|| unusable(format!("there is no secret {name}")))?;
-    Login::read(secret.expose(), None).map_err(|why| unusable(format!("secret {name}: {why}")))
+    Login::read(secret.expose(), None).map_err(|why| unusable(why.about(name).to_string()))
 }
 
 /// Accepts one host key or none, and notes which the server showed.

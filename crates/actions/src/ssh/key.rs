@@ -16,9 +16,7 @@ pub enum Login {
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum KeyError {
-    #[error(
-        "the key is protected by a passphrase; store it again with --key-passphrase-file, or on a terminal"
-    )]
+    #[error("the key is protected by a passphrase")]
     Protected,
     #[error("the key's passphrase is wrong")]
     WrongPassphrase,
@@ -43,6 +41,9 @@ impl KeyError {
     pub fn about(&self, name: &SecretName) -> OpError {
         match self {
             Self::WrongPassphrase => OpError::refused(format!("secret {name}: {self}; try again")),
+            Self::Protected => OpError::invalid(format!(
+                "secret {name}: {self}; store it with `sp secret set {name}`, which asks for that"
+            )),
             _ => OpError::invalid(format!("secret {name}: {self}")),
         }
     }
@@ -62,7 +63,10 @@ impl Login {
 
     pub fn read(secret: &[u8], passphrase: Option<&Passphrase>) -> Result<Self, KeyError> {
         let text = str::from_utf8(secret).map_err(|_| KeyError::Unreadable)?;
-        if text.contains("PUBLIC KEY-") || PublicKey::from_openssh(text.trim()).is_ok() {
+        let marks = ["PUBLIC KEY-", "SSH2 PUBLIC KEY", "-cert-v01@openssh.com AAAA"];
+        if marks.iter().any(|mark| text.contains(mark))
+            || PublicKey::from_openssh(text.trim()).is_ok()
+        {
             return Err(KeyError::Public);
         }
         if !is_key(secret) {

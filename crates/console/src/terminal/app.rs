@@ -8,12 +8,14 @@ use std::time::{Duration, Instant};
 use ratatui::style::Style;
 use sealpoint_blueprint::preset::Preset;
 use sealpoint_client::{Client, Locked};
+use sealpoint_core::id::CardId;
 use sealpoint_core::inventory::Inventory;
 use sealpoint_core::op::OpError;
-use sealpoint_core::reply::{Activity, Session, State};
+use sealpoint_core::reply::{Session, State};
 use sealpoint_core::secret::Passphrase;
 
 use super::PassphraseSource;
+use super::calls::Calls;
 use super::cards::Cards;
 use super::form::Form;
 use super::forms::{self, Purpose};
@@ -22,8 +24,6 @@ use super::style::{BAD, GOOD, PLAIN};
 use super::tabs::Tab;
 use super::work::{self, Answer, News, Outcome, Step};
 
-/// Older calls are in the journal only.
-const KEPT_CALLS: usize = 200;
 const NOTICE_TIME: Duration = Duration::from_secs(8);
 /// How long the page waits for the daemon before it is drawn with what is known.
 const ANSWER_WAIT: Duration = Duration::from_millis(20);
@@ -41,12 +41,12 @@ pub struct App<'a> {
     unlocking: Arc<()>,
     pub from_file: Option<Arc<PassphraseSource>>,
     pub state: State,
+    /// Why the home is in quarantine.
+    pub quarantine: Option<String>,
     /// The passphrase has changed since this console showed it.
     pub signed_out: bool,
     pub cards: Cards,
-    /// Newest first, each with its number.
-    pub calls: VecDeque<(u64, Activity)>,
-    pub missed: u64,
+    pub calls: Calls,
     pub sessions: Vec<Session>,
     /// `None` unless the vault is open.
     pub inventory: Option<Inventory>,
@@ -55,12 +55,19 @@ pub struct App<'a> {
     /// The id of the chosen row.
     pub chosen: Option<String>,
     pub overlay: Option<Overlay>,
-    /// A key that answers or revokes. It counts once a pause has followed it.
-    pub pending: Option<(char, Instant)>,
+    pub pending: Option<Held>,
     pub notice: Option<(String, Style, Instant)>,
     pub leaving: bool,
     /// The daemon has agreed that leaving does not lock.
     pub detached: bool,
+}
+
+/// A key that answers or revokes. It counts once a pause has followed it.
+pub struct Held {
+    pub key: char,
+    pub due: Instant,
+    /// The card that it answers.
+    pub card: Option<CardId>,
 }
 
 pub enum Overlay {
@@ -79,10 +86,10 @@ impl<'a> App<'a> {
             unlocking: Arc::default(),
             from_file,
             state: State::Open,
+            quarantine: None,
             signed_out: false,
             cards: Cards::default(),
-            calls: VecDeque::new(),
-            missed: 0,
+            calls: Calls::default(),
             sessions: Vec::new(),
             inventory: None,
             revision: None,
@@ -120,6 +127,7 @@ impl<'a> App<'a> {
 
     /// Asks for `step`, and will say how it went.
     pub fn take(&mut self, step: Step, done: String) {
+        self.say("Waiting for the daemon…", PLAIN);
         self.start(|daemon| work::carry_out(daemon, None, vec![(step, done)]));
     }
 
@@ -152,11 +160,9 @@ impl<'a> App<'a> {
 
     fn take_in(&mut self, News { view, inventory, cards }: News) -> bool {
         self.enter(view.status.state, view.signed_out);
-        if view.status.reason.is_some() {
-            self.say("In quarantine. sp status says why, and what to do.", BAD);
-        }
-        self.missed += view.missed;
-        self.list(view.calls);
+        self.quarantine = view.status.reason;
+        self.calls.missed += view.missed;
+        self.calls.add(view.calls, self.tab == Tab::Calls && self.chosen.is_some());
         // The rest of this view predates the owner's latest request, and would seem to undo it.
         if !self.asked.is_empty() {
             return false;
@@ -169,14 +175,6 @@ impl<'a> App<'a> {
         self.cards.update(view.cards, cards)
     }
 
-    pub fn list(&mut self, calls: Vec<Activity>) {
-        for call in calls {
-            let number = self.calls.front().map_or(0, |(newest, _)| newest + 1);
-            self.calls.push_front((number, call));
-        }
-        self.calls.truncate(KEPT_CALLS);
-    }
-
     fn enter(&mut self, state: State, signed_out: bool) {
         if (state, signed_out) == (self.state, self.signed_out) {
             return;
@@ -187,7 +185,7 @@ impl<'a> App<'a> {
         self.revision = None;
         self.cards = Cards::default();
         if signed_out {
-            self.calls.clear();
+            self.calls = Calls::default();
             self.sessions.clear();
         }
         let now = match state {
@@ -198,11 +196,7 @@ impl<'a> App<'a> {
         };
         self.say(now, if self.can_act() { GOOD } else { PLAIN });
         match &mut self.overlay {
-            Some(Overlay::Form(form)) => {
-                form.wipe();
-                form.void = true;
-                form.error = Some(format!("{now} Press Esc to close this form."));
-            }
+            Some(Overlay::Form(form)) => form.forget_passphrase(),
             _ => self.overlay = None,
         }
     }
@@ -257,6 +251,10 @@ impl<'a> App<'a> {
 
     /// The form stays until the daemon has answered. If that is a no, it keeps what was typed.
     pub fn submit(&mut self, mut form: Form) {
+        if !self.can_act() && !matches!(form.purpose, Purpose::Unlock(_)) {
+            let waiting = form.take_waiting().unwrap_or(form);
+            return self.open(forms::unlock(self.state, Some(waiting)));
+        }
         match self.send(&mut form) {
             Ok(()) => form.sent = true,
             Err(why) => form.error = Some(format!("Not done: {why}.")),
@@ -269,7 +267,7 @@ impl<'a> App<'a> {
         if self.outcomes_due > 0 {
             return Err("the daemon has yet to answer your last request".into());
         }
-        if matches!(form.purpose, Purpose::Unlock) {
+        if matches!(form.purpose, Purpose::Unlock(_)) {
             self.unlock(Some(form.take_passphrase()));
             return Ok(());
         }
@@ -286,13 +284,15 @@ impl<'a> App<'a> {
 
     fn conclude(&mut self, outcome: Outcome) {
         self.outcomes_due = self.outcomes_due.saturating_sub(1);
-        let is_sent = |overlay: &mut Overlay| matches!(overlay, Overlay::Form(form) if form.sent && !form.void);
+        let is_sent = |overlay: &mut Overlay| matches!(overlay, Overlay::Form(form) if form.sent);
         let mut form = match self.overlay.take_if(is_sent) {
             Some(Overlay::Form(form)) => Some(form),
             _ => None,
         };
         form.iter_mut().for_each(|form| form.sent = false);
-        let card = form.as_ref().and_then(|form| form.purpose.card()).cloned();
+        if !matches!(outcome, Outcome::Done(_)) {
+            self.cards.forget_answers();
+        }
         let (said, style) = match (outcome, form) {
             (Outcome::Detached, _) => {
                 // A key that locks and leaves has come meanwhile, and wins.
@@ -300,7 +300,15 @@ impl<'a> App<'a> {
                 self.leaving = true;
                 return;
             }
-            (Outcome::Done(said), _) => (said, GOOD),
+            (Outcome::Done(said), Some(mut form)) => {
+                if let Some(card) = form.purpose.card() {
+                    self.cards.answered(card);
+                } else if matches!(form.purpose, Purpose::Unlock(_)) {
+                    self.overlay = form.take_waiting().map(Overlay::Form);
+                }
+                (said, GOOD)
+            }
+            (Outcome::Done(said), None) => (said, GOOD),
             (Outcome::Partly(said), _) => (said, BAD),
             (Outcome::Failed(why), None) => (format!("Not done: {why}."), BAD),
             (Outcome::NeedsProof(what), None) => (format!("Not done. {what}"), BAD),
@@ -310,7 +318,6 @@ impl<'a> App<'a> {
             }
             (Outcome::NeedsProof(what), Some(form)) => return self.open(forms::prove(what, form)),
         };
-        card.iter().for_each(|card| self.cards.answered(card));
         self.say(said, style);
     }
 }

@@ -1,7 +1,7 @@
 //! The waiting cards, the one in front, and the rule for when a key may answer it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Rect, Size};
@@ -14,11 +14,9 @@ use sealpoint_core::limits::CARD_READING_TIME;
 
 use super::input::Key;
 use super::style::{self, FAINT, PLAIN, STRONG, URGENT};
-use super::wrap;
+use super::{GAP, wrap};
 use crate::card;
 
-/// For this long after a card vanished from the screen, no other takes its place by itself.
-const GAP: Duration = Duration::from_secs(3);
 /// The oldest cards, which are fetched to be listed below the one in front.
 const LISTED: usize = 3;
 
@@ -28,9 +26,12 @@ pub struct Cards {
     pub ids: Vec<CardId>,
     listed: BTreeMap<CardId, Card>,
     pub front: Option<Reading>,
-    /// When the front card vanished while the owner may have been about to answer it.
-    pub gap: Option<Instant>,
+    /// When the front card vanished while the owner may have been about to answer it, and its name.
+    pub gap: Option<(Instant, String)>,
+    /// The card that comes to the front next, if not the oldest.
     wanted: Option<CardId>,
+    /// Those that were answered here, which a view from just before may still list.
+    answered: Vec<CardId>,
 }
 
 pub struct Reading {
@@ -39,7 +40,9 @@ pub struct Reading {
     /// The size for which `rows` were made.
     size: Size,
     top: usize,
-    pub end_seen: bool,
+    /// How many rows have been on screen, from the first and with none left out.
+    seen: usize,
+    pub all_seen: bool,
     on_screen: bool,
     /// Since when it has been on screen with nothing typed but scrolling.
     calm_since: Option<Instant>,
@@ -84,14 +87,16 @@ impl Cards {
     }
 
     /// Returns whether there is a new card.
-    pub fn update(&mut self, ids: Vec<CardId>, fetched: BTreeMap<CardId, Card>) -> bool {
+    pub fn update(&mut self, mut ids: Vec<CardId>, fetched: BTreeMap<CardId, Card>) -> bool {
+        self.answered.retain(|id| ids.contains(id));
+        ids.retain(|id| !self.answered.contains(id));
         let news = ids.iter().any(|id| !self.ids.contains(id));
         self.ids = ids;
         let gone = self.front.take_if(|front| !self.ids.contains(&front.card.id));
-        if gone.is_some_and(|front| front.on_screen) {
-            self.gap = Some(Instant::now());
+        if let Some(front) = gone.filter(|front| front.on_screen) {
+            self.gap = Some((Instant::now(), card::name(&front.card)));
         }
-        self.gap.take_if(|began| self.ids.is_empty() && began.elapsed() > GAP);
+        self.gap.take_if(|(began, _)| self.ids.is_empty() && began.elapsed() > GAP);
 
         self.listed.retain(|id, _| self.ids.contains(id));
         for id in self.ids.iter().take(LISTED) {
@@ -115,9 +120,10 @@ impl Cards {
         news
     }
 
-    /// The position of the front card among all.
+    /// The position of the card that is in front, or on its way there.
     fn place(&self) -> Option<usize> {
-        self.ids.iter().position(|id| self.front.as_ref().is_some_and(|front| front.card.id == *id))
+        let front = self.front.as_ref().map(|front| &front.card.id).or(self.wanted.as_ref());
+        self.ids.iter().position(|id| Some(id) == front)
     }
 
     pub fn turn(&mut self, forward: bool) {
@@ -128,9 +134,18 @@ impl Cards {
         }
     }
 
-    /// The owner has answered `card` here, and so expects the next.
+    /// The owner has answered `card` here, and so expects the one after it.
     pub fn answered(&mut self, card: &CardId) {
-        self.front.take_if(|front| front.card.id == *card);
+        if self.front.take_if(|front| front.card.id == *card).is_some() {
+            self.wanted = self.ids.iter().skip_while(|id| *id != card).nth(1).cloned();
+        }
+        self.ids.retain(|id| id != card);
+        self.answered.push(card.clone());
+    }
+
+    /// An answer has failed, so its card may still wait.
+    pub fn forget_answers(&mut self) {
+        self.answered.clear();
     }
 
     /// The oldest cards but the one in front.
@@ -197,16 +212,27 @@ impl Cards {
         style::put(front.rows.iter().skip(front.top).cloned(), frame.inner(area), page);
         frame.render(area, page);
         front.on_screen = true;
-        front.end_seen |= below == 0;
+        if front.top <= front.seen {
+            front.seen = front.seen.max(front.top + height);
+        }
+        front.all_seen |= front.seen >= front.rows.len();
         area.height
     }
 }
 
 impl Reading {
     fn new(card: Card) -> Self {
-        let (rows, size) = (Vec::new(), Size::ZERO);
-        let (end_seen, on_screen, armed) = (false, false, false);
-        Self { card, rows, size, top: 0, end_seen, on_screen, calm_since: None, armed }
+        Self {
+            card,
+            rows: Vec::new(),
+            size: Size::ZERO,
+            top: 0,
+            seen: 0,
+            all_seen: false,
+            on_screen: false,
+            calm_since: None,
+            armed: false,
+        }
     }
 
     /// Takes the card's latest form. It must be read again if more than its count has changed.
@@ -233,6 +259,8 @@ impl Reading {
         self.top = match key {
             Key::Down | Key::Char('j') => self.top + 1,
             Key::Up | Key::Char('k') => self.top.saturating_sub(1),
+            // It reads on from the first row that was not on screen, however fast it repeats.
+            Key::Char(' ') if !self.all_seen => self.seen.saturating_sub(1),
             Key::PageDown | Key::Char(' ') => self.top + page,
             Key::PageUp => self.top.saturating_sub(page),
             Key::Home | Key::Char('g') => 0,
@@ -244,7 +272,9 @@ impl Reading {
 
     fn fit(&mut self, size: Size) {
         if size.width != self.size.width {
-            (self.rows, self.top) = (rows(&self.card, size.width.into()), 0);
+            self.rows = rows(&self.card, size.width.into());
+            self.top = 0;
+            self.seen = 0;
         }
         self.size = size;
         self.top = self.top.min(self.rows.len().saturating_sub(size.height.into()));

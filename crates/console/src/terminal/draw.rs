@@ -16,7 +16,14 @@ use crate::card;
 
 const LEAST_COLUMNS: u16 = 40;
 const LEAST_ROWS: u16 = 10;
-const GONE: &str = "It expired, was withdrawn, or was answered elsewhere.";
+const GONE: &str = "That card is gone: expired, withdrawn, or answered elsewhere";
+const QUARANTINED: &[&str] = &[
+    "The vault and its audit log contradict each other, so nothing runs.",
+    "",
+    "See what is wrong, and accept it if you know the cause:",
+    "     sp status",
+    "     sp audit accept",
+];
 
 type Hints = Vec<(&'static str, &'static str)>;
 
@@ -37,6 +44,10 @@ pub fn all(app: &mut App<'_>, page: &mut Buffer) -> Option<Position> {
         Some(Overlay::Form(form)) => cursor = form.draw(body, page),
         Some(Overlay::Presets { presets, chosen }) => {
             tabs::presets(presets).draw(Some(chosen), body, page);
+        }
+        None if app.state == State::Quarantined => {
+            let reason = app.quarantine.as_deref().unwrap_or_default();
+            list::explain("Quarantine", &[&[reason, ""], QUARANTINED].concat(), body, page);
         }
         None if app.tab == Tab::Calls => calls(app, body, page),
         None => tabs::list(app).draw(app.chosen.as_deref(), body, page),
@@ -71,6 +82,9 @@ fn too_small(app: &App<'_>, page: &mut Buffer) {
 }
 
 fn state(app: &App<'_>) -> Span<'static> {
+    if app.is_daemon_silent() {
+        return style::badge("NO ANSWER", URGENT.patch(STRONG));
+    }
     let colour = if app.state == State::Open { GOOD } else { BAD };
     style::badge(&app.state.to_string().to_uppercase(), colour.patch(CHOSEN).patch(STRONG))
 }
@@ -113,12 +127,23 @@ fn banner(app: &App<'_>) -> Option<String> {
     }
     let way = match &app.overlay {
         Some(Overlay::Form(form))
-            if !form.void
-                && let Some(own) = form.purpose.card() =>
+            if !app.can_act() && !matches!(form.purpose, Purpose::Unlock(_)) =>
         {
-            let front = app.cards.front.as_ref().filter(|front| front.card.id == *own);
+            return Some(
+                "Locked. This form keeps its text, and saving asks for the passphrase".into(),
+            );
+        }
+        Some(Overlay::Form(form)) if form.purpose.card().is_some() => {
+            let front = app
+                .cards
+                .front
+                .as_ref()
+                .filter(|front| Some(&front.card.id) == form.purpose.card());
             let own = front.map_or_else(
-                || "This form's card is gone".to_owned(),
+                || match form.purpose {
+                    Purpose::Grant(..) => "This form's card is gone".to_owned(),
+                    _ => "This form's card is gone. Saving still adds the action".to_owned(),
+                },
                 |front| format!("{} left for this card", card::left(&front.card)),
             );
             return Some(match app.cards.ids.len().saturating_sub(front.iter().len()) {
@@ -141,8 +166,8 @@ fn calls(app: &mut App<'_>, mut bounds: Rect, page: &mut Buffer) {
     let shrink = |bounds: &mut Rect, rows: u16| {
         (bounds.y, bounds.height) = (bounds.y + rows, bounds.height.saturating_sub(rows));
     };
-    if app.cards.gap.is_some() {
-        list::explain("That card is gone", &[GONE], Rect { height: 3, ..bounds }, page);
+    if let Some((_, name)) = &app.cards.gap {
+        list::explain(GONE, &[name], Rect { height: 3, ..bounds }, page);
         shrink(&mut bounds, 3);
     }
     let taken = app.cards.draw(bounds, page);
@@ -189,12 +214,12 @@ fn footer(app: &App<'_>, area: Rect, page: &mut Buffer) {
 fn hints(app: &App<'_>) -> Hints {
     let (choose, views) = (("↑↓", "choose"), ("Tab", "next view"));
     match (&app.overlay, app.tab, &app.cards.front) {
-        (Some(Overlay::Form(form)), ..) if form.void || form.sent => vec![("Esc", "close")],
+        (Some(Overlay::Form(form)), ..) if form.sent => vec![("Esc", "close")],
         (Some(Overlay::Form(form)), ..) => {
             let enter = match form.purpose {
                 _ if !form.is_at_end() => "next",
-                Purpose::Unlock if app.state == State::Open => "sign in",
-                Purpose::Unlock => "unlock",
+                Purpose::Unlock(_) if app.state == State::Open => "sign in",
+                Purpose::Unlock(_) => "unlock",
                 Purpose::Grant(..) => "approve",
                 _ => "save",
             };
@@ -209,12 +234,12 @@ fn hints(app: &App<'_>) -> Hints {
             if front.armed {
                 hints.push(match &card.proposal {
                     _ if card.needs_passkey => ("sp console", "approves"),
-                    _ if !front.end_seen => ("Space", "read on"),
+                    _ if !front.all_seen => ("Space", "read on"),
                     Some(_) => ("y", "enter the value"),
                     None => ("y", "approve"),
                 });
                 hints.push(("n", "deny"));
-                let grants = front.end_seen && !card.needs_passkey && card.grant.is_some();
+                let grants = front.all_seen && !card.needs_passkey && card.grant.is_some();
                 hints.extend(card.similar().filter(|_| grants).map(|_| ("s", "all similar")));
                 hints.extend(grants.then_some(("t", "for a time")));
                 hints.extend(front.scrolls().then_some(("↑↓", "scroll")));
@@ -224,7 +249,9 @@ fn hints(app: &App<'_>) -> Hints {
         }
         (None, Tab::Calls, None) if !app.cards.ids.is_empty() => vec![("Enter", "next card")],
         _ if !app.can_act() => vec![views],
-        (None, Tab::Calls, None) if app.calls.is_empty() => vec![("a", "add an action"), views],
+        (None, Tab::Calls, None) if app.calls.listed.is_empty() => {
+            vec![("a", "add an action"), views]
+        }
         (None, Tab::Calls, None) => vec![("↑↓", "details"), views],
         (None, Tab::Sessions, _) if app.sessions.is_empty() => vec![views],
         (None, Tab::Sessions, _) => vec![("r", "revoke"), choose, views],

@@ -5,7 +5,7 @@ use ratatui::layout::{Position, Rect};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::Widget;
 use sealpoint_core::limits::{ACTION_TEXT_BYTES, KIB, SECRET_BYTES};
-use sealpoint_core::secret::Passphrase;
+use sealpoint_core::secret::{PEM_START, Passphrase, SecretValue};
 use zeroize::{Zeroize, Zeroizing};
 
 use super::forms::Purpose;
@@ -25,8 +25,6 @@ pub struct Form {
     pub fields: Vec<Field>,
     at: usize,
     pub error: Option<String>,
-    /// Emptied by a lock. It stays open so that the rest of a value is not taken for keys.
-    pub void: bool,
     /// It waits for the daemon's answer, and takes no keys.
     pub sent: bool,
 }
@@ -37,19 +35,31 @@ pub struct Field {
     /// What counts while the field is empty.
     default: &'static str,
     hidden: bool,
+    /// Enter does not leave it while it is blank.
+    required: bool,
     text: Zeroizing<String>,
 }
 
 impl Field {
     pub fn plain(label: &str, default: &'static str, hint: &str) -> Self {
         let (label, hint) = (label.to_owned(), hint.to_owned());
-        Self { label, hint, default, hidden: false, text: Zeroizing::default() }
+        Self { label, hint, default, hidden: false, required: false, text: Zeroizing::default() }
     }
 
     pub fn hidden(label: &str, hint: &str) -> Self {
         // Reserved at once, so that growth leaves no copy behind.
         let text = Zeroizing::new(String::with_capacity(SECRET_BYTES));
         Self { hidden: true, text, ..Self::plain(label, "", hint) }
+    }
+
+    /// For a secret. In a terminal that doesn't mark a paste, a line end before the value comes as
+    /// the Enter key, and must not send the value on to a field that shows it.
+    pub fn secret(label: &str, hint: &str) -> Self {
+        Self { required: true, ..Self::hidden(label, hint) }
+    }
+
+    pub fn value(&self) -> SecretValue {
+        SecretValue::typed(self.text.as_bytes())
     }
 
     pub fn text(&self) -> &str {
@@ -59,7 +69,7 @@ impl Field {
     /// Adds all of `text` or none. Terminals send a pasted line's end as a carriage return.
     fn add(&mut self, text: &str) -> Result<(), String> {
         // Some do that to both halves of a CRLF. Only in PEM can it be told from an empty line.
-        let doubled = text.starts_with("-----BEGIN ") && text.contains("-----\r\r");
+        let doubled = text.contains(PEM_START) && text.contains("-----\r\r");
         let pair = if doubled { "\r\r" } else { "\r\n" };
         let most = if self.hidden { SECRET_BYTES } else { ACTION_TEXT_BYTES };
         if self.text.len() + text.len() - text.matches(pair).count() > most {
@@ -72,12 +82,12 @@ impl Field {
         Ok(())
     }
 
-    /// One line loses its line end, and several lines stay whole, as with `sp secret set`.
+    /// One line loses the line ends around it, and several lines stay whole.
     fn paste(&mut self, bytes: &[u8]) -> Result<(), String> {
         let text =
             str::from_utf8(bytes).map_err(|_| "That paste is not text; use sp secret set.")?;
         let text = text.trim_start_matches('\u{feff}');
-        let line = text.trim_end_matches(['\r', '\n']);
+        let line = text.trim_matches(['\r', '\n']);
         match (line.contains(['\r', '\n']), self.hidden) {
             (false, _) => self.add(line),
             (true, true) => self.add(text),
@@ -87,7 +97,9 @@ impl Field {
 
     /// Without bracketed paste, the line ends of a PEM block come as the Enter key.
     fn is_inside_pem(&self) -> bool {
-        self.hidden && self.text.starts_with("-----BEGIN ") && !self.text.contains("-----END ")
+        self.hidden
+            && self.value().expose().starts_with(PEM_START.as_bytes())
+            && !self.text.contains("-----END ")
     }
 
     fn shown(&self, width: usize) -> String {
@@ -105,18 +117,26 @@ impl Field {
 impl Form {
     pub fn new(purpose: Purpose, title: &str, about: Vec<String>, fields: Vec<Field>) -> Self {
         let title = title.to_owned();
-        Self { purpose, title, about, fields, at: 0, error: None, void: false, sent: false }
+        Self { purpose, title, about, fields, at: 0, error: None, sent: false }
     }
 
     pub fn is_at_end(&self) -> bool {
         self.at + 1 >= self.fields.len()
     }
 
-    pub fn wipe(&mut self) {
-        self.fields.iter_mut().for_each(|field| field.text.zeroize());
-        if let Purpose::Prove(waiting) = &mut self.purpose {
-            waiting.wipe();
+    /// A passphrase counts only for the state of the vault in which it was typed.
+    pub fn forget_passphrase(&mut self) {
+        if matches!(self.purpose, Purpose::Unlock(_) | Purpose::Prove(_)) {
+            drop(self.take_passphrase());
         }
+    }
+
+    /// The form that waits for this one's passphrase.
+    pub fn take_waiting(&mut self) -> Option<Self> {
+        let (Purpose::Unlock(waiting) | Purpose::Prove(waiting)) = &mut self.purpose else {
+            return None;
+        };
+        waiting.take().map(|form| *form)
     }
 
     /// For a form whose one field is the passphrase.
@@ -128,7 +148,7 @@ impl Form {
 
     /// Returns whether the owner submits the form.
     pub fn press(&mut self, key: &Key) -> bool {
-        if self.void || self.sent {
+        if self.sent {
             return false;
         }
         let (count, at_end) = (self.fields.len(), self.is_at_end());
@@ -143,6 +163,9 @@ impl Form {
             Key::Backspace => drop(field.text.pop()),
             Key::Ctrl('u') => field.text.zeroize(),
             Key::Enter if field.is_inside_pem() => self.error = field.add("\n").err(),
+            Key::Enter if field.required && field.value().is_blank() => {
+                self.error = Some("This field is empty. Type or paste the value.".into());
+            }
             Key::Enter if at_end => return true,
             Key::Enter | Key::Tab | Key::Down => self.at = (self.at + 1) % count,
             Key::BackTab | Key::Up => self.at = (self.at + count - 1) % count,
@@ -193,6 +216,6 @@ impl Form {
         style::put(lines.into_iter().skip(top), inner, page);
         frame.render(bounds, page);
         let (x, y) = (u16::try_from(cursor.0).ok()?, u16::try_from(cursor.1 - top).ok()?);
-        (!self.void && !self.fields.is_empty()).then(|| Position::new(inner.x + x, inner.y + y))
+        (!self.fields.is_empty()).then(|| Position::new(inner.x + x, inner.y + y))
     }
 }

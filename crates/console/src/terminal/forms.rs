@@ -12,9 +12,8 @@ use sealpoint_core::id::CardId;
 use sealpoint_core::inventory::Inventory;
 use sealpoint_core::name::{Invalid, SecretName};
 use sealpoint_core::proposal;
-use sealpoint_core::secret::SecretValue;
+use sealpoint_core::reply::State;
 use sealpoint_core::time::Span;
-use zeroize::Zeroizing;
 
 use super::form::{Field, Form};
 use super::work::{Step, Steps};
@@ -25,9 +24,10 @@ const SECRET_HINT: &str = "A stored secret, or a name for the token other than t
 const AUTH_HINT: &str = "How the secret is sent: bearer, basic:USER, header:NAME or query:NAME.";
 
 pub enum Purpose {
-    Unlock,
+    /// Unlocks or signs in, and then returns to the form that a lock has interrupted.
+    Unlock(Option<Box<Form>>),
     /// Asks for the passphrase, and then does what that form asked for.
-    Prove(Box<Form>),
+    Prove(Option<Box<Form>>),
     Secret,
     Action,
     /// With the secrets that the vault lacks, one for each field.
@@ -37,28 +37,29 @@ pub enum Purpose {
     Grant(CardId, Option<String>),
 }
 
-pub fn unlock() -> Form {
-    let about = vec!["Calls that the lock refused stay refused. Unlocking runs nothing.".into()];
-    Form::new(Purpose::Unlock, "Unlock the vault", about, vec![Field::hidden("Passphrase", "")])
-}
-
-pub fn sign_in() -> Form {
-    let about = vec!["This console answers cards again once it has the new passphrase.".into()];
-    Form::new(Purpose::Unlock, "Sign in again", about, vec![Field::hidden("Passphrase", "")])
+/// While the vault is open, this only signs the console in.
+pub fn unlock(state: State, waiting: Option<Form>) -> Form {
+    let (title, about) = if state == State::Open {
+        ("Sign in again", "This console answers cards again once it has the new passphrase.")
+    } else {
+        ("Unlock the vault", "Calls that the lock refused stay refused. Unlocking runs nothing.")
+    };
+    let fields = vec![Field::hidden("Passphrase", "")];
+    Form::new(Purpose::Unlock(waiting.map(Box::new)), title, vec![about.into()], fields)
 }
 
 /// A passphrase file would prove nothing about who sits here, so this is always typed.
 pub fn prove(what: String, waiting: Form) -> Form {
     let about = vec![what, "That takes your passphrase.".into()];
     let fields = vec![Field::hidden("Passphrase", "")];
-    Form::new(Purpose::Prove(Box::new(waiting)), "Is that you?", about, fields)
+    Form::new(Purpose::Prove(Some(Box::new(waiting))), "Is that you?", about, fields)
 }
 
 pub fn secret() -> Form {
     let about = vec!["Agents use a secret through an action, and never see it.".into()];
     let fields = vec![
         Field::plain("Name", "", "Letters, digits, '-', '_' or '.'."),
-        Field::hidden("Value", VALUE_HINT),
+        Field::secret("Value", VALUE_HINT),
         Field::plain("Always ask", "no", "With yes, every use of this secret raises a card."),
     ];
     Form::new(Purpose::Secret, "New secret", about, fields)
@@ -84,7 +85,7 @@ pub fn preset(preset: &Preset, inventory: &Inventory) -> Form {
     let (stored, lacking): (Vec<_>, Vec<_>) =
         preset.secrets.iter().partition(|(name, _)| inventory.has_secret(name));
     about.extend(stored.iter().map(|(name, _)| format!("It uses your stored secret {name}.")));
-    let fields = lacking.iter().map(|(name, hint)| Field::hidden(name.as_str(), hint)).collect();
+    let fields = lacking.iter().map(|(name, hint)| Field::secret(name.as_str(), hint)).collect();
     let names = lacking.iter().map(|(name, _)| name.clone()).collect();
     let title = format!("Add {}", preset.name);
     Form::new(Purpose::Preset(preset.name.clone(), names), &title, about, fields)
@@ -93,7 +94,7 @@ pub fn preset(preset: &Preset, inventory: &Inventory) -> Form {
 pub fn credential(card: &Card, action: &Arc<Action>) -> Form {
     let about = vec![format!("What you enter will be sent to {}.", action.places().concat())];
     let fields =
-        vec![Field::hidden("Value", VALUE_HINT), Field::plain("Send as", "bearer", AUTH_HINT)];
+        vec![Field::secret("Value", VALUE_HINT), Field::plain("Send as", "bearer", AUTH_HINT)];
     let purpose = Purpose::Credential(card.id.clone(), Arc::clone(action));
     Form::new(purpose, &format!("Credential for {}", action.name), about, fields)
 }
@@ -120,7 +121,7 @@ impl Purpose {
     pub fn card(&self) -> Option<&CardId> {
         match self {
             Self::Credential(card, _) | Self::Grant(card, _) => Some(card),
-            Self::Prove(waiting) => waiting.purpose.card(),
+            Self::Prove(Some(waiting)) => waiting.purpose.card(),
             _ => None,
         }
     }
@@ -129,10 +130,10 @@ impl Purpose {
 /// An unlock has no steps here, since it takes the key.
 pub fn steps(form: &Form, inventory: &Inventory) -> Result<Steps, Invalid> {
     Ok(match (&form.purpose, form.fields.as_slice()) {
-        (Purpose::Prove(waiting), _) => steps(waiting, inventory)?,
+        (Purpose::Prove(Some(waiting)), _) => steps(waiting, inventory)?,
         (Purpose::Secret, [name, typed, asks]) => {
             let name: SecretName = name.text().trim().parse()?;
-            let (value, said) = (value(&name, typed)?, format!("Stored the secret {name}."));
+            let (value, said) = (typed.value(), format!("Stored the secret {name}."));
             let mut changes = vec![Change::NewSecret { name: name.clone(), value: value.clone() }];
             match asks.text().trim().to_lowercase().as_str() {
                 "y" | "yes" => changes.push(Change::SetSecret { name, value, confirm: Some(true) }),
@@ -152,7 +153,7 @@ pub fn steps(form: &Form, inventory: &Inventory) -> Result<Steps, Invalid> {
             if !draft.secret.is_empty() {
                 let name = draft.secret.parse()?;
                 if !token.text().is_empty() || !inventory.has_secret(&name) {
-                    secrets.push((name.clone(), value(&name, token)?));
+                    secrets.push((name, token.value()));
                 }
             }
             let said = format!("Added the action {}.", draft.name);
@@ -161,8 +162,8 @@ pub fn steps(form: &Form, inventory: &Inventory) -> Result<Steps, Invalid> {
         (Purpose::Preset(preset, names), fields) => {
             let actions = Draft { preset: preset.clone(), ..Draft::default() }.actions()?;
             let filled = names.iter().zip(fields);
-            let secrets = filled.map(|(name, typed)| Ok((name.clone(), value(name, typed)?)));
-            let changes = draft::additions(actions, secrets.collect::<Result<_, Invalid>>()?);
+            let secrets = filled.map(|(name, typed)| (name.clone(), typed.value()));
+            let changes = draft::additions(actions, secrets.collect());
             vec![(Step::Change(changes), format!("Added {preset}."))]
         }
         (Purpose::Credential(card, action), [typed, auth]) => {
@@ -171,28 +172,18 @@ pub fn steps(form: &Form, inventory: &Inventory) -> Result<Steps, Invalid> {
             if let Target::Http(target) = &mut action.target {
                 target.auth.iter_mut().for_each(|auth| auth.scheme = scheme.clone());
             }
-            let value = value(&action.name.as_str().parse()?, typed)?;
             let said = format!("Added the action {} and its secret.", action.name);
-            let add = Step::Change(proposal::changes(action, &value));
+            let add = Step::Change(proposal::changes(action, &typed.value()));
             vec![(add, said.clone()), (Step::Approve(card.clone(), None), said)]
         }
         (Purpose::Grant(card, only), [span]) => {
             let span: Span = span.text().parse()?;
-            let said =
-                format!("Approved, and {} for {span}.", only.as_deref().unwrap_or("its rule"));
+            let said = format!(
+                "Approved {card}, and {} for {span}.",
+                only.as_deref().unwrap_or("its rule")
+            );
             vec![(Step::Approve(card.clone(), Some(Terms { span, only: only.clone() })), said)]
         }
         _ => Vec::new(),
     })
-}
-
-fn value(name: &SecretName, field: &Field) -> Result<SecretValue, Invalid> {
-    let text = field.text();
-    if text.is_empty() {
-        return Err(Invalid(format!("the value of {name} is empty; type or paste it")));
-    }
-    // Readers of PEM want the last line's end, which a selection often leaves out.
-    let end: &[u8] =
-        if text.starts_with("-----BEGIN ") && !text.ends_with('\n') { b"\n" } else { b"" };
-    Ok(SecretValue::typed(&Zeroizing::new([text.as_bytes(), end].concat())))
 }

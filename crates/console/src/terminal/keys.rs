@@ -8,25 +8,22 @@ use std::io;
 use std::time::Instant;
 
 use sealpoint_blueprint::preset;
-use sealpoint_core::card::CardKind;
+use sealpoint_core::id::CardId;
 use sealpoint_core::limits::KEY_PAUSE;
-use sealpoint_core::reply::State;
 
-use super::app::{App, Overlay};
-use super::forms;
+use super::app::{App, Held, Overlay};
 use super::input::Key;
 use super::style::{BAD, PLAIN};
 use super::tabs::{self, Tab};
 use super::work::Step;
-
-const NOT_ALONE: &str =
-    "That key came too soon, or with others. Read the card, then press it once.";
+use super::{TOO_SOON, forms};
+use crate::card;
 
 impl App<'_> {
     /// `fresh` says that no other key has come since the page was drawn.
     pub fn press(&mut self, key: Key, fresh: bool) -> io::Result<()> {
-        if self.pending.take().is_some() {
-            self.say(NOT_ALONE, PLAIN);
+        if let Some(held) = self.pending.take() {
+            self.too_soon(held.card);
             self.cards.disturb();
         }
         if self.tab == Tab::Calls
@@ -37,17 +34,21 @@ impl App<'_> {
                 return Ok(());
             }
             if let Key::Char(answer @ ('y' | 'n' | 't' | 's' | 'Y' | 'N' | 'T' | 'S')) = key {
+                let card = Some(front.card.id.clone());
                 if front.armed && fresh {
-                    self.hold(answer.to_ascii_lowercase());
+                    self.hold(answer.to_ascii_lowercase(), card);
                     return Ok(());
                 }
-                self.say(NOT_ALONE, PLAIN);
+                self.too_soon(card);
             }
         }
         self.cards.disturb();
         match (key, self.overlay.take()) {
             (Key::Ctrl('c' | 'd'), _) => self.leaving = true,
             (Key::Ctrl('l'), _) => self.lock()?,
+            (Key::Escape, Some(Overlay::Form(mut form))) if !form.sent => {
+                self.overlay = form.take_waiting().map(Overlay::Form);
+            }
             (Key::Escape, Some(_)) => {}
             (key, Some(Overlay::Form(mut form))) => {
                 if form.press(&key) {
@@ -80,21 +81,26 @@ impl App<'_> {
             (Key::Char(digit @ '1'..='4'), _) => self.go(*digit as usize - '1' as usize),
             (Key::Tab, tab) => self.go(tab as usize + 1),
             (Key::BackTab, tab) => self.go(tab as usize + Tab::ALL.len() - 1),
-            (Key::Char('u' | 'U'), _) if !is_open => match (self.signed_out, self.state) {
-                (true, State::Open) => self.open(forms::sign_in()),
-                (signed_out, _) if signed_out || self.from_file.is_none() => {
-                    self.open(forms::unlock())
+            (Key::Char('u' | 'U'), _) if !is_open => {
+                if self.signed_out || self.from_file.is_none() {
+                    self.open(forms::unlock(self.state, None));
+                } else if fresh {
+                    self.hold('u', None);
                 }
-                _ if fresh => self.hold('u'),
-                _ => {}
-            },
+            }
             (Key::Char('a'), Tab::Secrets) if is_open => self.open(forms::secret()),
             (Key::Char('a'), Tab::Calls | Tab::Actions) if is_open => {
                 self.overlay =
                     Some(Overlay::Presets { presets: preset::all(), chosen: String::new() });
             }
-            (Key::Char('d' | 'D'), _) if is_open && fresh => self.hold('d'),
-            (Key::Char('r'), Tab::Sessions) if fresh => self.hold('r'),
+            (Key::Char('d' | 'D'), _) if is_open && fresh => self.hold('d', None),
+            (Key::Char('r'), Tab::Sessions) if fresh => self.hold('r', None),
+            // With a card in front, `press` has said why the key did not count.
+            (Key::Char(key @ ('y' | 'n' | 's' | 't')), tab)
+                if tab != Tab::Calls || self.cards.front.is_none() =>
+            {
+                self.say(format!("No card is on screen, so {key} answered nothing."), PLAIN);
+            }
             (Key::Enter, Tab::Calls) => self.cards.gap = None,
             (Key::Left | Key::Right, Tab::Calls) => self.cards.turn(*key == Key::Right),
             (Key::Escape, Tab::Calls) => self.chosen = None,
@@ -115,19 +121,25 @@ impl App<'_> {
 
     /// Nothing was typed in the moments up to `now`.
     pub fn quiet(&mut self, now: Instant) {
-        match self.pending.take_if(|(_, due)| *due <= now) {
-            Some(('r', _)) => self.revoke(),
-            Some(('d', _)) => self.detach(),
-            Some(('u', _)) => self.unlock(None),
-            Some((key, _)) => self.answer(key),
+        match self.pending.take_if(|held| held.due <= now) {
+            Some(Held { key, card: Some(card), .. }) => self.answer(key, card),
+            Some(Held { key: 'r', .. }) => self.revoke(),
+            Some(Held { key: 'd', .. }) => self.detach(),
+            Some(Held { key: 'u', .. }) => self.unlock(None),
+            Some(_) => {}
             // A card that has come since the key was pressed must not be armed in time for it.
             None if self.pending.is_some() => {}
             None => self.cards.quiet(now),
         }
     }
 
-    fn hold(&mut self, key: char) {
-        self.pending = Some((key, Instant::now() + KEY_PAUSE));
+    fn too_soon(&mut self, card: Option<CardId>) {
+        let card = card.map(|card| format!("{card} still waits. ")).unwrap_or_default();
+        self.say(format!("{card}{TOO_SOON}"), PLAIN);
+    }
+
+    fn hold(&mut self, key: char, card: Option<CardId>) {
+        self.pending = Some(Held { key, due: Instant::now() + KEY_PAUSE, card });
         self.say(format!("You pressed {key}. Any other key takes that back."), PLAIN);
     }
 
@@ -143,31 +155,29 @@ impl App<'_> {
             self.say("No session is chosen. Choose one with ↑ and ↓.", PLAIN);
             return;
         };
-        let done = format!("Revoked the session of {}.", session.agent.name());
+        let done =
+            format!("Revoked the session {} of {}.", session.session_id, session.agent.name());
         self.take(Step::Revoke(session.session_id.clone()), done);
     }
 
-    /// A card that has come to the front since the key was pressed is not armed.
-    fn answer(&mut self, key: char) {
-        let Some(front) = self.cards.front.as_ref().filter(|front| front.armed) else {
-            return;
+    fn answer(&mut self, key: char, id: CardId) {
+        let Some(front) = self.cards.front.as_ref().filter(|front| front.card.id == id) else {
+            return self.say(format!("Not done: {id} was gone before your {key} counted."), BAD);
         };
-        let (card, id) = (&front.card, front.card.id.clone());
-        let said = |verb| match card.kind {
-            CardKind::Session => format!("{verb} the session of {}.", card.agent.name()),
-            CardKind::Call | CardKind::Credential => format!("{verb}: {}", card.call.summary),
-        };
-        let (approved, denied) = (said("Approved"), said("Denied"));
+        if !front.armed {
+            return self.say(format!("Not done: {id} has changed. Read it again."), BAD);
+        }
+        let (card, name) = (&front.card, card::name(&front.card));
         match (key, &card.proposal) {
             ('n', _) => {
                 self.cards.answered(&id);
-                self.take(Step::Deny(id), denied);
+                self.take(Step::Deny(id), format!("Denied {name}"));
             }
             _ if card.needs_passkey => {
                 self.say("Only your passkey can approve this. Run sp console and touch it.", BAD);
             }
-            _ if !front.end_seen => {
-                self.say("There is more to this card. Scroll to its end first.", BAD)
+            _ if !front.all_seen => {
+                self.say(format!("Part of {id} has not been on screen. Space reads on."), BAD)
             }
             ('s', _) if card.similar().is_some() => self.open(forms::grant(card, card.similar())),
             ('s', _) => self.say("This card offers no grant of similar calls.", PLAIN),
@@ -178,7 +188,7 @@ impl App<'_> {
             (_, Some(action)) => self.open(forms::credential(card, action)),
             (_, None) => {
                 self.cards.answered(&id);
-                self.take(Step::Approve(id, None), approved);
+                self.take(Step::Approve(id, None), format!("Approved {name}"));
             }
         }
     }

@@ -16,10 +16,11 @@ use sealpoint_core::secret::{DataKey, SecretValue};
 use sealpoint_core::time::Span;
 use sealpoint_core::{proposal, text};
 use sealpoint_os::interrupt;
-use sealpoint_os::terminal::{END_OF_INPUT, INTERRUPT, Keys, ask_hidden};
+use sealpoint_os::terminal::{END_OF_INPUT, INTERRUPT, Keys};
 
 use super::link::{self, Link};
-use super::{REFRESH, SILENT, tabs};
+use super::{GAP, REFRESH, SILENT, TOO_SOON, ask_value, tabs, work};
+use crate::card;
 
 /// Calls that end while a card is up are printed afterwards, so that they can't scroll it away.
 const HELD_LINES: usize = 200;
@@ -46,6 +47,8 @@ pub struct Lines<'a> {
     /// The passphrase has changed since this console showed it.
     signed_out: bool,
     asking: Option<Asking>,
+    /// When a card last vanished while the owner may have been about to answer it.
+    vanished: Option<Instant>,
     /// The cards that have been printed, where there are no keys to answer them with.
     printed: Vec<CardId>,
     held: Vec<String>,
@@ -59,6 +62,21 @@ struct Asking {
     arms: Option<Instant>,
 }
 
+impl Asking {
+    /// Why that answer can't count now.
+    fn obstacle(&self, yes: bool, grants: bool) -> Option<&'static str> {
+        if self.arms.is_some() {
+            Some(TOO_SOON)
+        } else if yes && self.card.needs_passkey {
+            Some("Only your passkey can approve it, in sp console.")
+        } else if grants && self.card.similar().is_none() {
+            Some("It offers no grant of similar calls.")
+        } else {
+            None
+        }
+    }
+}
+
 impl<'a> Lines<'a> {
     pub fn new(link: &'a Link) -> Self {
         Self {
@@ -67,6 +85,7 @@ impl<'a> Lines<'a> {
             state: State::Open,
             signed_out: false,
             asking: None,
+            vanished: None,
             printed: Vec::new(),
             held: Vec::new(),
             missed: 0,
@@ -111,7 +130,7 @@ impl<'a> Lines<'a> {
                 self.show(view)?;
             }
             if is_new {
-                self.follow_count()?;
+                self.follow_session()?;
             }
             let was_silent = std::mem::replace(&mut silent, self.link.events.is_silent());
             if silent && !was_silent {
@@ -197,8 +216,9 @@ impl<'a> Lines<'a> {
         if std::mem::take(&mut self.signed_out) {
             say("Signed in again.")?;
         }
-        if self.asking.take_if(|asking| !view.cards.contains(&asking.card.id)).is_some() {
-            say("  That card is gone: answered elsewhere, expired or withdrawn.")?;
+        if let Some(gone) = self.asking.take_if(|asking| !view.cards.contains(&asking.card.id)) {
+            self.vanished = Some(Instant::now());
+            say(&format!("  {} is gone: answered elsewhere, expired or withdrawn.", gone.card.id))?;
         }
         self.latest.extend_from_slice(&view.calls);
         self.latest.drain(..self.latest.len().saturating_sub(HELD_LINES));
@@ -225,25 +245,28 @@ impl<'a> Lines<'a> {
 
     fn present(&mut self, card: &Card) -> io::Result<()> {
         say("")?;
-        crate::card::lines(card).iter().try_for_each(|line| say(line))?;
+        card::lines(card).iter().try_for_each(|line| say(line))?;
         if self.keys.is_none() {
             self.printed.push(card.id.clone());
-            return crate::card::commands(card).iter().try_for_each(|line| say(line));
+            return card::commands(card).iter().try_for_each(|line| say(line));
         }
-        let arms = Some(Instant::now() + CARD_READING_TIME);
+        let arms = Some(Instant::now() + CARD_READING_TIME).max(self.vanished.map(|at| at + GAP));
         self.asking = Some(Asking { card: card.clone(), arms });
         io::stdout().write_all(b"\x07").and_then(|()| io::stdout().flush())
     }
 
-    /// Says when the number of calls behind a session's card has changed.
-    fn follow_count(&mut self) -> io::Result<()> {
+    /// Says when the calls behind a session's card have changed.
+    fn follow_session(&mut self) -> io::Result<()> {
         let shown = self.asking.as_ref().map(|asking| &asking.card);
         let Some(id) = shown.filter(|it| it.kind == CardKind::Session).map(|it| it.id.clone())
         else {
             return Ok(());
         };
-        if let Ok(Some(card)) = self.await_job(|daemon| daemon.card(id))?
-            && let Some(asking) = self.asking.as_mut().filter(|it| it.card.waiting != card.waiting)
+        let Ok(Some(card)) = self.await_job(|daemon| daemon.card(id))? else { return Ok(()) };
+        if self.asking.as_ref().is_some_and(|it| it.card.call.summary != card.call.summary) {
+            return self.present(&card);
+        }
+        if let Some(asking) = self.asking.as_mut().filter(|it| it.card.waiting != card.waiting)
             && let Some((label, count)) = card.count()
         {
             say(&format!("  {label:<11} {count} now"))?;
@@ -272,17 +295,23 @@ impl<'a> Lines<'a> {
 
     fn answer(&mut self, key: u8) -> io::Result<()> {
         let (yes, grants) = (key != b'n', key == b's');
-        let counts = |Asking { card, arms }: &mut Asking| {
-            arms.is_none() && !(yes && card.needs_passkey) && (!grants || card.similar().is_some())
+        let Some(asking) = self.asking.take() else {
+            return say("  No card is on screen, so that key answered nothing.");
         };
-        let Some(Asking { card, .. }) = self.asking.take_if(counts) else { return Ok(()) };
+        if let Some(why) = asking.obstacle(yes, grants) {
+            let said = format!("  {} still waits. {why}", asking.card.id);
+            self.asking = Some(asking);
+            return say(&said);
+        }
+        let (name, card) = (card::name(&asking.card), asking.card);
         let grant = grants.then(|| Terms { span: GRANT, only: card.similar().map(str::to_owned) });
         let Card { id: card, proposal, .. } = card;
         if let Some(action) = proposal.filter(|_| yes) {
             // Without an answer the card stays, and is shown again.
-            let Ok(typed) = ask_hidden(&format!("  Value for {}: ", action.name)) else {
-                return Ok(());
-            };
+            let typed = ask_value(&format!("  Value for {}: ", action.name));
+            // The further lines of a paste must not be taken for keys.
+            self.keys.iter().for_each(Keys::discard);
+            let Ok(typed) = typed else { return Ok(()) };
             let changes =
                 proposal::changes(Arc::unwrap_or_clone(action), &SecretValue::typed(&typed));
             let warning = match self.await_job(|daemon| daemon.change(changes))? {
@@ -295,11 +324,12 @@ impl<'a> Lines<'a> {
             say("  Added the action and its secret.")?;
             warning.map_or(Ok(()), |warning| say(&format!("  {warning}.")))?;
         }
+        let about = work::about(card.clone());
         let answer = move |daemon: &Client| {
             if yes { daemon.approve(card, None, grant) } else { daemon.deny(card) }
         };
-        match self.await_job(answer)? {
-            Ok(()) => say(if yes { "  Approved." } else { "  Denied." }),
+        match self.await_job(answer)?.map_err(about) {
+            Ok(()) => say(&format!("  {} {name}", if yes { "Approved" } else { "Denied" })),
             Err(why) => say(&format!("  Not done: {why}.")),
         }
     }
@@ -312,7 +342,11 @@ impl<'a> Lines<'a> {
             None | Some(b'\r' | b'\n') => Some(key),
             Some(next @ (INTERRUPT | END_OF_INPUT | b'l' | b'q')) => Some(next),
             Some(_) => {
-                self.asking.as_mut()?.arms = Some(Instant::now() + KEY_PAUSE);
+                let asking = self.asking.as_mut()?;
+                if asking.arms.is_none() {
+                    say(&format!("  {} still waits. {TOO_SOON}", asking.card.id)).ok()?;
+                }
+                asking.arms = asking.arms.max(Some(Instant::now() + KEY_PAUSE));
                 None
             }
         }

@@ -14,6 +14,9 @@ use super::app::App;
 use super::list::{List, Row};
 use super::style::{BAD, FAINT, GOOD, PLAIN, STRONG};
 
+/// Of a session's id, enough to find the one that a card names.
+const SESSION_CHARS: usize = 8;
+
 const FIRST_STEPS: &[&str] = &[
     "The vault is open. Three steps lead to a first call:",
     "",
@@ -40,13 +43,6 @@ const SIGNED_OUT: &[&str] = &[
     "The passphrase or the recovery code was changed, so this console can no longer answer cards. The vault is still open, and leaving locks it.",
     "",
     "Press u to sign in again.",
-];
-const QUARANTINED: &[&str] = &[
-    "The vault and its audit log contradict each other, so nothing runs.",
-    "",
-    "See what is wrong, and accept it if you know the cause:",
-    "     sp status",
-    "     sp audit accept",
 ];
 const NO_SESSIONS: &[&str] = &[
     "No session is running.",
@@ -90,19 +86,17 @@ pub fn list(app: &App<'_>) -> List {
     let mut title = app.tab.name().to_owned();
     let (headings, rows, empty): (&[&str], Vec<Row>, _) = match app.tab {
         Tab::Calls => {
-            title = match app.missed {
-                0 => "Activity".to_owned(),
-                missed => format!("Activity · {missed} more only in sp journal activity"),
-            };
+            title = app.calls.title();
             let is_new = inventory.is_some_and(|inventory| inventory.actions.is_empty());
-            let rows = app.calls.iter().map(|(number, ended)| call(*number, ended)).collect();
+            let rows =
+                app.calls.listed.iter().map(|(number, ended)| call(*number, ended)).collect();
             let empty = if is_new { FIRST_STEPS } else { NO_CALLS };
             (&["TIME", "RESULT", "AGENT", "ACTION", "CALL"], rows, empty)
         }
         Tab::Sessions => {
             let with_grants = |it| std::iter::once(session(it)).chain(grants(it));
             let rows = app.sessions.iter().flat_map(with_grants).collect();
-            (&["SINCE", "STATE", "AGENT", "PID", "MAY USE"], rows, NO_SESSIONS)
+            (&["SESSION", "STATE", "AGENT", "MAY USE"], rows, NO_SESSIONS)
         }
         Tab::Actions => {
             let rows =
@@ -117,21 +111,20 @@ pub fn list(app: &App<'_>) -> List {
     let empty = match app.state {
         State::Open if app.signed_out => SIGNED_OUT,
         State::Open => empty,
-        State::Quarantined => QUARANTINED,
-        State::Locked | State::Stopped => LOCKED,
+        State::Locked | State::Stopped | State::Quarantined => LOCKED,
     };
     List { title, headings, rows, empty }
 }
 
 /// The row for an action without a preset has an empty id.
 pub fn presets(presets: &[Preset]) -> List {
-    let row = |id: &str, name: &str, about: &str| Row {
+    let row = |id: &str, name: &str, about: &str, actions: &[Action]| Row {
         id: id.to_owned(),
         cells: vec![(name.to_owned(), STRONG), (about.to_owned(), PLAIN)],
-        facts: Vec::new(),
+        facts: actions.iter().flat_map(reach).collect(),
     };
-    let own = row("", "other", "Any HTTP API, by its URL");
-    let known = presets.iter().map(|preset| row(&preset.name, &preset.name, &preset.about));
+    let own = row("", "other", "Any HTTP API, by its URL", &[]);
+    let known = presets.iter().map(|it| row(&it.name, &it.name, &it.about, &it.actions));
     let rows = std::iter::once(own).chain(known).collect();
     List { title: "New action".into(), headings: &["PRESET", "FOR"], rows, empty: &[] }
 }
@@ -169,14 +162,14 @@ fn call(number: u64, call: &Activity) -> Row {
         (action.clone(), PLAIN),
         (target.clone(), PLAIN),
     ];
-    let mut facts = vec![
-        ("Agent", call.agent.clone()),
-        ("Tool", call.tool.clone()),
-        ("Call", target),
+    let mut facts = vec![("Agent", call.agent.clone()), ("Tool", call.tool.clone())];
+    let labels = std::iter::once("Call").chain(std::iter::repeat(""));
+    facts.extend(labels.zip(target.split('\n').map(str::to_owned)));
+    facts.extend([
         ("Why", decided_by(call)),
         ("Reason", call.reason.clone().unwrap_or_default()),
         ("Id", call.call_id.to_string()),
-    ];
+    ]);
     facts.retain(|(_, fact)| !fact.is_empty());
     Row { id: number.to_string(), cells, facts }
 }
@@ -189,26 +182,27 @@ fn session(session: &Session) -> Row {
         SessionState::Waiting | SessionState::Unadmitted => (PLAIN, "nothing".to_owned()),
     };
     let cells = vec![
-        (local(session.started, "%T"), FAINT),
+        (session.session_id.as_str().chars().take(SESSION_CHARS).collect(), PLAIN),
         (session.state.to_string(), style),
         (agent.name().to_owned(), STRONG),
-        (agent.pid.map_or_else(|| "-".to_owned(), |pid| pid.to_string()), PLAIN),
         (usable, PLAIN),
     ];
     let mut facts =
         vec![("Session", session.session_id.to_string()), ("Program", known(&agent.exe))];
+    facts.extend(agent.pid.map(|pid| ("Pid", pid.to_string())));
     facts.extend(agent.script.iter().map(|script| ("Script", script.path.clone())));
     facts.extend([("Folder", known(&agent.cwd)), ("Parents", agent.lineage())]);
     facts.extend(
         session.client.iter().map(|it| ("Claims", format!("to be {} {}", it.name, it.version))),
     );
+    facts.push(("Since", local(session.started, "%F %T")));
     facts.extend(session.admitted_by.map(|by| ("Admitted", format!("by {by}"))));
     Row { id: session.session_id.to_string(), cells, facts }
 }
 
 fn grants(session: &Session) -> impl Iterator<Item = Row> {
     session.grants.iter().map(|grant| {
-        let cells = ["", "grant", "", "", &grant.to_string()].map(|cell| (cell.to_owned(), PLAIN));
+        let cells = ["", "grant", "", &grant.to_string()].map(|cell| (cell.to_owned(), PLAIN));
         let mut facts = vec![
             ("Grant", grant.id.to_string()),
             ("Session", session.session_id.to_string()),
@@ -229,10 +223,15 @@ fn action(action: &Action, inventory: &Inventory) -> Row {
         _ => (text::listed(&secrets), PLAIN),
     };
     let (name, places) = (action.name.to_string(), action.places().join(", "));
-    let cells =
-        vec![(name.clone(), STRONG), (action.kind().into(), PLAIN), used, (places.clone(), PLAIN)];
-    let mut facts = vec![("Target", places)];
+    let cells = vec![(name.clone(), STRONG), (action.kind().into(), PLAIN), used, (places, PLAIN)];
+    let mut facts = reach(action);
     facts.extend(action.about.clone().map(|about| ("About", about)));
+    Row { id: name, cells, facts }
+}
+
+/// Where an action's calls go, and its rules.
+fn reach(action: &Action) -> Vec<(&'static str, String)> {
+    let mut facts = vec![("Target", action.places().join(", "))];
     let rules = &action.rules;
     for (label, rules) in
         [("Allow", &rules.allow), ("Deny", &rules.deny), ("Confirm", &rules.confirm)]
@@ -240,7 +239,7 @@ fn action(action: &Action, inventory: &Inventory) -> Row {
         facts.extend((!rules.is_empty()).then(|| (label, rules.join("  ·  "))));
     }
     facts.extend((!rules.otherwise.is_deny()).then(|| ("Otherwise", "confirm".to_owned())));
-    Row { id: name, cells, facts }
+    facts
 }
 
 fn secret(secret: &SecretFacts) -> Row {

@@ -70,8 +70,10 @@ pub fn carry_out(daemon: &Client, mut key: Option<DataKey>, steps: Steps) -> Out
         let daemon = daemon.with_key(key.take().as_ref());
         let taken = match step {
             Step::Change(changes) => daemon.change(changes).map(|said| warning = said),
-            Step::Approve(card, grant) => daemon.approve(card, None, grant),
-            Step::Deny(card) => daemon.deny(card),
+            Step::Approve(card, grant) => {
+                daemon.approve(card.clone(), None, grant).map_err(about(card))
+            }
+            Step::Deny(card) => daemon.deny(card.clone()).map_err(about(card)),
             Step::EndGrant(grant) => daemon.end_grant(grant),
             Step::Revoke(session) => daemon.revoke(session),
         };
@@ -84,6 +86,11 @@ pub fn carry_out(daemon: &Client, mut key: Option<DataKey>, steps: Steps) -> Out
         }
     }
     Outcome::Done(so_far.unwrap_or_default())
+}
+
+/// Names the card whose answer has failed.
+pub fn about(card: CardId) -> impl FnOnce(OpError) -> OpError {
+    move |why| OpError::refused(format!("{card}: {why}"))
 }
 
 impl From<OpError> for Outcome {

@@ -26,7 +26,7 @@ pub fn run(cx: &Context, file: &Path, confirm: bool, replace: bool) -> Done {
     };
     let values = entries.and_then(|entries| named(&text, entries)).map_err(malformed)?;
     let (empty, mut filled): (BTreeMap<_, _>, BTreeMap<_, _>) =
-        values.into_iter().partition(|(_, value)| value.expose().is_empty());
+        values.into_iter().partition(|(_, value)| value.is_blank());
     if filled.is_empty() {
         return Err(usage!(
             "{source} holds no value; give lines like NAME=value, or a JSON object"

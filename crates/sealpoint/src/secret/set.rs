@@ -29,6 +29,9 @@ pub struct Set {
     /// Let the new value go to actions that a console added without the passphrase
     #[arg(long)]
     keep_targets: bool,
+    /// Store the value byte for byte, with any spaces and line ends around it
+    #[arg(long)]
+    exact: bool,
     /// For an SSH key with a passphrase of its own: the file that holds it
     #[arg(long, value_name = "FILE")]
     key_passphrase_file: Option<PathBuf>,
@@ -51,7 +54,8 @@ impl Set {
             return Err(refused!("--verify needs a passkey; enrol one in `sp console` first"));
         }
         let mut changes = Vec::from_iter(self.confirmed_targets(&owner.vault)?);
-        let mut value = prompt::secret_value(name)?;
+        let mut value =
+            if self.exact { prompt::exact_value(name)? } else { prompt::secret_value(name)? };
         if self.key_passphrase_file.is_some() || is_for_ssh(&owner, name) {
             value = ssh_key::usable(name, &value, self.key_passphrase_file.as_deref())?;
         }

@@ -46,7 +46,7 @@ fn console_takes_the_value_unseen_and_goes_on_taking_keys() {
     let mut agent = home.agent();
     let call = agent.begin(TOOL, wish("shop", &receiver));
     tmux.expect("Credential wanted").expect(ARMED).press("y").expect("Credential for shop");
-    tmux.write("\n\n").expect("is empty").press("Up").write(TYPED).expect("••••••••••••");
+    tmux.write("\n\n").expect("is empty").write(TYPED).expect("••••••••••••");
     assert!(!tmux.screen().contains(TYPED));
     tmux.write("\n\n");
     assert_eq!(agent.answer(call).ok()["action"], "shop");

@@ -1,6 +1,8 @@
 //! The full-screen console, in tmux at 80 by 24.
 
+mod answers;
 mod detach;
+mod place;
 mod rights;
 
 use std::time::Duration;
@@ -106,12 +108,6 @@ fn a_form_locks_too_and_only_the_passphrase_unlocks() {
     home.row("events", |row| row["kind"] == "failed_unlock");
     assert_eq!(home.state(), "locked");
     tmux.write(&format!("{PASSPHRASE}\n")).expect("OPEN").press("l").expect("LOCKED");
-
-    // A lock from outside empties a form, and what is still being typed goes nowhere.
-    home.unlock();
-    tmux.expect("OPEN").press("a").write("name\tvalue").expect("•••••");
-    home.lock();
-    tmux.expect("LOCKED").expect_no("•").write("q\n").press("Escape").expect("u unlock");
 }
 
 #[test]
@@ -171,19 +167,20 @@ fn no_card_takes_the_place_of_one_that_vanished() {
 }
 
 #[test]
-fn long_call_is_approved_only_once_its_end_was_on_screen() {
+fn long_call_is_approved_only_once_all_of_it_was_on_screen() {
     let receiver = Receiver::http();
     let home = guarded(&receiver);
     let (tmux, mut agent) = (console(&home), home.agent());
     let body = format!("\x1b[2J\u{202e}\n{}{}the-end", "line\n".repeat(40), "漢".repeat(300));
     let call = agent.begin("http_request", json!({"action": "guarded", "path": "/", "body": body}));
     tmux.expect("┃ │ | \\u{1b}[2J\\u{202e}").expect("more lines").expect(ARMED);
-    tmux.press("y").expect("Scroll to its end first");
+    tmux.press("y").expect("has not been on screen");
     tmux.resize(30, 8).expect("1 card waits").expect("Ctrl-L locks").press("End").press("y");
     tmux.resize(60, 20).expect("more lines").expect("read on");
     assert!(receiver.paths().is_empty());
-    tmux.press("End").expect("the-end").expect("y approve");
+    tmux.press("End").expect("the-end").expect("read on");
     assert_eq!(tmux.screen().matches('漢').count(), 300);
+    until("all of the card", || tmux.press("Space").screen().contains("y approve"));
     tmux.press("y");
     agent.answer(call).ok();
 }

@@ -1,5 +1,6 @@
 //! The owner's commands on the vault: `init`, `secret` and `config`, and the passphrase.
 
+mod pasted;
 mod typed;
 mod values;
 

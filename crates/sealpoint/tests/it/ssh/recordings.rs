@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use sealpoint_testkit::{Home, Run};
+use sealpoint_testkit::{Home, Run, SECRET};
 use serde_json::{Value, json};
 
 use super::served;
@@ -40,6 +40,7 @@ fn show_prints_a_call_in_full_from_an_encrypted_file_that_its_row_names() {
     let shown = show(&home, &id).arg("--json").ok().json();
     let expected = json!({
         "command": command, "exit_code": 7, "signal": null, "omitted_bytes": 0,
+        "omitted": {"stdin": 0, "stdout": 0, "stderr": 0},
         "stdin": "quiet words\n", "stdout": "QUIET WORDS\n", "stderr": "grumble\n",
     });
     assert_eq!(shown["recording"], expected);
@@ -80,12 +81,47 @@ fn changed_or_swapped_recording_is_detected() {
 }
 
 #[test]
-fn recording_is_capped_and_counts_what_it_omits() {
+fn recording_is_capped_names_the_stream_that_was_cut_and_keeps_the_last_error() {
     let (_sshd, home) = served(&[]);
-    let id = record(&home, "yes | head -c 3000000", "");
+    let id = record(&home, "yes | head -c 3000000; sleep 0.5; echo disk full >&2", "");
     let recording = show(&home, &id).arg("--json").ok().json()["recording"].take();
+    let cut = 3_000_000 - (1 << 20);
     assert_eq!(recording["stdout"].as_str().unwrap().len(), 1 << 20);
-    assert_eq!(recording["omitted_bytes"], 3_000_000 - (1 << 20));
+    assert_eq!(recording["stderr"], "disk full\n");
+    assert_eq!(recording["omitted_bytes"], cut);
+    assert_eq!(recording["omitted"], json!({"stdin": 0, "stdout": cut, "stderr": 0}));
+    show(&home, &id).ok().says(&format!("{cut} bytes of stdout\n"));
+}
+
+#[test]
+fn flood_of_errors_keeps_its_end_and_no_part_of_a_secret() {
+    let (_sshd, home) = served(&[]);
+    home.set_secret("token", SECRET);
+    let id = record(&home, r#"yes "$(cat)" | head -n 100000 >&2; echo disk full >&2"#, SECRET);
+    let recording = show(&home, &id).arg("--json").ok().json()["recording"].take();
+    let (_, end) = recording["stderr"].as_str().unwrap().split_once("not recorded]\n").unwrap();
+    assert_eq!(end.replace("[REDACTED]\n", "").trim(), "disk full");
+    assert!(recording["omitted"]["stderr"].as_u64().unwrap() > 1 << 20);
+    let cast = show(&home, &id).arg("--asciicast").ok().json_lines();
+    assert!(played(&cast, "o").ends_with("disk full\r\n"));
+}
+
+#[test]
+fn command_of_several_lines_is_drawn_as_lines_behind_a_bar() {
+    let (_sshd, home) = served(&["--confirm", "*"]);
+    let (tmux, mut agent) = (crate::terminal::console(&home), home.agent());
+    let call = agent.begin("ssh_exec", json!({"command": "echo one\necho two"}));
+    let card = home.card("call");
+    home.sp(&["approvals"]).ok().says("  | | echo one\n  | | echo two\n");
+    tmux.expect("┃ │ | echo one ").expect("┃ │ | echo two ");
+    home.approve(&card);
+    let id = agent.answer(call).call_id().to_owned();
+    home.row("activity", |row| row["executed"] == "yes");
+    show(&home, &id).ok().says("command\n  | echo one\n  | echo two\n");
+    tmux.expect_no("is gone")
+        .press("Down")
+        .expect("Call       echo one ")
+        .expect("│            echo two ");
 }
 
 #[test]
@@ -156,7 +192,8 @@ fn frozen_ssh_actions_and_recording_still_read() {
     let shown = show(&home, row["call_id"].as_str().unwrap()).arg("--json").ok().json();
     let expected = json!({
         "command": "cat; echo err >&2; exit 3", "exit_code": 3, "signal": null,
-        "omitted_bytes": 0, "stdin": "frozen", "stdout": "frozen", "stderr": "err\n",
+        "omitted_bytes": 0, "omitted": null,
+        "stdin": "frozen", "stdout": "frozen", "stderr": "err\n",
     });
     assert_eq!(shown["recording"], expected);
 }

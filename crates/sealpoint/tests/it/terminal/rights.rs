@@ -8,7 +8,7 @@ use super::{ARMED, console, guarded, to};
 
 const NEW: &str = "nine rested otters leave the mill";
 
-fn lines(home: &Home) -> Terminal {
+pub fn lines(home: &Home) -> Terminal {
     let mut terminal = home.owner(&["up"]).under_shell(r#"TERM=dumb exec "$@""#).in_terminal();
     terminal.expect("vault is open");
     until("the console to take the keyboard", || !terminal.echoes());
