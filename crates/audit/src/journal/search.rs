@@ -9,8 +9,16 @@ use super::JournalRow;
 use crate::recordings::Recordings;
 
 /// Short search terms would match these by chance.
-const UNSEARCHED: [&str; 7] =
-    ["hash", "digest", "recording_sha256", "seq", "duration_ms", "keyless", "omitted_bytes"];
+const UNSEARCHED: [&str; 8] = [
+    "hash",
+    "digest",
+    "recording_sha256",
+    "seq",
+    "duration_ms",
+    "keyless",
+    "omitted_bytes",
+    "omitted",
+];
 
 pub struct Search<'a> {
     /// In lower case: as given, and without its percent-encoding if it has any.

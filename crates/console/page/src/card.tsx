@@ -120,7 +120,7 @@ export function CardView({ card, ended, shown }: { card: WaitingCard; ended: boo
         {outcome ? <strong>{outcome}</strong> : <Countdown ends={card.ends} />}
       </div>
       <h3>{card.summary}</h3>
-      <Facts of={[["Session", card.session_id], ...card.facts.filter(([label]) => label !== "Needs" && label !== "Session")]} />
+      <Facts of={card.facts.filter(([label]) => label !== "Needs")} />
       {card.lines.length > 0 && <Lines of={card.lines} />}
       {kind === "credential" && (
         <div class="field">
