@@ -11,6 +11,7 @@ import { Badge, Facts, Lines, Link, Time, type Tone, counted } from "./parts";
 import type { CallRow, Excerpt, Recording, Stream } from "./types";
 
 const TONES: Record<string, Tone> = { ok: "good", refused: "bad", unknown: "plain", answered: "plain" };
+const END_LINES = 20;
 const STREAMS: [Stream, string][] = [["stdin", "Input"], ["stdout", "Output"], ["stderr", "Errors"]];
 
 export const Result = ({ of }: { of: CallRow }): VNode => <Badge tone={TONES[of.outcome] ?? "warn"}>{of.words.result}</Badge>;
@@ -22,11 +23,24 @@ interface BlockProps {
   unavailable?: string | undefined;
 }
 
+/** A long output shows its two ends until the rest is asked for. */
+function Folded({ lines }: { lines: string[] }): VNode {
+  const isWhole = useSignal(lines.length <= 3 * END_LINES);
+  if (isWhole.value) return <Lines of={lines} />;
+  return (
+    <>
+      <Lines of={lines.slice(0, END_LINES)} />
+      <button type="button" onClick={() => (isWhole.value = true)}>Show {counted(lines.length - 2 * END_LINES, "line")} in between</button>
+      <Lines of={lines.slice(-END_LINES)} />
+    </>
+  );
+}
+
 const Block = ({ name, lines = [], omitted = 0, unavailable }: BlockProps): VNode | null =>
   lines.length > 0 || omitted > 0 || unavailable ? (
     <section>
       <h3>{name}</h3>
-      {lines.length > 0 && <Lines of={lines} />}
+      {lines.length > 0 && <Folded lines={lines} />}
       {omitted > 0 && <p class="warn">{name} was cut: {counted(omitted, "byte")} not recorded.</p>}
       {unavailable && <p class="problem">{sentence(unavailable)}</p>}
     </section>

@@ -6,15 +6,14 @@ import { CardView, holdsTyping } from "./card";
 import { type WaitingCard, cards, view } from "./live";
 import { Empty, Heading } from "./parts";
 import { Running } from "./running";
-import { useLingering } from "./steady";
+import { isCursor, useLingering } from "./steady";
 import type { View } from "./types";
 
 /** It is never taken off the page, so a secret that is being typed outlasts a change of screen or a lock. */
 export function Cards({ shown }: { shown: boolean }): VNode {
   const [current, waiting] = [view.value, cards.value];
-  // `j` and `k` go on from the card in focus.
-  const isCursor = ({ id }: WaitingCard): boolean => waiting.length > 0 && document.activeElement?.id === id;
-  const all = useLingering(waiting, (card) => card.id, (card) => holdsTyping(card) || isCursor(card), current ? undefined : holdsTyping);
+  const stays = (card: WaitingCard): boolean => holdsTyping(card) || (waiting.length > 0 && isCursor(card.id));
+  const all = useLingering(waiting, (card) => card.id, stays, current ? undefined : holdsTyping);
   return (
     <div class="split" hidden={current ? !shown : all.length === 0}>
       <section>

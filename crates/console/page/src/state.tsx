@@ -38,7 +38,7 @@ export function Trouble(): VNode {
       {state.value === "stopped" && <p class="notice">Sealpoint has stopped, and the console with it. Start them with <code>sp up</code> and <code>sp console</code>.</p>}
       {(reason ?? broken) && (
         <p class="banner">
-          {broken && `The audit log fails verification, so rows may be missing or false: ${faultText(broken)}. `}
+          {broken && !reason?.includes(broken.reason) && `The audit log fails verification, so rows may be missing or false: ${faultText(broken)}. `}
           {reason && `In quarantine: ${reason}. `}
           Put the right {reason && "vault or "}audit folder back, or accept the break with <code>sp audit accept</code>.
         </p>

@@ -15,7 +15,7 @@ const LINGER_MS = 3000;
 const LINGERING = 50;
 const MOVED_PX = 4;
 
-let lastInput = 0;
+let [lastInput, lastPress] = [0, ""];
 const timers = new WeakMap<Element, number>();
 
 const positions = (): Map<Element, DOMRect> =>
@@ -24,8 +24,9 @@ const positions = (): Map<Element, DOMRect> =>
 /** Every change of the page goes through Preact's queue, so this sees each move, and no scrolling. */
 export function watchMoves(): void {
   for (const type of ["pointermove", "pointerdown", "keydown", "wheel"]) {
-    addEventListener(type, () => (lastInput = performance.now()), { passive: true });
+    addEventListener(type, () => (lastInput = performance.now()), { capture: true, passive: true });
   }
+  for (const type of ["pointerdown", "keydown"]) addEventListener(type, () => (lastPress = type), { capture: true });
   options.debounceRendering = (render) => {
     queueMicrotask(() => {
       const before = positions();
@@ -40,6 +41,9 @@ export function watchMoves(): void {
     });
   };
 }
+
+/** Whether `j` and `k` would go on from the element with this id. */
+export const isCursor = (id: string): boolean => lastPress === "keydown" && document.activeElement?.id === id;
 
 interface AnswerProps {
   /** How a refusal begins, such as "Not denied: POST /refunds." */

@@ -49,7 +49,8 @@ fn form_keeps_what_was_typed_and_makes_a_working_action(kind: Kind) {
     assert_eq!(page.run("return /k-123|ghp_123/.test(document.body.innerHTML)"), false);
     page.click("Remove the secret shop-key").sees("These actions will fail: shop").click("Remove");
     page.sees("missing").assert_usable("vault");
-    page.click("Set the secret shop-key").fill("Value", "k-456").click("Store").misses("missing");
+    page.click("Set the secret shop-key").fill("Value", "k-456").click("Store");
+    page.sees("would go to").fill("Passphrase", PASSPHRASE).click("Confirm").misses("missing");
     page.click("Remove the action shop").click("Remove").sees("Removed shop.");
     home.owner(&["action", "show", "shop"]).exits(1);
     page.assert_clean(&console);

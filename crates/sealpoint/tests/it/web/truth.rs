@@ -28,7 +28,7 @@ fn broken_log_shows_its_place_the_way_out_and_the_journals() {
     flip(&home);
     let console = serve(&home);
     let mut page = Browser::signed_in(Kind::CHROMIUM, &console);
-    page.sees("row 2 was changed (0000000000000001.log, line 2)").sees("sp audit accept");
+    page.sees("row 2 was changed").sees("(0000000000000001.log, line 2)").sees("sp audit accept");
     page.assert_accessible().photograph("broken").press("2").sees("/before");
 
     home.owner(&["audit", "accept"]).ok();
