@@ -6,7 +6,7 @@ import { useMemo } from "preact/hooks";
 
 import { request } from "./api";
 import { change, signInAgain } from "./change";
-import { Field, FormDialog, show } from "./dialogs";
+import { Field, FormDialog, show, take } from "./dialogs";
 import { inventory } from "./live";
 import { sentence } from "./notices";
 import { Facts, Lines, RuleList } from "./parts";
@@ -65,12 +65,13 @@ export function ActionForm({ vault, was, begun }: ActionProps): VNode {
   const kind = was?.kind ?? "http";
   const name = preset?.name ?? fields.name.value.trim();
   const secret = preset?.secrets[0]?.[0] ?? (fields.secret.value.trim() || (value.value ? name : ""));
-  const stored = (inventory.value ?? vault).secrets.find((known) => known.name === secret);
+  const stored = inventory.value?.secrets.find((known) => known.name === secret);
   const submit = async (): Promise<void> => {
+    const proof = take(passphrase);
     if (stored && value.value) throw new Error(`there is a secret ${secret} already. ${preset ? "Empty" : "Choose another name, or empty"} the value to use the stored one`);
     const typed = Object.fromEntries(Object.entries(fields).map(([field, text]) => [field, text.value]));
     const edit = { draft: preset ? { preset: preset.name } : { ...typed, secret }, values: value.value ? { [secret]: value.value } : {} };
-    if (was) return change({ edit_action: { ...edit, was } }, `Changed ${name}.`, passphrase.value);
+    if (was) return change({ edit_action: { ...edit, was } }, `Changed ${name}.`, proof);
     await change({ add_action: edit }, `Added ${name}.`);
     // Once this dialog has closed, so that it gives the focus back first.
     if (preset) setTimeout(() => { show(<TestForm name={name} kind="http" example={preset.example} added />); });
@@ -79,7 +80,7 @@ export function ActionForm({ vault, was, begun }: ActionProps): VNode {
     ? `The vault has a secret ${secret}, which goes to ${stored.targets.join(", ") || "no target yet"}. Leave this empty to use it.`
     : (preset?.secrets[0]?.[1] ?? "It goes into the vault, and is never shown again.");
   const valueField = (
-    <Field label={secret ? `Value of ${secret}` : "Value of the secret"} kind="secret" value={value} hint={valueHint} required={!stored && secret !== "" && secret !== was?.secret} />
+    <Field label={secret ? `Value of ${secret}` : "Value of the secret"} kind="secret" value={value} hint={valueHint} required={inventory.value !== null && !stored && secret !== "" && secret !== was?.secret} />
   );
   const presets = vault.presets.map(({ name }): [string, string] => [name, name]);
   return (
@@ -127,9 +128,8 @@ export function TestForm({ name, kind, example, added }: TestProps): VNode {
   const result = useSignal<Answers["test"] | null>(null);
   const submit = async (): Promise<"stay"> => {
     result.value = null;
-    await signInAgain();
-    const typed = passphrase.value;
-    passphrase.value = "";
+    const typed = take(passphrase);
+    await signInAgain(typed);
     result.value = await request("test", { action: name, what: what.value.trim() || undefined, passphrase: typed });
     return "stay";
   };

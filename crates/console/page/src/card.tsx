@@ -7,7 +7,7 @@ import { useLayoutEffect, useRef } from "preact/hooks";
 import { ActionForm } from "./action-form";
 import { NO_REPLY, isRefusal, request } from "./api";
 import { show } from "./dialogs";
-import { type WaitingCard, inventory, now } from "./live";
+import { type WaitingCard, inventory, now, view } from "./live";
 import { notify, notifyStored, sentence } from "./notices";
 import { Badge, Facts, Lines } from "./parts";
 import { touch } from "./passkey";
@@ -42,8 +42,10 @@ export function CardView({ card, ended, shown }: { card: WaitingCard; ended: boo
   useLayoutEffect(() => {
     drawn.current = performance.now();
   }, [shown]);
-  if (ended) end.current ??= performance.now() > card.ends - 1000 ? "Expired" : "Ended elsewhere";
-  const [name, outcome] = [nameOf(card), answered.value ?? end.current];
+  // Without a sign-in the page can't tell whether a card still waits, and it may come back with the next.
+  const isOver = ended && view.value?.cards.includes(id) === false;
+  end.current = isOver ? (end.current ?? (performance.now() > card.ends - 1000 ? "Expired" : "Ended elsewhere")) : null;
+  const [name, outcome] = [nameOf(card), answered.value ?? end.current ?? (ended ? "Signed out" : null)];
 
   const leaveField = (): void => {
     if (value.current) value.current.value = "";
@@ -56,7 +58,7 @@ export function CardView({ card, ended, shown }: { card: WaitingCard; ended: boo
       return;
     }
     if (ended) {
-      refuse(done.toLowerCase(), "Its card has ended.");
+      refuse(done.toLowerCase(), isOver ? "Its card has ended." : "Sign in first.");
       return;
     }
     answered.value = "Sending…";
@@ -126,7 +128,10 @@ export function CardView({ card, ended, shown }: { card: WaitingCard; ended: boo
         <div class="field">
           <label for={`value-${id}`}>The secret&apos;s value</label>
           <input id={`value-${id}`} ref={value} type="password" autocomplete="off" />
-          <small>{isLeftOver ? "The agent no longer waits. What you typed is not stored yet." : "It goes into the vault. The agent never sees it."}</small>
+          <small>
+            {isLeftOver && isOver && "The agent no longer waits. "}
+            {isLeftOver ? "What you typed is not stored yet." : "It goes into the vault. The agent never sees it."}
+          </small>
         </div>
       )}
       <footer>
@@ -137,7 +142,7 @@ export function CardView({ card, ended, shown }: { card: WaitingCard; ended: boo
         {outcome && (
           <div class="outcome">
             <strong>{outcome}</strong>
-            {isLeftOver && vault && <button type="button" onClick={() => { addAnyway(vault); }}>Add it anyway</button>}
+            {isLeftOver && isOver && vault && <button type="button" onClick={() => { addAnyway(vault); }}>Add it anyway</button>}
             {isLeftOver && <button type="button" onClick={leaveField}>Discard</button>}
           </div>
         )}

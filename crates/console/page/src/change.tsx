@@ -42,16 +42,15 @@ function withProof<T>(why: string, passkey: boolean, send: (proof: Proof) => Pro
   });
 }
 
-/** For a form that was open at a lock. */
-export async function signInAgain(): Promise<void> {
+/** For a form that was open at a lock. `passphrase` is for one that has asked for it already. */
+export async function signInAgain(passphrase?: string): Promise<void> {
   if (state.value === "locked") throw new Error("the vault is locked. Open it with sp up, and press again; what you typed stays here");
-  if (!signedIn.value) await withProof("Your sign-in has ended. Sign in to finish.", false, signIn);
+  if (signedIn.value) return;
+  await (passphrase ? signIn({ passphrase }) : withProof("Your sign-in has ended. Sign in to finish.", false, signIn));
 }
 
-/** `passphrase` is for a form that has asked for it already. */
 export async function change(edit: object, done: string, passphrase?: string): Promise<void> {
-  if (passphrase && !signedIn.value && state.value === "open") await signIn({ passphrase });
-  await signInAgain();
+  await signInAgain(passphrase);
   const { warning } = await request("change", { ...edit, passphrase }).catch((error: unknown) => {
     if (!isRefusal(error, NEEDS_PROOF, NEEDS_PASSPHRASE)) throw error;
     const passkey = error.status === NEEDS_PROOF && Boolean(inventory.value?.passkeys.length);

@@ -117,7 +117,9 @@ interface FieldProps {
 }
 
 export function Field({ label, value, hint, kind = "line", ...rest }: FieldProps): VNode {
-  const id = useId();
+  const [id, isProof] = [useId(), kind === "passphrase" && signedIn.value];
+  // A form outlasts the sign-in, and a passphrase left in it would sign in whoever comes by.
+  useLayoutEffect(() => () => { if (isProof) value.value = ""; }, [isProof]);
   const shared = {
     ...rest,
     id,
@@ -146,7 +148,7 @@ export const Choice = ({ label, value, disabled }: { label: string; value: Signa
   </label>
 );
 
-/** Empties a passphrase's field, and gives what it held. */
+/** Empties a passphrase's field and gives what it held, so that it proves one press only. */
 export function take(value: Signal<string>): string {
   const typed = value.value;
   value.value = "";

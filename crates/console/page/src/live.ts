@@ -61,7 +61,7 @@ export async function verify(): Promise<void> {
   chain.value = "verifying";
   try {
     const report = await request("chain");
-    [chain.value, fault.value] = [report, report.fault];
+    if (signedIn.value) [chain.value, fault.value] = [report, report.fault];
   } catch (error) {
     chain.value = null;
     if (signedIn.value) notify(`The log was not verified. ${sentence(error)}`, "bad");

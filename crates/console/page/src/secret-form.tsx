@@ -5,6 +5,7 @@ import type { VNode } from "preact";
 
 import { change } from "./change";
 import { Choice, Field, FormDialog } from "./dialogs";
+import { inventory } from "./live";
 import type { Inventory, Secret } from "./types";
 
 const VALUE_HINT = "A token, a password or a key. It is never shown again.";
@@ -20,8 +21,9 @@ const MarkChoices = ({ vault, confirm, verify }: { vault: Inventory; confirm: Si
 export function AddSecret({ vault, wanted = "" }: { vault: Inventory; wanted?: string }): VNode {
   const [name, value, confirm, verify] = [useSignal(wanted), useSignal(""), useSignal(false), useSignal(false)];
   const trimmed = name.value.trim();
-  const places = vault.actions.filter(({ secrets }) => secrets.includes(trimmed)).flatMap((action) => action.places);
-  const taken = vault.secrets.some((secret) => secret.name === trimmed) && "There is a secret of this name. To change its value, use Replace.";
+  const { actions = [], secrets = [] } = inventory.value ?? {};
+  const places = actions.filter((action) => action.secrets.includes(trimmed)).flatMap((action) => action.places);
+  const taken = secrets.some((secret) => secret.name === trimmed) && "There is a secret of this name. To change its value, use Replace.";
   const submit = (): Promise<void> =>
     change({ add_secret: { name: name.value, value: value.value, marks: { confirm: confirm.value, verify: verify.value } } }, `Stored ${trimmed}.`);
   return (

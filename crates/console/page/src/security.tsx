@@ -5,7 +5,7 @@ import type { VNode } from "preact";
 
 import { request } from "./api";
 import { Opener, Removal, signInAgain } from "./change";
-import { Field, FormDialog, show } from "./dialogs";
+import { Field, FormDialog, show, take } from "./dialogs";
 import { chain, inventory, verify } from "./live";
 import { notify } from "./notices";
 import { Badge, Empty, Facts, Heading, Table, Time } from "./parts";
@@ -34,8 +34,8 @@ const Report = (report: Chain): VNode => (
 function Enrolment(): VNode {
   const [name, passphrase] = [useSignal(""), useSignal("")];
   const submit = async (): Promise<void> => {
-    await signInAgain();
-    const typed = { name: name.value, passphrase: passphrase.value };
+    const typed = { name: name.value, passphrase: take(passphrase) };
+    await signInAgain(typed.passphrase);
     const { options } = await request("enrolment", typed);
     await request("enrol", { ...typed, answer: await create(options) });
     notify(`Enrolled ${typed.name}.`);
@@ -51,8 +51,9 @@ function Enrolment(): VNode {
 function PasskeyRemoval({ name }: { name: string }): VNode {
   const passphrase = useSignal("");
   const submit = async (): Promise<void> => {
-    await signInAgain();
-    await request("remove-passkey", { name, passphrase: passphrase.value });
+    const typed = take(passphrase);
+    await signInAgain(typed);
+    await request("remove-passkey", { name, passphrase: typed });
     notify(`Removed ${name}.`);
   };
   return (

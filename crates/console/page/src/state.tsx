@@ -35,7 +35,9 @@ export function Trouble(): VNode {
         <p class="banner">This page can&apos;t reach <code>sp console</code>, and keeps trying. The vault may be open: <code>sp lock</code> locks it.</p>
       )}
       {state.value === "silent" && <p class="banner">The daemon does not answer, and the vault may be open. A lock ends the daemon.</p>}
-      {state.value === "stopped" && <p class="notice">Sealpoint has stopped, and the console with it. Start them with <code>sp up</code> and <code>sp console</code>.</p>}
+      {state.value === "stopped" && (
+        <p class="notice">Sealpoint has stopped, and the console with it. This page won&apos;t see a later <code>sp up</code> until you run <code>sp console</code> again.</p>
+      )}
       {(reason ?? broken) && (
         <p class="banner">
           {broken && !reason?.includes(broken.reason) && `The audit log fails verification, so rows may be missing or false: ${faultText(broken)}. `}

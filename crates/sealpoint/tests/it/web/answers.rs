@@ -150,6 +150,22 @@ fn typed_credential_outlasts_its_card_and_a_lock(kind: Kind) {
     assert_eq!(receiver.only().header("authorization"), Some("Bearer first-kyjyl2-last"));
 }
 
+#[test]
+fn typed_credential_card_still_takes_its_answer_after_a_sign_out() {
+    let receiver = Receiver::http();
+    let home = confirming(&receiver);
+    let (console, mut agent) = (serve(&home), home.agent());
+    let mut page = Browser::signed_in(Kind::CHROMIUM, &console);
+    let asked = json!({"name": "mail", "url": receiver.url(), "reason": "To send"});
+    let call = agent.begin("request_credential", asked);
+    page.fill("The secret's value", "typed-before").click("Sign out");
+    page.sees("What you typed is not stored yet").misses("no longer waits").misses("Ended");
+    page.sign_in().sees("min left").click("Approve");
+    agent.answer(call).ok();
+    agent.http(json!({"action": "mail", "path": "/inbox"})).ok();
+    assert_eq!(receiver.only().header("authorization"), Some("Bearer typed-before"));
+}
+
 fn random_answers_match_what_the_receiver_got(kind: Kind) {
     let receiver = Receiver::http();
     let home = confirming(&receiver);

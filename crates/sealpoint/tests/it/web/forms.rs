@@ -57,6 +57,31 @@ fn form_keeps_what_was_typed_and_makes_a_working_action(kind: Kind) {
 }
 
 #[test]
+fn form_that_is_left_open_keeps_no_passphrase_and_looks_up_nothing_when_signed_out() {
+    const NO_PASSPHRASE: &str = "document.querySelector('dialog [type=password]').value === ''";
+    let receiver = Receiver::http();
+    let home = Home::open(&receiver);
+    home.set_secret("spare", "a-value-that-goes-nowhere");
+    let console = serve(&home);
+    let mut page = Browser::signed_in(Kind::CHROMIUM, &console);
+    page.press("6").click("Edit the action api").fill("Base URL", "ftp://shop");
+    page.fill("Passphrase", PASSPHRASE).click("Save").sees("Base URL: ").until(NO_PASSPHRASE);
+
+    page.fill("Secret's name", "spare").sees("The vault has a secret spare");
+    page.fill("Passphrase", PASSPHRASE);
+    home.lock();
+    page.sees("You are signed out").until(NO_PASSPHRASE).misses("The vault has a secret");
+    home.unlock();
+    page.until("document.querySelector('h1').innerText.includes('open')");
+    page.fill("Base URL", &receiver.url()).fill("Passphrase", PASSPHRASE);
+    page.click("Save").sees("Changed api");
+
+    page.click("Add a secret").fill("Name", "spare").sees("There is a secret of this name");
+    home.lock();
+    page.sees("You are signed out").misses("There is a secret of this name");
+}
+
+#[test]
 fn replace_and_edit_refuse_what_would_break_and_keep_the_rest() {
     let receiver = Receiver::http();
     let (_sshd, home) = crate::ssh::served(&[]);
