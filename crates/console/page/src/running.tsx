@@ -62,7 +62,7 @@ function Session({ session, ended }: { session: RunningSession; ended: boolean }
       <p class="dim">
         Since <Time of={session.started} />
         {agent.pid !== null && `, pid ${String(agent.pid)}`}
-        {client && `. Claims to be ${client.name}`}. May use {actions?.join(", ") ?? "all actions"}.
+        {client && `. Claims to be ${client.name}`}. {state === "admitted" ? "May" : "If admitted, may"} use {actions?.join(", ") ?? "all actions"}.
       </p>
     </Endable>
   );
