@@ -41,6 +41,9 @@ pub async fn serve(engine: Arc<Engine>, daemon: Arc<Daemon>, stream: UnixStream)
     let Ok(peer) = Peer::of(&stream) else { return };
     let (input, output) = stream.into_split();
     let (outbox, writer) = Outbox::new(daemon.home.dir());
+    if engine.status().state == sealpoint_core::reply::State::Quarantined {
+        outbox.tell(ToDoor::Quarantined);
+    }
     let run = engine.connect({
         let (outbox, daemon) = (outbox.clone(), Arc::clone(&daemon));
         move |notice| pass_on(notice, &outbox, &daemon)

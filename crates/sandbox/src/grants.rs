@@ -1,20 +1,19 @@
 //! Which paths the sandbox shows: the system, the tools on `PATH`, the working folder and what the
 //! owner names. Credentials that lie inside those are covered.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use sealpoint_core::name::Invalid;
 use sealpoint_os::sandbox::{Access, Entry};
 
 use crate::view::View;
-use crate::{Options, SOCKET_FOLDER, failed};
+use crate::{Options, SOCKET_FOLDER, failed, toolchains, walk};
 
 const SYSTEM: [&str; 10] =
     ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store", "/sys"];
 /// Under the user's home, and harmless to read.
-const SETTINGS: [&str; 3] = [".gitconfig", ".config/git/config", ".rustup"];
-const CREDENTIALS: [&str; 30] = [
+const SETTINGS: [&str; 2] = [".gitconfig", ".config/git/config"];
+const CREDENTIALS: [&str; 36] = [
     ".ssh",
     ".gnupg",
     ".aws",
@@ -45,6 +44,12 @@ const CREDENTIALS: [&str; 30] = [
     ".local/share/keyrings",
     ".local/share/kwalletd",
     ".local/share/sealpoint",
+    ".local/state/sealpoint",
+    ".local/share/gem/credentials",
+    ".local/share/uv/credentials",
+    ".config/mise/age.txt",
+    ".config/pypoetry/auth.toml",
+    ".yarnrc.yml",
 ];
 
 pub fn view(options: &Options<'_>) -> Result<View, Invalid> {
@@ -92,13 +97,15 @@ pub fn view(options: &Options<'_>) -> Result<View, Invalid> {
 
     let private: Vec<_> = credentials.into_iter().map(|(_, real)| real).chain(homes).collect();
     let usual = SYSTEM.map(PathBuf::from).into_iter().chain(SETTINGS.map(|name| user.join(name)));
-    for path in usual.chain(tools(&user, options.command)) {
+    for path in usual {
         let Ok(real) = path.canonicalize() else { continue };
         let is_private = private.iter().any(|private| real.starts_with(private));
         if !is_private && !may_be_planted(&path, &real_writable) && !view.shows(&path) {
             let _ = view.add(&path, Access::Read);
         }
     }
+    own_folders(&mut view, &user, &private, options.substitutes)?;
+    toolchains::show(&mut view, &user, &private, options.command);
     // Also where they lie in a folder that can be written: the sandbox must not replace `sp`.
     for path in [options.folder, options.program] {
         view.add(path, Access::Read)
@@ -106,6 +113,45 @@ pub fn view(options: &Options<'_>) -> Result<View, Invalid> {
     }
     private.iter().for_each(|path| view.hide(path));
     Ok(view)
+}
+
+/// Gives the sandbox a home folder in memory, for its tools' caches, and the owner's substitutes.
+fn own_folders(
+    view: &mut View,
+    user: &Path,
+    private: &[PathBuf],
+    substitutes: &[[PathBuf; 2]],
+) -> Result<(), Invalid> {
+    let home = walk::resolve(user);
+    if user.is_absolute() && user.is_dir() && !is_off_limits(&home.end) && !view.shows(&home.end) {
+        home.links.iter().for_each(|link| view.keep_link(link));
+        view.make_empty(&home.end);
+    }
+    for [folder, other] in substitutes {
+        let wrong = |why: &str| {
+            let (folder, other) = (folder.display(), other.display());
+            Invalid(format!("{other} can't take the place of {folder}: {why}"))
+        };
+        let real = other.canonicalize().map_err(|why| wrong(&why.to_string()))?;
+        let way = walk::resolve(&std::path::absolute(folder).map_err(failed)?);
+        // `sp agent` keeps its folders in the one private place that is meant for a sandbox.
+        let is_private = |private: &PathBuf| {
+            private.starts_with(&real)
+                || (real.starts_with(private) && !real.starts_with(private.join("agents")))
+        };
+        if !real.is_dir() || is_off_limits(&real) || private.iter().any(is_private) {
+            return Err(wrong("it must be a folder that holds nothing else; make a new one"));
+        }
+        if is_off_limits(&way.end) || view.is_named(&way.end) {
+            return Err(wrong("the sandbox has that folder itself; name a part of it instead"));
+        }
+        if may_be_planted(other, view.writable()) {
+            return Err(wrong("a sandbox may have made a link on the way; name its real path"));
+        }
+        way.links.iter().for_each(|link| view.keep_link(link));
+        view.substitute(&way.end, &real);
+    }
+    Ok(())
 }
 
 fn is_same(one: &Path, other: &Path) -> bool {
@@ -130,7 +176,12 @@ fn may_be_planted(path: &Path, writable: &[PathBuf]) -> bool {
 /// Each by its usual name and its real path.
 fn credentials(user: &Path) -> Vec<(PathBuf, PathBuf)> {
     let moved = |name: &str| {
-        let bases = [(".config/", "XDG_CONFIG_HOME"), (".local/share/", "XDG_DATA_HOME")];
+        let bases = [
+            (".config/", "XDG_CONFIG_HOME"),
+            (".local/share/", "XDG_DATA_HOME"),
+            (".local/state/", "XDG_STATE_HOME"),
+            (".cargo/", "CARGO_HOME"),
+        ];
         bases.iter().find_map(|(usual, variable)| {
             Some(Path::new(&std::env::var_os(variable)?).join(name.strip_prefix(usual)?))
         })
@@ -151,33 +202,4 @@ pub fn agent_socket(socket: &Path) -> Option<Entry> {
         None => (Path::new(SOCKET_FOLDER).join("agent.sock"), socket.canonicalize().ok()?),
     };
     Some(Entry { inside, access: Access::Read, outside })
-}
-
-/// The folders on `PATH` and the command's own file, with the installations that they belong to.
-fn tools(user: &Path, command: &[OsString]) -> Vec<PathBuf> {
-    let personal = user.canonicalize().unwrap_or_default().join(".local");
-    let is_wide = |real: PathBuf| real.components().count() < 3 || personal.starts_with(real);
-    let too_wide = |folder: &Path| folder.canonicalize().is_ok_and(is_wide);
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let folders: Vec<_> =
-        std::env::split_paths(&path).filter(|folder| folder.is_absolute()).collect();
-    let mut tools = Vec::new();
-    for folder in folders.iter().filter(|folder| !too_wide(folder)) {
-        // `bin` is of no use without the `lib` beside it, nor a version manager's shims without it.
-        let installed =
-            |parent: &Path| ["lib", "libexec"].iter().any(|it| parent.join(it).is_dir());
-        let own = folder.ends_with("bin") || folder.ends_with("shims");
-        let parent = folder.parent().filter(|parent| own && installed(parent) && !too_wide(parent));
-        tools.push(parent.unwrap_or(folder).to_owned());
-    }
-    tools.sort();
-    // A relative folder on `PATH` may be one that a sandbox can write to.
-    let absolute = std::env::join_paths(&folders).ok();
-    let found =
-        command.first().and_then(|name| which::which_in_global(name, absolute).ok()?.next());
-    if let Some(program) = found.filter(|program| program.is_absolute()) {
-        tools.extend(program.canonicalize());
-        tools.push(program);
-    }
-    tools
 }

@@ -6,6 +6,7 @@
 pub mod env_files;
 mod git;
 mod grants;
+mod toolchains;
 mod variables;
 mod view;
 mod walk;
@@ -39,6 +40,8 @@ type Recognize<'a> = dyn FnMut(Vec<String>) -> Option<Vec<bool>> + 'a;
 pub struct Options<'a> {
     pub read: &'a [PathBuf],
     pub write: &'a [PathBuf],
+    /// Folders, each with the one that the sandbox gets in its place.
+    pub substitutes: &'a [[PathBuf; 2]],
     pub command: &'a [OsString],
     /// For the run's certificates and copies.
     pub folder: &'a Path,
@@ -90,6 +93,7 @@ impl<'a> Sandbox<'a> {
             notices
                 .push("git tracks such a file, and the sandbox can read what was committed".into());
         }
+        notices.extend(view.take_notices());
         let held_variables = variables::held_back(&mut recognize);
         let is_exact = recognize(Vec::new()).is_some();
         // It may own a connection to the daemon, which the forked watcher must not inherit.
@@ -169,6 +173,9 @@ pub fn confine(
         let access = match access.to_str() {
             Some("Read") => Access::Read,
             Some("Write") => Access::Write,
+            Some("Link") => Access::Link,
+            Some("Empty") => Access::Empty,
+            Some("Overlay") => Access::Overlay,
             Some("Replaced") => Access::Replaced,
             _ => Access::Hidden,
         };

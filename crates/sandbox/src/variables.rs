@@ -47,7 +47,7 @@ pub fn is_worth_holding(name: &str, value: &str) -> bool {
     redact::is_redacted(value.as_bytes()) || TOKENS.is_token(name, value)
 }
 
-/// Takes `held` and [`OUTSIDE`] from the environment of `command`, and points its caches at /tmp.
+/// Takes `held` and [`OUTSIDE`] from the environment of `command`, and points it at the private /tmp.
 pub fn confine(command: &mut Command, held: &[OsString]) {
     for name in held.iter().chain(&OUTSIDE.map(OsString::from)) {
         // Git refuses to run if one of the values that `GIT_CONFIG_COUNT` counts is missing.
@@ -57,9 +57,5 @@ pub fn confine(command: &mut Command, held: &[OsString]) {
             command.env_remove(name);
         }
     }
-    command.envs([
-        ("TMPDIR", "/tmp"),
-        ("XDG_CACHE_HOME", "/tmp/.cache"),
-        ("npm_config_cache", "/tmp/.cache/npm"),
-    ]);
+    command.env("TMPDIR", "/tmp");
 }

@@ -17,6 +17,12 @@ pub struct View {
     /// For the copies. The sandbox can read it.
     folder: PathBuf,
     copies: usize,
+    /// Links that are made anew. They show nothing by themselves.
+    links: Vec<Entry>,
+    /// The folders in whose place the sandbox has another.
+    substituted: Vec<PathBuf>,
+    /// What is held back, in sentences.
+    notices: Vec<String>,
 }
 
 impl View {
@@ -43,6 +49,52 @@ impl View {
         Ok(real)
     }
 
+    /// Gives the sandbox a folder in memory at `real`. Narrower entries show inside it.
+    pub fn make_empty(&mut self, real: &Path) {
+        let nearest = self.around(real);
+        if nearest.is_none_or(|entry| entry.access != Access::Empty) {
+            let access = Access::Empty;
+            self.entries.push(Entry { inside: real.into(), access, outside: real.into() });
+        }
+    }
+
+    /// Shows the folder `other`, writable, at `real`. Narrower entries show inside it.
+    pub fn substitute(&mut self, real: &Path, other: &Path) {
+        let access = Access::Write;
+        self.entries.push(Entry { inside: real.into(), access, outside: other.into() });
+        self.substituted.push(real.into());
+    }
+
+    /// Shows a link as it is, and not what it leads to.
+    pub fn keep_link(&mut self, link: &Path) {
+        if let Some(outside) = link.read_link().ok().filter(|_| !self.has_link(link)) {
+            self.links.push(Entry { inside: link.into(), access: Access::Link, outside });
+        }
+    }
+
+    pub fn has_link(&self, link: &Path) -> bool {
+        self.shows(link) || self.links.iter().any(|kept| kept.inside == link)
+    }
+
+    /// Shows `contents` at `real`, read-only, whether or not the file shows there.
+    pub fn add_copy(&mut self, real: &Path, contents: &[u8]) -> io::Result<()> {
+        if self.shows(real) {
+            return self.replace(real, contents);
+        }
+        let outside = self.next_copy();
+        fs::write(&outside, contents)?;
+        self.entries.push(Entry { inside: real.into(), access: Access::Read, outside });
+        Ok(())
+    }
+
+    pub fn note(&mut self, notice: String) {
+        self.notices.push(notice);
+    }
+
+    pub fn take_notices(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.notices)
+    }
+
     pub fn writable(&self) -> &[PathBuf] {
         &self.writable
     }
@@ -58,7 +110,10 @@ impl View {
 
     pub fn hidden(&self) -> Vec<PathBuf> {
         let covers = self.entries.iter().filter(|entry| entry.access == Access::Hidden);
-        covers.map(|entry| entry.outside.clone()).collect()
+        let granted = self.granted();
+        let is_granted = |own: &&Entry| granted.iter().any(|it| own.inside.starts_with(it));
+        let own = self.entries.iter().filter(|entry| self.is_own(entry)).filter(is_granted);
+        covers.map(|entry| entry.outside.clone()).chain(own.map(|it| it.inside.clone())).collect()
     }
 
     pub fn shows(&self, path: &Path) -> bool {
@@ -79,7 +134,17 @@ impl View {
         self.is_writable(real) && !self.is_named(real)
     }
 
+    /// Whether `entry` is a folder of the sandbox's own, which shows nothing of the one outside.
+    fn is_own(&self, entry: &Entry) -> bool {
+        entry.access == Access::Empty
+            || (entry.access == Access::Write && self.substituted.contains(&entry.inside))
+    }
+
     fn nearest(&self, path: &Path) -> Option<&Entry> {
+        self.around(path).filter(|entry| !self.is_own(entry))
+    }
+
+    fn around(&self, path: &Path) -> Option<&Entry> {
         let around = self.entries.iter().filter(|entry| path.starts_with(&entry.inside));
         around.max_by_key(|entry| (entry.inside.components().count(), entry.access))
     }
@@ -166,7 +231,8 @@ impl View {
 
     /// Puts `outside` in the place of `real`, under every name by which that shows.
     fn cover(&mut self, real: &Path, access: Access, outside: &Path) {
-        let shown = self.entries.iter().filter(|entry| entry.access != Access::Hidden);
+        let shown =
+            self.entries.iter().filter(|it| it.access != Access::Hidden && !self.is_own(it));
         let places = shown.filter_map(|entry| {
             let rest = real.strip_prefix(&entry.outside).ok()?;
             Some(entry.inside.components().chain(rest.components()).collect())
@@ -197,6 +263,7 @@ impl View {
     }
 
     pub fn into_entries(mut self) -> Vec<Entry> {
+        self.entries.append(&mut self.links);
         self.entries.sort();
         self.entries.dedup();
         self.entries

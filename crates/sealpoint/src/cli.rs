@@ -110,6 +110,8 @@ enum Command {
     /// Write shell completions, man pages or a systemd user unit
     #[command(subcommand)]
     Generate(generate::GenerateCommand),
+    /// Start Claude Code, Codex, Gemini CLI or opencode in the sandbox, with Sealpoint's tools
+    Agent(crate::agent::AgentCommand),
     /// Serve MCP on standard input and output; an agent's client starts this
     Mcp(session::FrontDoor),
     /// Run a command behind the proxy, so that curl, git and SDKs get their access and no secret
@@ -176,14 +178,19 @@ impl Cli {
             Command::DrillFetcher => drill::play(sealpoint_drill::fetcher::serve),
             Command::Keep(command) => command.run(),
             Command::Run(command) => command.run(home),
+            Command::Agent(command) => command.run(home, json),
             Command::Confine(command) => command.run(),
+
+            Command::Status => match crate::confined::agent_socket(home.clone()) {
+                Some(socket) => crate::confined::status(&socket, json),
+                None => lifecycle::status(&cx()?),
+            },
 
             Command::Up => up::run(&cx()?),
             Command::Init => init::run(&cx()?),
             Command::Unlock(command) => command.run(&cx()?),
             Command::Lock => lifecycle::lock(&cx()?),
             Command::Stop => lifecycle::stop(&cx()?),
-            Command::Status => lifecycle::status(&cx()?),
             Command::Daemon(command) => command.run(&cx()?),
             Command::Secret(command) => command.run(&cx()?),
             Command::Action(command) => command.run(&cx()?),

@@ -4,6 +4,7 @@
 mod exit;
 
 mod action;
+mod agent;
 mod approvals;
 mod audit;
 mod backup;
@@ -11,6 +12,7 @@ mod blueprint;
 mod browser;
 mod cli;
 mod config;
+mod confined;
 mod console;
 mod daemon;
 mod doctor;

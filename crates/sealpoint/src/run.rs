@@ -42,6 +42,9 @@ pub struct RunCommand {
     /// Let the sandbox write to this path (repeatable)
     #[arg(long, value_name = "PATH", requires = "sandbox")]
     write: Vec<PathBuf>,
+    /// Give the sandbox the folder OTHER, writable, in the place of FOLDER (repeatable)
+    #[arg(long, num_args = 2, value_names = ["FOLDER", "OTHER"], requires = "sandbox")]
+    substitute: Vec<PathBuf>,
     /// Pass or set a variable; the sandbox holds back credentials that are not named (repeatable)
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<OsString>,
@@ -95,6 +98,7 @@ impl RunCommand {
             let options = sealpoint_sandbox::Options {
                 read: &self.read,
                 write: &self.write,
+                substitutes: self.substitute.as_chunks().0,
                 command: &self.command,
                 folder: folder.path(),
                 program: &program,

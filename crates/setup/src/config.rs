@@ -72,6 +72,10 @@ impl Config {
         all
     }
 
+    pub(crate) fn value(&self) -> &Value {
+        &self.value
+    }
+
     /// Whether `bytes` are anywhere in the file, comments included.
     pub fn holds(&self, bytes: &[u8]) -> bool {
         str::from_utf8(bytes).is_ok_and(|text| self.text.contains(text))

@@ -1,6 +1,7 @@
 //! Reads and changes the configuration of agents' clients: registers `sp mcp` there, and moves
 //! their MCP servers into the vault.
 
+pub mod agent;
 pub mod client;
 pub mod config;
 pub mod environment;

@@ -92,7 +92,7 @@ fn arguments(old: &[String], home: String) -> Vec<String> {
 }
 
 /// This binary, by its name on `PATH` if it has one: a package manager's link outlasts an upgrade.
-fn program() -> Result<PathBuf, OpError> {
+pub(crate) fn program() -> Result<PathBuf, OpError> {
     let own = env::current_exe()
         .map_err(|why| OpError::invalid(format!("can't tell where this program is: {why}")))?;
     let mut links = which::which_all_global("sp").into_iter().flatten();

@@ -54,6 +54,23 @@ fn written(value: &Value) -> Option<toml_edit::Value> {
     })
 }
 
+/// A new document. What TOML has no form for is left out.
+pub fn document(value: &Value) -> String {
+    let fields = value.as_object().into_iter().flatten();
+    let items = fields.filter_map(|(key, value)| Some((key, expanded(written(value)?))));
+    toml_edit::DocumentMut::from(items.collect::<toml_edit::Table>()).to_string()
+}
+
+/// With tables under headers, as the client writes them and expects to edit them.
+fn expanded(value: toml_edit::Value) -> Item {
+    match value {
+        toml_edit::Value::InlineTable(fields) => {
+            Item::Table(fields.into_iter().map(|(key, value)| (key, expanded(value))).collect())
+        }
+        other => Item::Value(other),
+    }
+}
+
 /// Sets a whole new server, or one field of a server that has a `command`.
 pub fn set(text: &str, place: &[String], new: &Value) -> Option<Vec<Splice>> {
     let (document, (name, above)) = (Document::parse(text).ok()?, place.split_last()?);

@@ -3,6 +3,7 @@
 pub mod agent_client;
 pub mod mcp;
 pub mod proxy;
+pub mod state;
 mod unavailable;
 
 use sealpoint_core::limits::VAULT_BYTES;

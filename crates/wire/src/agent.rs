@@ -69,6 +69,8 @@ pub enum ToDoor {
     TurnedAway(Refusal),
     Opened(Epoch),
     Locked,
+    /// It comes ahead of the welcome, if the daemon is in quarantine by then.
+    Quarantined,
     /// The payload is the upstream tools. It comes ahead of the welcome, and at each change.
     Tools,
     /// The payload is the routes. It comes when `Tools` does.

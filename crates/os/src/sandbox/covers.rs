@@ -32,7 +32,7 @@ pub fn keep(view: &[Entry]) -> io::Result<()> {
     let mut covers = Vec::new();
     for entry in view {
         let source = match entry.access {
-            Access::Write => continue,
+            Access::Write | Access::Link | Access::Empty | Access::Overlay => continue,
             Access::Hidden if entry.inside.is_dir() => continue,
             Access::Hidden => Some(Path::new("/dev/null")),
             Access::Replaced => Some(&*entry.outside),

@@ -6,6 +6,7 @@
 mod covers;
 mod filter;
 mod mounts;
+mod overlay;
 mod terminal;
 pub mod watch;
 
@@ -38,6 +39,12 @@ pub const DEPTH: u8 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Access {
+    /// A symbolic link to `outside`.
+    Link,
+    /// A writable folder in memory.
+    Empty,
+    /// Writable, but changes end with the sandbox. Read-only where the kernel can't do that.
+    Overlay,
     Read,
     Write,
     /// Another file or a link stands there, read-only. It must be in the view under its own path too.

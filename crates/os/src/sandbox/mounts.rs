@@ -12,7 +12,7 @@ use rustix::fs::CWD;
 use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 use rustix::process::pivot_root;
 
-use super::{Access, Entry, checked, context, covers};
+use super::{Access, Entry, checked, context, covers, overlay};
 
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
@@ -102,9 +102,16 @@ fn show(Entry { inside, access, outside }: &Entry) -> io::Result<()> {
         Access::Replaced => covers::mount_over((CWD, &under("/old", outside)), (CWD, &target)),
         // A link that a wider entry shows leads to the same place anyway.
         _ if target.ancestors().any(Path::is_symlink) => Ok(()),
-        Access::Read | Access::Write => {
+        Access::Link if target.exists() => Ok(()),
+        Access::Link => {
+            target.parent().map_or(Ok(()), fs::create_dir_all)?;
+            symlink(outside, &target)
+        }
+        Access::Empty => empty(&target, c"mode=0700"),
+        Access::Overlay if overlay::mount(&under("/old", outside), &target).is_ok() => Ok(()),
+        Access::Overlay | Access::Read | Access::Write => {
             bind(&under("/old", outside), &target)?;
-            let writes = if *access == Access::Read { libc::MOUNT_ATTR_RDONLY } else { 0 };
+            let writes = if *access == Access::Write { 0 } else { libc::MOUNT_ATTR_RDONLY };
             forbid(&target, writes | libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV, true)
         }
     }
