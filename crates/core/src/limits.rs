@@ -331,6 +331,8 @@ pub const REFUSED_BODY_WAIT: Duration = Duration::from_secs(10);
 pub const PROXY_CONNECTIONS: usize = 1024;
 /// Beside those, other users' connections that have not given the run's password.
 pub const PROXY_UNAUTHENTICATED: usize = 128;
+/// Blocked hosts, and blocked ports, that `sp run` names when it ends.
+pub const BLOCKED_LISTED: usize = 10;
 /// Texts that sandboxes may check against the stored secrets, between an unlock and the lock.
 pub const RECOGNIZED_TEXTS: usize = 100_000;
 /// The longest that a stream lasts. Its action's timeout applies only until it starts.

@@ -10,12 +10,14 @@ const ANY_COOKIE: [u8; 8] = [0xff; 8];
 const ALL_STATES: [u8; 4] = [0xff; 4];
 /// Established, or closed since by its owner with the FIN unacknowledged.
 const SENDING_STATES: u32 = 1 << 1 | 1 << 4;
+const LISTENING_STATE: u32 = 1 << 10;
 
 /// The ends of a socket that is not connected.
 pub const NOWHERE: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
 
 /// An `inet_diag_msg`.
 pub struct TcpSocket {
+    pub local_port: u16,
     /// No other socket has it, before or after.
     pub cookie: u64,
     pub uid: u32,
@@ -26,6 +28,7 @@ pub struct TcpSocket {
 impl TcpSocket {
     fn read(message: &[u8]) -> Option<Self> {
         Some(Self {
+            local_port: u16::from_be_bytes(field(message, 4)?),
             cookie: u64::from_ne_bytes(field(message, 44)?),
             uid: u32::from_ne_bytes(field(message, 64)?),
             inode: u32::from_ne_bytes(field(message, 68)?),
@@ -42,10 +45,16 @@ pub fn tcp_socket(local: SocketAddrV4, remote: SocketAddrV4) -> Option<TcpSocket
 
 /// The sockets that may have sent something to `port`, or have yet to.
 pub fn tcp_sockets_to(port: u16) -> Vec<TcpSocket> {
-    let remote = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, port);
-    let of_family = |family| {
-        ask(&tcp_request(family, SENDING_STATES.to_ne_bytes(), NOWHERE, remote), libc::NLM_F_DUMP)
-    };
+    tcp_sockets(SENDING_STATES, SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, port))
+}
+
+pub fn tcp_listeners() -> Vec<TcpSocket> {
+    tcp_sockets(LISTENING_STATE, NOWHERE)
+}
+
+fn tcp_sockets(states: u32, remote: SocketAddrV4) -> Vec<TcpSocket> {
+    let of_family =
+        |family| ask(&tcp_request(family, states.to_ne_bytes(), NOWHERE, remote), libc::NLM_F_DUMP);
     let messages = [libc::AF_INET, libc::AF_INET6].into_iter().filter_map(of_family).flatten();
     messages.filter_map(|message| TcpSocket::read(&message)).collect()
 }

@@ -49,6 +49,11 @@ pub fn backlog(listener: &TcpListener) -> io::Result<usize> {
     Ok(waiting as usize)
 }
 
+/// The ports on which something listens in our network namespace. Nothing is connected to.
+pub fn listening_ports() -> Vec<u16> {
+    diag::tcp_listeners().iter().map(|listener| listener.local_port).collect()
+}
+
 /// The other ends of the connections to a listener on the loopback interface.
 pub struct LocalPeers(SocketAddrV4);
 

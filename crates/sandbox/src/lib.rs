@@ -24,7 +24,7 @@ use sealpoint_core::text;
 use sealpoint_core::token::Classifier;
 use sealpoint_os::foreground::{self, Hears};
 use sealpoint_os::process;
-use sealpoint_os::sandbox::{self, Access, Entry};
+use sealpoint_os::sandbox::{self, Access, Entry, Network};
 
 use crate::git::{Guard, Watcher};
 
@@ -119,11 +119,11 @@ impl<'a> Sandbox<'a> {
     }
 
     /// Runs the command to its end. `environment` sets and removes variables, whatever is held back,
-    /// and `serve` is given the sandbox's one listener.
+    /// and `serve` is given the sandbox's listener and its network before the command starts.
     pub fn run(
         mut self,
         environment: Vec<(OsString, Option<OsString>)>,
-        serve: impl FnOnce(TcpListener) -> io::Result<()>,
+        serve: impl FnOnce(TcpListener, Network) -> io::Result<()>,
     ) -> io::Result<ExitStatus> {
         let (control, theirs) = UnixStream::pair()?;
         let mut command = Command::new(self.options.program);
@@ -142,7 +142,7 @@ impl<'a> Sandbox<'a> {
         drop(command);
         process::raise_descriptor_limit();
         let (listener, _relay) = sandbox::receive_listener(&control).unzip();
-        listener.map_or(Ok(()), serve)?;
+        listener.map_or(Ok(()), |listener| serve(listener, Network::new(control)))?;
         Ok(foreground::wait(child, Hears::Terminal))
     }
 }

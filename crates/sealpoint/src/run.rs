@@ -12,7 +12,7 @@ use sealpoint_core::token::Classifier;
 use sealpoint_os::foreground::Hears;
 use sealpoint_os::{foreground, process, sandbox};
 use sealpoint_sandbox::{SOCKET_FOLDER, Sandbox};
-use sealpoint_shim::proxy::{HostPattern, Options, OtherHosts, Proxy, stand_in};
+use sealpoint_shim::proxy::{HostPattern, Options, OtherHosts, PassedPort, Proxy, stand_in};
 use sealpoint_store::Home;
 
 use crate::{Done, Failure, cli, output};
@@ -36,6 +36,9 @@ pub struct RunCommand {
     /// With --sandbox or --only-actions, let this host through, without a credential (repeatable)
     #[arg(long, value_name = "HOST")]
     pass_host: Vec<HostPattern>,
+    /// Let the sandbox reach this TCP port, at the same port of its own loopback (repeatable)
+    #[arg(long, value_name = "[HOST:]PORT", requires = "sandbox")]
+    pass_port: Vec<PassedPort>,
     /// Let the sandbox read this path (repeatable)
     #[arg(long, value_name = "PATH", requires = "sandbox")]
     read: Vec<PathBuf>,
@@ -129,10 +132,14 @@ impl RunCommand {
                     output::say(&format!("sp: {notice}"));
                 }
                 let before = proxy.moment();
-                sandbox.run(environment, |it| proxy.serve(it, before)).map_err(unstarted)?
+                let serve = |it, network| proxy.serve_sandbox(it, before, network, &self.pass_port);
+                sandbox.run(environment, serve).map_err(unstarted)?
             }
             None => self.unconfined(environment)?,
         };
+        for line in proxy.blocked() {
+            output::say(&format!("sp: {line}"));
+        }
         drop(folder);
         foreground::exit_as(ended)
     }

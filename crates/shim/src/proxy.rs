@@ -4,12 +4,14 @@
 //! A connection belongs to the epoch in which it was made, also while it waits in the backlog.
 
 mod authority;
+mod blocked;
 mod connection;
 mod daemon;
 mod env;
 mod hosts;
 mod intercept;
 mod listener;
+mod loopback;
 mod pass;
 mod reply;
 mod slots;
@@ -22,18 +24,21 @@ use std::io;
 use std::net::TcpListener;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use sealpoint_core::limits::WELCOME_WAIT;
 use sealpoint_core::name::ActionName;
+use sealpoint_os::sandbox::Network;
 use tokio::runtime::{self, Handle};
 
 use self::authority::Authority;
+use self::blocked::Blocked;
 use self::daemon::Daemon;
 pub use self::hosts::{HostPattern, OtherHosts};
 use self::listener::Listener;
+pub use self::loopback::PassedPort;
 use self::slots::Slots;
 use crate::agent_client::AgentClient;
 
@@ -59,6 +64,9 @@ struct Shared {
     slots: Slots,
     authority: Authority,
     other_hosts: OtherHosts,
+    /// Set if the command is in a sandbox.
+    network: OnceLock<Arc<Network>>,
+    blocked: Arc<Blocked>,
     /// Only this run's processes get it.
     password: String,
     /// The same, as `Proxy-Authorization` has it.
@@ -77,6 +85,8 @@ impl Proxy {
             slots: Slots::new(),
             authority: Authority::new().map_err(io::Error::other)?,
             other_hosts,
+            network: OnceLock::new(),
+            blocked: Arc::default(),
             password,
             credentials,
         });
@@ -103,6 +113,30 @@ impl Proxy {
             tokio::net::UnixStream::from_std(OwnedFd::from(listener.try_clone()?).into())?;
         tokio::spawn(listener::listen(Arc::clone(&self.shared), listener, watched, made_after.0));
         Ok(())
+    }
+
+    /// As [`Self::serve`] for a sandbox, whose command then starts.
+    pub fn serve_sandbox(
+        &self,
+        listener: TcpListener,
+        made_after: Moment,
+        network: Network,
+        ports: &[PassedPort],
+    ) -> io::Result<()> {
+        let _entered = self.runtime.enter();
+        let network = self.shared.network.get_or_init(|| Arc::new(network));
+        loopback::pass_ports(&self.shared, network, ports)?;
+        // A system without raw sockets only loses lines of the summary.
+        if let Ok(refusals) = network.refusals() {
+            self.shared.blocked.watch(refusals)?;
+        }
+        self.serve(listener, made_after)?;
+        network.start()
+    }
+
+    /// The hosts and ports that the command could not reach, each with the flag that allows it.
+    pub fn blocked(&self) -> Vec<String> {
+        self.shared.blocked.summary()
     }
 
     /// Writes the certificates that tools must trust into `folder`, and returns the variables to set,

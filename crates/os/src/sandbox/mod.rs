@@ -6,6 +6,7 @@
 mod covers;
 mod filter;
 mod mounts;
+mod network;
 mod terminal;
 pub mod watch;
 
@@ -26,6 +27,7 @@ use rustix::net::{
 };
 use rustix::process::{self, Pid, Resource, Signal};
 
+pub use self::network::{Network, refused_port};
 pub use self::terminal::Relay;
 use crate::foreground::{self, Hears};
 
@@ -145,6 +147,7 @@ fn run_init(
     context("the loopback", raise_loopback())?;
     let listener = context("the proxy's port", TcpListener::bind((Ipv4Addr::LOCALHOST, PORT)))?;
     net::listen(&listener, i32::MAX)?;
+    let supplier = network::Supplier::new();
     // A folder comes before what lies in it, so that the narrower entry wins.
     view.sort();
     mounts::build(&view)?;
@@ -168,7 +171,11 @@ fn run_init(
     let mut extras = SendAncillaryBuffer::new(&mut space);
     extras.push(SendAncillaryMessage::ScmRights(&descriptors));
     net::sendmsg(&control, &[IoSlice::new(&[0])], &mut extras, SendFlags::empty())?;
-    drop((control, listener, master));
+    drop((listener, master));
+    if !supplier.serve(control)? {
+        // The process that asked for the sandbox says why.
+        return Ok(ExitStatus::from_raw(2 << 8));
+    }
 
     // SAFETY: marking descriptors changes nothing until an exec. An inherited one could lead outside.
     let marked =

@@ -31,7 +31,7 @@ use super::daemon::OpenCall;
 use super::hosts::Routes;
 use super::reply::{self, ErrorFormat, Reply};
 use super::slots::Slot;
-use super::{Shared, intercept, pass, ssh};
+use super::{Shared, blocked, intercept, loopback, pass, ssh};
 
 const IDLE_POLL: Duration = Duration::from_millis(10);
 
@@ -180,23 +180,52 @@ impl ToolConnection {
         } else if routes.covers(&origin) && !tunnels {
             intercept::answer(self, origin, request, None).await
         } else if tunnels && routes.covers(&origin) {
-            self.intercept_tunnel(origin, request)
+            self.intercept_tunnel(origin, request, None)
         } else if tunnels && routes.covers(&unencrypted) {
-            self.intercept_tunnel(unencrypted, request)
-        } else if !self.shared.other_hosts.admits(&origin) {
-            let refusal = known.err().unwrap_or_else(|| off_route(&routes, &origin));
-            intercept::answer(self, origin, request, Some(refusal)).await
-        } else {
+            self.intercept_tunnel(unencrypted, request, None)
+        } else if self.shared.other_hosts.admits(&origin) {
             pass::answer(self.busy(), &self.shared.other_hosts, &origin, request).await
+        } else if let Some(network) = self.shared.network.get()
+            && loopback::is_meant(&origin)
+        {
+            let Some(server) = loopback::connect(network, &origin).await else {
+                self.shared.blocked.note_port(origin.port);
+                return reply::no_listener(origin.port, tunnels);
+            };
+            pass::relay(self.busy(), &origin, request, async { Ok(server) }).await
+        } else if let Err(unknown) = known {
+            intercept::answer(self, origin, request, Some(unknown)).await
+        } else {
+            self.shared.blocked.note_host(&origin);
+            let refusal = off_route(&routes, &origin);
+            if tunnels && origin.port == 443 && reply::hides_refused_tunnel(request.headers()) {
+                return self.intercept_tunnel(origin, request, Some(refusal));
+            }
+            let flag = blocked::flag_for(&origin);
+            let refused = intercept::answer(self, origin, request, Some(refusal)).await;
+            reply::naming_flag(refused, flag)
         }
     }
 
     /// The tunnel is granted in any state, so that a refusal can be a reply inside it.
-    fn intercept_tunnel(self: Arc<Self>, origin: Origin, request: Request<Incoming>) -> Reply {
+    /// With a `rejection`, that is the reply to every request.
+    fn intercept_tunnel(
+        self: Arc<Self>,
+        origin: Origin,
+        request: Request<Incoming>,
+        rejection: Option<Refusal>,
+    ) -> Reply {
         tokio::spawn(async move {
             let tunnel = TokioIo::new(hyper::upgrade::on(request).await.ok()?);
-            let answer =
-                |request| intercept::answer(Arc::clone(&self), origin.clone(), request, None);
+            let answer = |request: Request<Incoming>| {
+                // git fails on a 403 by itself, and curl would not.
+                let must_fail = rejection.is_some()
+                    && !matches!(ErrorFormat::of(request.headers()), ErrorFormat::Text);
+                let client = Arc::clone(&self);
+                let answered =
+                    intercept::answer(client, origin.clone(), request, rejection.clone());
+                async move { if must_fail { reply::broken_off(answered.await) } else { answered.await } }
+            };
             let is_http2 = |why: hyper::Error| why.is_parse_version_h2();
             let http2 = if origin.tls {
                 let acceptor = TlsAcceptor::from(self.shared.authority.config(&origin).ok()?);
@@ -222,8 +251,10 @@ fn off_route(routes: &Routes, origin: &Origin) -> Refusal {
         true => format!("An action has the host {host}, but not the scheme and port of {origin}"),
         false => format!("{} is no action's host", origin.authority()),
     };
-    let message =
-        format!("{what}, and this run may reach no other unless the user adds --pass-host.");
+    let message = match blocked::flag_for(origin) {
+        Some(flag) => format!("{what}. The user can allow it by starting the run with {flag}."),
+        None => format!("{what}, and no flag allows such an address."),
+    };
     Refusal::new(Code::NotAllowed, message)
 }
 

@@ -27,14 +27,24 @@ pub async fn answer(
     busy: ActiveRequest,
     hosts: &OtherHosts,
     origin: &Origin,
+    request: Request<Incoming>,
+) -> Reply {
+    relay(busy, origin, request, connect(hosts, origin)).await
+}
+
+/// Passes `request` on over the connection that `target` makes.
+pub async fn relay(
+    busy: ActiveRequest,
+    origin: &Origin,
     mut request: Request<Incoming>,
+    target: impl Future<Output = io::Result<TcpStream>>,
 ) -> Reply {
     let passed = async {
         let tunnels = request.method() == Method::CONNECT;
         if origin.tls && !tunnels {
             return Err(io::Error::other("an https URL needs a CONNECT tunnel"));
         }
-        let mut target = tokio::time::timeout(CALL_TIMEOUT, connect(hosts, origin)).await??;
+        let mut target = tokio::time::timeout(CALL_TIMEOUT, target).await??;
         target.set_nodelay(true)?;
         let near = hyper::upgrade::on(&mut request);
         if tunnels {
@@ -86,7 +96,7 @@ async fn connect(hosts: &OtherHosts, origin: &Origin) -> io::Result<TcpStream> {
 }
 
 /// Those of `addresses` that a confined command may reach, or why there is none.
-fn permitted(mut addresses: Vec<SocketAddr>) -> io::Result<Vec<SocketAddr>> {
+pub fn permitted(mut addresses: Vec<SocketAddr>) -> io::Result<Vec<SocketAddr>> {
     let fault = |place: &SocketAddr| address::check(place.ip(), true).err();
     let first = addresses.first().and_then(|place| Some((place.ip(), fault(place)?)));
     addresses.retain(|place| fault(place).is_none());

@@ -4,12 +4,16 @@
 //! every failure is a 403 that says not to, and its body tells them apart.
 
 use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONNECTION, CONTENT_TYPE, PROXY_AUTHENTICATE, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
+use hyper::body::{Body, Frame};
+use hyper::ext::ReasonPhrase;
 use sealpoint_core::id::CallId;
 use sealpoint_core::refusal::{Code, Refusal};
 use serde_json::json;
@@ -71,12 +75,30 @@ pub fn refused(call: &CallId, refusal: &Refusal, form: ErrorFormat) -> Reply {
     if let Ok(code) = refusal.code.to_string().try_into() {
         reply.headers_mut().insert("x-sealpoint-error", code);
     }
-    // For clients that show nothing but the status line.
-    let reason = format!("Forbidden (Sealpoint: {})", refusal.code);
-    if let Ok(reason) = hyper::ext::ReasonPhrase::try_from(reason) {
+    with_reason(reply, &refusal.code.to_string())
+}
+
+/// For clients that show nothing but the status line.
+fn with_reason(mut reply: Reply, why: &str) -> Reply {
+    let usual = reply.status().canonical_reason().unwrap_or_default();
+    if let Ok(reason) = ReasonPhrase::try_from(format!("{usual} (Sealpoint: {why})")) {
         reply.extensions_mut().insert(reason);
     }
     reply
+}
+
+/// Adds the flag that allows a host to the status line of its refusal.
+pub fn naming_flag(refused: Reply, flag: Option<String>) -> Reply {
+    match flag {
+        Some(flag) => with_reason(refused, &format!("{}; {flag} allows it", Code::NotAllowed)),
+        None => refused,
+    }
+}
+
+/// Whether the client would show nothing of a refused CONNECT but its status.
+pub fn hides_refused_tunnel(request: &HeaderMap) -> bool {
+    let agent = request.get(USER_AGENT).map(HeaderValue::as_bytes).unwrap_or_default();
+    agent.starts_with(b"curl/") || agent.starts_with(b"git/")
 }
 
 /// For a request that never became a call.
@@ -96,4 +118,45 @@ pub fn unauthenticated() -> Reply {
 pub fn unreachable(why: &io::Error) -> Reply {
     let body = format!("Sealpoint could not reach that host: {why}\n");
     last(StatusCode::BAD_GATEWAY, "text/plain; charset=utf-8", body)
+}
+
+/// It doesn't say whether the port is in use outside, which the sandbox is not to learn.
+pub fn no_listener(port: u16, tunnels: bool) -> Reply {
+    let body = format!(
+        "Sealpoint: nothing listens on port {port} in the sandbox. If the server runs outside, the \
+         user can allow it by starting the run with --pass-port {port}.\n"
+    );
+    let reply = last(StatusCode::BAD_GATEWAY, "text/plain; charset=utf-8", body);
+    let reply =
+        with_reason(reply, &format!("no server inside; --pass-port {port} reaches outside"));
+    if tunnels { reply } else { broken_off(reply) }
+}
+
+/// Breaks the connection after the body. The tool then shows the text and still fails, as it would
+/// have without a connection, so `until curl …` doesn't take this reply for the server's.
+pub fn broken_off(reply: Reply) -> Reply {
+    reply.map(|body| BrokenOff(Some(body)).boxed_unsync())
+}
+
+struct BrokenOff(Option<UnsyncBoxBody<Bytes, io::Error>>);
+
+impl Body for BrokenOff {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let Some(body) = &mut self.0 else {
+            return Poll::Ready(Some(Err(io::ErrorKind::ConnectionAborted.into())));
+        };
+        if let Some(frame) = ready!(Pin::new(body).poll_frame(cx)) {
+            return Poll::Ready(Some(frame));
+        }
+        // At an error hyper drops what it has not written yet. A pause makes it write.
+        self.0 = None;
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
 }
