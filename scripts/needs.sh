@@ -95,8 +95,8 @@ need_screens() {
     need_debian firefox-esr firefox-esr
 }
 
-# What the tests of `sp run` drive. A missing rsync, or a Node.js whose fetch ignores proxies, comes
-# from conda-forge.
+# What the tests of `sp run` drive. What the system lacks, and a Node.js whose fetch takes a proxy,
+# come from conda-forge.
 need_proxied_tools() {
     need curl "Install curl."
     need git "Install git."
@@ -106,12 +106,31 @@ need_proxied_tools() {
     need_python_packages requirements.txt
     clients=${clients%/aws}
     conda=$PWD/target/tools/conda
-    [ -x "$conda/bin/node" ] && [ -x "$conda/bin/rsync" ] && return
-    command -v rsync >/dev/null && node -e 'process.exit(parseInt(process.versions.node) < 24 ? 1 : 0)' && return
+    mkdir -p "$conda"
+    packages=
+    want nodejs=24 node -e 'process.exit(parseInt(process.versions.node) < 24 ? 1 : 0)'
+    want rsync rsync --version
+    want gh gh --version
+    want wget wget --version
+    want go-nocgo go version
+    want "python=3.13 pip" python3.13 -m pip --version
+    want openjdk javac -version
+    want maven mvn -version
+    [ -n "$packages" ] || return 0
     command -v micromamba >/dev/null ||
-        die "the tests of sp run need rsync and Node.js 24 or later. Install both, or micromamba."
-    micromamba create --quiet --yes --root-prefix "$PWD/target/tools/mamba" --prefix "$conda" \
-        --override-channels --channel conda-forge nodejs=24 rsync
+        die "the tests of sp run need$packages. Install those under /usr, or micromamba."
+    if [ -d "$conda/conda-meta" ]; then verb=install; else verb=create && rmdir "$conda"; fi
+    # shellcheck disable=SC2086 # A list of names.
+    micromamba $verb --quiet --yes --root-prefix "$PWD/target/tools/mamba" --prefix "$conda" \
+        --override-channels --channel conda-forge $packages
+}
+
+# Adds $1 to the packages, unless the command after it works from a folder that a sandbox can read.
+want() {
+    package=$1
+    shift
+    env PATH="$conda/bin:/usr/local/bin:/usr/bin:/bin" "$@" >/dev/null 2>&1 ||
+        packages="$packages $package"
 }
 
 # Installs the Claude Code, Codex and Gemini command lines, which the tests run without a network.

@@ -22,7 +22,8 @@ use crate::{Blueprint, Secret, VERSION};
 
 const POLICY: [&str; 8] =
     ["kind", "about", "allow", "deny", "confirm", "otherwise", "record", "timeout"];
-const HTTP: [&str; 7] = ["url", "auth", "secret", "auth-param", "header", "ca", "placeholder"];
+const HTTP: [&str; 8] =
+    ["url", "auth", "secret", "auth-param", "header", "ca", "placeholder", "inject"];
 const SSH: [&str; 5] = ["to", "secret", "host-key", "via", "allow-all"];
 const LOCAL: [&str; 5] = ["command", "folder", "env", "plain-env", "tools"];
 
@@ -172,6 +173,7 @@ fn http(section: Section<'_>, keys: &Keys) -> Result<HttpTarget, Invalid> {
         headers: section.list("header")?,
         ca: section.with("ca", keys.ca)?,
         placeholders: section.list("placeholder")?,
+        inject: section.one("inject")?.unwrap_or_default(),
     };
     let (secret, params) =
         (section.with("secret", SecretName::read_quietly)?, section.list("auth-param")?);

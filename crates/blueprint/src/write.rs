@@ -124,7 +124,7 @@ pub(crate) fn fields(action: &Action) -> Fields {
 }
 
 fn http(fields: &mut Fields, target: &HttpTarget, suffix: &str) {
-    let HttpTarget { urls, auth, headers, ca, placeholders } = target;
+    let HttpTarget { urls, auth, headers, ca, placeholders, inject } = target;
     fields.extend(match urls.as_slice() {
         [url] => Some(one("url", format!("{url}{suffix}"))),
         urls => list("url", urls),
@@ -138,6 +138,7 @@ fn http(fields: &mut Fields, target: &HttpTarget, suffix: &str) {
         fields.extend(list("auth-param", params));
     }
     fields.extend(list("header", headers).into_iter().chain(list("placeholder", placeholders)));
+    fields.extend((!inject.is_always()).then(|| one("inject", inject)));
     fields.extend(ca.iter().map(|pem| {
         let lines: Vec<_> = pem.split('\n').map(escaped).collect();
         ("ca", Field::One(format!("\"\"\"\n{}\"\"\"", lines.join("\n"))))

@@ -171,6 +171,9 @@ impl Action {
         if auth.is_some_and(|auth| auth.scheme == Scheme::Login) && self.login().is_none() {
             return Err(Invalid("--oauth is for a remote MCP server with no secret in its URL; an HTTP action takes --auth oauth2".into()));
         }
+        if self.kind() == "mcp" && self.http().is_some_and(|http| !http.inject.is_always()) {
+            return Err(Invalid("--inject is for HTTP actions; leave it out".into()));
+        }
         match &self.target {
             Target::Http(http) => {
                 self.rules.all().try_for_each(|rule| rule.parse::<Rule>().map(drop))?;

@@ -10,12 +10,13 @@ use crate::limits::DETAIL_CHARS;
 use crate::redact::{MARKER, has_random_run};
 use crate::text;
 
-const WITH_VALUE: [&str; 10] = [
+const WITH_VALUE: [&str; 11] = [
     "allow",
     "deny",
     "confirm",
     "otherwise",
     "record",
+    "inject",
     "timeout",
     "secret",
     "via",

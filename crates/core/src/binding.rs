@@ -58,6 +58,8 @@ impl Action {
         // A secret in another part of a request could be stored there, and read back.
         let same_credential =
             (&own.auth, &own.headers, &own.ca) == (&new.auth, &new.headers, &new.ca);
+        // With a credential of its own, an agent could send data to another account.
+        let same_credential = same_credential && own.inject == new.inject;
         // Rules count from the base URL, so they can be compared only under the same one.
         let no_wider = if self.restricts_nothing() {
             new.urls.iter().all(|url| own.urls.iter().any(|base| contains(base, url)))
@@ -122,6 +124,7 @@ mod tests {
             ("KEY", "OTHER"),
             (r#""headers":[]"#, r#""headers":["x: {secret:KEY}"]"#),
             (r#""ca":null"#, r#""ca":"another""#),
+            (r#""ca":null"#, r#""ca":null,"inject":"placeholder""#),
         ] {
             assert!(!covers(OPEN, &OPEN.replace(old, new)), "{new}");
         }

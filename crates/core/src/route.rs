@@ -11,6 +11,8 @@ use crate::action::{Actions, Target};
 use crate::name::{ActionName, Invalid};
 
 const VARIABLE_BYTES: usize = 128;
+/// How the [`mark`] of every action starts.
+pub const MARK_START: &str = "sealpointplaceholder";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Route {
@@ -50,7 +52,7 @@ impl Placeholder {
 /// The 36 letters and digits in which every placeholder of `action` ends.
 pub fn mark(action: &ActionName) -> String {
     let hash = hex::encode(Sha256::digest(action.as_str()));
-    format!("sealpointplaceholder{}", hash.get(..16).unwrap_or_default())
+    format!("{MARK_START}{}", hash.get(..16).unwrap_or_default())
 }
 
 impl FromStr for Placeholder {
@@ -67,9 +69,9 @@ impl FromStr for Placeholder {
             )));
         }
         // The prefix is public, so it must not be a token that was pasted by mistake.
-        let is_prefix = prefix.len() <= 16 && made_of(prefix, "_-.");
+        let is_prefix = prefix.len() <= 16 && made_of(prefix, "_-.:");
         if variable.is_empty() || !made_of(variable, "_") || !is_prefix {
-            return Err(Invalid("write a placeholder as VAR or VAR=PREFIX, with a prefix of up to 16 letters, digits, '_', '-' or '.'".into()));
+            return Err(Invalid("write a placeholder as VAR or VAR=PREFIX, with a prefix of up to 16 letters, digits, '_', '-', '.' or ':'".into()));
         }
         Ok(Self { variable: variable.into(), prefix: prefix.into() })
     }

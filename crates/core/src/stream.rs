@@ -8,10 +8,11 @@ use serde_json::value::RawValue;
 use crate::action::{Action, Actions, Target};
 use crate::arguments::invalid;
 use crate::http::arguments::Arguments;
+use crate::http::dummy::Dummies;
 use crate::name::ActionName;
 use crate::refusal::{Code, Refusal};
 use crate::ssh::Destination;
-use crate::{http, route, ssh};
+use crate::{http, ssh};
 
 /// The journal's names for the two kinds.
 pub const PROXY_REQUEST: &str = "proxy_request";
@@ -74,21 +75,24 @@ pub(crate) fn plan_http<'a>(
 ) -> Result<(&'a Arc<Action>, http::HttpRequest), Refusal> {
     let ProxyRequest { request, rest, read_ahead } =
         serde_json::from_str(json).map_err(unreadable)?;
-    let asked = Arguments::read(request.get())?;
+    let mut asked = Arguments::read(request.get())?;
     // A placeholder that the tool sent names its action. Otherwise the longest base wins.
     let action = best(actions, limit, |action| {
         let (Target::Http(target), Some(origin)) = (&action.target, &asked.origin) else {
             return None;
         };
-        let rests = target.urls.iter().filter_map(|base| base.relative(origin, &asked.path));
+        if !target.urls.iter().any(|base| base.is_on(origin)) {
+            return None;
+        }
+        let dummies = Dummies::of(&action.name, target);
+        let path = dummies.named_path(&asked);
+        let rests = target.urls.iter().filter_map(|base| base.relative(origin, &path));
         let unmatched = rests.map(str::len).min()?;
-        let named =
-            !target.placeholders.is_empty() && request.get().contains(&route::mark(&action.name));
-        Some((named, std::cmp::Reverse(unmatched)))
+        Some((dummies.are_in(&asked), std::cmp::Reverse(unmatched)))
     })?;
     let target = action.http().ok_or_else(|| invalid("The action has no URL."))?;
-    let mut request = http::HttpRequest::plan(asked, target)?;
-    request.rest = rest;
+    asked.path = Dummies::of(&action.name, target).named_path(&asked);
+    let mut request = http::inject::plan(asked, rest, &action.name, target)?;
     request.read_ahead = read_ahead.unwrap_or(0);
     Ok((action, request))
 }

@@ -140,10 +140,18 @@ impl<'a> CallLog<'a> {
         let is_command = matches!(call.request(), Request::Ssh(_));
         self.record = if is_command { Record::Request } else { call.action.record };
         let name = (!is_command).then(|| Part::Request.of(self.id()));
-        KeptRequest {
+        let kept = KeptRequest {
             detail: excerpt::detail(call.request(), redactor),
             excerpt: Some(excerpts::keep(&self.engine.store, name, request, redactor).await),
+        };
+        // A reply may echo the tool's own token. The agent chooses that text, so it must not be
+        // able to hide any of its request this way.
+        if let Request::Http(request) = call.request()
+            && let Some(own) = &request.own
+        {
+            self.redactor = Some(redactor.clone().and(own.tokens()));
         }
+        kept
     }
 
     /// Writes the row that must be durable before the call's first byte leaves.

@@ -4,6 +4,7 @@ pub mod clock;
 mod diag;
 pub mod file;
 pub mod foreground;
+pub mod holder;
 pub mod identity;
 pub mod input;
 pub mod interrupt;

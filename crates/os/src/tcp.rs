@@ -61,6 +61,7 @@ pub struct LocalPeers(SocketAddrV4);
 pub struct LocalPeer {
     /// No other socket has it, before or after.
     pub id: u64,
+    pub inode: u32,
     pub is_own_user: bool,
 }
 
@@ -78,7 +79,7 @@ impl LocalPeers {
         let peer = diag::tcp_socket(address, self.0)?;
         // A socket that its owner has closed may show as root's.
         let is_own_user = peer.inode != 0 && peer.uid == rustix::process::geteuid().as_raw();
-        Some(LocalPeer { id: peer.cookie, is_own_user })
+        Some(LocalPeer { id: peer.cookie, inode: peer.inode, is_own_user })
     }
 
     /// The ids of those that count as connected on their side, whether or not the listener has them.

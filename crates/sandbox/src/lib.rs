@@ -100,6 +100,10 @@ impl<'a> Sandbox<'a> {
         Ok(Self { options, entries, held_variables, notices, is_exact, watcher })
     }
 
+    pub fn holds_back(&self, variable: &str) -> bool {
+        self.held_variables.iter().any(|held| held == variable)
+    }
+
     /// What the command doesn't get, in sentences, if it is run with `environment`.
     pub fn held_back(&self, environment: &[(OsString, Option<OsString>)]) -> Vec<String> {
         let is_given = |held: &OsString| environment.iter().any(|(name, _)| name == held);

@@ -12,7 +12,9 @@ use sealpoint_core::token::Classifier;
 use sealpoint_os::foreground::Hears;
 use sealpoint_os::{foreground, process, sandbox};
 use sealpoint_sandbox::{SOCKET_FOLDER, Sandbox};
-use sealpoint_shim::proxy::{HostPattern, Options, OtherHosts, PassedPort, Proxy, stand_in};
+use sealpoint_shim::proxy::{
+    HostPattern, JAVA_OPTIONS, Options, OtherHosts, PassedPort, Proxy, stand_in,
+};
 use sealpoint_store::Home;
 
 use crate::{Done, Failure, cli, output};
@@ -124,7 +126,11 @@ impl RunCommand {
         let proxy = Proxy::start(options).map_err(unstarted)?;
         let port = if self.sandbox { Ok(sandbox::PORT) } else { listen(&proxy) };
         let own = port.and_then(|port| proxy.environment(port, folder.path(), &program));
-        let own = own.map_err(unstarted)?.into_iter().map(|(name, value)| (name.into(), value));
+        let mut own = own.map_err(unstarted)?;
+        if !sandbox.as_ref().is_some_and(|sandbox| sandbox.holds_back(JAVA_OPTIONS)) {
+            keep_java_options(&mut own);
+        }
+        let own = own.into_iter().map(|(name, value)| (name.into(), value));
         let environment: Environment = own.chain(self.socket_variable()).chain(named).collect();
         let ended = match sandbox {
             Some(sandbox) => {
@@ -165,6 +171,14 @@ impl RunCommand {
         // Only now, so that the command keeps the limit that it would have had.
         process::raise_descriptor_limit();
         Ok(foreground::wait(child, Hears::Terminal))
+    }
+}
+
+/// Puts the user's own options for Java before the run's, which win where both set a property.
+fn keep_java_options(variables: &mut [(String, Option<OsString>)]) {
+    let options = variables.iter_mut().rfind(|(name, _)| name == JAVA_OPTIONS);
+    if let (Some((_, Some(options))), Some(users)) = (options, std::env::var_os(JAVA_OPTIONS)) {
+        *options = [users.as_os_str(), options.as_os_str()].join(OsStr::new(" "));
     }
 }
 

@@ -8,7 +8,7 @@ use rustls::ServerConfig;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use tempfile::NamedTempFile;
 
-/// A server for `localhost`, `127.0.0.1` and `inside.test`, and the PEM file of its authority.
+/// A server for `localhost`, `api.localhost`, `127.0.0.1` and `inside.test`, and the PEM file of its authority.
 pub fn server() -> (Arc<ServerConfig>, NamedTempFile) {
     let mut authority = CertificateParams::default();
     authority.distinguished_name.push(DnType::CommonName, "Sealpoint test authority");
@@ -19,8 +19,10 @@ pub fn server() -> (Arc<ServerConfig>, NamedTempFile) {
     file.write_all(authority.self_signed(&authority_key).unwrap().pem().as_bytes()).unwrap();
 
     let key = KeyPair::generate().unwrap();
-    let leaf = CertificateParams::new(["localhost", "127.0.0.1", "inside.test"].map(String::from))
-        .unwrap();
+    let leaf = CertificateParams::new(
+        ["localhost", "api.localhost", "127.0.0.1", "inside.test"].map(String::from),
+    )
+    .unwrap();
     let leaf = leaf.signed_by(&key, &Issuer::new(authority, authority_key)).unwrap();
     let key = PrivatePkcs8KeyDer::from(key.serialize_der());
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use sealpoint_core::adoption;
-use sealpoint_core::http::{self, credential};
+use sealpoint_core::http::{self, credential, inject};
 use sealpoint_core::mcp::{self, pin};
 use sealpoint_core::{action, passkey, rules, settings, ssh, trust};
 use serde::{Deserialize, Serialize};
@@ -27,6 +27,7 @@ stored! {
     enum mcp::Server { Local(it: LocalServer), Remote(it: RemoteServer) }
     enum rules::Otherwise { Deny, Confirm }
     enum action::Record { Off, Request, All }
+    enum inject::Inject { Always, Placeholder }
 
     struct contents::Body {
         audit_seed: Boxed,
@@ -89,6 +90,7 @@ stored! {
         headers: Vec<String>,
         ca: Option<String>,
         placeholders: Vec<String> [omit if "Vec::is_empty"],
+        inject: Inject [omit if "Inject::is_default"],
     }
     struct credential::Auth { scheme: String, secret: Option<String>, params: Vec<String> }
     struct ssh::SshTarget {
@@ -127,7 +129,7 @@ stored! {
 }
 
 // What an omitted field means belongs to the format, whatever the domain's default becomes.
-omitted!(Otherwise::Deny, Record::Request);
+omitted!(Otherwise::Deny, Record::Request, Inject::Always);
 
 #[derive(Serialize, Deserialize)]
 struct Hex(#[serde(with = "hex")] Vec<u8>);

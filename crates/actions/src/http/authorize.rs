@@ -7,7 +7,7 @@ use http::header::AUTHORIZATION;
 use http::response::Parts;
 use http::{HeaderValue, Request};
 use sealpoint_core::action::Action;
-use sealpoint_core::http::credential::Scheme;
+use sealpoint_core::http::credential::{Auth, Scheme};
 use sealpoint_core::refusal::Refusal;
 use sealpoint_core::secret::SecretValue;
 
@@ -25,14 +25,15 @@ pub struct Derived {
     bearer: Option<Bearer>,
 }
 
-/// Completes `head` if the action's scheme derives its credential. Nothing of the call leaves here.
+/// Completes `head` if the scheme of `auth` derives its credential. Nothing of the call leaves here.
 pub async fn authorize(
     head: &mut Request<()>,
     payload: Payload<'_>,
+    auth: Option<&Auth>,
     job: &Job<'_>,
 ) -> Result<Derived, Refusal> {
-    let Job { action, secrets, progress, http, .. } = *job;
-    let Some(auth) = action.http().and_then(|target| target.auth.as_ref()) else {
+    let Job { secrets, progress, http, .. } = *job;
+    let Some(auth) = auth else {
         return Ok(Derived::default());
     };
     match auth.scheme {

@@ -112,8 +112,11 @@ impl HttpSender {
         job: &Job<'_>,
     ) -> Result<Exchange, Refusal> {
         let Job { action, secrets, progress, .. } = *job;
-        let target = action.http().ok_or_else(|| unusable("it has no URL"))?;
+        let own = request.own.take();
+        let target = own.as_ref().map(|own| &own.target).or(action.http());
+        let target = target.ok_or_else(|| unusable("it has no URL"))?;
         let credential = Credential::new(target, &request.base_path, secrets).map_err(unusable)?;
+        let credential = credential.and(own.as_deref());
         let body = request.body.take().map(Bytes::from);
         let mut head = request::head(&request, body.as_ref().map(Bytes::len), &credential)?;
         let address = Address(&request.origin, head.uri().clone());
@@ -121,7 +124,7 @@ impl HttpSender {
         jar.send(&mut head, &address, sets_cookies);
         let rest = streams.filter(|_| matches!(request.rest, Rest::Body(_))).cloned();
         let payload = rest.is_none().then(|| body.as_deref().unwrap_or_default());
-        let derived = authorize(&mut head, payload, job).await?;
+        let derived = authorize(&mut head, payload, target.auth.as_ref(), job).await?;
         let outgoing = head.map(|()| Body { start: body.unwrap_or_default(), rest });
         let redactor = self.redactor(secrets).and(derived.values.iter().map(SecretValue::expose));
         let redactor = redactor.and(credential.basic.iter().map(SecretValue::expose));

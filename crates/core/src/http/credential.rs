@@ -11,6 +11,7 @@ use percent_encoding::{AsciiSet, percent_encode};
 use serde::{Deserialize, Serialize};
 
 use super::form::ESCAPED;
+use super::inject::OwnCredential;
 use super::template::Template;
 use super::{HttpTarget, header};
 use crate::action::within_bounds;
@@ -151,6 +152,15 @@ impl Credential {
             }
         }
         Ok(Self { base_path: base.fill(secrets, in_path)?, query, headers, basic })
+    }
+
+    /// With the tool's own parts, where the action's are left out.
+    pub fn and(mut self, own: Option<&OwnCredential>) -> Self {
+        if let Some(own) = own {
+            self.headers.extend(own.headers.iter().cloned());
+            self.query.extend(own.pairs());
+        }
+        self
     }
 }
 

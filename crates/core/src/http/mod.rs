@@ -5,10 +5,12 @@ pub(crate) mod arguments;
 pub mod base;
 pub mod credential;
 pub(crate) mod dead_rule;
+pub(crate) mod dummy;
 pub mod endpoint;
 mod form;
 mod graphql;
 pub mod header;
+pub mod inject;
 pub mod params;
 mod path;
 mod placeholder;
@@ -25,6 +27,7 @@ use serde::{Deserialize, Serialize};
 
 use self::base::BaseUrl;
 use self::credential::{Auth, Credential, Header};
+use self::inject::Inject;
 pub use self::request::HttpRequest;
 use crate::action::within_bounds;
 use crate::limits::CA_BYTES;
@@ -43,6 +46,8 @@ pub struct HttpTarget {
     pub ca: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub placeholders: Vec<Placeholder>,
+    #[serde(default, skip_serializing_if = "Inject::is_always")]
+    pub inject: Inject,
 }
 
 impl HttpTarget {
@@ -64,6 +69,9 @@ impl HttpTarget {
         if self.ca.as_ref().is_some_and(|ca| ca.len() > CA_BYTES) {
             return Err(Invalid(format!("--ca takes at most {CA_BYTES} bytes of certificates")));
         }
+        if !self.inject.is_always() && self.placeholders.is_empty() {
+            return Err(Invalid("--inject placeholder needs a --placeholder VAR".into()));
+        }
         within_bounds("base URLs", self.urls.iter())?;
         within_bounds("placeholders", self.placeholders.iter())?;
         within_bounds("headers", self.headers.iter())?;
@@ -78,6 +86,12 @@ impl HttpTarget {
 
     pub(crate) fn check_secrets(&self, secrets: &Secrets) -> Result<(), Invalid> {
         self.urls.iter().try_for_each(|url| Credential::new(self, url.path(), secrets).map(drop))
+    }
+
+    /// Whether the action itself puts a parameter of this name in the query.
+    fn sets_param(&self, name: &str) -> bool {
+        let mut own = self.auth.iter().flat_map(Auth::query);
+        own.any(|param| param.name.eq_ignore_ascii_case(name))
     }
 
     /// The headers that the action sets itself.

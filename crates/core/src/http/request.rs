@@ -6,6 +6,7 @@ use http::{HeaderMap, HeaderValue, Method};
 use super::arguments::{Arguments, Body, JSON};
 use super::base::Origin;
 use super::credential::Auth;
+use super::inject::OwnCredential;
 use super::template::Template;
 use super::{HttpTarget, form, header, path};
 use crate::arguments::invalid;
@@ -23,6 +24,8 @@ pub struct HttpRequest {
     pub headers: HeaderMap,
     pub body: Option<Vec<u8>>,
     pub rest: Rest,
+    /// Set where it doesn't get all of the action's credential.
+    pub own: Option<Box<OwnCredential>>,
     /// How much of a body of unknown length the front door says it has read.
     pub(crate) read_ahead: u64,
     /// The path relative to each base that covers it; bases may nest.
@@ -85,6 +88,7 @@ impl HttpRequest {
             headers,
             body: body.map(|body| body.bytes),
             rest: Rest::Nothing,
+            own: None,
             read_ahead: 0,
             relative_paths: covering.iter().map(|(_, rest)| rooted(rest).to_owned()).collect(),
             base_paths: on_origin.map(|base| base.path().to_string()).collect(),

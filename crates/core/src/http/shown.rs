@@ -26,6 +26,7 @@ impl HttpRequest {
         for (name, value) in &self.headers {
             shown.lines.push(format!("{name}: {}", text::bytes(value.as_bytes())));
         }
+        shown.lines.extend(self.own.as_ref().map(|own| own.line()));
         match self.push() {
             Some(push) => self.add_push(&push, &mut shown),
             None => self.add_body(&mut shown)?,

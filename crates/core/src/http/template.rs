@@ -29,6 +29,14 @@ impl Template {
         })
     }
 
+    /// What follows the template at the start of `text`, with one of `stand_ins` for each secret.
+    pub(super) fn strip_from<'a>(&self, text: &'a str, stand_ins: &[String]) -> Option<&'a str> {
+        self.0.iter().try_fold(text, |rest, piece| match piece {
+            Piece::Text(text) => rest.strip_prefix(text.as_str()),
+            Piece::Secret(_) => stand_ins.iter().find_map(|it| rest.strip_prefix(it.as_str())),
+        })
+    }
+
     /// Puts in each secret as `place` writes it. `place` fails with the reason why one doesn't fit.
     pub fn fill(
         &self,

@@ -10,6 +10,7 @@ use std::str::FromStr;
 use sealpoint_actions::tls;
 use sealpoint_core::http::HttpTarget;
 use sealpoint_core::http::credential::{Auth, Header, Scheme};
+use sealpoint_core::http::inject::Inject;
 use sealpoint_core::limits::{CA_BYTES, KIB};
 use sealpoint_core::name::{Invalid, SecretName};
 use sealpoint_core::route::Placeholder;
@@ -42,6 +43,9 @@ pub struct HttpFlags {
     /// A variable that `sp run` sets to a dummy token, which starts with PREFIX
     #[arg(long, value_name = "VAR[=PREFIX]")]
     placeholder: Vec<String>,
+    /// With `placeholder`, a request under `sp run` that holds none keeps its own credential
+    #[arg(long, value_name = "always|placeholder")]
+    inject: Option<Inject>,
 }
 
 #[derive(clap::Args, Default, PartialEq)]
@@ -72,6 +76,7 @@ impl HttpFlags {
         let placeholders: Vec<Placeholder> = parsed(&self.placeholder)?;
         target.placeholders.retain(|old| placeholders.iter().all(|it| it.variable != old.variable));
         target.placeholders.extend(placeholders);
+        target.inject = self.inject.unwrap_or(target.inject);
         if let Some(file) = &self.ca {
             target.ca = Some(certificates_in(file)?);
         }
@@ -131,6 +136,7 @@ pub fn lines(target: &HttpTarget) -> Vec<(&'static str, String)> {
     }
     lines.extend(target.headers.iter().map(|header| ("header", header.to_string())));
     lines.extend(target.placeholders.iter().map(|it| ("placeholder", it.to_string())));
+    lines.extend((!target.inject.is_always()).then(|| ("inject", target.inject.to_string())));
     let count = |pem: &String| pem.matches("-----BEGIN ").count();
     lines.extend(target.ca.iter().map(|pem| ("ca", format!("{} stored in the vault", count(pem)))));
     lines

@@ -38,6 +38,7 @@ fn in_full(action: &Action) -> Value {
     let own = match &action.target {
         Target::Http(it) => json!({
             "auth": it.auth, "headers": it.headers, "ca": it.ca, "placeholders": it.placeholders,
+            "inject": it.inject,
         }),
         Target::Mcp(it) => json!({"server": it.server, "tools": it.tools}),
         Target::Ssh(it) => json!({"host_key": it.host_key, "via": it.via}),

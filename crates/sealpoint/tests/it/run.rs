@@ -5,10 +5,12 @@ mod clients;
 mod fence;
 pub mod git;
 mod hosts;
+mod placeholders;
 mod process;
 mod push;
 mod strangers;
 mod streams;
+mod tools;
 
 use std::io::{PipeWriter, Read, Write};
 use std::net::{TcpListener, TcpStream};

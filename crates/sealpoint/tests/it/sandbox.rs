@@ -2,6 +2,7 @@
 //! work outside, on files, sockets and processes that the test made.
 
 mod git;
+mod network;
 mod secrets;
 
 use std::fs;
@@ -258,7 +259,7 @@ fn its_way_out_is_the_proxy_and_sp_mcp() {
     assert_eq!(scene.receiver.paths(), ["/by-proxy", "/by-mcp"]);
 
     let fetch = format!("curl -sS {}/other", other.url());
-    scene.confined(&[], &fetch).ok().says("not_allowed");
+    scene.confined(&[], &fetch).exits(18).says("--pass-port");
     assert_eq!(other.connections(), 0);
     scene.confined(&["--pass-host", &format!("127.0.0.1:{}", other.port())], &fetch).ok();
     assert_eq!(other.only().header("authorization"), None);

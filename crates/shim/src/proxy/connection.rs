@@ -10,7 +10,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use http::header::PROXY_AUTHORIZATION;
-use http::{Method, Request, StatusCode};
+use http::{HeaderValue, Method, Request, StatusCode};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -22,6 +22,7 @@ use sealpoint_core::id::Epoch;
 use sealpoint_core::limits::{HEADER_BYTES, HEADERS, PROXY_CONNECTIONS};
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_mcp::server::ToolCall;
+use sealpoint_os::holder;
 use subtle::ConstantTimeEq;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf, ReadHalf};
 use tokio::net::TcpStream;
@@ -31,7 +32,8 @@ use super::daemon::OpenCall;
 use super::hosts::Routes;
 use super::reply::{self, ErrorFormat, Reply};
 use super::slots::Slot;
-use super::{Shared, blocked, intercept, loopback, pass, ssh};
+use super::stand_in::PROXY_VARIABLE;
+use super::{Shared, blocked, env, intercept, loopback, pass, ssh};
 
 const IDLE_POLL: Duration = Duration::from_millis(10);
 
@@ -41,6 +43,8 @@ pub struct ToolConnection {
     stamp: Option<Epoch>,
     slot: Arc<Slot>,
     socket: OwnedFd,
+    /// The socket at the other end, if it is our own user's.
+    peer_inode: Option<u32>,
     requests: AtomicUsize,
     /// Nothing has come in since the last reply ended.
     is_idle: AtomicBool,
@@ -61,6 +65,7 @@ pub async fn serve(
     stream: std::net::TcpStream,
     stamp: Option<Epoch>,
     slot: Arc<Slot>,
+    peer_inode: Option<u32>,
 ) -> io::Result<()> {
     stream.set_nonblocking(true)?;
     stream.set_nodelay(true)?;
@@ -70,6 +75,7 @@ pub async fn serve(
         stamp,
         slot,
         socket,
+        peer_inode,
         requests: 0.into(),
         is_idle: false.into(),
     });
@@ -147,11 +153,29 @@ impl ToolConnection {
         }
     }
 
+    /// Whether the tool belongs to this run. No setting makes Java send a proxy's password, so for a
+    /// JVM it is enough to have the password in its environment.
+    async fn is_of_this_run(&self, authorization: Option<HeaderValue>) -> bool {
+        if let Some(value) = authorization {
+            let given = value.as_bytes().rsplit(|byte| *byte == b' ').next().unwrap_or_default();
+            return given.ct_eq(self.shared.credentials.as_bytes()).into();
+        }
+        // Nothing but the sandbox reaches a sandbox's port.
+        if self.shared.network.get().is_some() {
+            return true;
+        }
+        let (Some(inode), Ok(own)) = (self.peer_inode, net::getsockname(&self.socket)) else {
+            return false;
+        };
+        let Ok(own) = std::net::SocketAddr::try_from(own) else { return false };
+        let variable = format!("{PROXY_VARIABLE}={}", env::proxy_url(&self.shared, own.port()));
+        let is_java = move || holder::is_held_by(inode, "java", &variable);
+        tokio::task::spawn_blocking(is_java).await.unwrap_or(false)
+    }
+
     async fn route(self: Arc<Self>, request: Request<Incoming>) -> Reply {
-        let header = request.headers().get(PROXY_AUTHORIZATION);
-        let given = header.and_then(|value| value.to_str().ok()?.split(' ').next_back());
-        let expected = self.shared.credentials.as_bytes();
-        if !given.is_some_and(|given| given.as_bytes().ct_eq(expected).into()) {
+        let authorization = request.headers().get(PROXY_AUTHORIZATION).cloned();
+        if !self.is_of_this_run(authorization).await {
             return reply::unauthenticated();
         }
         if !self.shared.slots.admit(&self.slot) {

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::{Shared, stand_in};
+use super::{Shared, java, stand_in};
 
 pub const USER: &str = "sp";
 const PROXY: [&str; 8] = [
@@ -40,6 +40,10 @@ const SYSTEM_ROOTS: [&str; 4] = [
     "/etc/ssl/cert.pem",
 ];
 
+pub fn proxy_url(shared: &Shared, port: u16) -> String {
+    format!("http://{USER}:{}@127.0.0.1:{port}", shared.password)
+}
+
 pub fn variables(
     shared: &Shared,
     port: u16,
@@ -47,8 +51,9 @@ pub fn variables(
     program: &Path,
 ) -> io::Result<Vec<(String, Option<OsString>)>> {
     let bundle = folder.join("ca-bundle.pem");
-    fs::write(&bundle, shared.authority.pem() + &trusted_before())?;
-    let url = format!("http://{USER}:{}@127.0.0.1:{port}", shared.password);
+    let trusted = shared.authority.pem() + &trusted_before();
+    fs::write(&bundle, &trusted)?;
+    let url = proxy_url(shared, port);
     let program = program.to_string_lossy();
     let for_shell = shlex::try_join([&*program, stand_in::COMMAND]).map_err(io::Error::other)?;
     // rsync splits its command without a shell, and takes a doubled quote for a literal one.
@@ -61,6 +66,8 @@ pub fn variables(
     });
     let fixed = [
         ("NODE_USE_ENV_PROXY", "1".into()),
+        (java::OPTIONS_VARIABLE, java::options(port, folder, &trusted)?.into()),
+        ("SYSTEM_WGETRC", wget_settings(folder, &bundle)?.into()),
         ("GIT_HTTP_PROXY_AUTHMETHOD", "basic".into()),
         ("GIT_SSH_COMMAND", for_shell.into()),
         ("GIT_SSH_VARIANT", "ssh".into()),
@@ -72,6 +79,14 @@ pub fn variables(
         .chain(fixed);
     let set = set.map(|(name, value)| (name.to_owned(), Some(value)));
     Ok(set.chain(REMOVED.map(|name| (name.to_owned(), None))).collect())
+}
+
+/// wget with GnuTLS has no variable for certificates, so it gets the system's settings and one more.
+fn wget_settings(folder: &Path, bundle: &Path) -> io::Result<PathBuf> {
+    let system = fs::read_to_string("/etc/wgetrc").unwrap_or_default();
+    let file = folder.join("wgetrc");
+    fs::write(&file, format!("{system}\nca_certificate = {}\n", bundle.display()))?;
+    Ok(file)
 }
 
 /// The certificates that tools trusted without us, and nothing else that their files hold.

@@ -70,7 +70,8 @@ impl Listener {
         };
         if let Some(slot) = slot {
             let stamp = stamp.filter(|_| !is_old);
-            tokio::spawn(connection::serve(Arc::clone(shared), stream, stamp, slot));
+            let inode = peer.filter(|peer| peer.is_own_user).map(|peer| peer.inode);
+            tokio::spawn(connection::serve(Arc::clone(shared), stream, stamp, slot, inode));
         }
     }
 }
