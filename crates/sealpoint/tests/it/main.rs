@@ -4,6 +4,7 @@
 // A panic is how a test fails, also in the functions that tests share.
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
+mod agent;
 mod approvals;
 mod audit;
 mod audit_load;

@@ -4,6 +4,7 @@
 mod git;
 mod network;
 mod secrets;
+mod toolchains;
 
 use std::fs;
 use std::net::TcpListener;
