@@ -110,7 +110,8 @@ impl Toolchains<'_> {
         let real = folder.canonicalize().unwrap_or_default();
         let is_shown = self.is_there(folder);
         // An installation has its interpreters with it, and a sandbox may have written a `#!` line.
-        let reads_scripts = installation(&real).is_none() && !self.view.is_writable(&real);
+        let is_loose = installation(&real).is_none_or(|root| self.is_wide(root));
+        let reads_scripts = is_loose && !self.view.is_writable(&real);
         let mut doubtful = Vec::new();
         for entry in folder.read_dir().into_iter().flatten().flatten() {
             let program = entry.path();
@@ -165,7 +166,8 @@ impl Toolchains<'_> {
     fn name_missing(&mut self, missing: &[PathBuf]) {
         let Some(first) = missing.first() else { return };
         let real = walk::resolve(first).end;
-        let wanted = real.parent().and_then(installation).unwrap_or(&real);
+        let root = real.parent().and_then(installation).filter(|root| !self.is_wide(root));
+        let wanted = root.unwrap_or(&real);
         let names = text::listed(missing.iter().map(|program| self.view.name(program)));
         self.view.note(format!(
             "not in the sandbox, so others on PATH may run in their place: {} (--read {} shows the first)",

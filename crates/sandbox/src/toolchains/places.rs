@@ -76,17 +76,18 @@ const XDG: [(&str, &str); 4] = [
 
 impl Toolchains<'_> {
     pub(super) fn show_usual_places(&mut self) {
-        // First, since a folder of the sandbox's own covers what the system's folders show of it.
+        // First, so that the parts are shown inside them even where a system folder holds them.
         let folders: Vec<_> = CACHES.iter().flat_map(|(place, _)| self.folders(*place)).collect();
         for folder in folders {
             let Some(way) = self.safe_way(&folder) else { continue };
-            let holds_the_rest =
-                way.end.components().count() < 3 || self.user.starts_with(&way.end);
-            // `GOPATH` may be where the owner's projects are, and they may have named it.
-            if !holds_the_rest && !self.view.is_writable(&way.end) && !self.view.is_named(&way.end)
-            {
+            let real = &way.end;
+            let is_wide = real.components().count() < 3 || self.user.starts_with(real);
+            // `GOPATH` may also be where the owner's projects are.
+            let has_projects = self.view.shows(real) && real.join("src").is_dir();
+            let is_given = self.view.is_writable(real) || self.view.is_named(real);
+            if !is_wide && !has_projects && !is_given {
                 way.links.iter().for_each(|link| self.view.keep_link(link));
-                self.view.make_empty(&way.end);
+                self.view.make_empty(real);
             }
         }
         for (table, access) in [(INSTALLED, Access::Read), (CACHES, Access::Overlay)] {

@@ -110,7 +110,7 @@ fn the_printed_command_runs_and_reaches_only_the_model_that_the_owner_names() {
 #[test]
 fn a_missing_client_or_a_broken_file_is_named() {
     let user = with_shell_as("claude", User::of(Home::empty()));
-    agent(&user, &["opencode"], "").env("PATH", user.path("")).exits(2).says("npm install -g");
+    agent(&user, &["opencode"], "").exits(2).says("npm install -g");
     user.write(".claude/settings.json", "{");
     agent(&user, &["claude-code"], "").exits(2).says("settings.json is not valid JSON");
 }
