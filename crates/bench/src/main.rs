@@ -11,6 +11,7 @@ mod http;
 mod log;
 mod proxy;
 mod rig;
+mod sandbox;
 mod soak;
 mod ssh;
 mod table;
@@ -18,12 +19,13 @@ mod table;
 use std::process::ExitCode;
 
 /// The parts, and whether each runs unasked.
-const PARTS: [(&str, fn(), bool); 12] = [
+const PARTS: [(&str, fn(), bool); 13] = [
     ("call", calls::one, true),
     ("load", calls::many, true),
     ("start", calls::start, true),
     ("proxy", proxy::run, true),
     ("ssh", ssh::run, true),
+    ("sandbox", sandbox::start, true),
     ("lock", calls::lock, true),
     ("fairness", crowd::fairness, true),
     ("verify", log::verify, true),

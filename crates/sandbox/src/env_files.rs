@@ -39,6 +39,10 @@ struct Piece<'a> {
 
 /// `.env`, `.env.local`, `.env~`, `.env-prod`, `prod.env` and the like.
 pub(crate) fn is_env_file(name: &OsStr) -> bool {
+    // This sees every file of a project, so most must be ruled out without a copy.
+    if !matches!(name.as_encoded_bytes(), [b'.', ..] | [.., b'v' | b'V']) {
+        return false;
+    }
     let name = name.to_string_lossy().to_ascii_lowercase();
     let mut rests = NAMES.iter().filter_map(|start| name.strip_prefix(start));
     let is_code = || name.rsplit('.').next().is_some_and(|ending| CODE.contains(&ending));

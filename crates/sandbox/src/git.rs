@@ -1,12 +1,19 @@
-//! Keeps a sandbox from leaving behind anything that git would later run outside.
+//! Lets git work in a sandbox as it does outside, and keeps the sandbox from leaving behind anything
+//! that git would later run there.
+//!
+//! The sandbox gets its working folder's repository (`repository`) and the files that the owner's
+//! settings name (`needs`), without the tokens in those settings (`held`).
 //!
 //! What exists at the start is guarded by mounts (`guard`). No mount can forbid a new name, so a
 //! process beside the run looks for those, and sets them aside (`review`, `watcher`).
 
 mod guard;
+mod held;
 mod index;
 mod keep;
+mod needs;
 mod program;
+mod repository;
 mod review;
 mod settings;
 mod watcher;
@@ -20,12 +27,15 @@ use sealpoint_core::limits::MIB;
 use sealpoint_os::sandbox::watch;
 
 pub use self::guard::Guard;
+pub use self::repository::grant_repository;
 pub use self::watcher::Watcher;
 
 /// A larger config or hook is not read.
 const GIT_FILE_BYTES: usize = 4 * MIB;
 /// In a git folder.
 const CONFIGS: [&str; 2] = ["config", "config.worktree"];
+/// In a git folder. It names other repositories whose objects this one borrows.
+const ALTERNATES: &str = "objects/info/alternates";
 
 /// A regular file, by a path without links.
 fn read(file: &Path) -> io::Result<Vec<u8>> {
@@ -42,6 +52,24 @@ fn pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
         named = start;
     }
     Some(file.parent()?.join(OsStr::from_bytes(named)))
+}
+
+/// Where the `.git` in `top` leads.
+fn git_dir_of(top: &Path) -> PathBuf {
+    let dot_git = top.join(".git");
+    pointer(&dot_git, "gitdir: ").unwrap_or(dot_git)
+}
+
+/// The real path of the folder with the objects, hooks and settings, which linked work trees share.
+fn common_dir_of(git_dir: &Path) -> PathBuf {
+    let named = pointer(&git_dir.join("commondir"), "");
+    crate::walk::resolve(named.as_deref().unwrap_or(git_dir)).end
+}
+
+/// The top of the work tree that the working folder lies in.
+fn working_top() -> Option<PathBuf> {
+    let here = std::env::current_dir().ok()?;
+    here.ancestors().find(|folder| crate::walk::exists(&folder.join(".git"))).map(Path::to_owned)
 }
 
 /// Husky's hooks lie in `.husky/_`, and run the scripts beside that folder.

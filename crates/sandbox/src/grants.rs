@@ -13,7 +13,7 @@ use crate::{Options, SOCKET_FOLDER, failed};
 const SYSTEM: [&str; 10] =
     ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store", "/sys"];
 /// Under the user's home, and harmless to read.
-const SETTINGS: [&str; 3] = [".gitconfig", ".config/git/config", ".rustup"];
+const SETTINGS: [&str; 1] = [".rustup"];
 const CREDENTIALS: [&str; 30] = [
     ".ssh",
     ".gnupg",
@@ -47,7 +47,28 @@ const CREDENTIALS: [&str; 30] = [
     ".local/share/sealpoint",
 ];
 
-pub fn view(options: &Options<'_>) -> Result<View, Invalid> {
+/// The real paths of the credentials that the owner has not named, and of Sealpoint's homes.
+#[derive(Clone, Default)]
+pub struct Private(Vec<PathBuf>);
+
+impl Private {
+    pub fn holds(&self, real: &Path) -> bool {
+        self.0.iter().any(|private| real.starts_with(private))
+    }
+
+    /// Whether the sandbox may get `real` without the owner naming it.
+    pub fn allows(&self, real: &Path) -> bool {
+        let user = std::env::home_dir().and_then(|user| user.canonicalize().ok());
+        !self.holds(real) && !is_off_limits(real) && !user.is_some_and(|it| it.starts_with(real))
+    }
+
+    /// Covers those in a folder that has just been added to the view.
+    pub fn hide_in(&self, view: &mut View, real: &Path) {
+        self.0.iter().filter(|private| private.starts_with(real)).for_each(|it| view.hide(it));
+    }
+}
+
+pub fn view(options: &Options<'_>) -> Result<(View, Private), Invalid> {
     let mut view = View::new(options.folder).map_err(failed)?;
     let user = std::env::home_dir().unwrap_or_else(|| "/nonexistent".into());
     let homes: Vec<_> = options.homes.iter().filter_map(|home| home.canonicalize().ok()).collect();
@@ -105,14 +126,14 @@ pub fn view(options: &Options<'_>) -> Result<View, Invalid> {
             .map_err(|why| Invalid(format!("{} is gone: {why}", path.display())))?;
     }
     private.iter().for_each(|path| view.hide(path));
-    Ok(view)
+    Ok((view, Private(private)))
 }
 
 fn is_same(one: &Path, other: &Path) -> bool {
     one.canonicalize().is_ok_and(|real| other.canonicalize().is_ok_and(|other| other == real))
 }
 
-fn is_off_limits(real: &Path) -> bool {
+pub fn is_off_limits(real: &Path) -> bool {
     ["/", "/tmp", "/var/tmp", "/run", "/run/user"].map(Path::new).contains(&real)
         || real.parent() == Some(Path::new("/run/user"))
         || real.starts_with("/proc")
@@ -120,7 +141,7 @@ fn is_off_limits(real: &Path) -> bool {
 }
 
 /// Whether the way to `path` has a link in a folder that the sandbox can write to, as an earlier one could.
-fn may_be_planted(path: &Path, writable: &[PathBuf]) -> bool {
+pub fn may_be_planted(path: &Path, writable: &[PathBuf]) -> bool {
     let path: PathBuf = std::path::absolute(path).unwrap_or_default().components().collect();
     let links = path.ancestors().filter(|part| part.is_symlink());
     let mut holders = links.filter_map(|link| link.parent()?.canonicalize().ok());

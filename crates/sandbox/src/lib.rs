@@ -3,6 +3,7 @@
 //!
 //! The namespaces and mounts themselves are in `sealpoint_os::sandbox`.
 
+mod blocked;
 pub mod env_files;
 mod git;
 mod grants;
@@ -57,6 +58,8 @@ pub struct Sandbox<'a> {
     held_variables: Vec<OsString>,
     /// What is held back of the files, in sentences.
     notices: Vec<String>,
+    /// What to say if the command fails.
+    hints: Vec<String>,
     /// Whether the vault could say which values it has.
     is_exact: bool,
     watcher: Watcher,
@@ -72,24 +75,27 @@ impl<'a> Sandbox<'a> {
             let count = texts.len();
             ask(texts).filter(|answers| answers.len() == count)
         };
-        let mut view = grants::view(&options)?;
-        let found = walk::walk(&view.granted(), &view.hidden());
+        let (mut view, private) = grants::view(&options)?;
+        let mut notices = Vec::from_iter(git::grant_repository(&mut view, &private));
+        let found = walk::walk(&view.granted(), &view.hidden(), walk::all_cores());
         found.sockets.iter().chain(&found.closed).for_each(|path| view.hide(path));
-        let mut guard = Guard::new(&mut view, &found).map_err(failed)?;
+        let mut guard = Guard::new(&mut view, &found, &private).map_err(failed)?;
+        let mut covered = guard.hold_back(&mut view, &mut recognize).map_err(failed)?;
         // Before the `.env` files: their folders may move, as `git mv` needs, and the covers move along.
         view.pin();
-        let covered =
-            env_files::cover(&mut view, &found.env_files, &mut recognize).map_err(failed)?;
+        covered
+            .extend(env_files::cover(&mut view, &found.env_files, &mut recognize).map_err(failed)?);
         let files: Vec<_> = covered.iter().map(|covered| &*covered.file).collect();
         let is_tracked = guard.ignore(&mut view, &files).map_err(failed)?;
 
-        let mut notices: Vec<_> = (covered.iter())
-            .map(|it| format!("held back in {}: {}", view.name(&it.file), it.what))
-            .collect();
+        let held = covered.iter().map(|it| (view.name(&it.file), &it.what));
+        notices.extend(held.map(|(file, what)| format!("held back in {file}: {what}")));
         if is_tracked {
             notices
                 .push("git tracks such a file, and the sandbox can read what was committed".into());
         }
+        blocked::leave_note(&mut view).map_err(failed)?;
+        let hints = blocked::hints(&view, &private, &options);
         let held_variables = variables::held_back(&mut recognize);
         let is_exact = recognize(Vec::new()).is_some();
         // It may own a connection to the daemon, which the forked watcher must not inherit.
@@ -97,7 +103,7 @@ impl<'a> Sandbox<'a> {
         let watcher = Watcher::start(&guard, &view, options.warn).map_err(failed)?;
         let mut entries = view.into_entries();
         entries.extend(grants::agent_socket(options.socket));
-        Ok(Self { options, entries, held_variables, notices, is_exact, watcher })
+        Ok(Self { options, entries, held_variables, notices, hints, is_exact, watcher })
     }
 
     /// What the command doesn't get, in sentences, if it is run with `environment`.
@@ -141,9 +147,14 @@ impl<'a> Sandbox<'a> {
         self.watcher.started(child.as_raw_pid().unsigned_abs());
         drop(command);
         process::raise_descriptor_limit();
-        let (listener, _relay) = sandbox::receive_listener(&control).unzip();
-        listener.map_or(Ok(()), serve)?;
-        Ok(foreground::wait(child, Hears::Terminal))
+        let (listener, relay) = sandbox::receive_listener(&control).unzip();
+        let has_started = listener.map(serve).transpose()?.is_some();
+        let ended = foreground::wait(child, Hears::Terminal);
+        drop(relay);
+        if has_started && blocked::is_failure(ended) {
+            self.hints.iter().for_each(|hint| process::say(format_args!("{}", text::line(hint))));
+        }
+        Ok(ended)
     }
 }
 

@@ -58,6 +58,7 @@ pub fn confine(command: &mut Command, held: &[OsString]) {
         }
     }
     command.envs([
+        (sealpoint_os::sandbox::INSIDE_VARIABLE, "1"),
         ("TMPDIR", "/tmp"),
         ("XDG_CACHE_HOME", "/tmp/.cache"),
         ("npm_config_cache", "/tmp/.cache/npm"),

@@ -96,6 +96,14 @@ impl View {
         }
     }
 
+    /// Shows `real` at `inside`, read-only, unless something is there already.
+    pub fn show_at(&mut self, inside: &Path, real: &Path) {
+        if !self.shows(inside) {
+            let (inside, outside) = (inside.to_owned(), real.to_owned());
+            self.entries.push(Entry { inside, access: Access::Read, outside });
+        }
+    }
+
     pub fn make_read_only(&mut self, real: &Path) {
         self.cover(real, Access::Read, real);
     }

@@ -43,12 +43,6 @@ use self::exit::{Done, Failure};
 use self::owner::Owner;
 
 fn main() -> ExitCode {
-    let mut arguments = std::env::args_os().skip(1);
-    let ran = match arguments.next() {
-        Some(first) if first == sealpoint_shim::proxy::stand_in::COMMAND => {
-            run::stand_in_for_ssh(arguments)
-        }
-        _ => cli::Cli::parse().run(),
-    };
+    let ran = run::stand_in_for_ssh().unwrap_or_else(|| cli::Cli::parse().run());
     ran.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

@@ -199,13 +199,12 @@ fn unstarted(why: io::Error) -> Failure {
     usage!("the proxy could not be set up, so nothing was run: {why}")
 }
 
-/// What git and rsync run in place of `ssh`. Its arguments are `ssh`'s, so clap never sees them.
-pub fn stand_in_for_ssh(arguments: impl Iterator<Item = OsString>) -> Done {
-    let arguments: Result<Vec<_>, _> = arguments.map(OsString::into_string).collect();
-    let arguments = arguments.map_err(|_| io::Error::other("an argument is not UTF-8"));
-    let failed = |why| refused!("ssh: {why}").with_status(stand_in::FAILED);
-    match arguments.and_then(|words| stand_in::run(&words)).map_err(failed)? {
-        0 => Ok(()),
-        status => Err(Failure::silent(status)),
-    }
+/// `None` unless `sp` was started in place of `ssh` or `scp`, whose arguments clap never sees.
+pub fn stand_in_for_ssh() -> Option<Done> {
+    let words: Vec<_> = std::env::args_os().collect();
+    Some(match stand_in::run(&words)? {
+        Ok(0) => Ok(()),
+        Ok(status) => Err(Failure::silent(status)),
+        Err(why) => Err(refused!("ssh: {why}").with_status(stand_in::FAILED)),
+    })
 }

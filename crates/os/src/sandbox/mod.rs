@@ -19,6 +19,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
+use std::time::{Duration, Instant};
 
 use rustix::net::{
     self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -35,6 +36,10 @@ pub const COMMAND: &str = "confine";
 pub const PORT: u16 = 13128;
 /// How many processes down from the caller the command runs.
 pub const DEPTH: u8 = 3;
+/// Set inside. It tells Sealpoint's own programs what to expect, and grants nothing.
+pub const INSIDE_VARIABLE: &str = "SP_RUN_SANDBOX";
+/// The kernel lists a thread for a moment after it has been joined.
+const THREAD_END_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Access {
@@ -107,8 +112,12 @@ pub fn confine(control: RawFd, view: Vec<Entry>, command: &[OsString]) -> io::Re
 
 /// Gives the child's pid, or `None` in the child.
 fn fork() -> io::Result<Option<Pid>> {
-    if fs::read_dir("/proc/self/task")?.count() != 1 {
-        return Err(io::Error::other("a thread was started too early"));
+    let began = Instant::now();
+    while fs::read_dir("/proc/self/task")?.count() != 1 {
+        if began.elapsed() > THREAD_END_WAIT {
+            return Err(io::Error::other("a thread was started too early"));
+        }
+        std::thread::yield_now();
     }
     // SAFETY: there is one thread, so the child inherits no lock that is held.
     Ok(Pid::from_raw(checked(unsafe { libc::fork() }.into())? as i32))

@@ -4,17 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::program::Git;
-use super::settings::{self, Setting};
-use super::{CONFIGS, files_in, pointer, read, review, with_scripts};
+use super::settings::Setting;
+use super::{
+    ALTERNATES, CONFIGS, files_in, needs, pointer, read, review, with_scripts, working_top,
+};
+use crate::grants::Private;
 use crate::view::View;
 use crate::walk::{self, Found};
 
 /// As deep as git follows includes.
 const INCLUDE_DEPTH: usize = 10;
+const WORK_TREE_CONFIG: &str = "extensions.worktreeconfig";
 /// Hook managers take their commands from these, at the top of the work tree.
 const HOOK_LISTS: [&str; 7] = [
     ".lefthook.yml",
@@ -30,6 +33,7 @@ const HOOK_LISTS: [&str; 7] = [
 #[derive(Default)]
 pub struct Guard {
     pub(super) git: Git,
+    pub(super) private: Private,
     pub(super) work_trees: BTreeSet<PathBuf>,
     pub(super) git_dirs: BTreeSet<PathBuf>,
     /// What git would read or run if it existed.
@@ -41,6 +45,8 @@ pub struct Guard {
     pub(super) hooks: BTreeSet<(OsString, Vec<u8>)>,
     /// The commands of the rebases that are under way.
     pub(super) rebase_steps: BTreeSet<String>,
+    /// The text of each config that git could read, by its real path.
+    pub(super) config_texts: BTreeMap<PathBuf, Vec<u8>>,
     pub(super) configs: BTreeMap<PathBuf, PrivateConfig>,
     /// The files that git is told to ignore while the sandbox runs, each with its work tree.
     pub(super) ignored: Vec<(PathBuf, PathBuf)>,
@@ -49,13 +55,24 @@ pub struct Guard {
 /// The copy of a repository's config that git uses inside.
 pub(super) struct PrivateConfig {
     pub copy: PathBuf,
+    /// The real file and the copy, at the start. They differ in what is held back.
+    pub real: Vec<u8>,
     pub before: Vec<u8>,
 }
 
+/// Only the owner's settings and the working folder's repository make the sandbox see more. Any other
+/// repository may be test data that came with a clone.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Needs {
+    Shown,
+    Ignored,
+}
+
 impl Guard {
-    pub fn new(view: &mut View, found: &Found) -> io::Result<Self> {
+    pub fn new(view: &mut View, found: &Found, private: &Private) -> io::Result<Self> {
         let mut guard = Self {
             git: Git::find(view),
+            private: private.clone(),
             work_trees: found.work_trees.iter().cloned().collect(),
             ..Self::default()
         };
@@ -65,22 +82,29 @@ impl Guard {
         guard.work_trees.extend(above.map(Path::to_owned));
 
         let mut own = Vec::new();
-        for file in user_configs() {
-            own.extend(guard.config(view, &file, INCLUDE_DEPTH)?);
+        for file in needs::user_configs(&guard.git) {
+            own.extend(guard.config(view, &file, INCLUDE_DEPTH, Needs::Shown)?);
         }
-        guard.user_hook_paths = hook_paths(&own).filter(|path| path.is_relative()).collect();
+        guard.user_hook_paths = guard.hook_paths(&own);
+        guard.user_hook_paths.retain(|path| path.is_relative());
+        guard.show_default_files(view)?;
+        guard.show_named_files(view, &own)?;
         guard.programs(view, Path::new("/"), &own)?;
-        for top in guard.work_trees.clone() {
+        let working = working_top().filter(|top| view.shows_real(top));
+        let mut others = guard.work_trees.clone();
+        others.retain(|top| Some(top) != working.as_ref());
+        let others = others.into_iter().map(|top| (top, Needs::Ignored));
+        for (top, needs) in working.map(|top| (top, Needs::Shown)).into_iter().chain(others) {
             let dot_git = top.join(".git");
             let named = pointer(&dot_git, "gitdir: ");
             if named.is_some() {
                 guard.protect(view, &dot_git)?;
             }
-            guard.repository(view, &named.unwrap_or(dot_git), &top, &own)?;
+            guard.repository(view, &named.unwrap_or(dot_git), &top, &own, needs)?;
         }
         for git_dir in &found.git_dirs {
             if !guard.git_dirs.contains(git_dir) {
-                guard.repository(view, git_dir, git_dir, &own)?;
+                guard.repository(view, git_dir, git_dir, &own, Needs::Ignored)?;
             }
         }
         Ok(guard)
@@ -93,6 +117,7 @@ impl Guard {
         git_dir: &Path,
         top: &Path,
         own: &[Setting],
+        needs: Needs,
     ) -> io::Result<()> {
         let git_dir = view.protect_links(git_dir)?;
         if !git_dir.is_dir() {
@@ -106,17 +131,37 @@ impl Guard {
             Some(named) => view.protect_links(&named)?,
             None => git_dir.clone(),
         };
+        // A later run is shown what this names.
+        self.protect(view, &common.join(ALTERNATES))?;
+        let needs = if view.shows_real(&common) { needs } else { Needs::Ignored };
         // Git would prune a work tree that it can't see, and so break it outside.
         for tree in common.join("worktrees").read_dir().into_iter().flatten().flatten() {
             if pointer(&tree.path().join("gitdir"), "").is_some_and(|at| !view.shows(&at)) {
                 self.protect(view, &tree.path())?;
             }
         }
+        // One without a work tree may be a tracked file of another, as test data is.
+        let is_untracked = top != git_dir || git_dir.iter().any(|part| part == ".git");
         let [shared, per_tree] = CONFIGS;
         let mut settings = own.to_vec();
-        settings.extend(self.repository_config(view, &common.join(shared), true)?);
-        let has_per_tree = settings.iter().any(|it| it.key == "extensions.worktreeconfig");
-        settings.extend(self.repository_config(view, &git_dir.join(per_tree), has_per_tree)?);
+        for (file, is_shared) in [(common.join(shared), true), (git_dir.join(per_tree), false)] {
+            let is_read = is_shared || settings.iter().any(|it| it.key == WORK_TREE_CONFIG);
+            if is_read && view.is_writable(&file) {
+                // Only a file can be mounted on, and an empty one changes nothing for git.
+                let _ = File::create_new(&file);
+            }
+            if walk::exists(&file) {
+                if is_untracked {
+                    self.copy_config(view, &file)?;
+                }
+                settings.extend(self.config(view, &file, INCLUDE_DEPTH, needs)?);
+            }
+        }
+        if needs == Needs::Shown {
+            self.show_named_files(view, settings.get(own.len()..).unwrap_or_default())?;
+            self.show_hooks(view, &common.join("hooks"))?;
+            self.show_alternates(view, &common)?;
+        }
 
         let mut has_hooks = self.hook_folder(view, &common.join("hooks"))?;
         has_hooks |= self.programs(view, top, &settings)?;
@@ -129,42 +174,39 @@ impl Guard {
     }
 
     /// Git must be able to write it, as `push -u` does, so inside it is a link to a copy.
-    fn repository_config(
-        &mut self,
-        view: &mut View,
-        file: &Path,
-        is_read: bool,
-    ) -> io::Result<Vec<Setting>> {
-        if is_read && view.is_writable(file) {
-            // Only a file can be mounted on, and an empty one changes nothing for git.
-            let _ = File::create_new(file);
-        }
-        if !walk::exists(file) {
-            return Ok(Vec::new());
-        }
-        // Any other repository may be a tracked file of another, as test data is.
-        let is_untracked = file.iter().any(|part| part == ".git");
-        if is_untracked
-            && view.is_open(file)
-            && let Ok(before) = read(file)
+    fn copy_config(&mut self, view: &mut View, file: &Path) -> io::Result<()> {
+        if view.is_open(file)
+            && let Ok(real) = read(file)
         {
-            let copy = view.redirect(file, &before)?;
-            self.configs.insert(file.to_owned(), PrivateConfig { copy, before });
+            let copy = view.redirect(file, &real)?;
+            self.configs
+                .insert(file.to_owned(), PrivateConfig { copy, before: real.clone(), real });
         }
-        self.config(view, file, INCLUDE_DEPTH)
+        Ok(())
     }
 
     /// Its settings, with those of all that it includes, under whatever condition.
-    fn config(&mut self, view: &mut View, file: &Path, depth: usize) -> io::Result<Vec<Setting>> {
+    fn config(
+        &mut self,
+        view: &mut View,
+        file: &Path,
+        depth: usize,
+        needs: Needs,
+    ) -> io::Result<Vec<Setting>> {
         self.protect(view, file)?;
-        let text = read(&walk::resolve(file).end).ok();
-        let mut settings = text.and_then(|text| self.git.settings(&text)).unwrap_or_default();
+        let real = walk::resolve(file).end;
+        let Ok(text) = read(&real) else { return Ok(Vec::new()) };
+        let Some(mut settings) = self.git.settings(&text) else { return Ok(Vec::new()) };
+        self.config_texts.insert(real, text);
+        if needs == Needs::Shown {
+            self.show(view, file)?;
+        }
         let includes = settings.iter().filter(|setting| setting.is_include() && depth > 0);
         let folder = file.parent().unwrap_or(file);
         let includes: BTreeSet<_> =
-            includes.map(|setting| folder.join(settings::path(&setting.value))).collect();
+            includes.map(|setting| folder.join(self.git.path(&setting.value))).collect();
         for included in includes.iter().filter(|included| *included != file) {
-            settings.extend(self.config(view, included, depth - 1)?);
+            settings.extend(self.config(view, included, depth - 1, needs)?);
         }
         Ok(settings)
     }
@@ -172,21 +214,15 @@ impl Guard {
     /// Guards the hooks and the scripts that `settings` name. Returns whether there are hooks.
     fn programs(&mut self, view: &mut View, top: &Path, settings: &[Setting]) -> io::Result<bool> {
         let mut has_hooks = false;
-        for path in hook_paths(settings) {
+        for path in self.hook_paths(settings) {
             has_hooks |= self.hook_folder(view, &top.join(&path))?;
             self.hook_paths.extend(Some(path).filter(|path| path.is_relative()));
         }
         for setting in settings.iter().filter(|setting| !setting.is_harmless()) {
-            let value = setting.value.to_string_lossy();
             if setting.key == "init.templatedir" {
-                self.protect(view, &top.join(settings::path(&*value)))?;
+                self.protect(view, &top.join(self.git.path(&setting.value)))?;
             }
-            let words = value.split([' ', '\t', '!', '"', '\'', ';', '&', '|']);
-            for file in words.map(|word| top.join(settings::path(word))) {
-                if is_script(&file) {
-                    self.protect(view, &file)?;
-                }
-            }
+            setting.scripts(top).iter().try_for_each(|file| self.protect(view, file))?;
         }
         Ok(has_hooks)
     }
@@ -217,7 +253,7 @@ impl Guard {
     }
 
     /// Ensures that `path` keeps leading to what it leads to now, or to nothing.
-    fn protect(&mut self, view: &mut View, path: &Path) -> io::Result<()> {
+    pub(super) fn protect(&mut self, view: &mut View, path: &Path) -> io::Result<()> {
         let end = view.protect_links(path)?;
         if view.is_open(&end) && walk::exists(&end) {
             view.make_read_only(&end);
@@ -226,24 +262,9 @@ impl Guard {
         }
         Ok(())
     }
-}
 
-fn hook_paths(settings: &[Setting]) -> impl Iterator<Item = PathBuf> {
-    let named = settings.iter().filter(|it| it.key == "core.hookspath" && !it.value.is_empty());
-    named.map(|setting| settings::path(&setting.value))
-}
-
-/// Settings also name files that are only read, such as a template for commit messages.
-fn is_script(file: &Path) -> bool {
-    let endings = ["bash", "js", "mjs", "pl", "py", "rb", "sh", "ts"];
-    let is_source = file.extension().is_some_and(|ending| endings.iter().any(|it| ending == *it));
-    file.metadata().is_ok_and(|meta| meta.is_file() && (is_source || meta.mode() & 0o111 != 0))
-}
-
-fn user_configs() -> Vec<PathBuf> {
-    let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|it| it.is_absolute());
-    let xdg = variable("XDG_CONFIG_HOME").unwrap_or_else(|| settings::path("~/.config"));
-    let usual = ["/etc/gitconfig".into(), xdg.join("git/config"), settings::path("~/.gitconfig")];
-    let moved = ["GIT_CONFIG_SYSTEM", "GIT_CONFIG_GLOBAL"].into_iter().filter_map(variable);
-    usual.into_iter().chain(moved).collect()
+    pub(super) fn hook_paths(&self, settings: &[Setting]) -> BTreeSet<PathBuf> {
+        let named = settings.iter().filter(|it| it.key == "core.hookspath" && !it.value.is_empty());
+        named.map(|setting| self.git.path(&setting.value)).collect()
+    }
 }

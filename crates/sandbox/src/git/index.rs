@@ -1,23 +1,28 @@
 //! Has git ignore a file of which the sandbox sees only a copy. Otherwise `git stash` would fail on
 //! it, and `git commit -a` would commit the copy, which a later checkout would put in the real one's place.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::program::output;
 use super::review::Review;
-use super::{Guard, read};
+use super::{Guard, common_dir_of, git_dir_of, read};
 use crate::view::View;
 
 impl Guard {
     /// Returns whether git tracks one of `files`, so that its history may hold what the copy lacks.
     pub fn ignore(&mut self, view: &mut View, files: &[&Path]) -> io::Result<bool> {
         let mut is_tracked = false;
-        let tops: Vec<_> =
-            self.work_trees.iter().filter(|it| view.is_writable(it)).cloned().collect();
-        for top in &tops {
-            let mut excluded = Vec::new();
+        // Linked work trees share one list.
+        let mut lists: BTreeMap<PathBuf, Vec<u8>> = BTreeMap::new();
+        for top in &self.work_trees.clone() {
+            let common = common_dir_of(&git_dir_of(top));
+            if !view.is_writable(&common) {
+                continue;
+            }
+            let excluded = lists.entry(common.join("info/exclude")).or_default();
             for file in files {
                 let nearest = file.ancestors().find(|it| self.work_trees.contains(*it));
                 let Some(name) = file.strip_prefix(top).ok().filter(|_| nearest == Some(top))
@@ -34,7 +39,8 @@ impl Guard {
                     other => is_tracked |= other.is_some(),
                 }
             }
-            let list = top.join(".git/info/exclude");
+        }
+        for (list, excluded) in lists {
             if let Some(own) = read(&list).ok().filter(|_| !excluded.is_empty()) {
                 view.replace(&list, &[own, excluded].concat())?;
             }

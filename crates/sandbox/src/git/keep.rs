@@ -21,11 +21,12 @@ const KEPT_KEYS: usize = 200;
 pub fn settings(review: &mut Review<'_>, file: &Path, private: &PrivateConfig) {
     let (git, name) = (&review.guard.git, review.view.name(file));
     let parsed = |file: &Path| read(file).ok().and_then(|text| git.settings(&text));
+    let Some(real) = git.settings(&private.real) else { return };
     let Some(before) = git.settings(&private.before) else { return };
 
     // Saving it outside drops its mount for a moment.
     let mut gained = parsed(file).unwrap_or_default();
-    gained.retain(|setting| !setting.is_harmless() && !before.contains(setting));
+    gained.retain(|setting| !setting.is_harmless() && !real.contains(setting));
     if !gained.is_empty() {
         let keys = listed(gained.iter().map(|setting| &*setting.key));
         review.notify(format!("{name} gained {keys} while the sandbox ran; check that you set it"));
@@ -41,10 +42,12 @@ pub fn settings(review: &mut Review<'_>, file: &Path, private: &PrivateConfig) {
         let (old, new) = (with_key(&before, key), with_key(&after, key));
         // The owner's next push would go to wherever the sandbox has pointed a remote.
         let is_moved = key.ends_with(".url") && !old.is_empty() && !new.is_empty();
+        let is_held_back = old != with_key(&real, key);
         if old == new {
             continue;
         } else if old.iter().chain(&new).all(|it| it.is_routine())
             && !is_moved
+            && !is_held_back
             && kept.len() < KEPT_KEYS
             && new.len() < KEPT_KEYS
         {

@@ -2,11 +2,13 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use super::settings::Setting;
+use super::settings::{self, Setting};
 use crate::view::View;
 use crate::walk;
 
@@ -45,6 +47,25 @@ impl Git {
             command.env_remove(name);
         }
         Some(command)
+    }
+
+    /// The system's config of a git that is installed under a prefix of its own.
+    pub fn installed_config(&self) -> Option<PathBuf> {
+        Some(self.program.as_ref()?.canonicalize().ok()?.parent()?.parent()?.join("etc/gitconfig"))
+    }
+
+    /// A path as a setting gives it. It may be relative. Git expands the rare forms, such as `~ada/`.
+    pub fn path(&self, value: &OsStr) -> PathBuf {
+        let usual = settings::path(value);
+        if !matches!(usual.as_os_str().as_bytes(), [b'~', ..] | [b'%' | b':', b'(', ..]) {
+            return usual;
+        }
+        let expanded = self.command(Path::new("/")).and_then(|mut command| {
+            command.args(["config", "--file", "/dev/null", "--null", "--type=path", "--default"]);
+            output(command.arg(value).args(["--get", "no.setting"]))
+        });
+        let expanded = expanded.as_ref().and_then(|it| it.strip_suffix(b"\0"));
+        expanded.map_or(usual, |path| OsStr::from_bytes(path).into())
     }
 
     /// Without those that `config` includes. `None` if git can't read it, or there is no git.

@@ -11,7 +11,9 @@ use sealpoint_core::text;
 use sealpoint_os::sandbox::watch::Folder;
 
 use super::settings::Setting;
-use super::{CONFIGS, Guard, files_in, pointer, read, with_scripts};
+use super::{
+    ALTERNATES, CONFIGS, Guard, common_dir_of, files_in, git_dir_of, pointer, read, with_scripts,
+};
 use crate::view::View;
 use crate::walk::{self, FOLDER_PATH_BYTES, Found};
 
@@ -48,18 +50,24 @@ impl Review<'_> {
     }
 
     /// Searches all that the sandbox can write to.
-    pub fn everything(&mut self) -> Found {
-        let found = self.search();
+    pub fn everything(&mut self, threads: usize) -> Found {
+        let mut found = self.search(threads);
         self.check_absent();
-        for git_dir in found.git_dirs.iter().filter(|folder| self.view.is_writable(folder)) {
+        let mut new = found.work_trees.clone();
+        new.retain(|top| !self.guard.work_trees.contains(top) && self.view.is_writable(top));
+        // The next run takes these for the owner's, even if they still lack a `HEAD`.
+        found.git_dirs.extend(new.iter().map(|top| walk::resolve(&git_dir_of(top)).end));
+        let common: Vec<_> = found.git_dirs.iter().map(|it| common_dir_of(it)).collect();
+        found.git_dirs.extend(common);
+        found.git_dirs.sort();
+        found.git_dirs.dedup();
+        for git_dir in found.git_dirs.iter().filter(|it| self.view.is_writable(it) && it.is_dir()) {
             self.git_dir(git_dir);
         }
-        let new = found.work_trees.iter().filter(|top| !self.guard.work_trees.contains(*top));
-        for top in new.filter(|top| self.view.is_writable(top)) {
+        for top in &new {
             let dot_git = top.join(".git");
             // A linked work tree has the settings of its repository, and a clone only the user's.
-            let named = pointer(&dot_git, "gitdir: ").unwrap_or_else(|| dot_git.clone());
-            let git_dir = walk::resolve(&named).end;
+            let git_dir = walk::resolve(&git_dir_of(top)).end;
             let is_linked =
                 self.guard.git_dirs.contains(&git_dir) || git_dir.join("commondir").exists();
             if dot_git.is_symlink() || !dot_git.is_dir() {
@@ -93,8 +101,8 @@ impl Review<'_> {
     }
 
     /// A folder that can't be listed can still be entered, so it is opened and searched too.
-    fn search(&mut self) -> Found {
-        let mut found = walk::walk(self.view.writable(), &self.view.hidden());
+    fn search(&mut self, threads: usize) -> Found {
+        let mut found = walk::walk(self.view.writable(), &self.view.hidden(), threads);
         while let Some(closed) = found.closed.pop() {
             let Ok(folder) = Folder::open(&closed) else { continue };
             if !self.view.is_writable(&closed) {
@@ -105,10 +113,9 @@ impl Review<'_> {
                 let start = text::clip(&self.view.name(&closed), 100);
                 self.notify(format!("closed the folder {start}, which is too deep to be searched"));
             } else if folder.unlock().is_ok() {
-                let more = walk::walk(std::slice::from_ref(&closed), &[]);
-                found.git_dirs.extend(more.git_dirs);
-                found.work_trees.extend(more.work_trees);
-                found.closed.extend(more.closed.into_iter().filter(|it| *it != closed));
+                let mut more = walk::walk(std::slice::from_ref(&closed), &[], threads);
+                more.closed.retain(|it| *it != closed);
+                found.add(more);
             }
         }
         found
@@ -124,6 +131,7 @@ impl Review<'_> {
             return;
         }
         self.check_pointer(&git_dir.join("commondir"), "");
+        self.alternates(&git_dir.join(ALTERNATES));
         self.hooks(&git_dir.join("hooks"));
         self.guard.user_hook_paths.iter().for_each(|path| self.hooks(&git_dir.join(path)));
     }
@@ -163,6 +171,14 @@ impl Review<'_> {
         });
         if file.is_symlink() || !is_checked {
             self.hold(file, "it leads git to settings that can't be checked");
+        }
+    }
+
+    fn alternates(&mut self, file: &Path) {
+        let resolved = walk::resolve(file);
+        let link = resolved.links.iter().find(|link| self.view.is_writable(link));
+        if link.is_some() || (walk::exists(file) && self.view.is_open(&resolved.end)) {
+            self.hold(link.unwrap_or(&resolved.end), "a later run would be shown what it leads to");
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 /// What routine work sets. A `*` stands for the name of a branch, a remote or a submodule.
@@ -71,6 +72,13 @@ impl Setting {
         ["include.path", "includeif.*.path"].contains(&self.pattern().as_str())
     }
 
+    /// The scripts that exist among the words of its value, for a git that runs in `top`.
+    pub fn scripts(&self, top: &Path) -> Vec<PathBuf> {
+        let value = self.value.to_string_lossy().replace("${HOME}", "~").replace("$HOME", "~");
+        let words = value.split([' ', '\t', '!', '"', '\'', ';', '&', '|']);
+        words.map(|word| top.join(path(word))).filter(|file| is_script(file)).collect()
+    }
+
     /// As it would stand in a file.
     pub fn written(&self) -> String {
         let quoted = |text: &str| {
@@ -81,7 +89,8 @@ impl Setting {
         format!("[{section}{middle}]\n\t{name} = {}\n", quoted(&self.value.to_string_lossy()))
     }
 
-    fn parts(&self) -> (&str, Option<&str>, &str) {
+    /// Its section, the name in its middle, and its own name.
+    pub fn parts(&self) -> (&str, Option<&str>, &str) {
         let (section, rest) = self.key.split_once('.').unwrap_or_default();
         match rest.rsplit_once('.') {
             Some((middle, name)) => (section, Some(middle), name),
@@ -96,6 +105,13 @@ pub fn path(value: impl AsRef<Path>) -> PathBuf {
         (Ok(rest), Some(home)) => home.join(rest),
         _ => value.as_ref().to_owned(),
     }
+}
+
+/// Settings also name files that are only read, such as a template for commit messages.
+fn is_script(file: &Path) -> bool {
+    let endings = ["bash", "js", "mjs", "pl", "py", "rb", "sh", "ts"];
+    let is_source = file.extension().is_some_and(|ending| endings.iter().any(|it| ending == *it));
+    file.metadata().is_ok_and(|meta| meta.is_file() && (is_source || meta.mode() & 0o111 != 0))
 }
 
 #[cfg(test)]

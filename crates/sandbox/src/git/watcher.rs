@@ -14,6 +14,7 @@ use sealpoint_os::sandbox::watch::{self, NewFiles};
 use super::review::Review;
 use super::{Guard, index, keep};
 use crate::view::View;
+use crate::walk;
 
 /// The shortest pause between two searches.
 const PAUSE: Duration = Duration::from_millis(250);
@@ -61,11 +62,11 @@ fn watch(guard: &Guard, view: &View, warn: fn(&str), mut control: UnixStream) {
         while_it_runs(&mut review, &new_files, &control, sandbox.as_ref());
         if control.read_exact(&mut [0]).is_err() {
             // The run was killed, and its sandbox may have a moment left.
-            review.everything();
+            review.everything(walk::all_cores());
             std::thread::sleep(KILL_WAIT);
         }
     }
-    let found = review.everything();
+    let found = review.everything(walk::all_cores());
     review.rebases(&found);
     for (file, private) in &guard.configs {
         keep::settings(&mut review, file, private);
@@ -90,7 +91,7 @@ fn while_it_runs(
         }
         let began = Instant::now();
         if began >= next_search {
-            review.everything();
+            review.everything(1);
             next_search = Instant::now() + PAUSE.max(began.elapsed() * PAUSE_FACTOR);
         }
     }

@@ -1,8 +1,10 @@
 //! `sp run --sandbox`, as a user who is not root. Each thing that must fail inside is first seen to
 //! work outside, on files, sockets and processes that the test made.
 
+mod blocked;
 mod git;
 mod secrets;
+mod ssh;
 
 use std::fs;
 use std::net::TcpListener;

@@ -176,7 +176,7 @@ impl ToolConnection {
         let routes = known.clone().unwrap_or_default();
         let unencrypted = Origin { tls: false, ..origin.clone() };
         if tunnels && request.headers().contains_key(ssh::HEADER) {
-            ssh::answer(&self, routes.covers_ssh(&origin), request)
+            ssh::answer(&self, |origin| routes.covers_ssh(origin), request).await
         } else if routes.covers(&origin) && !tunnels {
             intercept::answer(self, origin, request, None).await
         } else if tunnels && routes.covers(&origin) {

@@ -65,6 +65,7 @@ pub fn variables(
         ("GIT_SSH_COMMAND", for_shell.into()),
         ("GIT_SSH_VARIANT", "ssh".into()),
         ("RSYNC_RSH", for_rsync.into()),
+        ("PATH", stand_in::search_path(folder, Path::new(&*program))?),
     ];
     let set = placeholders
         .chain(PROXY.map(|name| (name, OsString::from(&url))))

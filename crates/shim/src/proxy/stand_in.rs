@@ -1,37 +1,93 @@
-//! What git and rsync run in place of `ssh`. It streams one command through the matching action, and
-//! hands any other host to the real `ssh`.
+//! What a run's programs get in place of `ssh` and `scp`. It streams one command through the matching
+//! action, and hands any other host to the real program.
 //!
 //! There is no SSH agent, since a connection that one had signed for would outlive the lock.
 
+mod arguments;
+mod scp;
+
+use std::ffi::OsString;
 use std::io::{self, BufReader, Read, Write};
 use std::net::{Shutdown, TcpStream};
+use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::{env, fs};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use rustix::fs::{Access, access};
 use sealpoint_core::http::proxy::TunnelAnswer;
-use sealpoint_core::ssh::Destination;
-use sealpoint_core::ssh::config::Resolved;
-use sealpoint_core::stream::SshStream;
 use sealpoint_core::transcript::Stream;
+use sealpoint_os::sandbox::INSIDE_VARIABLE;
 use sealpoint_wire::frame::{PREFIX_BYTES, Sizes};
-use serde_json::json;
 
+use self::arguments::Login;
 pub use super::ssh::FAILED;
-use super::ssh::{HEADER, SshFrame};
+use super::ssh::{Asked, HEADER, SshFrame};
 
-/// The hidden command of `sp` that runs [`run`].
+/// The hidden command of `sp` that stands in for `ssh`.
 pub const COMMAND: &str = "ssh-stand-in";
 /// Holds the proxy's URL, whatever a script has done to the usual variables.
 pub(super) const PROXY_VARIABLE: &str = "SP_RUN_PROXY";
-/// The options of `ssh` that take a value.
-const VALUED: &str = "BbcDEeFIiJLlmOoPpQRSWw";
+/// In the run's folder and first on `PATH`. It has links to `sp` named `ssh` and `scp`.
+const LINKS: &str = "sp-stand-ins";
 
-/// `arguments` are those of `ssh`. Returns the exit status.
-pub fn run(arguments: &[String]) -> io::Result<u8> {
-    let tunnel = Invocation::read(arguments).map(|asked| asked.tunnel()).transpose()?.flatten();
-    let Some(mut tunnel) = tunnel else { return Err(Command::new("ssh").args(arguments).exec()) };
+type Tunnel = BufReader<TcpStream>;
+
+/// Makes the links in the run's `folder`, and returns the `PATH` that finds them.
+pub(super) fn search_path(folder: &Path, program: &Path) -> io::Result<OsString> {
+    let links = folder.join(LINKS);
+    fs::create_dir(&links)?;
+    ["ssh", "scp"].iter().try_for_each(|name| symlink(program, links.join(name)))?;
+    let before = env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
+    env::join_paths([links].into_iter().chain(env::split_paths(&before))).map_err(io::Error::other)
+}
+
+/// Runs as `ssh` or `scp` if `sp` was started as one. `words` is the whole command line. Returns the
+/// exit status.
+pub fn run(words: &[OsString]) -> Option<io::Result<u8>> {
+    let (name, arguments) = words.split_first()?;
+    match (Path::new(name).file_name()?.to_str(), arguments) {
+        (Some("ssh"), _) => Some(ssh(arguments)),
+        (Some("scp"), _) => Some(scp::exec(Path::new(name), arguments).map(|never| match never {})),
+        (_, [first, rest @ ..]) if first == COMMAND => Some(ssh(rest)),
+        _ => None,
+    }
+}
+
+fn ssh(arguments: &[OsString]) -> io::Result<u8> {
+    if let Some(asked) = arguments::of_ssh(arguments) {
+        if let Some(tunnel) = ask_proxy(&asked.login, Some(asked.command))? {
+            return relay(tunnel, asked.has_input);
+        }
+        if is_confined() {
+            let host = sealpoint_core::text::line(&asked.login.place.host);
+            sealpoint_os::process::say(format_args!(
+                "no SSH action has the host {host}, and the sandbox has no keys; \
+                 its owner can add one with `sp action add ssh`"
+            ));
+        }
+    }
+    Err(Command::new(real("ssh")?).args(arguments).exec())
+}
+
+fn is_confined() -> bool {
+    env::var_os(INSIDE_VARIABLE).is_some()
+}
+
+/// The first on `PATH` that is no stand-in, of this run or of one around it.
+fn real(name: &str) -> io::Result<PathBuf> {
+    let (path, own) = (env::var_os("PATH").unwrap_or_default(), env::current_exe()?);
+    let folders = env::split_paths(&path).filter(|folder| !folder.ends_with(LINKS));
+    let is_program = |file: &PathBuf| file.is_file() && access(file, Access::EXEC_OK).is_ok();
+    let mut programs = folders.map(|folder| folder.join(name)).filter(is_program);
+    let found = programs.find(|file| file.canonicalize().is_ok_and(|real| real != own));
+    found.ok_or_else(|| io::Error::other(format!("there is no {name} on PATH; install OpenSSH")))
+}
+
+fn relay(mut tunnel: Tunnel, has_input: bool) -> io::Result<u8> {
     // rsync hands its remote shell an output that doesn't block.
     let _ = rustix::io::ioctl_fionbio(io::stdin(), false);
     let _ = rustix::io::ioctl_fionbio(io::stdout(), false);
@@ -39,7 +95,7 @@ pub fn run(arguments: &[String]) -> io::Result<u8> {
     std::thread::Builder::new().spawn(move || {
         // Plain reads and writes: `io::copy` would splice, and hold the pipe's lock while it waits.
         let mut buffer = vec![0; 64 << 10];
-        while let Ok(count @ 1..) = io::stdin().read(&mut buffer) {
+        while has_input && let Ok(count @ 1..) = io::stdin().read(&mut buffer) {
             up.write_all(buffer.get(..count).unwrap_or_default())?;
         }
         up.shutdown(Shutdown::Write)
@@ -63,85 +119,44 @@ pub fn run(arguments: &[String]) -> io::Result<u8> {
     }
 }
 
-struct Invocation {
-    to: Destination,
-    user_is_named: bool,
-    command: String,
+/// An alias means what the real `ssh` says that it does.
+fn resolve(login: &Login, command: Option<String>) -> Asked {
+    let mut place = login.place.clone();
+    let (user_is_named, is_resolved) = (place.user.is_some(), login.has_config || !is_confined());
+    if is_resolved && let Ok(ssh) = real("ssh") {
+        let mut ssh = Command::new(ssh);
+        ssh.arg("-G").args(place.user.iter().flat_map(|user| ["-l", user]));
+        ssh.args(place.port.iter().flat_map(|port| ["-p", port]));
+        ssh.args(&login.options).args(["--", &place.host]);
+        let said = ssh.stdin(Stdio::null()).stderr(Stdio::null()).output();
+        place = place.resolved(&said.map(|said| said.stdout).unwrap_or_default());
+    }
+    Asked { place, is_resolved, user_is_named, command }
 }
 
-impl Invocation {
-    /// `None` for anything but a command on a host.
-    fn read(arguments: &[String]) -> Option<Self> {
-        let (mut words, mut user, mut port) = (arguments.iter(), None, None);
-        let place = loop {
-            let word = words.next()?;
-            let Some(flags) = word.strip_prefix('-') else { break word };
-            if flags == "-" {
-                break words.next()?;
-            }
-            if let Some((at, flag)) = flags.char_indices().find(|(_, flag)| VALUED.contains(*flag))
-            {
-                let attached = flags.get(at + 1..).filter(|rest| !rest.is_empty());
-                let value = attached.or_else(|| words.next().map(String::as_str))?;
-                match flag {
-                    'l' => user = Some(value),
-                    'p' => port = Some(value),
-                    _ => {}
-                }
-            } else if flags.contains(['G', 'V', 's', 'N']) {
-                return None;
-            }
-        };
-        let command: Vec<_> = words.map(String::as_str).collect();
-        let (user, host) = place
-            .rsplit_once('@')
-            .map_or((user, place.as_str()), |(user, host)| (Some(user), host));
+/// `None` if no action has the host, or this is no `sp run`.
+fn ask_proxy(login: &Login, command: Option<String>) -> io::Result<Option<Tunnel>> {
+    let url = env::var(PROXY_VARIABLE).unwrap_or_default();
+    let Some((who, proxy)) = url.strip_prefix("http://").and_then(|rest| rest.split_once('@'))
+    else {
+        return Ok(None);
+    };
+    let asked = serde_json::to_vec(&resolve(login, command))?;
+    let (who, asked) = (STANDARD.encode(who), STANDARD.encode(asked));
 
-        // An alias means what the real `ssh` says that it does.
-        let options = arguments.get(..arguments.len() - command.len())?;
-        let mut ssh = Command::new("ssh");
-        let resolved =
-            ssh.arg("-G").args(options).stdin(Stdio::null()).stderr(Stdio::null()).output();
-        let resolved = Resolved::read(&resolved.map(|said| said.stdout).unwrap_or_default());
-        let to = Destination::of(
-            user.or(resolved.get("user")).unwrap_or("-"),
-            resolved.get("hostname").unwrap_or(host),
-            resolved.get("port").or(port).unwrap_or("22"),
-        );
-        (!command.is_empty()).then_some(Self {
-            to: to.ok()?,
-            user_is_named: user.is_some(),
-            command: command.join(" "),
-        })
-    }
-
-    /// `None` if no action has the host, or this is no `sp run`.
-    fn tunnel(self) -> io::Result<Option<BufReader<TcpStream>>> {
-        let url = std::env::var(PROXY_VARIABLE).unwrap_or_default();
-        let Some((who, proxy)) = url.strip_prefix("http://").and_then(|rest| rest.split_once('@'))
-        else {
-            return Ok(None);
-        };
-        let request = serde_json::value::to_raw_value(&json!({"command": self.command}))?;
-        let call = serde_json::to_vec(&SshStream {
-            to: self.to.to_string(),
-            user_is_named: self.user_is_named,
-            request,
-        })?;
-        let (who, call) = (STANDARD.encode(who), STANDARD.encode(call));
-
-        let mut stream = TcpStream::connect(proxy)?;
-        stream.set_nodelay(true)?;
-        let place = self.to.origin.host_and_port();
-        stream.write_all(format!("CONNECT {place} HTTP/1.1\r\nProxy-Authorization: Basic {who}\r\n{HEADER}: {call}\r\n\r\n").as_bytes())?;
-        let mut tunnel = BufReader::new(stream);
-        let mut answer = TunnelAnswer::default();
-        let mut bytes = (&mut tunnel).bytes().map_while(Result::ok);
-        match bytes.try_for_each(|byte| answer.push(byte)).break_value().flatten() {
-            Some(200) => Ok(Some(tunnel)),
-            Some(404) => Ok(None),
-            Some(431) => Err(io::Error::other("the command is too long for the proxy of this run")),
-            _ => Err(io::Error::other("the proxy of this run did not take the command")),
-        }
+    let mut stream = TcpStream::connect(proxy).map_err(|why| {
+        io::Error::other(format!("the proxy of `sp run` can't be reached ({why}); has it ended?"))
+    })?;
+    stream.set_nodelay(true)?;
+    // The header names the host, since an alias need not be fit for a URL.
+    stream.write_all(format!("CONNECT ssh.invalid:22 HTTP/1.1\r\nProxy-Authorization: Basic {who}\r\n{HEADER}: {asked}\r\n\r\n").as_bytes())?;
+    let mut tunnel = BufReader::new(stream);
+    let mut answer = TunnelAnswer::default();
+    let mut bytes = (&mut tunnel).bytes().map_while(Result::ok);
+    match bytes.try_for_each(|byte| answer.push(byte)).break_value().flatten() {
+        Some(200) => Ok(Some(tunnel)),
+        Some(404) => Ok(None),
+        Some(431) => Err(io::Error::other("the command is too long for the proxy of this run")),
+        _ => Err(io::Error::other("the proxy of this run did not take the command")),
     }
 }

@@ -1,5 +1,8 @@
 //! Git works inside the sandbox, and runs nothing outside that was planted there.
 
+mod layouts;
+mod settings;
+
 use sealpoint_testkit::until;
 
 use super::Scene;
