@@ -134,12 +134,7 @@ impl Guard {
         // A later run is shown what this names.
         self.protect(view, &common.join(ALTERNATES))?;
         let needs = if view.shows_real(&common) { needs } else { Needs::Ignored };
-        // Git would prune a work tree that it can't see, and so break it outside.
-        for tree in common.join("worktrees").read_dir().into_iter().flatten().flatten() {
-            if pointer(&tree.path().join("gitdir"), "").is_some_and(|at| !view.shows(&at)) {
-                self.protect(view, &tree.path())?;
-            }
-        }
+        self.other_work_trees(view, &common)?;
         // One without a work tree may be a tracked file of another, as test data is.
         let is_untracked = top != git_dir || git_dir.iter().any(|part| part == ".git");
         let [shared, per_tree] = CONFIGS;
@@ -168,6 +163,23 @@ impl Guard {
         for list in HOOK_LISTS.map(|name| top.join(name)) {
             if has_hooks && walk::exists(&list) {
                 self.protect(view, &list)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Git would prune a work tree whose `.git` file it can't see, and so break it outside.
+    fn other_work_trees(&mut self, view: &mut View, common: &Path) -> io::Result<()> {
+        for tree in common.join("worktrees").read_dir().into_iter().flatten().flatten() {
+            let tree = tree.path();
+            let Some(dot_git) = pointer(&tree.join("gitdir"), "") else { continue };
+            let back = pointer(&dot_git, "gitdir: ").map(|named| walk::resolve(&named).end);
+            if !view.shows(&dot_git) && back.as_ref() == Some(&tree) {
+                self.show(view, &dot_git)?;
+            }
+            // Only as the last resort, since `git gc` fails on a folder that it can't write to.
+            if !view.shows(&dot_git) {
+                self.protect(view, &tree)?;
             }
         }
         Ok(())

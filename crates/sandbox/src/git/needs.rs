@@ -7,6 +7,8 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
+use rustix::fs::{Access, access};
+
 use super::program::{Git, output};
 use super::settings::{self, Setting};
 use super::{ALTERNATES, Guard, files_in, review, with_scripts};
@@ -80,7 +82,10 @@ impl Guard {
             if FILES.contains(&key) {
                 self.show(view, &self.git.path(&setting.value))?;
             } else if SCRIPTS.contains(&key) || SCRIPTS.contains(&section) {
-                setting.scripts(Path::new("/")).iter().try_for_each(|it| self.show(view, it))?;
+                // A file that is only sourced may well be one with tokens.
+                let mut scripts = setting.scripts(Path::new("/"));
+                scripts.retain(|script| access(script, Access::EXEC_OK).is_ok());
+                scripts.iter().try_for_each(|script| self.show(view, script))?;
             }
         }
         for folder in self.hook_paths(settings).iter().filter(|folder| folder.is_absolute()) {

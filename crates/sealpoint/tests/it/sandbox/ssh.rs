@@ -50,9 +50,12 @@ fn git_and_plain_ssh_reach_an_alias_under_the_rules_and_are_recorded() {
     for flags in BOTH {
         let output = scene.run_as_ada(flags, &script).ok();
         assert_eq!(output.stdout, "refs/heads/main\none\ntwo\nthree\nfour\n");
-        let row = scene.owner_of_server(&["journal", "activity", "--json"]).ok().json_lines();
-        let id = row[0]["call_id"].as_str().unwrap_or_else(|| panic!("{row:?}"));
-        scene.owner_of_server(&["journal", "show", id]).ok().says("echo four");
+        let rows = scene.owner_of_server(&["journal", "activity", "--json"]).ok().json_lines();
+        let row = rows.iter().rfind(|row| row["target"] == "echo four").unwrap();
+        scene
+            .owner_of_server(&["journal", "show", row["call_id"].as_str().unwrap()])
+            .ok()
+            .says("| four");
         scene.run_as_ada(flags, "ssh My_web touch ran").exits(255).says("not_allowed");
     }
     assert!(!sshd.path("ran").exists());

@@ -30,7 +30,7 @@ const DOTFILES: &str = r#"mkdir -p ~/dotfiles/git ~/dotfiles/hooks ~/dotfiles/bi
     cd ~/project; touch a.log b.tmp
     git remote add gist https://gist.example.com/8f14e45fceea167a5a36dedd4bea2543.git"#;
 const REPORT: &str = "exec 2>&1; git config --list --show-origin; git status -s; git check-attr -a a.txt
-    git say hello; git lg; git ls-remote --get-url ex:shop; GIT_EDITOR='head -1' git commit --allow-empty; true";
+    git say hello; git lg; git ls-remote --get-url ex:shop; GIT_EDITOR='head -1' git commit --allow-empty || true";
 
 #[test]
 fn git_inside_reads_what_it_reads_outside() {
@@ -105,11 +105,12 @@ fn commits_inside_are_unsigned_and_those_outside_stay_signed() {
 fn no_setting_shows_a_credential_or_what_the_sandbox_has_chosen() {
     let scene = Scene::with_repository();
     scene.outside(
-        "git config --global commit.template ~/.netrc; git config --global init.templateDir ~
-         git config --global core.excludesFile ~/project/ignored; touch ignored
-         git clone -q --bare . fixture; git -C fixture config core.excludesFile ~/notes/a",
+        "git clone -q --bare . fixture; git -C fixture config core.excludesFile ~/notes/a
+         git config --global commit.template ~/.netrc; git config --global init.templateDir ~
+         git config --global core.excludesFile ~/project/ignored; touch ignored ~/tokens.sh
+         git config --global alias.deploy '!. ~/tokens.sh; make'",
     );
-    let script = "! cat ~/.netrc && ! cat ~/notes/a && { ln -sf ~/notes/a ignored; true; }";
+    let script = "! cat ~/.netrc && ! cat ~/tokens.sh && ! cat ~/notes/a && { ln -sf ~/notes/a ignored; true; }";
     scene.confined(&[], script).ok();
     scene.confined(&[], script).current_dir(scene.path("user/library")).ok();
 }
