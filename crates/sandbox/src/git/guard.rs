@@ -36,6 +36,8 @@ pub struct Guard {
     pub(super) private: Private,
     pub(super) work_trees: BTreeSet<PathBuf>,
     pub(super) git_dirs: BTreeSet<PathBuf>,
+    /// The common git folder of the working folder's repository.
+    pub(super) working_repository: Option<PathBuf>,
     /// What git would read or run if it existed.
     pub(super) absent: BTreeSet<PathBuf>,
     /// The relative values of `core.hooksPath`: the user's own, and any repository's.
@@ -156,6 +158,7 @@ impl Guard {
             self.show_named_files(view, settings.get(own.len()..).unwrap_or_default())?;
             self.show_hooks(view, &common.join("hooks"))?;
             self.show_alternates(view, &common)?;
+            self.working_repository = Some(common.clone());
         }
 
         let mut has_hooks = self.hook_folder(view, &common.join("hooks"))?;

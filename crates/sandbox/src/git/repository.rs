@@ -2,7 +2,7 @@
 //! subfolder, or behind the `.git` file of a linked work tree, a submodule or a separate git folder.
 //!
 //! No sandbox can have chosen where such a file leads. One that exists is guarded, and a new one is set
-//! aside unless it leads to a folder that the sandbox could write to.
+//! aside unless it stays in its own writable folder or leads to the run's own repository.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

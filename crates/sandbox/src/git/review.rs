@@ -164,6 +164,7 @@ impl Review<'_> {
             return;
         }
         let resolved = pointer(file, prefix).map(|named| walk::resolve(&named));
+        let is_near = resolved.as_ref().is_some_and(|to| self.is_near(file, &to.end));
         let is_checked = resolved.is_some_and(|resolved| {
             // Git needs no `HEAD` behind a `commondir`, but the search does.
             let is_found = !prefix.is_empty() || walk::exists(&resolved.end.join("HEAD"));
@@ -171,7 +172,15 @@ impl Review<'_> {
         });
         if file.is_symlink() || !is_checked {
             self.hold(file, "it leads git to settings that can't be checked");
+        } else if !is_near {
+            self.hold(file, "a later run would be given the folder that it leads to");
         }
+    }
+
+    /// A run is given the git folder of its work tree, which must not make one `--write` last for good.
+    fn is_near(&self, file: &Path, git_dir: &Path) -> bool {
+        let shared = self.view.writable().iter().filter(|root| file.starts_with(root));
+        shared.chain(&self.guard.working_repository).any(|root| git_dir.starts_with(root))
     }
 
     fn alternates(&mut self, file: &Path) {

@@ -121,3 +121,15 @@ fn a_repository_that_is_finished_in_a_later_run_is_checked_too() {
     scene.confined(&[], "echo ref: refs/heads/main > new/.git/HEAD").ok();
     assert!(!scene.day_runs_it("new"));
 }
+
+#[test]
+fn a_folder_that_was_given_once_does_not_come_along_as_a_git_folder() {
+    let scene = Scene::with_repository();
+    scene.outside("mkdir ~/tree ~/other");
+    let plant = "git init -q; cp -r .git/* ~/notes; rm -r .git; echo gitdir: ~/notes > .git";
+    scene.confined_in("tree", &["--write", "../notes"], plant).ok();
+    scene.confined_in("tree", &[], "! cat ~/notes/a").ok();
+
+    let output = scene.confined(&["--write", "../other"], "git worktree add -q ~/other/new").ok();
+    assert_eq!(output.stderr, "");
+}

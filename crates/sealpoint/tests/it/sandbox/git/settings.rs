@@ -29,8 +29,8 @@ const DOTFILES: &str = r#"mkdir -p ~/dotfiles/git ~/dotfiles/hooks ~/dotfiles/bi
     git config --global core.pager 'less -FRX'
     cd ~/project; touch a.log b.tmp
     git remote add gist https://gist.example.com/8f14e45fceea167a5a36dedd4bea2543.git"#;
-const REPORT: &str = "exec 2>&1; git config --list --show-origin; git status -s; git check-attr -a a.txt
-    git say hello; git lg; git ls-remote --get-url ex:shop; GIT_EDITOR='head -1' git commit --allow-empty || true";
+const REPORT: &str = "set +e; exec 2>&1; git config --list --show-origin; git status -s; git check-attr -a a.txt
+    git say hello; git lg; git ls-remote --get-url ex:shop; GIT_EDITOR='head -1' git commit --allow-empty; true";
 
 #[test]
 fn git_inside_reads_what_it_reads_outside() {
