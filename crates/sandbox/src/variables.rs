@@ -57,5 +57,5 @@ pub fn confine(command: &mut Command, held: &[OsString]) {
             command.env_remove(name);
         }
     }
-    command.env("TMPDIR", "/tmp");
+    command.envs([(sealpoint_os::sandbox::INSIDE_VARIABLE, "1"), ("TMPDIR", "/tmp")]);
 }

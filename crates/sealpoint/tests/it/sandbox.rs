@@ -1,9 +1,11 @@
 //! `sp run --sandbox`, as a user who is not root. Each thing that must fail inside is first seen to
 //! work outside, on files, sockets and processes that the test made.
 
+mod blocked;
 mod git;
 mod network;
 mod secrets;
+mod ssh;
 mod toolchains;
 
 use std::fs;
