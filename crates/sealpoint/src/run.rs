@@ -12,7 +12,9 @@ use sealpoint_core::token::Classifier;
 use sealpoint_os::foreground::Hears;
 use sealpoint_os::{foreground, process, sandbox};
 use sealpoint_sandbox::{SOCKET_FOLDER, Sandbox};
-use sealpoint_shim::proxy::{HostPattern, Options, OtherHosts, Proxy, stand_in};
+use sealpoint_shim::proxy::{
+    HostPattern, JAVA_OPTIONS, Options, OtherHosts, PassedPort, Proxy, stand_in,
+};
 use sealpoint_store::Home;
 
 use crate::{Done, Failure, cli, output};
@@ -36,12 +38,18 @@ pub struct RunCommand {
     /// With --sandbox or --only-actions, let this host through, without a credential (repeatable)
     #[arg(long, value_name = "HOST")]
     pass_host: Vec<HostPattern>,
+    /// Let the sandbox reach this TCP port, at the same port of its own loopback (repeatable)
+    #[arg(long, value_name = "[HOST:]PORT", requires = "sandbox")]
+    pass_port: Vec<PassedPort>,
     /// Let the sandbox read this path (repeatable)
     #[arg(long, value_name = "PATH", requires = "sandbox")]
     read: Vec<PathBuf>,
     /// Let the sandbox write to this path (repeatable)
     #[arg(long, value_name = "PATH", requires = "sandbox")]
     write: Vec<PathBuf>,
+    /// Give the sandbox the folder OTHER, writable, in the place of FOLDER (repeatable)
+    #[arg(long, num_args = 2, value_names = ["FOLDER", "OTHER"], requires = "sandbox")]
+    substitute: Vec<PathBuf>,
     /// Pass or set a variable; the sandbox holds back credentials that are not named (repeatable)
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<OsString>,
@@ -95,6 +103,7 @@ impl RunCommand {
             let options = sealpoint_sandbox::Options {
                 read: &self.read,
                 write: &self.write,
+                substitutes: self.substitute.as_chunks().0,
                 command: &self.command,
                 folder: folder.path(),
                 program: &program,
@@ -121,7 +130,11 @@ impl RunCommand {
         let proxy = Proxy::start(options).map_err(unstarted)?;
         let port = if self.sandbox { Ok(sandbox::PORT) } else { listen(&proxy) };
         let own = port.and_then(|port| proxy.environment(port, folder.path(), &program));
-        let own = own.map_err(unstarted)?.into_iter().map(|(name, value)| (name.into(), value));
+        let mut own = own.map_err(unstarted)?;
+        if !sandbox.as_ref().is_some_and(|sandbox| sandbox.holds_back(JAVA_OPTIONS)) {
+            keep_java_options(&mut own);
+        }
+        let own = own.into_iter().map(|(name, value)| (name.into(), value));
         let environment: Environment = own.chain(self.socket_variable()).chain(named).collect();
         let ended = match sandbox {
             Some(sandbox) => {
@@ -129,10 +142,14 @@ impl RunCommand {
                     output::say(&format!("sp: {notice}"));
                 }
                 let before = proxy.moment();
-                sandbox.run(environment, |it| proxy.serve(it, before)).map_err(unstarted)?
+                let serve = |it, network| proxy.serve_sandbox(it, before, network, &self.pass_port);
+                sandbox.run(environment, serve).map_err(unstarted)?
             }
             None => self.unconfined(environment)?,
         };
+        for line in proxy.blocked() {
+            output::say(&format!("sp: {line}"));
+        }
         drop(folder);
         foreground::exit_as(ended)
     }
@@ -158,6 +175,14 @@ impl RunCommand {
         // Only now, so that the command keeps the limit that it would have had.
         process::raise_descriptor_limit();
         Ok(foreground::wait(child, Hears::Terminal))
+    }
+}
+
+/// Puts the user's own options for Java before the run's, which win where both set a property.
+fn keep_java_options(variables: &mut [(String, Option<OsString>)]) {
+    let options = variables.iter_mut().rfind(|(name, _)| name == JAVA_OPTIONS);
+    if let (Some((_, Some(options))), Some(users)) = (options, std::env::var_os(JAVA_OPTIONS)) {
+        *options = [users.as_os_str(), options.as_os_str()].join(OsStr::new(" "));
     }
 }
 
@@ -199,13 +224,12 @@ fn unstarted(why: io::Error) -> Failure {
     usage!("the proxy could not be set up, so nothing was run: {why}")
 }
 
-/// What git and rsync run in place of `ssh`. Its arguments are `ssh`'s, so clap never sees them.
-pub fn stand_in_for_ssh(arguments: impl Iterator<Item = OsString>) -> Done {
-    let arguments: Result<Vec<_>, _> = arguments.map(OsString::into_string).collect();
-    let arguments = arguments.map_err(|_| io::Error::other("an argument is not UTF-8"));
-    let failed = |why| refused!("ssh: {why}").with_status(stand_in::FAILED);
-    match arguments.and_then(|words| stand_in::run(&words)).map_err(failed)? {
-        0 => Ok(()),
-        status => Err(Failure::silent(status)),
-    }
+/// `None` unless `sp` was started in place of `ssh` or `scp`, whose arguments clap never sees.
+pub fn stand_in_for_ssh() -> Option<Done> {
+    let words: Vec<_> = std::env::args_os().collect();
+    Some(match stand_in::run(&words)? {
+        Ok(0) => Ok(()),
+        Ok(status) => Err(Failure::silent(status)),
+        Err(why) => Err(refused!("ssh: {why}").with_status(stand_in::FAILED)),
+    })
 }

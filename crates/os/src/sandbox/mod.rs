@@ -6,6 +6,8 @@
 mod covers;
 mod filter;
 mod mounts;
+mod network;
+mod overlay;
 mod terminal;
 pub mod watch;
 
@@ -19,6 +21,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
+use std::time::{Duration, Instant};
 
 use rustix::net::{
     self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -26,6 +29,7 @@ use rustix::net::{
 };
 use rustix::process::{self, Pid, Resource, Signal};
 
+pub use self::network::{Network, refused_port};
 pub use self::terminal::Relay;
 use crate::foreground::{self, Hears};
 
@@ -35,9 +39,19 @@ pub const COMMAND: &str = "confine";
 pub const PORT: u16 = 13128;
 /// How many processes down from the caller the command runs.
 pub const DEPTH: u8 = 3;
+/// Set inside. It tells Sealpoint's own programs what to expect, and grants nothing.
+pub const INSIDE_VARIABLE: &str = "SP_RUN_SANDBOX";
+/// The kernel lists a thread for a moment after it has been joined.
+const THREAD_END_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Access {
+    /// A symbolic link to `outside`.
+    Link,
+    /// A writable folder in memory.
+    Empty,
+    /// Writable, but changes end with the sandbox. Read-only where the kernel can't do that.
+    Overlay,
     Read,
     Write,
     /// Another file or a link stands there, read-only. It must be in the view under its own path too.
@@ -107,8 +121,12 @@ pub fn confine(control: RawFd, view: Vec<Entry>, command: &[OsString]) -> io::Re
 
 /// Gives the child's pid, or `None` in the child.
 fn fork() -> io::Result<Option<Pid>> {
-    if fs::read_dir("/proc/self/task")?.count() != 1 {
-        return Err(io::Error::other("a thread was started too early"));
+    let began = Instant::now();
+    while fs::read_dir("/proc/self/task")?.count() != 1 {
+        if began.elapsed() > THREAD_END_WAIT {
+            return Err(io::Error::other("a thread was started too early"));
+        }
+        std::thread::yield_now();
     }
     // SAFETY: there is one thread, so the child inherits no lock that is held.
     Ok(Pid::from_raw(checked(unsafe { libc::fork() }.into())? as i32))
@@ -145,6 +163,7 @@ fn run_init(
     context("the loopback", raise_loopback())?;
     let listener = context("the proxy's port", TcpListener::bind((Ipv4Addr::LOCALHOST, PORT)))?;
     net::listen(&listener, i32::MAX)?;
+    let supplier = network::Supplier::new();
     // A folder comes before what lies in it, so that the narrower entry wins.
     view.sort();
     mounts::build(&view)?;
@@ -168,7 +187,11 @@ fn run_init(
     let mut extras = SendAncillaryBuffer::new(&mut space);
     extras.push(SendAncillaryMessage::ScmRights(&descriptors));
     net::sendmsg(&control, &[IoSlice::new(&[0])], &mut extras, SendFlags::empty())?;
-    drop((control, listener, master));
+    drop((listener, master));
+    if !supplier.serve(control)? {
+        // The process that asked for the sandbox says why.
+        return Ok(ExitStatus::from_raw(2 << 8));
+    }
 
     // SAFETY: marking descriptors changes nothing until an exec. An inherited one could lead outside.
     let marked =
