@@ -132,7 +132,7 @@ fn inject_is_shown_exported_and_logged() {
         .unwrap();
     edit(&["always"]).ok();
     assert!(!home.owner(&["action", "show", "api"]).ok().stdout.contains("inject"));
-    home.owner(&["apply", "--yes"]).arg(&file).ok();
+    home.owner(&["apply"]).arg(&file).ok();
     home.owner(&["action", "show", "api"]).ok().says("inject      placeholder");
     home.row("events", |row| row.to_string().contains("api: + inject placeholder"));
 }

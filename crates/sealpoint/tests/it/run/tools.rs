@@ -27,6 +27,8 @@ fn fetches(command: &str, shown: &str, answer: fn(&Request) -> Reply) {
         shell.ok("export HOME=$(mktemp -d)");
         let said = shell.ok(&command.replace("URL", &url));
         assert!(said.contains(shown) && receiver.requests().len() > before, "{flags:?}: {said}");
+        // The next shell would take this one's files for its own.
+        std::fs::rename(&shell.folder, home.scratch(flags[0])).unwrap();
     }
     for request in receiver.requests() {
         assert_eq!(request.header("authorization"), Some(bearer().as_str()));
