@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use sealpoint_core::action::Action;
 use sealpoint_core::call::{Call, Request};
 use sealpoint_core::gate::Abort;
+use sealpoint_core::http::delivery::Delivery;
 use sealpoint_core::id::SessionId;
 use sealpoint_core::limits::{ACTIVE_SESSION, CLOSE_WAIT, SMALL_REPLY_BYTES, STREAM_LIFE};
 use sealpoint_core::name::ActionName;
@@ -159,8 +160,12 @@ impl Senders {
         let job = &Job { action: &action, secrets: &secrets, timeout, progress, caller, http };
         match call.into_request() {
             Request::Http(request) if let Some(streams) = caller.streams => {
-                let streaming = Box::pin(self.http.stream(*request, streams, job));
-                supervise(streaming, STREAM_LIFE, progress).await
+                if matches!(request.delivery, Delivery::Relayed) {
+                    let streaming = Box::pin(self.http.stream(*request, streams, job));
+                    return supervise(streaming, STREAM_LIFE, progress).await;
+                }
+                let transfer = Box::pin(self.http.transfer(*request, streams, job));
+                supervise(transfer, STREAM_LIFE, progress).await
             }
             Request::Http(request) => {
                 supervise(self.http.send(*request, job), timeout, progress).await

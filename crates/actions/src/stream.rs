@@ -50,7 +50,7 @@ struct Shared {
     unread: AtomicUsize,
     window: Semaphore,
     handle: watch::Sender<()>,
-    last_input: Mutex<Instant>,
+    last_moved: Mutex<Instant>,
     /// `None` unless the journal wants it.
     reply: Mutex<Option<ReplyStart>>,
 }
@@ -71,7 +71,7 @@ pub fn open(emit: impl Fn(Flow) + Send + Sync + 'static) -> (CallStreams, Stream
         unread: AtomicUsize::new(0),
         window: Semaphore::new(STREAM_WINDOW_BYTES),
         handle,
-        last_input: Mutex::new(Instant::now()),
+        last_moved: Mutex::new(Instant::now()),
         reply: Mutex::default(),
     });
     (CallStreams(Arc::clone(&shared)), StreamsHandle { shared, input: sender, _present })
@@ -101,6 +101,11 @@ impl CallStreams {
         *hold(&self.0.reply) = Some(ReplyStart::default());
     }
 
+    /// The reply will be the call's result after all, and is recorded as that.
+    pub(crate) fn keep_no_reply(&self) {
+        *hold(&self.0.reply) = None;
+    }
+
     pub fn take_reply(&self) -> Option<Unredacted> {
         let ReplyStart { headers, body, length } = hold(&self.0.reply).take()?;
         let headers = headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
@@ -114,7 +119,7 @@ impl CallStreams {
             self.0.unread.fetch_sub(weight, Ordering::Relaxed);
             (self.0.emit)(Flow::Taken(weight));
         }
-        *hold(&self.0.last_input) = Instant::now();
+        self.note_movement();
         Poll::Ready(Ok(piece))
     }
 
@@ -122,12 +127,16 @@ impl CallStreams {
         std::future::poll_fn(|cx| self.poll_read(cx)).await
     }
 
-    /// Returns once no input has moved for `span`.
+    pub(crate) fn note_movement(&self) {
+        *hold(&self.0.last_moved) = Instant::now();
+    }
+
+    /// Returns once nothing has moved for `span`.
     pub(crate) async fn stalled(&self, span: Duration) {
         let mut until = Instant::now() + span;
         while until > Instant::now() {
             tokio::time::sleep_until(until).await;
-            until = *hold(&self.0.last_input) + span;
+            until = *hold(&self.0.last_moved) + span;
         }
     }
 
@@ -151,6 +160,7 @@ impl CallStreams {
         for piece in bytes.chunks(STREAM_PIECE_BYTES) {
             if let Ok(permit) = self.0.window.acquire_many(weight(piece.len()) as u32).await {
                 permit.forget();
+                self.note_movement();
                 (self.0.emit)(Flow::Data(stream, piece.to_vec()));
             }
         }

@@ -11,12 +11,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::action::{Action, Actions, Target};
 pub use crate::arguments::digest;
+use crate::http::delivery::Delivery;
 use crate::limits::{CARD_BYTES, RECORDED_CHARS, TOOL_LIST_WAIT};
 use crate::name::{ActionName, SecretName};
 use crate::permit::Ruled;
 use crate::refusal::{Code, Refusal};
 use crate::rules::Ruling;
-use crate::stream::{PROXY_REQUEST, SSH_STREAM};
+use crate::stream::{PROXY_REQUEST, Rest, SSH_STREAM};
 pub use crate::tool::HTTP_REQUEST;
 use crate::tool::{LIST_UPSTREAM, LOGIN, REQUEST_CREDENTIAL, SSH_EXEC};
 use crate::{arguments, http, login, mcp, proposal, ssh, stream, text};
@@ -96,11 +97,11 @@ impl Call {
     ) -> Result<Self, Refusal> {
         let (action, request) = match tool {
             HTTP_REQUEST => {
-                let asked = http::arguments::Arguments::read(arguments)?;
-                let fits = |it: &Action| matches!(&it.target, Target::Http(to) if asked.fits(to));
-                let action = choose(asked.action.as_deref(), actions, limit, fits)?;
-                let Target::Http(target) = &action.target else { return Err(other_kind(action)) };
-                (action, Request::Http(Box::new(http::HttpRequest::plan(asked, target)?)))
+                let (action, request) = plan_http_request(arguments, actions, limit)?;
+                if request.rest != Rest::Nothing || matches!(request.delivery, Delivery::Saved) {
+                    return Err(http::delivery::needs_shim());
+                }
+                (action, Request::Http(Box::new(request)))
             }
             SSH_EXEC => {
                 let (named, request) = ssh::SshRequest::read(arguments)?;
@@ -143,7 +144,12 @@ impl Call {
             let (action, request) = stream::plan_ssh(arguments, actions, limit)?;
             return Self::on(action, Request::Ssh(request), actions);
         }
-        let (action, request) = stream::plan_http(arguments, actions, limit)?;
+        if tool == HTTP_REQUEST {
+            let (action, request) = plan_http_request(arguments, actions, limit)?;
+            return Self::on(action, Request::Http(Box::new(request)), actions);
+        }
+        let (action, mut request) = stream::plan_http(arguments, actions, limit)?;
+        request.delivery = Delivery::Relayed;
         Self::on(action, Request::Http(Box::new(request)), actions)
     }
 
@@ -244,6 +250,18 @@ impl Ruled for Call {
             }
         }
     }
+}
+
+fn plan_http_request<'a>(
+    arguments: &str,
+    actions: &'a Actions,
+    limit: Option<&[ActionName]>,
+) -> Result<(&'a Arc<Action>, http::HttpRequest), Refusal> {
+    let asked = http::arguments::Arguments::read(arguments)?;
+    let fits = |it: &Action| matches!(&it.target, Target::Http(to) if asked.fits(to));
+    let action = choose(asked.action.as_deref(), actions, limit, fits)?;
+    let Target::Http(target) = &action.target else { return Err(other_kind(action)) };
+    Ok((action, http::HttpRequest::plan(asked, target)?))
 }
 
 fn other_kind(action: &Action) -> Refusal {

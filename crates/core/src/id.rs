@@ -84,4 +84,9 @@ impl RunId {
     pub fn call(&self, ticket: Ticket) -> CallId {
         CallId(format!("{}-{}", self.0, ticket.0))
     }
+
+    /// Whether `call` came on this connection.
+    pub fn made(&self, call: &CallId) -> bool {
+        call.0.rsplit_once('-').is_some_and(|(connection, _)| connection == self.0)
+    }
 }

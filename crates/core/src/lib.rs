@@ -45,6 +45,7 @@ pub mod reply;
 pub mod route;
 pub mod rules;
 pub mod secret;
+pub mod select;
 pub mod settings;
 mod spelling;
 pub mod ssh;

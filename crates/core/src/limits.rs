@@ -28,6 +28,17 @@ pub const WELCOME_WAIT: Duration = Duration::from_secs(2);
 /// The two parts of a frame on the agent socket.
 pub const FRAME_MESSAGE_BYTES: usize = 8 * HEADER_BYTES;
 pub const FRAME_PAYLOAD_BYTES: usize = LINE_BYTES + MIB;
+/// Calls with `save_to` or `body_file` that one shim has in flight.
+pub const SHIM_TRANSFERS: usize = 16;
+/// A reply that `save_to` writes.
+pub const SAVED_BYTES: u64 = 16 << 30;
+/// A `select` filter's text, and its terms and steps.
+pub const SELECT_BYTES: usize = 2 * KIB;
+pub const SELECT_TERMS: usize = 128;
+/// What one filter may do: JSON read, JSON built, and values visited.
+pub const SELECT_READ_BYTES: usize = 256 * MIB;
+pub const SELECT_BUILT_BYTES: usize = 24 * MIB;
+pub const SELECT_VALUES: usize = 4_000_000;
 
 // The fence.
 
@@ -47,15 +58,17 @@ pub const ACKNOWLEDGE_WAIT: Duration = Duration::from_secs(1);
 // The daemon.
 
 pub const AGENT_CONNECTIONS: usize = 1024;
+/// Front doors inside one `sp run`.
+pub const DOORS_PER_RUN: usize = 128;
 /// Owner's commands and consoles connected at once.
 pub const OWNER_CONNECTIONS: usize = 128;
-/// Admitted calls in flight through one front door.
+/// Admitted calls in flight in one session.
 pub const CALLS_PER_SESSION: usize = 256;
 /// Answers, refusals included, that the daemon owes one front door before it stops reading from it.
 pub const UNANSWERED_CALLS: usize = 512;
 /// Admitted calls in flight through all front doors.
 pub const CALLS_IN_FLIGHT: usize = 2048;
-/// Arguments of the calls in flight, small ones aside: through one front door, and through all.
+/// Arguments of the calls in flight, small ones aside: in one session, and in all.
 pub const BYTES_PER_SESSION: usize = 40 * MIB;
 pub const BYTES_IN_FLIGHT: usize = 64 * MIB;
 pub const SMALL_CALL_BYTES: usize = 16 * KIB;
@@ -76,7 +89,7 @@ pub const REMEMBERED_REFUSALS: usize = 4096;
 /// Truncated results kept for `read_result`: for one session, and in all.
 pub const OWN_KEPT_RESULT_BYTES: usize = 32 * MIB;
 pub const KEPT_RESULT_BYTES: usize = 64 * MIB;
-/// A longer result counts against its front door's quota of unread results: in memory, then on disk.
+/// A longer result counts against its session's quota of unread results: in memory, then on disk.
 pub const SMALL_RESULT_BYTES: usize = 128 * KIB;
 pub const UNREAD_MEMORY_BYTES: usize = 16 * MIB;
 pub const UNREAD_DISK_BYTES: usize = 256 * MIB;

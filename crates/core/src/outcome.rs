@@ -15,6 +15,7 @@ use crate::id::CallId;
 use crate::name::ActionName;
 use crate::redact::{Ending, Redactor};
 use crate::refusal::{Code, Refusal};
+use crate::select::Select;
 use crate::transcript::{Recording, Transcript};
 
 /// Making one takes a [`Redactor`], so no result reaches an agent unscrubbed.
@@ -69,6 +70,14 @@ impl Outcome {
     /// The owner has made the action that the agent proposed.
     pub fn granted(action: ActionName) -> Self {
         Self::of(Content::Granted(action))
+    }
+
+    /// Filters an HTTP reply, which has been redacted by now. The journal still gets all of it.
+    pub fn selected(mut self, select: &Select) -> Self {
+        if let Content::Http(reply) = &mut self.content {
+            reply.select(select);
+        }
+        self
     }
 
     fn of(content: Content) -> Self {
@@ -126,7 +135,9 @@ impl Outcome {
     /// Roughly how much memory it takes.
     pub fn bytes(&self) -> usize {
         match &self.content {
-            Content::Http(reply) => reply.header_bytes() + reply.body.len(),
+            Content::Http(reply) => {
+                reply.header_bytes() + reply.body.len() + reply.picked().map_or(0, body::Body::len)
+            }
             Content::Ssh(ran) => ran.total() + crate::limits::PAGE_BYTES,
             Content::Tool(_) | Content::Granted(_) => 0,
         }
@@ -135,7 +146,7 @@ impl Outcome {
     /// The part that starts `offset` bytes into the body or the output.
     pub fn page(&self, offset: usize) -> Result<Page, Refusal> {
         let total = match &self.content {
-            Content::Http(reply) => reply.body.len(),
+            Content::Http(reply) => reply.shown().len(),
             Content::Ssh(ran) => ran.total(),
             Content::Tool(_) | Content::Granted(_) => 0,
         };
@@ -165,10 +176,19 @@ impl Outcome {
         if page.truncated {
             page.structured.insert("next_offset".into(), end.into());
             page.structured.insert("total_bytes".into(), total.into());
+            let advice = match &self.content {
+                Content::Http(reply) if offset == 0 => reply.advice(),
+                _ => "",
+            };
+            // Some clients show the model only the structured part.
+            if !advice.is_empty() {
+                let hint = format!("read_result gives the rest.{advice}");
+                page.structured.insert("hint".into(), hint.into());
+            }
             let _ = write!(
                 page.text,
                 "\n\n[Cut at byte {end} of {total}. For more, call read_result with this call's \
-                 call_id and offset {end}; do not repeat the call.]"
+                 call_id and offset {end}; do not repeat the call for that.{advice}]"
             );
         }
         Ok(page)

@@ -1,50 +1,87 @@
-//! One connection on the agent socket.
+//! One connection on the agent socket, or on the socket of an `sp run`.
 
 use std::collections::BTreeMap;
 use std::io;
+use std::os::unix::net::UnixListener;
 use std::sync::{Arc, Weak};
 use std::task::Poll;
 
 use crate::host::Daemon;
 use crate::outbox::Outbox;
+use crate::run::{Inside, Run, RunSocket};
 use sealpoint_actions::stream::{self, CallStreams, Flow, StreamsHandle};
 use sealpoint_core::agent::{Agent, Client};
 use sealpoint_core::id::{RunId, Ticket};
 use sealpoint_core::limits::{
-    AGENT_CONNECTIONS, CLIENT_NAME_CHARS, DOOR_WAIT, STREAM_PIECE_BYTES, UNANSWERED_CALLS,
+    AGENT_CONNECTIONS, CLIENT_NAME_CHARS, DOOR_WAIT, DOORS_PER_RUN, STREAM_PIECE_BYTES,
+    UNANSWERED_CALLS,
 };
 use sealpoint_core::op::{Principal, Role};
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::text;
-use sealpoint_engine::{
-    Answer, Cancellation, Content, Engine, Incoming, Notice, Reservation, SessionQuota,
-};
+use sealpoint_engine::{Answer, Cancellation, Content, Engine, Incoming, Notice, Reservation};
 use sealpoint_os::process::Process;
-use sealpoint_os::socket::Peer;
+use sealpoint_os::socket::{Peer, peek_listener};
 use sealpoint_wire::PROTOCOL;
 use sealpoint_wire::agent::{Submission, ToDaemon, ToDoor};
 use sealpoint_wire::frame::{self, PREFIX_BYTES, Sizes};
-use tokio::io::{AsyncReadExt, BufReader};
+use tokio::io::{AsyncReadExt, BufReader, Interest};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, pipe};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, timeout};
 
-pub fn turn_away(stream: &UnixStream) {
-    let message = format!("{AGENT_CONNECTIONS} agents are connected to Sealpoint already.");
+/// Serves a new connection, if there is room for it.
+pub fn admit(
+    engine: &Arc<Engine>,
+    daemon: &Arc<Daemon>,
+    stream: UnixStream,
+    inside: Option<Inside>,
+) {
+    let Ok(slot) = Arc::clone(&daemon.agent_slots).try_acquire_owned() else {
+        let message = format!("{AGENT_CONNECTIONS} agents are connected to Sealpoint already.");
+        return turn_away(&stream, message);
+    };
+    let door = inside.as_ref().map(|inside| Arc::clone(&inside.run.doors).try_acquire_owned());
+    let Ok(door) = door.transpose() else {
+        let message =
+            format!("{DOORS_PER_RUN} programs of this run are connected to Sealpoint already.");
+        return turn_away(&stream, message);
+    };
+    let (engine, daemon) = (Arc::clone(engine), Arc::clone(daemon));
+    tokio::spawn(async move {
+        serve(engine, daemon, stream, inside).await;
+        drop((slot, door));
+    });
+}
+
+fn turn_away(stream: &UnixStream, message: String) {
     let mut bytes = Vec::new();
     frame::encode(&mut bytes, &ToDoor::TurnedAway(Refusal::new(Code::Busy, message)), &[]);
     let _ = rustix::io::write(stream, &bytes);
 }
 
-pub async fn serve(engine: Arc<Engine>, daemon: Arc<Daemon>, stream: UnixStream) {
-    let Ok(peer) = Peer::of(&stream) else { return };
+async fn serve(
+    engine: Arc<Engine>,
+    daemon: Arc<Daemon>,
+    stream: UnixStream,
+    inside: Option<Inside>,
+) {
+    let shared = match (&inside, Peer::of(&stream)) {
+        (Some(inside), _) => Arc::clone(&inside.run),
+        (None, Ok(peer)) => Run::new(peer, &daemon),
+        (None, Err(_)) => return,
+    };
     let (input, output) = stream.into_split();
-    let (outbox, writer) = Outbox::new(daemon.home.dir());
-    let run = engine.connect({
+    let (outbox, writer) = Outbox::new(Arc::clone(&shared.unread));
+    let notify = {
         let (outbox, daemon) = (outbox.clone(), Arc::clone(&daemon));
-        move |notice| pass_on(notice, &outbox, &daemon)
-    });
+        move |notice: Notice<'_>| pass_on(notice, &outbox, &daemon)
+    };
+    let run = match &inside {
+        Some(inside) => engine.connect_inside(&inside.parent, notify),
+        None => engine.connect(notify),
+    };
     let (known, agent) = watch::channel(None);
     let mut connection = AgentConnection {
         engine: &engine,
@@ -54,27 +91,38 @@ pub async fn serve(engine: Arc<Engine>, daemon: Arc<Daemon>, stream: UnixStream)
         outbox,
         agent,
         unanswered: Arc::new(Semaphore::new(UNANSWERED_CALLS)),
-        quota: SessionQuota::default(),
+        shared: &shared,
         last_ticket: None,
         cancellable: BTreeMap::new(),
         streams: BTreeMap::new(),
-        peer: &peer,
-        depth: None,
         other_version: false,
-        command: None,
+        run_socket: None,
+    };
+    let follow = async {
+        match &inside {
+            Some(inside) => inside.parent_left().await,
+            None => follow_agent(&engine, &daemon, &run, &shared.peer, known).await,
+        }
     };
     // Calls that have been sent are tasks of their own, and outlive this.
     tokio::select! {
         biased;
         _ = connection.read() => {}
         () = writer.run(output) => {}
-        () = follow_agent(&engine, &daemon, &run, &peer, known) => {}
+        () = follow => {}
     }
     engine.disconnect(&run);
+    if inside.is_some() {
+        // The session goes on, so its end won't take these calls along.
+        let why = Refusal::new(Code::Cancelled, "The client left while this call waited.");
+        let calls = connection.cancellable.values().filter_map(Weak::upgrade);
+        calls.for_each(|call| call.withdraw(&engine, &why));
+    }
 }
 
 fn pass_on(notice: Notice<'_>, outbox: &Outbox, daemon: &Daemon) {
     match notice {
+        Notice::Limited(actions) => outbox.tell(ToDoor::Limited(actions.to_vec())),
         Notice::Listing(listing) => {
             outbox.give(ToDoor::Tools, listing.tools.clone());
             outbox.give(ToDoor::Routes, listing.routes.clone());
@@ -127,27 +175,26 @@ async fn follow_agent(
 
 struct AgentConnection<'a> {
     engine: &'a Arc<Engine>,
-    daemon: &'a Daemon,
+    daemon: &'a Arc<Daemon>,
     run: &'a RunId,
     input: BufReader<OwnedReadHalf>,
     outbox: Outbox,
     agent: watch::Receiver<Option<Arc<Agent>>>,
     /// Reading stops while too many answers are owed, which is how a flood slows its sender.
     unanswered: Arc<Semaphore>,
-    quota: SessionQuota,
+    shared: &'a Arc<Run>,
     last_ticket: Option<Ticket>,
     cancellable: BTreeMap<Ticket, Weak<Cancellation>>,
     streams: BTreeMap<Ticket, StreamsHandle>,
-    peer: &'a Peer,
     other_version: bool,
-    /// For `sp run`: how many processes down its command is, and what that was found to be.
-    depth: Option<u8>,
-    command: Option<Arc<Agent>>,
+    run_socket: Option<RunSocket>,
 }
 
 impl AgentConnection<'_> {
     async fn read(&mut self) -> io::Result<()> {
         let (engine, run) = (self.engine, self.run);
+        let socket: &UnixStream = self.input.get_ref().as_ref();
+        let mut listener = socket.async_io(Interest::READABLE, || peek_listener(socket)).await?;
         loop {
             let mut prefix = [0; PREFIX_BYTES];
             self.input.read_exact(&mut prefix).await?;
@@ -164,12 +211,18 @@ impl AgentConnection<'_> {
                 ToDaemon::Taken(ticket, weight) => {
                     self.streams.get(&ticket).into_iter().for_each(|handle| handle.widen(weight))
                 }
-                ToDaemon::RunsCommand { depth } => self.depth = Some(depth),
+                ToDaemon::RunsCommand { depth } => {
+                    // The outermost run has said it first, so a run within it changes nothing.
+                    let _ = self.shared.depth.set(depth);
+                    if let Some(listener) = listener.take().filter(|_| !self.other_version) {
+                        self.serve_run_socket(listener)?;
+                    }
+                }
                 ToDaemon::Hello { protocol, .. } if protocol != PROTOCOL => {
                     self.other_version = true
                 }
                 ToDaemon::Hello { actions, barred, .. } => engine.update(run, |run| {
-                    run.actions = run.actions.take().or(actions);
+                    run.narrow(actions.as_deref());
                     run.barred |= barred;
                 }),
                 ToDaemon::Client(Client { name, version }) => {
@@ -196,26 +249,21 @@ impl AgentConnection<'_> {
         if fits { Ok(()) } else { Err(io::ErrorKind::InvalidData.into()) }
     }
 
-    /// A command is looked at when its first call comes, by which time it is what it will stay.
+    /// Lets doors join the run. Only now, since they must not come ahead of its `Hello`.
+    fn serve_run_socket(&mut self, listener: UnixListener) -> io::Result<()> {
+        let (engine, daemon) = (Arc::clone(self.engine), Arc::clone(self.daemon));
+        let admit = move |stream, inside| admit(&engine, &daemon, stream, Some(inside));
+        let socket = RunSocket::serve(listener, Arc::clone(self.shared), self.run.clone(), admit)?;
+        self.run_socket = Some(socket);
+        Ok(())
+    }
+
     async fn agent(&mut self) -> io::Result<Arc<Agent>> {
-        if let (Some(depth), None) = (self.depth, &self.command) {
-            let first = self.peer.process.as_ref().and_then(Process::eldest_child);
-            let process = std::iter::successors(first, Process::eldest_child)
-                .take(depth.min(4).into())
-                .last();
-            self.command =
-                Some(self.daemon.identifier.identify(process.as_ref(), self.peer.uid).await);
+        if let Some(command) = self.shared.command(self.daemon).await {
+            return Ok(command);
         }
-        match &self.command {
-            Some(command) => Ok(Arc::clone(command)),
-            None => Ok(self
-                .agent
-                .wait_for(Option::is_some)
-                .await
-                .map_err(io::Error::other)?
-                .clone()
-                .unwrap_or_default()),
-        }
+        let parent = self.agent.wait_for(Option::is_some).await.map_err(io::Error::other)?;
+        Ok(parent.clone().unwrap_or_default())
     }
 
     fn open_streams(&mut self, ticket: Ticket) -> CallStreams {
@@ -241,7 +289,7 @@ impl AgentConnection<'_> {
         &mut self,
         size: usize,
     ) -> io::Result<(String, Result<Option<Reservation>, Refusal>)> {
-        let reserved = self.engine.quota.bytes(&self.quota, size);
+        let reserved = self.engine.quota.bytes(&self.shared.quota, size);
         if reserved.is_err() {
             tokio::io::copy(&mut (&mut self.input).take(size as u64), &mut tokio::io::sink())
                 .await?;
@@ -267,7 +315,7 @@ impl AgentConnection<'_> {
         let agent = self.agent().await?;
         // A call that the gate will refuse takes no quota from those that can run.
         let fresh = stamp.is_some() && stamp == self.engine.epoch();
-        let slot = fresh.then(|| self.engine.quota.call(&self.quota)).transpose();
+        let slot = fresh.then(|| self.engine.quota.call(&self.shared.quota)).transpose();
         let crowded = bytes.as_ref().err().or(slot.as_ref().err()).cloned();
 
         let principal =

@@ -9,13 +9,14 @@ use std::time::{Duration, Instant};
 use sealpoint_actions::Keepers;
 use sealpoint_core::fence::Mark;
 use sealpoint_core::id::{Epoch, RunId};
-use sealpoint_core::limits::RECONNECT_GRACE;
+use sealpoint_core::limits::{AGENT_CONNECTIONS, RECONNECT_GRACE};
 use sealpoint_core::sync::hold;
 use sealpoint_engine::ports::Host;
 use sealpoint_engine::{Engine, Listing};
 use sealpoint_os::{input, socket};
 use sealpoint_store::{Files, Home, Store};
 use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
 
 use crate::identify::Identifier;
 
@@ -24,6 +25,8 @@ pub struct Daemon {
     pub identifier: Arc<Identifier>,
     pub listening: OnceLock<Instant>,
     pub owners: Mutex<HashMap<RunId, Arc<UnixStream>>>,
+    /// One for each connection of a front door.
+    pub agent_slots: Arc<Semaphore>,
     runtime: Handle,
     stopping: AtomicBool,
     /// From just after the latest unlock. By it, a shim knows a pipe that was made since.
@@ -46,6 +49,7 @@ impl Daemon {
             identifier,
             listening,
             owners,
+            agent_slots: Arc::new(Semaphore::new(AGENT_CONNECTIONS)),
             runtime,
             stopping,
             mark,

@@ -6,6 +6,7 @@ mod host;
 mod identify;
 mod outbox;
 mod owner;
+mod run;
 mod serve;
 mod sockets;
 

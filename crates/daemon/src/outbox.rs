@@ -31,7 +31,8 @@ pub struct Outbox {
 
 pub struct Writer(mpsc::UnboundedReceiver<Outgoing>);
 
-struct Unread {
+/// The room that a session has for results.
+pub struct Unread {
     memory: Arc<Semaphore>,
     disk: Arc<Semaphore>,
     folder: PathBuf,
@@ -49,15 +50,9 @@ enum Content {
 }
 
 impl Outbox {
-    /// Results that do not fit in memory go into nameless files in `folder`.
-    pub fn new(folder: &Path) -> (Self, Writer) {
+    pub fn new(unread: Arc<Unread>) -> (Self, Writer) {
         let (queue, outgoing) = mpsc::unbounded_channel();
-        let unread = Unread {
-            memory: Arc::new(Semaphore::new(UNREAD_MEMORY_BYTES)),
-            disk: Arc::new(Semaphore::new(UNREAD_DISK_BYTES)),
-            folder: folder.to_owned(),
-        };
-        (Self { queue, unread: Arc::new(unread) }, Writer(outgoing))
+        (Self { queue, unread }, Writer(outgoing))
     }
 
     pub fn tell(&self, message: ToDoor) {
@@ -88,6 +83,15 @@ impl Outbox {
 }
 
 impl Unread {
+    /// Results that do not fit in memory go into nameless files in `folder`.
+    pub fn new(folder: &Path) -> Arc<Self> {
+        Arc::new(Self {
+            memory: Arc::new(Semaphore::new(UNREAD_MEMORY_BYTES)),
+            disk: Arc::new(Semaphore::new(UNREAD_DISK_BYTES)),
+            folder: folder.to_owned(),
+        })
+    }
+
     async fn keep(
         &self,
         ticket: Ticket,

@@ -15,8 +15,7 @@ use crate::{agent, owner};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use sealpoint_audit::Log;
 use sealpoint_core::limits::{
-    AGENT_CONNECTIONS, CHECKPOINT_INTERVAL, LOCK_BOOKKEEPING, OWNER_CONNECTIONS, RENEWAL_WAIT,
-    WATCH_INTERVAL,
+    CHECKPOINT_INTERVAL, LOCK_BOOKKEEPING, OWNER_CONNECTIONS, RENEWAL_WAIT, WATCH_INTERVAL,
 };
 use sealpoint_core::record::{Event, LockReason};
 use sealpoint_desktop::Desktop;
@@ -75,12 +74,11 @@ pub fn run(home: &Home, lock: WriterLock) -> Result<(), ServeError> {
     let (sockets, agents) = Sockets::bind(home)?;
     daemon.listening.get_or_init(Instant::now);
     stop_on_signals(&engine, &daemon)?;
-    let slots = Arc::new(Semaphore::new(AGENT_CONNECTIONS));
-    let agents = accept_agents(&engine, &daemon, &slots, agents)?;
+    let agents = accept_agents(&engine, &daemon, agents)?;
     say(format_args!("serving {}, locked; sp unlock opens the vault", home.dir().display()));
 
     let desktop = Desktop::start(&engine, home.dir());
-    let mut listeners = Listeners { home, folder, engine, daemon, sockets, slots, agents, desktop };
+    let mut listeners = Listeners { home, folder, engine, daemon, sockets, agents, desktop };
     let ended = listeners.keep_watch();
     listeners.stop(&log);
     ended
@@ -119,7 +117,6 @@ struct Listeners<'a> {
     engine: Arc<Engine>,
     daemon: Arc<Daemon>,
     sockets: Sockets,
-    slots: Arc<Semaphore>,
     agents: AbortHandle,
     desktop: Desktop,
 }
@@ -166,7 +163,7 @@ impl Listeners<'_> {
         let (sockets, agents) = Sockets::bind(self.home)?;
         self.sockets = sockets;
         self.agents.abort();
-        self.agents = accept_agents(&self.engine, &self.daemon, &self.slots, agents)?;
+        self.agents = accept_agents(&self.engine, &self.daemon, agents)?;
         Ok(())
     }
 
@@ -191,11 +188,10 @@ impl Listeners<'_> {
 fn accept_agents(
     engine: &Arc<Engine>,
     daemon: &Arc<Daemon>,
-    slots: &Arc<Semaphore>,
     listener: UnixListener,
 ) -> io::Result<AbortHandle> {
     let listener = tokio::net::UnixListener::from_std(listener)?;
-    let (engine, daemon, slots) = (Arc::clone(engine), Arc::clone(daemon), Arc::clone(slots));
+    let (engine, daemon) = (Arc::clone(engine), Arc::clone(daemon));
     let accepting = tokio::spawn(async move {
         loop {
             let Ok((stream, _)) = listener.accept().await else {
@@ -203,15 +199,7 @@ fn accept_agents(
                 tokio::time::sleep(WATCH_INTERVAL).await;
                 continue;
             };
-            let Ok(slot) = Arc::clone(&slots).try_acquire_owned() else {
-                agent::turn_away(&stream);
-                continue;
-            };
-            let (engine, daemon) = (Arc::clone(&engine), Arc::clone(&daemon));
-            tokio::spawn(async move {
-                agent::serve(engine, daemon, stream).await;
-                drop(slot);
-            });
+            agent::admit(&engine, &daemon, stream, None);
         }
     });
     Ok(accepting.abort_handle())

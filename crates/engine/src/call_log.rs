@@ -12,6 +12,7 @@ use sealpoint_core::call_end::CallEnd;
 use sealpoint_core::excerpt::{self, Part, RowExcerpt, Unredacted};
 use sealpoint_core::id::{CallId, SessionId};
 use sealpoint_core::limits::{CLIENT_NAME_CHARS, DETAIL_CHARS, REMEMBERED_REFUSALS};
+use sealpoint_core::name::ActionName;
 use sealpoint_core::op::Principal;
 use sealpoint_core::outcome::Outcome;
 use sealpoint_core::permit::{Judged, Receipt};
@@ -25,13 +26,17 @@ use sealpoint_core::time::Time;
 use sealpoint_core::tool::SSH_EXEC;
 use tokio::time::Instant;
 
+use crate::connections::{Membership, within_both};
 use crate::engine::quarantined;
+use crate::unlocked::Unlocked;
 use crate::{Answer, Engine, Incoming};
 
 pub struct CallLog<'a> {
     engine: &'a Engine,
     arrived: Instant,
     barred: bool,
+    /// The limit of its front door.
+    actions: Option<Vec<ActionName>>,
     has_confirm_rule: bool,
     /// `Allowed` only once a row that says so is durable.
     row: CallRecord,
@@ -58,8 +63,8 @@ pub struct KeptRequest {
 impl<'a> CallLog<'a> {
     pub fn begin(engine: &'a Engine, principal: &Principal, call: &Incoming) -> Self {
         let agent = Arc::clone(&principal.program);
-        let (session, barred) =
-            hold(&engine.connections).session(&principal.connection, &agent, &engine.gate);
+        let Membership { session, barred, actions } =
+            hold(&engine.connections).membership(&principal.connection, &agent, &engine.gate);
         let digest = call::digest(&call.tool, &call.arguments);
         let repeats = hold(&engine.repeats).by_digest.get(&digest).cloned();
         let row = CallRecord {
@@ -71,6 +76,7 @@ impl<'a> CallLog<'a> {
             engine,
             arrived: call.arrived,
             barred,
+            actions,
             has_confirm_rule: false,
             row,
             recording: None,
@@ -96,6 +102,11 @@ impl<'a> CallLog<'a> {
 
     pub fn repeats(&self) -> Option<CallId> {
         self.row.repeats.clone()
+    }
+
+    /// The only actions that the call may use: those of both its session and its front door.
+    pub fn limit(&self, open: &Unlocked) -> Option<Vec<ActionName>> {
+        within_both(open.approvals.limit(self.session()), self.actions.as_deref())
     }
 
     pub fn check_session(&self) -> Result<(), Refusal> {

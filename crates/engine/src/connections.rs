@@ -1,6 +1,7 @@
 //! Who is connected, and the session that each is in.
 //!
-//! A session here is only a record. Its rights are in the approvals, behind the gate.
+//! A session here is only a record. Its rights are in the approvals, behind the gate. A door inside
+//! an `sp run` has no session of its own, and is in the run's.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -21,7 +22,9 @@ use crate::{Engine, Listing};
 
 /// What a front door is told without asking.
 pub enum Notice<'a> {
-    /// Comes first, and at each change.
+    /// The only actions of the run that the door is inside.
+    Limited(&'a [ActionName]),
+    /// Comes ahead of `Connected`, and at each change.
     Listing(&'a Listing),
     Connected(&'a RunId, Option<Epoch>),
     Opened(Epoch),
@@ -48,7 +51,10 @@ pub struct Connection {
     /// `None` for the owner's command.
     notify: Option<Notify>,
     pub client: Option<Client>,
-    pub actions: Option<Vec<ActionName>>,
+    /// Its own limit, within those of the runs that it is inside.
+    actions: Option<Vec<ActionName>>,
+    /// The outermost run that it is inside. The three last fields count only there.
+    run: Option<RunId>,
     pub adopted: Option<Epoch>,
     /// Denied or revoked, for as long as the connection lasts.
     pub barred: bool,
@@ -57,7 +63,29 @@ pub struct Connection {
     barred_in: Option<SessionId>,
 }
 
+/// The session that a call belongs to.
+pub struct Membership {
+    pub session: SessionId,
+    pub barred: bool,
+    /// The limit of the door that it came through, which may be narrower than the session's.
+    pub actions: Option<Vec<ActionName>>,
+}
+
+/// The actions that both limits allow.
+pub fn within_both(
+    one: Option<&[ActionName]>,
+    other: Option<&[ActionName]>,
+) -> Option<Vec<ActionName>> {
+    let allowed = |action: &&ActionName| other.is_none_or(|other| other.contains(action));
+    Some(one.or(other)?.iter().filter(allowed).cloned().collect())
+}
+
 impl Connection {
+    /// No later word of a front door's can widen its limit.
+    pub fn narrow(&mut self, actions: Option<&[ActionName]>) {
+        self.actions = within_both(self.actions.as_deref(), actions);
+    }
+
     fn session_id(&self) -> Option<&SessionId> {
         self.session.as_ref().map(|start| &start.session_id)
     }
@@ -82,6 +110,24 @@ impl Engine {
         hold(&self.connections).join(Some(Box::new(notify)))
     }
 
+    /// As [`Self::connect`], for a door inside the run of the connection `parent`.
+    pub fn connect_inside(
+        &self,
+        parent: &RunId,
+        notify: impl Fn(Notice<'_>) + Send + 'static,
+    ) -> RunId {
+        let mut connections = hold(&self.connections);
+        let run = Some(connections.run_of(parent).clone());
+        // A parent that has just left passes on no action.
+        let actions = connections.all.get(parent).map_or(Some(Vec::new()), |it| it.actions.clone());
+        connections.add(Connection {
+            notify: Some(Box::new(notify)),
+            actions,
+            run,
+            ..Connection::default()
+        })
+    }
+
     /// Takes what a front door says of itself.
     pub fn update(&self, connection: &RunId, change: impl FnOnce(&mut Connection)) {
         hold(&self.connections).all.get_mut(connection).map(change);
@@ -92,11 +138,7 @@ impl Engine {
     pub fn end_input(&self, connection: &RunId) {
         let message = "The client's input ended while this call waited for the user.";
         let refusal = Refusal::new(Code::Cancelled, message);
-        let session =
-            hold(&self.connections).all.get(connection).and_then(|it| it.session_id().cloned());
-        self.gate.if_open(|open| {
-            open.approvals.refuse(|call| Some(&call.session) == session.as_ref(), &refusal);
-        });
+        self.gate.if_open(|open| open.approvals.refuse(|call| connection.made(&call.id), &refusal));
     }
 
     /// Whoever writes to the connection from here on gets a new session.
@@ -120,7 +162,14 @@ impl Connections {
     }
 
     pub fn join(&mut self, notify: Option<Notify>) -> RunId {
-        let (id, connection) = (RunId::fresh(), Connection { notify, ..Connection::default() });
+        self.add(Connection { notify, ..Connection::default() })
+    }
+
+    fn add(&mut self, connection: Connection) -> RunId {
+        let id = RunId::fresh();
+        if let Some(actions) = &connection.actions {
+            connection.tell(Notice::Limited(actions));
+        }
         connection.tell(Notice::Listing(&self.listing));
         connection.tell(Notice::Connected(&id, self.epoch));
         self.all.insert(id.clone(), connection);
@@ -153,11 +202,27 @@ impl Connections {
             .all(|connection| connection.notify.is_none() || connection.adopted == Some(epoch))
     }
 
-    /// The session of a connection's next call, begun now if need be, and whether the connection is barred.
-    pub fn session(
+    /// The connection whose session `door` is in.
+    fn run_of<'a>(&'a self, door: &'a RunId) -> &'a RunId {
+        self.all.get(door).and_then(|door| door.run.as_ref()).unwrap_or(door)
+    }
+
+    /// The session of a door's next call, begun now if need be.
+    pub fn membership(&mut self, door: &RunId, agent: &Agent, gate: &Gate<Unlocked>) -> Membership {
+        let run = self.run_of(door).clone();
+        let door = self.all.get(door);
+        let client = door.and_then(|door| door.client.clone());
+        let actions = door.and_then(|door| door.actions.clone());
+        let (session, barred) = self.session(&run, agent, client, gate);
+        Membership { session, barred, actions }
+    }
+
+    /// A connection's session, and whether the connection is barred.
+    fn session(
         &mut self,
         connection: &RunId,
         agent: &Agent,
+        client: Option<Client>,
         gate: &Gate<Unlocked>,
     ) -> (SessionId, bool) {
         let Some(connection) = self.all.get_mut(connection) else {
@@ -170,7 +235,7 @@ impl Connections {
         let start = SessionStart {
             time: Time::now(),
             session_id: id.clone(),
-            client: connection.client.clone(),
+            client,
             agent: agent.clone(),
             actions: connection.actions.clone(),
         };

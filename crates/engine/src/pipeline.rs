@@ -71,8 +71,13 @@ pub struct Cancellation {
 
 impl Cancellation {
     pub fn cancel(&self, engine: &Engine) {
-        self.wanted.end(&Refusal::cancelled());
+        self.withdraw(engine, &Refusal::cancelled());
         self.signal.notify_one();
+    }
+
+    /// Ends the call only if it has not left.
+    pub fn withdraw(&self, engine: &Engine, why: &Refusal) {
+        self.wanted.end(why);
         engine.gate.if_open(|open| open.approvals.sweep());
     }
 }
@@ -174,9 +179,8 @@ fn judge(
     streamed: bool,
     log: &mut CallLog<'_>,
 ) -> Result<(PendingCall<Call>, Instant), Refusal> {
-    let (vault, limit) = engine.gate.enter(permit.lease(), |open| {
-        (Arc::clone(&open.vault), open.approvals.limit(log.session()).map(<[_]>::to_vec))
-    })?;
+    let (vault, limit) =
+        engine.gate.enter(permit.lease(), |open| (Arc::clone(&open.vault), log.limit(open)))?;
     let call = match role {
         Role::Owner(_) => Call::plan_for_owner(tool, arguments, vault.actions())?,
         _ if streamed => Call::plan_streamed(tool, arguments, vault.actions(), limit.as_deref())?,
@@ -299,9 +303,8 @@ async fn look_up(
     log.check_session()?;
     let (lease, session) = (admitted.lease(), log.session());
     let answer = if tool == LIST_ACTIONS {
-        let (vault, limit) = engine.gate.enter(lease, |open| {
-            (Arc::clone(&open.vault), open.approvals.limit(session).map(<[_]>::to_vec))
-        })?;
+        let (vault, limit) =
+            engine.gate.enter(lease, |open| (Arc::clone(&open.vault), log.limit(open)))?;
         Answer::actions(log.id(), &vault, limit.as_deref(), &engine.redactor()?)
     } else {
         let (id, offset) = crate::results::wanted(arguments)?;

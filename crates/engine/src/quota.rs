@@ -13,13 +13,13 @@ pub struct Quota {
     bytes: Arc<Semaphore>,
 }
 
-/// One front door's part of the quota.
+/// One session's part of the quota.
 pub struct SessionQuota {
     calls: Arc<Semaphore>,
     bytes: Arc<Semaphore>,
 }
 
-/// Counts against its front door's share and against the whole, until it is dropped.
+/// Counts against its session's share and against the whole, until it is dropped.
 pub struct Reservation {
     _own: OwnedSemaphorePermit,
     _all: OwnedSemaphorePermit,

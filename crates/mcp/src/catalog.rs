@@ -22,6 +22,12 @@ impl Catalog {
         Self { stored, actions, live: None, listed: None }
     }
 
+    /// Lists only those of its actions that are also in `limit`.
+    pub fn narrow(&mut self, mut limit: Vec<ActionName>) {
+        limit.retain(|action| self.actions.as_ref().is_none_or(|own| own.contains(action)));
+        self.actions = Some(limit);
+    }
+
     /// Takes the daemon's list, and tells whether the client's is now out of date.
     pub(crate) fn update(&mut self, tools: Vec<u8>) -> bool {
         self.live = Some(tools);

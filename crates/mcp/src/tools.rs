@@ -1,5 +1,7 @@
 //! The tools, described for a model. The list is the same whatever state the vault is in.
 
+use std::collections::BTreeMap;
+
 use sealpoint_core::id::CallId;
 use sealpoint_core::refusal::Refusal;
 use sealpoint_core::tool::{HTTP_REQUEST, LIST_ACTIONS, READ_RESULT, REQUEST_CREDENTIAL, SSH_EXEC};
@@ -50,6 +52,11 @@ fn http_request() -> Value {
                 },
                 "form": object("A URL-encoded body, in place of body. Nesting becomes brackets."),
                 "body_base64": string("A binary body in base64, in place of body."),
+                "body_file": string("A file below the working folder to send, in place of body."),
+                "save_to": string("A new file below the working folder for the body of a 2xx reply. \
+                    Use it for downloads and large replies."),
+                "select": string("A jq filter for a JSON reply, such as .items[] | {id, by: .user.login}. \
+                    Only paths, slices, |, {}, [], map, select(.a == \"x\"), length and keys."),
             },
         },
         "annotations": {"readOnlyHint": false, "idempotentHint": false, "openWorldHint": true},
@@ -135,6 +142,32 @@ fn request_credential() -> Value {
 pub fn refused(call: &CallId, refusal: &Refusal) -> Vec<u8> {
     let (error, text) = refusal.in_result(call);
     result(&text, &Map::from_iter([("call_id".into(), json!(call)), ("error".into(), error)]), true)
+}
+
+/// The result of an `http_request` whose reply is in the file `name`.
+pub fn saved(
+    call: &CallId,
+    status: u16,
+    sent: Vec<(String, String)>,
+    name: &str,
+    bytes: u64,
+) -> Vec<u8> {
+    let mut headers = BTreeMap::<String, String>::new();
+    for (name, value) in sent {
+        headers.entry(name).and_modify(|earlier| earlier.extend([", ", &value])).or_insert(value);
+    }
+    let mut text = format!("call_id: {call}\nHTTP {status}\n");
+    text.extend(headers.iter().flat_map(|(name, value)| [name, ": ", value, "\n"]));
+    text += &format!("\n[The body, {bytes} bytes, is saved to {name}.]");
+    let structured = Map::from_iter([
+        ("call_id".into(), json!(call)),
+        ("status".into(), json!(status)),
+        ("headers".into(), json!(headers)),
+        ("saved_to".into(), json!(name)),
+        ("total_bytes".into(), json!(bytes)),
+        ("truncated".into(), json!(false)),
+    ]);
+    result(&text, &structured, false)
 }
 
 /// A tool result, as JSON on one line.

@@ -1,5 +1,6 @@
 //! Bounded reads of files of any size and kind, and writes that survive a crash.
 
+mod beneath;
 mod draft;
 
 use std::fs::File;
@@ -12,6 +13,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 use rustix::io::retry_on_intr;
 
+pub use self::beneath::{Beneath, NewFile};
 pub use self::draft::{Draft, replace};
 
 /// The first `most` bytes. Not for secrets: the buffer leaves copies as it grows.

@@ -1,5 +1,7 @@
 //! Unix sockets at paths of any length, and what the kernel says of their peers.
 
+mod handover;
+
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
@@ -10,6 +12,7 @@ use std::path::Path;
 use rustix::event::PollFlags;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
+pub use self::handover::{peek_listener, send_listener};
 use crate::file;
 use crate::process::Process;
 

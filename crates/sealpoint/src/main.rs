@@ -26,6 +26,7 @@ mod passphrase;
 mod prompt;
 mod rules;
 mod run;
+mod run_socket;
 mod secret;
 mod session;
 mod setup;

@@ -15,7 +15,7 @@ use sealpoint_sandbox::{SOCKET_FOLDER, Sandbox};
 use sealpoint_shim::proxy::{HostPattern, Options, OtherHosts, Proxy, stand_in};
 use sealpoint_store::Home;
 
-use crate::{Done, Failure, cli, output};
+use crate::{Done, Failure, cli, output, run_socket};
 
 /// Passes the --socket of `sp run` on to any `sp mcp` that its command starts.
 const SOCKET_VARIABLE: &str = "SP_RUN_SOCKET";
@@ -87,19 +87,22 @@ impl RunCommand {
         let (socket, manifest) = front_door(self.door.socket.clone(), home.clone())?;
         let named = named_variables(&self.env)?;
         let folder = tempfile::Builder::new().prefix("sp-run-").tempdir().map_err(unstarted)?;
+        let run_socket = run_socket::prepare(folder.path()).map_err(unstarted)?;
+        let joined = run_socket::joined(&socket);
         let program = std::env::current_exe().map_err(unstarted)?;
         let sandbox = self.sandbox.then(|| {
             // Another home's daemon has other secrets.
             let own = Home::resolve(home.clone()).ok().filter(|own| own.agent_socket() == socket);
             let homes = [Home::resolve(home), Home::resolve(None)].into_iter().flatten();
+            let sockets = [&socket, &joined].into_iter().filter_map(|it| run_socket::folder_of(it));
             let options = sealpoint_sandbox::Options {
                 read: &self.read,
                 write: &self.write,
                 command: &self.command,
                 folder: folder.path(),
                 program: &program,
-                socket: &socket,
-                homes: homes.map(|home| home.dir().to_owned()).collect(),
+                socket: &run_socket,
+                homes: homes.map(|home| home.dir().to_owned()).chain(sockets).collect(),
                 warn: output::warn,
             };
             Sandbox::prepare(options, recognizer(own))
@@ -108,7 +111,8 @@ impl RunCommand {
         foreground::hold_signals();
         let restricted = self.sandbox || self.only_actions;
         let options = Options {
-            socket: socket.clone(),
+            socket: joined,
+            run_socket: run_socket.clone(),
             manifest,
             actions: self.door.actions(),
             other_hosts: if restricted {
@@ -122,6 +126,7 @@ impl RunCommand {
         let port = if self.sandbox { Ok(sandbox::PORT) } else { listen(&proxy) };
         let own = port.and_then(|port| proxy.environment(port, folder.path(), &program));
         let own = own.map_err(unstarted)?.into_iter().map(|(name, value)| (name.into(), value));
+        let own = own.chain(run_socket::variables(&run_socket, &socket, self.sandbox));
         let environment: Environment = own.chain(self.socket_variable()).chain(named).collect();
         let ended = match sandbox {
             Some(sandbox) => {

@@ -6,9 +6,10 @@ use clap::{Args, Subcommand};
 use sealpoint_core::card::listed;
 use sealpoint_core::name::ActionName;
 use sealpoint_core::reply::Session;
+use sealpoint_store::Home;
 use serde_json::json;
 
-use crate::{Context, Done, output};
+use crate::{Context, Done, output, run_socket};
 
 // The flags that `sp mcp` and `sp run` share.
 #[derive(Args)]
@@ -27,8 +28,10 @@ impl FrontDoor {
     }
 
     pub fn serve_mcp(self, home: Option<PathBuf>) -> Done {
-        let (socket, manifest) = crate::run::front_door(self.socket.clone(), home)?;
-        sealpoint_shim::mcp::serve(socket, manifest, self.actions())
+        let (socket, manifest) = crate::run::front_door(self.socket.clone(), home.clone())?;
+        let homes = [Home::resolve(home), Home::resolve(None)].into_iter().flatten();
+        let homes = homes.map(|home| home.dir().to_owned()).collect();
+        sealpoint_shim::mcp::serve(run_socket::joined(&socket), manifest, self.actions(), homes)
             .map_err(|error| usage!("sp mcp lost its input or output: {error}"))
     }
 }

@@ -3,8 +3,11 @@
 //! One thread and one `poll`, so that the order of the daemon's messages, polls of the input and
 //! reads is plain to see.
 
+mod door;
+mod folder;
 mod input;
 mod output;
+mod transfer;
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
@@ -23,21 +26,27 @@ use sealpoint_mcp::lines::LineReader;
 use sealpoint_mcp::server::Server;
 use sealpoint_wire::agent::ToDoor;
 
+use self::door::Door;
+use self::folder::SessionFolder;
 use self::input::Stdin;
 use self::output::Stdout;
 use crate::agent_client::{AgentClient, BUFFER_BYTES};
 use crate::{read_manifest, unavailable};
 
-/// Serves until the input has ended and every call in it is answered.
+/// Serves until the input has ended and every call in it is answered. No call can name a file in one
+/// of Sealpoint's `homes`.
 pub fn serve(
     socket_path: PathBuf,
     manifest: Option<PathBuf>,
     actions: Option<Vec<ActionName>>,
+    homes: Vec<PathBuf>,
 ) -> io::Result<()> {
     let stored =
         manifest.map(|path| -> StoredTools { Box::new(move || Some(read_manifest(&path)?.tools)) });
+    sealpoint_os::process::survive_file_size_limit();
+    let door = Door::new(AgentClient::new(actions.clone()), SessionFolder { homes });
     let mut shim = Shim {
-        server: Server::new(AgentClient::new(actions.clone()), Catalog::new(stored, actions)),
+        server: Server::new(door, Catalog::new(stored, actions)),
         socket_path,
         socket: None,
         tried: Instant::now(),
@@ -56,7 +65,7 @@ pub fn serve(
 }
 
 struct Shim {
-    server: Server<AgentClient>,
+    server: Server<Door>,
     socket_path: PathBuf,
     socket: Option<UnixStream>,
     /// When it last connected, or tried to.
@@ -79,7 +88,7 @@ struct Ready {
 
 impl Shim {
     fn is_done(&self) -> bool {
-        let Server { backend, replies, .. } = &self.server;
+        let Server { backend: Door { client: backend, .. }, replies, .. } = &self.server;
         if self.stdout.is_broken {
             // Nobody is left to answer. What was read still goes to the daemon, to be recorded.
             return backend.backlog() == 0;
@@ -97,14 +106,14 @@ impl Shim {
         // The input first: this poll must not count for an unlock that was announced beside it.
         match ready.input {
             Some(true) => self.read()?,
-            Some(false) => self.server.backend.input_empty(looked),
+            Some(false) => self.server.backend.client.input_empty(looked),
             None => {}
         }
         if ready.daemon {
             self.receive();
         }
         if let Some(socket) = &mut self.socket {
-            let _ = self.server.backend.flush(|bytes| socket.write(bytes));
+            let _ = self.server.backend.client.flush(|bytes| socket.write(bytes));
         }
         if self.stdout.is_broken || (ready.output && !self.holds_replies()) {
             self.stdout.write(&mut self.server.replies.output);
@@ -120,15 +129,15 @@ impl Shim {
         match sealpoint_os::socket::connect(&self.socket_path) {
             Ok(socket) => {
                 self.socket = Some(socket);
-                self.server.backend.connect();
+                self.server.backend.client.connect();
             }
-            Err(error) => drop(self.server.backend.disconnect(&error)),
+            Err(error) => drop(self.server.backend.client.disconnect(&error)),
         }
     }
 
     /// How much longer a welcome is worth waiting for, before any input is read.
     fn welcome_wait(&self) -> Option<Duration> {
-        let is_awaited = self.socket.is_some() && !self.server.backend.is_welcomed();
+        let is_awaited = self.socket.is_some() && !self.server.backend.client.is_welcomed();
         WELCOME_WAIT.checked_sub(self.tried.elapsed()).filter(|_| is_awaited)
     }
 
@@ -137,11 +146,11 @@ impl Shim {
     }
 
     fn holds_replies(&self) -> bool {
-        self.server.backend.fence().draining() && self.output_has_room()
+        self.server.backend.client.fence().draining() && self.output_has_room()
     }
 
     fn wait(&self, now: Duration) -> io::Result<Ready> {
-        let Server { backend, replies, .. } = &self.server;
+        let Server { backend: Door { client: backend, .. }, replies, .. } = &self.server;
         let welcome_wait = self.welcome_wait();
         let reading = self.input_open
             && !self.stdout.is_broken
@@ -182,7 +191,8 @@ impl Shim {
     fn read(&mut self) -> io::Result<()> {
         // A daemon that has just come up should answer this input. One that has turned us away is
         // not asked again for every line.
-        if self.socket.is_none() && self.server.backend.unavailable() == unavailable::not_running()
+        if self.socket.is_none()
+            && self.server.backend.client.unavailable() == unavailable::not_running()
         {
             self.connect();
         }
@@ -197,20 +207,20 @@ impl Shim {
         if count == 0 {
             self.input_open = false;
             self.lines.finish(|line| self.server.take(line));
-            self.server.backend.end_input();
+            self.server.backend.client.end_input();
             return Ok(());
         }
         let bytes = self.scratch.get(..count).unwrap_or_default();
-        let stamp = self.server.backend.input_read(bytes, self.began.elapsed());
+        let stamp = self.server.backend.client.input_read(bytes, self.began.elapsed());
 
         // The pause is measured before the work on these bytes, which may take longer than it lasts.
-        while self.server.backend.fence().measures_pause() {
+        while self.server.backend.client.fence().measures_pause() {
             // Only a poll that finds nothing proves a pause, since the shim may wake late.
             let looked = self.began.elapsed();
             if input::is_ready_within(PAUSE_STEP)? {
                 break;
             }
-            self.server.backend.input_empty(looked);
+            self.server.backend.client.input_empty(looked);
         }
 
         let backlog = self.server.replies.output.len();
@@ -223,26 +233,41 @@ impl Shim {
         let (Some(socket), server) = (&mut self.socket, &mut self.server) else { return };
         let received = match socket.read(&mut self.scratch) {
             Ok(count) => {
-                server.backend.receive(self.scratch.get(..count).unwrap_or_default(), &Stdin)
+                server.backend.client.receive(self.scratch.get(..count).unwrap_or_default(), &Stdin)
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => return,
-            Err(error) => server.backend.disconnect(&error),
+            Err(error) => server.backend.client.disconnect(&error),
         };
-        for (message, payload) in received {
-            match message {
-                ToDoor::Tools => server.update_tools(payload),
-                ToDoor::Waiting(ticket) => server.replies.progress(ticket, None),
-                ToDoor::Progress(ticket, report) => server.replies.progress(ticket, Some(report)),
-                ToDoor::Result(ticket) => server.replies.end(ticket, Ok(payload)),
-                ToDoor::Refused(ticket, why) => {
-                    server.replies.end(ticket, Err(input::explain(why)))
-                }
-                _ => {}
-            }
-        }
-        if !server.backend.is_connected() {
+        received.into_iter().for_each(|(message, payload)| deliver(server, message, payload));
+        if !server.backend.client.is_connected() {
             self.socket = None;
             server.catalog.fall_back();
         }
+    }
+}
+
+fn deliver(server: &mut Server<Door>, message: ToDoor, payload: Vec<u8>) {
+    let Server { backend: door, replies, catalog, .. } = server;
+    match message {
+        ToDoor::Limited(actions) => catalog.narrow(actions),
+        ToDoor::Tools => server.update_tools(payload),
+        ToDoor::Waiting(ticket) => replies.progress(ticket, None),
+        ToDoor::Progress(ticket, report) => replies.progress(ticket, Some(report)),
+        ToDoor::Head { ticket, status, headers } => door.head(ticket, status, headers),
+        ToDoor::Data(ticket, _) => {
+            if let Some(report) = door.data(ticket, &payload) {
+                replies.progress(ticket, Some(report));
+            }
+        }
+        ToDoor::Taken(ticket, weight) => {
+            if let Some(report) = door.taken(ticket, weight) {
+                replies.progress(ticket, Some(report));
+            }
+        }
+        ToDoor::Result(ticket) => replies.end(ticket, door.end(ticket, Ok(payload))),
+        ToDoor::Refused(ticket, why) => {
+            replies.end(ticket, door.end(ticket, Err(input::explain(why))));
+        }
+        _ => {}
     }
 }

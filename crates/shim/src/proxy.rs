@@ -39,6 +39,8 @@ use crate::agent_client::AgentClient;
 
 pub struct Options {
     pub socket: PathBuf,
+    /// Where the front doors inside this run find the daemon.
+    pub run_socket: PathBuf,
     /// The home's manifest, for the routes when there is no daemon.
     pub manifest: Option<PathBuf>,
     pub actions: Option<Vec<ActionName>>,
@@ -68,7 +70,7 @@ struct Shared {
 impl Proxy {
     /// Returns once a daemon has sent its routes, or the wait for that has timed out.
     pub fn start(options: Options) -> io::Result<Self> {
-        let Options { socket, manifest, actions, other_hosts, depth } = options;
+        let Options { socket, run_socket, manifest, actions, other_hosts, depth } = options;
         let password = hex::encode(sealpoint_core::id::random::<16>());
         let credentials = STANDARD.encode(format!("{}:{password}", env::USER));
         let shared = Arc::new(Shared {
@@ -84,7 +86,7 @@ impl Proxy {
         let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
         let handle = runtime.handle().clone();
         let (starting, started) = mpsc::channel();
-        let task = socket::stay_connected(Arc::clone(&shared), socket, depth, starting);
+        let task = socket::stay_connected(Arc::clone(&shared), socket, run_socket, depth, starting);
         std::thread::Builder::new().name("proxy".into()).spawn(move || runtime.block_on(task))?;
         let _ = started.recv_timeout(WELCOME_WAIT);
         Ok(Self { shared, runtime: handle })

@@ -33,6 +33,8 @@ pub enum ToDaemon {
     /// This much of a call's output has been passed on.
     Taken(Ticket, usize),
     /// The agent is not the door's parent but its descendant, this many processes down.
+    ///
+    /// The daemon now serves the run's own socket, if that came with the connection's first byte.
     RunsCommand {
         depth: u8,
     },
@@ -69,6 +71,8 @@ pub enum ToDoor {
     TurnedAway(Refusal),
     Opened(Epoch),
     Locked,
+    /// The only actions of the run that this door is inside. It comes first.
+    Limited(Vec<ActionName>),
     /// The payload is the upstream tools. It comes ahead of the welcome, and at each change.
     Tools,
     /// The payload is the routes. It comes when `Tools` does.

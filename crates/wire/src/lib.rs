@@ -5,4 +5,4 @@ pub mod frame;
 pub mod owner;
 
 /// Both ends state this first. A shim can outlive an upgrade, and must then say so plainly.
-pub const PROTOCOL: u32 = 3;
+pub const PROTOCOL: u32 = 4;

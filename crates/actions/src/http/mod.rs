@@ -14,6 +14,7 @@ mod relay;
 mod reply;
 mod request;
 mod sigv4;
+mod transfer;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -73,9 +74,10 @@ impl HttpSender {
         hold(&self.pools).clear();
     }
 
-    pub async fn send(&self, request: HttpRequest, job: &Job<'_>) -> Result<Outcome, Refusal> {
+    pub async fn send(&self, mut request: HttpRequest, job: &Job<'_>) -> Result<Outcome, Refusal> {
         let own = job.caller.session.of(&job.action.name);
-        reply::outcome(self.open(request, None, &own.cookies, job).await?, job).await
+        let delivery = std::mem::take(&mut request.delivery);
+        reply::delivered(self.open(request, None, &own.cookies, job).await?, delivery, job).await
     }
 
     /// As [`Self::send`], with both bodies passed on as they come. The action's timeout applies while

@@ -2,6 +2,7 @@
 
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use hyper::body::Body;
+use sealpoint_core::http::delivery::Delivery;
 use sealpoint_core::limits::{MIB, REPLY_BYTES, SMALL_REPLY_BYTES};
 use sealpoint_core::outcome::Outcome;
 use sealpoint_core::redact::Ending;
@@ -12,7 +13,20 @@ use super::decode::{self, Undecodable};
 use crate::refusal::failed;
 use crate::senders::Job;
 
-pub async fn outcome(mut exchange: Exchange, job: &Job<'_>) -> Result<Outcome, Refusal> {
+/// The result as the call has asked for it.
+pub async fn delivered(
+    exchange: Exchange,
+    delivery: Delivery,
+    job: &Job<'_>,
+) -> Result<Outcome, Refusal> {
+    let outcome = outcome(exchange, job).await?;
+    let Delivery::Selected(select) = delivery else { return Ok(outcome) };
+    // Even on a small body a filter can use all of its budget.
+    job.caller.large_reply().await;
+    job.caller.compute(REPLY_BYTES, move || Ok(outcome.selected(&select))).await
+}
+
+async fn outcome(mut exchange: Exchange, job: &Job<'_>) -> Result<Outcome, Refusal> {
     let Job { caller, progress, .. } = *job;
     let status = exchange.head.status.as_u16();
     if exchange.body.size_hint().lower() > REPLY_BYTES as u64 {
@@ -61,7 +75,7 @@ pub async fn outcome(mut exchange: Exchange, job: &Job<'_>) -> Result<Outcome, R
 }
 
 fn too_large(status: u16) -> Refusal {
-    let why = format!("is larger than {} MiB", REPLY_BYTES / MIB);
+    let why = format!("is larger than {} MiB, and only `save_to` takes more", REPLY_BYTES / MIB);
     Refusal { code: Code::TooLarge, ..withheld(status, &why) }
 }
 

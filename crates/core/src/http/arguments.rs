@@ -4,15 +4,29 @@
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 
 use super::base::Origin;
+use super::delivery::{BODY_FILE, Delivery, SAVE_TO};
 use super::form::{self, Lists};
 use super::{HttpTarget, header, path};
 use crate::arguments::{Given, Json, compact, from_base64, invalid, is_structure, unwrapped};
 use crate::limits::{FORM_BYTES, HEADER_BYTES, HEADERS, RECORDED_CHARS, URL_BYTES};
 use crate::refusal::{Code, Refusal};
+use crate::stream::Rest;
 use crate::text;
 
-const NAMES: [&str; 9] =
-    ["action", "method", "path", "url", "query", "headers", "body", "form", "body_base64"];
+const NAMES: [&str; 12] = [
+    "action",
+    "method",
+    "path",
+    "url",
+    "query",
+    "headers",
+    "body",
+    "form",
+    "body_base64",
+    BODY_FILE,
+    SAVE_TO,
+    "select",
+];
 
 /// The longest registered method has 17 letters.
 const METHOD_BYTES: usize = 32;
@@ -29,6 +43,8 @@ pub struct Arguments {
     pub query: Option<String>,
     pub headers: HeaderMap,
     pub body: Option<Body>,
+    pub rest: Rest,
+    pub delivery: Delivery,
 }
 
 pub struct Body {
@@ -60,17 +76,17 @@ impl Given<'_> {
         }
     }
 
-    fn body(&self) -> Result<Option<Body>, Refusal> {
+    fn body(&self, file: Option<Body>) -> Result<Option<Body>, Refusal> {
         let plain = self.json("body").map(plain_body).transpose()?;
         let form = self.encoded("form", Lists::Indexed, FORM_BYTES)?;
         let form = form.map(|form| Body { bytes: form.into_bytes(), kind: FORM });
         let binary =
             self.text("body_base64")?.map(|it| from_base64("body_base64", &it)).transpose()?;
         let binary = binary.map(|bytes| Body { bytes, kind: "application/octet-stream" });
-        let mut given = [plain, form, binary].into_iter().flatten();
+        let mut given = [plain, form, binary, file].into_iter().flatten();
         match (given.next(), given.next()) {
             (body, None) => Ok(body),
-            _ => Err(invalid("Give only one of `body`, `form` and `body_base64`.")),
+            _ => Err(invalid("Give only one of `body`, `form`, `body_base64` and `body_file`.")),
         }
     }
 }
@@ -83,14 +99,16 @@ impl Arguments {
         let (origin, target) = given.place()?;
         let (path, query) =
             path_and_query(&target, given.encoded("query", Lists::Repeated, URL_BYTES)?)?;
-        let body = given.body()?;
+        let (file, rest) = given.file_body()?;
+        let body = given.body(file)?;
         let method = match given.text("method")? {
             Some(name) => method(&name)?,
             None if body.is_some() => Method::POST,
             None => Method::GET,
         };
         let headers = given.json("headers").map(headers).transpose()?.unwrap_or_default();
-        Ok(Self { action: given.text("action")?, method, origin, path, query, headers, body })
+        let (action, delivery) = (given.text("action")?, given.delivery()?);
+        Ok(Self { action, method, origin, path, query, headers, body, rest, delivery })
     }
 
     /// Whether the call could be meant for `target`.
@@ -106,7 +124,8 @@ pub fn summarize(json: &str) -> (Option<String>, Option<String>) {
     let unwrapped = unwrapped(json).unwrap_or(json.into());
     let Ok(given) = Given::read(&unwrapped) else { return (None, None) };
     let said = |name| Some(text::clip(&given.text(name).ok()??, RECORDED_CHARS));
-    let has_body = ["body", "form", "body_base64"].iter().any(|name| given.json(name).is_some());
+    let has_body =
+        ["body", "form", "body_base64", BODY_FILE].iter().any(|name| given.json(name).is_some());
     let method = said("method").unwrap_or_else(|| if has_body { "POST" } else { "GET" }.into());
     let method = text::clip(&method.to_ascii_uppercase(), METHOD_BYTES);
     let place = said("path").or_else(|| said("url"));

@@ -5,6 +5,7 @@ pub(crate) mod arguments;
 pub mod base;
 pub mod credential;
 pub(crate) mod dead_rule;
+pub mod delivery;
 pub mod endpoint;
 mod form;
 mod graphql;

@@ -6,6 +6,7 @@ use http::{HeaderMap, HeaderValue, Method};
 use super::arguments::{Arguments, Body, JSON};
 use super::base::Origin;
 use super::credential::Auth;
+use super::delivery::Delivery;
 use super::template::Template;
 use super::{HttpTarget, form, header, path};
 use crate::arguments::invalid;
@@ -23,6 +24,7 @@ pub struct HttpRequest {
     pub headers: HeaderMap,
     pub body: Option<Vec<u8>>,
     pub rest: Rest,
+    pub delivery: Delivery,
     /// How much of a body of unknown length the front door says it has read.
     pub(crate) read_ahead: u64,
     /// The path relative to each base that covers it; bases may nest.
@@ -46,12 +48,24 @@ impl HttpRequest {
         let (path, query) = path::split_query(suffix);
         let (path, query) = (path.to_owned(), query.map(str::to_owned));
         let body = body.map(|bytes| Body { bytes, kind: JSON });
-        let asked = Arguments { action: None, method, origin: None, path, query, headers, body };
+        let (rest, delivery) = Default::default();
+        let asked = Arguments {
+            action: None,
+            method,
+            origin: None,
+            path,
+            query,
+            headers,
+            body,
+            rest,
+            delivery,
+        };
         Self::plan(asked, target)
     }
 
     pub(crate) fn plan(asked: Arguments, target: &HttpTarget) -> Result<Self, Refusal> {
-        let Arguments { method, origin, path, query, mut headers, body, .. } = asked;
+        let Arguments { method, origin, path, query, mut headers, body, rest, delivery, .. } =
+            asked;
         let outside =
             || Refusal::new(Code::NotAllowed, "The URL is outside the action's base URLs.");
         let first = target.urls.first().ok_or_else(outside)?;
@@ -84,7 +98,8 @@ impl HttpRequest {
             media_type: media_type(&headers, target),
             headers,
             body: body.map(|body| body.bytes),
-            rest: Rest::Nothing,
+            rest,
+            delivery,
             read_ahead: 0,
             relative_paths: covering.iter().map(|(_, rest)| rooted(rest).to_owned()).collect(),
             base_paths: on_origin.map(|base| base.path().to_string()).collect(),

@@ -2,6 +2,7 @@
 
 mod commands;
 mod failures;
+mod files;
 mod redaction;
 mod replies;
 mod requests;

@@ -1,6 +1,7 @@
 //! `sp run --sandbox`, as a user who is not root. Each thing that must fail inside is first seen to
 //! work outside, on files, sockets and processes that the test made.
 
+mod doors;
 mod git;
 mod secrets;
 

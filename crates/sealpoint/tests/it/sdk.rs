@@ -29,7 +29,10 @@ fn calls_through_sealpoint(client: Run, name: &str, revision: &str) {
     let receiver = Receiver::tls()
         .answering(|request| Reply::json(&json!({"echo": request.header("authorization")})));
     let home = Home::asking(&receiver);
-    let mut agent = Agent::on_pipes(client.arg(binary()).args(&["mcp", "--home"]).arg(home.dir()));
+    let project = home.scratch("project");
+    std::fs::create_dir(&project).unwrap();
+    let client = client.arg(binary()).args(&["mcp", "--home"]).arg(home.dir());
+    let mut agent = Agent::on_pipes(client.current_dir(&project));
     let ready = agent.reply("ready");
     assert_eq!(ready["revision"], revision);
     assert!(ready["tools"].as_array().unwrap().contains(&json!("http_request")), "{ready}");
@@ -48,6 +51,13 @@ fn calls_through_sealpoint(client: Run, name: &str, revision: &str) {
     assert_eq!(request.header("authorization"), Some(format!("Bearer {SECRET}").as_str()));
     assert_eq!(request.json(), json!({"item": 7}));
 
+    std::fs::write(project.join("up"), [7; 1_000_000]).unwrap();
+    let saved = agent.http(json!({"path": "/files", "body_file": "up", "save_to": "down"}));
+    assert_eq!(saved.ok()["saved_to"], "down");
+    assert_eq!(receiver.wait_for("/files").body.len(), 1_000_000);
+    assert!(std::fs::read_to_string(project.join("down")).unwrap().contains("REDACTED"));
+    assert_eq!(agent.http(json!({"path": "/keys", "select": "keys"})).ok()["body"], r#"["echo"]"#);
+
     let actions = agent.call("list_actions", json!({}));
     assert_eq!(actions.ok()["actions"][0]["name"], "api");
     home.lock();
@@ -56,7 +66,7 @@ fn calls_through_sealpoint(client: Run, name: &str, revision: &str) {
     agent.close_input();
     let exit = agent.exit().exits(0);
     assert!(!format!("{ready} {answer:?} {actions:?} {refusal:?} {exit:?}").contains(SECRET));
-    assert_eq!(receiver.paths(), ["/orders"]);
+    assert_eq!(receiver.paths(), ["/orders", "/files", "/keys"]);
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 
 use sealpoint_core::limits::RECONNECT;
+use sealpoint_os::socket;
 use sealpoint_wire::agent::ToDaemon;
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
@@ -17,12 +18,14 @@ use crate::agent_client::BUFFER_BYTES;
 pub async fn stay_connected(
     shared: Arc<Shared>,
     path: PathBuf,
+    run_socket: PathBuf,
     depth: u8,
     starting: mpsc::Sender<()>,
 ) {
     let mut starting = Some(starting);
     loop {
-        if let Err(error) = run_connection(&shared, &path, depth, &mut starting).await {
+        if let Err(error) = run_connection(&shared, &path, &run_socket, depth, &mut starting).await
+        {
             shared.daemon.with(|state| state.disconnect(&error));
         }
         starting.take();
@@ -34,16 +37,23 @@ pub async fn stay_connected(
 async fn run_connection(
     shared: &Arc<Shared>,
     path: &Path,
+    run_socket: &Path,
     depth: u8,
     starting: &mut Option<mpsc::Sender<()>>,
 ) -> io::Result<()> {
     let daemon = &shared.daemon;
-    let (mut input, output) =
-        UnixStream::from_std(sealpoint_os::socket::connect(path)?)?.into_split();
+    let connection = socket::connect(path)?;
+    // Only the daemon keeps this listener, so the doors inside see it stop as any other door does.
+    // If it can't be made, they have no daemon, and the proxy still works.
+    let _ = std::fs::remove_file(run_socket);
+    let listener = socket::listen(run_socket);
     daemon.with(|state| {
         state.client.connect();
         state.client.send(&ToDaemon::RunsCommand { depth }, &[]);
+        // A daemon that has hung up may have said why, which is read below.
+        let _ = state.client.flush(|bytes| socket::send_listener(&connection, bytes, listener?));
     });
+    let (mut input, output) = UnixStream::from_std(connection)?.into_split();
     let write = async {
         loop {
             daemon.has_backlog.notified().await;

@@ -1,0 +1,124 @@
+//! What the front doors of one session share, and the socket by which they join an `sp run`.
+//!
+//! `sp run` makes a listening socket of its own and hands it to the daemon. Whoever connects there is
+//! inside that run, whatever it says, and a sandbox is shown no other socket. Its bytes go straight to
+//! the daemon, so nothing stands between its fence and the gate.
+
+use std::io;
+use std::os::unix::net::UnixListener;
+use std::sync::{Arc, OnceLock};
+use std::thread;
+
+use rustix::net::{Shutdown, shutdown};
+use sealpoint_core::agent::Agent;
+use sealpoint_core::id::RunId;
+use sealpoint_core::limits::{DOORS_PER_RUN, WATCH_INTERVAL};
+use sealpoint_engine::SessionQuota;
+use sealpoint_os::process::Process;
+use sealpoint_os::socket::Peer;
+use tokio::net::UnixStream;
+use tokio::runtime::Handle;
+use tokio::sync::{OnceCell, Semaphore, watch};
+
+use crate::host::Daemon;
+use crate::outbox::Unread;
+
+/// One connection on the agent socket, with all the doors inside it.
+pub struct Run {
+    pub peer: Peer,
+    pub quota: SessionQuota,
+    pub unread: Arc<Unread>,
+    pub doors: Arc<Semaphore>,
+    /// For `sp run`: how many processes down its command is, and what that was found to be.
+    pub depth: OnceLock<u8>,
+    command: OnceCell<Arc<Agent>>,
+}
+
+/// Where a door stands that has connected to a run's socket.
+#[derive(Clone)]
+pub struct Inside {
+    pub run: Arc<Run>,
+    /// The connection that handed that socket over: the run's, or that of a run within it.
+    pub parent: RunId,
+    parent_present: watch::Receiver<()>,
+}
+
+/// Dropping it closes the socket, and ends the connections that were made to it.
+pub struct RunSocket {
+    listener: Arc<UnixListener>,
+    _present: watch::Sender<()>,
+}
+
+impl Run {
+    pub fn new(peer: Peer, daemon: &Daemon) -> Arc<Self> {
+        Arc::new(Self {
+            peer,
+            quota: SessionQuota::default(),
+            unread: Unread::new(daemon.home.dir()),
+            doors: Arc::new(Semaphore::new(DOORS_PER_RUN)),
+            depth: OnceLock::new(),
+            command: OnceCell::new(),
+        })
+    }
+
+    /// The command of an `sp run`. It is looked at when the first call comes, by which time it is
+    /// what it will stay.
+    pub async fn command(&self, daemon: &Daemon) -> Option<Arc<Agent>> {
+        let depth = *self.depth.get()?;
+        let identify = || async {
+            let first = self.peer.process.as_ref().and_then(Process::eldest_child);
+            let descendants = std::iter::successors(first, Process::eldest_child);
+            let process = descendants.take(depth.min(4).into()).last();
+            daemon.identifier.identify(process.as_ref(), self.peer.uid).await
+        };
+        Some(Arc::clone(self.command.get_or_init(identify).await))
+    }
+}
+
+impl Inside {
+    pub async fn parent_left(&self) {
+        let _ = self.parent_present.clone().changed().await;
+    }
+}
+
+impl RunSocket {
+    /// Gives each connection to `admit`.
+    ///
+    /// This takes a thread, because the sender may have kept a copy of `listener`. With that it could
+    /// make any `accept` block.
+    pub fn serve(
+        listener: UnixListener,
+        run: Arc<Run>,
+        parent: RunId,
+        admit: impl Fn(UnixStream, Inside) + Send + 'static,
+    ) -> io::Result<Self> {
+        listener.set_nonblocking(false)?;
+        let (_present, parent_present) = watch::channel(());
+        let inside = Inside { run, parent, parent_present };
+        let socket = Self { listener: Arc::new(listener), _present };
+        let (listener, runtime) = (Arc::clone(&socket.listener), Handle::current());
+        thread::Builder::new().name("run".into()).spawn(move || {
+            let _entered = runtime.enter();
+            while inside.parent_present.has_changed().is_ok() {
+                match accept(&listener) {
+                    Ok(stream) => admit(stream, inside.clone()),
+                    Err(_) => thread::sleep(WATCH_INTERVAL),
+                }
+            }
+        })?;
+        Ok(socket)
+    }
+}
+
+fn accept(listener: &UnixListener) -> io::Result<UnixStream> {
+    let (stream, _) = listener.accept()?;
+    stream.set_nonblocking(true)?;
+    UnixStream::from_std(stream)
+}
+
+impl Drop for RunSocket {
+    fn drop(&mut self) {
+        // Wakes the thread, and refuses further connections at once.
+        let _ = shutdown(&*self.listener, Shutdown::Read);
+    }
+}
