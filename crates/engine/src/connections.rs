@@ -53,7 +53,7 @@ pub struct Connection {
     pub client: Option<Client>,
     /// Its own limit, within those of the runs that it is inside.
     actions: Option<Vec<ActionName>>,
-    /// The outermost run that it is inside. The three last fields count only there.
+    /// The outermost run that it is inside. It then has that run's session, and is barred if the run is.
     run: Option<RunId>,
     pub adopted: Option<Epoch>,
     /// Denied or revoked, for as long as the connection lasts.

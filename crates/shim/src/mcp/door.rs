@@ -16,7 +16,7 @@ use sealpoint_mcp::server::{Backend, ToolCall};
 use sealpoint_wire::agent::ToDaemon;
 
 use super::folder::SessionFolder;
-use super::transfer::{self, Download, Upload};
+use super::transfer::{self, Download, Opened, Upload};
 use crate::agent_client::AgentClient;
 
 pub struct Door {
@@ -109,10 +109,7 @@ impl Door {
         self.client.cancel(ticket);
     }
 
-    fn open(
-        &self,
-        arguments: &str,
-    ) -> Result<Option<(String, Option<Upload>, Option<Download>)>, Refusal> {
+    fn open(&self, arguments: &str) -> Result<Option<Opened>, Refusal> {
         let Some(names) = FileNames::read(arguments)? else { return Ok(None) };
         if self.transfers.len() >= SHIM_TRANSFERS {
             let message = format!("{SHIM_TRANSFERS} calls with files are in flight already.");
@@ -131,7 +128,7 @@ impl Backend for Door {
         if call.tool != HTTP_REQUEST || call.rejection.is_some() {
             return self.client.call(call);
         }
-        let (arguments, upload, download) = match self.open(call.arguments) {
+        let Opened { arguments, upload, download } = match self.open(call.arguments) {
             Ok(Some(opened)) => opened,
             Ok(None) => return self.client.call(call),
             // The daemon records it, and says first if the vault is locked.

@@ -30,24 +30,28 @@ pub struct Download {
     bytes: u64,
 }
 
-/// Opens the files. Also returns the call's arguments as the daemon needs them.
-pub fn open(
-    folder: &SessionFolder,
-    names: FileNames,
-    arguments: &str,
-) -> Result<(String, Option<Upload>, Option<Download>), Refusal> {
+pub struct Opened {
+    /// The call's, as the daemon needs them.
+    pub arguments: String,
+    pub upload: Option<Upload>,
+    pub download: Option<Download>,
+}
+
+pub fn open(folder: &SessionFolder, names: FileNames, arguments: &str) -> Result<Opened, Refusal> {
     let download = names
         .save_to
         .map(|name| folder.create(&name).map(|file| Download { name, file, head: None, bytes: 0 }));
     let download = download.transpose()?;
-    let Some(name) = names.body_file else { return Ok((arguments.to_owned(), None, download)) };
+    let Some(name) = names.body_file else {
+        return Ok(Opened { arguments: arguments.to_owned(), upload: None, download });
+    };
     let file = folder.read(&name)?;
     let length = file.metadata().map_err(|why| refused(BODY_FILE, &name, &why))?.len();
     let mut upload = Upload { name, file, left: length, window: STREAM_WINDOW_BYTES };
     // What the rules and a card see is what is sent, whatever happens to the file meanwhile.
     let start = upload.read(CARD_BYTES)?;
     let arguments = delivery::with_body(arguments, &upload.name, &start, length)?;
-    Ok((arguments, Some(upload).filter(|upload| !upload.is_done()), download))
+    Ok(Opened { arguments, upload: (!upload.is_done()).then_some(upload), download })
 }
 
 impl Upload {
