@@ -2,6 +2,7 @@
 //! work outside, on files, sockets and processes that the test made.
 
 mod blocked;
+mod doors;
 mod git;
 mod network;
 mod secrets;
