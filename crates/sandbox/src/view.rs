@@ -14,6 +14,8 @@ pub struct View {
     /// The real paths that the owner gave it, to write to and to read.
     writable: Vec<PathBuf>,
     readable: Vec<PathBuf>,
+    /// The working folder, or the outermost work tree around it, short of the home folder.
+    project: Option<PathBuf>,
     /// For the copies. The sandbox can read it.
     folder: PathBuf,
     copies: usize,
@@ -27,7 +29,13 @@ pub struct View {
 
 impl View {
     pub fn new(folder: &Path) -> io::Result<Self> {
-        Ok(Self { folder: folder.canonicalize()?, ..Self::default() })
+        let here = std::env::current_dir()?;
+        let user = std::env::home_dir().and_then(|user| user.canonicalize().ok());
+        let user = user.unwrap_or_else(|| "/".into());
+        let around = here.ancestors().take_while(|it| !user.starts_with(it));
+        let project = around.filter(|it| *it == here || it.join(".git").exists()).last();
+        let project = project.map(Path::to_owned);
+        Ok(Self { folder: folder.canonicalize()?, project, ..Self::default() })
     }
 
     /// Under the name given and under its real one, since a link may stand for either.
@@ -127,6 +135,12 @@ impl View {
     /// Whether what the sandbox writes at `real` lands there.
     pub fn is_writable(&self, real: &Path) -> bool {
         self.nearest(real).is_some_and(|it| it.access == Access::Write && it.inside == it.outside)
+    }
+
+    /// Whether an earlier sandbox may have written `real`, even if this one only reads the project or
+    /// starts in a part of it.
+    pub fn was_writable(&self, real: &Path) -> bool {
+        self.is_writable(real) || self.project.as_ref().is_some_and(|it| real.starts_with(it))
     }
 
     /// Writable, though the owner didn't ask for this very path.

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -21,27 +21,33 @@ const REDIRECTS: [&str; 5] =
 #[derive(Default)]
 pub struct Git {
     program: Option<PathBuf>,
+    /// Its `PATH`, in case it is a script that starts other programs.
+    folders: OsString,
     parsed: RefCell<HashMap<Vec<u8>, Vec<Setting>>>,
 }
 
 impl Git {
     /// The first on `PATH` that no sandbox in these folders could have put there.
     pub fn find(view: &View) -> Self {
+        let is_owners = |path: &PathBuf| {
+            let way = walk::resolve(path);
+            path.is_absolute()
+                && !way.links.iter().chain([&way.end]).any(|it| view.was_writable(it))
+        };
         let on_path = which::which_all_global("git").into_iter().flatten();
-        let program = on_path.chain(which::which("/usr/bin/git")).find(|file| {
-            let resolved = walk::resolve(file);
-            let is_open =
-                resolved.links.iter().chain([&resolved.end]).any(|it| view.is_writable(it));
-            file.is_absolute() && !is_open
-        });
-        Self { program, parsed: RefCell::default() }
+        let program = on_path.chain(which::which("/usr/bin/git")).find(is_owners);
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        // An empty `PATH` would stand for the working folder.
+        let folders = std::env::split_paths(&path).filter(is_owners).chain(["/usr/bin".into()]);
+        let folders = std::env::join_paths(folders).unwrap_or_else(|_| "/usr/bin".into());
+        Self { program, folders, parsed: RefCell::default() }
     }
 
     /// In `folder`, and with nothing that would run a program of the repository's.
     pub fn command(&self, folder: &Path) -> Option<Command> {
         let mut command = Command::new(self.program.as_ref()?);
         command.args(["-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null"]);
-        command.arg("--literal-pathspecs").current_dir(folder);
+        command.arg("--literal-pathspecs").current_dir(folder).env("PATH", &self.folders);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
         for name in REDIRECTS {
             command.env_remove(name);
