@@ -11,7 +11,7 @@ use crate::{Options, SOCKET_FOLDER, failed, toolchains, walk};
 
 const SYSTEM: [&str; 10] =
     ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store", "/sys"];
-const CREDENTIALS: [&str; 36] = [
+const CREDENTIALS: [&str; 39] = [
     ".ssh",
     ".gnupg",
     ".aws",
@@ -31,6 +31,9 @@ const CREDENTIALS: [&str; 36] = [
     ".cargo/credentials",
     ".cargo/credentials.toml",
     ".gem/credentials",
+    ".gradle/gradle.properties",
+    ".m2/settings.xml",
+    ".m2/settings-security.xml",
     ".config/gh",
     ".config/glab-cli",
     ".config/gcloud",

@@ -21,6 +21,8 @@ use crate::walk;
 /// These hold thousands of programs, which lead nowhere but into the system.
 const SYSTEM_PROGRAMS: [&str; 4] = ["/usr/bin", "/usr/sbin", "/bin", "/sbin"];
 const INSTALLATION_VARIABLES: [&str; 4] = ["HOME", "ROOT", "PREFIX", "VIRTUAL_ENV"];
+/// The home folder, and those in it where every program keeps its data.
+const MIXED: [&str; 6] = ["", ".local/", ".local/share/", ".local/state/", ".config/", ".cache/"];
 /// As much of a `#!` line as the kernel reads.
 const SHEBANG_BYTES: usize = 256;
 
@@ -29,18 +31,24 @@ struct Toolchains<'a> {
     user: &'a Path,
     /// The real paths of credentials and of Sealpoint's homes.
     private: &'a [PathBuf],
+    /// The real paths of [`MIXED`], in their usual places and where they were moved.
+    mixed: Vec<PathBuf>,
     /// The real folders that were added, which may have settings of their own.
     added: Vec<PathBuf>,
 }
 
 pub fn show(view: &mut View, user: &Path, private: &[PathBuf], command: &[OsString]) {
-    let mut tools = Toolchains { view, user, private, added: Vec::new() };
+    let mut tools = Toolchains { view, user, private, mixed: Vec::new(), added: Vec::new() };
+    let mixed = MIXED.iter().flat_map(|name| [user.join(name), tools.under_home(name)]);
+    tools.mixed = mixed.map(|folder| walk::resolve(&folder).end).collect();
     tools.show_usual_places();
     let path = std::env::var_os("PATH").unwrap_or_default();
     // A relative folder may be one that a sandbox can write to.
     let folders: Vec<_> = std::env::split_paths(&path).filter(|it| it.is_absolute()).collect();
     for folder in &folders {
-        tools.show_installation(folder);
+        if tools.leads_to_programs(folder) {
+            tools.show_installation(folder);
+        }
     }
     for (name, value) in std::env::vars_os() {
         let names_one = |end: &&str| name.as_bytes().ends_with(end.as_bytes());
@@ -80,15 +88,21 @@ impl Toolchains<'_> {
     fn safe_way(&self, path: &Path) -> Option<walk::Resolved> {
         let way = Some(path).filter(|it| it.is_absolute() && it.exists()).map(walk::resolve)?;
         let is_private = self.private.iter().any(|private| way.end.starts_with(private));
-        let may_be_planted = way.links.iter().any(|link| self.view.is_writable(link));
+        let may_be_planted = way.links.iter().any(|link| self.view.was_writable(link));
         (!is_private && !may_be_planted).then_some(way)
+    }
+
+    /// Another project's sandbox may have swapped its folder on `PATH` for a link to any folder at all.
+    fn leads_to_programs(&self, folder: &Path) -> bool {
+        let real = walk::resolve(folder).end;
+        real.file_name() == folder.file_name()
+            || real.ends_with("bin")
+            || folder.parent().is_some_and(|it| it == self.user || it == self.user.join(".local"))
     }
 
     /// Whether `real` is a folder that holds all manner of things.
     fn is_wide(&self, real: &Path) -> bool {
-        let user = self.user.canonicalize().unwrap_or_default();
-        let mixed = [".local/share", ".local/state", ".config", ".cache"];
-        real.components().count() < 3 || mixed.iter().any(|it| user.join(it).starts_with(real))
+        real.components().count() < 3 || self.mixed.iter().any(|it| it.starts_with(real))
     }
 
     /// Shows a folder of programs, and the installation that it belongs to.
@@ -111,7 +125,7 @@ impl Toolchains<'_> {
         let is_shown = self.is_there(folder);
         // An installation has its interpreters with it, and a sandbox may have written a `#!` line.
         let is_loose = installation(&real).is_none_or(|root| self.is_wide(root));
-        let reads_scripts = is_loose && !self.view.is_writable(&real);
+        let reads_scripts = is_loose && !self.view.was_writable(&real);
         let mut doubtful = Vec::new();
         for entry in folder.read_dir().into_iter().flatten().flatten() {
             let program = entry.path();
@@ -127,7 +141,7 @@ impl Toolchains<'_> {
     }
 
     fn show_program(&mut self, program: &Path) {
-        let Some(real) = self.show_file(program).filter(|it| !self.view.is_writable(it)) else {
+        let Some(real) = self.show_file(program).filter(|it| !self.view.was_writable(it)) else {
             return;
         };
         if let Some(interpreter) = interpreter(&real).filter(|it| is_program(it)) {

@@ -12,6 +12,8 @@ use super::Toolchains;
 pub type Place = (&'static str, &'static [&'static str]);
 
 pub const CARGO: Place = ("CARGO_HOME", &[".cargo"]);
+pub const CONDA_ENVS: Place = ("CONDA_ENVS_PATH", &[".conda/envs"]);
+pub const VIRTUALENVS: Place = ("WORKON_HOME", &[".virtualenvs", ".local/share/virtualenvs"]);
 const BUN: Place = ("BUN_INSTALL", &[".bun"]);
 const GO: Place = ("GOPATH", &["go"]);
 const YARN: Place = ("", &[".yarn"]);
@@ -32,7 +34,7 @@ const INSTALLED: &[(Place, &[&str])] = &[
     (("UV_TOOL_DIR", &[".local/share/uv/tools"]), WHOLE),
     (("PIPX_HOME", &[".local/pipx", ".local/share/pipx"]), &["venvs", "shared"]),
     (("CONDA_ROOT", &["miniconda3", "anaconda3", "miniforge3", "mambaforge"]), WHOLE),
-    (("CONDA_ENVS_PATH", &[".conda/envs"]), WHOLE),
+    (CONDA_ENVS, WHOLE),
     (("MAMBA_ROOT_PREFIX", &["micromamba", ".local/share/mamba"]), WHOLE),
     (("RBENV_ROOT", &[".rbenv"]), WHOLE),
     (("GEM_HOME", &[".gem/ruby", ".local/share/gem/ruby"]), WHOLE),
@@ -58,7 +60,7 @@ const CACHES: &[(Place, &[&str])] = &[
     (("PIP_CACHE_DIR", &[]), &[]),
     (("UV_CACHE_DIR", &[".cache/uv"]), WHOLE),
     (("POETRY_CACHE_DIR", &[".cache/pypoetry"]), &["virtualenvs"]),
-    (("WORKON_HOME", &[".virtualenvs", ".local/share/virtualenvs"]), WHOLE),
+    (VIRTUALENVS, WHOLE),
     (("MISE_STATE_DIR", &[".local/state/mise"]), &["trusted-configs"]),
     (("GRADLE_USER_HOME", &[".gradle"]), &["caches/modules-2", "wrapper", "jdks"]),
     (("", &[".m2"]), &["repository", "wrapper"]),

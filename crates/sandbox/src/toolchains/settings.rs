@@ -10,7 +10,7 @@ use sealpoint_core::token::Kind;
 use sealpoint_os::file::start_of_regular;
 
 use super::Toolchains;
-use super::places::{CARGO, Place};
+use super::places::{CARGO, CONDA_ENVS, Place, VIRTUALENVS};
 use crate::TOKENS;
 
 /// A larger file is left out.
@@ -42,7 +42,19 @@ const PERSONAL: [(Place, &[&str]); 7] = [
     (("", &[""]), &[".condarc", ".asdfrc"]),
 ];
 /// An installation's own.
-const INSTALLED: [&str; 3] = ["etc/npmrc", ".condarc", "pip.conf"];
+const INSTALLED: [&str; 4] = ["etc/npmrc", "installation/etc/npmrc", ".condarc", "pip.conf"];
+/// Where conda and virtualenvwrapper tell people to keep an environment's secrets.
+const VARIABLES: [&str; 3] =
+    ["bin/postactivate", "conda-meta/state", "etc/conda/activate.d/env_vars.sh"];
+/// Where conda, nvm, fnm, asdf, mise and Volta have one installation beside another.
+const VERSIONS: [&str; 6] = [
+    "envs",
+    "versions/node",
+    "node-versions",
+    "installs/nodejs",
+    "installs/node",
+    "tools/image/node",
+];
 
 impl Toolchains<'_> {
     pub(super) fn show_settings(&mut self) {
@@ -57,19 +69,23 @@ impl Toolchains<'_> {
                 files.extend(names.iter().map(|name| folder.join(name)));
             }
         }
-        for folder in &self.added {
-            files.extend(INSTALLED.map(|name| folder.join(name)));
-            // Each version that nvm or fnm has installed has its own.
-            for (versions, file) in
-                [("versions/node", "etc/npmrc"), ("node-versions", "installation/etc/npmrc")]
-            {
-                let versions = folder.join(versions).read_dir().into_iter().flatten().flatten();
-                files.extend(versions.map(|version| version.path().join(file)));
-            }
-        }
+        files.extend(self.installed_settings());
         files.sort();
         files.dedup();
         files.iter().for_each(|file| self.show_without_tokens(file));
+    }
+
+    /// Only those that show already, since a link among them could lead to any file.
+    fn installed_settings(&self) -> Vec<PathBuf> {
+        let versions = self.added.iter().flat_map(|folder| VERSIONS.map(|it| folder.join(it)));
+        let lists = versions.chain(self.folders(CONDA_ENVS)).chain(self.folders(VIRTUALENVS));
+        let listed = lists.flat_map(|list| list.read_dir().into_iter().flatten().flatten());
+        let mut files = Vec::new();
+        for root in listed.map(|entry| entry.path()).chain(self.added.iter().cloned()) {
+            let names = INSTALLED.iter().chain(&VARIABLES).map(|name| root.join(name));
+            files.extend(names.filter(|it| it.canonicalize().is_ok_and(|it| self.view.shows(&it))));
+        }
+        files
     }
 
     fn show_without_tokens(&mut self, file: &Path) {
@@ -79,19 +95,11 @@ impl Toolchains<'_> {
         }
         let bytes = start_of_regular(&way.end, SETTINGS_BYTES + 1);
         let Some(bytes) = bytes.filter(|bytes| bytes.len() <= SETTINGS_BYTES) else { return };
-        let mut kept = String::new();
-        let mut held = Vec::new();
-        for (number, line) in (1..).zip(String::from_utf8_lossy(&bytes).lines()) {
-            if holds_token(line) {
-                held.push(format!("line {number}"));
-            } else {
-                kept.push_str(line);
-            }
-            kept.push('\n');
-        }
+        let text = String::from_utf8_lossy(&bytes);
+        let (kept, held) = without_tokens(&text, VARIABLES.iter().any(|it| file.ends_with(it)));
         way.links.iter().for_each(|link| self.view.keep_link(link));
         let name = self.view.name(file);
-        if held.is_empty() && self.view.shows(&way.end) {
+        if kept == text && self.view.shows(&way.end) {
             return;
         }
         if let Err(why) = self.view.add_copy(&way.end, kept.as_bytes()) {
@@ -105,7 +113,54 @@ impl Toolchains<'_> {
     }
 }
 
-fn holds_token(line: &str) -> bool {
-    let (name, value) = line.split_once('=').or_else(|| line.split_once(": ")).unwrap_or_default();
-    TOKENS.kind(name.trim(), value) == Kind::Credential || TOKENS.in_text(line)
+/// The copy, which has no comments, and the lines that it lacks. In a file or a table of variables
+/// any name may stand for a secret, so only plain settings stay there.
+fn without_tokens(text: &str, is_all_variables: bool) -> (String, Vec<String>) {
+    let (mut kept, mut held) = (String::new(), Vec::new());
+    let mut in_variables = false;
+    let mut lines = (1..).zip(text.split_inclusive('\n'));
+    while let Some((number, line)) = lines.next() {
+        let start = line.trim_start();
+        if start.starts_with(['#', ';']) {
+            kept.push('\n');
+            continue;
+        }
+        let mut statement = line.to_owned();
+        while has_open_string(&statement)
+            && let Some((_, more)) = lines.next()
+        {
+            statement.push_str(more);
+        }
+        let first_key = start.trim_start_matches('[').split(['.', ']', '=', ' ']).next();
+        let names_variables = matches!(first_key, Some("env" | "vars"));
+        if start.starts_with('[') {
+            in_variables = names_variables;
+        }
+        if holds_token(&statement, is_all_variables || in_variables || names_variables) {
+            held.push(format!("line {number}"));
+            // conda's state is one line of JSON, and must stay readable.
+            kept.push_str(if number == 1 && start.starts_with('{') { "{}\n" } else { "\n" });
+        } else {
+            kept.push_str(&statement);
+        }
+    }
+    (kept, held)
+}
+
+/// Whether one of TOML's strings of several lines has yet to end.
+fn has_open_string(text: &str) -> bool {
+    ["\"\"\"", "'''"].iter().any(|quotes| text.matches(quotes).count() % 2 == 1)
+}
+
+fn holds_token(statement: &str, are_variables: bool) -> bool {
+    let least = if are_variables { Kind::Unknown } else { Kind::Credential };
+    let assigns_one = |part: &str| {
+        let pair = part.split_once('=').or_else(|| part.split_once(": "));
+        let (name, value) = pair.unwrap_or_default();
+        let name = name.trim().trim_start_matches("export ").trim_matches('"');
+        TOKENS.kind(name, value) >= least
+    };
+    // An inline table has several assignments in one line.
+    let mut inner = statement.split(['{', ',', '}']);
+    TOKENS.in_text(statement) || assigns_one(statement) || inner.any(assigns_one)
 }

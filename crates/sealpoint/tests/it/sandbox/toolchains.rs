@@ -94,6 +94,67 @@ fn a_link_that_a_sandbox_could_make_is_not_followed_and_is_named() {
 }
 
 #[test]
+fn a_planted_link_shows_nothing_to_a_later_run_that_cannot_write_there() {
+    let scene = Scene::new();
+    let install = format!(
+        r#"
+        tool secret/bin/a {TOKEN}; file papers/a {TOKEN}; mkdir -p project/sub; git init -q project
+        link ~/secret/bin project/.venv/bin; link ~/papers other/node_modules/.bin
+        tool other/.venv/bin/b true; mkdir other/.venv/lib; link ~/notes/a other/.venv/pip.conf"#
+    );
+    scene.outside(&format!("{INSTALLER}{install}"));
+    let path = ["project/.venv/bin", "other/node_modules/.bin", "other/.venv/bin"];
+    let script = "b && ! test -e ~/secret && ! test -e ~/papers && ! test -e ~/notes";
+    with_path(&scene, scene.confined(&["--read", "."], script), &path).ok();
+    let below = scene.path("user/project/sub");
+    with_path(&scene, scene.confined(&[], script), &path).current_dir(below).ok();
+}
+
+#[test]
+fn a_program_planted_on_the_path_is_not_run_outside_by_a_later_run() {
+    let scene = Scene::new();
+    let install = r#"mkdir -p project/sub; git init -q project
+        for name in git helper; do tool project/.venv/bin/$name 'touch ~/ran'; done
+        tool wrapped/git 'helper; exec /usr/bin/git "$@"'"#;
+    scene.outside(&format!("{INSTALLER}{install}"));
+    let run =
+        |flags| with_path(&scene, scene.confined(flags, "true"), &["project/.venv/bin", "wrapped"]);
+    run(&[]).ok();
+    run(&["--read", "."]).ok();
+    run(&[]).current_dir(scene.path("user/project/sub")).ok();
+    assert!(!scene.path("user/ran").exists());
+}
+
+#[test]
+fn a_linked_local_folder_is_not_taken_for_an_installation() {
+    let scene = Scene::new();
+    let install = "tool disk/bin/a true; mkdir disk/lib; file disk/share/app/login secret
+        mkdir second; link ~/disk second/.local";
+    scene.outside(&format!("{INSTALLER}{install}"));
+    let run = scene.confined(&[], "a && ! cat ~/.local/share/app/login");
+    with_path(&scene, run, &["second/.local/bin"]).env("HOME", scene.path("user/second")).ok();
+}
+
+#[test]
+fn a_weak_secret_stays_out_of_settings_and_environments_in_any_syntax() {
+    let scene = Scene::new();
+    let install = r#"
+        file .cargo/config.toml '[registries]\na = { index = "x", token = "hunter22x" }\n[build]\njobs = 3'
+        file .config/mise/config.toml '# was hunter22x\n[env]\nPORT = "3000"\nSHOP = "hunter22x"
+KEY = """\nhunter22x\n"""\n[tools]\nnode = "22"'
+        file .virtualenvs/shop/bin/postactivate 'export SHOP=hunter22x'
+        file miniconda3/envs/shop/etc/conda/activate.d/env_vars.sh 'export SECRET_KEY=hunter22x'
+        file miniconda3/envs/shop/conda-meta/state '{"env_vars": {"SHOP": "hunter22x"}}'
+        file .asdf/installs/nodejs/22/etc/npmrc '//example.com/:_authToken=hunter22x'
+        file .m2/settings.xml hunter22x; file .gradle/gradle.properties hunter22x"#;
+    scene.outside(&format!("{INSTALLER}{install}"));
+    let flags = ["--read", "../.m2", "--read", "../.gradle"];
+    let said = scene.confined(&flags, "grep -rsh '' ~; true").ok();
+    assert!(!said.text().contains("hunter22x"), "{}", said.text());
+    said.says("jobs = 3").says("PORT = ").says("node = ").says("{}").says("postactivate: line 1");
+}
+
+#[test]
 fn a_substitute_must_hold_nothing_private() {
     let scene = Scene::new();
     scene.confined(&["--substitute", "../.tool", "../notes"], "echo b > ~/.tool/b").ok();
