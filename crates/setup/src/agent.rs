@@ -43,6 +43,13 @@ impl Launch {
         let (sp, program) = (registration::program()?, program(recipe)?);
         let launch = Self { sp, flags: Vec::new(), program, notices: Vec::new() };
         let project = here()?;
+        if user_home()?.canonicalize().is_ok_and(|user| user.starts_with(&project)) {
+            return Err(OpError::invalid(format!(
+                "the agent could read and change all your files in {}, your shell's start-up \
+                 files too; start it in a project's folder",
+                project.display()
+            )));
+        }
         let configs: Result<Vec<_>, _> = (recipe.client.files(Scope::User)?.into_iter())
             .map(|path| Config::read(recipe.client, Scope::User, path))
             .collect();

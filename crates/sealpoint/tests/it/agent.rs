@@ -116,6 +116,14 @@ fn a_missing_client_or_a_broken_file_is_named() {
 }
 
 #[test]
+fn the_home_folder_is_no_project() {
+    let user = with_shell_as("claude", User::of(Home::empty()));
+    let run = agent(&user, &["claude-code"], "touch ~/.profile").current_dir(user.path(""));
+    run.exits(2).says("start it in a project's folder");
+    assert!(!user.path(".profile").exists());
+}
+
+#[test]
 fn status_inside_tells_each_state() {
     let user = User::with_open_vault();
     let (home, sp) = (&user.home, sealpoint_testkit::binary());
