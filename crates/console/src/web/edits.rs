@@ -29,7 +29,7 @@ type Values = BTreeMap<String, Zeroizing<String>>;
 /// Names are parsed after the request, so that an error can say what is wrong with one.
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Edit {
+pub enum Form {
     AddSecret {
         name: String,
         value: Zeroizing<String>,
@@ -62,7 +62,7 @@ pub enum Edit {
 #[derive(Deserialize)]
 pub struct Proved {
     #[serde(flatten)]
-    edit: Edit,
+    edit: Form,
     passphrase: Option<Zeroizing<String>>,
     /// A passkey's answer to a challenge for no card.
     touch: Option<String>,
@@ -96,10 +96,10 @@ pub fn change(console: &Console, sign_in: &SignIn, proved: Proved) -> Handled {
     Ok(json!({"ok": true, "warning": warning}))
 }
 
-fn changes(sign_in: &SignIn, key: Option<&DataKey>, edit: Edit) -> Handled<Vec<Change>> {
+fn changes(sign_in: &SignIn, key: Option<&DataKey>, edit: Form) -> Handled<Vec<Change>> {
     let vault = current(sign_in)?;
     Ok(match edit {
-        Edit::AddSecret { name, value, marks } => {
+        Form::AddSecret { name, value, marks } => {
             let name = field("Name", &name)?;
             if vault.has_secret(&name) {
                 return Err(Problem::refused(format!(
@@ -117,20 +117,20 @@ fn changes(sign_in: &SignIn, key: Option<&DataKey>, edit: Edit) -> Handled<Vec<C
                 .chain(marked(name, had, marks))
                 .collect()
         }
-        Edit::ReplaceSecret { name, value } => {
+        Form::ReplaceSecret { name, value } => {
             let name = name.parse()?;
             let confirmed = targets(&vault, &name);
             let set = Change::SetSecret { name, value: typed(&value), confirm: None };
             confirmed.into_iter().chain([set]).collect()
         }
-        Edit::MarkSecret { name, marks } => {
+        Form::MarkSecret { name, marks } => {
             let name = name.parse()?;
             let had = vault.marks(&name);
             marked(name, had, marks)
         }
-        Edit::RemoveSecret(name) => vec![Change::RemoveSecret(name.parse()?)],
-        Edit::AddAction { draft, values } => draft::additions(draft.actions()?, named(&values)?),
-        Edit::EditAction { was, draft, values } => {
+        Form::RemoveSecret(name) => vec![Change::RemoveSecret(name.parse()?)],
+        Form::AddAction { draft, values } => draft::additions(draft.actions()?, named(&values)?),
+        Form::EditAction { was, draft, values } => {
             let shown = vault.actions.values().find(|it| inert(inventory::action(it)) == was);
             let changed = || Problem::refused("the action has changed meanwhile; open it again");
             let shown = shown.ok_or_else(changed)?;
@@ -142,8 +142,8 @@ fn changes(sign_in: &SignIn, key: Option<&DataKey>, edit: Edit) -> Handled<Vec<C
             changes.push(Change::ReplaceAction { old: Box::new(old), new });
             changes
         }
-        Edit::RemoveAction(name) => vec![Change::RemoveAction(name.parse()?)],
-        Edit::Distrust(path) => vec![Change::Distrust(path)],
+        Form::RemoveAction(name) => vec![Change::RemoveAction(name.parse()?)],
+        Form::Distrust(path) => vec![Change::Distrust(path)],
     })
 }
 
