@@ -42,10 +42,11 @@ export function SignIn({ again }: { again: boolean }): VNode {
       <Title />
       {again && <p class="notice" role="status">You are signed out.</p>}
       <Trouble />
-      <Advice />
       <Form submit={() => signIn({ passphrase: take(passphrase) })} buttons={buttons}>
         <Field label="Passphrase" kind="passphrase" value={passphrase} />
       </Form>
+      {/* Below the form, so that a change of state moves no button. */}
+      <Advice />
     </section>
   );
 }

@@ -248,7 +248,8 @@ impl Browser {
         let found = format!(
             "[...{scope}.querySelectorAll('button')].find((it) => it.textContent === '{button}')"
         );
-        self.until(&format!("!{found}.ariaDisabled"));
+        // Any input keeps what has ended in its place for a while.
+        self.press("Shift").until(&format!("!{found}.ariaDisabled"));
         let middle = self.run(&format!(
             "{found}.scrollIntoView({{block: 'center'}});
             const box = {found}.getBoundingClientRect();

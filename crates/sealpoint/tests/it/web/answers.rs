@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use sealpoint_core::limits::CARD_READING_TIME;
-use sealpoint_testkit::{Agent, Home, PASSPHRASE, Receiver};
+use sealpoint_testkit::{Agent, Home, Receiver};
 use serde_json::json;
 
 use super::{Browser, Kind, serve, under_traffic};
@@ -143,8 +143,11 @@ fn typed_credential_outlasts_its_card_and_a_lock(kind: Kind) {
 
     home.lock();
     page.sees("You are signed out").misses("/waits").keys("last");
+    let top = "return document.querySelector('.sign-in button').getBoundingClientRect().top";
+    let while_locked = page.sees("To open the vault").run(top);
     home.unlock();
-    page.fill("Passphrase", PASSPHRASE).click("Sign in").click("Add it anyway");
+    assert_eq!(page.sees("Use a passkey").run(top), while_locked);
+    page.sign_in().sees("The agent no longer waits").click("Add it anyway");
     page.click("Add").sees("Added mail");
     home.agent().http(json!({"action": "mail", "path": "/inbox"})).ok();
     assert_eq!(receiver.only().header("authorization"), Some("Bearer first-kyjyl2-last"));

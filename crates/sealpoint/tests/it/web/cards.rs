@@ -23,7 +23,7 @@ fn owner_answers_cards_and_a_lock_ends_the_sign_in(kind: Kind) {
     page.sees("<img src=x onerror=alert(1)>\\u{202e}txt.exe");
     assert_eq!(page.run("return document.querySelectorAll('main img').length"), 0);
     assert!(receiver.paths().is_empty());
-    page.click("Deny").is_told("Denied", "/refunds", "");
+    page.point(5.0, 5.0).misses("New session").click("Deny").is_told("Denied", "/refunds", "");
     agent.answer(call).refused("call_denied");
 
     let call = agent.begin_post("/granted");
