@@ -143,7 +143,7 @@ fn typed_credential_outlasts_its_card_and_a_lock(kind: Kind) {
 
     home.lock();
     page.sees("You are signed out").misses("/waits").keys("last");
-    let top = "return document.querySelector('.sign-in button').getBoundingClientRect().top";
+    let top = "return document.querySelector('.sign-in footer').offsetTop";
     let while_locked = page.sees("To open the vault").run(top);
     home.unlock();
     assert_eq!(page.sees("Use a passkey").run(top), while_locked);
