@@ -1,5 +1,6 @@
 //! Pages of the journals, and the chain's status, read from the files by this process.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::ops::ControlFlow::{Break, Continue};
 use std::sync::atomic::Ordering;
@@ -130,11 +131,12 @@ fn rows<J: Journal<Row: Worded>>(
         terms(&wanted.search)?.iter().map(|it| Search::new(it, &recordings)).collect();
     let zone = TimeZone::system();
     let matches = |row: &J::Row| {
-        let shown = || json!([row.words(), zone.to_datetime(row.time().0).to_string()]);
+        let words =
+            LazyCell::new(|| json!([row.words(), zone.to_datetime(row.time().0).to_string()]));
         wanted.before.is_none_or(|before| row.seq() < before)
             && wanted.until.is_none_or(|until| row.time() <= until)
             && fits(row)
-            && terms.iter().all(|term| term.is_in(&shown()) || term.finds(row))
+            && terms.iter().all(|term| term.is_in(&words) || term.finds(row))
     };
 
     let turn = sign_in.searches.fetch_add(1, Ordering::SeqCst) + 1;
