@@ -101,6 +101,7 @@ need_proxied_tools() {
     need curl "Install curl."
     need git "Install git."
     need openssl "Install OpenSSL."
+    need_debian squid squid squid-common
     need_python_packages requirements-run.txt
     clients=$clients/aws
     need_python_packages requirements.txt

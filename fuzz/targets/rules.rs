@@ -77,6 +77,7 @@ fn plan(arguments: &str, allow: &[&str], deny: &[&str], confirm: &[&str]) -> Opt
             ..Rules::default()
         },
         record: Default::default(),
+        preset: None,
         target: Target::Http(Box::new(HttpTarget { urls, ..HttpTarget::default() })),
     };
     let actions = BTreeMap::from([(action.name.clone(), Arc::new(action))]);

@@ -8,7 +8,7 @@ use sealpoint_core::http::credential::{Auth, Scheme};
 use sealpoint_core::http::{self, HttpTarget};
 use sealpoint_core::limits::{CALL_TIMEOUT, TOOL_NAME_CHARS, TOOLS};
 use sealpoint_core::mcp::pin::{self, Pin};
-use sealpoint_core::mcp::{LocalServer, McpTarget, RemoteServer, Server};
+use sealpoint_core::mcp::{Confinement, LocalServer, McpTarget, PROJECT, RemoteServer, Server};
 use sealpoint_core::name::{ActionName, Invalid, SecretName};
 use sealpoint_core::rules::Rules;
 use sealpoint_core::settings::{KEYS, Settings};
@@ -20,12 +20,13 @@ use toml_edit::{Document, Item};
 use crate::section::{Section, wrong_at};
 use crate::{Blueprint, Secret, VERSION};
 
-const POLICY: [&str; 8] =
-    ["kind", "about", "allow", "deny", "confirm", "otherwise", "record", "timeout"];
+const POLICY: [&str; 9] =
+    ["kind", "about", "preset", "allow", "deny", "confirm", "otherwise", "record", "timeout"];
 const HTTP: [&str; 8] =
     ["url", "auth", "secret", "auth-param", "header", "ca", "placeholder", "inject"];
-const SSH: [&str; 5] = ["to", "secret", "host-key", "via", "allow-all"];
-const LOCAL: [&str; 5] = ["command", "folder", "env", "plain-env", "tools"];
+const SSH: [&str; 6] = ["to", "secret", "host-key", "via", "proxy-command", "allow-all"];
+const LOCAL: [&str; 6] = ["command", "folder", "env", "plain-env", "sandbox", "tools"];
+const CONFINEMENT: [&str; 4] = ["read", "write", "pass-host", "pass-port"];
 
 /// Check public keys and give their normal form, which takes the TLS and SSH libraries.
 pub struct Keys {
@@ -126,7 +127,7 @@ fn action(name: ActionName, section: Section<'_>, keys: &Keys) -> Result<Action,
             Target::Ssh(Box::new(ssh(section, keys)?))
         }
         Some("mcp") if section.get("command").is_some() => {
-            only("a local MCP server", &LOCAL)?;
+            only("a local MCP server", &[&LOCAL[..], &CONFINEMENT].concat())?;
             server(Server::Local(local(section)?))?
         }
         Some("mcp") => {
@@ -151,7 +152,8 @@ fn action(name: ActionName, section: Section<'_>, keys: &Keys) -> Result<Action,
     };
     let timeout = section.one("timeout")?.unwrap_or(Span(CALL_TIMEOUT));
     let record = section.one("record")?.unwrap_or_default();
-    let mut action = Action { name, about: section.text("about")?, timeout, rules, record, target };
+    let (about, preset) = (section.text("about")?, section.text("preset")?);
+    let mut action = Action { name, about, timeout, rules, record, preset, target };
     // An empty list allows nothing, unlike a missing one.
     if section.get("allow").is_none() && action.rules.otherwise.is_deny() {
         action.rules.allow.push(action.everything().into());
@@ -200,6 +202,7 @@ fn ssh(section: Section<'_>, keys: &Keys) -> Result<SshTarget, Invalid> {
             needs(r#"host-key = "TYPE BASE64", as in the server's /etc/ssh/ssh_host_*_key.pub"#)
         })?,
         via: section.one("via")?,
+        proxy_command: section.text("proxy-command")?,
         allows_all: false,
     })
 }
@@ -224,8 +227,10 @@ fn local(section: Section<'_>) -> Result<LocalServer, Invalid> {
         return Err(section.wrong("command", why));
     }
     let folder = section.text("folder")?.unwrap_or_else(|| "/".into());
-    if !folder.starts_with('/') {
-        return Err(section.wrong("folder", "folder is a whole path, with '/' at its start"));
+    let folder = Some(folder).filter(|folder| folder != PROJECT);
+    if folder.as_ref().is_some_and(|folder| !folder.starts_with('/')) {
+        let why = format!("folder is a whole path, with '/' at its start, or \"{PROJECT}\"");
+        return Err(section.wrong("folder", why));
     }
     let secret_env = section.each("env", |pair| {
         let wrong = || Invalid(r#"write env as "VAR=SECRET""#.into());
@@ -243,7 +248,22 @@ fn local(section: Section<'_>) -> Result<LocalServer, Invalid> {
         return Err(section.wrong(key, format!("the variable {} is set twice", text::quoted(name))));
     }
     let (plain_env, secret_env) = (BTreeMap::from_iter(plain_env), BTreeMap::from_iter(secret_env));
-    Ok(LocalServer { command, folder, plain_env, secret_env })
+    Ok(LocalServer { command, folder, plain_env, secret_env, sandbox: confinement(section)? })
+}
+
+fn confinement(section: Section<'_>) -> Result<Option<Confinement>, Invalid> {
+    if section.flag("sandbox")? != Some(true) {
+        let stray = CONFINEMENT.into_iter().find(|key| section.get(key).is_some());
+        let needs = |key| Err(section.wrong(key, format!("{key} needs sandbox = true")));
+        return stray.map_or(Ok(None), needs);
+    }
+    let list = |key| section.each(key, |item| Ok(item.to_owned()));
+    Ok(Some(Confinement {
+        read: list("read")?,
+        write: list("write")?,
+        pass_host: list("pass-host")?,
+        pass_port: list("pass-port")?,
+    }))
 }
 
 /// Checks the pins as a server's own list of tools is checked.

@@ -6,7 +6,7 @@ use sealpoint_core::action::{Action, Record, Target};
 use sealpoint_core::http::HttpTarget;
 use sealpoint_core::http::credential::{Auth, Scheme};
 use sealpoint_core::mcp::pin::Pin;
-use sealpoint_core::mcp::{LocalServer, McpTarget, RemoteServer, Server};
+use sealpoint_core::mcp::{Confinement, LocalServer, McpTarget, PROJECT, RemoteServer, Server};
 use sealpoint_core::rules::Rules;
 use sealpoint_core::ssh::SshTarget;
 use sealpoint_core::text;
@@ -87,16 +87,18 @@ pub(crate) fn pins(action: &Action) -> &[Pin] {
 /// All of an action but its name and its tools. Each type is taken apart whole, so that a new
 /// field fails to compile here before it can be missing from an export.
 pub(crate) fn fields(action: &Action) -> Fields {
-    let Action { name: _, about, timeout, rules, record, target } = action;
+    let Action { name: _, about, timeout, rules, record, preset, target } = action;
     let Rules { allow, deny, confirm, otherwise } = rules;
     let mut fields = vec![one("kind", action.kind())];
     fields.extend(about.iter().map(|about| one("about", about)));
+    fields.extend(preset.iter().map(|preset| one("preset", preset)));
     match target {
         Target::Http(target) => http(&mut fields, target, ""),
         Target::Ssh(target) => {
-            let SshTarget { to, secret, host_key, via, allows_all } = &**target;
+            let SshTarget { to, secret, host_key, via, proxy_command, allows_all } = &**target;
             fields.extend([one("to", to), one("secret", secret), one("host-key", host_key)]);
             fields.extend(via.iter().map(|via| one("via", via)));
+            fields.extend(proxy_command.iter().map(|command| one("proxy-command", command)));
             fields.extend(allows_all.then(|| ("allow-all", Field::One("true".into()))));
         }
         Target::Mcp(target) => {
@@ -105,11 +107,17 @@ pub(crate) fn fields(action: &Action) -> Fields {
                 Server::Remote(RemoteServer { http: target, suffix }) => {
                     http(&mut fields, target, suffix)
                 }
-                Server::Local(LocalServer { command, folder, plain_env, secret_env }) => {
+                Server::Local(LocalServer { command, folder, plain_env, secret_env, sandbox }) => {
                     fields.extend(list("command", command));
-                    fields.push(one("folder", folder));
+                    fields.push(one("folder", folder.as_deref().unwrap_or(PROJECT)));
                     fields.extend(list("env", secret_env.iter().map(pair)));
                     fields.extend(list("plain-env", plain_env.iter().map(pair)));
+                    if let Some(Confinement { read, write, pass_host, pass_port }) = sandbox {
+                        fields.push(("sandbox", Field::One("true".into())));
+                        fields.extend(list("read", read).into_iter().chain(list("write", write)));
+                        fields.extend(list("pass-host", pass_host));
+                        fields.extend(list("pass-port", pass_port));
+                    }
                 }
             }
         }

@@ -28,6 +28,9 @@ pub struct Action {
     pub rules: Rules,
     #[serde(default)]
     pub record: Record,
+    /// The preset that it was made from.
+    #[serde(default)]
+    pub preset: Option<String>,
     pub target: Target,
 }
 
@@ -76,6 +79,7 @@ impl Action {
             timeout: Span(CALL_TIMEOUT),
             rules: Rules::default(),
             record: Record::default(),
+            preset: None,
             target,
         };
         action.rules.allow.push(action.everything().into());

@@ -89,7 +89,7 @@ impl Mask {
                     Server::Remote(remote) => remote.suffix = self.text(&remote.suffix),
                     Server::Local(local) => {
                         let texts = local.command.iter_mut().chain(local.plain_env.values_mut());
-                        texts.chain([&mut local.folder]).for_each(|text| *text = self.text(text));
+                        texts.chain(&mut local.folder).for_each(|text| *text = self.text(text));
                     }
                 }
             }

@@ -56,8 +56,8 @@ pub fn server(
         *program = located_in(program, path.as_ref(), &folder)
             .ok_or("its program can't be found; install it, or give its whole path")?;
     }
-    let folder = folder.to_string_lossy().into_owned();
-    Ok(LocalServer { command: words, folder, plain_env, secret_env })
+    let folder = Some(folder.to_string_lossy().into_owned());
+    Ok(LocalServer { command: words, folder, plain_env, secret_env, sandbox: None })
 }
 
 /// Makes `env A=b program` into `program`, and returns the variables.

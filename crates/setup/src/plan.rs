@@ -215,6 +215,7 @@ fn draft(server: &Server, scope: Scope, name: ActionName) -> Result<Move, String
         timeout: timeout(&server.entry),
         rules: Rules { allow, deny: server.list(&DENIED)?, ..Rules::default() },
         record: Default::default(),
+        preset: None,
         target: Target::Mcp(Box::new(McpTarget { server: reached, tools: Vec::new() })),
     };
     action.check(&tokens.secrets).map_err(|why| why.to_string())?;

@@ -111,10 +111,12 @@ impl Builder {
             self.set(field, variables);
         }
         let usual = if scope == Scope::Project { client::here() } else { client::user_home() };
-        if !usual.is_ok_and(|usual| usual == std::path::Path::new(&local.folder)) {
+        if let Some(folder) = &local.folder
+            && !usual.is_ok_and(|usual| usual == std::path::Path::new(folder))
+        {
             match self.client {
-                Client::Codex | Client::Gemini | Client::Vscode => self.set("cwd", &*local.folder),
-                _ => self.notes.push(format!("it will no longer start in {}", local.folder)),
+                Client::Codex | Client::Gemini | Client::Vscode => self.set("cwd", &**folder),
+                _ => self.notes.push(format!("it will no longer start in {folder}")),
             }
         }
     }

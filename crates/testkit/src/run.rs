@@ -19,6 +19,9 @@ const NO_BUSES: [(&str, &str); 2] =
 
 /// The `sp` that cargo built beside the running test.
 pub fn binary() -> PathBuf {
+    if let Some(other) = std::env::var_os("SP_TEST_BINARY") {
+        return other.into();
+    }
     let test = std::env::current_exe().unwrap();
     let profile = test.ancestors().skip(1).find(|folder| !folder.ends_with("deps"));
     profile.expect("a test under target/PROFILE").join("sp")

@@ -76,6 +76,7 @@ stored! {
         timeout: String,
         rules: Rules,
         record: Record [omit if "Record::is_default"],
+        preset: Option<String> [omit if "Option::is_none"],
         target: Target,
     }
     struct rules::Rules {
@@ -98,14 +99,22 @@ stored! {
         secret: String,
         host_key: String,
         via: Option<String>,
+        proxy_command: Option<String> [omit if "Option::is_none"],
         allows_all: bool [omit if "std::ops::Not::not"],
     }
     struct mcp::McpTarget { server: Server, tools: Vec<Pin> }
     struct mcp::LocalServer {
         command: Vec<String>,
-        folder: String,
+        folder: Option<String>,
         plain_env: BTreeMap<String, String>,
         secret_env: BTreeMap<String, String>,
+        sandbox: Option<Confinement> [omit if "Option::is_none"],
+    }
+    struct mcp::Confinement {
+        read: Vec<String>,
+        write: Vec<String>,
+        pass_host: Vec<String>,
+        pass_port: Vec<String>,
     }
     struct mcp::RemoteServer { http: HttpTarget, suffix: String }
     struct pin::Pin { name: String, definition: Arc<Value> }

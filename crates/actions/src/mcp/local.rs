@@ -187,7 +187,10 @@ fn spawn(
     let mut command = Command::new(sealpoint_os::keeper::OWN_PROGRAM);
     let lifeline = process::hand_down(process::detach(&mut command), lifeline.into());
     command.args([sealpoint_os::keeper::COMMAND, &lifeline, "--"]).args(&server.command);
-    command.current_dir(&server.folder).env_clear().envs(&server.plain_env);
+    command
+        .current_dir(server.folder.as_deref().unwrap_or("/"))
+        .env_clear()
+        .envs(&server.plain_env);
     for (variable, secret) in &server.secret_env {
         let value = secrets.get(secret).ok_or(ErrorKind::NotFound)?;
         command.env(variable, OsStr::from_bytes(value.expose()));

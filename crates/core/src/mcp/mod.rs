@@ -23,6 +23,8 @@ use crate::text;
 
 /// The rule of an action that was made with no `--allow`.
 pub const EVERYTHING: &str = "*";
+/// How flags and exports write the folder of a local server that has none of its own.
+pub const PROJECT: &str = "project";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct McpTarget {
@@ -40,10 +42,22 @@ pub enum Server {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LocalServer {
     pub command: Vec<String>,
-    pub folder: String,
+    /// Without one, it runs in the project of the agent that calls it.
+    pub folder: Option<String>,
     /// These two maps are its whole environment.
     pub plain_env: BTreeMap<String, String>,
     pub secret_env: BTreeMap<String, SecretName>,
+    #[serde(default)]
+    pub sandbox: Option<Confinement>,
+}
+
+/// What a server in the sandbox gets beyond its folder, as the flags of `sp run` name it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Confinement {
+    pub read: Vec<String>,
+    pub write: Vec<String>,
+    pub pass_host: Vec<String>,
+    pub pass_port: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -28,6 +28,9 @@ pub struct SshTarget {
     pub host_key: String,
     /// The action through whose host this one is reached.
     pub via: Option<ActionName>,
+    /// A shell command whose input and output lead to the host, like OpenSSH's `ProxyCommand`.
+    #[serde(default)]
+    pub proxy_command: Option<String>,
     /// The owner gave the allow-all rule explicitly, so it stays when this host serves as a jump.
     pub allows_all: bool,
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use sealpoint_core::http::credential::Scheme;
-use sealpoint_core::mcp::{LocalServer, McpTarget, RemoteServer, Server};
+use sealpoint_core::mcp::{LocalServer, McpTarget, PROJECT, RemoteServer, Server};
 use sealpoint_core::name::SecretName;
 use sealpoint_core::text;
 use sealpoint_setup::environment::{inherited, located_in};
@@ -35,8 +35,14 @@ impl McpFlags {
                 Server::Remote(RemoteServer { http: Default::default(), suffix: String::new() })
             }
             (false, true) => {
-                let (command, folder, secret_env) = (Vec::new(), String::new(), BTreeMap::new());
-                Server::Local(LocalServer { command, folder, plain_env: inherited(), secret_env })
+                let (command, folder, secret_env) = (Vec::new(), None, BTreeMap::new());
+                Server::Local(LocalServer {
+                    command,
+                    folder,
+                    plain_env: inherited(),
+                    secret_env,
+                    sandbox: None,
+                })
             }
             _ => return Err(usage!("give either --url URL or, last of all, -- COMMAND")),
         };
@@ -92,7 +98,7 @@ impl McpFlags {
             let folder = sealpoint_setup::client::here()?;
             local.command =
                 [located(program, &folder)?].into_iter().chain(arguments.iter().cloned()).collect();
-            local.folder = folder.to_string_lossy().into_owned();
+            local.folder = Some(folder.to_string_lossy().into_owned());
         }
         Ok(())
     }
@@ -118,7 +124,10 @@ pub fn lines(target: &McpTarget) -> Vec<(&'static str, String)> {
             let secrets = local.secret_env.iter().map(|(var, it)| ("env", format!("{var}={it}")));
             let plain =
                 local.plain_env.iter().map(|(var, it)| ("plain-env", format!("{var}={it}")));
-            let start = [("command", local.command.join(" ")), ("folder", local.folder.clone())];
+            let start = [
+                ("command", local.command.join(" ")),
+                ("folder", local.folder.as_deref().unwrap_or(PROJECT).to_owned()),
+            ];
             start.into_iter().chain(secrets).chain(plain).collect()
         }
     };

@@ -47,7 +47,7 @@ impl SshFlags {
             (None, None) => confirmed(&to, via.as_ref())?.line(),
         };
         let allows_all = old.is_some_and(|old| old.allows_all);
-        Ok(SshTarget { to, secret, host_key, via, allows_all })
+        Ok(SshTarget { to, secret, host_key, via, proxy_command: None, allows_all })
     }
 }
 
@@ -130,7 +130,7 @@ pub fn closed_jump(actions: &Actions, new: &Action) -> String {
 
 /// What `show` prints: each flag with its value.
 pub fn lines(target: &SshTarget) -> Vec<(&'static str, String)> {
-    let SshTarget { to, secret, host_key, via, allows_all: _ } = target;
+    let SshTarget { to, secret, host_key, via, proxy_command: _, allows_all: _ } = target;
     let mut lines = vec![
         ("to", to.to_string()),
         ("secret", secret.to_string()),

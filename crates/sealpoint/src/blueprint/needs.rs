@@ -88,7 +88,7 @@ pub fn next_steps(vault: &Inventory, wanted: &Blueprint, plan: &Plan) -> Vec<Str
             steps.push(format!("{name} has no pinned tools: run `sp action refresh {name}`."));
         }
         if let Server::Local(local) = &target.server {
-            let paths = local.command.first().into_iter().chain([&local.folder]);
+            let paths = local.command.first().into_iter().chain(&local.folder);
             for path in paths.filter(|path| !Path::new(path).exists()) {
                 let fix = "install it, or edit the file";
                 steps.push(format!("{name} needs {path}, which this machine lacks: {fix}."));

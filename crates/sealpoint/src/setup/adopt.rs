@@ -130,7 +130,11 @@ fn target(plan: &Move) -> String {
             let own = local.plain_env.iter().filter(|(name, it)| inherited.get(*name) != Some(it));
             let words: Vec<_> =
                 own.map(|(name, _)| format!("{name}=…")).chain(local.command.clone()).collect();
-            format!("runs {} in {}", words.join(" "), local.folder)
+            format!(
+                "runs {} in {}",
+                words.join(" "),
+                local.folder.as_deref().unwrap_or("the agent's project")
+            )
         }
     }
 }
