@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind, PipeWriter};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
@@ -67,6 +67,8 @@ impl Keepers {
 pub struct Local {
     /// The epoch's.
     lease: SendLease,
+    /// The folder in which it runs.
+    root: PathBuf,
     input: Arc<Input>,
     shared: Arc<Shared>,
 }
@@ -105,7 +107,9 @@ impl Local {
         let started = spawn(server, job.secrets, lease, &shared, keepers);
         let (input, output, errors) =
             started.map_err(|why| unreached(format!("The server could not be started: {why}.")))?;
-        let local = Arc::new(Self { lease: lease.of_epoch(), input, shared: Arc::clone(&shared) });
+        let root = PathBuf::from(server.folder.as_deref().unwrap_or("/"));
+        let local =
+            Arc::new(Self { lease: lease.of_epoch(), root, input, shared: Arc::clone(&shared) });
         tokio::spawn(read_errors(errors, Arc::clone(&shared)));
         tokio::spawn(read_output(output, Arc::downgrade(&local), shared));
         Ok(local)
@@ -242,11 +246,12 @@ async fn read_output(output: pipe::Receiver, local: Weak<Local>, shared: Arc<Sha
         };
         match incoming {
             None => {}
-            Some(Incoming::Request(answer)) => {
+            Some(Incoming::Request(question)) => {
                 // In its own task, since the server may not read until it has finished writing.
                 if let Some(local) = local.upgrade()
                     && let Ok(turn) = Arc::clone(&answering).try_acquire_owned()
                 {
+                    let answer = question.answer(Some(&local.root));
                     tokio::spawn(async move {
                         (local.input.write(answer, &Progress::new(&local.lease)).await, drop(turn))
                     });

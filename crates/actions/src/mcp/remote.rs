@@ -159,7 +159,7 @@ impl Remote {
                     Some(Incoming::Progress(to, params)) if Some(to) == id => {
                         report(params, &exchange.redactor)
                     }
-                    Some(Incoming::Request(reply)) => answer(reply).await,
+                    Some(Incoming::Request(question)) => answer(question.answer(None)).await,
                     _ => {}
                 }
             }

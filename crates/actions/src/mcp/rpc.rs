@@ -1,5 +1,7 @@
 //! The JSON-RPC that passes between Sealpoint and an upstream server.
 
+use std::path::Path;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use sealpoint_core::limits::{MIB, REPLY_BYTES, UPSTREAM_NOTE_BYTES};
@@ -27,8 +29,39 @@ pub enum Incoming {
     /// The response to this request was skipped.
     TooLarge(u64),
     Progress(u64, Value),
-    /// The server asked for something, and this is the answer to send it.
-    Request(Outgoing),
+    Request(Question),
+}
+
+/// What a server asks of its client.
+pub struct Question {
+    id: Value,
+    method: String,
+}
+
+impl Question {
+    /// `root` is the folder in which a local server runs.
+    pub fn answer(&self, root: Option<&Path>) -> Outgoing {
+        let result = match (self.method.as_str(), root) {
+            ("ping", _) => Some(json!({})),
+            ("roots/list", Some(root)) => Some(json!({"roots": Vec::from_iter(as_root(root))})),
+            _ => None,
+        };
+        let text = match result {
+            Some(result) => json!({"jsonrpc": "2.0", "id": self.id, "result": result}).to_string(),
+            None => {
+                RpcError::new(METHOD_NOT_FOUND, "Sealpoint forwards no requests to its client.")
+                    .response(&self.id.to_string())
+            }
+        };
+        Outgoing { id: None, text, headers: Vec::new() }
+    }
+}
+
+/// `None` for `/`, where a server runs that has no folder. Servers take a root as leave to use all
+/// that is below it.
+fn as_root(folder: &Path) -> Option<Value> {
+    let name = folder.file_name()?.to_string_lossy();
+    Some(json!({"uri": url::Url::from_file_path(folder).ok()?.as_str(), "name": name}))
 }
 
 pub fn too_large() -> Refusal {
@@ -118,14 +151,7 @@ pub fn read(text: &[u8], otherwise: Option<u64>) -> Option<Incoming> {
             let id = id.as_ref().and_then(number).or(otherwise)?;
             Incoming::Response(id, failed.or(result.map(Ok))?)
         }
-        (Some(method), Some(id)) => {
-            let refusal = "Sealpoint forwards no requests to its client.";
-            let text = match method {
-                "ping" => json!({"jsonrpc": "2.0", "id": id, "result": {}}).to_string(),
-                _ => RpcError::new(METHOD_NOT_FOUND, refusal).response(&id.to_string()),
-            };
-            Incoming::Request(Outgoing { id: None, text, headers: Vec::new() })
-        }
+        (Some(method), Some(id)) => Incoming::Request(Question { id, method: method.to_owned() }),
         (Some("notifications/progress"), None) => {
             let params = small(params)?;
             Incoming::Progress(number(params.get("progressToken")?)?, params)

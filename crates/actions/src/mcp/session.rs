@@ -61,8 +61,12 @@ impl Session {
             Server::Local(local) => Transport::Local(Local::start(local, job, keepers)?),
         };
         let mut session = Self { transport, revision: None, last_id: AtomicU64::new(0) };
+        let capabilities = match server {
+            Server::Local(_) => json!({"roots": {}}),
+            Server::Remote(_) => json!({}),
+        };
         let hello = format!(
-            r#""protocolVersion":{},"capabilities":{{}},"clientInfo":{}"#,
+            r#""protocolVersion":{},"capabilities":{capabilities},"clientInfo":{}"#,
             json!(LATEST_HANDSHAKE),
             rpc::client_info()
         );
