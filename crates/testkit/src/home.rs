@@ -43,8 +43,18 @@ impl Home {
         Self { dir, daemons: Mutex::default(), sweeper: (Some(test_alive), sweeper), root }
     }
 
-    /// A new vault, with the daemon stopped.
+    /// An empty vault, with the daemon stopped. It is a copy of `home/` in this crate, which
+    /// `sp init` made with one pass of Argon2 in place of three, so each command takes half as long.
     pub fn initialized() -> Self {
+        let home = Self::empty();
+        let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("home");
+        let private = r#"umask 077; cp -R "$1" "$2""#;
+        Run::program("sh").args(&["-c", private, "sh"]).arg(sample).arg(&home.dir).ok();
+        home
+    }
+
+    /// As `initialized`, but made now and with keys of its own.
+    pub fn fresh() -> Self {
         let home = Self::empty();
         home.owner(&["init"]).ok();
         home
