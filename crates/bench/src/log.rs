@@ -20,7 +20,7 @@ const MILLION: u64 = 1_000_000;
 
 /// A stopped home whose log has about `rows` rows, written by the daemon's own writer and then signed.
 fn filled(rows: u64) -> Home {
-    let home = Home::initialized();
+    let home = Home::fresh();
     let mut manifest: Value =
         serde_json::from_slice(&fs::read(home.dir().join("manifest.json")).unwrap()).unwrap();
     let keys = serde_json::from_value(manifest["audit_keys"].take()).unwrap();

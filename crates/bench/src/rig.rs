@@ -22,7 +22,7 @@ pub struct Rig {
 
 impl Rig {
     pub fn new() -> Self {
-        let home = Home::initialized();
+        let home = Home::fresh();
         let answer = format!(
             r#"if ($http_authorization != "Bearer {SECRET}") {{ return 401; }}
             default_type application/json; return 200 '{{"id":"ord_1042","status":"accepted"}}';"#

@@ -20,7 +20,7 @@ const REPOSITORY: &str =
     git init -q; printf 'node_modules\n.env\n' > .gitignore; git add -A; git commit -qm first";
 
 pub fn start() {
-    let home = Home::initialized();
+    let home = Home::fresh();
     home.set_secret("token", SECRET);
     home.unlock();
     let (user, project) = (home.scratch("user"), home.scratch("user/project"));

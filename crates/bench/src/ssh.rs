@@ -22,7 +22,7 @@ pub fn server(home: &Home) -> (Sshd, SshKey) {
 }
 
 pub fn run() {
-    let home = Home::initialized();
+    let home = Home::fresh();
     let (sshd, key) = server(&home);
     home.configure("session-approval", "off");
     home.unlock();

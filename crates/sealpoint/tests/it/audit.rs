@@ -119,7 +119,7 @@ fn last_row_cannot_be_cut_off_after_a_lock_or_a_stop() {
 
 #[test]
 fn forged_or_foreign_checkpoint_fails() {
-    let (home, other) = (used_home(), Home::initialized());
+    let (home, other) = (used_home(), Home::fresh());
     let genuine = save_checkpoint(&home, "genuine");
     let copy = copy_of_log(&home, "copy");
     verify(&copy).arg("--checkpoint").arg(&genuine).ok();
@@ -146,7 +146,7 @@ fn forged_or_foreign_checkpoint_fails() {
 
 #[test]
 fn older_or_foreign_log_shows_against_what_was_kept_elsewhere() {
-    let (home, other) = (used_home(), Home::initialized());
+    let (home, other) = (used_home(), Home::fresh());
     let (older, early) = (copy_of_log(&home, "older"), save_checkpoint(&home, "early"));
     home.unlock();
     home.lock();

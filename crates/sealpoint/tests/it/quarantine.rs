@@ -165,7 +165,7 @@ fn a_removed_log_is_quarantined_also_after_a_restart() {
 
 #[test]
 fn another_homes_log_is_quarantined() {
-    let (home, other) = (Home::initialized(), Home::initialized());
+    let (home, other) = (Home::initialized(), Home::fresh());
     copy(&other.dir().join("audit"), &home.scratch("foreign"));
     put_back(&home, "audit", "foreign");
     assert_quarantined(&home);

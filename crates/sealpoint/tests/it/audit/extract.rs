@@ -72,7 +72,7 @@ fn an_extract_shows_its_period_and_holds_no_key_to_another_row() {
         verify(&out).args(&["--key", key, "--checkpoint"]).arg(checkpoint).ok();
     }
     verify(&out).args(&["--key", &alter(key, 3)]).exits(1);
-    let other = Home::initialized();
+    let other = Home::fresh();
     verify(&out).arg("--checkpoint").arg(save_checkpoint(&other, "foreign.json")).exits(1);
     assert_eq!(home.row("events", |row| row["kind"] == "extract")["since"], *since);
 
