@@ -10,6 +10,7 @@ use sealpoint_core::limits::{CALL_TIMEOUT, TOOL_NAME_CHARS, TOOLS};
 use sealpoint_core::mcp::pin::{self, Pin};
 use sealpoint_core::mcp::{Confinement, LocalServer, McpTarget, PROJECT, RemoteServer, Server};
 use sealpoint_core::name::{ActionName, Invalid, SecretName};
+use sealpoint_core::pasted;
 use sealpoint_core::rules::Rules;
 use sealpoint_core::settings::{KEYS, Settings};
 use sealpoint_core::ssh::{self, SshTarget};
@@ -37,13 +38,15 @@ pub struct Keys {
 impl Blueprint {
     /// Each error starts with its line.
     pub fn read(file: &str, keys: &Keys) -> Result<Self, Invalid> {
+        let tidy = pasted::toml(file).map_err(|(line, why)| Invalid(format!("line {line}: {why}")))?;
+        let file = tidy.as_str();
         // The library's own rendering would repeat the line, which may hold a pasted token.
         let document = Document::parse(file).map_err(|error| {
             let why = format!("this is not valid TOML: {}", error.message());
             wrong_at(file, error.span().map_or(0, |span| span.start), why)
         })?;
         let root = Section::root(file, document.as_table());
-        let version = root.get("version").and_then(Item::as_integer);
+        let version = root.get("version").and_then(|it| it.as_integer().or_else(|| it.as_str()?.parse().ok()));
         if version != Some(VERSION) {
             let why = match version.filter(|later| *later > VERSION) {
                 Some(later) => format!(
@@ -116,7 +119,7 @@ fn action(name: ActionName, section: Section<'_>, keys: &Keys) -> Result<Action,
     let server = |server| -> Result<Target, Invalid> {
         Ok(Target::Mcp(Box::new(McpTarget { server, tools: tools(&name, section)? })))
     };
-    let target = match section.text("kind")?.as_deref() {
+    let target = match section.text("kind")?.map(|kind| kind.to_ascii_lowercase()).as_deref() {
         Some("http") => {
             only("an HTTP action", &HTTP)?;
             let target = HttpTarget { urls: section.list("url")?, ..http(section, keys)? };

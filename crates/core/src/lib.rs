@@ -35,6 +35,7 @@ pub mod op;
 pub mod outcome;
 pub mod outline;
 pub mod passkey;
+pub mod pasted;
 pub mod permit;
 pub mod plan;
 pub mod proposal;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use sealpoint_core::limits::{DRILL_TARGET_BYTES, KIB};
 use sealpoint_core::name::Invalid;
-use sealpoint_core::text;
+use sealpoint_core::{pasted, text};
 use sealpoint_core::time::Span;
 use sealpoint_os::file;
 use toml_edit::{Document, Item};
@@ -50,15 +50,12 @@ impl Target {
             let most = DRILL_TARGET_BYTES / KIB;
             return Err(wrong(format!("a target file has {most} KiB at most")));
         }
-        let line = |at: usize| bytes.iter().take(at).filter(|byte| **byte == b'\n').count() + 1;
-        let parsed = match str::from_utf8(&bytes) {
-            Ok(source) => Self::parse(source, whole),
-            Err(error) => {
-                Err((Some(error.valid_up_to()..0), "this is not UTF-8; save it so".into()))
-            }
-        };
-        parsed.map_err(|(span, cause)| match span {
-            Some(span) => wrong(format!("line {}: {cause}", line(span.start))),
+        let on = |line: usize, cause: &str| wrong(format!("line {line}: {cause}"));
+        let source = text::decode(&bytes).map_err(|line| on(line, "this is not UTF-8; save it so"))?;
+        let source = pasted::toml(&source).map_err(|(line, cause)| on(line, cause))?;
+        let line = |at: usize| source.bytes().take(at).filter(|byte| *byte == b'\n').count() + 1;
+        Self::parse(&source, whole).map_err(|(span, cause)| match span {
+            Some(span) => on(line(span.start), &cause),
             None => wrong(cause),
         })
     }

@@ -7,6 +7,7 @@ use sealpoint_core::change::Change;
 use sealpoint_core::dotenv::{self, Entry, Malformed};
 use sealpoint_core::limits::{IMPORT_BYTES, KIB, SECRET_BYTES, SECRET_NAME_CHARS};
 use sealpoint_core::name::SecretName;
+use sealpoint_core::pasted;
 use sealpoint_core::secret::SecretValue;
 use sealpoint_core::text::listed;
 use serde_json::json;
@@ -19,12 +20,13 @@ const IMPORTED_SECRETS: usize = 10_000;
 pub fn run(cx: &Context, file: &Path, confirm: bool, replace: bool) -> Done {
     // Catch a mistake in the file before asking for the passphrase.
     let (text, source) = (text_file::read(file, IMPORT_BYTES)?, text_file::name(file));
-    let is_json = ["{", "[", "//", "/*"].iter().any(|start| text.trim_start().starts_with(start));
-    let entries = if is_json { json_file::entries(&text) } else { dotenv::entries(&text) };
-    let malformed = |Malformed { at, why }| {
-        usage!("{source}, line {}: {why}. Nothing was imported", line(&text, at))
-    };
-    let values = entries.and_then(|entries| named(&text, entries)).map_err(malformed)?;
+    let (start, body) = pasted::unfenced(&text);
+    let is_json = ["{", "[", "//", "/*"].iter().any(|start| body.trim_start().starts_with(start));
+    let entries = if is_json { json_file::entries(body) } else { dotenv::entries(body) };
+    let line = |at: usize| 1 + text.bytes().take(start + at).filter(|byte| *byte == b'\n').count();
+    let malformed =
+        |Malformed { at, why }| usage!("{source}, line {}: {why}. Nothing was imported", line(at));
+    let values = entries.and_then(|entries| named(entries, line)).map_err(malformed)?;
     let (empty, mut filled): (BTreeMap<_, _>, BTreeMap<_, _>) =
         values.into_iter().partition(|(_, value)| value.is_blank());
     if filled.is_empty() {
@@ -86,7 +88,7 @@ pub fn run(cx: &Context, file: &Path, confirm: bool, replace: bool) -> Done {
     output::report(cx, facts, said.chain(file.is_file().then_some(warning)))
 }
 
-fn named(text: &str, entries: Vec<Entry>) -> Result<BTreeMap<SecretName, SecretValue>, Malformed> {
+fn named(entries: Vec<Entry>, line: impl Fn(usize) -> usize) -> Result<BTreeMap<SecretName, SecretValue>, Malformed> {
     let mut found = BTreeMap::new();
     for Entry { at, key, value } in entries {
         let malformed = |why| Malformed { at, why };
@@ -103,7 +105,7 @@ fn named(text: &str, entries: Vec<Entry>) -> Result<BTreeMap<SecretName, SecretV
         }
         // Tools disagree on whether the first or the last one counts.
         if let Some((first, _)) = found.get(&name).filter(|(_, earlier)| *earlier != value) {
-            let first = line(text, *first);
+            let first = line(*first);
             return Err(malformed(format!("{name} has another value on line {first}; remove one")));
         }
         found.entry(name).or_insert((at, value));
@@ -114,8 +116,4 @@ fn named(text: &str, entries: Vec<Entry>) -> Result<BTreeMap<SecretName, SecretV
         }
     }
     Ok(found.into_iter().map(|(name, (_, value))| (name, value)).collect())
-}
-
-fn line(text: &str, offset: usize) -> usize {
-    1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
 }

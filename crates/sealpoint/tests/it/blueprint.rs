@@ -91,6 +91,10 @@ fn the_frozen_sample_applies_and_is_exported_as_it_was() {
     assert!(vault.actions()["bastion"].rules.allow.is_empty());
     let windows = format!("\u{feff}{}", FROZEN.replace('\n', "\r\n"));
     apply(&home, &windows).arg("--check").arg("--prune").ok().says("matches");
+    let typed = (FROZEN.replace("version = 1", "version\u{a0}=\u{a0}\"1\""))
+        .replace("kind = \"http\"", "\u{a0} kind\u{200b} = \"HTTP\"");
+    let pasted = format!("```toml\n{typed}```\n");
+    apply(&home, &pasted).arg("--check").arg("--prune").ok().says("matches");
 }
 
 #[test]
@@ -257,6 +261,10 @@ fn an_error_names_its_line_and_no_value_before_the_passphrase_is_asked() {
         (format!("{API}[settings]\nauto-lock = 'soon'"), "line 7: \"soon\" is not"),
         (format!("{API}[action.other]"), r#"line 6: the file has no key "action""#),
         (API.replace("= 1", "= 2\nfuture = 1"), "line 1: the file has version 2"),
+        (API.replace("= 1", "= '2'"), "line 1: the file has version 2"),
+        (format!("\n```toml\n{API}timeout\u{a0}= 30\n```"), "line 8: timeout takes"),
+        (format!("Try this:\n```toml\n{API}```"), "line 2: this is a Markdown fence"),
+        (format!("{API}about = “{SECRET}”"), "line 6: this line has a curly quote"),
         (String::new(), "line 1: the file must start with"),
         (FROZEN.replacen("host-key = \"ssh-ed25519 A", "host-key = \"", 1), "a host key reads"),
         (format!("{mcp}command = 'npx server'"), "line 4: command is a list"),

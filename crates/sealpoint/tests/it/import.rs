@@ -33,9 +33,13 @@ export A="x y" # and another
 B='a#b$c\n'
 
   C = YQ==  
-D=p#q$HOME${{A}} # no expansion
-E="say \"é\"\n\$A \\ \d"
-export=`it's "so"`
+D='p#q$HOME' # no expansion
+E="say 'é'\nfor 5$"
+export = it's "so"
+declare -x F="a\"\$b\\ \n"
+declare -x UNSET
+G="x"; # as in a script
+H=Server=a;User ID=b;
 PEM="{PEM}"
 EMPTY=
 BLANK= # nothing
@@ -45,19 +49,23 @@ C=YQ=="#
         ("A", "x y"),
         ("B", r"a#b$c\n"),
         ("C", "YQ=="),
-        ("D", "p#q$HOME${A}"),
-        ("E", "say \"é\"\n$A \\ \\d"),
+        ("D", "p#q$HOME"),
+        ("E", "say 'é'\nfor 5$"),
         ("export", r#"it's "so""#),
+        ("F", r#"a"$b\ \n"#),
+        ("G", "x"),
+        ("H", "Server=a;User ID=b;"),
         ("PEM", PEM),
     ]);
     let windows = format!("\u{feff}{}\r\n", file.replace('\n', "\r\n"));
     let wide = |unit: fn(u16) -> [u8; 2]| windows.encode_utf16().flat_map(unit).collect::<Vec<_>>();
+    let pasted = format!("```dotenv\n{}\n```\n", file.replace("C =", "C\u{a0}="));
     for saved in
-        [file.into(), windows.clone().into(), wide(u16::to_le_bytes), wide(u16::to_be_bytes)]
+        [pasted.into(), windows.clone().into(), wide(u16::to_le_bytes), wide(u16::to_be_bytes)]
     {
         let home = Home::initialized();
         let report = import(&home, saved).arg("--json").ok().json();
-        assert_eq!(report["skipped"], json!(["BLANK", "EMPTY"]));
+        assert_eq!(report["skipped"], json!(["BLANK", "EMPTY", "UNSET"]));
         assert_eq!(values(&home), meant);
     }
 }
@@ -86,6 +94,27 @@ fn a_flawed_file_names_its_line_and_no_value_and_imports_nothing() {
         (line_two("@"), "not NAME=value"),
         (line_two("@=="), "end of the value above"),
         (line_two("A: @"), "not NAME=value"),
+        (line_two("A=@#b"), "for a comment"),
+        (line_two("A=@$b"), "expand"),
+        (line_two("A=\"$B@\""), "expand"),
+        (line_two("A='@${B}'"), "a variable"),
+        (line_two("A=`@`"), "backticks"),
+        (line_two(r#"A="@\t""#), "backslash"),
+        (line_two(r#"A="@\"""#), "backslash"),
+        (line_two(r#"A="@\n";"#), "backslash"),
+        (line_two(r"A='@\\b'"), "backslash"),
+        (line_two("A=@\\\nB=2"), "joins the next line"),
+        (line_two("A=@;"), "semicolon"),
+        (line_two("A=@ B=2"), "its own line"),
+        (line_two("A=\"@\"; B=2"), "text follows"),
+        (line_two("A=\"@\nB=2\""), "takes in the assignment below"),
+        (line_two("A=@\u{200b}b"), "invisible"),
+        (line_two("A=\"@\u{a0}\""), "invisible"),
+        (line_two("A\u{200b}=@"), "invisible"),
+        (line_two("declare -x A=\"@$B\""), "a shell would rewrite"),
+        (line_two("declare -x A=$'@\\n'"), "a shell would rewrite"),
+        (line_two("```\nA=@\n```"), "Markdown fence"),
+        (format!("```\nA={SECRET}#b\n```").into_bytes(), "for a comment"),
         (line_two("@ +/=1"), "can't name a secret"),
         (line_two(&format!("A={PEM}")), "in quotes"),
         (line_two("GOOD=@"), "GOOD has another value on line 1"),
@@ -133,4 +162,15 @@ fn verify_needs_a_passkey_outlives_a_new_value_and_goes_with_no_confirm() {
     set("--no-confirm").ok();
     let listed = home.owner(&["secret", "list", "--json"]).ok().json();
     assert_eq!((&listed["confirm"], &listed["verify"]), (&json!(false), &json!(false)));
+}
+
+#[test]
+fn doctor_finds_the_tokens_on_lines_that_an_import_refuses() {
+    let home = Home::initialized();
+    let project = home.scratch("project");
+    std::fs::create_dir(&project).unwrap();
+    let file = "A_TOKEN=@#b\nB_TOKEN=`@`\nC_TOKEN: @\nD_TOKEN=\"@\\t\";\ndeclare -x E_TOKEN=\"@$b\"\n";
+    std::fs::write(project.join(".env"), file.replace('@', SECRET)).unwrap();
+    let found = home.sp(&["doctor"]).current_dir(&project).output();
+    found.says("A_TOKEN, B_TOKEN, C_TOKEN, D_TOKEN, E_TOKEN");
 }
