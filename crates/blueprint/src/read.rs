@@ -38,7 +38,8 @@ pub struct Keys {
 impl Blueprint {
     /// Each error starts with its line.
     pub fn read(file: &str, keys: &Keys) -> Result<Self, Invalid> {
-        let tidy = pasted::toml(file).map_err(|(line, why)| Invalid(format!("line {line}: {why}")))?;
+        let tidy =
+            pasted::toml(file).map_err(|(line, why)| Invalid(format!("line {line}: {why}")))?;
         let file = tidy.as_str();
         // The library's own rendering would repeat the line, which may hold a pasted token.
         let document = Document::parse(file).map_err(|error| {
@@ -46,7 +47,9 @@ impl Blueprint {
             wrong_at(file, error.span().map_or(0, |span| span.start), why)
         })?;
         let root = Section::root(file, document.as_table());
-        let version = root.get("version").and_then(|it| it.as_integer().or_else(|| it.as_str()?.parse().ok()));
+        let version = root
+            .get("version")
+            .and_then(|it| it.as_integer().or_else(|| it.as_str()?.parse().ok()));
         if version != Some(VERSION) {
             let why = match version.filter(|later| *later > VERSION) {
                 Some(later) => format!(

@@ -9,7 +9,7 @@ use crate::action::{Action, Actions, Target};
 use crate::http::HttpTarget;
 use crate::http::base::BaseUrl;
 use crate::http::credential::Scheme;
-use crate::http::endpoint::Endpoint;
+use crate::login::issuer_url;
 use crate::name::{ActionName, SecretName};
 use crate::rules::Rules;
 use crate::settings::Settings;
@@ -83,7 +83,7 @@ fn token_issuer(http: &HttpTarget) -> Option<String> {
         Scheme::Login => auth.param("issuer")?,
         _ => return None,
     };
-    Some(Endpoint::read(&url).ok()?.origin.to_string())
+    Some(issuer_url(&url).ok()?.origin.to_string())
 }
 
 fn contains(base: &BaseUrl, url: &BaseUrl) -> bool {

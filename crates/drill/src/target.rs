@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use sealpoint_core::limits::{DRILL_TARGET_BYTES, KIB};
 use sealpoint_core::name::Invalid;
-use sealpoint_core::{pasted, text};
 use sealpoint_core::time::Span;
+use sealpoint_core::{pasted, text};
 use sealpoint_os::file;
 use toml_edit::{Document, Item};
 
@@ -51,7 +51,8 @@ impl Target {
             return Err(wrong(format!("a target file has {most} KiB at most")));
         }
         let on = |line: usize, cause: &str| wrong(format!("line {line}: {cause}"));
-        let source = text::decode(&bytes).map_err(|line| on(line, "this is not UTF-8; save it so"))?;
+        let source =
+            text::decode(&bytes).map_err(|line| on(line, "this is not UTF-8; save it so"))?;
         let source = pasted::toml(&source).map_err(|(line, cause)| on(line, cause))?;
         let line = |at: usize| source.bytes().take(at).filter(|byte| *byte == b'\n').count() + 1;
         Self::parse(&source, whole).map_err(|(span, cause)| match span {

@@ -1,18 +1,19 @@
 // oidc-provider on loopback, whose one user agrees to everything. Prints its issuer, and then the
 // type of each grant. It rotates refresh tokens, and ends a login when a spent one comes again.
+// With `strays`, it names another issuer, lists no PKCE method and refuses any `resource`.
 import { once } from "node:events";
 import { createServer } from "node:http";
 import process from "node:process";
 
 import Provider, { errors } from "oidc-provider";
 
-const resource = process.argv[2];
+const [resource, strays] = process.argv.slice(2);
 const server = createServer().listen(0, "127.0.0.1");
 await once(server, "listening");
 const issuer = `http://127.0.0.1:${server.address().port}`;
 const say = (fact) => process.stdout.write(`${JSON.stringify(fact)}\n`);
 
-const provider = new Provider(issuer, {
+const provider = new Provider(strays ? `${issuer}/tenant` : issuer, {
   clients: [
     {
       client_id: "robot:1",
@@ -20,6 +21,13 @@ const provider = new Provider(issuer, {
       grant_types: ["client_credentials"],
       redirect_uris: [],
       response_types: [],
+    },
+    {
+      client_id: "desktop",
+      application_type: "native",
+      token_endpoint_auth_method: "none",
+      grant_types: ["authorization_code", "refresh_token"],
+      redirect_uris: ["http://localhost/back"],
     },
   ],
   rotateRefreshToken: true,
@@ -29,12 +37,18 @@ const provider = new Provider(issuer, {
     registration: { enabled: true },
     resourceIndicators: {
       enabled: true,
-      getResourceServerInfo(_, asked) {
-        if (asked !== resource) throw new errors.InvalidTarget();
+      ...(strays && { defaultResource: () => resource, useGrantedResource: () => true }),
+      getResourceServerInfo(context, asked) {
+        const isSent = context.query.resource ?? context.oidc.body?.resource;
+        if (asked !== resource || (strays && isSent)) throw new errors.InvalidTarget();
         return { scope: "tools", audience: resource, accessTokenFormat: "jwt" };
       },
     },
   },
+});
+provider.use(async (context, next) => {
+  await next();
+  if (strays && context.oidc?.route === "discovery") delete context.body.code_challenge_methods_supported;
 });
 provider.on("grant.success", (context) => say({ grant: context.oidc.params.grant_type }));
 

@@ -80,7 +80,8 @@ fn starts_statement(text: &str) -> bool {
             && name.chars().all(|c| matches!(c, 'A'..='Z' | '0'..='9' | '_'))
     };
     let pair = text.strip_prefix("export ").unwrap_or(text).split_once('=');
-    text == "export" || pair.is_some_and(|(name, rest)| is_name(name) && rest.contains(|c| c != '='))
+    text == "export"
+        || pair.is_some_and(|(name, rest)| is_name(name) && rest.contains(|c| c != '='))
 }
 
 const REFERENCE: &str = "some readers of .env files put a variable in place of ${…}; write its \

@@ -3,12 +3,22 @@
 use super::credential::{Auth, Scheme};
 use super::endpoint::Endpoint;
 use super::header;
+use crate::login::{Redirect, issuer_url};
 use crate::name::Invalid;
 use crate::secret::{SecretValue, Secrets};
 use crate::text;
 
 const SIGV4: [&str; 4] = ["access_key_id", "region", "service", "session_token"];
-const LOGIN: [&str; 5] = ["client_id", "client_metadata_url", "scope", "issuer", "redirect_port"];
+const LOGIN: [&str; 8] = [
+    "client_id",
+    "client_metadata_url",
+    "scope",
+    "issuer",
+    "redirect_uri",
+    "redirect_port",
+    "resource",
+    "pkce",
+];
 /// Those of `oauth2` that are not passed on to the token endpoint as they are.
 pub const OAUTH2: [&str; 3] = ["token_url", "client_id", "client_auth"];
 
@@ -65,6 +75,11 @@ impl Auth {
                 return wrong(format!("can't use {shown}: it {why}"));
             }
         }
+        if self.scheme == Scheme::Login
+            && let Err(why) = Redirect::of(self)
+        {
+            return wrong(format!("can't use \"redirect_uri\": it {why}"));
+        }
         Ok(())
     }
 }
@@ -72,8 +87,11 @@ impl Auth {
 fn fits(name: &str, value: &str, hidden: bool) -> Result<(), String> {
     let word = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
     let why = match name {
+        "resource" if value.is_empty() => return Ok(()),
         _ if value.is_empty() || !header::can_hold(value.as_bytes()) => "must be one line of text",
-        "token_url" | "issuer" => return Endpoint::read(value).map(drop),
+        "token_url" => return Endpoint::read(value).map(drop),
+        "issuer" => return issuer_url(value).map(drop),
+        "pkce" if value != "assume" => "must be assume, or be left out",
         "client_metadata_url" => match Endpoint::read(value)? {
             url if url.origin.tls && !url.path().is_empty() => return Ok(()),
             _ => "must be an https URL with a path",

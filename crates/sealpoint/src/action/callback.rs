@@ -4,12 +4,13 @@
 //! to their own account. So the browser gets a local address that redirects only this user.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::thread;
 
 use sealpoint_core::limits::{CALLBACK_CONNECTIONS, CALLBACK_WAIT, HEADER_BYTES, LOGIN_WAIT};
+use sealpoint_core::login::Redirect;
 use sealpoint_core::time::Span;
 use sealpoint_os::tcp::LocalPeers;
 
@@ -17,35 +18,68 @@ use crate::Done;
 use crate::output::say;
 
 const START: &str = "/start";
+/// How often a free port is drawn, if it is taken on another of the host's addresses.
+const PORT_DRAWS: usize = 8;
 
 pub struct Callback {
-    listener: TcpListener,
+    listeners: Vec<TcpListener>,
     pub uri: String,
     /// For the browser's arguments.
     pub start: String,
 }
 
 impl Callback {
-    /// On `port`, or on any that is free.
-    pub fn listen(port: Option<u16>) -> Done<Self> {
-        let failed = |why| refused!("can't listen for the browser: {why}; free the redirect_port");
-        let listener =
-            TcpListener::bind((Ipv4Addr::LOCALHOST, port.unwrap_or(0))).map_err(failed)?;
-        let at = listener.local_addr().map_err(failed)?;
-        Ok(Self {
-            listener,
-            uri: format!("http://{at}/callback"),
-            start: format!("http://{at}{START}"),
+    pub fn listen(redirect: &Redirect) -> Done<Self> {
+        let draws = if redirect.port.is_some() { 1 } else { PORT_DRAWS };
+        let bound =
+            (1..draws).fold(Self::bind(redirect), |it, _| it.or_else(|_| Self::bind(redirect)));
+        bound.map_err(|why| {
+            let at =
+                redirect.port.map(|port| format!(" at {}", redirect.on(port))).unwrap_or_default();
+            refused!(
+                "can't listen for the browser{at}: {why}; free the port, or give another \
+                 redirect_uri or redirect_port"
+            )
         })
+    }
+
+    /// On every address of the host, since a program that held one of them could get the code.
+    fn bind(redirect: &Redirect) -> io::Result<Self> {
+        let (mut listeners, mut port) = (Vec::new(), redirect.port.unwrap_or(0));
+        for address in &redirect.addresses {
+            match TcpListener::bind((*address, port)) {
+                Ok(listener) => {
+                    port = listener.local_addr()?.port();
+                    listeners.push(listener);
+                }
+                Err(why) if listeners.is_empty() || why.kind() == io::ErrorKind::AddrInUse => {
+                    return Err(why);
+                }
+                // This machine has no IPv6.
+                Err(_) => {}
+            }
+        }
+        // The user behind a connection is known only for IPv4.
+        let mut addresses = listeners.iter().filter_map(|listener| listener.local_addr().ok());
+        let start = match addresses.find(SocketAddr::is_ipv4) {
+            Some(address) => address,
+            None => {
+                let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+                let address = listener.local_addr()?;
+                listeners.push(listener);
+                address
+            }
+        };
+        Ok(Self { listeners, uri: redirect.on(port), start: format!("http://{start}{START}") })
     }
 
     /// The query of the first address that carries `state`. Whatever else comes is turned away.
     pub fn answer(self, page: &str, state: &str) -> Done<String> {
-        let ((heard, answers), listener) = (mpsc::channel(), Arc::new(self.listener));
+        let (heard, answers) = mpsc::channel();
+        let listeners = self.listeners.into_iter().map(Arc::new);
         // Browsers open connections that they never use, and one of those must not hold up the rest.
-        for _ in 0..CALLBACK_CONNECTIONS {
-            let (listener, state, heard) = (Arc::clone(&listener), state.to_owned(), heard.clone());
-            let page = page.to_owned();
+        for listener in listeners.flat_map(|it| std::iter::repeat_n(it, CALLBACK_CONNECTIONS)) {
+            let (page, state, heard) = (page.to_owned(), state.to_owned(), heard.clone());
             thread::spawn(move || {
                 let peers = LocalPeers::of(&listener);
                 for stream in listener.incoming().map_while(Result::ok) {
@@ -110,9 +144,9 @@ fn read_pasted(state: &str, heard: &Sender<String>) {
     for line in input.lines().map_while(Result::ok).filter(|line| !line.trim().is_empty()) {
         match query_of(line.trim().trim_matches(['"', '\'']), state) {
             Some(query) => return drop(heard.send(query)),
-            None => say(
-                "That is not this login's answer. Paste the whole address, which holds /callback?.",
-            ),
+            None => {
+                say("That is not this login's answer. Paste the whole address, which holds state=.")
+            }
         }
     }
 }

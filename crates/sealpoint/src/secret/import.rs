@@ -88,7 +88,10 @@ pub fn run(cx: &Context, file: &Path, confirm: bool, replace: bool) -> Done {
     output::report(cx, facts, said.chain(file.is_file().then_some(warning)))
 }
 
-fn named(entries: Vec<Entry>, line: impl Fn(usize) -> usize) -> Result<BTreeMap<SecretName, SecretValue>, Malformed> {
+fn named(
+    entries: Vec<Entry>,
+    line: impl Fn(usize) -> usize,
+) -> Result<BTreeMap<SecretName, SecretValue>, Malformed> {
     let mut found = BTreeMap::new();
     for Entry { at, key, value } in entries {
         let malformed = |why| Malformed { at, why };

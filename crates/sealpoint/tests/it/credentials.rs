@@ -4,6 +4,7 @@ mod client_credentials;
 mod counterparts;
 pub mod issuer;
 mod login;
+mod parameters;
 mod proxy;
 mod refresh;
 

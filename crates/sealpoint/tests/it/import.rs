@@ -169,7 +169,8 @@ fn doctor_finds_the_tokens_on_lines_that_an_import_refuses() {
     let home = Home::initialized();
     let project = home.scratch("project");
     std::fs::create_dir(&project).unwrap();
-    let file = "A_TOKEN=@#b\nB_TOKEN=`@`\nC_TOKEN: @\nD_TOKEN=\"@\\t\";\ndeclare -x E_TOKEN=\"@$b\"\n";
+    let file =
+        "A_TOKEN=@#b\nB_TOKEN=`@`\nC_TOKEN: @\nD_TOKEN=\"@\\t\";\ndeclare -x E_TOKEN=\"@$b\"\n";
     std::fs::write(project.join(".env"), file.replace('@', SECRET)).unwrap();
     let found = home.sp(&["doctor"]).current_dir(&project).output();
     found.says("A_TOKEN, B_TOKEN, C_TOKEN, D_TOKEN, E_TOKEN");

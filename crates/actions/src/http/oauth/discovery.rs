@@ -1,5 +1,6 @@
 //! Finds an MCP server's authorization server, and checks what both say of themselves.
 
+use sealpoint_core::http::credential::Auth;
 use sealpoint_core::http::endpoint::Endpoint;
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::text;
@@ -7,14 +8,14 @@ use serde_json::Value;
 
 use super::challenge;
 use super::client::OAuthClient;
+use super::issuer::{self, Named};
 use crate::refusal::failed;
 
 const RESOURCE: &str = "/.well-known/oauth-protected-resource";
-const OAUTH: &str = "/.well-known/oauth-authorization-server";
-const OPENID: &str = "/.well-known/openid-configuration";
+const PKCE: &str = "code_challenge_methods_supported";
 
 pub struct Discovered {
-    /// What tokens are asked for, so that they are good for no other server.
+    /// What tokens are asked for, so that they are good for no other server. Empty leaves it out.
     pub resource: String,
     /// The scopes that the MCP server asks for.
     pub scopes: Vec<String>,
@@ -31,16 +32,21 @@ impl Discovered {
         self.metadata.get(feature) == Some(&Value::Bool(true))
     }
 
+    /// OpenID providers ignore `offline_access` without `prompt=consent`. Entra ID doesn't, and with
+    /// it turns away users for whom an administrator has consented.
+    pub fn needs_consent_prompt(&self) -> bool {
+        self.metadata.get("cloud_instance_name").is_none()
+    }
+
     pub fn lists(&self, list: &str, item: &str) -> bool {
         strings(&self.metadata, list).any(|listed| listed == item)
     }
 }
 
-/// `pinned` is the issuer that the owner named.
 pub async fn discover(
     oauth: &OAuthClient,
     server: &Endpoint,
-    pinned: Option<&str>,
+    auth: &Auth,
 ) -> Result<Discovered, Refusal> {
     let advertised = |what: &str, url: &str| {
         Endpoint::advertised(url, &server.origin)
@@ -54,49 +60,43 @@ pub async fn discover(
     let protected = first_document(oauth, urls, "resource").await?;
     // Under revision 2025-03-26, a server is its own issuer and has no such document.
     let own_issuer = protected.is_null();
-    let resource = match string(&protected, "resource") {
-        None => format!("{}{}", server.origin, server.path()),
-        Some(named) if advertised("resource", named)?.covers(server) => named.to_owned(),
-        Some(named) => {
+    let resource = match (auth.param("resource"), string(&protected, "resource")) {
+        (Some(given), _) => given,
+        (None, None) => format!("{}{}", server.origin, server.path()),
+        (None, Some(named)) if Endpoint::read(named).is_ok_and(|it| it.covers(server)) => {
+            named.to_owned()
+        }
+        (None, Some(named)) => {
             let named = text::quoted(named);
-            return Err(distrusted(format!(
-                "The server asks for a token for another resource, {named}"
-            )));
+            let mut refusal =
+                distrusted(format!("The server asks for a token for another resource, {named}"));
+            refusal.message += " If you know the issuer's name for this server, give it with \
+                                --auth-param resource=NAME; an empty one is left out.";
+            return Err(refusal);
         }
     };
-    let origin = server.origin.to_string();
-    let mut issuers =
-        strings(&protected, "authorization_servers").chain(own_issuer.then_some(&*origin));
-    let Some(named) =
-        issuers.find(|issuer| pinned.is_none_or(|pinned| same_issuer(issuer, pinned)))
-    else {
-        let wanted =
-            pinned.map_or("an authorization server".into(), |pin| format!("the issuer {pin}"));
-        return Err(distrusted(format!("The server does not name {wanted}")));
+    let (origin, pinned) = (server.origin.to_string(), auth.param("issuer"));
+    let issuers: Vec<&str> = strings(&protected, "authorization_servers")
+        .chain(own_issuer.then_some(origin.as_str()))
+        .collect();
+    let chosen = pinned.and_then(|pin| issuers.iter().find(|issuer| same_issuer(issuer, &pin)));
+    let Some(name) = chosen.or(issuers.first()).copied() else {
+        return Err(distrusted("The server does not name an authorization server".into()));
     };
 
-    let base = advertised("issuer", named)?;
-    let path = base.path();
-    let urls = [format!("{OAUTH}{path}"), format!("{OPENID}{path}"), format!("{path}{OPENID}")];
-    let metadata = first_document(oauth, urls.map(|url| base.at(url)).into(), "issuer").await?;
-    let is_named = |issuer| {
-        same_issuer(issuer, named)
-            || own_issuer && Endpoint::read(issuer).is_ok_and(|at| base.covers(&at))
-    };
-    let issuer = match string(&metadata, "issuer") {
-        Some(issuer) if is_named(issuer) => issuer.to_owned(),
-        Some(other) => {
-            let other = text::quoted(other);
-            return Err(distrusted(format!(
-                "The metadata of {base} is that of another issuer, {other}"
-            )));
+    let base = advertised("issuer", name)?;
+    let named = Named { name, url: &base, is_server: own_issuer };
+    let (issuer, metadata) = issuer::settle(oauth, auth, named).await?;
+    // The owner's word stands in for a missing list, and doesn't overrule one.
+    if strings(&metadata, PKCE).next().is_some() {
+        if !strings(&metadata, PKCE).any(|method| method == "S256") {
+            return Err(distrusted(format!("The issuer {base} does not offer PKCE with S256")));
         }
-        None if own_issuer => origin.clone(),
-        None => return Err(failed(format!("The issuer {base} publishes no OAuth metadata."))),
-    };
-    let offers_pkce = strings(&metadata, "code_challenge_methods_supported").any(|m| m == "S256");
-    if !metadata.is_null() && !offers_pkce {
-        return Err(distrusted(format!("The issuer {base} does not offer PKCE with S256")));
+    } else if !metadata.is_null() && auth.param("pkce").is_none() {
+        let mut refusal =
+            distrusted(format!("The issuer {base} does not say that it offers PKCE with S256"));
+        refusal.message += " If it does, as Entra ID and Cognito do, give --auth-param pkce=assume";
+        return Err(refusal);
     }
     let endpoint = |name: &str, default: &str| match string(&metadata, name) {
         Some(url) => advertised(name, url).map(Some),
@@ -126,7 +126,7 @@ pub fn same_issuer(one: &str, other: &str) -> bool {
 }
 
 /// The first JSON document that has `field`, or null.
-async fn first_document(
+pub async fn first_document(
     oauth: &OAuthClient,
     mut urls: Vec<Endpoint>,
     field: &str,
@@ -146,7 +146,7 @@ async fn first_document(
     Ok(Value::Null)
 }
 
-fn string<'a>(document: &'a Value, name: &str) -> Option<&'a str> {
+pub fn string<'a>(document: &'a Value, name: &str) -> Option<&'a str> {
     document.get(name)?.as_str()
 }
 

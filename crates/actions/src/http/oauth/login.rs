@@ -9,7 +9,8 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use sealpoint_core::http::credential::Auth;
 use sealpoint_core::http::endpoint::Endpoint;
 use sealpoint_core::id::random;
-use sealpoint_core::limits::{LOGIN_WAIT, SCOPES};
+use sealpoint_core::limits::{LOGIN_WAIT, RECORDED_CHARS, SCOPES};
+use sealpoint_core::login::is_tenant_of;
 use sealpoint_core::redact::Redactor;
 use sealpoint_core::refusal::Refusal;
 use sealpoint_core::secret::{SecretValue, Secrets};
@@ -26,7 +27,7 @@ use super::client::{OAuthClient, Post};
 use super::discovery::{Discovered, discover, distrusted, same_issuer};
 use super::grant::{self, Method};
 use super::stored::Login;
-use super::{Slot, Token};
+use super::{Slot, Token, advice};
 use crate::refusal::{failed, unauthorized};
 
 const METHODS: &str = "token_endpoint_auth_methods_supported";
@@ -59,7 +60,7 @@ pub async fn begin(
     redirect_uri: String,
 ) -> Result<Value, Refusal> {
     let pinned = auth.param("issuer");
-    let found = discover(oauth, &server, pinned.as_deref()).await?;
+    let found = discover(oauth, &server, auth).await?;
     let earlier = Login::read(oauth).unwrap_or_default();
     let moved = earlier.as_ref().is_some_and(|login| !same_issuer(&login.issuer, &found.issuer));
     if moved && pinned.is_none() && auth.param("client_id").is_some() {
@@ -73,9 +74,9 @@ pub async fn begin(
     if auth.secret.is_some() && pinned.is_none() && earlier.is_none() {
         return Err(unauthorized(format!(
             "The server names the issuer {}, which would get your client secret. If that is where you \
-             registered the client, add --auth-param issuer={}",
+             registered the client, add {}",
             text::quoted(&found.issuer),
-            text::line(&found.issuer)
+            advice::flag("issuer", &found.issuer)
         )));
     }
     let earlier = earlier.filter(|_| !moved).map(|login| login.scopes).unwrap_or_default();
@@ -92,12 +93,11 @@ pub async fn begin(
         ("state", &state),
         ("code_challenge", &URL_SAFE_NO_PAD.encode(Sha256::digest(verifier.as_bytes()))),
         ("code_challenge_method", "S256"),
-        ("resource", &found.resource),
     ]);
+    query.extend_pairs((!found.resource.is_empty()).then_some(("resource", &found.resource)));
     query.extend_pairs((!scopes.is_empty()).then(|| ("scope", scopes.join(" "))));
-    // OpenID providers ignore offline_access without it.
     let offline = scopes.iter().any(|scope| scope == "offline_access");
-    query.extend_pairs(offline.then_some(("prompt", "consent")));
+    query.extend_pairs((offline && found.needs_consent_prompt()).then_some(("prompt", "consent")));
     let joint = if found.authorization.target.contains('?') { '&' } else { '?' };
     let url = format!("{}{joint}{}", found.authorization, query.finish());
     let shown = json!({"url": url, "state": state, "issuer": found.issuer, "scopes": scopes});
@@ -187,8 +187,10 @@ async fn client(
         _ => {
             let reason =
                 grant::reason(&body, &Redactor::new([])).unwrap_or("no usable client".into());
+            let is_redirect = reason.to_ascii_lowercase().contains("redirect");
+            let further = if is_redirect { advice::REDIRECT } else { "" };
             Err(failed(format!(
-                "The issuer {issuer} answered the registration with HTTP {status} and {reason}. {advice}"
+                "The issuer {issuer} answered the registration with HTTP {status} and {reason}.{further} {advice}"
             )))
         }
     }
@@ -216,26 +218,30 @@ pub async fn finish(
         return Err(unauthorized("No login waits for this answer: a lock, an edit, another login or the time limit ended it. Log in again.".into()));
     };
     // Otherwise a code from one issuer could be led to the token endpoint of another.
-    if field("iss").map_or(names_issuer, |issuer| *issuer != login.issuer) {
+    let is_own = |issuer: &str| issuer == login.issuer || is_tenant_of(issuer, &login.issuer);
+    if field("iss").map_or(names_issuer, |issuer| !is_own(&issuer)) {
         let issuer = text::quoted(&login.issuer);
         return Err(distrusted(format!("The answer is not from the issuer {issuer}")));
     }
     let Some(code) = field("code").filter(|_| field("error").is_none()) else {
         let said = ["error", "error_description"].into_iter().filter_map(field);
-        let said: String = said.map(|said| format!(" {}", text::quoted(&said))).collect();
-        return Err(unauthorized(format!("The issuer gave no code:{said}.")));
+        let said: String = said
+            .map(|said| format!(" \"{}\"", text::line(&text::clip(&said, RECORDED_CHARS))))
+            .collect();
+        return Err(advice::added(unauthorized(format!("The issuer gave no code:{said}."))));
     };
 
     let mut turn = slot.turn.lock().await;
-    let fields = [
+    let mut fields = vec![
         ("grant_type", b"authorization_code".as_slice()),
         ("code", code.as_bytes()),
         ("code_verifier", verifier.as_bytes()),
         ("redirect_uri", redirect_uri.as_bytes()),
-        ("resource", login.resource.as_bytes()),
     ];
+    fields.extend(login.resource());
     let client = login.client(&begun_for.1, &secrets)?;
-    let issued = client.ask(&oauth, &fields, &[code.as_bytes(), verifier.as_bytes()]).await?;
+    let issued = client.ask(&oauth, &fields, &[code.as_bytes(), verifier.as_bytes()]).await;
+    let issued = issued.map_err(advice::added)?;
     login.refresh_token.clone_from(&issued.refresh);
     let token = Token::new(issued, &client, Some(&login))?;
     oauth.store([vec![login.change(&oauth, false)], token.changes(&oauth.action)].concat()).await?;

@@ -3,10 +3,12 @@
 //! An action has one renewal at a time. It runs as a task of its own, since a caller that gives up
 //! must not take a rotated refresh token with it. The task holds nothing of the call.
 
+mod advice;
 mod challenge;
 mod client;
 mod discovery;
 mod grant;
+mod issuer;
 mod login;
 mod renewal;
 mod stored;
@@ -244,6 +246,8 @@ async fn client_credentials(
     };
     let names =
         auth.params.iter().map(|param| param.name.as_str()).filter(|name| !OAUTH2.contains(name));
+    // Only `resource` can be empty, which leaves it out.
+    let names = names.filter(|name| auth.param(name).is_some_and(|value| !value.is_empty()));
     let further =
         names.map(|name| Ok((name, filled(name)?))).collect::<Result<Vec<_>, Refusal>>()?;
     let mut fields = vec![("grant_type", b"client_credentials".as_slice())];

@@ -11,7 +11,7 @@ use sealpoint_core::secret::{SecretValue, Secrets};
 
 use super::client::OAuthClient;
 use super::stored::Login;
-use super::{Token, Turn};
+use super::{Token, Turn, advice};
 use crate::refusal::unauthorized;
 
 pub(super) async fn refresh(
@@ -33,15 +33,13 @@ pub(super) async fn refresh(
         .ok_or_else(|| lapsed("The login has ended, and its issuer gave no refresh token."))?;
 
     let client = login.client(auth, secrets)?;
-    let fields = [
-        ("grant_type", b"refresh_token".as_slice()),
-        ("refresh_token", spent.as_bytes()),
-        ("resource", login.resource.as_bytes()),
-    ];
+    let mut fields =
+        vec![("grant_type", b"refresh_token".as_slice()), ("refresh_token", spent.as_bytes())];
+    fields.extend(login.resource());
     let lasting = OAuthClient { outlasts_lock: true, ..oauth.clone() };
     let issued = client.ask(&lasting, &fields, &[spent.as_bytes()]).await;
     let issued = issued.map_err(|why| match why.code {
-        Code::AuthorizationNeeded => lapsed(&why.message),
+        Code::AuthorizationNeeded => lapsed(&advice::added(why).message),
         _ => why,
     })?;
     let rotated = issued.refresh.as_ref().is_some_and(|next| *next != spent);

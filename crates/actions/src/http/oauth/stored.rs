@@ -20,6 +20,7 @@ pub struct Login {
     pub id: String,
     pub issuer: String,
     pub token_endpoint: String,
+    /// Empty if the owner leaves it out.
     pub resource: String,
     pub scopes: Vec<String>,
     pub client_id: String,
@@ -59,6 +60,11 @@ impl Login {
         let registered = self.client_secret.as_ref().map(|secret| hidden(secret));
         let secret = auth.secret_text(secrets).map_err(unusable)?.or(registered);
         Ok(Client { token_url, id: hidden(&self.client_id), secret, method: self.method })
+    }
+
+    /// The field that names the resource in a grant.
+    pub fn resource(&self) -> Option<(&str, &[u8])> {
+        (!self.resource.is_empty()).then_some(("resource", self.resource.as_bytes()))
     }
 
     pub fn secrets(&self) -> impl Iterator<Item = SecretValue> {

@@ -39,8 +39,8 @@ fn claims(request: &Request) -> Option<Value> {
     serde_json::from_slice(&URL_SAFE_NO_PAD.decode(claims).ok()?).ok()
 }
 
-#[test]
-fn oidc_provider_grants_a_login_its_rotations_and_client_credentials() {
+/// An MCP server, its URL, and the provider whose tokens it takes with that provider's name.
+fn protected(flags: &[&str]) -> (Receiver, String, Running, String) {
     let (receiver, issuer) = (Receiver::http(), Arc::new(OnceLock::<String>::new()));
     let url = format!("{}/mcp", receiver.url());
     let (resource, named) = (url.clone(), Arc::clone(&issuer));
@@ -51,10 +51,43 @@ fn oidc_provider_grants_a_login_its_rotations_and_client_credentials() {
         Some(claims) if claims["aud"] == resource && claims["scope"] == "tools" => serve(request),
         _ => Reply::status(401),
     });
-    let (provider, home) = (node("provider.js").arg(&url).spawn(), open_home());
+    let provider = node("provider.js").arg(&url).args(flags).spawn();
     let issuer =
         issuer.get_or_init(|| eventually("the issuer", || printed(&provider, "issuer").pop()));
+    (receiver, url, provider, issuer.clone())
+}
 
+#[test]
+fn oidc_provider_that_strays_takes_a_login_with_the_parameters_that_the_errors_name() {
+    let ((_receiver, url, provider, issuer), home) = (protected(&["strays"]), open_home());
+    let named = format!("issuer={issuer}/tenant");
+    let all = [
+        "client_id=desktop",
+        "redirect_uri=http://localhost/back",
+        &named,
+        "pkce=assume",
+        "resource=",
+    ];
+    let add = |count: usize| {
+        let add = home.owner(&["action", "add", "mcp", "crm", "--oauth", "--url", &url]);
+        with_browser(add.args(&params(&all[..count])))
+    };
+    add(2).exits(1).says(&format!("--auth-param {named}"));
+    add(3).exits(1).says("--auth-param pkce=assume");
+    add(4)
+        .exits(1)
+        .says("invalid_target")
+        .says("leave that out with an empty --auth-param resource=");
+    add(5).ok();
+    home.stop();
+    home.unlock();
+    ran(&home.agent().call("crm__run", json!({})));
+    assert_eq!(printed(&provider, "grant"), ["authorization_code", "refresh_token"]);
+}
+
+#[test]
+fn oidc_provider_grants_a_login_its_rotations_and_client_credentials() {
+    let ((receiver, url, provider, issuer), home) = (protected(&[]), open_home());
     with_browser(home.owner(&["action", "add", "mcp", "crm", "--oauth", "--url", &url])).ok();
     for _ in 0..3 {
         ran(&home.agent().call("crm__run", json!({})));

@@ -79,6 +79,7 @@ fn metadata_that_fails_a_check_ends_the_login_before_the_browser() {
         ("authorization_endpoint", json!("file:///etc/passwd"), "must start with https://"),
         ("registration_endpoint", json!(null), "client_id=ID"),
         ("resource", json!("http://127.0.0.1/other"), "another resource"),
+        ("resource", json!("api://other"), "--auth-param resource="),
     ] {
         let issuer = Issuer::start();
         match name {

@@ -120,7 +120,8 @@ fn bad_target_file_names_the_line_and_the_cause() {
     }
     refuses(b"\nagent = [\"a\"]", "line 2: ", "{prompt}");
     refuses(b"\n\ntool = \"caf\xe9\"", "line 3: ", "UTF-8");
-    let pasted = format!("\u{feff}```toml\r\n{start}lock\u{a0}=\u{a0}\"ask\"\r\nwindow = 30\r\n```\r\n");
+    let pasted =
+        format!("\u{feff}```toml\r\n{start}lock\u{a0}=\u{a0}\"ask\"\r\nwindow = 30\r\n```\r\n");
     refuses(pasted.as_bytes(), "line 5: ", "such as \"30s\"");
     let wide: Vec<u8> = pasted.encode_utf16().flat_map(u16::to_le_bytes).collect();
     refuses(&wide, "line 5: ", "such as \"30s\"");
