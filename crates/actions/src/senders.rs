@@ -10,6 +10,7 @@ use sealpoint_core::gate::Abort;
 use sealpoint_core::http::delivery::Delivery;
 use sealpoint_core::id::SessionId;
 use sealpoint_core::limits::{ACTIVE_SESSION, CLOSE_WAIT, SMALL_REPLY_BYTES, STREAM_LIFE};
+use sealpoint_core::mcp::Project;
 use sealpoint_core::name::ActionName;
 use sealpoint_core::outcome::Outcome;
 use sealpoint_core::permit::Recorded;
@@ -49,6 +50,7 @@ pub struct Caller<'a> {
     pub streams: Option<&'a CallStreams>,
     pub session: &'a Session,
     pub slots: &'a Slots,
+    pub project: &'a Project,
 }
 
 /// What a sender needs for one call.

@@ -273,8 +273,9 @@ impl Client {
         let Some(daemon) = self.local.daemon()?.map(|it| it.with_key(self.key.as_ref())) else {
             return Ok(Err(Refusal::new(Code::GatewayUnavailable, "Sealpoint is not running.")));
         };
-        let op =
-            Op::Call { stamp: daemon.epoch(), tool: tool.into(), arguments: arguments.to_string() };
+        let folder = std::env::current_dir().ok().and_then(|it| it.to_str().map(str::to_owned));
+        let (tool, arguments) = (tool.into(), arguments.to_string());
+        let op = Op::Call { stamp: daemon.epoch(), tool, arguments, folder };
         ask!(daemon, op, Reply::Called(result) => result)
     }
 

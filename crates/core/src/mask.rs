@@ -89,7 +89,11 @@ impl Mask {
                     Server::Remote(remote) => remote.suffix = self.text(&remote.suffix),
                     Server::Local(local) => {
                         let texts = local.command.iter_mut().chain(local.plain_env.values_mut());
-                        texts.chain(&mut local.folder).for_each(|text| *text = self.text(text));
+                        let granted = local.sandbox.iter_mut().flat_map(|it| it.values_mut());
+                        texts
+                            .chain(&mut local.folder)
+                            .chain(granted)
+                            .for_each(|text| *text = self.text(text));
                     }
                 }
             }

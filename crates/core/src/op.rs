@@ -115,6 +115,9 @@ pub enum Op {
         stamp: Option<Epoch>,
         tool: String,
         arguments: String,
+        /// The owner's working folder, which stands for the project.
+        #[serde(default)]
+        folder: Option<String>,
     },
 
     /// Signs the log's rows so far.

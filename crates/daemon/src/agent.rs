@@ -8,7 +8,7 @@ use std::task::Poll;
 
 use crate::host::Daemon;
 use crate::outbox::Outbox;
-use crate::run::{Inside, Run, RunSocket};
+use crate::run::{Inside, Run, RunSocket, project_of};
 use sealpoint_actions::stream::{self, CallStreams, Flow, StreamsHandle};
 use sealpoint_core::agent::{Agent, Client};
 use sealpoint_core::id::{RunId, Ticket};
@@ -16,6 +16,7 @@ use sealpoint_core::limits::{
     AGENT_CONNECTIONS, CLIENT_NAME_CHARS, DOOR_WAIT, DOORS_PER_RUN, STREAM_PIECE_BYTES,
     UNANSWERED_CALLS,
 };
+use sealpoint_core::mcp::Project;
 use sealpoint_core::op::{Principal, Role};
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::text;
@@ -72,6 +73,7 @@ async fn serve(
         (None, Ok(peer)) => Run::new(peer, &daemon),
         (None, Err(_)) => return,
     };
+    let project = project_of(&stream, inside.as_ref());
     let (input, output) = stream.into_split();
     let (outbox, writer) = Outbox::new(Arc::clone(&shared.unread));
     if engine.status().state == sealpoint_core::reply::State::Quarantined {
@@ -93,6 +95,7 @@ async fn serve(
         input: BufReader::new(input),
         outbox,
         agent,
+        project,
         unanswered: Arc::new(Semaphore::new(UNANSWERED_CALLS)),
         shared: &shared,
         last_ticket: None,
@@ -183,6 +186,7 @@ struct AgentConnection<'a> {
     input: BufReader<OwnedReadHalf>,
     outbox: Outbox,
     agent: watch::Receiver<Option<Arc<Agent>>>,
+    project: Project,
     /// Reading stops while too many answers are owed, which is how a flood slows its sender.
     unanswered: Arc<Semaphore>,
     shared: &'a Arc<Run>,
@@ -218,7 +222,7 @@ impl AgentConnection<'_> {
                     // The outermost run has said it first, so a run within it changes nothing.
                     let _ = self.shared.depth.set(depth);
                     if let Some(listener) = listener.take().filter(|_| !self.other_version) {
-                        self.serve_run_socket(listener)?;
+                        self.serve_run_socket(listener, depth)?;
                     }
                 }
                 ToDaemon::Hello { protocol, .. } if protocol != PROTOCOL => {
@@ -253,10 +257,13 @@ impl AgentConnection<'_> {
     }
 
     /// Lets doors join the run. Only now, since they must not come ahead of its `Hello`.
-    fn serve_run_socket(&mut self, listener: UnixListener) -> io::Result<()> {
+    fn serve_run_socket(&mut self, listener: UnixListener, depth: u8) -> io::Result<()> {
         let (engine, daemon) = (Arc::clone(self.engine), Arc::clone(self.daemon));
         let admit = move |stream, inside| admit(&engine, &daemon, stream, Some(inside));
-        let socket = RunSocket::serve(listener, Arc::clone(self.shared), self.run.clone(), admit)?;
+        let is_sandbox = depth == sealpoint_os::sandbox::DEPTH;
+        let project = if is_sandbox { self.project.sandboxed() } else { self.project.clone() };
+        let socket =
+            RunSocket::serve(listener, Arc::clone(self.shared), self.run.clone(), project, admit)?;
         self.run_socket = Some(socket);
         Ok(())
     }
@@ -325,6 +332,7 @@ impl AgentConnection<'_> {
             Principal { role: Role::Agent, connection: self.run.clone(), program: agent };
         let call = Incoming {
             arrived,
+            project: self.project.clone(),
             rejection: self.other_version.then(other_version).or(rejection).or(crowded),
             streams: streamed.then(|| self.open_streams(ticket)),
             ..Incoming::new(self.run.call(ticket), stamp, tool, arguments)

@@ -13,6 +13,7 @@ use rustix::net::{Shutdown, shutdown};
 use sealpoint_core::agent::Agent;
 use sealpoint_core::id::RunId;
 use sealpoint_core::limits::{DOORS_PER_RUN, WATCH_INTERVAL};
+use sealpoint_core::mcp::Project;
 use sealpoint_engine::SessionQuota;
 use sealpoint_os::process::Process;
 use sealpoint_os::socket::Peer;
@@ -40,6 +41,8 @@ pub struct Inside {
     pub run: Arc<Run>,
     /// The connection that handed that socket over: the run's, or that of a run within it.
     pub parent: RunId,
+    /// That connection's, and already a sandbox's if it has said that it starts one.
+    project: Project,
     parent_present: watch::Receiver<()>,
 }
 
@@ -75,6 +78,17 @@ impl Run {
     }
 }
 
+/// The project of the door at the other end of `stream`. A door that sees other mounts than the daemon
+/// has no say in it: it gets the folder of the run that it is inside, or none.
+pub fn project_of(stream: &UnixStream, inside: Option<&Inside>) -> Project {
+    let around = inside.map(|inside| &inside.project);
+    if let Some(settled @ (Project::Sandboxed(_) | Project::Unknown)) = around {
+        return settled.clone();
+    }
+    let own = Peer::of(stream).ok().filter(Peer::is_us).and_then(|peer| peer.process?.folder());
+    own.map(Project::Open).or_else(|| around.map(Project::sandboxed)).unwrap_or_default()
+}
+
 impl Inside {
     pub async fn parent_left(&self) {
         let _ = self.parent_present.clone().changed().await;
@@ -90,11 +104,12 @@ impl RunSocket {
         listener: UnixListener,
         run: Arc<Run>,
         parent: RunId,
+        project: Project,
         admit: impl Fn(UnixStream, Inside) + Send + 'static,
     ) -> io::Result<Self> {
         listener.set_nonblocking(false)?;
         let (_present, parent_present) = watch::channel(());
-        let inside = Inside { run, parent, parent_present };
+        let inside = Inside { run, parent, project, parent_present };
         let socket = Self { listener: Arc::new(listener), _present };
         let (listener, runtime) = (Arc::clone(&socket.listener), Handle::current());
         thread::Builder::new().name("run".into()).spawn(move || {

@@ -13,6 +13,7 @@ use sealpoint_core::approvals::Approval;
 use sealpoint_core::authorize::authorize;
 use sealpoint_core::id::{Epoch, Ticket};
 use sealpoint_core::limits::{CLIENT_NAME_CHARS, RECOGNIZED_TEXTS};
+use sealpoint_core::mcp::Project;
 use sealpoint_core::op::{Hidden, Op, OpError, Principal, Role, Touch};
 use sealpoint_core::record::{Approver, EndReason, Event, LockReason};
 use sealpoint_core::reply::Reply;
@@ -120,8 +121,9 @@ impl Engine {
                 self.approve(vault, &card, Approval { by, actions, grant })?;
             }
             (Op::Checkpoint, _) => self.with_writer(|writer| writer.checkpoint(vault))?,
-            (Op::Call { stamp, tool, arguments }, _) => {
-                return self.owners_call(principal, stamp, tool, arguments);
+            (Op::Call { stamp, tool, arguments, folder }, _) => {
+                let project = folder.map_or(Project::Unknown, |it| Project::Open(it.into()));
+                return self.owners_call(principal, stamp, tool, arguments, project);
             }
             (Op::Unlock { if_locks: Some(locks) }, Role::Owner(key)) => {
                 self.unlock(key, &principal.connection, locks)?;
@@ -186,6 +188,7 @@ impl Engine {
         stamp: Option<Epoch>,
         tool: String,
         arguments: String,
+        project: Project,
     ) -> Result<Reply, OpError> {
         let runtime = self.host()?.runtime();
         // A host that stops waits for the calls that hold a reservation.
@@ -196,8 +199,8 @@ impl Engine {
         let connection = hold(&self.connections).join(None);
         let principal = Principal { connection, ..principal.clone() };
         let ended = runtime.block_on(async {
-            let incoming =
-                Incoming::new(principal.connection.call(Ticket(1)), stamp, tool, arguments);
+            let id = principal.connection.call(Ticket(1));
+            let incoming = Incoming { project, ..Incoming::new(id, stamp, tool, arguments) };
             let (ended, last_row) = self.call(&principal, incoming, |_| ()).await;
             last_row.write(self).await;
             ended

@@ -10,6 +10,7 @@ use sealpoint_core::call::{Call, Shown};
 use sealpoint_core::gate::Right;
 use sealpoint_core::id::{CallId, Epoch};
 use sealpoint_core::limits::PROGRESS_INTERVAL;
+use sealpoint_core::mcp::Project;
 use sealpoint_core::op::{Principal, Role};
 use sealpoint_core::permit::Admitted;
 use sealpoint_core::record::Approver;
@@ -37,6 +38,7 @@ pub struct Incoming {
     pub arguments: String,
     /// Why it can't run, as far as the front door could already tell.
     pub rejection: Option<Refusal>,
+    pub project: Project,
 
     pub cancellation: Arc<Cancellation>,
     pub slots: Arc<Slots>,
@@ -54,6 +56,7 @@ impl Incoming {
             tool,
             arguments,
             rejection: None,
+            project: Project::Unknown,
             cancellation,
             slots,
             streams: None,
@@ -107,7 +110,9 @@ async fn pipeline(
     log: &mut CallLog<'_>,
     tell: impl Fn(Option<Report>) + Sync,
 ) -> Result<Answer, Refusal> {
-    let Incoming { stamp, tool, arguments, rejection, cancellation, slots, streams, .. } = call;
+    let Incoming {
+        stamp, tool, arguments, rejection, project, cancellation, slots, streams, ..
+    } = call;
 
     // The gate.
     let admitted = engine.admit(stamp).and_then(|admitted| rejection.map_or(Ok(admitted), Err));
@@ -151,6 +156,7 @@ async fn pipeline(
         streams: streams.as_ref(),
         session: &session,
         slots: &slots,
+        project: &project,
     };
     let redactor = senders.redactor()?;
     log.watch(streams.as_ref());

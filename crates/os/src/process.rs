@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
@@ -60,6 +61,13 @@ impl Process {
 
     pub fn children(&self) -> Vec<Self> {
         children_of(self.pid()).filter_map(Self::open).collect()
+    }
+
+    /// Its working folder, if it sees the same mounts as this process does.
+    pub fn folder(&self) -> Option<PathBuf> {
+        let entry = |name: &str| fs::read_link(format!("/proc/{}/{name}", self.pid)).ok();
+        let is_beside = entry("ns/mnt")? == fs::read_link("/proc/self/ns/mnt").ok()?;
+        entry("cwd").filter(|_| is_beside && !self.has_exited())
     }
 
     pub fn has_exited(&self) -> bool {

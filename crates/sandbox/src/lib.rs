@@ -110,6 +110,11 @@ impl<'a> Sandbox<'a> {
         Ok(Self { options, entries, held_variables, notices, hints, is_exact, watcher })
     }
 
+    /// For a command whose whole environment the owner has named.
+    pub fn hold_back_no_variable(&mut self) {
+        self.held_variables.clear();
+    }
+
     pub fn holds_back(&self, variable: &str) -> bool {
         self.held_variables.iter().any(|held| held == variable)
     }

@@ -94,6 +94,10 @@ pub fn status(cx: &Context) -> Done {
 #[derive(clap::Args)]
 pub struct Keep {
     lifeline: PathBuf,
+    #[arg(long)]
+    hide: bool,
+    #[arg(long)]
+    confined: bool,
     program: OsString,
     arguments: Vec<OsString>,
 }
@@ -103,6 +107,8 @@ impl Keep {
         let failed = |why| refused!("{} can't be run: {why}", self.program.display());
         // Its environment holds the server's secrets.
         sealpoint_os::memory::harden().map_err(failed)?;
-        sealpoint_os::keeper::keep(&self.lifeline, &self.program, &self.arguments).map_err(failed)
+        let options = sealpoint_os::keeper::Options { hide: self.hide, confined: self.confined };
+        sealpoint_os::keeper::keep(&self.lifeline, &self.program, &self.arguments, options)
+            .map_err(failed)
     }
 }

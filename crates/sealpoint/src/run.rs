@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
+use sealpoint_core::manifest::Manifest;
 use sealpoint_core::token::Classifier;
 use sealpoint_os::foreground::Hears;
 use sealpoint_os::{foreground, process, sandbox};
@@ -53,6 +54,11 @@ pub struct RunCommand {
     /// Pass or set a variable; the sandbox holds back credentials that are not named (repeatable)
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<OsString>,
+    /// The command is a local MCP server: it keeps its variables, and has no way to a daemon
+    #[arg(long, hide = true, requires = "sandbox")]
+    for_server: bool,
+    #[arg(long, hide = true, requires = "for_server")]
+    in_empty_folder: bool,
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
 }
@@ -92,9 +98,13 @@ pub fn front_door(
 
 impl RunCommand {
     pub fn run(self, home: Option<PathBuf>) -> Done {
-        let (socket, manifest) = front_door(self.door.socket.clone(), home.clone())?;
         let named = named_variables(&self.env)?;
         let folder = tempfile::Builder::new().prefix("sp-run-").tempdir().map_err(unstarted)?;
+        let (socket, manifest) = if self.for_server {
+            self.prepare_server(folder.path()).map_err(unstarted)?
+        } else {
+            front_door(self.door.socket.clone(), home.clone())?
+        };
         let run_socket = run_socket::prepare(folder.path()).map_err(unstarted)?;
         let joined = run_socket::joined(&socket);
         let program = std::env::current_exe().map_err(unstarted)?;
@@ -116,7 +126,8 @@ impl RunCommand {
             };
             Sandbox::prepare(options, recognizer(own))
         });
-        let sandbox = sandbox.transpose()?;
+        let mut sandbox = sandbox.transpose()?;
+        sandbox.iter_mut().filter(|_| self.for_server).for_each(Sandbox::hold_back_no_variable);
         foreground::hold_signals();
         let restricted = self.sandbox || self.only_actions;
         let options = Options {
@@ -143,7 +154,8 @@ impl RunCommand {
         let environment: Environment = own.chain(self.socket_variable()).chain(named).collect();
         let ended = match sandbox {
             Some(sandbox) => {
-                for notice in sandbox.held_back(&environment) {
+                // A server's last lines are quoted when it fails, and must be its own.
+                for notice in sandbox.held_back(&environment).iter().filter(|_| !self.for_server) {
                     output::say(&format!("sp: {notice}"));
                 }
                 let before = proxy.moment();
@@ -157,6 +169,19 @@ impl RunCommand {
         }
         drop(folder);
         foreground::exit_as(ended)
+    }
+
+    /// Gives a socket that nothing listens on, and a manifest without actions.
+    fn prepare_server(&self, folder: &Path) -> io::Result<(PathBuf, Option<PathBuf>)> {
+        if self.in_empty_folder {
+            let empty = folder.join("server");
+            std::fs::create_dir(&empty)?;
+            std::env::set_current_dir(empty)?;
+        }
+        let manifest = folder.join("manifest.json");
+        let bare = Manifest::new(serde_json::Value::Null, Vec::new(), Vec::new());
+        std::fs::write(&manifest, serde_json::to_vec(&bare)?)?;
+        Ok((folder.join("absent/agent.sock"), Some(manifest)))
     }
 
     /// The sandbox has its own path for the socket.

@@ -65,7 +65,9 @@ impl Process {
         until("the process to stop", || {
             let threads = std::fs::read_dir(format!("/proc/{}/task", self.pid)).unwrap();
             let files = threads.flatten().map(|thread| thread.path().join("status"));
-            files.flat_map(std::fs::read_to_string).all(|status| status.contains("State:\tT"))
+            // A traced process shows the small letter.
+            let is_stopped = |status: String| status.to_lowercase().contains("state:\tt");
+            files.flat_map(std::fs::read_to_string).all(is_stopped)
         });
     }
 

@@ -1,36 +1,30 @@
 //! A local server: a child process under a keeper, spoken to over pipes that the gate controls.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
-use std::io::{self, ErrorKind, PipeWriter};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::io::PipeWriter;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, Weak};
-use std::time::{Duration, Instant};
 
 use sealpoint_core::gate::Abort;
 use sealpoint_core::limits::{
-    KIB, LOCAL_LARGE_RESULTS, LOCK_WAIT, PROGRESS_REPORTS, REPLY_BYTES, SECRET_BYTES,
-    SKIPPED_LINE_BYTES, SMALL_REPLY_BYTES, STDERR_TAIL_BYTES, STDERR_TAIL_WAIT, UPSTREAM_ANSWERS,
-    UPSTREAM_ERROR_CHARS,
+    KIB, LOCAL_LARGE_RESULTS, PROGRESS_REPORTS, REPLY_BYTES, SECRET_BYTES, SKIPPED_LINE_BYTES,
+    SMALL_REPLY_BYTES, STDERR_TAIL_BYTES, STDERR_TAIL_WAIT, UPSTREAM_ANSWERS, UPSTREAM_ERROR_CHARS,
 };
 use sealpoint_core::mcp::LocalServer;
 use sealpoint_core::outline::Outline;
 use sealpoint_core::permit::SendLease;
 use sealpoint_core::redact::{Ending, Redactor};
 use sealpoint_core::refusal::Refusal;
-use sealpoint_core::secret::Secrets;
 use sealpoint_core::sync::hold;
 use sealpoint_core::text;
-use sealpoint_os::keeper::Tag;
-use sealpoint_os::process::{self, Process};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::pipe;
 use tokio::sync::{Semaphore, mpsc};
 
 use super::OnDrop;
 use super::input::Input;
+pub use super::keepers::Keepers;
+use super::place::Place;
 use super::rpc::{self, Incoming, Outgoing};
 use super::session::ServerReply;
 use crate::progress::Progress;
@@ -38,37 +32,13 @@ use crate::refusal::{failed, unreached};
 use crate::senders::{Job, compute};
 use crate::session::{self, Slot};
 
-/// The keepers that have been started, so that a lock can see them gone.
-#[derive(Clone)]
-pub struct Keepers {
-    started: Arc<Mutex<Vec<Process>>>,
-    tag: Tag,
-}
-
-impl Keepers {
-    /// Ends what an earlier daemon of `home` has left.
-    pub fn of(home: &Path) -> Self {
-        let tag = Tag::of(home);
-        tag.end_all(LOCK_WAIT);
-        Self { started: Arc::default(), tag }
-    }
-
-    /// Whether every process tree has ended within `wait`.
-    pub fn end_within(&self, wait: Duration) -> bool {
-        let (began, keepers) = (Instant::now(), hold(&self.started));
-        let left = || wait.saturating_sub(began.elapsed());
-        let exited = keepers.iter().all(|keeper| keeper.exits_within(left()));
-        // A keeper that was killed has ended nothing.
-        self.tag.end_orphans(wait) && exited
-    }
-}
-
 /// Dropping it ends the server's whole process tree.
 pub struct Local {
     /// The epoch's.
     lease: SendLease,
-    /// The folder in which it runs.
-    root: PathBuf,
+    root: Option<PathBuf>,
+    /// Whether its handshake declares that there are roots.
+    pub offers_roots: bool,
     input: Arc<Input>,
     shared: Arc<Shared>,
 }
@@ -101,15 +71,19 @@ impl Local {
         job: &Job<'_>,
         keepers: &Keepers,
     ) -> Result<Arc<Self>, Refusal> {
-        let lease = job.progress.lease();
+        let (lease, place) = (job.progress.lease(), &Place::of(server, job.caller.project));
         let shared = Arc::<Shared>::default();
         lease.of_epoch().attach(Arc::<Shared>::downgrade(&shared))?;
-        let started = spawn(server, job.secrets, lease, &shared, keepers);
+        let started = keepers.spawn(server, place, job, &shared.lifeline);
         let (input, output, errors) =
             started.map_err(|why| unreached(format!("The server could not be started: {why}.")))?;
-        let root = PathBuf::from(server.folder.as_deref().unwrap_or("/"));
-        let local =
-            Arc::new(Self { lease: lease.of_epoch(), root, input, shared: Arc::clone(&shared) });
+        let local = Arc::new(Self {
+            lease: lease.of_epoch(),
+            root: place.root.clone(),
+            offers_roots: place.offers_roots(server),
+            input,
+            shared: Arc::clone(&shared),
+        });
         tokio::spawn(read_errors(errors, Arc::clone(&shared)));
         tokio::spawn(read_output(output, Arc::downgrade(&local), shared));
         Ok(local)
@@ -178,54 +152,6 @@ impl Local {
     }
 }
 
-fn spawn(
-    server: &LocalServer,
-    secrets: &Secrets,
-    lease: &SendLease,
-    shared: &Shared,
-    keepers: &Keepers,
-) -> io::Result<(Arc<Input>, pipe::Receiver, pipe::Receiver)> {
-    let [(stdin, input), (output, stdout), (errors, stderr), (lifeline, life)] =
-        [io::pipe()?, io::pipe()?, io::pipe()?, io::pipe()?];
-    let input = Input::new(input)?;
-    let mut command = Command::new(sealpoint_os::keeper::OWN_PROGRAM);
-    let lifeline = process::hand_down(process::detach(&mut command), lifeline.into());
-    command.args([sealpoint_os::keeper::COMMAND, &lifeline, "--"]).args(&server.command);
-    command
-        .current_dir(server.folder.as_deref().unwrap_or("/"))
-        .env_clear()
-        .envs(&server.plain_env);
-    for (variable, secret) in &server.secret_env {
-        let value = secrets.get(secret).ok_or(ErrorKind::NotFound)?;
-        command.env(variable, OsStr::from_bytes(value.expose()));
-    }
-    command.stdin(stdin).stdout(stdout).stderr(stderr);
-    keepers.tag.apply(&mut command);
-
-    // Under the lock's mutex, so that a lock finds every keeper that it must wait for.
-    let start = || {
-        let keeper = command.spawn()?;
-        *hold(&shared.lifeline) = Some(life);
-        let mut keepers = hold(&keepers.started);
-        keepers.retain(|earlier| !earlier.has_exited());
-        keepers.extend(Process::open(keeper.id()));
-        io::Result::Ok(keeper)
-    };
-    let mut keeper = lease.while_open(start).map_err(io::Error::other)??;
-    if let Some(exit) = Process::open(keeper.id()) {
-        let exit = pipe::Receiver::from_owned_fd_unchecked(exit.into())?;
-        let tag = keepers.tag;
-        tokio::spawn(async move {
-            let ended = exit.readable().await.and_then(|()| keeper.wait());
-            if !ended.is_ok_and(|status| status.success()) {
-                tokio::task::spawn_blocking(move || tag.end_orphans(LOCK_WAIT));
-            }
-        });
-    }
-    let receiver = |end: io::PipeReader| pipe::Receiver::from_owned_fd(end.into());
-    Ok((input, receiver(output)?, receiver(errors)?))
-}
-
 async fn read_output(output: pipe::Receiver, local: Weak<Local>, shared: Arc<Shared>) {
     let mut output = BufReader::with_capacity(SMALL_REPLY_BYTES, output);
     let answering = Arc::new(Semaphore::new(UPSTREAM_ANSWERS));
@@ -251,7 +177,7 @@ async fn read_output(output: pipe::Receiver, local: Weak<Local>, shared: Arc<Sha
                 if let Some(local) = local.upgrade()
                     && let Ok(turn) = Arc::clone(&answering).try_acquire_owned()
                 {
-                    let answer = question.answer(Some(&local.root));
+                    let answer = question.answer(local.root.as_deref());
                     tokio::spawn(async move {
                         (local.input.write(answer, &Progress::new(&local.lease)).await, drop(turn))
                     });

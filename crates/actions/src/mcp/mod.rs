@@ -5,7 +5,9 @@
 
 mod events;
 mod input;
+mod keepers;
 mod local;
+mod place;
 mod remote;
 mod rpc;
 mod session;
@@ -16,8 +18,8 @@ use std::sync::{Arc, Mutex};
 
 use sealpoint_core::action::{Action, Target};
 use sealpoint_core::limits::{CLOSE_WAIT, PROGRESS_REPORTS, RECORDED_CHARS};
-use sealpoint_core::mcp::Request;
 use sealpoint_core::mcp::pin::{Pin, own_name};
+use sealpoint_core::mcp::{Request, Server};
 use sealpoint_core::name::ActionName;
 use sealpoint_core::outcome::Outcome;
 use sealpoint_core::redact::Redactor;
@@ -30,13 +32,20 @@ use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 pub(crate) use self::input::Unread;
 pub use self::local::Keepers;
+use self::place::Place;
 use self::session::Session;
 use crate::progress::{Progress, Stage};
 use crate::refusal::timed_out;
-use crate::senders::{Caller, Job, cached};
+use crate::senders::{Caller, Job};
+
+/// How many processes one action may have, each for another project.
+const PROJECT_SERVERS: usize = 16;
+
+/// One action's servers, the one that was last called at the end.
+type Upstreams = Vec<(Place, Arc<Upstream>)>;
 
 pub(crate) struct McpSender {
-    upstreams: Mutex<HashMap<ActionName, Arc<Upstream>>>,
+    upstreams: Mutex<HashMap<ActionName, Upstreams>>,
     keepers: Keepers,
 }
 
@@ -71,10 +80,34 @@ impl McpSender {
         hold(&self.upstreams).remove(action);
     }
 
-    pub async fn send(&self, request: Request, job: &Job<'_>) -> Result<Outcome, Refusal> {
+    /// The server for this call. At the limit, it takes the place of the one that has been idle longest.
+    fn upstream(&self, job: &Job<'_>) -> Result<Arc<Upstream>, Refusal> {
+        let place = match &job.action.target {
+            Target::Mcp(target) if let Server::Local(local) = &target.server => {
+                Place::of(local, job.caller.project)
+            }
+            _ => Place::default(),
+        };
+        let mut upstreams = hold(&self.upstreams);
+        let all = upstreams.entry(job.action.name.clone()).or_default();
+        all.retain(|(_, upstream)| upstream.action == *job.action);
+        let kept = all.iter().position(|(its, _)| *its == place).map(|at| all.remove(at).1);
+        if all.len() >= PROJECT_SERVERS {
+            let idle = all.iter().position(|(_, upstream)| Arc::strong_count(upstream) == 1);
+            all.remove(idle.ok_or_else(|| {
+                let message =
+                    format!("This server is at work in {PROJECT_SERVERS} other projects.");
+                Refusal::new(Code::Busy, message)
+            })?);
+        }
         let new = || Upstream { action: Arc::clone(job.action), state: Default::default() };
-        let upstream =
-            cached(&self.upstreams, &job.action.name, |it| it.action == *job.action, new);
+        let upstream = kept.unwrap_or_else(|| Arc::new(new()));
+        all.push((place, Arc::clone(&upstream)));
+        Ok(upstream)
+    }
+
+    pub async fn send(&self, request: Request, job: &Job<'_>) -> Result<Outcome, Refusal> {
+        let upstream = self.upstream(job)?;
         let deadline = Instant::now() + job.timeout;
         let late = |stage| timed_out(job.timeout, stage);
         let Caller { session: own, slots, cancelled, .. } = job.caller;

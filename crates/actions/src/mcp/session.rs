@@ -61,9 +61,9 @@ impl Session {
             Server::Local(local) => Transport::Local(Local::start(local, job, keepers)?),
         };
         let mut session = Self { transport, revision: None, last_id: AtomicU64::new(0) };
-        let capabilities = match server {
-            Server::Local(_) => json!({"roots": {}}),
-            Server::Remote(_) => json!({}),
+        let capabilities = match &session.transport {
+            Transport::Local(local) if local.offers_roots => json!({"roots": {}}),
+            _ => json!({}),
         };
         let hello = format!(
             r#""protocolVersion":{},"capabilities":{capabilities},"clientInfo":{}"#,

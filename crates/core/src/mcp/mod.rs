@@ -1,15 +1,18 @@
 //! Upstream MCP servers: how one is reached, the tools that are pinned for it, and calls on them.
 
+mod confinement;
 pub mod pin;
 pub(crate) mod rule;
 mod schema;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::confinement::Confinement;
 use self::pin::Pin;
 use crate::action::{Action, Actions, Target, within_bounds};
 use crate::arguments::{compact, invalid, unwrapped};
@@ -51,13 +54,26 @@ pub struct LocalServer {
     pub sandbox: Option<Confinement>,
 }
 
-/// What a server in the sandbox gets beyond its folder, as the flags of `sp run` name it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Confinement {
-    pub read: Vec<String>,
-    pub write: Vec<String>,
-    pub pass_host: Vec<String>,
-    pub pass_port: Vec<String>,
+/// The folder in which a caller works. For an agent it comes from the kernel, never from its own word.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Project {
+    /// The caller is another user, or in a container.
+    #[default]
+    Unknown,
+    /// The caller has all the user's rights.
+    Open(PathBuf),
+    /// Where the `sp run` around the caller's sandbox was started.
+    Sandboxed(PathBuf),
+}
+
+impl Project {
+    /// What this is to a caller in a sandbox that was started here.
+    pub fn sandboxed(&self) -> Self {
+        match self {
+            Self::Open(folder) | Self::Sandboxed(folder) => Self::Sandboxed(folder.clone()),
+            Self::Unknown => Self::Unknown,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -111,7 +127,8 @@ impl McpTarget {
                 if let Some(name) = names().find(|name| name.is_empty() || !plain(name)) {
                     return Err(Invalid(format!("{} can't name a variable", text::quoted(name))));
                 }
-                Ok(())
+                within_bounds("folders", local.folder.iter())?;
+                local.sandbox.as_ref().map_or(Ok(()), Confinement::check)
             }
         }
     }

@@ -213,7 +213,15 @@ async fn each_role_can_do_only_its_own_operations() {
         (Box::new(|| Op::Query(Query::Holds(vec![]))), ""),
         (Box::new(|| Op::Query(Query::Export)), ""),
         (Box::new(|| Op::PrepareSshKey { name: "token".parse().unwrap(), passphrase: None }), ""),
-        (Box::new(|| Op::Call { stamp: None, tool: String::new(), arguments: String::new() }), ""),
+        (
+            Box::new(|| Op::Call {
+                stamp: None,
+                tool: String::new(),
+                arguments: String::new(),
+                folder: None,
+            }),
+            "",
+        ),
         (Box::new(rekey), ""),
         (Box::new(|| Op::Record(Event::Stop)), ""),
         (Box::new(|| Op::Archive(1)), ""),

@@ -120,7 +120,7 @@ pub fn confine(control: RawFd, view: Vec<Entry>, command: &[OsString]) -> io::Re
 }
 
 /// Gives the child's pid, or `None` in the child.
-fn fork() -> io::Result<Option<Pid>> {
+pub(crate) fn fork() -> io::Result<Option<Pid>> {
     let began = Instant::now();
     while fs::read_dir("/proc/self/task")?.count() != 1 {
         if began.elapsed() > THREAD_END_WAIT {
@@ -142,6 +142,9 @@ fn enter_namespaces() -> io::Result<()> {
     // SAFETY: none of these flags separates descriptors or memory from their owners.
     let entered = checked(unsafe { libc::unshare(kinds) }.into());
     context("this system lets the user make no namespaces", entered)?;
+    // Only a dumpable process can write these files.
+    let dumpable = process::dumpable_behavior()?;
+    process::set_dumpable_behavior(process::DumpableBehavior::Dumpable)?;
     for (file, text) in [
         ("setgroups", "deny".into()),
         ("uid_map", format!("{user} {user} 1")),
@@ -150,7 +153,7 @@ fn enter_namespaces() -> io::Result<()> {
         let written = fs::write(format!("/proc/self/{file}"), text);
         context("this system restricts user namespaces", written)?;
     }
-    Ok(())
+    Ok(process::set_dumpable_behavior(dumpable)?)
 }
 
 /// The sandbox's first process. When it ends, the kernel ends all the others.

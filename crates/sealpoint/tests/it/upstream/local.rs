@@ -1,5 +1,6 @@
 //! A local server: what it is given, what it may answer, and how it ends.
 
+mod places;
 mod unread;
 
 use std::fs;
@@ -183,7 +184,7 @@ fn sampling_and_elicitation_are_declined_and_never_reach_the_agent() {
     let server = Counting::add(&home, "up", &[]);
     let mut agent = home.agent();
     let mut ask = |method| agent.call("up__work", json!({"do": "ask", "method": method})).ok();
-    for method in ["sampling/createMessage", "elicitation/create", "roots/list"] {
+    for method in ["sampling/createMessage", "elicitation/create"] {
         assert_eq!(ask(method)["answer"]["error"]["code"], -32601);
     }
     assert_eq!(ask("ping")["answer"]["result"], json!({}));
