@@ -17,6 +17,9 @@ use crate::progress::{Progress, Stage};
 use crate::refusal::unusable;
 use crate::senders::Job;
 
+/// Google takes its key in this header, but as a bearer token on the routes that imitate OpenAI's.
+const GOOGLE_KEY: &str = "x-goog-api-key";
+
 /// What was derived for one request.
 #[derive(Default)]
 pub struct Derived {
@@ -49,10 +52,21 @@ pub async fn authorize(
             head.headers_mut().insert(AUTHORIZATION, sensitive("Bearer ", bearer.token())?);
             Ok(Derived { values, bearer: Some(bearer) })
         }
+        Scheme::Header(ref name) if name == GOOGLE_KEY && imitates_openai(head.uri().path()) => {
+            if let Some(key) = head.headers_mut().remove(name) {
+                let key = SecretValue::new(key.as_bytes().to_vec());
+                head.headers_mut().insert(AUTHORIZATION, sensitive("Bearer ", &key)?);
+            }
+            Ok(Derived::default())
+        }
         Scheme::Bearer | Scheme::Basic { .. } | Scheme::Header(_) | Scheme::Query(_) => {
             Ok(Derived::default())
         }
     }
+}
+
+fn imitates_openai(path: &str) -> bool {
+    path.contains("/v1beta/openai/") || path.contains("/v1/openai/")
 }
 
 impl Derived {

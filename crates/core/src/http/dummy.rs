@@ -6,6 +6,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use http::header::AUTHORIZATION;
 use http::{HeaderName, HeaderValue};
 use memchr::memmem;
 
@@ -14,12 +15,20 @@ use super::credential::Scheme;
 use super::{HttpRequest, HttpTarget, form};
 use crate::name::ActionName;
 use crate::refusal::{Code, Refusal};
-use crate::route::{self, MARK_START};
+use crate::route::{self, HEX_MARK_START, MARK_START, Placeholder};
 use crate::stream::Rest;
 use crate::text;
 
 /// SigV4's signer replaces it.
 const AWS_SESSION_TOKEN: &str = "x-amz-security-token";
+
+/// Vendors that also take their key as a bearer token, each known by a header that its actions set, and
+/// the parameter of the query in which it takes the key too.
+const OTHER_PLACES: [(&str, Option<&str>); 3] = [
+    ("x-goog-api-key", Some("key")),
+    ("private-token", Some("private_token")),
+    ("anthropic-version", None),
+];
 
 /// The placeholders of one action.
 pub(crate) struct Dummies<'a> {
@@ -32,11 +41,13 @@ pub(super) fn header_holds(value: &HeaderValue, mark: &str) -> bool {
     let value = value.as_bytes();
     let basic = value.split_at_checked(6).filter(|(it, _)| it.eq_ignore_ascii_case(b"basic "));
     let decoded = basic.and_then(|(_, login)| STANDARD.decode(login.trim_ascii()).ok());
-    holds(value, mark) || decoded.is_some_and(|login| holds(&login, mark))
+    holds(value, mark) || decoded.is_some_and(|login| holds(login, mark))
 }
 
-fn holds(bytes: &[u8], mark: &str) -> bool {
-    memmem::find(bytes, mark.as_bytes()).is_some()
+/// In either spelling of `mark`.
+pub(super) fn holds(text: impl AsRef<[u8]>, mark: &str) -> bool {
+    let has = |mark: &str| memmem::find(text.as_ref(), mark.as_bytes()).is_some();
+    has(mark) || has(&mark.replace(MARK_START, HEX_MARK_START))
 }
 
 impl<'a> Dummies<'a> {
@@ -49,14 +60,15 @@ impl<'a> Dummies<'a> {
     }
 
     fn values(&self) -> impl Iterator<Item = String> {
-        let values = self.target.placeholders.iter().map(|it| it.value(self.action));
+        let kinds = self.target.placeholders.iter().flat_map(Placeholder::kinds);
+        let values = kinds.map(|it| it.value(self.action));
         values.flat_map(|value| [value.replace(':', "%3A"), value])
     }
 
     /// Whether the URL or a header holds one.
     pub fn are_in(&self, asked: &Arguments) -> bool {
         let in_url =
-            [&asked.path].into_iter().chain(&asked.query).any(|it| it.contains(&self.mark));
+            [&asked.path].into_iter().chain(&asked.query).any(|it| holds(it, &self.mark));
         let in_headers = asked.headers.values().any(|value| header_holds(value, &self.mark));
         !self.target.placeholders.is_empty() && (in_url || in_headers)
     }
@@ -71,6 +83,22 @@ impl<'a> Dummies<'a> {
         });
         let longest = fitting.min_by_key(|(_, rest)| rest.len());
         longest.map_or_else(|| asked.path.clone(), |(base, rest)| format!("{}{rest}", base.path()))
+    }
+
+    /// Drops a placeholder from the vendor's [`OTHER_PLACES`]. The key goes where the action puts it.
+    pub(super) fn drop_from_other_places(&self, asked: &mut Arguments) {
+        let sets = |header: &str| self.target.header_names().any(|name| name == header);
+        let Some((_, param)) = OTHER_PLACES.iter().find(|(header, _)| sets(header)) else { return };
+        if asked.headers.get(AUTHORIZATION).is_some_and(|value| header_holds(value, &self.mark)) {
+            asked.headers.remove(AUTHORIZATION);
+        }
+        let is_key = |pair: &str| {
+            pair.split_once('=').is_some_and(|it| Some(it.0) == *param && holds(it.1, &self.mark))
+        };
+        if let Some(query) = asked.query.take_if(|query| query.split('&').any(is_key)) {
+            let kept: Vec<_> = query.split('&').filter(|pair| !is_key(pair)).collect();
+            asked.query = (!kept.is_empty()).then(|| kept.join("&"));
+        }
     }
 
     /// Drops each field of a whole form that is a placeholder, if the target gets the key all the same:
@@ -101,7 +129,7 @@ impl<'a> Dummies<'a> {
             && self.target.auth.as_ref().is_some_and(|auth| auth.scheme == Scheme::SigV4);
         let is_sent = |name: &HeaderName| !(is_signed && name == AWS_SESSION_TOKEN);
 
-        if text::percent_decoded(&request.path).contains(MARK_START) {
+        if holds(text::percent_decoded(&request.path).as_bytes(), MARK_START) {
             let flag = format!("a --url that has {{secret:{secret}}} in its place");
             return Err(self.misplaced("The path", &flag));
         }
@@ -120,7 +148,7 @@ impl<'a> Dummies<'a> {
         let query = request.query.as_deref().unwrap_or_default().as_bytes();
         let form = if is_form(request) { body } else { &[] };
         for (place, encoded) in [("The query's parameter", query), ("The form's field", form)] {
-            let is_dummy = |text: &str| text.contains(MARK_START);
+            let is_dummy = |text: &str| holds(text, MARK_START);
             if let Some((name, _)) =
                 form::pairs(encoded).find(|it| is_dummy(&it.0) || is_dummy(&it.1))
             {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::arguments::Arguments;
 use super::credential::Auth;
-use super::dummy::{Dummies, header_holds};
+use super::dummy::{Dummies, header_holds, holds};
 use super::form::ESCAPED;
 use super::{HttpRequest, HttpTarget};
 use crate::name::{ActionName, Invalid};
@@ -85,13 +85,14 @@ impl OwnCredential {
 
 /// Plans a request from the proxy, whose path has been through [`Dummies::named_path`].
 pub(crate) fn plan(
-    asked: Arguments,
+    mut asked: Arguments,
     rest: Rest,
     action: &ActionName,
     target: &HttpTarget,
 ) -> Result<HttpRequest, Refusal> {
     let dummies = Dummies::of(action, target);
     let presents = dummies.are_in(&asked);
+    dummies.drop_from_other_places(&mut asked);
     let own = (!target.inject.is_always()).then(|| own(&asked, target, &dummies)).transpose()?;
     let mut request = HttpRequest::plan(asked, target)?;
     request.rest = rest;
@@ -132,9 +133,9 @@ fn own(
     let mut pairs: Vec<_> =
         pairs.into_owned().filter(|(name, _)| target.sets_param(name)).collect();
     // The parameters of `--auth query` are one credential.
-    if pairs.iter().any(|(_, value)| value.contains(dummies.mark())) {
+    if pairs.iter().any(|(_, value)| holds(value, dummies.mark())) {
         pairs.clear();
-    } else if pairs.iter().any(|(_, value)| value.contains(MARK_START)) {
+    } else if pairs.iter().any(|(_, value)| holds(value, MARK_START)) {
         return Err(dummies.foreign("The query"));
     }
     let query = pairs.into_iter().map(|(name, value)| (name, SecretValue::new(value.into())));

@@ -61,7 +61,7 @@ impl Vault {
 
     /// What anyone may know of where calls go.
     pub fn routes(&self) -> Vec<Route> {
-        route::routes(&self.shown_actions())
+        route::routes(&self.shown_actions(), |name| self.value(name).ok().flatten())
     }
 
     /// What anyone may know of upstream tools.
