@@ -22,8 +22,8 @@ impl Operation {
     }
 }
 
-/// The kinds in the request's query string and body. `None` if a server might find others.
-pub fn operations(request: &HttpRequest) -> Option<Vec<Operation>> {
+/// The documents in the request's query string and body. `None` if a server might find others.
+pub fn documents(request: &HttpRequest) -> Option<Vec<String>> {
     let mut found = Vec::new();
     in_form(request.query.as_deref().unwrap_or_default().as_bytes(), &mut found)?;
     if let Some(body) = &request.body {
@@ -35,10 +35,17 @@ pub fn operations(request: &HttpRequest) -> Option<Vec<Operation>> {
                 single => in_json(single, &mut found)?,
             },
             FORM => in_form(body, &mut found)?,
-            "application/graphql" => in_document(body, &mut found)?,
+            "application/graphql" => found.push(str::from_utf8(body).ok()?.to_owned()),
             _ => return None,
         }
     }
+    (!found.is_empty()).then_some(found)
+}
+
+/// The kinds in `documents`. `None` if a server might find others.
+pub fn operations(documents: &[String]) -> Option<Vec<Operation>> {
+    let mut found = Vec::new();
+    documents.iter().try_for_each(|document| in_document(document.as_bytes(), &mut found))?;
     (!found.is_empty()).then_some(found)
 }
 
@@ -47,22 +54,25 @@ fn is_inert(parameter: &str) -> bool {
     matches!(parameter, "variables" | "operationName")
 }
 
-fn in_form(encoded: &[u8], found: &mut Vec<Operation>) -> Option<()> {
+fn in_form(encoded: &[u8], found: &mut Vec<String>) -> Option<()> {
     // Servers disagree on whether a ';' separates parameters.
     if encoded.contains(&b';') {
         return None;
     }
     form::pairs(encoded).try_for_each(|(name, value)| match name.as_str() {
-        "query" => in_document(value.as_bytes(), found),
+        "query" => {
+ found.push(value);
+ Some(())
+ }
         other => is_inert(other).then_some(()),
     })
 }
 
-fn in_json(request: Json<'_>, found: &mut Vec<Operation>) -> Option<()> {
+fn in_json(request: Json<'_>, found: &mut Vec<String>) -> Option<()> {
     let Json::Object(members) = request else { return None };
     members.iter().find(|(name, _)| name == "query")?;
     members.iter().try_for_each(|(name, json)| match name.as_str() {
-        "query" => in_document(Json::read(json).ok()?.scalar()?.as_bytes(), found),
+        "query" => Json::read(json).ok()?.scalar().map(|document| found.push(document)),
         other => is_inert(other).then_some(()),
     })
 }

@@ -1,4 +1,4 @@
-//! HTTP rules: `METHODS PATH [QUALIFIER]`.
+//! HTTP rules: `[unless] METHODS PATH [QUALIFIER]`.
 
 use std::cell::LazyCell;
 use std::str::FromStr;
@@ -11,14 +11,18 @@ use super::graphql::{self, Operation};
 use super::{HttpRequest, form, path, placeholder};
 use crate::name::Invalid;
 use crate::refusal::Refusal;
-use crate::rules::{Reading, Rules, Ruling};
+use crate::rules::{Otherwise, Reading, Rules, Ruling};
 use crate::stream::Rest;
 use crate::text;
 
 /// The rule that an action gets when it is made without an `--allow`.
 pub const EVERYTHING: &str = "* /**";
 
+/// Starts a `confirm` rule that names calls which need not ask. With one, every other call asks.
+pub const UNLESS: &str = "unless ";
+
 pub struct Rule {
+    is_exception: bool,
     /// `None` for any.
     pub(super) methods: Option<Vec<Method>>,
     /// The origin of a whole URL. The paths then count from it, and not from a base.
@@ -28,6 +32,13 @@ pub struct Rule {
     /// With stars for parameters, and without a query.
     pub(super) wide_path: String,
     pub(super) operation: Option<Operation>,
+    /// What a GraphQL document must hold, in lower case.
+    word: Option<String>,
+}
+
+/// What follows [`UNLESS`] in such a rule.
+pub fn exception(rule: &str) -> Option<&str> {
+    rule.trim_start().strip_prefix(UNLESS)
 }
 
 pub(crate) fn judge(rules: &Rules, request: &HttpRequest) -> Result<Ruling, Refusal> {
@@ -36,11 +47,12 @@ pub(crate) fn judge(rules: &Rules, request: &HttpRequest) -> Result<Ruling, Refu
     let readings = LazyCell::new(|| request.readings());
     let with_base = LazyCell::new(|| request.readings_with_base());
     let methods = LazyCell::new(|| methods(request));
-    let operations =
-        LazyCell::new(|| graphql::operations(request).filter(|_| request.rest == Rest::Nothing));
-    rules.judge(|rule, reading| {
+    let documents =
+        LazyCell::new(|| graphql::documents(request).filter(|_| request.rest == Rest::Nothing));
+    let operations = LazyCell::new(|| graphql::operations(documents.as_deref()?));
+    let matches = |rule: &str, reading: Reading| -> Result<bool, Invalid> {
         let rule: Rule = rule.parse()?;
-        if rule.host.as_ref().is_some_and(|host| !host.is_on(&request.origin)) {
+        if rule.is_exception || rule.host.as_ref().is_some_and(|host| !host.is_on(&request.origin)) {
             return Ok(false);
         }
         let as_written = || {
@@ -64,9 +76,25 @@ pub(crate) fn judge(rules: &Rules, request: &HttpRequest) -> Result<Ruling, Refu
             Reading::Surely => operations.as_deref() == Some(&[kind]),
             Reading::Possibly => operations.as_ref().is_none_or(|all| all.contains(&kind)),
         };
+        let word_fits = |word: &String| match documents.as_deref() {
+            Some(all) => all.iter().any(|document| document.to_ascii_lowercase().contains(word)),
+            None => reading == Reading::Possibly,
+        };
         Ok(rule.methods.as_ref().is_none_or(method_fits)
             && (as_written() || reading == Reading::Possibly && as_read())
-            && rule.operation.is_none_or(operation_fits))
+            && rule.operation.is_none_or(operation_fits)
+            && rule.word.as_ref().is_none_or(word_fits))
+    };
+    let ruling = rules.judge(matches)?;
+    let allow: Vec<_> = rules.confirm.iter().filter_map(|it| exception(it)).map(Into::into).collect();
+    if allow.is_empty() || ruling.confirm_reason.is_some() {
+        return Ok(ruling);
+    }
+    let confirm = ruling.confirm.clone();
+    let exceptions = Rules { allow, deny: Vec::new(), confirm, otherwise: Otherwise::Confirm };
+    Ok(match exceptions.judge(matches)?.confirm_reason {
+        Some(_) => ruling.always_asking("none of the action's \"unless\" rules names it".into()),
+        None => ruling,
     })
 }
 
@@ -147,7 +175,8 @@ fn any(reach: &mut [bool], path: &[u8], fits: impl Fn(u8) -> bool) {
 
 impl Rule {
     fn read(rule: &str) -> Result<Self, String> {
-        let words: Vec<_> = rule.split_whitespace().collect();
+        let is_exception = exception(rule).is_some();
+        let words: Vec<_> = exception(rule).unwrap_or(rule).split_whitespace().collect();
         let (methods, path, qualifier) = match words.as_slice() {
             [methods, path] => (*methods, *path, None),
             [methods, path, qualifier] => (*methods, *path, Some(*qualifier)),
@@ -166,14 +195,17 @@ impl Rule {
         let for_wire = |path| path::for_wire(path).map_err(|why| why.to_string());
         let wide_path = for_wire(wide_path)?;
         let path = (!path.contains(['?', '#'])).then(|| for_wire(path)).transpose()?;
-        let operation = qualifier.map(|qualifier| {
+        let word = qualifier.and_then(|it| it.strip_prefix("graphql:has:"));
+        let word = word.filter(|it| !it.is_empty()).map(str::to_ascii_lowercase);
+        let operation = qualifier.filter(|_| word.is_none()).map(|qualifier| {
             let kind = qualifier.strip_prefix("graphql:").map(str::as_bytes);
             kind.and_then(Operation::named).ok_or(
-                "has an unknown qualifier; there are graphql:query, graphql:mutation and \
-                 graphql:subscription",
+                "has an unknown qualifier; there are graphql:query, graphql:mutation, \
+                 graphql:subscription and graphql:has:WORD",
             )
         });
-        Ok(Self { methods, host, path, wide_path, operation: operation.transpose()? })
+        let operation = operation.transpose()?;
+        Ok(Self { is_exception, methods, host, path, wide_path, operation, word })
     }
 
     /// Whether the path could start with a base's path. A star for one segment is not taken for that.

@@ -87,6 +87,13 @@ impl Action {
     }
 
     fn cause(&self, list: List, rule: &str) -> Option<Cause> {
+        if let (Target::Http(target), Some(calls)) = (&self.target, http::rule::exception(rule)) {
+            let why = match list {
+                List::Confirm => http::dead_rule::unmatched(calls, Reading::Surely, target),
+                _ => Some("only a confirm rule may start with \"unless\"".into()),
+            };
+            return why.map(Cause::Unmatched);
+        }
         let reading = if list == List::Allow { Reading::Surely } else { Reading::Possibly };
         let unmatched = match &self.target {
             Target::Http(target) => http::dead_rule::unmatched(rule, reading, target),
