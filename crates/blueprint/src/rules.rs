@@ -12,15 +12,15 @@ pub fn check(new: &Action, old: Option<&Action>) -> Result<(), Invalid> {
     dead(new).into_iter().find(is_new).map_or(Ok(()), |dead| Err(dead.refusal(new)))
 }
 
-/// The action's dead rules. A preset's `confirm` rules aren't among them: under a narrow `allow`
-/// they stay, to guard a wider one later.
+/// The action's dead rules. A preset's aren't among them where only the owner's own leave them without
+/// effect: they stay, to guard a wider `allow` later.
 pub fn dead(action: &Action) -> Vec<DeadRule> {
     let mut dead = action.dead_rules();
-    if dead.iter().any(|dead| dead.cause == Cause::Uncovered) {
-        let presets = preset::all().into_iter().flat_map(|preset| preset.actions);
-        for preset in presets.filter(|preset| preset.places() == action.places()) {
-            dead.retain(|dead| dead.cause != Cause::Uncovered || !dead.is_in(&preset));
-        }
+    let is_idle = |dead: &DeadRule| matches!(dead.cause, Cause::Uncovered | Cause::Denied);
+    if dead.iter().any(is_idle)
+        && let Some(own) = preset::of(action)
+    {
+        dead.retain(|dead| !is_idle(dead) || !preset::is_rule_of(&own, &dead.rule));
     }
     dead
 }

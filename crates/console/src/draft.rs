@@ -52,7 +52,7 @@ impl Draft {
     pub fn actions(&self) -> Result<Vec<Action>, Invalid> {
         if !self.preset.is_empty() {
             let unknown = |_| Invalid(format!("there is no preset {}", text::quoted(&self.preset)));
-            return preset::named(&self.preset).map(|preset| preset.actions).map_err(unknown);
+            return Ok(preset::named(&self.preset).map_err(unknown)?.at(None)?.actions);
         }
         let blank = Action::new(field("Name", &self.name)?, Target::Http(Box::default()));
         Ok(vec![self.applied(blank, None)?])

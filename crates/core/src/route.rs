@@ -89,7 +89,8 @@ impl Placeholder {
             Some(kinds) => kinds,
             None => &own,
         };
-        let with = |prefix: &&str| Self { variable: self.variable.clone(), prefix: (*prefix).into() };
+        let with =
+            |prefix: &&str| Self { variable: self.variable.clone(), prefix: (*prefix).into() };
         prefixes.iter().map(with).collect()
     }
 

@@ -39,6 +39,8 @@ pub enum ActionCommand {
     Show { name: ActionName },
     /// Change an action; what you don't name stays
     Edit(Box<Edit>),
+    /// Bring an action up to date with its preset; its secret, URLs and your own rules stay
+    Upgrade { name: ActionName },
     /// Remove an action; its secrets stay
     Rm { name: ActionName },
     /// Make one real call on an action; the vault must be open
@@ -57,6 +59,7 @@ impl ActionCommand {
             Self::List => show::list(cx),
             Self::Show { name } => show::show(cx, &name),
             Self::Edit(command) => edit::edit(cx, *command),
+            Self::Upgrade { name } => preset::upgrade(cx, &name),
             Self::Rm { name } => remove(cx, &name),
             Self::Test(trial) => trial.run(cx),
             Self::Refresh(refresh) => refresh.run(cx),

@@ -91,7 +91,7 @@ impl App<'_> {
             (Key::Char('a'), Tab::Secrets) if is_open => self.open(forms::secret()),
             (Key::Char('a'), Tab::Calls | Tab::Actions) if is_open => {
                 self.overlay =
-                    Some(Overlay::Presets { presets: preset::all(), chosen: String::new() });
+                    Some(Overlay::Presets { presets: preset::hosted(), chosen: String::new() });
             }
             (Key::Char('d' | 'D'), _) if is_open && fresh => self.hold('d', None),
             (Key::Char('r'), Tab::Sessions) if fresh => self.hold('r', None),

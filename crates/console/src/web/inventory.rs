@@ -24,7 +24,7 @@ pub fn list(sign_in: &SignIn) -> Handled {
         .map(|key| json!({"name": key.name, "added": key.added, "origin": key.origin}));
     let trusted =
         trusted.iter().map(|program| json!({"path": program.path(), "actions": program.actions}));
-    let presets = preset::all().into_iter().map(|preset| {
+    let presets = preset::hosted().into_iter().map(|preset| {
         json!({
             "name": preset.name, "about": preset.about, "secrets": preset.secrets,
             "actions": Value::from_iter(preset.actions.iter().map(action)),

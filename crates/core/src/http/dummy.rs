@@ -67,8 +67,7 @@ impl<'a> Dummies<'a> {
 
     /// Whether the URL or a header holds one.
     pub fn are_in(&self, asked: &Arguments) -> bool {
-        let in_url =
-            [&asked.path].into_iter().chain(&asked.query).any(|it| holds(it, &self.mark));
+        let in_url = [&asked.path].into_iter().chain(&asked.query).any(|it| holds(it, &self.mark));
         let in_headers = asked.headers.values().any(|value| header_holds(value, &self.mark));
         !self.target.placeholders.is_empty() && (in_url || in_headers)
     }

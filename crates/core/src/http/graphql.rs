@@ -61,9 +61,9 @@ fn in_form(encoded: &[u8], found: &mut Vec<String>) -> Option<()> {
     }
     form::pairs(encoded).try_for_each(|(name, value)| match name.as_str() {
         "query" => {
- found.push(value);
- Some(())
- }
+            found.push(value);
+            Some(())
+        }
         other => is_inert(other).then_some(()),
     })
 }

@@ -52,7 +52,8 @@ pub(crate) fn judge(rules: &Rules, request: &HttpRequest) -> Result<Ruling, Refu
     let operations = LazyCell::new(|| graphql::operations(documents.as_deref()?));
     let matches = |rule: &str, reading: Reading| -> Result<bool, Invalid> {
         let rule: Rule = rule.parse()?;
-        if rule.is_exception || rule.host.as_ref().is_some_and(|host| !host.is_on(&request.origin)) {
+        if rule.is_exception || rule.host.as_ref().is_some_and(|host| !host.is_on(&request.origin))
+        {
             return Ok(false);
         }
         let as_written = || {
@@ -86,7 +87,8 @@ pub(crate) fn judge(rules: &Rules, request: &HttpRequest) -> Result<Ruling, Refu
             && rule.word.as_ref().is_none_or(word_fits))
     };
     let ruling = rules.judge(matches)?;
-    let allow: Vec<_> = rules.confirm.iter().filter_map(|it| exception(it)).map(Into::into).collect();
+    let allow: Vec<_> =
+        rules.confirm.iter().filter_map(|it| exception(it)).map(Into::into).collect();
     if allow.is_empty() || ruling.confirm_reason.is_some() {
         return Ok(ruling);
     }

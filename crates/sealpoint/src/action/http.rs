@@ -147,7 +147,7 @@ fn parsed<T: FromStr<Err = Invalid>>(values: &[String]) -> Result<Vec<T>, Invali
 }
 
 /// The vault keeps the certificates themselves, since an agent might rewrite the file.
-fn certificates_in(file: &Path) -> Done<String> {
+pub(super) fn certificates_in(file: &Path) -> Done<String> {
     let pem = file::start_of(file, CA_BYTES + 1)
         .map_err(|error| usage!("can't read the CA file {}: {error}", file.display()))?;
     if pem.len() > CA_BYTES {

@@ -1,7 +1,9 @@
 //! The flags that every kind of action takes: rules, recording, timeout and description.
 
+use sealpoint_blueprint::preset;
 use sealpoint_blueprint::rules::dead;
 use sealpoint_core::action::{Action, Record};
+use sealpoint_core::http::rule::exception;
 use sealpoint_core::rules::{Otherwise, Rules, evenly_spaced};
 use sealpoint_core::ssh::jump;
 use sealpoint_core::text;
@@ -17,7 +19,7 @@ pub struct PolicyFlags {
     /// Refuse calls that match, whatever allows them
     #[arg(long, value_name = "RULE")]
     deny: Vec<String>,
-    /// Ask you about each call that matches
+    /// Ask you about each call that matches. With HTTP rules like 'unless GET /**', about each that matches none
     #[arg(long, value_name = "RULE")]
     confirm: Vec<String>,
     /// What happens to a call that no --allow matches (deny for a new action)
@@ -48,20 +50,27 @@ pub struct RuleRemovals {
 }
 
 impl PolicyFlags {
-    /// As [`Self::apply`], for a preset: an `--allow` replaces all of its own.
+    /// As [`Self::apply`], for a preset: an `--allow` replaces its own also if it refuses the rest.
     pub fn narrow(self, action: &mut Action) {
-        action.rules.allow.retain(|_| self.allow.is_empty());
+        if action.rules.otherwise.is_deny() && !self.allow.is_empty() {
+            action.rules.allow.clear();
+        }
         self.apply(action);
     }
 
     /// Adds the rules. An `--allow` or `--otherwise confirm` replaces the rule for everything,
-    /// which would make it pointless.
+    /// which would make it pointless. So it narrows a preset, and never adds to what that allows.
     pub fn apply(self, action: &mut Action) {
+        let narrows = !self.allow.is_empty() || self.otherwise == Some(Otherwise::Confirm);
+        let exempts = self.confirm.iter().any(|rule| exception(rule).is_some());
+        if narrows || exempts && !action.rules.otherwise.is_deny() {
+            preset::free_allow_list(action);
+        }
         let everything = action.everything();
         let chosen = jump::is_chosen(action) || self.allow.iter().any(|it| it.trim() == everything);
         let Rules { allow, deny, confirm, otherwise } = &mut action.rules;
         *otherwise = self.otherwise.unwrap_or(*otherwise);
-        if !self.allow.is_empty() || self.otherwise == Some(Otherwise::Confirm) {
+        if narrows {
             allow.retain(|rule| rule != everything);
         }
         for (rules, given) in [(allow, self.allow), (deny, self.deny), (confirm, self.confirm)] {

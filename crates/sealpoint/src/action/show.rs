@@ -29,7 +29,8 @@ pub fn show(cx: &Context, name: &ActionName) -> Done {
         Target::Mcp(target) => mcp::lines(target),
     };
     let identity = [("name", name.to_string()), ("kind", action.kind().to_owned())];
-    let lines = identity.into_iter().chain(target).chain(policy::lines(action));
+    let preset = action.preset.iter().map(|preset| ("preset", preset.clone()));
+    let lines = identity.into_iter().chain(preset).chain(target).chain(policy::lines(action));
     output::report(cx, in_full(action), lines.map(|(flag, value)| format!("{flag:<12}{value}")))
 }
 
@@ -45,7 +46,7 @@ fn in_full(action: &Action) -> Value {
     };
     let rest = json!({
         "secrets": action.secrets(), "timeout": action.timeout,
-        "otherwise": action.rules.otherwise, "record": action.record,
+        "otherwise": action.rules.otherwise, "record": action.record, "preset": action.preset,
     });
     [rest, own].into_iter().fold(action.describe().into(), output::joined)
 }

@@ -1,5 +1,6 @@
-//! Stored rules that can decide no call. Rules are in the vault, so this takes the passphrase.
+//! Stored rules that can decide no call or lag their preset. Reading them takes the passphrase.
 
+use sealpoint_blueprint::preset;
 use sealpoint_core::action::Action;
 use sealpoint_core::rules::dead::{Cause, DeadRule};
 
@@ -14,11 +15,17 @@ pub fn check(cx: &Context, wanted: bool) -> Vec<Check> {
         return Vec::new();
     }
     if !wanted && cx.passphrase_file.is_none() {
-        let fix = "Run `sp doctor --rules` to find rules that can never match.";
-        return vec![Check::note(CHECK, "Rules can't be read without the passphrase.", fix)];
+        let message = "Not checked: whether a rule can never match, or an action lags its preset.";
+        return vec![Check::note(
+            CHECK,
+            message,
+            "Run `sp doctor --rules`, which takes the passphrase.",
+        )];
     }
-    match dead(cx) {
-        Ok(found) => Check::all_or_ok(found, CHECK, "Every rule can match a call."),
+    match findings(cx) {
+        Ok(found) => {
+            Check::all_or_ok(found, CHECK, "Every rule can match a call, and no action lags.")
+        }
         Err(why) => {
             let message = format!("The rules could not be read: {why}.");
             vec![Check::problem(CHECK, message, "Run `sp doctor --rules` again.")]
@@ -26,14 +33,38 @@ pub fn check(cx: &Context, wanted: bool) -> Vec<Check> {
     }
 }
 
-fn dead(cx: &Context) -> Done<Vec<Check>> {
+fn findings(cx: &Context) -> Done<Vec<Check>> {
     let shown = Owner::prove(cx, "doctor")?.client.inventory()?;
     let mut found = Vec::new();
     for action in shown.actions.values() {
         let dead = sealpoint_blueprint::rules::dead(action);
         found.extend(dead.iter().map(|dead| finding(action, dead)));
+        found.extend(lag(action));
     }
     Ok(found)
+}
+
+fn lag(action: &Action) -> Option<Check> {
+    let own = preset::of(action)?;
+    let new = preset::upgraded(action, &own)?;
+    let (name, preset) = (&action.name, &own.name);
+    let fix = format!("Run `sp action upgrade {name}`. Its secret, URLs and your own rules stay.");
+    let message = format!("The action {name} lags the preset {preset}");
+    // The owner may have made the action by hand, or removed a rule on purpose.
+    let is_from_preset = action.preset.is_some() || action.about == own.about;
+    Some(if is_from_preset && new.rules.otherwise != action.rules.otherwise {
+        Check::problem(
+            "presets",
+            format!("{message}: a call that no rule names goes unasked."),
+            fix,
+        )
+    } else {
+        Check::note(
+            "presets",
+            format!("{message}, which has rules or settings that it lacks."),
+            fix,
+        )
+    })
 }
 
 fn finding(action: &Action, dead: &DeadRule) -> Check {

@@ -1,5 +1,9 @@
 //! Presets: their rules as pure logic, and their actions pointed at a local receiver.
 
+mod calls;
+mod owning;
+mod tools;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use sealpoint_blueprint::preset;
@@ -47,54 +51,9 @@ fn every_file_is_a_preset_of_one_action_that_reads_freely_over_https() {
         assert!(action.places().iter().all(|url| url.starts_with("https://")), "{name}");
         assert!(preset.example().is_none_or(|path| !asks(name, json!({"path": path}))), "{name}");
         assert!(manual.contains(&format!("| `{name}` |")), "{name}");
-        if !matches!(name, "slack" | "gitlab-git") {
-            assert!(asks(name, json!({"method": "DELETE", "path": "/v1/things/1"})), "{name}");
-        }
-    }
-}
-
-#[test]
-fn what_destroys_or_spends_asks_and_daily_work_does_not() {
-    for (name, asking, silent) in [
-        (
-            "github",
-            "PUT /repos/o/r/pulls/1/merge, PATCH /repos/o/r, PATCH /repos/o/r/git/refs/heads/a/b, \
-             POST /repos/o/r/transfer, POST /o/r.git/git-receive-pack, POST /user/codespaces",
-            "POST /repos/o/r/issues, PATCH /repos/o/r/issues/1, POST /repos/o/r/releases/1/assets, \
-             POST /o/r.git/git-upload-pack",
-        ),
-        ("gitlab", "PUT /v4/projects/a%2Fb/merge_requests/1/merge", "POST /v4/projects/1/issues"),
-        ("gitlab-git", "POST /g/sub/r.git/git-receive-pack", "POST /g/r.git/git-upload-pack"),
-        ("stripe", "POST /v1/refunds, POST /v1/payouts", "GET /v1/charges"),
-        (
-            "slack",
-            "GET /chat.delete, POST /conversations.archive, POST /admin.users.list, GET /Files.Delete",
-            "POST /chat.postMessage, POST /conversations.history",
-        ),
-        ("notion", "PATCH /v1/pages/1", "POST /v1/search, PATCH /v1/blocks/1/children"),
-        ("openai", "POST /v1/fine_tuning/jobs, POST /v1/batches", "POST /v1/responses"),
-        ("anthropic", "POST /v1/messages/batches", "POST /v1/messages"),
-        (
-            "gemini",
-            "POST /v1beta/models/m:predictLongRunning",
-            "POST /v1beta/models/m:generateContent",
-        ),
-        ("huggingface", "POST /api/models/o/r/commit/main", "POST /v1/chat/completions"),
-        ("cloudflare", "POST /zones/1/purge_cache", "GET /zones/1/dns_records"),
-        (
-            "supabase",
-            "POST /v1/projects/p/database/query, GET /v1/projects/p/api-keys",
-            "GET /v1/projects/p",
-        ),
-        ("digitalocean", "POST /v2/droplets", "GET /v2/droplets"),
-        ("vercel", "POST /v13/deployments", "GET /v6/deployments"),
-        ("resend", "POST /emails", "GET /emails/1"),
-    ] {
-        for (calls, expected) in [(asking, true), (silent, false)] {
-            for (method, path) in calls.split(", ").map(|call| call.split_once(' ').unwrap()) {
-                let asked = asks(name, json!({"method": method, "path": path}));
-                assert_eq!(asked, expected, "{name}: {method} {path}");
-            }
+        assert_eq!(action.dead_rules(), [], "{name}");
+        for method in ["POST", "PUT", "PATCH", "DELETE"].iter().filter(|_| name != "gitlab-git") {
+            assert!(asks(name, json!({"method": method, "path": "/v1/things/1"})), "{name}");
         }
     }
 }
@@ -105,6 +64,7 @@ fn a_graphql_query_is_free_and_a_mutation_or_what_does_not_parse_asks() {
         let asks = |query: &str| asks(name, json!({"path": "/graphql", "body": {"query": query}}));
         assert!(!asks("query { viewer { mutation } }"), "{name}");
         assert!(asks("mutation { deleteIssue(id: 1) { id } }") && asks("query { a"), "{name}");
+        assert_eq!(asks("{ project { accessToken } }"), name != "github", "{name}");
     }
 }
 
@@ -113,13 +73,18 @@ fn each_preset_sends_the_token_as_its_vendor_wants_it() {
     let (home, receiver) = (Home::initialized(), Receiver::tls());
     home.set_secret("token", SECRET);
     for name in preset::names() {
-        home.owner(&["action", "add", name, "--secret", "token"]).ok().says("already had");
+        let url = ["--url", "https://git.test"];
+        let url: &[&str] = if preset::named(name).unwrap().needs_url() { &url } else { &[] };
+        home.owner(&["action", "add", name, "--secret", "token"])
+            .args(url)
+            .ok()
+            .says("already had");
     }
     point_at(&home, &receiver);
     let mut agent = home.agent();
     for name in preset::names() {
         let (header, value) = match name {
-            "github" => ("authorization", basic("x-access-token")),
+            "github" | "gitea" | "forgejo" => ("authorization", basic("x-access-token")),
             "gitlab-git" => ("authorization", basic("oauth2")),
             "gitlab" => ("private-token", SECRET.into()),
             "anthropic" => ("x-api-key", SECRET.into()),
@@ -128,7 +93,11 @@ fn each_preset_sends_the_token_as_its_vendor_wants_it() {
             "linear" => ("authorization", SECRET.into()),
             _ => ("authorization", format!("Bearer {SECRET}")),
         };
-        let path = if name == "linear" { "/graphql?query=%7Ba%7D" } else { "/a" };
+        let path = match name {
+            "linear" => "/graphql?query=%7Ba%7D",
+            "slack" => "/auth.test",
+            _ => "/a",
+        };
         agent.http(json!({"action": name, "path": path})).ok();
         let request = receiver.requests().pop().unwrap();
         assert_eq!(request.header(header), Some(&*value), "{name}");
