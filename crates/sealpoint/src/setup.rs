@@ -47,11 +47,11 @@ impl SetupCommand {
         if self.restore {
             return restore::run(cx, &configs, &self.action, self.yes);
         }
-        let registration = Registration::prepare(&cx.home, &configs)?;
+        let (registration, others) = Registration::prepare_all(&cx.home, &configs)?;
         if self.adopt {
-            return adopt::run(cx, &configs, registration, self.yes);
+            return adopt::run(cx, &configs, registration, &others, self.yes);
         }
-        let changed = registration.config.save()?;
+        let changed = register(cx, &registration, &others)?;
         output::report(cx, registration.json(changed), registration.report(&cx.home, changed))?;
         let (name, flag) = (self.client.name(), scope.flag());
         if configs.iter().flat_map(Config::servers).any(|server| !server.tokens().is_empty()) {
@@ -60,6 +60,21 @@ impl SetupCommand {
         }
         Ok(())
     }
+}
+
+/// Returns whether a file changed.
+fn register(cx: &Context, main: &Registration, others: &[Registration]) -> Done<bool> {
+    let mut changed = main.config.save()?;
+    for other in others {
+        if other.config.save()? {
+            output::note(
+                cx,
+                format!("Also registered Sealpoint in {}.", other.config.path.display()),
+            );
+            changed = true;
+        }
+    }
+    Ok(changed)
 }
 
 fn remove(cx: &Context, client: Client, configs: Vec<Config>, yes: bool) -> Done {

@@ -140,6 +140,9 @@ impl Plan {
             let forced = json::parse(&forced.replace("PROJECT", &project)).map_err(unusable)?;
             settings::merge(&mut value, forced);
         }
+        if is_main && self.recipe.client == crate::client::Client::Opencode {
+            settings::settle_opencode(&mut value);
+        }
         Ok(Some(if is_toml { toml::document(&value) } else { format!("{value:#}\n") }))
     }
 

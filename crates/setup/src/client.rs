@@ -9,6 +9,10 @@ use serde_json::{Value, json};
 /// How long a client is told to wait for a call. The usual 60 s don't cover a card and then the call.
 pub const CLIENT_WAIT_SECONDS: u64 = 600;
 
+/// opencode's files in a project. A later one outranks an earlier one.
+pub(crate) const OPENCODE_PROJECT: [&str; 4] =
+    ["opencode.json", "opencode.jsonc", ".opencode/opencode.json", ".opencode/opencode.jsonc"];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Client {
     ClaudeCode,
@@ -62,33 +66,87 @@ impl Client {
         self.names().2
     }
 
-    /// The files that the client reads, or else the one to create. Never empty.
+    /// The client's main file, whether or not it exists, and then the others that it reads.
     pub fn files(self, scope: Scope) -> Result<Vec<PathBuf>, Invalid> {
         let file = match scope {
             Scope::User => self.user_file()?,
             Scope::Project => here()?.join(self.project_file()?),
         };
+        let exists = |path: &PathBuf| path.symlink_metadata().is_ok();
         // opencode reads both, and the one with comments wins.
         let commented = (self == Self::Opencode).then(|| file.with_extension("jsonc"));
-        let all = commented.into_iter().chain([file.clone()]);
-        let found: Vec<_> = all.filter(|path| path.symlink_metadata().is_ok()).collect();
-        Ok(if found.is_empty() { vec![file] } else { found })
+        let mut files: Vec<_> =
+            commented.into_iter().chain([file.clone()]).filter(exists).collect();
+        if files.is_empty() {
+            files.push(file);
+        }
+        for other in self.other_files(scope)?.into_iter().filter(exists) {
+            if !files.contains(&other) {
+                files.push(other);
+            }
+        }
+        Ok(files)
     }
 
-    fn user_file(self) -> Result<PathBuf, Invalid> {
-        let chosen_or_home = |name| chosen(name).map_or_else(user_home, Ok);
-        Ok(match self {
-            Self::ClaudeCode => chosen_or_home("CLAUDE_CONFIG_DIR")?.join(".claude.json"),
-            Self::ClaudeDesktop => config_home()?.join("Claude/claude_desktop_config.json"),
-            Self::Codex => match chosen("CODEX_HOME") {
-                Some(folder) => folder.join("config.toml"),
-                None => user_home()?.join(".codex/config.toml"),
-            },
-            Self::Cursor => user_home()?.join(".cursor/mcp.json"),
-            Self::Vscode => config_home()?.join("Code/User/mcp.json"),
-            Self::Gemini => chosen_or_home("GEMINI_CLI_HOME")?.join(".gemini/settings.json"),
-            Self::Opencode => config_home()?.join("opencode/opencode.json"),
+    fn other_files(self, scope: Scope) -> Result<Vec<PathBuf>, Invalid> {
+        let below = |folder: PathBuf, names: &[&str]| -> Vec<PathBuf> {
+            names.iter().map(|name| folder.join(name)).collect()
+        };
+        Ok(match (self, scope) {
+            (Self::Vscode, Scope::Project) => below(here()?, &[".mcp.json", ".github/mcp.json"]),
+            (Self::Vscode, Scope::User) => {
+                let mut files = vec![copilot_folder()?.join("mcp-config.json")];
+                for folder in [self.folder()?, config_home()?.join("Code - Insiders/User")] {
+                    let profiles =
+                        folder.join("profiles").read_dir().into_iter().flatten().flatten();
+                    let folders = [folder].into_iter().chain(profiles.map(|it| it.path()));
+                    files.extend(folders.map(|folder| folder.join("mcp.json")));
+                }
+                files
+            }
+            (Self::Opencode, Scope::Project) => below(here()?, &OPENCODE_PROJECT),
+            (Self::Opencode, Scope::User) => {
+                let mut files = below(self.folder()?, &["config.json"]);
+                files.extend(chosen("OPENCODE_CONFIG"));
+                let folders = [user_home()?.join(".opencode")]
+                    .into_iter()
+                    .chain(chosen("OPENCODE_CONFIG_DIR"));
+                files
+                    .extend(folders.flat_map(|it| below(it, &["opencode.jsonc", "opencode.json"])));
+                files
+            }
+            _ => Vec::new(),
         })
+    }
+
+    /// Where it keeps the user's settings.
+    pub(crate) fn folder(self) -> Result<PathBuf, Invalid> {
+        let home = user_home()?;
+        Ok(match self {
+            Self::ClaudeCode => chosen("CLAUDE_CONFIG_DIR").unwrap_or(home.join(".claude")),
+            Self::ClaudeDesktop => config_home()?.join("Claude"),
+            Self::Codex => chosen("CODEX_HOME").unwrap_or(home.join(".codex")),
+            Self::Cursor => home.join(".cursor"),
+            Self::Vscode => config_home()?.join("Code/User"),
+            Self::Gemini => chosen("GEMINI_CLI_HOME").unwrap_or(home).join(".gemini"),
+            Self::Opencode => config_home()?.join("opencode"),
+        })
+    }
+
+    pub(crate) fn user_file(self) -> Result<PathBuf, Invalid> {
+        let name = match self {
+            Self::ClaudeCode => {
+                return Ok(chosen("CLAUDE_CONFIG_DIR")
+                    .map_or_else(user_home, Ok)?
+                    .join(".claude.json"));
+            }
+            Self::ClaudeDesktop => "claude_desktop_config.json",
+            Self::Codex => "config.toml",
+            Self::Cursor | Self::Vscode => "mcp.json",
+            Self::Gemini => "settings.json",
+            Self::Opencode => "opencode.json",
+        };
+        Ok(self.folder()?.join(name))
     }
 
     fn project_file(self) -> Result<&'static str, Invalid> {
@@ -160,6 +218,10 @@ pub fn user_home() -> Result<PathBuf, Invalid> {
 pub fn config_home() -> Result<PathBuf, Invalid> {
     let set = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
     set.map_or_else(|| Ok(user_home()?.join(".config")), Ok)
+}
+
+pub(crate) fn copilot_folder() -> Result<PathBuf, Invalid> {
+    chosen("COPILOT_HOME").map_or_else(|| Ok(user_home()?.join(".copilot")), Ok)
 }
 
 pub fn here() -> Result<PathBuf, Invalid> {

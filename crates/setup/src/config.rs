@@ -44,9 +44,9 @@ impl Config {
         let stored = config.stored.as_deref().unwrap_or_default();
         config.text = stored.strip_prefix(MARK).unwrap_or(stored).to_owned();
         config.value = config.parse(&config.text).map_err(|why| config.unusable(why))?;
-        match config.value.get(client.key()) {
+        match config.value.get(config.key()) {
             None | Some(Value::Object(_) | Value::Null) => Ok(config),
-            Some(_) => Err(config.unusable(format!("has no servers by name in {}", client.key()))),
+            Some(_) => Err(config.unusable(format!("has no servers by name in {}", config.key()))),
         }
     }
 
@@ -62,8 +62,10 @@ impl Config {
             for scope in [Scope::User, Scope::Project] {
                 for path in client.files(scope).unwrap_or_default() {
                     let Ok(real) = path.canonicalize() else { continue };
-                    if !seen.contains(&(client, real.clone())) {
-                        seen.push((client, real));
+                    // Claude Code and VS Code both read a project's `.mcp.json`.
+                    let reader = (!path.ends_with(".mcp.json")).then_some(client);
+                    if !seen.contains(&(reader, real.clone())) {
+                        seen.push((reader, real));
                         all.push(Self::read(client, scope, path));
                     }
                 }
@@ -76,6 +78,46 @@ impl Config {
         &self.value
     }
 
+    pub(crate) fn at(&self, place: &[String]) -> Option<&Value> {
+        place.iter().try_fold(&self.value, |value, key| value.get(key))
+    }
+
+    pub(crate) fn is_blank(&self) -> bool {
+        self.text.chars().all(|c| c.is_whitespace() || "{}".contains(c))
+    }
+
+    /// Whether it is one of VS Code's files in the format that Copilot's command line reads too.
+    pub(crate) fn is_portable(&self) -> bool {
+        let names = ["mcp-config.json", ".mcp.json", ".github/mcp.json"];
+        self.client == Client::Vscode && names.iter().any(|name| self.path.ends_with(name))
+    }
+
+    fn is_toml(&self) -> bool {
+        self.path.extension().is_some_and(|ending| ending == "toml")
+    }
+
+    fn key(&self) -> &'static str {
+        if self.is_portable() { "mcpServers" } else { self.client.key() }
+    }
+
+    /// Whether it has opencode 2's `mcp.servers`, and not a server of that name.
+    pub(crate) fn is_nested(&self) -> bool {
+        let servers = self.value.pointer("/mcp/servers").and_then(Value::as_object);
+        self.client == Client::Opencode
+            && servers.is_some_and(|it| it.values().all(Value::is_object))
+    }
+
+    /// The keys that lead to a new server.
+    pub fn place_for(&self, name: &str) -> Vec<String> {
+        let keys = [self.key()].into_iter().chain(self.is_nested().then_some("servers"));
+        keys.chain([name]).map(str::to_owned).collect()
+    }
+
+    /// The keys that lead to Sealpoint's entry, or would.
+    pub fn own_place(&self) -> Vec<String> {
+        self.own().map_or_else(|| self.place_for(ENTRY), |own| own.place)
+    }
+
     /// Whether `bytes` are anywhere in the file, comments included.
     pub fn holds(&self, bytes: &[u8]) -> bool {
         str::from_utf8(bytes).is_ok_and(|text| self.text.contains(text))
@@ -83,12 +125,15 @@ impl Config {
 
     /// Sealpoint's own entry, or whatever has its name.
     pub fn own(&self) -> Option<Server> {
-        self.servers().into_iter().find(|server| server.place == [self.client.key(), ENTRY])
+        self.servers().into_iter().rfind(|server| server.name == ENTRY && server.project.is_none())
     }
 
     pub fn servers(&self) -> Vec<Server> {
-        let key = self.client.key();
+        let key = self.key();
         let mut groups = vec![(vec![key], None)];
+        if self.is_nested() {
+            groups.push((vec![key, "servers"], None));
+        }
         // This is where `claude mcp add` puts a server unless it is told otherwise.
         if self.client == Client::ClaudeCode {
             let projects = self.value.get("projects").and_then(Value::as_object);
@@ -99,6 +144,14 @@ impl Config {
         for (group, project) in groups {
             let entries = group.iter().try_fold(&self.value, |value, key| value.get(key));
             for (name, entry) in entries.and_then(Value::as_object).into_iter().flatten() {
+                let is_setting = match name.as_str() {
+                    "servers" => self.is_nested(),
+                    "timeout" => self.client == Client::Opencode && entry.get("type").is_none(),
+                    _ => false,
+                };
+                if is_setting && group.len() == 1 {
+                    continue;
+                }
                 servers.push(Server {
                     client: self.client,
                     name: name.clone(),
@@ -136,7 +189,7 @@ impl Config {
             Some(slot) => slot.clone_from(new),
             None => return Err(self.unusable("has something else where the entry belongs".into())),
         }
-        let set = if self.client == Client::Codex { toml::set } else { json::set };
+        let set = if self.is_toml() { toml::set } else { json::set };
         self.apply(set(&self.text, place, new), expected)
     }
 
@@ -147,23 +200,57 @@ impl Config {
         if parent.and_then(|parent| parent.as_object_mut()?.shift_remove(name)).is_none() {
             return Ok(());
         }
-        let remove = if self.client == Client::Codex { toml::remove } else { json::remove };
+        let remove = if self.is_toml() { toml::remove } else { json::remove };
         self.apply(remove(&self.text, place), expected)
     }
 
+    /// Adds `item` at the end of the list at `place`, which is made if it is missing.
+    pub(crate) fn push(&mut self, place: &[String], item: &Value) -> Result<(), Unusable> {
+        let push = if self.is_toml() { toml::push } else { json::push };
+        if self.at(place).is_none() && !self.is_toml() {
+            return self.set(place, &vec![item.clone()].into());
+        }
+        self.edit_list(place, push(&self.text, place, item), |items| items.push(item.clone()))
+    }
+
+    /// Takes the last `item` out of the list at `place`.
+    pub(crate) fn pull(&mut self, place: &[String], item: &Value) -> Result<(), Unusable> {
+        let items = self.at(place).and_then(Value::as_array);
+        let Some(at) = items.and_then(|items| items.iter().rposition(|it| it == item)) else {
+            return Ok(());
+        };
+        let pull = if self.is_toml() { toml::pull } else { json::pull };
+        self.edit_list(place, pull(&self.text, place, at), |items| drop(items.remove(at)))
+    }
+
+    fn edit_list(
+        &mut self,
+        place: &[String],
+        splices: Option<Vec<Splice>>,
+        edit: impl FnOnce(&mut Vec<Value>),
+    ) -> Result<(), Unusable> {
+        let mut expected = self.value.clone();
+        let list = place.iter().try_fold(&mut expected, |value, key| {
+            Some(value.as_object_mut()?.entry(key).or_insert(Value::Array(Vec::new())))
+        });
+        let Some(Value::Array(items)) = list else {
+            return Err(self.unusable(format!("has no list at {}", place.join("."))));
+        };
+        edit(items);
+        self.apply(splices, expected)
+    }
+
     /// Takes an edit only if the result parses to exactly what was meant.
-    fn apply(&mut self, splices: Option<Vec<Splice>>, mut expected: Value) -> Result<(), Unusable> {
+    fn apply(&mut self, splices: Option<Vec<Splice>>, expected: Value) -> Result<(), Unusable> {
         let text = splices.and_then(|splices| spliced(&self.text, splices));
         let value = text.as_ref().and_then(|text| self.parse(text).ok());
-        let key = self.client.key();
-        // TOML has no trace of a table that only its last server implied.
-        if value.as_ref().is_some_and(|value| value.get(key).is_none())
-            && let Some(root) = expected.as_object_mut()
-        {
-            root.retain(|name, servers| name != key || *servers != Value::from(Map::new()));
-        }
-        match (text, value) {
-            (Some(text), Some(value)) if value == expected => {
+        // TOML has no trace of a table or a list of tables that only its last member implied.
+        let is_meant = |value: &Value| {
+            *value == expected
+                || (self.is_toml() && without_empty(value) == without_empty(&expected))
+        };
+        match (text, value.filter(is_meant)) {
+            (Some(text), Some(value)) => {
                 (self.text, self.value) = (text, value);
                 Ok(())
             }
@@ -196,12 +283,19 @@ impl Config {
     }
 
     fn parse(&self, text: &str) -> Result<Value, String> {
-        if self.client == Client::Codex { toml::parse(text) } else { json::parse(text) }
+        if self.is_toml() { toml::parse(text) } else { json::parse(text) }
     }
 
     fn unusable(&self, why: String) -> Unusable {
         Unusable { path: self.path.clone(), why }
     }
+}
+
+fn without_empty(value: &Value) -> Value {
+    let Value::Object(fields) = value else { return value.clone() };
+    let fields = fields.iter().map(|(key, field)| (key, without_empty(field)));
+    let is_empty = |it: &Value| *it == Value::from(Map::new()) || *it == Value::Array(Vec::new());
+    fields.filter(|(_, field)| !is_empty(field)).collect()
 }
 
 fn spliced(text: &str, mut splices: Vec<Splice>) -> Option<String> {

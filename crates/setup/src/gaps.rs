@@ -22,6 +22,9 @@ type Spot = (String, Range<usize>);
 pub fn record(config: &Config, server: &Server, plan: &Move) -> Result<Adoption, String> {
     let mut cuts: Vec<(Spot, &SecretName)> = Vec::new();
     for (secret, place) in &plan.tokens.places {
+        if matches!(place, Place::Shell(_)) {
+            continue;
+        }
         let lost = || format!("Sealpoint could not put {place} back later");
         let token = plan.tokens.secrets.get(secret).ok_or_else(lost)?;
         let token = str::from_utf8(token.expose()).map_err(|_| lost())?;
@@ -78,6 +81,7 @@ fn spots(server: &Server, place: &Place, token: &str) -> Vec<Spot> {
     };
     let words = words(server).into_iter();
     match place {
+        Place::Shell(_) => Vec::new(),
         Place::Header(name) => member(&HEADERS, name).and_then(last_in).into_iter().collect(),
         Place::Variable(name) => {
             let words = words.filter(|(_, word)| sets(word, name));

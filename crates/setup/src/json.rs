@@ -2,6 +2,8 @@
 //!
 //! The parser's own editor lays out an object anew when it adds to it, so only its ranges are used.
 
+use std::ops::Range;
+
 use jsonc_parser::ast::{self, Object, ObjectProp};
 use jsonc_parser::common::Ranged;
 use jsonc_parser::tokens::Token;
@@ -125,17 +127,59 @@ pub fn remove(text: &str, place: &[String]) -> Option<Vec<Splice>> {
     Some(ranges.map(|range| (range, String::new())).collect())
 }
 
+/// The range of the list at `place`, and those of its items.
+fn list(text: &str, place: &[String]) -> Option<(Range<usize>, Vec<Range<usize>>)> {
+    let (root, (name, above)) = (root(text).ok()??, place.split_last()?);
+    let object =
+        above.iter().try_fold(&root, |object, key| named(object, key)?.value.as_object())?;
+    let list = named(object, name)?.value.as_array()?;
+    Some((list.start()..list.end(), list.elements.iter().map(|it| it.start()..it.end()).collect()))
+}
+
+pub fn push(text: &str, place: &[String], item: &Value) -> Option<Vec<Splice>> {
+    let (list, items) = list(text, place)?;
+    let (at, added) = match items.last().map(|last| (last.end, own_line_indent(text, last.start))) {
+        None => (list.start + 1, item.to_string()),
+        Some((end, None)) => (end, format!(", {item}")),
+        Some((end, Some(indent))) => (end, format!(",\n{indent}{item}")),
+    };
+    Some(vec![(at..at, added)])
+}
+
+pub fn pull(text: &str, place: &[String], at: usize) -> Option<Vec<Splice>> {
+    let (_, items) = list(text, place)?;
+    let item = items.get(at)?;
+    let ranges = match at.checked_sub(1).and_then(|before| items.get(before)) {
+        Some(before) => {
+            let comma = comma_at(text, before.end)?;
+            // The line end after a comment must stay.
+            let is_blank = text.get(comma + 1..item.start)?.trim().is_empty();
+            [
+                Some(comma..comma + 1),
+                Some(if is_blank { comma + 1..item.end } else { item.clone() }),
+            ]
+        }
+        None => [Some(item.clone()), comma_at(text, item.end).map(|comma| comma..comma + 1)],
+    };
+    Some(ranges.into_iter().flatten().map(|range| (range, String::new())).collect())
+}
+
 /// Of two with one name, clients take the later.
 fn named<'a, 'b>(object: &'a Object<'b>, key: &str) -> Option<&'a ObjectProp<'b>> {
     object.properties.iter().rfind(|property| property.name.as_str() == key)
 }
 
 fn comma_after(text: &str, property: &ObjectProp) -> Option<usize> {
-    let mut scanner = Scanner::new(text.get(property.end()..)?, &ScannerOptions::default());
+    comma_at(text, property.end())
+}
+
+/// Where the comma is, if one comes next from `end` on.
+fn comma_at(text: &str, end: usize) -> Option<usize> {
+    let mut scanner = Scanner::new(text.get(end..)?, &ScannerOptions::default());
     loop {
         match scanner.scan().ok()?? {
             Token::CommentLine(_) | Token::CommentBlock(_) => {}
-            Token::Comma => return Some(property.end() + scanner.token_start()),
+            Token::Comma => return Some(end + scanner.token_start()),
             _ => return None,
         }
     }

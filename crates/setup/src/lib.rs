@@ -6,15 +6,18 @@ pub mod client;
 pub mod config;
 pub mod environment;
 mod file;
+mod folder;
 mod gaps;
 mod json;
 mod local;
+pub mod permissions;
 pub mod plan;
 mod rebuild;
 pub mod registration;
 mod remote;
 pub mod restore;
 pub mod server;
+mod sharing;
 mod toml;
 pub mod transfer;
 

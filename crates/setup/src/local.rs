@@ -1,16 +1,16 @@
 //! A client's local server as Sealpoint would start it, with its tokens in variables.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use sealpoint_core::mcp::LocalServer;
 use sealpoint_core::text;
 
-use crate::TOKENS;
 use crate::client::{self, Scope};
-use crate::environment::{inherited, located_in};
+use crate::environment::{inherited, located_in, proxy_logins};
 use crate::plan::{Place, Tokens};
 use crate::server::{Server, VARIABLES};
+use crate::{TOKENS, folder};
 
 pub fn server(
     server: &Server,
@@ -50,13 +50,32 @@ pub fn server(
     }
     plain_env.retain(|name, _| !secret_env.contains_key(name));
 
-    let folder = folder(server, scope, &words)?;
+    let folder = folder::folder(server, scope)?;
+    let follows_project = folder.is_none() && folder::runs_project_file(&words);
+    // An agent could put any program there, and would be handed the token.
+    if follows_project && !secret_env.is_empty() {
+        return Err(
+            "it runs a file that is relative to whichever project is open, which would get \
+                    its token; make the path absolute"
+                .into(),
+        );
+    }
+    for (name, url) in proxy_logins() {
+        if !follows_project && !plain_env.contains_key(&name) && !secret_env.contains_key(&name) {
+            let secret = tokens.take(&name, Place::Shell(name.clone()), &url)?;
+            secret_env.insert(name, secret);
+        }
+    }
     if let Some(program) = words.first_mut() {
         let path = plain_env.get("PATH").map(String::as_str).unwrap_or_default();
-        *program = located_in(program, path.as_ref(), &folder)
+        let now = folder.clone().map_or_else(client::here, Ok).map_err(|why| why.0)?;
+        let found = located_in(program, path.as_ref(), &now)
             .ok_or("its program can't be found; install it, or give its whole path")?;
+        if folder.is_some() || !program.contains('/') {
+            *program = found;
+        }
     }
-    let folder = Some(folder.to_string_lossy().into_owned());
+    let folder = folder.map(|folder| folder.to_string_lossy().into_owned());
     Ok(LocalServer { command: words, folder, plain_env, secret_env, sandbox: None })
 }
 
@@ -101,21 +120,6 @@ fn assignment(word: &str) -> Option<(String, String)> {
     let (name, value) = word.split_once('=')?;
     let fits = !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
     fits.then(|| (name.into(), value.into()))
-}
-
-/// A client starts a server in whichever project is open, and an action has one folder for good.
-fn folder(server: &Server, scope: Scope, words: &[String]) -> Result<PathBuf, String> {
-    let chosen = server.list(&["cwd"])?.pop().map(PathBuf::from);
-    let of_project = scope == Scope::Project || server.project.is_some();
-    let relative = |word: &String| word.split('/').next().is_some_and(|it| it == "." || it == "..");
-    let follows_project = chosen.as_ref().map_or(words.iter().any(relative), |it| it.is_relative());
-    if follows_project && !of_project {
-        return Err("it has a path that is relative to whichever project is open".into());
-    }
-    let base = if of_project { client::here() } else { client::user_home() };
-    let mut folder = base.map_err(|why| why.to_string())?;
-    folder.extend(chosen);
-    Ok(folder)
 }
 
 #[cfg(test)]

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use sealpoint_client::Client;
 use sealpoint_core::action::{Action, Actions, Target};
+use sealpoint_core::adoption::Adoption;
 use sealpoint_core::inventory::Inventory;
 use sealpoint_core::limits::{ADOPTED_ENTRY_BYTES, KIB, MCP_ACTION_NAME_CHARS};
 use sealpoint_core::mcp::{self, McpTarget};
@@ -19,29 +20,38 @@ use sealpoint_core::{redact, text};
 use serde_json::Value;
 
 use crate::client::{self, CLIENT_WAIT_SECONDS, Scope};
+use crate::config::Config;
+use crate::environment::inherited;
+use crate::permissions::{self, Carried};
 use crate::server::{HEADERS, Server, URLS, VARIABLES};
-use crate::{TOKENS, local, remote};
+use crate::sharing::{Likeness, likeness};
+use crate::{TOKENS, folder, local, remote};
 
 /// For a server whose entry sets none. Its first call may have to download it.
 pub(crate) const ADOPTED_TIMEOUT: Duration = Duration::from_secs(120);
 /// How many names are tried for one server.
 const NAME_TRIES: usize = 100;
 
-const ALLOWED: [&str; 2] = ["enabled_tools", "includeTools"];
-const DENIED: [&str; 2] = ["disabled_tools", "excludeTools"];
 const CARRIED: [&str; 7] =
     ["args", "command", "cwd", "description", "timeout", "tool_timeout_sec", "type"];
 /// Dropping one of these takes no restriction away. Any other field might be one.
-const HARMLESS: [&str; 10] = [
-    "alwaysAllow",
-    "autoApprove",
+const HARMLESS: [&str; 17] = [
+    "alwaysLoad",
+    "codemode",
+    "deferTools",
+    "dev",
+    "disableToolCache",
     "disabled",
     "enabled",
     "gallery",
+    "name",
+    "pool",
+    "protocol",
     "required",
+    "source",
     "startup_timeout_ms",
     "startup_timeout_sec",
-    "trust",
+    "supports_parallel_tool_calls",
     "version",
 ];
 
@@ -50,6 +60,11 @@ pub struct Move {
     pub tokens: Tokens,
     /// Whether the vault has this very server already, from another client or an earlier run.
     pub known: bool,
+    /// The other actions that reach this server for other clients. Every client is offered them
+    /// all, so they share their denials.
+    pub twins: Vec<Action>,
+    /// The client's per-tool settings, as far as they can be told before the tools are known.
+    pub carried: Carried,
 }
 
 /// The tokens of one server, under the names that they get in the vault.
@@ -63,6 +78,8 @@ pub struct Tokens {
 /// Where in a server's entry a token was.
 pub enum Place {
     Variable(String),
+    /// A variable of the shell, which the entry doesn't have.
+    Shell(String),
     /// Its position, and the variable that takes it over.
     Argument(usize, String),
     Header(String),
@@ -76,6 +93,7 @@ impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Variable(name) => write!(f, "the variable {name}"),
+            Self::Shell(name) => write!(f, "this shell's {name}"),
             Self::Argument(at, _) => write!(f, "argument {at}"),
             Self::Header(name) => write!(f, "the header {name}"),
             Self::Path => f.write_str("the URL's path"),
@@ -110,27 +128,64 @@ impl Tokens {
 
 /// `planned` has the actions that other servers of the same plan become.
 pub fn plan(
+    config: &Config,
     server: &Server,
-    scope: Scope,
     vault: &Inventory,
     client: &Client,
     planned: &Actions,
 ) -> Result<Move, String> {
-    check_movable(server)?;
+    let (scope, resolved) = (config.scope, folder::resolved(server, config.scope));
+    check_movable(&resolved)?;
+    let records = client.adoptions().map_err(|why| why.to_string())?;
+    let entry = server.entry.to_string();
+    let like = |stored: &Action| match draft(&resolved, scope, stored.name.clone()) {
+        Ok(draft) => likeness(stored, &draft, &entry, &records, client),
+        Err(_) => Likeness::Other,
+    };
     for name in names(&server.name).filter(|name| !planned.contains_key(name)) {
-        let mut draft = draft(server, scope, name)?;
+        let mut draft = draft(&resolved, scope, name)?;
         match vault.actions.get(&draft.action.name) {
-            None if !draft.tokens.secrets.keys().any(|name| vault.has_secret(name)) => {
-                return Ok(draft);
-            }
-            Some(stored) if is_same(stored, &draft, client) => {
+            None if !draft.tokens.secrets.keys().any(|name| vault.has_secret(name)) => {}
+            Some(stored) if like(stored) == Likeness::Same => {
                 (draft.action, draft.known) = (Action::clone(stored), true);
-                return Ok(draft);
+                let (used, tokens) = (stored.secrets(), &mut draft.tokens);
+                tokens.secrets.retain(|name, _| used.contains(name));
+                tokens.places.retain(|name, _| used.contains(name));
             }
-            _ => {}
+            _ => continue,
         }
+        // One client may have a server twice, so that each has other tools.
+        let is_of_other_client = |action: &Action| {
+            let is_its =
+                |it: &Adoption| it.action == action.name && it.client != config.client.name();
+            action.name != draft.action.name
+                && !planned.contains_key(&action.name)
+                && records.iter().any(is_its)
+        };
+        let twins = vault
+            .actions
+            .values()
+            .filter(|it| is_of_other_client(it) && like(it) != Likeness::Other);
+        let twins: Vec<_> = twins.map(|it| Action::clone(it)).collect();
+        draft.twins = twins;
+        draft.carried = carried(config, server, &draft, None)?.0;
+        return Ok(draft);
     }
     Err("the vault has no free name for it; rename it".into())
+}
+
+/// The settings that `plan` carries over, and the client's files with them, not yet saved.
+pub(crate) fn carried(
+    config: &Config,
+    server: &Server,
+    plan: &Move,
+    pins: Option<&[mcp::pin::Pin]>,
+) -> Result<(Carried, Vec<Config>), String> {
+    let config = config.read_again().map_err(|why| why.to_string())?;
+    let mut carried = permissions::carry(&config, server, &plan.action.name, pins)?;
+    carried.denied.extend(plan.twins.iter().flat_map(permissions::action::refused));
+    let files = permissions::edit::prepare(config.client, &mut carried.edits)?;
+    Ok((carried, files))
 }
 
 fn check_movable(server: &Server) -> Result<(), String> {
@@ -144,19 +199,20 @@ fn check_movable(server: &Server) -> Result<(), String> {
     if let Some(project) = server.project.as_ref().filter(|it| client::here().as_ref() != Ok(it)) {
         return Err(format!("it belongs to {}; run this command there", project.display()));
     }
-    let known = [&CARRIED[..], &HARMLESS, &ALLOWED, &DENIED, &VARIABLES, &HEADERS, &URLS].concat();
+    let known = [&CARRIED[..], &HARMLESS, &VARIABLES, &HEADERS, &URLS].concat();
     for (field, value) in fields {
         let reason = match (field.as_str(), value.as_str()) {
             ("type", Some("stdio" | "local" | "http" | "streamable-http" | "remote")) => continue,
             ("type", _) => "it uses neither stdio nor Streamable HTTP".into(),
-            ("oauth", _) if *value == false => continue,
+            ("oauth" | "sandboxEnabled", _) if *value == false => continue,
+            ("env_vars", _) if are_inherited(value) => continue,
             ("oauth" | "auth", _) => {
                 "it logs in; add it with `sp action add mcp NAME --url URL --oauth`".into()
             }
             ("bearer_token_env_var" | "env_http_headers" | "env_vars" | "envFile", _) => {
                 format!("its {field} has the client supply values; use `sp action add mcp`")
             }
-            _ if !known.contains(&field.as_str()) => {
+            _ if !known.contains(&field.as_str()) && !permissions::reads(field) => {
                 format!("Sealpoint can't carry over its field {}", text::quoted(field))
             }
             ("description", _) => continue,
@@ -168,6 +224,13 @@ fn check_movable(server: &Server) -> Result<(), String> {
         return Err(reason);
     }
     check_all_carried(server)
+}
+
+/// Whether `names` lists only variables that every server gets.
+fn are_inherited(names: &Value) -> bool {
+    let inherited = inherited();
+    let has = |name: &Value| name.as_str().is_some_and(|name| inherited.contains_key(name));
+    names.as_array().is_some_and(|names| names.iter().all(has))
 }
 
 /// A token in a field that the action has no use for would leave the file, and go nowhere.
@@ -205,48 +268,27 @@ fn draft(server: &Server, scope: Scope, name: ActionName) -> Result<Move, String
         }
         _ => return Err("it needs either a command or a URL".into()),
     };
-    let allow = match server.field(&ALLOWED) {
-        Some(_) => server.list(&ALLOWED)?,
-        None => vec![mcp::EVERYTHING.into()],
-    };
     let action = Action {
         name,
         about: server.entry.get("description").and_then(Value::as_str).map(str::to_owned),
         timeout: timeout(&server.entry),
-        rules: Rules { allow, deny: server.list(&DENIED)?, ..Rules::default() },
+        // Its denials are stored together with its tools, before which nothing can be called.
+        rules: Rules { allow: vec![mcp::EVERYTHING.into()], ..Rules::default() },
         record: Default::default(),
         preset: None,
         target: Target::Mcp(Box::new(McpTarget { server: reached, tools: Vec::new() })),
     };
     action.check(&tokens.secrets).map_err(|why| why.to_string())?;
-    Ok(Move { action, tokens, known: false })
+    Ok(Move { action, tokens, known: false, twins: Vec::new(), carried: Carried::default() })
 }
 
 fn timeout(entry: &Value) -> Span {
-    let number = |field| entry.get(field).and_then(Value::as_f64);
-    let set = number("tool_timeout_sec").or(number("timeout").map(|millis| millis / 1000.0));
+    let number = |field| entry.pointer(field).and_then(Value::as_f64);
+    let millis = number("/timeout").or(number("/timeout/execution"));
+    let set = number("/tool_timeout_sec").or(millis.map(|millis| millis / 1000.0));
     // Some clients mean only the server's start by it, so a short one is no limit on calls.
     let seconds = set.unwrap_or_default() as u64;
     Span::seconds(seconds.clamp(ADOPTED_TIMEOUT.as_secs(), CLIENT_WAIT_SECONDS))
-}
-
-fn is_same(stored: &Action, draft: &Move, client: &Client) -> bool {
-    let reached = |action: &Action| {
-        let Target::Mcp(target) = &action.target else { return None };
-        let mut server = target.server.clone();
-        // These differ from one shell to the next.
-        if let mcp::Server::Local(local) = &mut server {
-            local.plain_env.retain(|name, _| !crate::environment::INHERITED.contains(&&**name));
-        }
-        Some(server)
-    };
-    let rules = &draft.action.rules;
-    let unrestricted = rules.allow == [mcp::EVERYTHING] && rules.deny.is_empty();
-    reached(stored) == reached(&draft.action)
-        && (unrestricted || stored.rules == *rules)
-        && client
-            .held(&draft.tokens.secrets)
-            .is_ok_and(|held| held.into_iter().eq(stored.secrets()))
 }
 
 /// The server's own name as far as an action can have it, and then others like it.

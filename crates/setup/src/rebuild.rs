@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 use crate::client::{self, Client, Scope};
 use crate::config::Config;
-use crate::environment::inherited;
+use crate::environment::{inherited, proxy_logins};
 use crate::gaps::pointer;
 
 struct Builder {
@@ -34,7 +34,7 @@ pub fn rebuild(action: &Action, config: &Config) -> Result<(Adoption, Vec<String
         action: action.name.clone(),
         client: client.name().into(),
         file: config.path.to_string_lossy().into_owned(),
-        place: vec![client.key().into(), action.name.to_string()],
+        place: config.place_for(action.name.as_str()),
         entry: builder.entry.into(),
         gaps: builder.gaps,
     };
@@ -79,7 +79,8 @@ impl Builder {
         let inherited = inherited();
         let own = local.plain_env.iter().filter(|(name, it)| inherited.get(*name) != Some(it));
         variables.extend(own.map(|(name, value)| (name.clone(), json!(value))));
-        for (name, secret) in &local.secret_env {
+        let logins = proxy_logins();
+        for (name, secret) in local.secret_env.iter().filter(|it| !logins.contains_key(it.0)) {
             // Adoption wrote this for mcp-remote. Most clients would expand it themselves, to nothing.
             let reference = format!("${{{name}}}");
             let mut arguments = words.iter_mut().enumerate().skip(1);
@@ -115,7 +116,9 @@ impl Builder {
             && !usual.is_ok_and(|usual| usual == std::path::Path::new(folder))
         {
             match self.client {
-                Client::Codex | Client::Gemini | Client::Vscode => self.set("cwd", &**folder),
+                Client::Codex | Client::Gemini | Client::Opencode | Client::Vscode => {
+                    self.set("cwd", &**folder)
+                }
                 _ => self.notes.push(format!("it will no longer start in {folder}")),
             }
         }

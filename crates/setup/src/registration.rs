@@ -17,6 +17,17 @@ pub struct Registration {
 }
 
 impl Registration {
+    /// Each of VS Code's files has readers of its own, so each gets the entry. The main one is first.
+    pub fn prepare_all(home: &Home, configs: &[Config]) -> Result<(Self, Vec<Self>), OpError> {
+        match configs.split_first_chunk::<1>() {
+            Some((main @ [first], others)) if first.client == Client::Vscode => {
+                let others = others.chunks(1).map(|one| Self::prepare(home, one));
+                Ok((Self::prepare(home, main)?, others.collect::<Result<_, _>>()?))
+            }
+            _ => Ok((Self::prepare(home, configs)?, Vec::new())),
+        }
+    }
+
     /// Brings an entry that exists up to date, and keeps what the user has added to it.
     pub fn prepare(home: &Home, configs: &[Config]) -> Result<Self, OpError> {
         let config = configs.iter().find(|config| config.own().is_some()).or(configs.first());
@@ -29,8 +40,17 @@ impl Registration {
         let (program, home) = (spelled(client, &program()?)?, spelled(client, home.dir())?);
         let old = own.as_ref().and_then(|own| own.words().ok()).unwrap_or_default();
         let launch = client.launch(&program, &arguments(old.get(1..).unwrap_or_default(), home));
-        let defaults = client.defaults().into_iter();
-        let place = vec![client.key().to_owned(), ENTRY.to_owned()];
+        let (mut defaults, place) = (client.defaults(), config.own_place());
+        if config.is_portable() && !config.path.ends_with(".mcp.json") {
+            defaults.push(("tools", json!(["*"])));
+        }
+        // opencode 2 has a timeout for each purpose.
+        if config.is_nested() && place == config.place_for(ENTRY) {
+            for (_, timeout) in defaults.iter_mut().filter(|(field, _)| *field == "timeout") {
+                *timeout = json!({"execution": timeout.take()});
+            }
+        }
+        let defaults = defaults.into_iter();
         match own {
             None => config.set(&place, &launch.into_iter().chain(defaults).collect())?,
             Some(own) => {

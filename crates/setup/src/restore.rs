@@ -14,6 +14,7 @@ use sealpoint_core::op::OpError;
 use crate::client::Scope;
 use crate::config::Config;
 use crate::gaps;
+use crate::permissions::{Effect, edit};
 use crate::plan::ADOPTED_TIMEOUT;
 use crate::rebuild::rebuild;
 
@@ -65,8 +66,8 @@ pub fn plan<'a>(
             let recorded = |(config, it): (_, &Adoption)| recorded(config, it.clone(), action);
             returns.extend(from_here.into_iter().map(recorded));
         } else if let Some(it) = own.iter().find(|it| is_named && it.client == main.client.name()) {
-            let place = [main.client.key().to_owned()].into_iter().chain(it.place.last().cloned());
-            let moved = Adoption { place: place.collect(), ..Adoption::clone(it) };
+            let place = main.place_for(it.place.last().map_or("", String::as_str));
+            let moved = Adoption { place, ..Adoption::clone(it) };
             returns.push(recorded(main, moved, action));
         } else if is_named || (own.is_empty() && main.scope == Scope::User && seems_adopted(action))
         {
@@ -144,6 +145,30 @@ impl Return<'_> {
             (None, None) => State::Planned,
         };
     }
+}
+
+/// The rules that adoption added to the client's files for these servers.
+pub fn added_rules(
+    configs: &[Config],
+    returns: &[Return],
+    records: &[Adoption],
+) -> Vec<edit::Edit> {
+    let goes_back = |record: &&Adoption| {
+        let is_its =
+            |one: &Return| one.action == record.action && !matches!(one.state, State::Failed(_));
+        config_of(configs, record).is_some() && returns.iter().any(is_its)
+    };
+    records.iter().filter(goes_back).flat_map(edit::recorded).collect()
+}
+
+/// Takes those rules out again. The actions stay, so as long as the client starts Sealpoint, the
+/// rules that deny or ask stay too. Returns whether a file changed.
+pub fn take_out_rules(config: &Config, mut rules: Vec<edit::Edit>) -> Result<bool, OpError> {
+    let own = Config::all().into_iter().flatten().filter(|it| it.client == config.client);
+    if own.flat_map(|it| it.servers()).any(|server| server.is_sealpoint()) {
+        rules.retain(|rule| rule.effect == Effect::Allow);
+    }
+    Ok(edit::undo(config.client, &rules)?)
 }
 
 /// Writes the planned servers of `config` into the file as it is now. Returns whether it changed.

@@ -126,6 +126,35 @@ pub fn remove(text: &str, place: &[String]) -> Option<Vec<Splice>> {
     Some(ranges.into_iter().map(|range| (range, String::new())).collect())
 }
 
+/// Adds an item to a list that is there, or a table to a list of tables at the top.
+pub fn push(text: &str, place: &[String], item: &Value) -> Option<Vec<Splice>> {
+    if item.is_object() {
+        let gap = if text.is_empty() { "" } else { "\n" };
+        let added = format!("{gap}[[{}]]\n{}", place.join("."), document(item));
+        return Some(vec![(text.len()..text.len(), added)]);
+    }
+    let mut items = items(text, place)?;
+    items.push(item.clone());
+    set(text, place, &items.into())
+}
+
+pub fn pull(text: &str, place: &[String], at: usize) -> Option<Vec<Splice>> {
+    let document = Document::parse(text).ok()?;
+    let list = place.iter().try_fold(document.as_item(), |item, key| item.get(key))?;
+    if let Some(tables) = list.as_array_of_tables() {
+        let mut ranges = Vec::new();
+        gather(text, &Item::Table(tables.get(at)?.clone()), &mut ranges)?;
+        return Some(ranges.into_iter().map(|range| (range, String::new())).collect());
+    }
+    let others = items(text, place)?.into_iter().enumerate().filter(|(index, _)| *index != at);
+    set(text, place, &others.map(|(_, item)| item).collect())
+}
+
+fn items(text: &str, place: &[String]) -> Option<Vec<Value>> {
+    let root = parse(text).ok()?;
+    place.iter().try_fold(&root, |value, key| value.get(key))?.as_array().cloned()
+}
+
 /// The lines that define `item`, which may be all over the file.
 fn gather(text: &str, item: &Item, ranges: &mut Vec<Range<usize>>) -> Option<()> {
     let Item::Table(table) = item else {

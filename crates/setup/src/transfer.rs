@@ -9,7 +9,7 @@ use std::os::unix::fs::OpenOptionsExt;
 
 use sealpoint_client::Client;
 use sealpoint_client::tools::Offer;
-use sealpoint_core::action::Actions;
+use sealpoint_core::action::{Action, Actions};
 use sealpoint_core::change::Change;
 use sealpoint_core::op::OpError;
 use sealpoint_core::refusal::Code;
@@ -17,8 +17,9 @@ use sealpoint_store::Home;
 use serde_json::Value;
 
 use crate::client::Scope;
-use crate::config::Config;
+use crate::config::{Config, Unusable};
 use crate::gaps;
+use crate::permissions::{Carried, action, edit};
 use crate::plan::{self, Move};
 use crate::server::Server;
 
@@ -31,6 +32,9 @@ pub struct Moved {
     pub left_out: Value,
     /// The files that still hold one of its tokens.
     pub copies: Vec<String>,
+    /// The tools that the action refuses.
+    pub denied: Vec<String>,
+    pub carried: Carried,
 }
 
 /// Holds a home's adoption lock, so that one run can't roll back what another relies on.
@@ -74,8 +78,8 @@ impl<'a> Transfer<'a> {
         if !plan.known {
             self.store(plan)?;
         }
-        let offer = match self.pin(plan) {
-            Ok(Ok(offer)) => offer,
+        let (offer, carried, files) = match self.pin(config, server, plan) {
+            Ok(Ok(pinned)) => pinned,
             failed => {
                 if !plan.known && is_unchanged(config, server) {
                     self.roll_back(plan)?;
@@ -92,13 +96,26 @@ impl<'a> Transfer<'a> {
             Ok(adoption) => adoption,
             Err(why) => return Ok(Err(why)),
         };
-        if !self.owner.adoptions()?.contains(&adoption) {
-            self.owner.change(vec![Change::Adopt(Box::new(adoption))])?;
+        let records = self.owner.adoptions()?;
+        let rules =
+            (!carried.edits.is_empty()).then(|| edit::record(&adoption, &carried.edits, &records));
+        let new = rules.into_iter().chain([adoption]).filter(|it| !records.contains(it));
+        let changes: Vec<_> = new.map(|it| Change::Adopt(Box::new(it))).collect();
+        if !changes.is_empty() {
+            self.owner.change(changes)?;
+        }
+        // The rules for the new names are in place before the old names go.
+        if let Some(why) = files.iter().find_map(|file| file.save().err()) {
+            return Ok(Err(stuck(why)));
         }
         Ok(take_out(config, server).map(|()| Moved {
             tools: offer.names(),
             left_out: offer.left_out_json(),
             copies: copies(config, server, plan),
+            denied: action::refused(&action::restricted(&offer.action(), &carried))
+                .into_iter()
+                .collect(),
+            carried,
         }))
     }
 
@@ -108,7 +125,7 @@ impl<'a> Transfer<'a> {
         server: &Server,
         others: &Actions,
     ) -> Result<Result<Move, String>, OpError> {
-        Ok(plan::plan(server, config.scope, &self.owner.definitions()?, self.owner, others))
+        Ok(plan::plan(config, server, &self.owner.definitions()?, self.owner, others))
     }
 
     fn store(&self, plan: &Move) -> Result<(), OpError> {
@@ -124,7 +141,13 @@ impl<'a> Transfer<'a> {
         self.owner.change(changes.collect()).map(drop)
     }
 
-    fn pin(&self, plan: &Move) -> Result<Result<Offer, String>, OpError> {
+    /// Pins the server's tools with the client's denials. Returns the files that get its other rules.
+    fn pin(
+        &self,
+        config: &Config,
+        server: &Server,
+        plan: &Move,
+    ) -> Result<Result<Pinned, String>, OpError> {
         let offer = match Offer::ask(self.owner, &plan.action)? {
             Ok(offer) => offer,
             Err(refusal) => {
@@ -142,17 +165,41 @@ impl<'a> Transfer<'a> {
             return Ok(Err("it offers no tool that Sealpoint can pass on".into()));
         }
         // Tools that are pinned already change only when the owner has seen the difference.
-        if offer.is_first() {
-            if let Err(why) = offer.check_rules() {
-                return Ok(Err(format!("its list of tools needs correcting: {why}")));
-            }
-            offer.accept(self.owner)?;
-        } else if !offer.differences().is_empty() {
+        if !offer.is_first() && !offer.differences().is_empty() {
             let name = &plan.action.name;
             return Ok(Err(format!("its tools have changed; see `sp action refresh {name}`")));
         }
-        Ok(Ok(offer))
+        let pinned = if offer.is_first() { offer.action() } else { plan.action.clone() };
+        let (carried, files) =
+            match plan::carried(config, server, plan, Some(action::pins(&pinned))) {
+                Ok(carried) => carried,
+                Err(why) => return Ok(Err(why)),
+            };
+        let mut changes = Vec::new();
+        for (old, new) in
+            [(&plan.action, &pinned)].into_iter().chain(plan.twins.iter().zip(&plan.twins))
+        {
+            let new = action::restricted(new, &carried);
+            if let Err(why) = new.check_definition() {
+                return Ok(Err(format!("its rules don't fit into an action: {why}")));
+            } else if new != *old {
+                changes.push(Change::ReplaceAction {
+                    old: Box::new(Action::clone(old)),
+                    new: Box::new(new),
+                });
+            }
+        }
+        if !changes.is_empty() {
+            self.owner.change(changes)?;
+        }
+        Ok(Ok((offer, carried, files)))
     }
+}
+
+type Pinned = (Offer, Carried, Vec<Config>);
+
+fn stuck(why: Unusable) -> String {
+    format!("it is in the vault now, but {why}; run this again")
 }
 
 /// Whether the file still has the server as it was.
@@ -163,7 +210,6 @@ fn is_unchanged(config: &Config, server: &Server) -> bool {
 
 /// Removes the server from the file as it is now, unless its entry is another by now.
 fn take_out(config: &Config, server: &Server) -> Result<(), String> {
-    let stuck = |why| format!("it is in the vault now, but {why}; run this again");
     let mut config = config.read_again().map_err(stuck)?;
     if config.servers().iter().any(|now| now.place == server.place && now.entry != server.entry) {
         return Err(CHANGED.into());

@@ -115,9 +115,13 @@ fn add(cx: &Context, command: Add) -> Done {
 }
 
 /// Only the daemon may use a secret, so the action is stored first, without tools, and then asked.
-fn add_server(cx: &Context, owner: &Owner, action: Action) -> Done {
+fn add_server(cx: &Context, owner: &Owner, mut action: Action) -> Done {
     cx.require_open("ask the server for its tools")?;
-    let (name, mut changes) = (&action.name, missing_secrets(owner, action.secrets())?);
+    let mut changes = missing_secrets(owner, action.secrets())?;
+    let logins = sealpoint_setup::environment::give_proxy_logins(&mut action).into_iter();
+    let logins = logins.filter(|(name, _)| !owner.vault.has_secret(name));
+    changes.extend(logins.map(|(name, value)| Change::NewSecret { name, value }));
+    let name = &action.name;
     changes.push(Change::AddAction(action.clone()));
     owner.change(changes)?;
     let login = action.login().map(|_| login::log_in(cx, owner, &action, true)).transpose();

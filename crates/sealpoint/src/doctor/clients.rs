@@ -32,7 +32,7 @@ pub fn check(home: &Home, configs: &[Result<Config, Unusable>]) -> Vec<Check> {
 fn judge(home: &Home, config: &Config, entry: &Server) -> Check {
     let who = format!("{} ({})", config.client.title(), config.path.display());
     let client = config.client.name();
-    let again = match entry.place == [config.client.key(), ENTRY] {
+    let again = match entry.name == ENTRY && entry.project.is_none() {
         true => format!("Run `sp setup {client}{}`.", config.scope.flag()),
         false => format!("Remove its server {}, and run `sp setup {client}`.", entry.name),
     };

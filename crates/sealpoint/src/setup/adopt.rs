@@ -4,8 +4,13 @@ use std::sync::Arc;
 
 use sealpoint_core::action::{Actions, Target};
 use sealpoint_core::mcp;
+use sealpoint_core::text::{clip, listed};
 use sealpoint_os::terminal;
+use sealpoint_setup::client::Client;
 use sealpoint_setup::config::Config;
+use sealpoint_setup::environment;
+use sealpoint_setup::permissions::Carried;
+use sealpoint_setup::permissions::edit::Edit;
 use sealpoint_setup::plan::{self, Move};
 use sealpoint_setup::registration::Registration;
 use sealpoint_setup::server::Server;
@@ -22,8 +27,16 @@ struct Step<'a> {
     outcome: Option<Result<Moved, String>>,
 }
 
-pub fn run(cx: &Context, configs: &[Config], registration: Registration, yes: bool) -> Done {
-    check_reach(cx, &registration.config)?;
+pub fn run(
+    cx: &Context,
+    configs: &[Config],
+    registration: Registration,
+    others: &[Registration],
+    yes: bool,
+) -> Done {
+    for one in [&registration].into_iter().chain(others) {
+        check_reach(cx, &one.config)?;
+    }
     let owner = Owner::prove(cx, "setup --adopt")?;
     let (mut steps, planned) = steps(configs, &owner);
     let moves = steps.iter().any(|step| step.plan.is_ok());
@@ -37,7 +50,8 @@ pub fn run(cx: &Context, configs: &[Config], registration: Registration, yes: bo
         let transfer = Transfer::begin(&cx.home, &owner.client, output::warn)?;
         // The client may have written its file while the question waited.
         let fresh: Vec<_> = configs.iter().map(Config::read_again).collect::<Result<_, _>>()?;
-        changed = Registration::prepare(&cx.home, &fresh)?.config.save()?;
+        let (main, others) = Registration::prepare_all(&cx.home, &fresh)?;
+        changed = super::register(cx, &main, &others)?;
         for step in &mut steps {
             let Ok(plan) = &mut step.plan else { continue };
             step.outcome = Some(transfer.carry_out(step.config, &step.server, plan, &planned)?);
@@ -77,7 +91,7 @@ fn steps<'a>(configs: &'a [Config], owner: &Owner) -> (Vec<Step<'a>>, Actions) {
     let (mut steps, mut planned) = (Vec::new(), Actions::new());
     for config in configs {
         for server in config.servers().into_iter().filter(|server| !server.is_sealpoint()) {
-            let plan = plan::plan(&server, config.scope, &owner.vault, &owner.client, &planned);
+            let plan = plan::plan(config, &server, &owner.vault, &owner.client, &planned);
             if let Ok(Move { action, .. }) = &plan {
                 planned.insert(action.name.clone(), Arc::new(action.clone()));
             }
@@ -93,7 +107,11 @@ fn show(config: &Config, steps: &[Step], moves: bool) {
         [] => format!("There is no other server in {file}."),
         _ => format!("The plan for {file}:"),
     });
-    for Step { server: Server { name, .. }, plan, .. } in steps {
+    let mut shown = &config.path;
+    for Step { config, server: Server { name, .. }, plan, .. } in steps {
+        if std::mem::replace(&mut shown, &config.path) != &config.path {
+            output::line(format!("From {}:", config.path.display()));
+        }
         match plan {
             Err(reason) => output::line(format!("  {name} stays: {reason}.")),
             Ok(plan) => {
@@ -108,14 +126,60 @@ fn show(config: &Config, steps: &[Step], moves: bool) {
                         "    {secret} is too short or too common to be redacted from results"
                     ));
                 }
+                output::lines(rules(plan).into_iter().map(|line| format!("    {line}")));
             }
         }
     }
     if moves {
         output::line("Each is tried through Sealpoint, and leaves the file only if it works.");
-        output::line(format!("Its tools get new names, so {title}'s own rules for them lapse."));
+        output::line(unread(config.client));
+        let withheld = environment::withheld();
+        if !withheld.is_empty() {
+            let names = clip(&listed(withheld), 400);
+            output::line(format!("A local server keeps this shell's settings, but not {names}."));
+        }
         if !config.client.backups().is_empty() {
             output::line(format!("It also leaves the backups that {title} keeps of its config."));
+        }
+    }
+}
+
+/// What becomes of the client's per-tool settings. A `*` stands for each tool that it matches.
+fn rules(plan: &Move) -> Vec<String> {
+    let Carried { denied, confirmed, excepted, edits } = &plan.carried;
+    let mut lines = Vec::new();
+    if !denied.is_empty() {
+        let but = if excepted.is_empty() {
+            String::new()
+        } else {
+            format!(", but not {}", listed(excepted))
+        };
+        lines.push(format!("the action denies to every client: {}{but}", listed(denied)));
+        let twins = plan.twins.iter().map(|twin| &twin.name);
+        lines.extend(twins.map(|twin| format!("so does {twin}, which is the same server")));
+    }
+    if !confirmed.is_empty() {
+        lines.push(format!("the action asks you about: {}", listed(confirmed)));
+    }
+    lines.extend(edits.iter().map(ToString::to_string));
+    lines
+}
+
+/// What the plan can't show of a client's per-tool settings.
+fn unread(client: Client) -> &'static str {
+    match client {
+        Client::ClaudeCode | Client::Gemini => {
+            "Its tools get new names, and your rules for them are repeated for those."
+        }
+        Client::Codex => {
+            "Its tools get new names. Those that Codex ran unasked, being read-only, are approved."
+        }
+        Client::Opencode => {
+            "Its tools get new names. Rules in other projects than this one are not repeated for them."
+        }
+        Client::ClaudeDesktop | Client::Cursor | Client::Vscode => {
+            "Its tools get new names. What you set for them in the client's window is in no file \
+             that Sealpoint can read; set that again."
         }
     }
 }
@@ -126,7 +190,7 @@ fn target(plan: &Move) -> String {
     match &target.server {
         mcp::Server::Remote(_) => format!("reaches {}", target.place()),
         mcp::Server::Local(local) => {
-            let inherited = sealpoint_setup::environment::inherited();
+            let inherited = environment::inherited();
             let own = local.plain_env.iter().filter(|(name, it)| inherited.get(*name) != Some(it));
             let words: Vec<_> =
                 own.map(|(name, _)| format!("{name}=…")).chain(local.command.clone()).collect();
@@ -145,8 +209,17 @@ impl Step<'_> {
         match &self.outcome {
             None => {}
             Some(Err(reason)) => output::line(format!("{name} stays: {reason}.")),
-            Some(Ok(Moved { tools, left_out, copies })) => {
+            Some(Ok(Moved { tools, left_out, copies, denied, carried })) => {
                 output::line(format!("Moved {name}. Tools pinned: {}.", tools.len()));
+                if !denied.is_empty() {
+                    output::line(format!("  Denied: {}.", listed(denied)));
+                }
+                if !carried.edits.is_empty() {
+                    output::line(format!(
+                        "  Rules added for the new names: {}.",
+                        carried.edits.len()
+                    ));
+                }
                 for tool in left_out.as_array().into_iter().flatten() {
                     let [tool, reason] = ["tool", "reason"]
                         .map(|field| tool.get(field).and_then(Value::as_str).unwrap_or_default());
@@ -170,6 +243,7 @@ impl Step<'_> {
             }
             (Ok(plan), outcome) => {
                 let moved = outcome.as_ref().and_then(|outcome| outcome.as_ref().ok());
+                let carried = moved.map_or(&plan.carried, |moved| &moved.carried);
                 json!({
                     "name": name,
                     "file": file,
@@ -178,6 +252,9 @@ impl Step<'_> {
                     "target": target(plan),
                     "secrets": plan.tokens.secrets.keys().collect::<Vec<_>>(),
                     "unredacted": plan.tokens.unredacted(),
+                    "denied": moved.map_or_else(|| json!(carried.denied), |moved| json!(moved.denied)),
+                    "confirmed": carried.confirmed,
+                    "rules": carried.edits.iter().map(Edit::json).collect::<Vec<_>>(),
                     "tools": moved.map(|moved| &moved.tools),
                     "left_out": moved.map(|moved| &moved.left_out),
                     "copies": moved.map(|moved| &moved.copies),

@@ -9,6 +9,7 @@ use sealpoint_core::text::listed;
 use sealpoint_os::terminal;
 use sealpoint_setup::client::Scope;
 use sealpoint_setup::config::Config;
+use sealpoint_setup::permissions::edit;
 use sealpoint_setup::restore::{self, Return, State};
 use sealpoint_setup::transfer::Transfer;
 use serde_json::{Value, json};
@@ -19,7 +20,8 @@ pub fn run(cx: &Context, configs: &[Config], named: &[ActionName], yes: bool) ->
     let Some(first) = configs.first() else { return Ok(()) };
     cx.require_vault()?;
     let owner = Owner::prove(cx, "setup --restore")?;
-    let records = owner.client.adoptions()?;
+    let (rules, records): (Vec<_>, Vec<_>) =
+        owner.client.adoptions()?.into_iter().partition(edit::is_record);
     let mut returns = restore::plan(configs, &owner.vault, &records, named)?;
     let all_back =
         |returns: &[Return]| !returns.iter().any(|it| matches!(it.state, State::Failed(_)));
@@ -27,6 +29,11 @@ pub fn run(cx: &Context, configs: &[Config], named: &[ActionName], yes: bool) ->
         named.is_empty() && !returns.is_empty() && all_back(&returns) && has_entry(configs);
     if !cx.json {
         show(first, &returns, leaves);
+        let added = restore::added_rules(configs, &returns, &rules);
+        let files: BTreeSet<_> = added.iter().map(|rule| rule.file.display().to_string()).collect();
+        if !files.is_empty() {
+            output::line(format!("The rules that were added for them leave {}.", listed(files)));
+        }
     }
     let changes = leaves || returns.iter().any(|one| one.state == State::Planned);
     let agreed =
@@ -41,6 +48,9 @@ pub fn run(cx: &Context, configs: &[Config], named: &[ActionName], yes: bool) ->
         if leaves && all_back(&returns) {
             removed = remove_entry(configs)?;
         }
+    }
+    if agreed {
+        changed |= restore::take_out_rules(first, restore::added_rules(configs, &returns, &rules))?;
     }
     let ok = agreed && all_back(&returns);
     let mut said = match agreed {

@@ -45,8 +45,16 @@ impl Findings {
     fn clean_field(&mut self, recipe: &Recipe, key: &str, value: &mut Value) {
         match value {
             Value::Object(servers) if key == recipe.client.key() => {
+                // opencode 2 keeps its servers one level further down.
+                let is_group =
+                    |name: &str, it: &Value| name == "servers" && it.get("type").is_none();
+                if let Some(group) = servers.get_mut("servers").filter(|it| is_group("servers", it))
+                {
+                    self.clean_field(recipe, key, group);
+                }
                 servers.retain(|name, server| {
-                    let stays = name == ENTRY || !holds_token(name, server);
+                    let stays =
+                        name == ENTRY || is_group(name, server) || !holds_token(name, server);
                     self.held.extend((!stays).then(|| format!("the MCP server {name}")));
                     stays
                 });
@@ -156,6 +164,25 @@ pub fn keep_only(settings: &mut Value, only: &[&str], project: &Path) -> bool {
         kept.for_each(|fields| fields.retain(|key, _| PROJECT_KEYS.contains(&&**key)));
     }
     fields.len() == count
+}
+
+/// Keeps what [`merge`] has forced on opencode from overruling the owner's settings.
+pub fn settle_opencode(settings: &mut Value) {
+    // The last rule that matches wins, so those for one action's tools go after the one for all.
+    if let Some(Value::Object(rules)) = settings.get_mut("permission") {
+        let is_narrow = |name: &&String| name.starts_with(ENTRY) && name.contains("__");
+        for name in rules.keys().filter(is_narrow).cloned().collect::<Vec<_>>() {
+            if let Some(rule) = rules.shift_remove(&name) {
+                rules.insert(name, rule);
+            }
+        }
+    }
+    if let Some(Value::Object(own)) = settings.pointer_mut("/mcp/servers/sealpoint") {
+        own.shift_remove("disabled");
+        if let Some(Value::Object(servers)) = settings.get_mut("mcp") {
+            servers.shift_remove(ENTRY);
+        }
+    }
 }
 
 /// Lists grow, and other values are replaced.
