@@ -186,7 +186,7 @@ impl Action {
             Target::Mcp(target) => target.check_definition(self),
             Target::Ssh(target) => {
                 self.rules.all().try_for_each(|rule| rule.parse::<ssh::rule::Rule>().map(drop))?;
-                within_bounds("host keys", [&target.host_key])
+                target.check_definition()
             }
         }
     }

@@ -67,6 +67,8 @@ pub fn needs_passphrase(change: &Change) -> bool {
         | Change::SetLogin { .. } => true,
         Change::MarkSecret { verify: asks, .. } | Change::SetConfirm { confirm: asks, .. } => !asks,
         Change::SetSecret { confirm, .. } => *confirm == Some(false),
+        // The command would run as the owner.
+        Change::AddAction(Action { target: Target::Ssh(ssh), .. }) => ssh.proxy_command.is_some(),
         Change::NewSecret { .. }
         | Change::RemoveSecret(_)
         | Change::MarkUnproved { .. }

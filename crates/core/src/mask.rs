@@ -80,7 +80,10 @@ impl Mask {
         }
         match &mut shown.target {
             Target::Http(_) => {}
-            Target::Ssh(target) => target.to = self.hidden(&target.to).unwrap_or(target.to.clone()),
+            Target::Ssh(target) => {
+                target.to = self.hidden(&target.to).unwrap_or(target.to.clone());
+                target.proxy_command = target.proxy_command.as_ref().map(|it| self.text(it));
+            }
             Target::Mcp(target) => {
                 for pin in &mut target.tools {
                     pin.definition = Arc::new(self.json(&pin.definition));

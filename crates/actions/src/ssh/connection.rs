@@ -5,24 +5,23 @@
 
 use std::sync::{Arc, Mutex};
 
-use russh::client::{self, Config, Handle, KeyboardInteractiveAuthResponse as Dialogue, Msg};
-use russh::keys::{Algorithm, HashAlg, PrivateKeyWithHashAlg, PublicKeyOrCertificate};
-use russh::{Channel, MethodKind, Preferred};
-use sealpoint_core::gate::Gate;
-use sealpoint_core::limits::{KIB, SSH_KEEPALIVE, SSH_SCAN_WAIT};
-use sealpoint_core::name::Invalid;
+use russh::client::{self, Handle, KeyboardInteractiveAuthResponse as Dialogue, Msg};
+use russh::keys::{HashAlg, PrivateKeyWithHashAlg, PublicKeyOrCertificate};
+use russh::{Channel, MethodKind};
+use sealpoint_core::gate::Lease;
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::secret::Secrets;
 use sealpoint_core::ssh::{Destination, SshTarget};
 use sealpoint_core::sync::hold;
-use sealpoint_core::text;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::key::{HostKey, Login};
+use super::algorithms;
+use super::key::{HostKey, Login, Shown};
+use super::proxy_command::ProxyCommand;
 use crate::dial::dial;
 use crate::progress::{Progress, Stage};
 use crate::refusal::{failed, unauthorized, unreached, unusable};
-use crate::socket::SocketHandle;
+use crate::socket::{GatedSocket, SocketHandle};
 
 /// Rounds of a keyboard-interactive login, in only one of which the password is given.
 const DIALOGUE_ROUNDS: usize = 4;
@@ -31,6 +30,7 @@ pub struct Connection {
     pub socket: SocketHandle,
     /// The jump hosts and then the target.
     hops: Vec<Handle<Pinned>>,
+    proxy: Option<ProxyCommand>,
 }
 
 impl Drop for Connection {
@@ -51,10 +51,15 @@ impl Connection {
         let mut hops = route.iter().zip(logins);
         let (first, login) = hops.next().ok_or_else(|| unusable("it has no host"))?;
         progress.reach(Stage::Connecting);
-        let socket = dial(&first.to.origin, progress.lease()).await?.acknowledging_at_once();
-        let mut connection = Self { socket: socket.handle(), hops: Vec::new() };
+        let (socket, proxy) =
+            connect(&first.to, first.proxy_command.as_deref(), progress.lease()).await?;
+        let mut connection = Self { socket: socket.handle(), hops: Vec::new(), proxy };
         progress.reach(Stage::LoggingIn);
-        connection.hops.push(log_in(socket, first, login).await?);
+        let handle = log_in(socket, first, login).await.map_err(|why| match &connection.proxy {
+            Some(proxy) if why.code == Code::TargetUnreachable => proxy.explain(why),
+            _ => why,
+        })?;
+        connection.hops.push(handle);
         for (hop, login) in hops {
             let (host, port) = (hop.to.host(), hop.to.origin.port.into());
             let tunnel = connection.last()?.channel_open_direct_tcpip(host, port, "127.0.0.1", 0);
@@ -77,6 +82,22 @@ impl Connection {
     }
 }
 
+/// A socket that leads to `to`, and the command that it goes through.
+pub async fn connect(
+    to: &Destination,
+    proxy_command: Option<&str>,
+    lease: &Lease,
+) -> Result<(GatedSocket, Option<ProxyCommand>), Refusal> {
+    let Some(command) = proxy_command else {
+        return Ok((dial(&to.origin, lease).await?.acknowledging_at_once(), None));
+    };
+    let command = to.in_command(command).map_err(unusable)?;
+    let (proxy, socket) = ProxyCommand::start(&command, lease).await.map_err(|why| {
+        unreached(format!("The proxy command for {to} could not be started: {why}."))
+    })?;
+    Ok((socket, Some(proxy)))
+}
+
 fn login(hop: &SshTarget, secrets: &Secrets) -> Result<Login, Refusal> {
     let name = &hop.secret;
     let secret = secrets.get(name).ok_or_else(|| unusable(format!("there is no secret {name}")))?;
@@ -84,9 +105,10 @@ fn login(hop: &SshTarget, secrets: &Secrets) -> Result<Login, Refusal> {
 }
 
 /// Accepts one host key or none, and notes which the server showed.
+#[derive(Default)]
 pub struct Pinned {
     key: Option<HostKey>,
-    shown: Arc<Mutex<Option<HostKey>>>,
+    pub shown: Arc<Mutex<Option<Shown>>>,
 }
 
 impl client::Handler for Pinned {
@@ -96,29 +118,11 @@ impl client::Handler for Pinned {
         &mut self,
         shown: &PublicKeyOrCertificate,
     ) -> Result<bool, Self::Error> {
-        let PublicKeyOrCertificate::PublicKey { key, .. } = shown else { return Ok(false) };
-        let shown = Some(HostKey::of(key));
-        hold(&self.shown).clone_from(&shown);
-        Ok(shown == self.key)
+        let shown = Shown::of(shown);
+        let is_pinned = self.key.as_ref() == Some(&shown.key);
+        *hold(&self.shown) = Some(shown);
+        Ok(is_pinned)
     }
-}
-
-/// Asks for the kinds of `wanted` first. Others stay on offer, so that a change can be reported.
-fn config(wanted: &[HostKey]) -> Arc<Config> {
-    let family = |algorithm: &Algorithm| match algorithm {
-        Algorithm::Rsa { .. } => Algorithm::Rsa { hash: None },
-        other => other.clone(),
-    };
-    let mut kinds = Preferred::DEFAULT.key.to_vec();
-    kinds.retain(|kind| *kind != Algorithm::Rsa { hash: None });
-    kinds.sort_by_key(|kind| !wanted.iter().any(|key| family(&key.0.algorithm()) == family(kind)));
-    Arc::new(Config {
-        preferred: Preferred { key: kinds.into(), ..Preferred::DEFAULT },
-        keepalive_interval: Some(SSH_KEEPALIVE),
-        window_size: 1024 * KIB as u32,
-        channel_buffer_size: 16,
-        ..Config::default()
-    })
 }
 
 async fn log_in(
@@ -128,14 +132,13 @@ async fn log_in(
 ) -> Result<Handle<Pinned>, Refusal> {
     let (to, pinned) = (&hop.to, HostKey::parse(&hop.host_key).map_err(unusable)?);
     let broke = |why: russh::Error| {
-        let why = text::clip(&why.to_string(), 300);
-        unreached(format!("The SSH handshake with {to} failed: {why}."))
+        unreached(format!("The SSH handshake with {to} failed: {}.", algorithms::explain(&why)))
     };
-    let shown = Arc::default();
-    let handler = Pinned { key: Some(pinned.clone()), shown: Arc::clone(&shown) };
-    let connected =
-        client::connect_stream(config(std::slice::from_ref(&pinned)), stream, handler).await;
-    if let Some(shown) = hold(&shown).take().filter(|shown| *shown != pinned) {
+    let handler = Pinned { key: Some(pinned.clone()), shown: Arc::default() };
+    let shown = Arc::clone(&handler.shown);
+    let config = algorithms::config(std::slice::from_ref(&pinned), false);
+    let connected = client::connect_stream(config, stream, handler).await;
+    if let Some(shown) = hold(&shown).take().map(|it| it.key).filter(|shown| *shown != pinned) {
         let (shown, pinned) = (shown.fingerprint(), pinned.fingerprint());
         let message = format!(
             "{to} shows the host key {shown}, but {pinned} is pinned. No credential was offered. If \
@@ -167,15 +170,20 @@ async fn with_key(
     user: &str,
     key: russh::keys::PrivateKey,
 ) -> Result<bool, russh::Error> {
-    // Never SHA-1, whatever the server says that it takes.
-    let hash = match key.algorithm() {
-        Algorithm::Rsa { .. } => {
-            handle.best_supported_rsa_hash().await?.flatten().or(Some(HashAlg::Sha256))
-        }
-        _ => None,
+    let key = Arc::new(key);
+    let signed = |hash| PrivateKeyWithHashAlg::new(Arc::clone(&key), hash);
+    if !key.algorithm().is_rsa() {
+        return Ok(handle.authenticate_publickey(user, signed(None)).await?.success());
+    }
+    // Never SHA-1. A server may announce a hash that it then refuses, so the other gets a turn.
+    let (first, second) = match handle.best_supported_rsa_hash().await?.flatten() {
+        Some(HashAlg::Sha512) => (HashAlg::Sha512, HashAlg::Sha256),
+        _ => (HashAlg::Sha256, HashAlg::Sha512),
     };
-    let key = PrivateKeyWithHashAlg::new(Arc::new(key), hash);
-    Ok(handle.authenticate_publickey(user, key).await?.success())
+    if handle.authenticate_publickey(user, signed(Some(first))).await?.success() {
+        return Ok(true);
+    }
+    Ok(handle.authenticate_publickey(user, signed(Some(second))).await?.success())
 }
 
 /// Gives the password once, in whichever of the two ways the server takes it.
@@ -207,27 +215,4 @@ async fn with_password(
         said = handle.authenticate_keyboard_interactive_respond(answers).await?;
     }
     Ok(matches!(said, Dialogue::Success))
-}
-
-/// Asks a server for its host key, preferring the kinds in `known`. No credential is involved.
-pub fn scan(to: &Destination, known: &[HostKey]) -> Result<HostKey, Invalid> {
-    let shown = Arc::<Mutex<Option<HostKey>>>::default();
-    let ask = async {
-        // The socket wants a lease, and this one grants nothing.
-        let gate = Gate::locked();
-        let admitted = gate.admit(gate.unlock(|_| ()))?;
-        let socket = dial(&to.origin, admitted.lease()).await?;
-        let handler = Pinned { key: None, shown: Arc::clone(&shown) };
-        let ended = client::connect_stream(config(known), socket, handler).await.err();
-        let why = ended.map_or_else(String::new, |why| text::clip(&why.to_string(), 300));
-        hold(&shown).take().ok_or(unreached(format!("{to} showed no host key: {why}.")))
-    };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(|why| Invalid(format!("{to} can't be asked: {why}")))?;
-    match runtime.block_on(async { tokio::time::timeout(SSH_SCAN_WAIT, ask).await }) {
-        Ok(asked) => asked.map_err(|why| Invalid(format!("{why} Check --to, or give --host-key."))),
-        Err(_) => {
-            Err(Invalid(format!("{to} did not answer in time; check --to, or give --host-key")))
-        }
-    }
 }

@@ -1,12 +1,27 @@
 //! Private keys in the formats that people have, and hosts' public keys.
 
+mod host;
+mod pem;
+mod ppk;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use russh::keys::ssh_key::LineEnding;
 use russh::keys::ssh_key::private::Ed25519Keypair;
-use russh::keys::{self, Algorithm, HashAlg, PrivateKey, PublicKey};
-use sealpoint_core::name::{Invalid, SecretName};
+use russh::keys::{Algorithm, PrivateKey};
+use sealpoint_core::name::SecretName;
 use sealpoint_core::op::OpError;
 use sealpoint_core::secret::{Passphrase, SecretValue};
 use zeroize::Zeroizing;
+
+pub use self::host::{HostKey, Shown};
+
+/// `-----BEGIN` and `PuTTY-User` in base64, as some secret stores give out a whole file.
+const ENCODED_FILES: [&str; 2] = ["LS0tLS1CRUdJT", "UHVUVFktVXNlc"];
+/// In the base64 of a key in OpenSSH's format, of Ed25519 in PKCS#8, and of P-256 in SEC 1.
+const BODY_MARKS: [&str; 3] = ["b3BlbnNzaC1rZXktdjE", "wBQYDK2VwBCIEI", "MHcCAQEEI"];
+/// The base64 of any longer key in DER begins with `MI`, and has more characters than this.
+const DER_BODY_CHARS: usize = 100;
 
 /// What a secret logs in with.
 pub enum Login {
@@ -22,22 +37,79 @@ pub enum KeyError {
     WrongPassphrase,
     #[error("this is a public key; give the private one, the file without .pub")]
     Public,
+    #[error("the key's encryption can't be read; convert a copy with `ssh-keygen -p -f FILE`")]
+    OtherCipher,
+    #[error("the key is in the format of SSH.com; convert it with `ssh-keygen -i -f FILE`")]
+    Tectia,
+    #[error("this is a DSA key, which is too weak; make another with `sp secret generate --ssh`")]
+    Dsa,
+    #[error("this key needs its hardware token; make another with `sp secret generate --ssh`")]
+    Hardware,
+    #[error("there are several private keys in this; give one of them")]
+    Several,
+    #[error("the end is missing, so this is no private key that can be read; give the whole file")]
+    CutShort,
     #[error(
-        "the key's old PEM encryption can't be read; convert a copy with `ssh-keygen -p -f FILE`"
+        "this has no BEGIN line, so it is no private key that can be read, and it is no password \
+         either; give the whole file, or a password of one line"
     )]
-    OldEncryption,
-    #[error("this is no Ed25519, ECDSA or RSA private key that can be read; give the whole file")]
+    NoBeginning,
+    #[error(
+        "this is damaged, or no Ed25519, ECDSA or RSA private key that can be read; export it \
+         again and give the whole file"
+    )]
     Unreadable,
 }
 
-/// Whether `secret` is meant as a key. One that is must never go out as a password, however damaged.
-fn is_key(secret: &[u8]) -> bool {
-    let text = String::from_utf8_lossy(secret);
-    let marks = ["-----", "PRIVATE KEY", "PuTTY-User-Key-File", "b3BlbnNzaC1rZXktdjE"];
-    text.trim().contains(['\n', '\u{fffd}']) || marks.iter().any(|mark| text.contains(mark))
+/// Whether `text` is meant as a key. One that is must never go out as a password, however damaged.
+fn is_key(text: &str) -> bool {
+    let marks = ["-----", "PRIVATE KEY", ppk::START, "Private-Lines:"];
+    let mut marks = marks.iter().chain(&BODY_MARKS).chain(&ENCODED_FILES);
+    let bare = text.trim_start_matches(|c: char| !c.is_ascii_alphanumeric());
+    text.trim().contains(['\n', '\u{fffd}'])
+        || marks.any(|mark| text.contains(mark))
+        || bare.starts_with("MI") && bare.len() > DER_BODY_CHARS
+}
+
+fn is_public(text: &str) -> bool {
+    let marks = ["PUBLIC KEY-", "SSH2 PUBLIC KEY", "@openssh.com AAAA", "BEGIN CERTIFICATE"];
+    marks.iter().any(|mark| text.contains(mark)) || HostKey::parse(text.trim_matches(['"', '\''])).is_ok()
+}
+
+/// `text` without the escapes that JSON, a `.env` file or a shell's string gives white space.
+fn unescaped(text: &str) -> Zeroizing<String> {
+    let mut plain = Zeroizing::new(String::with_capacity(text.len()));
+    let mut rest = text.chars().peekable();
+    while let Some(c) = rest.next() {
+        plain.extend(match c {
+            '\\' => rest.next_if(|c| "nrt".contains(*c)).map(|_| '\n'),
+            other => Some(other),
+        });
+    }
+    plain
+}
+
+/// The private key in `text`, whatever stands around it.
+fn find(text: &str, passphrase: Option<&[u8]>) -> Option<Result<PrivateKey, KeyError>> {
+    let within = |text: &str| ppk::read(text, passphrase).or_else(|| pem::read(text, passphrase));
+    within(text).or_else(|| {
+        let mut packed = Zeroizing::new(text.to_owned());
+        packed.retain(|c| !c.is_whitespace() && !"\"'".contains(c));
+        let file = Zeroizing::new(STANDARD.decode(packed.as_bytes()).ok()?);
+        within(str::from_utf8(&file).ok()?)
+    })
 }
 
 impl KeyError {
+    fn check_kind(key: &PrivateKey) -> Result<(), Self> {
+        match key.algorithm() {
+            Algorithm::Ed25519 | Algorithm::Ecdsa { .. } | Algorithm::Rsa { .. } => Ok(()),
+            Algorithm::Dsa => Err(Self::Dsa),
+            Algorithm::SkEd25519 | Algorithm::SkEcdsaSha2NistP256 => Err(Self::Hardware),
+            _ => Err(Self::Unreadable),
+        }
+    }
+
     pub fn about(&self, name: &SecretName) -> OpError {
         match self {
             Self::WrongPassphrase => OpError::refused(format!("secret {name}: {self}; try again")),
@@ -62,24 +134,15 @@ impl Login {
     }
 
     pub fn read(secret: &[u8], passphrase: Option<&Passphrase>) -> Result<Self, KeyError> {
-        let text = str::from_utf8(secret).map_err(|_| KeyError::Unreadable)?;
-        let marks = ["PUBLIC KEY-", "SSH2 PUBLIC KEY", "-cert-v01@openssh.com AAAA"];
-        if marks.iter().any(|mark| text.contains(mark))
-            || PublicKey::from_openssh(text.trim()).is_ok()
-        {
-            return Err(KeyError::Public);
-        }
-        if !is_key(secret) {
-            return Ok(Self::Password(Zeroizing::new(text.to_owned())));
-        }
-        let mut tidy = Zeroizing::new(String::with_capacity(text.len() + 1));
-        text.lines().for_each(|line| tidy.extend([line.trim(), "\n"]));
-        let key = decode(tidy.trim_start(), passphrase)?;
-        match key.algorithm() {
-            Algorithm::Ed25519 | Algorithm::Ecdsa { .. } | Algorithm::Rsa { .. } => {
-                Ok(Self::Key(Box::new(key)))
+        let text = sealpoint_core::text::decode(secret).map_err(|_| KeyError::Unreadable)?;
+        match find(&text, passphrase.map(|it| it.expose())).transpose()? {
+            Some(key) => KeyError::check_kind(&key).map(|()| Self::Key(Box::new(key))),
+            None if is_public(&text) => Err(KeyError::Public),
+            None if is_key(&text) => Err(KeyError::NoBeginning),
+            None => {
+                let password = str::from_utf8(secret).map_err(|_| KeyError::Unreadable)?;
+                Ok(Self::Password(Zeroizing::new(password.to_owned())))
             }
-            _ => Err(KeyError::Unreadable),
         }
     }
 
@@ -108,60 +171,5 @@ impl Login {
             Self::Key(key) => key.public_key().to_openssh().ok(),
             Self::Password(_) => None,
         }
-    }
-}
-
-fn decode(text: &str, passphrase: Option<&Passphrase>) -> Result<PrivateKey, KeyError> {
-    let marked = text.contains("ENCRYPTED") || text.contains("\nEncryption: aes");
-    // Of the encryptions that PEM headers name, the library reads one, and only around RSA.
-    let readable = text.contains("DEK-Info: AES-128-CBC") && text.contains("BEGIN RSA PRIVATE KEY");
-    if text.contains("DEK-Info:") && !readable {
-        return Err(KeyError::OldEncryption);
-    }
-    match keys::decode_secret_key(text, None) {
-        Ok(key) => return Ok(key),
-        Err(keys::Error::KeyIsEncrypted) => {}
-        Err(_) if marked => {}
-        Err(_) => return Err(KeyError::Unreadable),
-    }
-    let passphrase = str::from_utf8(passphrase.ok_or(KeyError::Protected)?.expose()).ok();
-    let key =
-        passphrase.and_then(|passphrase| keys::decode_secret_key(text, Some(passphrase)).ok());
-    key.ok_or(KeyError::WrongPassphrase)
-}
-
-/// A server's public key.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct HostKey(pub(super) PublicKey);
-
-impl HostKey {
-    /// Takes `TYPE BASE64`, also from within a line of `known_hosts` or a `.pub` file.
-    pub fn parse(line: &str) -> Result<Self, Invalid> {
-        let words: Vec<_> = line.split_whitespace().collect();
-        let key = words.windows(2).find_map(|pair| PublicKey::from_openssh(&pair.join(" ")).ok());
-        key.map(|key| Self::of(&key)).ok_or_else(|| {
-            Invalid(
-                "a host key reads 'TYPE BASE64', as in /etc/ssh/ssh_host_ed25519_key.pub".into(),
-            )
-        })
-    }
-
-    pub(super) fn of(key: &PublicKey) -> Self {
-        Self(key.key_data().clone().into())
-    }
-
-    /// `TYPE BASE64`.
-    pub fn line(&self) -> String {
-        self.0.to_openssh().unwrap_or_default()
-    }
-
-    pub fn fingerprint(&self) -> String {
-        format!("{} {}", self.0.algorithm(), self.0.fingerprint(HashAlg::Sha256))
-    }
-
-    /// The keys that `~/.ssh/known_hosts` has for a host.
-    pub fn known(host: &str, port: u16) -> Vec<Self> {
-        let known = keys::known_hosts::known_host_keys(host, port).unwrap_or_default();
-        known.iter().map(|(_, key)| Self::of(key)).collect()
     }
 }

@@ -3,8 +3,11 @@
 //! A connection carries one command at a time. So its socket's count of bytes belongs to that
 //! command, and ending it disturbs no other.
 
+mod algorithms;
 mod connection;
 pub mod key;
+mod proxy_command;
+mod scan;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -29,7 +32,7 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use self::connection::Connection;
-pub use self::connection::scan;
+pub use self::scan::scan;
 use crate::progress::Stage;
 use crate::refusal::failed;
 use crate::senders::{Caller, Job, cached};

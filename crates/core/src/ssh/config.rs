@@ -12,3 +12,18 @@ impl Resolved {
         self.0.lines().find_map(|line| line.strip_prefix(option)?.strip_prefix(' '))
     }
 }
+
+/// Replaces each `%` and the letter after it. Fails with the first token that is not `known`.
+pub fn expand(text: &str, known: &[(char, &str)]) -> Result<String, String> {
+    let (mut expanded, mut rest) = (String::new(), text.chars());
+    while let Some(c) = rest.next() {
+        if c != '%' {
+            expanded.push(c);
+            continue;
+        }
+        let letter = rest.next();
+        let value = known.iter().find(|(name, _)| Some(*name) == letter);
+        expanded += value.ok_or_else(|| format!("%{}", String::from_iter(letter)))?.1;
+    }
+    Ok(expanded)
+}

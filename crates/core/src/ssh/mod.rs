@@ -13,6 +13,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 pub use self::request::SshRequest;
+use crate::action::within_bounds;
 use crate::http::base::Origin;
 use crate::name::{ActionName, Invalid, SecretName};
 use crate::text;
@@ -35,6 +36,18 @@ pub struct SshTarget {
     pub allows_all: bool,
 }
 
+impl SshTarget {
+    pub(crate) fn check_definition(&self) -> Result<(), Invalid> {
+        within_bounds("host keys", [&self.host_key])?;
+        within_bounds("proxy commands", &self.proxy_command)?;
+        let Some(command) = &self.proxy_command else { return Ok(()) };
+        if self.via.is_some() {
+            return Err(Invalid("an action has either a via or a proxy-command; remove one".into()));
+        }
+        self.to.in_command(command).map(drop)
+    }
+}
+
 /// `USER@HOST[:PORT]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Destination {
@@ -53,6 +66,20 @@ impl Destination {
     /// The host as SSH writes it: an IPv6 address has no brackets.
     pub fn host(&self) -> String {
         self.origin.address().map_or_else(|| self.origin.host.to_string(), |ip| ip.to_string())
+    }
+
+    /// A proxy command with this host, port and user for its `%h`, `%p` and `%r`.
+    pub fn in_command(&self, command: &str) -> Result<String, Invalid> {
+        if command.trim().is_empty() || command.contains(|c: char| c.is_control() && c != '\t') {
+            return Err(Invalid("a proxy command is one line of text; give one".into()));
+        }
+        let (host, port) = (self.host(), self.origin.port.to_string());
+        let known = [('h', &*host), ('p', &*port), ('r', &*self.user), ('%', "%")];
+        let expanded = config::expand(command, &known);
+        expanded.map_err(|token| {
+            let token = text::quoted(&token);
+            Invalid(format!("a proxy command may hold %h, %p, %r and %%; replace its {token}"))
+        })
     }
 
     fn read(to: &str) -> Result<Self, String> {
@@ -98,3 +125,28 @@ impl fmt::Display for Destination {
 }
 
 crate::stored_as_text!(Destination);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::action::{Action, Target};
+    use crate::authorize::needs_passphrase;
+    use crate::change::Change;
+
+    #[test]
+    fn only_the_passphrase_adds_a_proxy_command() {
+        for proxy_command in [None, Some("relay %h %p".to_owned())] {
+            let needs_it = proxy_command.is_some();
+            let target = SshTarget {
+                to: "ada@web.test".parse().unwrap(),
+                secret: "key".parse().unwrap(),
+                host_key: String::new(),
+                via: None,
+                proxy_command,
+                allows_all: false,
+            };
+            let action = Action::new("web".parse().unwrap(), Target::Ssh(Box::new(target)));
+            assert_eq!(needs_passphrase(&Change::AddAction(action)), needs_it);
+        }
+    }
+}
