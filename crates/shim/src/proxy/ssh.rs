@@ -41,6 +41,9 @@ pub struct Asked {
     pub place: Place,
     /// False where the sandbox keeps the stand-in from reading the owner's `~/.ssh/config`.
     pub is_resolved: bool,
+    /// The owner's own command for git may then name another configuration.
+    #[serde(default)]
+    pub is_for_git: bool,
     /// False where the user is only `ssh`'s default, and any action for the host will do.
     pub user_is_named: bool,
     /// Without one, the answer only says whether an action has the host.
@@ -69,9 +72,9 @@ impl Place {
 
 /// The arguments of the call, or `None` if no action has the host.
 async fn call_arguments(asked: Asked, has_action: impl Fn(&Origin) -> bool) -> Option<String> {
-    let Asked { mut place, is_resolved, user_is_named, command } = asked;
+    let Asked { mut place, is_resolved, is_for_git, user_is_named, command } = asked;
     if !is_resolved {
-        place = tokio::task::spawn_blocking(|| alias::resolve(place)).await.ok()?;
+        place = tokio::task::spawn_blocking(move || alias::resolve(place, is_for_git)).await.ok()?;
     }
     let (user, port) = (place.user.as_deref(), place.port.as_deref());
     let to = Destination::of(user.unwrap_or("-"), &place.host, port.unwrap_or("22")).ok();

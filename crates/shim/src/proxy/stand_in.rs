@@ -4,6 +4,7 @@
 //! There is no SSH agent, since a connection that one had signed for would outlive the lock.
 
 mod arguments;
+mod git;
 mod scp;
 
 use std::ffi::OsString;
@@ -25,7 +26,7 @@ use sealpoint_wire::frame::{PREFIX_BYTES, Sizes};
 
 use self::arguments::Login;
 pub use super::ssh::FAILED;
-use super::ssh::{Asked, HEADER, SshFrame};
+use super::ssh::{Asked, HEADER, Place, SshFrame};
 
 /// The hidden command of `sp` that stands in for `ssh`.
 pub const COMMAND: &str = "ssh-stand-in";
@@ -41,6 +42,7 @@ pub(super) fn search_path(folder: &Path, program: &Path) -> io::Result<OsString>
     let links = folder.join(LINKS);
     fs::create_dir(&links)?;
     ["ssh", "scp"].iter().try_for_each(|name| symlink(program, links.join(name)))?;
+    symlink(format!("/proc/{}/environ", std::process::id()), links.join(git::ENVIRONMENT))?;
     let before = env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
     env::join_paths([links].into_iter().chain(env::split_paths(&before))).map_err(io::Error::other)
 }
@@ -50,16 +52,17 @@ pub(super) fn search_path(folder: &Path, program: &Path) -> io::Result<OsString>
 pub fn run(words: &[OsString]) -> Option<io::Result<u8>> {
     let (name, arguments) = words.split_first()?;
     match (Path::new(name).file_name()?.to_str(), arguments) {
-        (Some("ssh"), _) => Some(ssh(arguments)),
+        (Some("ssh"), _) => Some(ssh(arguments, None)),
         (Some("scp"), _) => Some(scp::exec(Path::new(name), arguments).map(|never| match never {})),
-        (_, [first, rest @ ..]) if first == COMMAND => Some(ssh(rest)),
+        (_, [first, rest @ ..]) if first == COMMAND => Some(ssh(rest, git::own_command().as_deref())),
         _ => None,
     }
 }
 
-fn ssh(arguments: &[OsString]) -> io::Result<u8> {
+/// `own` is the user's own command for `ssh`, if git is the caller and has one.
+fn ssh(arguments: &[OsString], own: Option<&str>) -> io::Result<u8> {
     if let Some(asked) = arguments::of_ssh(arguments) {
-        if let Some(tunnel) = ask_proxy(&asked.login, Some(asked.command))? {
+        if let Some(tunnel) = ask_proxy(&asked.login, own, Some(asked.command))? {
             return relay(tunnel, asked.has_input);
         }
         if is_confined() {
@@ -70,7 +73,11 @@ fn ssh(arguments: &[OsString]) -> io::Result<u8> {
             ));
         }
     }
-    Err(Command::new(real("ssh")?).args(arguments).exec())
+    Err(client(own)?.args(arguments).exec())
+}
+
+fn client(own: Option<&str>) -> io::Result<Command> {
+    own.map_or_else(|| real("ssh").map(Command::new), |own| Ok(git::shell(own)))
 }
 
 fn is_confined() -> bool {
@@ -120,28 +127,46 @@ fn relay(mut tunnel: Tunnel, has_input: bool) -> io::Result<u8> {
 }
 
 /// An alias means what the real `ssh` says that it does.
-fn resolve(login: &Login, command: Option<String>) -> Asked {
-    let mut place = login.place.clone();
-    let (user_is_named, is_resolved) = (place.user.is_some(), login.has_config || !is_confined());
-    if is_resolved && let Ok(ssh) = real("ssh") {
-        let mut ssh = Command::new(ssh);
+fn resolve(login: &Login, own: Option<&str>, command: Option<String>) -> Asked {
+    let place = &login.place;
+    let print = |own: Option<&str>| {
+        let mut ssh = client(own).ok()?;
         ssh.arg("-G").args(place.user.iter().flat_map(|user| ["-l", user]));
         ssh.args(place.port.iter().flat_map(|port| ["-p", port]));
         ssh.args(&login.options).args(["--", &place.host]);
-        let said = ssh.stdin(Stdio::null()).stderr(Stdio::null()).output();
-        place = place.resolved(&said.map(|said| said.stdout).unwrap_or_default());
+        let said = ssh.stdin(Stdio::null()).stderr(Stdio::null()).output().ok()?;
+        said.status.success().then(|| place.clone().resolved(&said.stdout))
+    };
+    let has_config = login.has_config || !is_confined();
+    // In the sandbox the user's command can't read `~/.ssh` either, so it may know less than the proxy.
+    let knows_host = |found: &Place| has_config || !found.host.eq_ignore_ascii_case(&place.host);
+    let by_own = own.and_then(|own| print(Some(own)));
+    let is_resolved = has_config || by_own.as_ref().is_some_and(knows_host);
+    let found = match by_own {
+        Some(found) if is_resolved => Some(found),
+        Some(found) => {
+            let port = found.port.filter(|port| port != "22").or(place.port.clone());
+            Some(Place { port, ..place.clone() })
+        }
+        None => has_config.then(|| print(None)).flatten(),
+    };
+    Asked {
+        place: found.unwrap_or_else(|| place.clone()),
+        is_resolved,
+        is_for_git: !is_resolved && git::caller().is_some(),
+        user_is_named: place.user.is_some(),
+        command,
     }
-    Asked { place, is_resolved, user_is_named, command }
 }
 
 /// `None` if no action has the host, or this is no `sp run`.
-fn ask_proxy(login: &Login, command: Option<String>) -> io::Result<Option<Tunnel>> {
+fn ask_proxy(login: &Login, own: Option<&str>, command: Option<String>) -> io::Result<Option<Tunnel>> {
     let url = env::var(PROXY_VARIABLE).unwrap_or_default();
     let Some((who, proxy)) = url.strip_prefix("http://").and_then(|rest| rest.split_once('@'))
     else {
         return Ok(None);
     };
-    let asked = serde_json::to_vec(&resolve(login, command))?;
+    let asked = serde_json::to_vec(&resolve(login, own, command))?;
     let (who, asked) = (STANDARD.encode(who), STANDARD.encode(asked));
 
     let mut stream = TcpStream::connect(proxy).map_err(|why| {

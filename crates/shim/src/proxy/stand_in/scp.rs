@@ -17,7 +17,7 @@ pub fn exec(own: &Path, arguments: &[OsString]) -> io::Result<Infallible> {
     let program = real("scp")?;
     let mut scp = Command::new(&program);
     for login in arguments::of_scp(arguments) {
-        if ask_proxy(&login, None)?.is_some() {
+        if ask_proxy(&login, None, None)?.is_some() {
             // `scp` has the real one's path built in. A bare name is looked up on `PATH`, as this was.
             scp.arg("-S").arg(own.with_file_name("ssh"));
             scp.args(has_two_protocols(&program)?.then_some("-O"));
