@@ -24,6 +24,7 @@ use self::add::Addition;
 use self::edit::Edit;
 use self::login::Login;
 use self::refresh::Refresh;
+pub use self::ssh::refuse_revoked_keys;
 use self::trial::Trial;
 use crate::{Context, Done, Owner, output};
 

@@ -45,6 +45,7 @@ impl Apply {
             if !obstacles.is_empty() {
                 return Err(refused!("nothing was changed. {}", obstacles.join(" ")));
             }
+            crate::action::refuse_revoked_keys(&plan.changes)?;
             agree(cx, &plan)?;
             let mut changes = needs::secrets(&owner, &wanted, &plan)?;
             changes.extend(plan.changes.iter().cloned());

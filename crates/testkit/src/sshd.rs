@@ -111,6 +111,14 @@ impl Sshd {
         sshd
     }
 
+    /// Breaks the open connections. Later ones get `options`, in place of those of an earlier restart.
+    pub fn restart_with(&self, options: &str) {
+        let config = self.read("config");
+        let first = config.rsplit("# As started\n").next().unwrap();
+        fs::write(self.path("config"), format!("{options}\n# As started\n{first}")).unwrap();
+        self.cut();
+    }
+
     /// From the next connection on.
     pub fn change_host_key(&mut self, key: SshKey) {
         self.install("host_key", &key);

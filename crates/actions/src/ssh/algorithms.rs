@@ -81,7 +81,8 @@ pub fn explain(why: &russh::Error) -> String {
         AlgorithmKind::Compression => ("compression", "Compression"),
     };
     let list = |names: &[String]| {
-        let is_signal = |name: &str| name.starts_with("ext-info-") || name.starts_with("kex-strict-");
+        let is_signal =
+            |name: &str| name.starts_with("ext-info-") || name.starts_with("kex-strict-");
         let names: Vec<_> = names.iter().map(String::as_str).filter(|it| !is_signal(it)).collect();
         text::clip(&names.join(", "), LIST_CHARS)
     };

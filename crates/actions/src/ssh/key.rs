@@ -73,7 +73,8 @@ fn is_key(text: &str) -> bool {
 
 fn is_public(text: &str) -> bool {
     let marks = ["PUBLIC KEY-", "SSH2 PUBLIC KEY", "@openssh.com AAAA", "BEGIN CERTIFICATE"];
-    marks.iter().any(|mark| text.contains(mark)) || HostKey::parse(text.trim_matches(['"', '\''])).is_ok()
+    marks.iter().any(|mark| text.contains(mark))
+        || HostKey::parse(text.trim_matches(['"', '\''])).is_ok()
 }
 
 /// `text` without the escapes that JSON, a `.env` file or a shell's string gives white space.

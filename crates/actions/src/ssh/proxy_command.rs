@@ -74,7 +74,12 @@ impl ProxyCommand {
         let end = || far_end.try_clone().map(OwnedFd::from);
         command.stdin(end()?).stdout(end()?).stderr(stderr);
 
-        let running = Running { far_end, lifeline: Mutex::default(), keeper: Mutex::default(), complaint: Mutex::default() };
+        let running = Running {
+            far_end,
+            lifeline: Mutex::default(),
+            keeper: Mutex::default(),
+            complaint: Mutex::default(),
+        };
         let running = Arc::new(running);
         lease.of_epoch().attach(Arc::<Running>::downgrade(&running)).map_err(io::Error::other)?;
         // Under the lock's mutex, so that a lock either prevents the start or finds the keeper.

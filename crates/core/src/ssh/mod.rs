@@ -42,7 +42,9 @@ impl SshTarget {
         within_bounds("proxy commands", &self.proxy_command)?;
         let Some(command) = &self.proxy_command else { return Ok(()) };
         if self.via.is_some() {
-            return Err(Invalid("an action has either a via or a proxy-command; remove one".into()));
+            return Err(Invalid(
+                "an action has either a via or a proxy-command; remove one".into(),
+            ));
         }
         self.to.in_command(command).map(drop)
     }

@@ -77,6 +77,8 @@ impl Addition {
 }
 
 fn add(cx: &Context, command: Add) -> Done {
+    let mut proved = None;
+    let prove = || Owner::prove(cx, "action add");
     let (name, target, policy, key_passphrase_file, trial) = match command {
         Add::Http { name, http, policy } => {
             let mut target = Box::default();
@@ -87,7 +89,8 @@ fn add(cx: &Context, command: Add) -> Done {
             (name, Target::Mcp(Box::new(mcp.target(http)?)), policy, None, "")
         }
         Add::Ssh { name, secret, ssh, policy } => {
-            let target = Target::Ssh(Box::new(ssh.target(Some(secret), None)?));
+            let actions = || Ok(proved.insert(prove()?).vault.actions.clone());
+            let target = Target::Ssh(Box::new(ssh.target(Some(secret), None, actions)?));
             (name, target, policy, ssh.key_passphrase_file, "COMMAND")
         }
     };
@@ -96,7 +99,7 @@ fn add(cx: &Context, command: Add) -> Done {
     action.check_definition()?;
     sealpoint_blueprint::rules::check(&action, None)?;
 
-    let owner = Owner::prove(cx, "action add")?;
+    let owner = proved.map_or_else(prove, Ok)?;
     if owner.vault.actions.contains_key(&name) {
         return Err(refused!(
             "there is already an action {name}; change it with `sp action edit {name}`"

@@ -58,7 +58,7 @@ pub fn edit(cx: &Context, command: Edit) -> Done {
                 return Err(foreign);
             }
             target.via.take_if(|_| remove_via);
-            **target = ssh.target(secret, Some(target))?;
+            **target = ssh.target(secret, Some(target), || Ok(owner.vault.actions.clone()))?;
         }
         Target::Http(_) | Target::Mcp(_) => return Err(foreign),
     }

@@ -1,10 +1,14 @@
 //! SSH actions against OpenSSH's `sshd`.
 
+mod algorithms;
 mod commands;
 mod connections;
 mod hosts;
+mod imports;
 mod keys;
+mod known_hosts;
 mod recordings;
+mod routes;
 mod rules;
 
 use sealpoint_testkit::{Agent, Answer, Home, Run, SshKey, Sshd};

@@ -74,7 +74,8 @@ impl Place {
 async fn call_arguments(asked: Asked, has_action: impl Fn(&Origin) -> bool) -> Option<String> {
     let Asked { mut place, is_resolved, is_for_git, user_is_named, command } = asked;
     if !is_resolved {
-        place = tokio::task::spawn_blocking(move || alias::resolve(place, is_for_git)).await.ok()?;
+        place =
+            tokio::task::spawn_blocking(move || alias::resolve(place, is_for_git)).await.ok()?;
     }
     let (user, port) = (place.user.as_deref(), place.port.as_deref());
     let to = Destination::of(user.unwrap_or("-"), &place.host, port.unwrap_or("22")).ok();

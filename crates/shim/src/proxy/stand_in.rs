@@ -54,7 +54,9 @@ pub fn run(words: &[OsString]) -> Option<io::Result<u8>> {
     match (Path::new(name).file_name()?.to_str(), arguments) {
         (Some("ssh"), _) => Some(ssh(arguments, None)),
         (Some("scp"), _) => Some(scp::exec(Path::new(name), arguments).map(|never| match never {})),
-        (_, [first, rest @ ..]) if first == COMMAND => Some(ssh(rest, git::own_command().as_deref())),
+        (_, [first, rest @ ..]) if first == COMMAND => {
+            Some(ssh(rest, git::own_command().as_deref()))
+        }
         _ => None,
     }
 }
@@ -160,7 +162,11 @@ fn resolve(login: &Login, own: Option<&str>, command: Option<String>) -> Asked {
 }
 
 /// `None` if no action has the host, or this is no `sp run`.
-fn ask_proxy(login: &Login, own: Option<&str>, command: Option<String>) -> io::Result<Option<Tunnel>> {
+fn ask_proxy(
+    login: &Login,
+    own: Option<&str>,
+    command: Option<String>,
+) -> io::Result<Option<Tunnel>> {
     let url = env::var(PROXY_VARIABLE).unwrap_or_default();
     let Some((who, proxy)) = url.strip_prefix("http://").and_then(|rest| rest.split_once('@'))
     else {

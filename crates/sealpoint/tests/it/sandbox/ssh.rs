@@ -108,3 +108,36 @@ fn looking_up_an_alias_for_the_sandbox_runs_nothing_outside() {
     scene.run_as_ada(&[], "ssh My_web true").ok();
     assert!(scene.path("user/ran").exists());
 }
+
+#[test]
+fn git_keeps_the_users_own_ssh_command_and_rewritten_urls() {
+    let (sshd, other) = (Sshd::start(), Sshd::start());
+    let scene = Scene::with_server(&sshd, &[]);
+    let make = "git init -qb main shop; git -C shop -c user.name=A -c user.email=a@b commit -qm a --allow-empty";
+    for server in [&sshd, &other] {
+        Run::program("sh").args(&["-ec", make]).current_dir(server.path("")).ok();
+    }
+    other.authorize(&scene.outside(&format!(
+        "cd ~/.ssh; ssh-keygen -qt ed25519 -N '' -f own; cat own.pub
+         echo '[127.0.0.1]:{0} {1}' > known_hosts
+         printf 'HostName 127.0.0.1\nUser {SSH_USER}\nHost other\nPort {0}\nIdentityFile ~/.ssh/own\nHost forge\nPort {2}\n' > for-git
+         git config --global url.My_web:.insteadOf short:",
+        other.port(),
+        other.host_key.public,
+        sshd.port()
+    )));
+    let own = "/usr/bin/env ssh -F ~/.ssh/for-git";
+    let script = format!(
+        "git ls-remote short:shop; git -c core.sshCommand='{own}' ls-remote other:shop
+         git clone -qc core.sshCommand='{own}' other:shop; git -C shop pull -q"
+    );
+    scene.run_as_ada(&[], &script).ok();
+    let both = "git ls-remote other:shop; git ls-remote forge:shop";
+    scene.run_as_ada(&[], both).env("GIT_SSH_COMMAND", own).ok();
+    scene.outside(&format!("git config --global core.sshCommand '{own}'"));
+    scene.run_as_ada(&[], both).ok();
+    assert_eq!(other.connections(), 5);
+    scene.run_as_ada(&["--sandbox"], "git ls-remote forge:shop").ok();
+    scene.outside("git config --global core.sshCommand 'ssh -i ~/.ssh/own'");
+    scene.run_as_ada(&["--sandbox"], "git ls-remote short:shop").ok();
+}

@@ -7,12 +7,12 @@ use super::{add, assert_says, authorized, exec, exec_on, open_home, served};
 use crate::blueprint::{apply, export};
 
 /// Writes a file into the `~/.ssh` that `add_unpinned` sees.
-fn dot_ssh(home: &Home, name: &str, text: &str) {
+pub fn dot_ssh(home: &Home, name: &str, text: &str) {
     std::fs::create_dir_all(home.scratch("user/.ssh")).unwrap();
     std::fs::write(home.scratch("user/.ssh").join(name), text).unwrap();
 }
 
-fn add_unpinned(home: &Home, to: &str) -> Run {
+pub fn add_unpinned(home: &Home, to: &str) -> Run {
     with_tools(home.owner(&["action", "add", "ssh", "box", "--secret", "box", "--to", to]))
         .env("HOME", home.scratch("user"))
 }
@@ -21,9 +21,8 @@ fn add_unpinned(home: &Home, to: &str) -> Run {
 fn alias_is_resolved_once_and_stored() {
     let (sshd, home) = (Sshd::start(), open_home());
     let host = format!("HostName 127.0.0.1\nUser {SSH_USER}\nPort {}\n", sshd.port());
-    dot_ssh(&home, "config", &format!("Host web\n{host}Host inner\nProxyJump web\n{host}"));
+    dot_ssh(&home, "config", &format!("Host web\n{host}"));
     let add = |alias| add_unpinned(&home, alias).args(&["--host-key", &sshd.host_key.public]);
-    add("inner").exits(2).says("--via");
     add("web").stdin(authorized(&sshd).private).ok();
     dot_ssh(&home, "config", "");
     home.owner(&["action", "show", "box"]).ok().says(&sshd.destination());

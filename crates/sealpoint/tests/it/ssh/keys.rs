@@ -4,9 +4,9 @@ use sealpoint_testkit::{Home, SSH_PASSWORD, SshKey, Sshd};
 
 use super::{add, assert_says, authorized, exec, exec_on, open_home, served};
 
-const KEY_PASSPHRASE: &str = "the key's own words";
+pub const KEY_PASSPHRASE: &str = "the key's own words";
 
-fn key_passphrase(home: &Home, words: &str) -> String {
+pub fn key_passphrase(home: &Home, words: &str) -> String {
     std::fs::write(home.scratch("key-passphrase"), format!("{words}\n")).unwrap();
     home.scratch("key-passphrase").display().to_string()
 }
@@ -58,24 +58,11 @@ fn protected_keys_of_every_format_log_in() {
 }
 
 #[test]
-fn rsa_signs_with_sha2_and_never_with_sha1() {
-    let (home, key) = (open_home(), SshKey::generate(&["-t", "rsa", "-b", "2048"], ""));
-    for (name, works) in [("rsa-sha2-512", true), ("ssh-rsa", false)] {
-        let sshd = Sshd::with(&format!("PubkeyAcceptedAlgorithms {name}"));
-        sshd.authorize(&key.public);
-        add(&home, name, &sshd).stdin(&key.private).ok();
-        let answer = exec_on(&mut home.agent(), name, "true");
-        assert_eq!(answer.code(), (!works).then_some("authorization_needed"), "{name}");
-    }
-}
-
-#[test]
 fn each_fault_of_a_key_has_its_own_error_and_stores_nothing() {
     let (sshd, home) = (Sshd::start(), Home::initialized());
     let (plain, add) = (SshKey::ed25519(), || add(&home, "box", &sshd));
     add().stdin(&plain.public).exits(2).says("public key");
     add().stdin(&plain.private.as_bytes()[..200]).exits(2).says("private key that can be read");
-    add().stdin(plain.private.replace('\n', " ")).exits(2).says("private key that can be read");
 
     let wrong = ["--key-passphrase-file", &key_passphrase(&home, "other words")];
     for kind in ["-t ed25519", "-t ecdsa -m PKCS8", "-t rsa -b 2048 -m PEM"] {
@@ -83,10 +70,6 @@ fn each_fault_of_a_key_has_its_own_error_and_stores_nothing() {
         add().stdin(&key).exits(2).says("--key-passphrase-file");
         add().args(&wrong).stdin(&key).exits(1).says("the key's passphrase is wrong");
     }
-    // The right passphrase must not be called wrong where it is the format that can't be read.
-    let right = ["--key-passphrase-file", &key_passphrase(&home, KEY_PASSPHRASE)];
-    let old = SshKey::generate(&["-t", "ecdsa", "-m", "PEM"], KEY_PASSPHRASE);
-    add().args(&right).stdin(old.private).exits(2).says("ssh-keygen -p");
     assert!(home.owner(&["secret", "list", "--json"]).ok().stdout.is_empty());
 }
 

@@ -13,7 +13,8 @@ use super::Place;
 /// The owner's `PATH` may have folders that the sandbox can write to.
 const SYSTEM_PATH: &str = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin";
 /// `ssh` fails if a variable that its config names is not set.
-const VARIABLES: [&str; 5] = ["HOME", "SSH_AUTH_SOCK", "USER", "XDG_CONFIG_HOME", "XDG_RUNTIME_DIR"];
+const VARIABLES: [&str; 5] =
+    ["HOME", "SSH_AUTH_SOCK", "USER", "XDG_CONFIG_HOME", "XDG_RUNTIME_DIR"];
 const NO_LOOKUPS: [&str; 2] = ["-oCanonicalizeHostname=no", "-oCanonicalizePermittedCNAMEs=none"];
 
 pub fn resolve(place: Place, is_for_git: bool) -> Place {
@@ -56,7 +57,9 @@ fn config_of_git() -> Option<PathBuf> {
 
 fn system(program: &str) -> Command {
     let mut command = Command::new(program);
-    command.env_clear().envs(env::vars_os().filter(|(name, _)| VARIABLES.iter().any(|it| name == it)));
+    command
+        .env_clear()
+        .envs(env::vars_os().filter(|(name, _)| VARIABLES.iter().any(|it| name == it)));
     command.env("PATH", SYSTEM_PATH).current_dir("/");
     command
 }

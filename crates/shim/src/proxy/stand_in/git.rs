@@ -84,7 +84,8 @@ fn configured(git: u32) -> Option<String> {
 /// The new repository, if `word` is the folder or the URL of a clone that is under way.
 fn cloned(word: &str) -> Option<PathBuf> {
     let name = word.trim_end_matches('/').rsplit(['/', ':']).next()?.trim_end_matches(".git");
-    let folders = [format!("{word}/.git"), word.into(), format!("{name}/.git"), format!("{name}.git")];
+    let folders =
+        [format!("{word}/.git"), word.into(), format!("{name}/.git"), format!("{name}.git")];
     // Until its first fetch, a repository has no index.
     let is_new = |folder: &PathBuf| folder.join("HEAD").is_file() && !folder.join("index").exists();
     folders.into_iter().map(PathBuf::from).find(is_new)
