@@ -40,6 +40,14 @@ need_credential_servers() {
     clients=${clients%/credentials}
 }
 
+# Installs the published MCP servers that are compared before and after adoption.
+need_published_servers() {
+    clients=$clients/servers
+    need_node_packages
+    need_python_packages requirements.txt
+    clients=${clients%/servers}
+}
+
 # Installs the requirements file $1 into the SDK clients' virtual environment, unless it is there.
 need_python_packages() {
     if ! $clients/.venv/bin/python -c 'import pip' 2>/dev/null; then

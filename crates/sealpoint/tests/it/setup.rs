@@ -2,7 +2,9 @@
 
 mod adopt;
 mod agents;
+mod carry;
 mod files;
+mod published;
 mod restore;
 
 use std::fs;

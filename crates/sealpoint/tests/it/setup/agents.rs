@@ -10,7 +10,7 @@ use serde_json::json;
 use super::User;
 use crate::sdk::{installed, node};
 
-fn isolated(user: &User, script: &str) -> Run {
+pub fn isolated(user: &User, script: &str) -> Run {
     let (node, script) = (node(), installed(&format!("agents/node_modules/{script}")));
     let path = format!("{}:/usr/bin:/bin", Path::new(&node).parent().unwrap().display());
     let flags = ["--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc"];
