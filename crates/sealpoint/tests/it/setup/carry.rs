@@ -91,10 +91,16 @@ fn a_server_keeps_the_machines_settings_and_follows_the_project() {
     let add = user.home.owner(&["action", "add", "mcp", "added", "--", "sh"]);
     shell(user.runs(add.arg(user.path("server.sh")))).ok();
 
-    let saw = format!("unix:///run/user/1000/docker.sock /etc/company.pem ada eu-central-1 {} ", proxy.len());
+    let saw = format!(
+        "unix:///run/user/1000/docker.sock /etc/company.pem ada eu-central-1 {} ",
+        proxy.len()
+    );
     user.write("other/file", "");
-    let mut agent = Agent::on_pipes(user.home.sp(&["mcp"]).current_dir(user.path("other"))).initialized();
-    for (action, folder, words) in [("own", "other", "./src"), ("desktop", "", "."), ("added", "project", "")] {
+    let mut agent =
+        Agent::on_pipes(user.home.sp(&["mcp"]).current_dir(user.path("other"))).initialized();
+    for (action, folder, words) in
+        [("own", "other", "./src"), ("desktop", "", "."), ("added", "project", "")]
+    {
         let folder = user.path(folder).canonicalize().unwrap();
         let expected = json!({"folder": folder, "words": words, "saw": saw});
         assert_eq!(agent.call(&format!("{action}__read"), json!({})).ok(), expected);
@@ -124,14 +130,22 @@ fn opencodes_rules_carry_over_in_both_versions() {
         offers(&user, "gh", &["send"]);
         let now = user.json(OPENCODE);
         let added = now["permission"].as_object().unwrap().iter().skip(3);
-        let added: Vec<_> = added.map(|(name, it)| format!("{name} {}", it.as_str().unwrap())).collect();
-        assert_eq!(added, ["sealpoint_db__* ask", "sealpoint_db__read allow", "sealpoint_db__wipe deny"]);
+        let added: Vec<_> =
+            added.map(|(name, it)| format!("{name} {}", it.as_str().unwrap())).collect();
+        assert_eq!(
+            added,
+            ["sealpoint_db__* ask", "sealpoint_db__read allow", "sealpoint_db__wipe deny"]
+        );
         assert_eq!(now["tools"]["sealpoint_gh__*"], false);
         assert_eq!(now["agent"]["release"]["tools"]["sealpoint_gh__send"], true);
     });
 
-    let rule = |action: &str, effect: &str| json!({"action": action, "resource": "*", "effect": effect});
-    let crm = with(opencode(&user, "crm"), json!({"environment": {"API_TOKEN": SECRET}, "codemode": false}));
+    let rule =
+        |action: &str, effect: &str| json!({"action": action, "resource": "*", "effect": effect});
+    let crm = with(
+        opencode(&user, "crm"),
+        json!({"environment": {"API_TOKEN": SECRET}, "codemode": false}),
+    );
     let second = json!({
         "mcp": {"timeout": {"startup": 45000}, "servers": {"crm": crm}},
         "agents": {"plan": {"permissions": [rule("crm_Send", "deny")]}},
@@ -153,9 +167,18 @@ fn the_rules_of_claude_code_codex_and_gemini_carry_over() {
     user.write("other/file", "");
     let known = json!({user.path("other").to_str().unwrap(): {}});
     let files = [
-        (".claude.json", pretty(json!({"mcpServers": {"a": entry(&user, "a")}, "projects": known}))),
-        (".claude/settings.json", pretty(json!({"permissions": {"allow": ["mcp__a"], "deny": ["mcp__a__wipe"]}}))),
-        ("project/.claude/settings.local.json", r#"{"permissions": {"ask": ["mcp__a__Send", /* mine */]}}"#.into()),
+        (
+            ".claude.json",
+            pretty(json!({"mcpServers": {"a": entry(&user, "a")}, "projects": known})),
+        ),
+        (
+            ".claude/settings.json",
+            pretty(json!({"permissions": {"allow": ["mcp__a"], "deny": ["mcp__a__wipe"]}})),
+        ),
+        (
+            "project/.claude/settings.local.json",
+            r#"{"permissions": {"ask": ["mcp__a__Send", /* mine */]}}"#.into(),
+        ),
         ("other/.claude/settings.json", pretty(json!({"permissions": {"deny": ["mcp__a__r*"]}}))),
     ];
     round_trip(&user, "claude-code", &files, |_| {
@@ -178,14 +201,16 @@ fn the_rules_of_claude_code_codex_and_gemini_carry_over() {
     own.ok().says("enabled: true");
     let config: toml_edit::DocumentMut = user.read(".codex/config.toml").parse().unwrap();
     let tools = config["mcp_servers"]["sealpoint"]["tools"].as_table().unwrap().iter();
-    let modes: Vec<_> = tools.map(|(name, it)| (name, it["approval_mode"].as_str().unwrap())).collect();
+    let modes: Vec<_> =
+        tools.map(|(name, it)| (name, it["approval_mode"].as_str().unwrap())).collect();
     assert_eq!(modes, [("b__read", "approve"), ("b__send", "prompt")]);
     user.runs(user.home.owner(&["setup", "codex", "--restore", "--yes"])).ok();
     assert_eq!(user.read(".codex/config.toml").trim(), codex.trim());
 
     let policy = "[[rule]]\nmcpName = 'c'\ntoolName = 'wipe'\ndecision = 'deny'\npriority = 500\n\n\
                   [[rule]]\ntoolName = 'mcp_c_Send'\nargsPattern = 'prod'\ndecision = 'ask_user'\npriority = 600\n";
-    let servers = json!({"c": with(entry(&user, "c"), json!({"trust": true})), "d": entry(&user, "d")});
+    let servers =
+        json!({"c": with(entry(&user, "c"), json!({"trust": true})), "d": entry(&user, "d")});
     let tools = json!({"allowed": ["mcp_d_read"], "exclude": ["mcp_d_wipe"]});
     let files = [
         (".gemini/settings.json", pretty(json!({"mcpServers": servers, "tools": tools}))),
@@ -200,7 +225,9 @@ fn the_rules_of_claude_code_codex_and_gemini_carry_over() {
         assert!(now["mcpServers"]["sealpoint"]["trust"].is_null());
         let written: toml_edit::DocumentMut = user.read(ours).parse().unwrap();
         let rules = written["rule"].as_array_of_tables().unwrap().iter();
-        let line = |it: &toml_edit::Table| ["toolName", "decision", "priority"].map(|key| it[key].to_string()).concat();
+        let line = |it: &toml_edit::Table| {
+            ["toolName", "decision", "priority"].map(|key| it[key].to_string()).concat()
+        };
         let expected = [
             r#" "c__read" "allow" 200"#,
             r#" "c__send" "ask_user" 600"#,
@@ -216,28 +243,52 @@ fn the_rules_of_claude_code_codex_and_gemini_carry_over() {
 fn the_rules_of_cursor_and_vscode_carry_over() {
     let user = User::with_open_vault();
     let files = [
-        (".cursor/mcp.json", pretty(json!({"mcpServers": {"a": with(entry(&user, "a"), json!({"autoApprove": ["read"]}))}}))),
+        (
+            ".cursor/mcp.json",
+            pretty(
+                json!({"mcpServers": {"a": with(entry(&user, "a"), json!({"autoApprove": ["read"]}))}}),
+            ),
+        ),
         (".cursor/permissions.json", pretty(json!({"mcpAllowlist": ["a:send"]}))),
-        (".cursor/cli-config.json", pretty(json!({"permissions": {"allow": [], "deny": ["Mcp(a:wipe)"]}}))),
+        (
+            ".cursor/cli-config.json",
+            pretty(json!({"permissions": {"allow": [], "deny": ["Mcp(a:wipe)"]}})),
+        ),
     ];
     round_trip(&user, "cursor", &files, |_| {
         offers(&user, "a", &["read", "send"]);
-        assert_eq!(user.json(files[0].0)["mcpServers"]["sealpoint"]["autoApprove"], json!(["a__read"]));
+        assert_eq!(
+            user.json(files[0].0)["mcpServers"]["sealpoint"]["autoApprove"],
+            json!(["a__read"])
+        );
         assert_eq!(user.json(files[1].0)["mcpAllowlist"], json!(["a:send", "sealpoint:a__send"]));
     });
 
-    let b = with(entry(&user, "b"), json!({"type": "local", "tools": ["read", "Send"], "env": {"API_TOKEN": SECRET}}));
-    let approval = |server: &str, tool: &str| json!({"kind": "mcp", "serverName": server, "toolName": tool});
+    let b = with(
+        entry(&user, "b"),
+        json!({"type": "local", "tools": ["read", "Send"], "env": {"API_TOKEN": SECRET}}),
+    );
+    let approval =
+        |server: &str, tool: &str| json!({"kind": "mcp", "serverName": server, "toolName": tool});
     let files = [
         (".copilot/mcp-config.json", pretty(json!({"mcpServers": {"b": b}}))),
-        (".copilot/permissions-config.json", pretty(json!({"locations": {"/w": {"tool_approvals": [approval("b", "read")]}}}))),
-        (".config/Code/User/settings.json", pretty(json!({"chat.tools.eligibleForAutoApproval": {"b/Send": false}}))),
+        (
+            ".copilot/permissions-config.json",
+            pretty(json!({"locations": {"/w": {"tool_approvals": [approval("b", "read")]}}})),
+        ),
+        (
+            ".config/Code/User/settings.json",
+            pretty(json!({"chat.tools.eligibleForAutoApproval": {"b/Send": false}})),
+        ),
     ];
     round_trip(&user, "vscode", &files, |_| {
         offers(&user, "b", &["read", "send"]);
         assert_eq!(user.json(files[0].0)["mcpServers"]["sealpoint"]["tools"], json!(["*"]));
         assert!(user.json(".config/Code/User/mcp.json")["servers"]["sealpoint"].is_object());
-        assert_eq!(user.json(files[1].0)["locations"]["/w"]["tool_approvals"][1], approval("sealpoint", "b__read"));
+        assert_eq!(
+            user.json(files[1].0)["locations"]["/w"]["tool_approvals"][1],
+            approval("sealpoint", "b__read")
+        );
         assert!(user.read(files[2].0).contains("\"sealpoint/b__send\": false"));
     });
     user.runs(user.home.sp(&["doctor"])).exits(1).says("mcp-config.json has a plain token");
@@ -258,7 +309,10 @@ fn no_client_loses_a_denial_or_a_question_to_another_or_to_a_rule_for_all_of_sea
 
     let config = json!({"mcp": {"db": opencode(&user, "db")}, "permission": {"db_wipe": "deny"}});
     user.write(OPENCODE, config.to_string());
-    user.adopt(&["opencode", "--yes"]).ok().says("db is already the action db").says("so does twin");
+    user.adopt(&["opencode", "--yes"])
+        .ok()
+        .says("db is already the action db")
+        .says("so does twin");
     offers(&user, "db", &["read", "send"]);
     offers(&user, "twin", &["read", "send"]);
     // The action stays, and Sealpoint too, so its denial does.
@@ -279,12 +333,42 @@ fn a_server_stays_if_one_of_its_rules_can_not_be_carried_over() {
     let cases: [(&[&str], &str, &str, &str); 8] = [
         (&["claude-code"], ".claude/settings.json", hook, "can't rewrite"),
         (&["claude-code"], ".claude/settings.json", "{", "not valid JSON"),
-        (&["claude-code"], ".claude/agents/a.md", "---\ndisallowedTools: mcp__db__wipe\n---\n", "can't rewrite"),
-        (&["vscode", "--project"], "project/.claude/settings.json", r#"{"disabledMcpjsonServers": ["db"]}"#, "switches it off"),
-        (&["opencode"], "project/.opencode/agents/a.md", "---\ntools:\n  db*: false\n---\n", "can't rewrite"),
-        (&["opencode"], "project/opencode.json", r#"{"mcp": {"db": {"enabled": false}}}"#, "switches it off"),
-        (&["codex"], "project/.codex/config.toml", "mcp_servers.db.disabled_tools = ['wipe']", "merges"),
-        (&["gemini"], ".gemini/mcp-server-enablement.json", r#"{"db": {"enabled": false}}"#, "switches it off"),
+        (
+            &["claude-code"],
+            ".claude/agents/a.md",
+            "---\ndisallowedTools: mcp__db__wipe\n---\n",
+            "can't rewrite",
+        ),
+        (
+            &["vscode", "--project"],
+            "project/.claude/settings.json",
+            r#"{"disabledMcpjsonServers": ["db"]}"#,
+            "switches it off",
+        ),
+        (
+            &["opencode"],
+            "project/.opencode/agents/a.md",
+            "---\ntools:\n  db*: false\n---\n",
+            "can't rewrite",
+        ),
+        (
+            &["opencode"],
+            "project/opencode.json",
+            r#"{"mcp": {"db": {"enabled": false}}}"#,
+            "switches it off",
+        ),
+        (
+            &["codex"],
+            "project/.codex/config.toml",
+            "mcp_servers.db.disabled_tools = ['wipe']",
+            "merges",
+        ),
+        (
+            &["gemini"],
+            ".gemini/mcp-server-enablement.json",
+            r#"{"db": {"enabled": false}}"#,
+            "switches it off",
+        ),
     ];
     for (args, file, text, reason) in cases {
         user.write(file, text);

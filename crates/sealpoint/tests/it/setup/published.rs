@@ -8,12 +8,14 @@ use serde_json::{Value, json};
 use super::User;
 use crate::sdk::{installed, node};
 
-const COMMIT: &str = "git init -qb main && git add . && git commit -qm 'First commit' && echo more >> notes.txt";
+const COMMIT: &str =
+    "git init -qb main && git add . && git commit -qm 'First commit' && echo more >> notes.txt";
 
 /// Each server's name, its entry, and the calls to make.
 fn servers(user: &User) -> Vec<(&'static str, Value, Value)> {
     let npm = |folder: &str, name: &str, args: &[&str]| {
-        let script = format!("{folder}node_modules/@modelcontextprotocol/server-{name}/dist/index.js");
+        let script =
+            format!("{folder}node_modules/@modelcontextprotocol/server-{name}/dist/index.js");
         let script = installed(&script).canonicalize().unwrap();
         json!({"command": node(), "args": ([&[script.to_str().unwrap()][..], args].concat())})
     };
@@ -22,7 +24,8 @@ fn servers(user: &User) -> Vec<(&'static str, Value, Value)> {
         json!({"command": program.canonicalize().unwrap(), "args": args})
     };
     let mut memory = npm("servers/", "memory", &[]);
-    memory["env"] = json!({"MEMORY_FILE_PATH": user.path("project/memory.jsonl"), "API_TOKEN": SECRET});
+    memory["env"] =
+        json!({"MEMORY_FILE_PATH": user.path("project/memory.jsonl"), "API_TOKEN": SECRET});
     let entity = json!({"name": "Ada", "entityType": "person", "observations": ["likes tea"]});
     let thought = json!({"thought": "Begin", "thoughtNumber": 1, "totalThoughts": 2, "nextThoughtNeeded": true});
     vec![
@@ -57,8 +60,16 @@ fn servers(user: &User) -> Vec<(&'static str, Value, Value)> {
                 ["read_query", {"query": "SELECT * FROM missing"}],
             ]),
         ),
-        ("memory", memory, json!([["create_entities", {"entities": [entity]}], ["read_graph", {}]])),
-        ("thinking", npm("servers/", "sequential-thinking", &[]), json!([["sequentialthinking", thought]])),
+        (
+            "memory",
+            memory,
+            json!([["create_entities", {"entities": [entity]}], ["read_graph", {}]]),
+        ),
+        (
+            "thinking",
+            npm("servers/", "sequential-thinking", &[]),
+            json!([["sequentialthinking", thought]]),
+        ),
         (
             "all",
             npm("", "everything", &[]),
@@ -102,7 +113,8 @@ fn six_published_servers_give_the_same_tools_and_results_after_adoption() {
         entry["calls"] = calls.clone();
         entry
     };
-    let before = seen(&user, servers.iter().map(|(_, entry, calls)| with_calls(entry, calls)).collect());
+    let before =
+        seen(&user, servers.iter().map(|(_, entry, calls)| with_calls(entry, calls)).collect());
     assert!(before[0]["results"][1].to_string().contains("more"), "{}", before[0]["results"]);
 
     let entries: Value = servers.iter().map(|(name, entry, _)| (*name, entry.clone())).collect();
@@ -120,8 +132,10 @@ fn six_published_servers_give_the_same_tools_and_results_after_adoption() {
     let mut differences = Vec::new();
     for ((name, _, calls), before) in servers.iter().zip(&before) {
         let prefix = format!("{name}__");
-        let own_name = |tool: &Value| Some(tool["name"].as_str()?.strip_prefix(&prefix)?.to_owned());
-        let mut now: Vec<_> = after["tools"].as_array().unwrap().iter().filter(|it| own_name(it).is_some()).collect();
+        let own_name =
+            |tool: &Value| Some(tool["name"].as_str()?.strip_prefix(&prefix)?.to_owned());
+        let mut now: Vec<_> =
+            after["tools"].as_array().unwrap().iter().filter(|it| own_name(it).is_some()).collect();
         for tool in before["tools"].as_array().unwrap() {
             let at = now.iter().position(|it| own_name(it).as_deref() == tool["name"].as_str());
             let new = at.map(|at| now.remove(at));
@@ -132,9 +146,13 @@ fn six_published_servers_give_the_same_tools_and_results_after_adoption() {
             }
         }
         differences.extend(now.iter().map(|tool| format!("{name} gained {}", tool["name"])));
-        for (call, old) in calls.as_array().unwrap().iter().zip(before["results"].as_array().unwrap()) {
+        for (call, old) in
+            calls.as_array().unwrap().iter().zip(before["results"].as_array().unwrap())
+        {
             let new = results.next().unwrap();
-            let parts = |it: &Value| json!([it["content"], it["structuredContent"], it["isError"] == true, it["thrown"]]);
+            let parts = |it: &Value| {
+                json!([it["content"], it["structuredContent"], it["isError"] == true, it["thrown"]])
+            };
             if parts(old) != parts(new) {
                 differences.push(format!("{name}: {call} gave {old}\n  and then {new}"));
             }
