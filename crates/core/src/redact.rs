@@ -6,6 +6,7 @@ mod encodings;
 mod escapes;
 mod json;
 mod matcher;
+mod names;
 mod ordinary;
 mod parts;
 mod stream;
@@ -71,6 +72,12 @@ impl Redactor {
         self
     }
 
+    /// Also finds what `other` was given for its call.
+    pub fn with(mut self, other: &Self) -> Self {
+        self.own.extend(other.own.iter().cloned());
+        self
+    }
+
     pub fn finds(&self, text: &[u8]) -> bool {
         !self.search(text, ECHO_ESCAPES, Ending::Whole).marks.is_empty()
     }
@@ -87,10 +94,35 @@ impl Redactor {
 
     /// As [`Self::scrub_ending`], without the bytes before `from`. They are only searched, for an
     /// echo that begins among them.
-    pub fn scrub_from(&self, mut text: Vec<u8>, from: usize, ending: Ending) -> Vec<u8> {
+    pub fn scrub_from(&self, text: Vec<u8>, from: usize, ending: Ending) -> Vec<u8> {
         let mut found = self.search(&text, ECHO_ESCAPES, ending);
         found.end(ending);
-        let mut marks = found.marks;
+        replace(text, found.marks, from)
+    }
+
+    pub fn scrub_text(&self, text: String) -> String {
+        String::from_utf8_lossy(&self.scrub(text.into_bytes())).into_owned()
+    }
+
+    /// For a text that [`crate::text::clip`] may have cut.
+    pub fn scrub_clipped(&self, text: String) -> String {
+        let Some(kept) = text.strip_suffix('…') else { return self.scrub_text(text) };
+        format!("{}…", String::from_utf8_lossy(&self.scrub_ending(kept.into(), Ending::Cut)))
+    }
+
+    pub fn scrub_refusal(&self, refusal: Refusal) -> Refusal {
+        let rule = refusal.rule.map(|rule| self.scrub_text(rule));
+        Refusal { message: self.scrub_text(refusal.message), rule, ..refusal }
+    }
+
+    fn search(&self, text: &[u8], layers: usize, ending: Ending) -> Found {
+        let stored = self.stored.as_ref().map(|stored| stored.matcher());
+        Search { stored: stored.as_deref(), own: &self.own, ending }.run(text, layers)
+    }
+}
+
+/// `text` from `from` on, with [`MARKER`] for each run of `marks`.
+fn replace(mut text: Vec<u8>, mut marks: Vec<bool>, from: usize) -> Vec<u8> {
         if marks.is_empty() {
             text.drain(..from.min(text.len()));
             return text;
@@ -115,27 +147,6 @@ impl Redactor {
         }
         clean
     }
-
-    pub fn scrub_text(&self, text: String) -> String {
-        String::from_utf8_lossy(&self.scrub(text.into_bytes())).into_owned()
-    }
-
-    /// For a text that [`crate::text::clip`] may have cut.
-    pub fn scrub_clipped(&self, text: String) -> String {
-        let Some(kept) = text.strip_suffix('…') else { return self.scrub_text(text) };
-        format!("{}…", String::from_utf8_lossy(&self.scrub_ending(kept.into(), Ending::Cut)))
-    }
-
-    pub fn scrub_refusal(&self, refusal: Refusal) -> Refusal {
-        let rule = refusal.rule.map(|rule| self.scrub_text(rule));
-        Refusal { message: self.scrub_text(refusal.message), rule, ..refusal }
-    }
-
-    fn search(&self, text: &[u8], layers: usize, ending: Ending) -> Found {
-        let stored = self.stored.as_ref().map(|stored| stored.matcher());
-        Search { stored: stored.as_deref(), own: &self.own, ending }.run(text, layers)
-    }
-}
 
 struct Search<'a> {
     stored: Option<&'a Matcher>,

@@ -1,4 +1,4 @@
-//! An upstream server's result, unchanged but for redaction and the call's id in its `_meta`.
+//! An upstream server's result as an object, redacted and with the call's id in its `_meta`.
 
 use serde_json::json;
 
@@ -20,18 +20,26 @@ impl ToolResult {
             Refusal::new(Code::TargetFailed, format!("The server's result is withheld: {why}."))
                 .executed(Executed::Yes)
         };
-        let scrubbed = String::from_utf8(redactor.scrub(compact(result))).unwrap_or_default();
-        let Ok(Json::Object(given)) = Json::read(&scrubbed) else {
-            return Err(withheld("it is no JSON object, or is none without the secret in it"));
+        let scrubbed = String::from_utf8(redactor.scrub_result(compact(result))).unwrap_or_default();
+        let given = match Json::read(&scrubbed) {
+            Ok(Json::Object(given)) => given,
+            // Each client is given its content in blocks that it takes.
+            Ok(_) if !scrubbed.is_empty() => vec![("content".to_owned(), scrubbed.as_str())],
+            _ => return Err(withheld("it can't be read, or not without the secret in it")),
         };
         let member = |(name, value): (String, &str)| format!("{}:{value}", json!(name));
         let (mut members, mut meta) = (Vec::new(), Vec::new());
         for (name, value) in given {
             match name.as_str() {
-                "resultType" if value == r#""complete""# => {}
+                "resultType" if matches!(value, r#""complete""# | "null") => {}
                 "resultType" => {
                     let why = "it asks for further input, which Sealpoint doesn't forward";
                     return Err(withheld(why).executed(Executed::Unknown));
+                }
+                "isError" if value == "null" => {}
+                "isError" => {
+                    let is_error = !matches!(value.trim_matches('"'), "false" | "False" | "0" | "");
+                    members.push(format!(r#""isError":{is_error}"#));
                 }
                 "_meta" => {
                     let Ok(Json::Object(fields)) = Json::read(value) else { continue };

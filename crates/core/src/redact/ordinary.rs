@@ -14,6 +14,9 @@ const SHORTEST_OF_ONE_KIND: usize = 8;
 const FEWEST_DIGITS: usize = 12;
 /// An unused value that is a single word up to this length is taken for one from the dictionary.
 const LONGEST_COMMON_WORD: usize = 11;
+/// The longest word, and the longest pair of words, that a server's names may share with a secret.
+const LONGEST_PLAIN_WORD: usize = 13;
+const LONGEST_PLAIN_PAIR: usize = 16;
 /// A value of so few different bytes is filler, such as `xxxxxxxx`, unless it is very long.
 const FILLER_VARIETY: usize = 3;
 const LONGEST_FILLER: usize = 40;
@@ -77,6 +80,17 @@ pub fn is_setting(name: &str, value: &[u8]) -> bool {
     }
     let is_id = name.ends_with("_ID") && !name.split('_').any(|it| role(it) == Role::Credential);
     is_id || is_words(value)
+}
+
+/// Whether `text` is a word, or two as in `read_only`, without digits or capitals inside.
+pub fn is_plain_word(text: &str) -> bool {
+    let is_plain = |word: &str| {
+        word.len() <= LONGEST_PLAIN_WORD
+            && matches!(word.as_bytes(), [first, rest @ ..]
+                if first.is_ascii_alphabetic() && rest.iter().all(u8::is_ascii_lowercase))
+            && is_word(word)
+    };
+    text.len() <= LONGEST_PLAIN_PAIR && text.splitn(2, ['_', '-']).all(is_plain)
 }
 
 /// What a name says of its value.
