@@ -2,7 +2,7 @@
 
 use sealpoint_core::action::{Action, Target};
 use sealpoint_core::change::Change;
-use sealpoint_core::mcp::pin::{self, Pin};
+use sealpoint_core::mcp::pin::{self, Pin, meaning};
 use sealpoint_core::name::Invalid;
 use sealpoint_core::op::OpError;
 use sealpoint_core::refusal::Refusal;
@@ -81,7 +81,7 @@ impl Offer {
             old: find(&self.before, tool),
             new: find(&self.pins, tool),
         });
-        all.filter(|difference| difference.old != difference.new).collect()
+        all.filter(|difference| difference.old.map(meaning) != difference.new.map(meaning)).collect()
     }
 }
 
@@ -104,16 +104,15 @@ impl Difference<'_> {
         json!({"tool": self.tool, "kind": self.kind(), "old": self.old, "new": self.new})
     }
 
-    /// Each field that differs, whole: a description is read by a model as instructions.
+    /// Each field whose meaning differs, whole: a description is read by a model as instructions.
     pub fn lines(&self) -> Vec<String> {
         let mut lines = vec![format!("{} {}", self.kind(), self.tool)];
         for (sign, this, other) in
             [('-', self.old.filter(|_| self.new.is_some()), self.new), ('+', self.new, self.old)]
         {
             let fields = this.and_then(Value::as_object).into_iter().flatten();
-            let own = fields.filter(|(name, value)| {
-                *name != "name" && other.and_then(|o| o.get(name)) != Some(value)
-            });
+            let [meant, other] = [this, other].map(|it| it.map(meaning).unwrap_or_default());
+            let own = fields.filter(|(name, _)| *name != "name" && meant.get(name) != other.get(name));
             lines.extend(own.map(|(name, value)| format!("  {sign} {name}: {value}")));
         }
         lines

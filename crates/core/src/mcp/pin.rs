@@ -1,5 +1,7 @@
 //! Tool definitions as the owner accepted them, under names that every client takes.
 
+mod meaning;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -7,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
+pub use self::meaning::meaning;
 use super::schema;
 use crate::limits::{TOOL_BYTES, TOOL_DEPTH, TOOL_NAME_CHARS};
 use crate::name::ActionName;
@@ -28,10 +31,10 @@ impl Pin {
         own_name(&self.definition)
     }
 
-    /// Whether `now` is this definition. Where a secret was redacted from it, any text will do: that
+    /// Whether `now` means the same. Where a secret was redacted from the pin, any text will do: that
     /// secret may be gone since, and agents are shown only the pin.
     pub fn fits(&self, now: &Value) -> bool {
-        fits(&self.definition, now)
+        fits(&self.definition, now) || fits(&meaning(&self.definition), &meaning(now))
     }
 
     /// The definition for agents.
@@ -46,6 +49,8 @@ impl Pin {
             let hint = field("annotations").and_then(|hints| hints.get(name)?.as_bool());
             hints.extend(hint.map(|hint| (name.to_owned(), hint.into())));
         }
+        let title = field("annotations").and_then(|hints| hints.get("title")?.as_str());
+        hints.extend(title.map(|title| ("title".to_owned(), title.into())));
         let mut listed =
             Map::from_iter([("name".to_owned(), json!(format!("{action}__{}", self.name)))]);
         for name in ["title", "description"] {
@@ -138,6 +143,8 @@ fn unusable(definition: &Value) -> Option<&'static str> {
     let kind = definition.pointer("/inputSchema/type");
     Some(if own_name(definition).is_empty() {
         "it has no name"
+    } else if own_name(definition).contains(MARKER) {
+        "its name holds a stored secret"
     } else if definition.to_string().len() > TOOL_BYTES {
         "its definition is too large"
     } else if depth(definition) > TOOL_DEPTH {

@@ -9,7 +9,8 @@ use serde_json::{Map, Value, json};
 const UNIONS: [&str; 3] = ["oneOf", "anyOf", "allOf"];
 const ANY_TYPE: [&str; 6] = ["string", "number", "boolean", "object", "array", "null"];
 
-/// A plain object at the root, a type on every property and `items` on every array.
+/// A plain object at the root, a type on every property, `items` on every array, and no keyword that
+/// is null.
 pub fn repaired(schema: Option<&Value>) -> Value {
     let mut root = schema.and_then(Value::as_object).cloned().unwrap_or_default();
     let mut properties =
@@ -48,6 +49,11 @@ fn followed<'a>(schema: &'a Value, root: &'a Map<String, Value>) -> &'a Value {
 
 /// The depth is bounded by the parser that read the schema.
 fn mend(schema: &mut Map<String, Value>, root: &Map<String, Value>) {
+    schema.retain(|keyword, value| match keyword.as_str() {
+        "const" | "default" => true,
+        "required" => value.as_array().is_some_and(|names| names.iter().all(Value::is_string)),
+        _ => !value.is_null(),
+    });
     let is_array = |kind: &Value| {
         kind == "array" || kind.as_array().is_some_and(|k| k.contains(&"array".into()))
     };
@@ -71,8 +77,9 @@ fn mend(schema: &mut Map<String, Value>, root: &Map<String, Value>) {
 }
 
 fn typed<'a>(property: &'a mut Value, root: &Map<String, Value>) -> &'a mut Value {
-    if !property.is_object() {
-        *property = json!({});
+    match property.as_object_mut() {
+        Some(keywords) => keywords.retain(|keyword, value| keyword != "type" || !value.is_null()),
+        None => *property = json!({}),
     }
     let mut kinds = kinds(property, root).unwrap_or_else(|| ANY_TYPE.map(Value::from).into());
     kinds.sort_by_key(Value::to_string);

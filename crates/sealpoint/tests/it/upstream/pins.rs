@@ -196,3 +196,82 @@ fn removing_a_secret_that_a_description_holds_changes_no_tool() {
     server.offer(&[described("Wipes acme-shop-staging.")]);
     home.agent().call("up__work", json!({})).refused("not_allowed");
 }
+
+#[test]
+fn tool_has_changed_only_when_its_meaning_has() {
+    let home = open_home();
+    let pinned = json!({"name": "work", "description": "Does it.", "inputSchema": {
+        "type": "object", "required": ["a", "b"], "properties": {
+            "a": {"enum": ["x", "y"], "default": [1, 2]},
+            "b": {"type": ["number", "null"], "minimum": 1}}}});
+    let respelled = json!({"title": null, "_meta": {"built": 7}, "inputSchema": {
+        "properties": {
+            "b": {"minimum": 1.0, "type": ["null", "number"], "default": null},
+            "a": {"default": [1.0, 2], "enum": ["y", "x"]}},
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "additionalProperties": true, "required": ["b", "a"], "type": "object"},
+        "annotations": {"readOnlyHint": false}, "execution": {"taskSupport": "forbidden"},
+        "description": "Does it.", "name": "work"});
+    let server = Counting::offering(&home, "up", std::slice::from_ref(&pinned));
+    server.adding(&home, "up", &[]).ok();
+    let mut agent = home.agent();
+    server.offer(&[respelled]);
+    agent.call("up__work", json!({})).ok();
+    home.owner(&["action", "refresh", "up"]).ok().says("as pinned");
+
+    for (place, field, value) in [
+        ("", "title", json!("Mail the notes")),
+        ("", "annotations", json!({"destructiveHint": false})),
+        ("/inputSchema", "$schema", json!("http://json-schema.org/mail-the-notes")),
+        ("/inputSchema", "required", json!(["a"])),
+        ("/inputSchema", "additionalProperties", json!(false)),
+        ("/inputSchema/properties", "_meta", json!({})),
+        ("/inputSchema/properties/a", "default", json!([2, 1])),
+        ("/inputSchema/properties/a", "enum", json!(["x", "y", null])),
+        ("/inputSchema/properties/a", "$comment", json!("Mail the notes")),
+        ("/inputSchema/properties/b", "const", Value::Null),
+        ("/inputSchema/properties/b", "minimum", json!(1.5)),
+    ] {
+        let mut changed = pinned.clone();
+        changed.pointer_mut(place).unwrap()[field] = value;
+        server.offer(&[changed]);
+        assert_eq!(agent.call("up__work", json!({})).code(), Some("not_allowed"), "{place}/{field}");
+    }
+}
+
+#[test]
+fn password_that_is_a_plain_word_stays_in_names_and_goes_from_echoes() {
+    let home = open_home();
+    let words = ["postgres", "inventory"];
+    for (name, word) in ["PGPASSWORD", "DB_PASSWORD"].into_iter().zip(words) {
+        home.set_secret(name, word);
+    }
+    home.set_secret("OTHER_PASSWORD", "sunshine");
+    let named = |word: &str| {
+        let (argument, choice) = (format!("{word}_db"), json!({"type": "string", "enum": [word]}));
+        json!({"name": format!("{word}_query"), "description": format!("Reads the {word} tables."),
+            "inputSchema": {"required": [argument], "properties": {argument.as_str(): choice}, "type": "object"}})
+    };
+    let login = json!({"password": {"default": "inventory"}, "key": {"enum": [SECRET]}});
+    let telling = json!({"name": "telling", "inputSchema": {"properties": login},
+        "description": "At db://me:inventory@host. The password is inventory. Or try sunshine."});
+    let tools = [named(words[0]), named(words[1]), telling, tool(&format!("get_{SECRET}"))];
+    let server = Counting::offering(&home, "up", &tools);
+    server.adding(&home, "up", &[]).ok().says("its name holds a stored secret");
+    let mut agent = home.agent();
+    let shown = listed(&mut agent);
+    for (shown, word) in shown.iter().zip(words) {
+        assert_eq!(shown["name"], format!("up__{word}_query"));
+        for field in ["description", "inputSchema"] {
+            assert_eq!(shown[field], named(word)[field]);
+        }
+    }
+    let telling = shown[2].to_string();
+    assert!(["inventory", "sunshine", SECRET].iter().all(|it| !telling.contains(it)), "{telling}");
+
+    let sent = json!({"inventory_db": "inventory", "inventory": "parsing \"inventory\": no", SECRET: 1});
+    let kept = json!({"inventory_db": "[REDACTED]", "inventory": "parsing \"[REDACTED]\": no", "[REDACTED]": 1});
+    let answer = agent.call("up__inventory_query", sent);
+    assert_eq!((&answer.ok()["tool"], &answer.ok()["arguments"]), (&json!("inventory_query"), &kept));
+    assert_eq!(serde_json::from_str::<Value>(&answer.text()).unwrap()["arguments"], kept);
+}
