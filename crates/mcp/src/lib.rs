@@ -2,6 +2,7 @@
 //! writes out the lines that it leaves in [`replies::Replies::output`].
 
 pub mod catalog;
+mod fit;
 pub mod lines;
 pub mod message;
 pub mod replies;

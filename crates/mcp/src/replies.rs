@@ -9,13 +9,15 @@ use sealpoint_core::tool::Report;
 use serde_json::json;
 
 use crate::message::{self, Id, RpcError};
-use crate::revision::Era;
-use crate::tools;
+use crate::revision::{Era, LATEST_HANDSHAKE, STATELESS};
+use crate::{fit, tools};
 
 #[derive(Default)]
 pub struct Replies {
     /// Whole lines, for the transport to write.
     pub output: VecDeque<u8>,
+    /// The revision of the handshake, once there has been one.
+    pub(crate) agreed: Option<&'static str>,
     calls: HashMap<Ticket, InFlight>,
     by_id: HashMap<Id, Ticket>,
     batches: HashMap<BatchId, Batch>,
@@ -173,8 +175,12 @@ impl Replies {
         if self.by_id.get(&to.id) == Some(&ticket) {
             self.by_id.remove(&to.id);
         }
+        let revision = match to.era {
+            Era::Handshake => self.agreed.unwrap_or(LATEST_HANDSHAKE),
+            Era::Stateless => STATELESS,
+        };
         // A batch is one line, so not even a client that reads can take its results as they come.
-        let ended = match ended {
+        let ended = match ended.map(|result| fit::fitted(result, revision)) {
             Ok(result) if to.batch.is_some() && self.would_overflow(result.len()) => {
                 Err(dropped_from_batch(could_run))
             }

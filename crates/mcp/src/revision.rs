@@ -8,8 +8,11 @@ use crate::tools::INSTRUCTIONS;
 /// Each request names it, and there is no handshake.
 pub const STATELESS: &str = "2026-07-28";
 pub const LATEST_HANDSHAKE: &str = "2025-11-25";
-const REVISIONS: [&str; 5] =
-    [STATELESS, LATEST_HANDSHAKE, "2025-06-18", "2025-03-26", "2024-11-05"];
+/// The first with structured content and links to resources.
+pub(crate) const STRUCTURED: &str = "2025-06-18";
+/// The first with audio.
+pub(crate) const AUDIO: &str = "2025-03-26";
+const REVISIONS: [&str; 5] = [STATELESS, LATEST_HANDSHAKE, STRUCTURED, AUDIO, "2024-11-05"];
 
 /// The shape that results take.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,9 +53,14 @@ pub fn with_handshake(name: &str) -> Option<&'static str> {
     REVISIONS.into_iter().find(|known| *known == name && name != STATELESS)
 }
 
-pub fn initialize(wanted: Option<&str>) -> Value {
+/// The revision for a client whose `initialize` names `wanted`.
+pub fn agreed(wanted: Option<&str>) -> &'static str {
+    wanted.and_then(with_handshake).unwrap_or(LATEST_HANDSHAKE)
+}
+
+pub fn initialize(agreed: &str) -> Value {
     json!({
-        "protocolVersion": wanted.and_then(with_handshake).unwrap_or(LATEST_HANDSHAKE),
+        "protocolVersion": agreed,
         "capabilities": {"tools": {"listChanged": true}},
         "serverInfo": server_info(),
         "instructions": INSTRUCTIONS,

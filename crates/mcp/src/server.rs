@@ -47,18 +47,17 @@ pub struct Server<B> {
     pub backend: B,
     pub replies: Replies,
     pub catalog: Catalog,
-    /// Whether the client has sent `initialize`, and so takes notifications.
-    initialized: bool,
 }
 
 impl<B: Backend> Server<B> {
     pub fn new(backend: B, catalog: Catalog) -> Self {
-        Self { backend, replies: Replies::default(), catalog, initialized: false }
+        Self { backend, replies: Replies::default(), catalog }
     }
 
     /// `tools` are the upstream tools, as JSON.
     pub fn update_tools(&mut self, tools: Vec<u8>) {
-        if self.catalog.update(tools) && self.initialized {
+        // Only a client that has sent `initialize` takes notifications.
+        if self.catalog.update(tools) && self.replies.agreed.is_some() {
             self.replies.line(br#"{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}"#);
         }
     }
@@ -143,8 +142,9 @@ impl<B: Backend> Server<B> {
             }
             (_, Some(rejection)) => return Err(unreadable(rejection)),
             ("initialize", _) => {
-                self.initialized = true;
-                revision::initialize(short_string(params.protocol_version).as_deref())
+                let agreed = revision::agreed(short_string(params.protocol_version).as_deref());
+                self.replies.agreed = Some(agreed);
+                revision::initialize(agreed)
             }
             ("server/discover", _) => {
                 to.era = Era::Stateless;
