@@ -81,7 +81,8 @@ impl Offer {
             old: find(&self.before, tool),
             new: find(&self.pins, tool),
         });
-        all.filter(|difference| difference.old.map(meaning) != difference.new.map(meaning)).collect()
+        all.filter(|difference| difference.old.map(meaning) != difference.new.map(meaning))
+            .collect()
     }
 }
 
@@ -112,7 +113,8 @@ impl Difference<'_> {
         {
             let fields = this.and_then(Value::as_object).into_iter().flatten();
             let [meant, other] = [this, other].map(|it| it.map(meaning).unwrap_or_default());
-            let own = fields.filter(|(name, _)| *name != "name" && meant.get(name) != other.get(name));
+            let own =
+                fields.filter(|(name, _)| *name != "name" && meant.get(name) != other.get(name));
             lines.extend(own.map(|(name, value)| format!("  {sign} {name}: {value}")));
         }
         lines

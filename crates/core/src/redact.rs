@@ -123,30 +123,29 @@ impl Redactor {
 
 /// `text` from `from` on, with [`MARKER`] for each run of `marks`.
 fn replace(mut text: Vec<u8>, mut marks: Vec<bool>, from: usize) -> Vec<u8> {
-        if marks.is_empty() {
-            text.drain(..from.min(text.len()));
-            return text;
-        }
-        let text = Zeroizing::new(text);
-        let mut values = Json::default().fit(&text, &mut marks).into_iter().peekable();
-        let mut clean = Vec::with_capacity(text.len());
-        let mut start = 0;
-        for run in marks.chunk_by(|a, b| a == b) {
-            let span = start.max(from)..start + run.len();
-            start = span.end;
-            if run.first() == Some(&false) {
-                clean.extend_from_slice(text.get(span).unwrap_or_default());
-                continue;
-            }
-            let is_value =
-                std::iter::from_fn(|| values.next_if(|it| it.start < span.end)).count() > 0;
-            let quote = if is_value { "\"" } else { "" };
-            if !span.is_empty() {
-                clean.extend([quote, MARKER, quote].into_iter().flat_map(str::bytes));
-            }
-        }
-        clean
+    if marks.is_empty() {
+        text.drain(..from.min(text.len()));
+        return text;
     }
+    let text = Zeroizing::new(text);
+    let mut values = Json::default().fit(&text, &mut marks).into_iter().peekable();
+    let mut clean = Vec::with_capacity(text.len());
+    let mut start = 0;
+    for run in marks.chunk_by(|a, b| a == b) {
+        let span = start.max(from)..start + run.len();
+        start = span.end;
+        if run.first() == Some(&false) {
+            clean.extend_from_slice(text.get(span).unwrap_or_default());
+            continue;
+        }
+        let is_value = std::iter::from_fn(|| values.next_if(|it| it.start < span.end)).count() > 0;
+        let quote = if is_value { "\"" } else { "" };
+        if !span.is_empty() {
+            clean.extend([quote, MARKER, quote].into_iter().flat_map(str::bytes));
+        }
+    }
+    clean
+}
 
 struct Search<'a> {
     stored: Option<&'a Matcher>,

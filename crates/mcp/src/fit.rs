@@ -122,7 +122,8 @@ fn blocks<'a>(content: &'a str, revision: &str) -> (Vec<Cow<'a, str>>, bool) {
 /// As a block, what a result without content has instead, such as the first revision's `toolResult`.
 fn other_members(result: &Object<'_>) -> Option<String> {
     let mut members = result.members.clone();
-    members.retain(|name, _| !["content", "structuredContent", "isError", "_meta"].contains(&&**name));
+    members
+        .retain(|name, _| !["content", "structuredContent", "isError", "_meta"].contains(&&**name));
     (!members.is_empty()).then(|| block::as_text(&Object { members, changed: false }.json()))
 }
 

@@ -1,15 +1,27 @@
 //! The JSON-RPC that passes between Sealpoint and an upstream server.
 
+mod lenient;
+
 use std::path::Path;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use sealpoint_core::limits::{MIB, REPLY_BYTES, UPSTREAM_NOTE_BYTES};
 use sealpoint_core::refusal::{Code, Refusal};
-use sealpoint_mcp::message::{self, METHOD_NOT_FOUND, Message, RpcError};
+use sealpoint_mcp::message::{self, METHOD_NOT_FOUND, RpcError};
 use sealpoint_mcp::revision::STATELESS;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+
+use self::lenient::Members;
+pub use self::lenient::mended;
+
+/// The methods that prepare a call, and do nothing at the server that can't be done twice.
+const REPEATABLE: [&str; 4] =
+    ["initialize", "notifications/initialized", "server/discover", "tools/list"];
+const NO_ERRORS: [&str; 4] = ["false", "0", "{}", r#""""#];
+/// Messages of a batch among which a response is looked for.
+const BATCH_PARTS: usize = 64;
 
 /// A message for the server.
 pub struct Outgoing {
@@ -19,10 +31,18 @@ pub struct Outgoing {
     pub text: String,
     /// The HTTP headers that repeat parts of it, for routing.
     pub headers: Vec<(String, String)>,
+    pub is_repeatable: bool,
 }
 
-/// A response: the result as the server wrote it, or its error.
-pub type Response = Result<Box<RawValue>, Value>;
+/// A response: the result as the server wrote it, or why there is none.
+pub type Response = Result<Box<RawValue>, Failure>;
+
+pub enum Failure {
+    /// The server's own.
+    Error(Value),
+    /// What is wrong with the response. It quotes nothing of it.
+    Unreadable(String),
+}
 
 pub enum Incoming {
     Response(u64, Response),
@@ -53,7 +73,7 @@ impl Question {
                     .response(&self.id.to_string())
             }
         };
-        Outgoing { id: None, text, headers: Vec::new() }
+        Outgoing { id: None, text, headers: Vec::new(), is_repeatable: false }
     }
 }
 
@@ -93,7 +113,7 @@ impl Outgoing {
             if meta.is_empty() { String::new() } else { format!(r#""_meta":{}"#, json!(meta)) };
         let comma = if members.is_empty() || meta.is_empty() { "" } else { "," };
         let text = message::request(id, method, &format!("{members}{comma}{meta}"));
-        Self { id, text, headers }
+        Self { id, text, headers, is_repeatable: REPEATABLE.contains(&method) }
     }
 
     /// Adds the tool's name, and the arguments that its schema wants repeated as headers.
@@ -140,22 +160,63 @@ fn small(raw: Option<&RawValue>) -> Option<Value> {
 /// `None` for whatever needs nothing done, such as a banner or a log message. A response with no
 /// usable id counts as one to `otherwise`.
 pub fn read(text: &[u8], otherwise: Option<u64>) -> Option<Incoming> {
-    let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
-    let Message { id, method, params, result, error, .. } = serde_json::from_slice(text).ok()?;
+    let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text).trim_ascii_start();
+    if !text.starts_with(b"[") {
+        return read_one(text, otherwise);
+    }
+    let batch: Vec<&RawValue> = serde_json::from_slice(text).ok()?;
+    let parts = batch.iter().take(BATCH_PARTS);
+    let mut messages = parts.filter_map(|part| read_one(part.get().as_bytes(), otherwise));
+    messages.find(|message| matches!(message, Incoming::Response(..)))
+}
+
+fn read_one(text: &[u8], otherwise: Option<u64>) -> Option<Incoming> {
+    if !text.starts_with(b"{") {
+        return None;
+    }
+    match Members::of(text) {
+        Members { fault: Some(_), .. } => incoming(Members::of(mended(text).as_bytes()), otherwise),
+        members => incoming(members, otherwise),
+    }
+}
+
+fn incoming(members: Members<'_>, otherwise: Option<u64>) -> Option<Incoming> {
+    let Members { jsonrpc, id, method, params, result, error, responds, fault } = members;
     let method: Option<String> = serde_json::from_str(method.map_or("null", RawValue::get)).ok()?;
-    let result = result.filter(|result| result.get() != "null").map(RawValue::to_owned);
-    let number = |id: &Value| id.as_u64().or_else(|| id.as_str()?.parse().ok());
-    Some(match (method.as_deref(), small(id)) {
+    // Some servers repeat the request's method in their response.
+    match (method.as_deref().filter(|_| !responds), small(id)) {
         (None, id) => {
-            let failed = error.map(|error| Err(small(Some(error)).unwrap_or_default()));
-            let id = id.as_ref().and_then(number).or(otherwise)?;
-            Incoming::Response(id, failed.or(result.map(Ok))?)
+            // Others write an error such as `false` or `{}` beside every result.
+            let error = error.filter(|it| result.is_none() || !NO_ERRORS.contains(&it.get()));
+            let response = match (fault, error, result) {
+                (Some(fault), ..) if responds && jsonrpc.is_some() => {
+                    Err(Failure::Unreadable(format!("it is no valid JSON ({fault})")))
+                }
+                (Some(_), ..) => return None,
+                (None, Some(error), _) => {
+                    Err(Failure::Error(small(Some(error)).unwrap_or_default()))
+                }
+                (None, None, Some(result)) => Ok(result.to_owned()),
+                (None, None, None) if jsonrpc.is_some() && id.is_some() => {
+                    Err(Failure::Unreadable("it has neither a result nor an error".into()))
+                }
+                (None, None, None) => return None,
+            };
+            Some(Incoming::Response(id.as_ref().and_then(number).or(otherwise)?, response))
         }
-        (Some(method), Some(id)) => Incoming::Request(Question { id, method: method.to_owned() }),
+        (Some(method), Some(id)) => {
+            Some(Incoming::Request(Question { id, method: method.to_owned() }))
+        }
         (Some("notifications/progress"), None) => {
             let params = small(params)?;
-            Incoming::Progress(number(params.get("progressToken")?)?, params)
+            Some(Incoming::Progress(number(params.get("progressToken")?)?, params))
         }
-        (Some(_), None) => return None,
-    })
+        (Some(_), None) => None,
+    }
+}
+
+/// One of our ids, also as `"7"` or `7.0`.
+fn number(id: &Value) -> Option<u64> {
+    let whole = || id.as_f64().filter(|it| it.fract() == 0.0 && *it > 0.0).map(|it| it as u64);
+    id.as_u64().or_else(whole).or_else(|| id.as_str()?.parse().ok())
 }

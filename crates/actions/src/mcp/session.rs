@@ -1,9 +1,11 @@
 //! One server from its handshake to its end, whichever way it is reached.
 
+mod list;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use sealpoint_core::limits::{MIB, TOOL_LIST_BYTES, TOOLS, UPSTREAM_ERROR_CHARS};
+use sealpoint_core::limits::UPSTREAM_ERROR_CHARS;
 use sealpoint_core::mcp::Server;
 use sealpoint_core::redact::Redactor;
 use sealpoint_core::refusal::{Code, Refusal};
@@ -14,10 +16,13 @@ use serde_json::{Value, json};
 
 use super::local::{Keepers, Local};
 use super::remote::Remote;
-use super::rpc::{self, Outgoing, Response};
+use super::rpc::{self, Failure, Outgoing, Response};
 use crate::progress::Progress;
 use crate::refusal::failed;
 use crate::senders::Job;
+
+/// The TypeScript SDK still takes this revision, in which tools are listed and called as in the next.
+const EARLIEST: &str = "2024-10-07";
 
 pub struct Session {
     transport: Transport,
@@ -43,10 +48,15 @@ impl ServerReply {
     pub fn result(self, asked: &str) -> Result<RawResult, Refusal> {
         let error = match self.response {
             Some(Ok(result)) => return Ok((result, self.redactor)),
-            Some(Err(error)) => error,
+            Some(Err(Failure::Error(error))) => error,
+            Some(Err(Failure::Unreadable(why))) => {
+                return Err(failed(format!(
+                    "The server's answer to {asked} can't be read: {why}."
+                )));
+            }
             None => Value::Null,
         };
-        let said = error.get("message").and_then(Value::as_str).unwrap_or("no reason");
+        let said = error.get("message").unwrap_or(&error).as_str().unwrap_or("no reason");
         let code = error.get("code").and_then(Value::as_i64).unwrap_or_default();
         let said = text::clip(&self.redactor.scrub_text(said.to_owned()), UPSTREAM_ERROR_CHARS);
         Err(failed(format!("The server answered {asked} with error {code}: {said}.")))
@@ -71,14 +81,18 @@ impl Session {
             rpc::client_info()
         );
         match session.ask(job, "initialize", &hello).await {
-            Ok((result, _)) => {
+            Ok((result, redactor)) => {
                 let result: Value = serde_json::from_str(result.get()).unwrap_or_default();
-                let agreed = result.get("protocolVersion").and_then(Value::as_str);
-                session.revision = agreed.and_then(revision::with_handshake);
+                let named =
+                    result.get("protocolVersion").and_then(Value::as_str).unwrap_or_default();
+                session.revision =
+                    revision::with_handshake(named).or((named == EARLIEST).then_some(EARLIEST));
                 if session.revision.is_none() {
-                    return Err(failed(
-                        "The server speaks no revision of MCP that Sealpoint does.",
-                    ));
+                    let named = text::quoted(&redactor.scrub_text(named.to_owned()));
+                    return Err(failed(format!(
+                        "The server's handshake names the revision {named} of MCP, and Sealpoint \
+                         takes {EARLIEST} to {LATEST_HANDSHAKE} there."
+                    )));
                 }
                 session.notify(job, "notifications/initialized", "").await?;
             }
@@ -130,32 +144,5 @@ impl Session {
             Transport::Local(local) => local.exchange(job, message, progress, report).await,
             Transport::Remote(remote) => remote.exchange(job, message, progress, report).await,
         }
-    }
-
-    /// What the server offers now, over all pages. It is scrubbed, since a pinned definition is public.
-    pub async fn tools(&self, job: &Job<'_>) -> Result<Vec<Value>, Refusal> {
-        let (mut tools, mut bytes, mut cursor) = (Vec::new(), 0, String::new());
-        for _ in 0..TOOLS {
-            let (page, redactor) = self.ask(job, "tools/list", &cursor).await?;
-            bytes += page.get().len();
-            if bytes > TOOL_LIST_BYTES {
-                break;
-            }
-            let mut page: Value =
-                serde_json::from_slice(&redactor.scrub(page.get().into())).unwrap_or_default();
-            let Some(Value::Array(listed)) = page.get_mut("tools").map(Value::take) else {
-                return Err(failed("The server's list of tools can't be read."));
-            };
-            tools.extend(listed);
-            let is_cursor = |next: &&Value| next.as_str().is_some_and(|next| !next.is_empty());
-            match page.get("nextCursor").filter(is_cursor) {
-                _ if tools.len() > TOOLS => break,
-                Some(next) => cursor = format!(r#""cursor":{next}"#),
-                None => return Ok(tools),
-            }
-        }
-        let message =
-            format!("The server lists more than {TOOLS} tools or {} MiB.", TOOL_LIST_BYTES / MIB);
-        Err(Refusal::new(Code::TooLarge, message))
     }
 }

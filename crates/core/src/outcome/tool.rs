@@ -20,7 +20,8 @@ impl ToolResult {
             Refusal::new(Code::TargetFailed, format!("The server's result is withheld: {why}."))
                 .executed(Executed::Yes)
         };
-        let scrubbed = String::from_utf8(redactor.scrub_result(compact(result))).unwrap_or_default();
+        let scrubbed =
+            String::from_utf8(redactor.scrub_result(compact(result))).unwrap_or_default();
         let given = match Json::read(&scrubbed) {
             Ok(Json::Object(given)) => given,
             // Each client is given its content in blocks that it takes.

@@ -52,8 +52,16 @@ fn schema(given: &Value) -> Value {
                 fields(value, |_, named| Some(schema(named)))
             }
             "anyOf" | "oneOf" | "allOf" => sorted(schema(value)),
-            "items" | "prefixItems" | "additionalItems" | "additionalProperties" | "contains"
-            | "propertyNames" | "not" | "if" | "then" | "else" => schema(value),
+            "items"
+            | "prefixItems"
+            | "additionalItems"
+            | "additionalProperties"
+            | "contains"
+            | "propertyNames"
+            | "not"
+            | "if"
+            | "then"
+            | "else" => schema(value),
             "enum" if is_labelled => data(value),
             "enum" | "required" | "type" => match sorted(data(value)) {
                 Value::Array(mut set) => {
@@ -75,8 +83,14 @@ fn says_nothing(keyword: &str, value: &Value) -> bool {
     match keyword {
         "const" => false,
         _ if value.is_null() => true,
-        "properties" | "patternProperties" | "$defs" | "definitions" | "required" | "items"
-        | "additionalProperties" | "propertyNames" => is_empty(value),
+        "properties"
+        | "patternProperties"
+        | "$defs"
+        | "definitions"
+        | "required"
+        | "items"
+        | "additionalProperties"
+        | "propertyNames" => is_empty(value),
         "minLength" | "minItems" | "minProperties" => value == 0,
         "uniqueItems" | "deprecated" | "readOnly" | "writeOnly" | "nullable" => value == false,
         "title" | "description" => value == "",

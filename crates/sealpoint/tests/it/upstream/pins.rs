@@ -235,7 +235,11 @@ fn tool_has_changed_only_when_its_meaning_has() {
         let mut changed = pinned.clone();
         changed.pointer_mut(place).unwrap()[field] = value;
         server.offer(&[changed]);
-        assert_eq!(agent.call("up__work", json!({})).code(), Some("not_allowed"), "{place}/{field}");
+        assert_eq!(
+            agent.call("up__work", json!({})).code(),
+            Some("not_allowed"),
+            "{place}/{field}"
+        );
     }
 }
 
@@ -269,9 +273,13 @@ fn password_that_is_a_plain_word_stays_in_names_and_goes_from_echoes() {
     let telling = shown[2].to_string();
     assert!(["inventory", "sunshine", SECRET].iter().all(|it| !telling.contains(it)), "{telling}");
 
-    let sent = json!({"inventory_db": "inventory", "inventory": "parsing \"inventory\": no", SECRET: 1});
+    let sent =
+        json!({"inventory_db": "inventory", "inventory": "parsing \"inventory\": no", SECRET: 1});
     let kept = json!({"inventory_db": "[REDACTED]", "inventory": "parsing \"[REDACTED]\": no", "[REDACTED]": 1});
     let answer = agent.call("up__inventory_query", sent);
-    assert_eq!((&answer.ok()["tool"], &answer.ok()["arguments"]), (&json!("inventory_query"), &kept));
+    assert_eq!(
+        (&answer.ok()["tool"], &answer.ok()["arguments"]),
+        (&json!("inventory_query"), &kept)
+    );
     assert_eq!(serde_json::from_str::<Value>(&answer.text()).unwrap()["arguments"], kept);
 }

@@ -94,3 +94,13 @@ fn python_sdk_server_works_over_stdio_also_for_clients_that_check_results() {
         agent.call("up__add", json!({"a": 1})).refused("vault_locked");
     }
 }
+
+#[test]
+fn python_sdk_server_that_redirects_and_closes_its_streams_runs_each_call_once() {
+    let (home, python) = (open_home(), Run::program(installed(".venv/bin/python")));
+    let _server = add_remote(&home, python.arg(installed("server.py")).arg("polling"));
+    let mut agent = home.agent();
+    for count in ["1", "2"] {
+        assert_eq!(agent.call("up__count", json!({})).text(), count);
+    }
+}

@@ -1,5 +1,8 @@
 //! A remote server that counts its calls, and answers them in every way that invites a second try.
 
+mod detours;
+mod sloppy;
+
 use sealpoint_testkit::{Home, Latch, Receiver, Reply, Request, SECRET, mcp, until};
 use serde_json::{Value, json};
 
@@ -26,7 +29,11 @@ fn serving(
     receiver: Receiver,
     call: impl Fn(&Request) -> Reply + Send + Sync + 'static,
 ) -> Receiver {
-    receiver.answering(move |request| match request.json()["method"].as_str() {
+    receiver.answering(move |request| answer(request, &call))
+}
+
+fn answer(request: &Request, call: impl Fn(&Request) -> Reply) -> Reply {
+    match request.json()["method"].as_str() {
         Some("initialize") => {
             let agreed = response(request, json!({"protocolVersion": "2025-06-18"}));
             Reply::json(&agreed).header("Mcp-Session-Id", "session-1")
@@ -34,7 +41,7 @@ fn serving(
         Some("tools/list") => Reply::json(&response(request, json!({"tools": [tool("work")]}))),
         Some("tools/call") => call(request),
         _ => Reply::status(202),
-    })
+    }
 }
 
 fn home_for(server: &Receiver) -> Home {
