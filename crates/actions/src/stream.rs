@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use sealpoint_core::excerpt::Unredacted;
+use sealpoint_core::http::written::{Field, ReplyHead};
 use sealpoint_core::limits::{EXCERPT_BYTES, STREAM_PIECE_BYTES, STREAM_WINDOW_BYTES};
 use sealpoint_core::redact::{Ending, Redactor, Scrubber};
 use sealpoint_core::refusal::{Code, Refusal};
@@ -24,10 +25,8 @@ const ECHO_WAIT: Duration = Duration::from_millis(100);
 
 /// What a call tells its front door.
 pub enum Flow {
-    Head {
-        status: u16,
-        headers: Vec<(String, String)>,
-    },
+    Head(ReplyHead),
+    Trailers(Vec<Field>),
     Data(Stream, Vec<u8>),
     /// This much of the input has been used, and may be sent anew.
     Taken(usize),
@@ -140,23 +139,31 @@ impl CallStreams {
         }
     }
 
-    pub(crate) fn begin(&self, status: u16, headers: Vec<(String, String)>) {
+    pub(crate) fn begin(&self, head: ReplyHead) {
         if let Some(reply) = &mut *hold(&self.0.reply) {
-            reply.headers.clone_from(&headers);
+            reply.headers = head.shown();
         }
-        (self.0.emit)(Flow::Head { status, headers });
+        (self.0.emit)(Flow::Head(head));
+    }
+
+    pub(crate) fn trail(&self, fields: Vec<Field>) {
+        (self.0.emit)(Flow::Trailers(fields));
     }
 
     pub(crate) fn output<'a>(&'a self, stream: Stream, redactor: &'a Redactor) -> Output<'a> {
-        Output { streams: self, stream, scrubber: Scrubber::new(redactor) }
+        Output { streams: self, stream, scrubber: Scrubber::new(redactor), is_recorded: true }
+    }
+
+    /// Notes `length` more bytes of the reply, which begin with `start`, for the journal.
+    pub(crate) fn record(&self, start: &[u8], length: u64) {
+        if let Some(reply) = &mut *hold(&self.0.reply) {
+            let room = EXCERPT_BYTES.saturating_sub(reply.body.len());
+            reply.body.extend_from_slice(start.get(..room).unwrap_or(start));
+            reply.length += length;
+        }
     }
 
     async fn write(&self, stream: Stream, bytes: &[u8]) {
-        if let Some(reply) = &mut *hold(&self.0.reply) {
-            let room = EXCERPT_BYTES.saturating_sub(reply.body.len());
-            reply.body.extend_from_slice(bytes.get(..room).unwrap_or(bytes));
-            reply.length += bytes.len() as u64;
-        }
         for piece in bytes.chunks(STREAM_PIECE_BYTES) {
             if let Ok(permit) = self.0.window.acquire_many(weight(piece.len()) as u32).await {
                 permit.forget();
@@ -184,11 +191,25 @@ pub(crate) struct Output<'a> {
     streams: &'a CallStreams,
     stream: Stream,
     scrubber: Scrubber<'a>,
+    is_recorded: bool,
 }
 
 impl Output<'_> {
+    /// For bytes that the journal gets in another form.
+    pub fn unrecorded(self) -> Self {
+        Self { is_recorded: false, ..self }
+    }
+
     pub async fn write(&mut self, piece: &[u8]) {
-        self.streams.write(self.stream, &self.scrubber.push(piece)).await;
+        let clean = self.scrubber.push(piece);
+        self.give(clean).await;
+    }
+
+    async fn give(&mut self, clean: Vec<u8>) {
+        if self.is_recorded {
+            self.streams.record(&clean, clean.len() as u64);
+        }
+        self.streams.write(self.stream, &clean).await;
     }
 
     /// Waits for the `next` piece. If that is slow, the target may be waiting for an answer to what
@@ -198,13 +219,17 @@ impl Output<'_> {
         if self.scrubber.holds_in_doubt() {
             match tokio::time::timeout(ECHO_WAIT, &mut next).await {
                 Ok(piece) => return piece,
-                Err(_) => self.streams.write(self.stream, &self.scrubber.release()).await,
+                Err(_) => {
+                    let clean = self.scrubber.release();
+                    self.give(clean).await;
+                }
             }
         }
         next.await
     }
 
     pub async fn finish(mut self, ending: Ending) {
-        self.streams.write(self.stream, &self.scrubber.finish(ending)).await;
+        let clean = self.scrubber.finish(ending);
+        self.give(clean).await;
     }
 }

@@ -56,7 +56,7 @@ pub fn verdict(tool: &str, result: &Map<String, Value>) -> (String, Option<Strin
 
 /// The first lines of its body or its output.
 pub fn lines(result: &Map<String, Value>) -> Vec<String> {
-    let mut lines = Vec::new();
+    let mut lines = Vec::from_iter(redirect(result));
     for (field, value) in result {
         let said = match field.as_str() {
             "body" | "stdout" | "stderr" => value.as_str().unwrap_or_default(),
@@ -66,6 +66,13 @@ pub fn lines(result: &Map<String, Value>) -> Vec<String> {
         lines.extend(text::clip(said, SHOWN_CHARS).lines().map(str::to_owned));
     }
     lines
+}
+
+/// A redirect shows that the target answers, so it is no fault. Following it would be a second call.
+fn redirect(result: &Map<String, Value>) -> Option<String> {
+    result.get("status")?.as_u64().filter(|status| (300..400).contains(status))?;
+    let place = text::clip(result.get("headers")?.get("location")?.as_str()?, SHOWN_CHARS);
+    Some(format!("It redirects to {place}. Sealpoint follows no redirect; the agent or tool can."))
 }
 
 fn status(result: &Map<String, Value>) -> (String, Option<String>) {

@@ -148,8 +148,7 @@ impl Call {
             let (action, request) = plan_http_request(arguments, actions, limit)?;
             return Self::on(action, Request::Http(Box::new(request)), actions);
         }
-        let (action, mut request) = stream::plan_http(arguments, actions, limit)?;
-        request.delivery = Delivery::Relayed;
+        let (action, request) = stream::plan_http(arguments, actions, limit)?;
         Self::on(action, Request::Http(Box::new(request)), actions)
     }
 

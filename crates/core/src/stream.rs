@@ -8,7 +8,9 @@ use serde_json::value::RawValue;
 use crate::action::{Action, Actions, Target};
 use crate::arguments::invalid;
 use crate::http::arguments::Arguments;
+use crate::http::delivery::Delivery;
 use crate::http::dummy::Dummies;
+use crate::http::written::{Field, Written};
 use crate::name::ActionName;
 use crate::refusal::{Code, Refusal};
 use crate::ssh::Destination;
@@ -25,9 +27,11 @@ pub fn weight(bytes: usize) -> usize {
 
 #[derive(Serialize, Deserialize)]
 pub struct ProxyRequest<'a> {
-    /// As for `http_request`, with the start of the body.
+    /// As for `http_request`, with the start of the body and without the headers.
     #[serde(borrow)]
     pub request: &'a RawValue,
+    #[serde(default)]
+    pub fields: Vec<Field>,
     pub rest: Rest,
     /// How much of a git push has been read, where that was not all of it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -73,9 +77,11 @@ pub(crate) fn plan_http<'a>(
     actions: &'a Actions,
     limit: Option<&[ActionName]>,
 ) -> Result<(&'a Arc<Action>, http::HttpRequest), Refusal> {
-    let ProxyRequest { request, rest, read_ahead } =
+    let ProxyRequest { request, fields, rest, read_ahead } =
         serde_json::from_str(json).map_err(unreadable)?;
     let mut asked = Arguments::read(request.get())?;
+    let (written, headers) = Written::read(fields, asked.origin.as_ref())?;
+    (asked.headers, asked.delivery) = (headers, Delivery::Relayed);
     // A placeholder that the tool sent names its action. Otherwise the longest base wins.
     let action = best(actions, limit, |action| {
         let (Target::Http(target), Some(origin)) = (&action.target, &asked.origin) else {
@@ -92,7 +98,9 @@ pub(crate) fn plan_http<'a>(
     })?;
     let target = action.http().ok_or_else(|| invalid("The action has no URL."))?;
     asked.path = Dummies::of(&action.name, target).named_path(&asked);
+    http::presigned::unsign(&mut asked, target, &crate::route::mark(&action.name));
     let mut request = http::inject::plan(asked, rest, &action.name, target)?;
+    request.written = Some(Box::new(written));
     request.read_ahead = read_ahead.unwrap_or(0);
     Ok((action, request))
 }

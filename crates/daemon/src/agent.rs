@@ -279,7 +279,8 @@ impl AgentConnection<'_> {
     fn open_streams(&mut self, ticket: Ticket) -> CallStreams {
         let outbox = self.outbox.clone();
         let (streams, handle) = stream::open(move |flow| match flow {
-            Flow::Head { status, headers } => outbox.tell(ToDoor::Head { ticket, status, headers }),
+            Flow::Head(head) => outbox.tell(ToDoor::Head(ticket, head)),
+            Flow::Trailers(fields) => outbox.tell(ToDoor::Trailers(ticket, fields)),
             Flow::Data(stream, bytes) => outbox.give(ToDoor::Data(ticket, stream), bytes),
             Flow::Taken(weight) => outbox.tell(ToDoor::Taken(ticket, weight)),
         });

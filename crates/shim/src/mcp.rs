@@ -253,7 +253,7 @@ fn deliver(server: &mut Server<Door>, message: ToDoor, payload: Vec<u8>) {
         ToDoor::Tools => server.update_tools(payload),
         ToDoor::Waiting(ticket) => replies.progress(ticket, None),
         ToDoor::Progress(ticket, report) => replies.progress(ticket, Some(report)),
-        ToDoor::Head { ticket, status, headers } => door.head(ticket, status, headers),
+        ToDoor::Head(ticket, head) => door.head(ticket, head.status, head.shown()),
         ToDoor::Data(ticket, _) => {
             if let Some(report) = door.data(ticket, &payload) {
                 replies.progress(ticket, Some(report));

@@ -13,6 +13,7 @@ mod intercept;
 mod java;
 mod listener;
 mod loopback;
+mod outer;
 mod pass;
 mod reply;
 mod slots;

@@ -2,6 +2,7 @@
 
 use sealpoint_core::agent::Client;
 use sealpoint_core::fence::Mark;
+use sealpoint_core::http::written::{Field, ReplyHead};
 use sealpoint_core::id::{Epoch, RunId, Ticket};
 use sealpoint_core::name::ActionName;
 use sealpoint_core::refusal::Refusal;
@@ -79,11 +80,9 @@ pub enum ToDoor {
     Tools,
     /// The payload is the routes. It comes when `Tools` does.
     Routes,
-    Head {
-        ticket: Ticket,
-        status: u16,
-        headers: Vec<(String, String)>,
-    },
+    Head(Ticket, ReplyHead),
+    /// They follow the last piece of a reply.
+    Trailers(Ticket, Vec<Field>),
     /// The payload is a piece of a call's output.
     Data(Ticket, Stream),
     /// This much of a call's input has been used.

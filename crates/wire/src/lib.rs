@@ -3,6 +3,7 @@
 pub mod agent;
 pub mod frame;
 pub mod owner;
+pub mod spelling;
 
 /// Both ends state this first. A shim can outlive an upgrade, and must then say so plainly.
-pub const PROTOCOL: u32 = 4;
+pub const PROTOCOL: u32 = 5;

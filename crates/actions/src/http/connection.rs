@@ -36,6 +36,7 @@ impl Connection {
     ) -> Result<Self, Refusal> {
         let handshake = Builder::new()
             .title_case_headers(true)
+            .preserve_header_case(true)
             .max_headers(HEADERS)
             .max_header_size(HEADER_BYTES)
             .max_buf_size(2 * HEADER_BYTES)

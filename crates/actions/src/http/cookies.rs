@@ -98,8 +98,14 @@ impl Jar {
                 *value = real;
             }
         }
+        // A header whose cookies are all as they were keeps its own spacing.
+        let is_same = |given: &&HeaderValue| {
+            let written = given.as_bytes().split(|byte| *byte == b';').map(<[u8]>::trim_ascii);
+            written.eq(pairs.iter().map(Vec::as_slice))
+        };
         let joined = HeaderValue::from_bytes(&pairs.join(b"; ".as_slice())).ok();
-        headers.extend(joined.filter(|_| !pairs.is_empty()).map(|joined| (COOKIE, joined)));
+        let sent = given.as_ref().filter(is_same).cloned().or(joined);
+        headers.extend(sent.filter(|_| !pairs.is_empty()).map(|sent| (COOKIE, sent)));
     }
 
     /// Keeps the cookies that `headers` set, and leaves placeholders there. Has `redactor` also find

@@ -3,10 +3,19 @@
 use std::io::Read;
 
 use flate2::bufread::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
-use http::HeaderMap;
 use http::header::{CONTENT_ENCODING, TRANSFER_ENCODING};
+use http::{HeaderMap, HeaderName};
 use ruzstd::decoding::StreamingDecoder;
 use sealpoint_core::limits::{KIB, REPLY_BYTES, REPLY_ENCODINGS};
+
+use super::aws_chunked::Frames;
+use super::decoder::Decoder;
+
+pub const AWS_CHUNKED: &str = "aws-chunked";
+/// Labels that name no compression. Some servers put a character set there, and S3 leaves the framing
+/// of an upload on the stored object.
+const ODD_LABELS: [&str; 6] = [AWS_CHUNKED, "none", "utf-8", "utf8", "binary", "8bit"];
+const GZIP_START: [u8; 2] = [0x1f, 0x8b];
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Undecodable {
@@ -15,17 +24,58 @@ pub enum Undecodable {
     TooLarge,
 }
 
-/// The codings that are still on the body, in the order in which they were applied.
+fn labels(headers: &HeaderMap, name: HeaderName) -> Vec<String> {
+    let values = headers.get_all(name).iter().flat_map(|v| v.as_bytes().split(|b| *b == b','));
+    let labels =
+        values.map(|label| String::from_utf8_lossy(label.trim_ascii()).to_ascii_lowercase());
+    labels.filter(|label| !matches!(label.as_str(), "" | "identity")).collect()
+}
+
+fn transfer_codings(headers: &HeaderMap) -> Vec<String> {
+    let mut codings = labels(headers, TRANSFER_ENCODING);
+    codings.pop_if(|last| last == "chunked");
+    codings
+}
+
+/// Whether a coding belongs to the connection, and so can't be passed on.
+pub fn is_for_this_hop(headers: &HeaderMap) -> bool {
+    !transfer_codings(headers).is_empty()
+}
+
+pub fn is_labelled(headers: &HeaderMap) -> bool {
+    !labels(headers, CONTENT_ENCODING).is_empty() || is_for_this_hop(headers)
+}
+
+/// The compressions that are declared, in the order in which they were applied.
 pub fn codings(headers: &HeaderMap) -> Vec<String> {
-    let listed = |name| {
-        let values = headers.get_all(name).iter().flat_map(|v| v.as_bytes().split(|b| *b == b','));
-        values.map(|coding| String::from_utf8_lossy(coding.trim_ascii()).to_ascii_lowercase())
-    };
-    // Some servers name a character set here. It is no coding, and hides nothing.
-    let is_none = |coding: &str| matches!(coding, "" | "identity" | "none" | "utf-8" | "utf8");
-    let mut transfer: Vec<_> = listed(TRANSFER_ENCODING).collect();
-    transfer.pop_if(|last| last == "chunked");
-    listed(CONTENT_ENCODING).chain(transfer).filter(|coding| !is_none(coding)).collect()
+    let all = labels(headers, CONTENT_ENCODING).into_iter().chain(transfer_codings(headers));
+    all.filter(|label| !ODD_LABELS.contains(&label.as_str())).collect()
+}
+
+/// What must be undone to search a body with this `start`. Whoever stored it chose its label, so that
+/// may be wrong.
+pub fn layers(headers: &HeaderMap, start: &[u8]) -> Vec<String> {
+    let (mut layers, labels) = (codings(headers), labels(headers, CONTENT_ENCODING));
+    if labels.iter().any(|label| label == AWS_CHUNKED) && Frames::are_in(start) {
+        layers.push(AWS_CHUNKED.into());
+    } else if layers.is_empty() && !labels.is_empty() && start.starts_with(&GZIP_START) {
+        layers.push("gzip".into());
+    } else if layers == ["gzip"] && is_text(start) {
+        layers.clear();
+    }
+    layers
+}
+
+fn is_text(start: &[u8]) -> bool {
+    let start = start.get(..KIB).unwrap_or(start);
+    !start.is_empty()
+        && start.iter().all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace())
+        && !str::from_utf8(start).is_err_and(|why| why.error_len().is_some())
+}
+
+/// The standard wants one on `deflate`, and some servers leave it out.
+pub fn has_zlib_header(body: &[u8]) -> bool {
+    matches!(body, [a, b, ..] if a & 0x0f == 8 && u16::from_be_bytes([*a, *b]).is_multiple_of(31))
 }
 
 pub fn decode(codings: &[String], body: Vec<u8>) -> Result<Vec<u8>, Undecodable> {
@@ -39,10 +89,7 @@ fn undo(coding: &str, mut body: &[u8]) -> Result<Vec<u8>, Undecodable> {
     let mut plain = Vec::new();
     match (coding, body) {
         ("gzip" | "x-gzip", _) => append(&mut plain, MultiGzDecoder::new(body))?,
-        // The standard wants a zlib header, and some servers leave it out.
-        ("deflate", [a, b, ..]) if a & 0x0f == 8 && u16::from_be_bytes([*a, *b]) % 31 == 0 => {
-            append(&mut plain, ZlibDecoder::new(body))?;
-        }
+        ("deflate", _) if has_zlib_header(body) => append(&mut plain, ZlibDecoder::new(body))?,
         ("deflate", _) => append(&mut plain, DeflateDecoder::new(body))?,
         // The large-window extension is not part of `br`, and would allocate up to a gigabyte.
         ("br", [first, ..]) if first & 0x7f == 0x11 => return Err(Undecodable::Damaged),
@@ -53,6 +100,10 @@ fn undo(coding: &str, mut body: &[u8]) -> Result<Vec<u8>, Undecodable> {
                     StreamingDecoder::new_with_max_window_size(&mut body, REPLY_BYTES as u64);
                 append(&mut plain, frame.map_err(|_| Undecodable::Damaged)?)?;
             }
+        }
+        (AWS_CHUNKED, _) => {
+            let mut decoder = Decoder::new(coding, body).ok_or(Undecodable::Unknown)?;
+            plain = decoder.step(&mut body).map_err(|_| Undecodable::Damaged)?.unwrap_or_default();
         }
         _ => return Err(Undecodable::Unknown),
     }

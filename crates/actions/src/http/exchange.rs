@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use http::HeaderMap;
 use http::response::Parts;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -19,6 +20,9 @@ use super::reply::withheld;
 pub struct Exchange {
     pub head: Parts,
     pub redactor: Redactor,
+    /// Of its headers, in their order and spelling. Only the proxy needs them.
+    pub(super) names: Vec<String>,
+    pub(super) trailers: Option<HeaderMap>,
     pub(super) body: Incoming,
     pub(super) unframed: Option<Unframed>,
     pub(super) connection: Connection,
@@ -32,7 +36,10 @@ impl Exchange {
         match (self.connection.drive(self.body.frame()).await, &mut self.unframed) {
             (None, _) => Ok(None),
             (Some(Ok(frame)), unframed) => {
-                let piece = frame.into_data().unwrap_or_default();
+                let piece = frame.into_data().unwrap_or_else(|other| {
+                    self.trailers = other.into_trailers().ok();
+                    Bytes::new()
+                });
                 unframed.iter_mut().for_each(|unframed| unframed.push(&piece));
                 Ok(Some(piece))
             }

@@ -1,14 +1,18 @@
 //! Sends one HTTP/1.1 request and turns the reply into a result.
 
 mod authorize;
+mod aws_chunked;
 mod body;
 mod connection;
 mod connector;
 mod cookies;
 mod decode;
+mod decoder;
+mod encoded;
 mod ending;
 mod exchange;
 mod oauth;
+mod payload;
 mod pool;
 mod relay;
 mod reply;
@@ -21,7 +25,8 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use sealpoint_core::http::HttpRequest;
-use sealpoint_core::http::credential::Credential;
+use sealpoint_core::http::credential::{Credential, Scheme};
+use sealpoint_core::http::written::in_order;
 use sealpoint_core::name::ActionName;
 use sealpoint_core::outcome::Outcome;
 use sealpoint_core::redact::{Ending, Redactor};
@@ -29,8 +34,10 @@ use sealpoint_core::refusal::Refusal;
 use sealpoint_core::secret::{SecretValue, Secrets};
 use sealpoint_core::stream::Rest;
 use sealpoint_core::sync::hold;
+use sealpoint_wire::spelling;
 
 use self::authorize::authorize;
+use self::aws_chunked::ChunkSigner;
 use self::body::Body;
 use self::connector::Connector;
 use self::cookies::Address;
@@ -39,6 +46,7 @@ use self::ending::Unframed;
 pub(crate) use self::exchange::Exchange;
 use self::oauth::Tokens;
 use self::pool::Pool;
+use self::relay::Asked;
 use crate::refusal::{timed_out, unusable};
 use crate::senders::{Job, cached};
 use crate::stream::CallStreams;
@@ -90,7 +98,7 @@ impl HttpSender {
     ) -> Result<Outcome, Refusal> {
         let Job { action, progress, caller, .. } = *job;
         let own = caller.session.of(&action.name);
-        let method = request.method.clone();
+        let asked = Asked::of(&request);
         if request.rest == Rest::Messages {
             progress.expect_more();
         }
@@ -98,7 +106,7 @@ impl HttpSender {
             opened = self.open(request, Some(streams), &own.cookies, job) => opened?,
             () = streams.stalled(action.timeout.0) => return Err(timed_out(action.timeout.0, progress.stage())),
         };
-        streams.while_wanted(relay::relay(&mut exchange, &method, streams)).await?;
+        streams.while_wanted(relay::relay(&mut exchange, &asked, streams)).await?;
         progress.release();
         let status = exchange.head.status.as_u16();
         let headers = http::HeaderMap::new();
@@ -118,16 +126,31 @@ impl HttpSender {
         let target = own.as_ref().map(|own| &own.target).or(action.http());
         let target = target.ok_or_else(|| unusable("it has no URL"))?;
         let credential = Credential::new(target, &request.base_path, secrets).map_err(unusable)?;
-        let credential = credential.and(own.as_deref());
+        let mut credential = credential.and(own.as_deref());
+        let is_presigned = request.is_presigned();
+        credential.headers.retain(|(name, _)| !is_presigned || name != http::header::AUTHORIZATION);
+        let auth = target.auth.as_ref().filter(|_| !is_presigned);
         let body = request.body.take().map(Bytes::from);
         let mut head = request::head(&request, body.as_ref().map(Bytes::len), &credential)?;
         let address = Address(&request.origin, head.uri().clone());
         let sets_cookies = credential.headers.iter().any(|(name, _)| name == http::header::COOKIE);
         jar.send(&mut head, &address, sets_cookies);
-        let rest = streams.filter(|_| matches!(request.rest, Rest::Body(_))).cloned();
-        let payload = rest.is_none().then(|| body.as_deref().unwrap_or_default());
-        let derived = authorize(&mut head, payload, target.auth.as_ref(), job).await?;
-        let outgoing = head.map(|()| Body { start: body.unwrap_or_default(), rest });
+        let rest = streams.filter(|_| matches!(request.rest, Rest::Body(_)));
+        let mut body = Body::new(body.unwrap_or_default(), rest);
+        let written = request.written.as_deref();
+        let payload = match auth.filter(|auth| auth.scheme == Scheme::SigV4) {
+            Some(auth) => payload::describe(&head, &mut body, auth, written.is_some(), job).await?,
+            None => String::new(),
+        };
+        let derived = authorize(&mut head, &payload, auth, job).await?;
+        if let Some(signer) = head.extensions_mut().remove::<ChunkSigner>() {
+            body.sign_chunks(signer)?;
+        }
+        if let Some(written) = written {
+            *head.headers_mut() = in_order(head.headers(), &written.names);
+            *head.extensions_mut() = spelling::extensions(written.names.iter().map(String::as_str));
+        }
+        let outgoing = head.map(|()| body);
         let redactor = self.redactor(secrets).and(derived.values.iter().map(SecretValue::expose));
         let redactor = redactor.and(credential.basic.iter().map(SecretValue::expose));
 
@@ -149,10 +172,12 @@ impl HttpSender {
         // A certificate can echo a secret as well as a reply can.
         let ((mut head, body), connection) =
             asked.await.map_err(|why| redactor.scrub_refusal(why))?;
+        let names = written.map(|_| spelling::names(&head.headers, &head.extensions));
         let redactor = jar.keep(&mut head.headers, &address, redactor);
         derived.note_answer(&head, action, progress)?;
         let unframed =
             Unframed::of(&head.headers).filter(|_| !hyper::body::Body::is_end_stream(&body));
-        Ok(Exchange { head, redactor, body, unframed, connection, pool, origin })
+        let (names, trailers) = (names.unwrap_or_default(), None);
+        Ok(Exchange { head, redactor, names, trailers, body, unframed, connection, pool, origin })
     }
 }

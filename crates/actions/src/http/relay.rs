@@ -1,114 +1,129 @@
 //! Passes a reply on as it comes, scrubbed, for a request from the proxy.
 
-use std::io::Write;
-
-use flate2::write::MultiGzDecoder;
-use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
+use http::header::{
+    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, SET_COOKIE, TRANSFER_ENCODING,
+};
 use http::{HeaderMap, Method, StatusCode};
+use hyper::ext::ReasonPhrase;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use sealpoint_core::limits::{KIB, REPLY_BYTES, STREAM_PIECE_BYTES};
+use sealpoint_core::http::HttpRequest;
+use sealpoint_core::http::written::{Field, ReplyHead, in_order};
+use sealpoint_core::limits::STREAM_PIECE_BYTES;
 use sealpoint_core::redact::{Ending, Redactor};
 use sealpoint_core::refusal::Refusal;
 use sealpoint_core::transcript::Stream;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+use super::encoded::Encoded;
 use super::reply::withheld;
 use super::{Exchange, decode};
 use crate::refusal::failed;
 use crate::stream::{CallStreams, Output};
 
-/// Compressed input taken at a time, which bounds what comes out at a time to about a thousand times that.
-const INFLATE_BYTES: usize = KIB;
+/// What of a request decides how its reply is passed on.
+pub struct Asked {
+    is_head: bool,
+    /// A tool gets a compressed body as it is. A file is saved decoded.
+    pub as_written: bool,
+    /// Its `Accept-Encoding`, in lower case.
+    pub offer: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    Unchanged,
+    Decoded,
+}
+
+impl Asked {
+    pub fn of(request: &HttpRequest) -> Self {
+        let offer = request.headers.get(ACCEPT_ENCODING).and_then(|offer| offer.to_str().ok());
+        Self {
+            is_head: request.method == Method::HEAD,
+            as_written: request.written.is_some(),
+            offer: offer.unwrap_or_default().to_ascii_lowercase(),
+        }
+    }
+}
 
 pub async fn relay(
     exchange: &mut Exchange,
-    method: &Method,
+    asked: &Asked,
     streams: &CallStreams,
 ) -> Result<(), Refusal> {
-    let (status, redactor) = (exchange.head.status, exchange.redactor.clone());
-    let mut headers = exchange.head.headers.clone();
+    let (status, redactor) = (exchange.head.status, &exchange.redactor.clone());
     if status == StatusCode::SWITCHING_PROTOCOLS {
-        streams.begin(status.as_u16(), scrubbed(&headers, &redactor));
-        return messages(exchange, &redactor, streams).await;
+        begin(exchange, Form::Unchanged, streams);
+        return messages(exchange, redactor, streams).await;
     }
-    let has_body = method != Method::HEAD && !hyper::body::Body::is_end_stream(&exchange.body);
-    let codings = if has_body { decode::codings(&headers) } else { Vec::new() };
-    if !codings.is_empty() {
-        headers.remove(CONTENT_ENCODING);
-        headers.remove(CONTENT_LENGTH);
-    }
-    let (status, headers) = (status.as_u16(), scrubbed(&headers, &redactor));
-    let mut output = streams.output(Stream::Stdout, &redactor);
-    let ended = match codings.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
-        [] => {
-            streams.begin(status, headers);
-            pass_on(exchange, &mut output).await
-        }
-        ["gzip" | "x-gzip"] => {
-            streams.begin(status, headers);
-            inflate(exchange, &mut output).await.map(|()| Ending::Whole)
-        }
-        // Nobody asked for these, so they are rare, and are undone whole.
-        _ => {
-            let plain = decoded(exchange, codings).await?;
-            streams.begin(status, headers);
-            for piece in plain.chunks(STREAM_PIECE_BYTES) {
-                output.write(piece).await;
-            }
-            Ok(Ending::Whole)
-        }
+    let has_body = !asked.is_head && !hyper::body::Body::is_end_stream(&exchange.body);
+    let ending = if has_body && decode::is_labelled(&exchange.head.headers) {
+        Box::pin(Encoded { exchange: &mut *exchange, streams, redactor }.relay(asked)).await?
+    } else {
+        begin(exchange, Form::Unchanged, streams);
+        pass_on(exchange, streams.output(Stream::Stdout, redactor), false).await?
     };
-    output.finish(*ended.as_ref().unwrap_or(&Ending::Cut)).await;
-    match ended? {
-        Ending::Cut => Err(failed(format!(
+    if ending == Ending::Cut {
+        let status = status.as_u16();
+        return Err(failed(format!(
             "The target answered HTTP {status}, but its reply states no length and broke off."
-        ))),
-        _ => Ok(()),
+        )));
     }
-}
-
-async fn pass_on(exchange: &mut Exchange, output: &mut Output<'_>) -> Result<Ending, Refusal> {
-    while let Some(piece) = output.awaiting(exchange.chunk()).await? {
-        output.write(&piece).await;
+    if let Some(mut trailers) = exchange.trailers.take() {
+        trailers.remove(SET_COOKIE);
+        streams.trail(scrubbed(&trailers, &[], redactor));
     }
-    Ok(exchange.ending())
-}
-
-async fn inflate(exchange: &mut Exchange, output: &mut Output<'_>) -> Result<(), Refusal> {
-    let status = exchange.head.status.as_u16();
-    let mut decoder = MultiGzDecoder::new(Vec::new());
-    while let Some(piece) = output.awaiting(exchange.chunk()).await? {
-        for piece in piece.chunks(INFLATE_BYTES) {
-            decoder.write_all(piece).and_then(|()| decoder.flush()).map_err(|_| damaged(status))?;
-            output.write(&std::mem::take(decoder.get_mut())).await;
-        }
-    }
-    output.write(&decoder.finish().map_err(|_| damaged(status))?).await;
     Ok(())
 }
 
-async fn decoded(exchange: &mut Exchange, codings: Vec<String>) -> Result<Vec<u8>, Refusal> {
-    let status = exchange.head.status.as_u16();
-    let mut whole = Vec::new();
-    while let Some(piece) = exchange.chunk().await? {
-        whole.extend_from_slice(&piece);
-        if whole.len() > REPLY_BYTES {
-            return Err(withheld(status, "is too large to be decompressed and searched"));
+/// Sends the head, for a body in that `form`.
+pub fn begin(exchange: &Exchange, form: Form, streams: &CallStreams) {
+    let Exchange { head, names, redactor, .. } = exchange;
+    let mut headers = head.headers.clone();
+    if form == Form::Decoded {
+        for name in [CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING] {
+            headers.remove(name);
         }
     }
-    let plain = tokio::task::spawn_blocking(move || decode::decode(&codings, whole).ok()).await;
-    plain.ok().flatten().ok_or_else(|| damaged(status))
+    let reason = head.extensions.get::<ReasonPhrase>();
+    streams.begin(ReplyHead {
+        status: head.status.as_u16(),
+        reason: reason.map(|reason| redactor.scrub(reason.as_bytes().to_vec())),
+        fields: scrubbed(&in_order(&headers, names), names, redactor),
+    });
 }
 
-fn damaged(status: u16) -> Refusal {
-    withheld(status, "doesn't decompress")
+/// Passes on the rest of a body that needs no decoding, unless it `has_ended`.
+pub async fn pass_on(
+    exchange: &mut Exchange,
+    mut output: Output<'_>,
+    has_ended: bool,
+) -> Result<Ending, Refusal> {
+    let passed = async {
+        while !has_ended && let Some(piece) = output.awaiting(exchange.chunk()).await? {
+            output.write(&piece).await;
+        }
+        Ok(exchange.ending())
+    };
+    let ended: Result<Ending, Refusal> = passed.await;
+    output.finish(*ended.as_ref().unwrap_or(&Ending::Cut)).await;
+    ended
 }
 
-fn scrubbed(headers: &HeaderMap, redactor: &Redactor) -> Vec<(String, String)> {
-    let scrub =
-        |bytes: &[u8]| String::from_utf8_lossy(&redactor.scrub(bytes.to_vec())).into_owned();
-    headers.iter().map(|(name, value)| (scrub(name.as_ref()), scrub(value.as_bytes()))).collect()
+/// `headers`, spelled as in `names`. One with a secret in its name is left out.
+fn scrubbed(headers: &HeaderMap, names: &[String], redactor: &Redactor) -> Vec<Field> {
+    let mut fields = Vec::new();
+    for name in headers.keys().filter(|name| !redactor.finds(name.as_ref())) {
+        let mut spellings = names.iter().filter(|it| it.eq_ignore_ascii_case(name.as_str()));
+        for value in headers.get_all(name) {
+            let spelled = spellings.next().map_or(name.as_str(), String::as_str);
+            if spelled == name.as_str() || !redactor.finds(spelled.as_bytes()) {
+                fields.push(Field::new(spelled.into(), redactor.scrub(value.as_bytes().to_vec())));
+            }
+        }
+    }
+    fields
 }
 
 /// A WebSocket, until the target ends it. It still runs over the gated socket.

@@ -52,17 +52,25 @@ async fn outcome(mut exchange: Exchange, job: &Job<'_>) -> Result<Outcome, Refus
     let redactor = exchange.finish();
 
     let codings = decode::codings(&headers);
-    if body.is_empty() || body.len() <= SMALL_REPLY_BYTES && codings.is_empty() {
+    let unnamed = if codings.is_empty() { decode::layers(&headers, &body) } else { Vec::new() };
+    let is_plain = codings.is_empty() && unnamed.is_empty();
+    if body.is_empty() || body.len() <= SMALL_REPLY_BYTES && is_plain {
         return Ok(Outcome::http(status, &headers, body, ending, &redactor));
     }
     caller.large_reply().await;
     // A few compressed bytes can be megabytes.
     let work = caller.compute(REPLY_BYTES, move || {
-        let body = decode::decode(&codings, body).map_err(|why| match why {
-            Undecodable::TooLarge => too_large(status),
-            Undecodable::Unknown => withheld(status, "has an encoding that can't be undone"),
-            Undecodable::Damaged => withheld(status, "doesn't decompress"),
-        })?;
+        let undo = |codings: &[String], body| {
+            decode::decode(codings, body).map_err(|why| match why {
+                Undecodable::TooLarge => too_large(status),
+                Undecodable::Unknown => withheld(status, "has an encoding that can't be undone"),
+                Undecodable::Damaged => withheld(status, "doesn't decompress"),
+            })
+        };
+        // Layers that the label doesn't name may be part of the file, and stay unless they hide a secret.
+        let hides_secret = !unnamed.is_empty() && redactor.finds(&undo(&unnamed, body.clone())?);
+        let codings = if hides_secret { unnamed } else { codings };
+        let body = undo(&codings, body)?;
         if !codings.is_empty() {
             headers.remove(CONTENT_ENCODING);
             headers.remove(CONTENT_LENGTH);

@@ -29,14 +29,25 @@ pub fn head(
 
     let headers = head.headers_mut();
     headers.insert(HOST, request.origin.authority().try_into().map_err(|_| unfit())?);
-    headers.insert(USER_AGENT, HeaderValue::from_static(CLIENT));
-    headers.insert(ACCEPT, HeaderValue::from_static("*/*"));
+    let written = request.written.as_deref();
+    if let Some(written) = written {
+        headers.extend(written.framing.clone());
+    } else {
+        headers.insert(USER_AGENT, HeaderValue::from_static(CLIENT));
+        headers.insert(ACCEPT, HeaderValue::from_static("*/*"));
+    }
     headers.extend(request.headers.clone());
     for (name, secret) in &credential.headers {
         headers.insert(name, sensitive("", secret).map_err(|_| unfit())?);
     }
-    let expects_body = matches!(request.method, Method::POST | Method::PUT | Method::PATCH);
-    match (request.rest, length.or(expects_body.then_some(0))) {
+    let was_chunked = written.is_some_and(|written| written.has(&TRANSFER_ENCODING));
+    let expects_body = match written {
+        Some(written) => was_chunked || written.has(&CONTENT_LENGTH),
+        None => matches!(request.method, Method::POST | Method::PUT | Method::PATCH),
+    };
+    let stays_chunked = was_chunked && request.rest == Rest::Nothing && length > Some(0);
+    let rest = if stays_chunked { Rest::Body(None) } else { request.rest };
+    match (rest, length.or(expects_body.then_some(0))) {
         (Rest::Nothing, length) => {
             headers.extend(length.map(|length| (CONTENT_LENGTH, HeaderValue::from(length))))
         }

@@ -33,7 +33,7 @@ impl HttpSender {
         job: &Job<'_>,
     ) -> Result<Outcome, Refusal> {
         let own = job.caller.session.of(&job.action.name);
-        let method = request.method.clone();
+        let asked = relay::Asked::of(&request);
         let delivery = std::mem::take(&mut request.delivery);
         let mut exchange = self.open(request, Some(streams), &own.cookies, job).await?;
         streams.note_movement();
@@ -43,7 +43,7 @@ impl HttpSender {
             streams.keep_no_reply();
             return reply::delivered(exchange, delivery, job).await;
         }
-        streams.while_wanted(relay::relay(&mut exchange, &method, streams)).await?;
+        streams.while_wanted(relay::relay(&mut exchange, &asked, streams)).await?;
         // A body without a length also ends when its socket is reset from this side.
         job.progress.overtaken().map_or(Ok(()), Err)?;
         job.progress.release();

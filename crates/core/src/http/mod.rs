@@ -15,12 +15,14 @@ pub mod inject;
 pub mod params;
 mod path;
 mod placeholder;
+pub(crate) mod presigned;
 pub mod proxy;
 mod push;
 mod request;
 pub mod rule;
 mod shown;
 pub mod template;
+pub mod written;
 
 use std::collections::BTreeSet;
 

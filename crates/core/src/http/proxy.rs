@@ -23,6 +23,7 @@ pub struct Proxy {
 
 impl Proxy {
     /// Whether `origin` is reached through a proxy. To a proxy, loopback would be its own machine.
+    /// Plain HTTP never is: the proxy would see the credential, and could send the call twice.
     pub fn carries(origin: &Origin) -> bool {
         origin.tls && !origin.is_loopback()
     }

@@ -9,6 +9,7 @@ use super::credential::Auth;
 use super::delivery::Delivery;
 use super::inject::OwnCredential;
 use super::template::Template;
+use super::written::Written;
 use super::{HttpTarget, form, header, path};
 use crate::arguments::invalid;
 use crate::refusal::{Code, Refusal};
@@ -28,6 +29,8 @@ pub struct HttpRequest {
     /// Set where it doesn't get all of the action's credential.
     pub own: Option<Box<OwnCredential>>,
     pub delivery: Delivery,
+    /// Set for a request from the proxy.
+    pub written: Option<Box<Written>>,
     /// How much of a body of unknown length the front door says it has read.
     pub(crate) read_ahead: u64,
     /// The path relative to each base that covers it; bases may nest.
@@ -86,7 +89,7 @@ impl HttpRequest {
         let (base, path) =
             covering.iter().min_by_key(|(_, rest)| rest.len()).ok_or_else(outside)?;
 
-        if let Some(body) = &body {
+        if let Some(body) = body.as_ref().filter(|_| !matches!(delivery, Delivery::Relayed)) {
             headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(body.kind));
         }
         let own: Vec<_> = target.header_names().map(|name| header::folded(&name)).collect();
@@ -104,6 +107,7 @@ impl HttpRequest {
             own: None,
             rest,
             delivery,
+            written: None,
             read_ahead: 0,
             relative_paths: covering.iter().map(|(_, rest)| rooted(rest).to_owned()).collect(),
             base_paths: on_origin.map(|base| base.path().to_string()).collect(),

@@ -2,15 +2,18 @@
 
 mod aws;
 mod clients;
+mod encoded;
 mod fence;
 pub mod git;
 mod hosts;
 mod placeholders;
 mod process;
 mod push;
+mod squid;
 mod strangers;
 mod streams;
 mod tools;
+mod verbatim;
 
 use std::io::{PipeWriter, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -165,6 +168,18 @@ impl Wire {
             seen.extend(byte);
         }
         String::from_utf8_lossy(&seen).into_owned()
+    }
+
+    /// Reads exactly these bytes.
+    #[track_caller]
+    fn expect(&mut self, wanted: &[u8]) -> &mut Self {
+        let (mut seen, mut byte) = (Vec::new(), [0]);
+        while seen.len() < wanted.len() && wanted.starts_with(&seen) {
+            self.0.read_exact(&mut byte).unwrap();
+            seen.extend(byte);
+        }
+        assert_eq!(seen.escape_ascii().to_string(), wanted.escape_ascii().to_string());
+        self
     }
 
     /// Reads until the other end hangs up.

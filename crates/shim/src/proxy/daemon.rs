@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use sealpoint_core::http::written::{Field, ReplyHead};
 use sealpoint_core::id::{CallId, Epoch, Ticket};
 use sealpoint_core::limits::{STREAM_PIECE_BYTES, STREAM_WINDOW_BYTES};
 use sealpoint_core::refusal::Refusal;
@@ -40,8 +41,8 @@ pub struct State {
 }
 
 pub enum CallEvent {
-    /// The status and the headers.
-    Head(u16, Vec<(String, String)>),
+    Head(ReplyHead),
+    Trailers(Vec<Field>),
     Data(Stream, Bytes),
     /// An MCP tool result, or a refusal.
     End(Result<Vec<u8>, Refusal>),
@@ -70,9 +71,8 @@ impl State {
                     Ok(routes) => self.routes = Some(Arc::new(Routes::new(routes))),
                     Err(error) => self.disconnect(&error.into()),
                 },
-                ToDoor::Head { ticket, status, headers } => {
-                    self.tell(ticket, CallEvent::Head(status, headers))
-                }
+                ToDoor::Head(ticket, head) => self.tell(ticket, CallEvent::Head(head)),
+                ToDoor::Trailers(ticket, fields) => self.tell(ticket, CallEvent::Trailers(fields)),
                 ToDoor::Data(ticket, to) => self.tell(ticket, CallEvent::Data(to, payload.into())),
                 ToDoor::Taken(ticket, weight) => {
                     self.streams.get(&ticket).inspect(|(_, window)| window.add_permits(weight));

@@ -8,15 +8,18 @@ use std::task::{Context, Poll, ready};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
-use http::header::{ACCEPT_ENCODING, CONNECTION, CONTENT_TYPE, SEC_WEBSOCKET_EXTENSIONS, UPGRADE};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode};
+use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, TRAILER, TRANSFER_ENCODING, UPGRADE};
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming};
+use hyper::ext::ReasonPhrase;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use sealpoint_core::git;
 use sealpoint_core::http::base::Origin;
 use sealpoint_core::http::header::is_framing;
+use sealpoint_core::http::written::{Field, ReplyHead, is_about_reuse};
 use sealpoint_core::id::CallId;
 use sealpoint_core::limits::{
     BODY_START_WAIT, CARD_BYTES, PUSH_READ_AHEAD_BYTES, PUSHES_READ_AHEAD, REFUSED_BODY_WAIT,
@@ -24,7 +27,8 @@ use sealpoint_core::limits::{
 };
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::stream::{PROXY_REQUEST, ProxyRequest, Rest};
-use serde_json::{Map, Value, json};
+use sealpoint_wire::spelling;
+use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -74,11 +78,15 @@ pub async fn answer(
     }
 
     let url = format!("{origin}{}", head.uri.path_and_query().map_or("/", |path| path.as_str()));
-    let request = json!({"method": head.method.as_str(), "url": url, "headers": forwarded(&head.headers), "body_base64": STANDARD.encode(&start)});
+    let request =
+        json!({"method": head.method.as_str(), "url": url, "body_base64": STANDARD.encode(&start)});
     let read =
         (is_push && rest == Rest::Body(None)).then_some((start.len() + surplus.len()) as u64);
-    let mut called =
-        client.call(PROXY_REQUEST, &arguments(&request, rest, read), rejection.clone());
+    let mut called = client.call(
+        PROXY_REQUEST,
+        &arguments(&request, fields(&head), rest, read),
+        rejection.clone(),
+    );
     let input = called.as_ref().ok().map(|call| call.input.clone());
     let upload = async move {
         upload(surplus, body, input).await;
@@ -91,9 +99,7 @@ pub async fn answer(
         Err(refusal) => CallEvent::End(Err(refusal.clone())),
     };
     match (first, called) {
-        (CallEvent::Head(status, headers), Ok(call)) => {
-            relayed(status, headers, call, upgrade, busy)
-        }
+        (CallEvent::Head(head), Ok(call)) => relayed(head, call, upgrade, busy),
         (first, called) => {
             // A tool that is still writing would meet a reset and not the reply, and try again.
             if let Some(upload) = upload {
@@ -110,10 +116,10 @@ pub async fn answer(
     }
 }
 
-fn arguments(request: &Value, rest: Rest, read_ahead: Option<u64>) -> String {
+fn arguments(request: &Value, fields: Vec<Field>, rest: Rest, read_ahead: Option<u64>) -> String {
     let raw = serde_json::value::to_raw_value(request);
     raw.and_then(|request| {
-        serde_json::to_string(&ProxyRequest { request: &request, rest, read_ahead })
+        serde_json::to_string(&ProxyRequest { request: &request, fields, rest, read_ahead })
     })
     .unwrap_or_default()
 }
@@ -122,8 +128,8 @@ fn arguments(request: &Value, rest: Rest, read_ahead: Option<u64>) -> String {
 pub async fn record_http2(client: &ToolConnection, origin: &Origin) {
     let message = "The proxy speaks HTTP/1.1, and this client only HTTP/2.";
     let rejection = Refusal::new(Code::InvalidArguments, message);
-    let request =
-        arguments(&json!({"method": "HTTP/2", "url": origin.to_string()}), Rest::Nothing, None);
+    let request = json!({"method": "HTTP/2", "url": origin.to_string()});
+    let request = arguments(&request, Vec::new(), Rest::Nothing, None);
     if let Ok(mut call) = client.call(PROXY_REQUEST, &request, Some(rejection)) {
         call.next().await;
     }
@@ -170,40 +176,45 @@ async fn upload(surplus: Vec<u8>, mut body: Incoming, input: Option<CallInput>) 
     }
 }
 
-/// The headers to send on. Hop-by-hop ones go, and so do offers of compression, which would hide an
-/// echoed secret.
-fn forwarded(headers: &HeaderMap) -> Map<String, Value> {
-    let kept = |name: &&HeaderName| {
-        !is_framing(name)
-            && !name.as_str().starts_with("proxy-")
-            && ![ACCEPT_ENCODING, SEC_WEBSOCKET_EXTENSIONS].contains(name)
-    };
-    let text = |value: &HeaderValue| Value::from(String::from_utf8_lossy(value.as_bytes()));
-    let values = |name| headers.get_all(name).iter().map(text).collect();
-    headers.keys().filter(kept).map(|name| (name.to_string(), values(name))).collect()
+/// The headers as the tool wrote them, but for those that were meant for the proxy.
+fn fields(head: &Parts) -> Vec<Field> {
+    let spelled = spelling::names(&head.headers, &head.extensions).into_iter().zip(&head.headers);
+    let kept = spelled.filter(|(_, (name, _))| !name.as_str().starts_with("proxy-"));
+    kept.map(|(name, (_, value))| Field::new(name, value.as_bytes().to_vec())).collect()
+}
+
+/// A reply's headers, without those that would misstate how it reaches the tool.
+fn reply_headers(fields: &[Field], upgrades: bool) -> HeaderMap {
+    let is_chunked = fields.iter().any(|it| it.0.eq_ignore_ascii_case(TRANSFER_ENCODING.as_str()));
+    let mut headers = HeaderMap::new();
+    for (name, value) in fields.iter().filter_map(Field::parsed) {
+        if name == TRANSFER_ENCODING {
+            headers.insert(name, HeaderValue::from_static("chunked"));
+        } else if !is_framing(&name)
+            || is_about_reuse(&name, &value)
+            || name == TRAILER
+            || name == CONTENT_LENGTH && !is_chunked
+            || upgrades && [CONNECTION, UPGRADE].contains(&name)
+        {
+            headers.append(name, value);
+        }
+    }
+    headers
 }
 
 fn relayed(
-    status: u16,
-    headers: Vec<(String, String)>,
+    ReplyHead { status, reason, fields }: ReplyHead,
     call: OpenCall,
     upgrade: Option<OnUpgrade>,
     busy: ActiveRequest,
 ) -> Reply {
     let status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
     let upgrade = upgrade.filter(|_| status == StatusCode::SWITCHING_PROTOCOLS);
-    let headers = headers.into_iter().filter_map(|(name, value)| {
-        Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?))
-    });
-    let ours = |name: &HeaderName| {
-        name != "content-length"
-            && is_framing(name)
-            && !(upgrade.is_some() && [CONNECTION, UPGRADE].contains(name))
-    };
-    let headers = headers.filter(|(name, _)| !ours(name)).collect();
+    let headers = reply_headers(&fields, upgrade.is_some());
     let mut reply = match upgrade {
         None => {
-            Response::new(Relayed { call: Some(call), failure: None, _busy: busy }.boxed_unsync())
+            let body = Relayed { call: Some(call), trailers: None, failure: None, _busy: busy };
+            Response::new(body.boxed_unsync())
         }
         Some(upgrade) => {
             tokio::spawn(messages(upgrade, call));
@@ -211,11 +222,17 @@ fn relayed(
         }
     };
     (*reply.status_mut(), *reply.headers_mut()) = (status, headers);
+    *reply.extensions_mut() = spelling::extensions(fields.iter().map(|it| it.0.as_str()));
+    if let Some(reason) = reason.and_then(|reason| ReasonPhrase::try_from(reason).ok()) {
+        reply.extensions_mut().insert(reason);
+    }
     reply
 }
 
 struct Relayed {
     call: Option<OpenCall>,
+    /// They end the reply, so they wait for the call's own end.
+    trailers: Option<HeaderMap>,
     /// Reported on the next poll.
     failure: Option<Refusal>,
     _busy: ActiveRequest,
@@ -243,7 +260,14 @@ impl Body for Relayed {
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
             }
-            CallEvent::End(Ok(_)) | CallEvent::Head(..) => self.call.take().and(None),
+            CallEvent::Trailers(fields) => {
+                self.trailers = Some(fields.iter().filter_map(Field::parsed).collect());
+                return self.poll_frame(cx);
+            }
+            CallEvent::End(Ok(_)) | CallEvent::Head(_) => {
+                self.call = None;
+                self.trailers.take().map(|trailers| Ok(Frame::trailers(trailers)))
+            }
         })
     }
 }

@@ -4,10 +4,8 @@
 use std::io;
 use std::net::SocketAddr;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use http::header::PROXY_AUTHORIZATION;
-use http::{Method, Request, StatusCode};
+use http::{HeaderValue, Method, Request, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::client::conn::http1;
@@ -20,7 +18,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
 use tokio::net::TcpStream;
 
 use super::connection::ActiveRequest;
-use super::hosts::{HostPattern, OtherHosts};
+use super::hosts::OtherHosts;
+use super::outer::OuterProxy;
 use super::reply::{self, Reply};
 
 pub async fn answer(
@@ -29,15 +28,31 @@ pub async fn answer(
     origin: &Origin,
     request: Request<Incoming>,
 ) -> Reply {
-    relay(busy, origin, request, connect(hosts, origin)).await
+    let Some(proxy) = OuterProxy::of(origin, |name| std::env::var(name).ok()) else {
+        return relay(busy, origin, request, connect(hosts, origin)).await;
+    };
+    // Proxies commonly grant tunnels only to port 443, so a plain request goes to one as it is.
+    let tunnel_to = (request.method() == Method::CONNECT).then_some(origin);
+    let target = async { reach(&proxy, tunnel_to).await.map_err(|why| through(&proxy, &why)) };
+    pass(busy, origin, request, target, Some(&proxy)).await
 }
 
-/// Passes `request` on over the connection that `target` makes.
+/// Passes `request` on over the connection that `target` makes to its host.
 pub async fn relay(
+    busy: ActiveRequest,
+    origin: &Origin,
+    request: Request<Incoming>,
+    target: impl Future<Output = io::Result<TcpStream>>,
+) -> Reply {
+    pass(busy, origin, request, target, None).await
+}
+
+async fn pass(
     busy: ActiveRequest,
     origin: &Origin,
     mut request: Request<Incoming>,
     target: impl Future<Output = io::Result<TcpStream>>,
+    proxy: Option<&OuterProxy>,
 ) -> Reply {
     let passed = async {
         let tunnels = request.method() == Method::CONNECT;
@@ -54,15 +69,18 @@ pub async fn relay(
             return Ok(reply::plain(StatusCode::OK, String::new()));
         }
 
-        *request.uri_mut() =
-            request.uri().path_and_query().cloned().map(Into::into).unwrap_or_default();
-        request.headers_mut().remove(PROXY_AUTHORIZATION);
-        request.headers_mut().remove("proxy-connection");
+        address_to(&mut request, origin, proxy).map_err(io::Error::other)?;
         let handshake =
             http1::Builder::new().preserve_header_case(true).handshake(TokioIo::new(target)).await;
         let (mut sender, connection) = handshake.map_err(io::Error::other)?;
         tokio::spawn(connection.with_upgrades());
         let mut answer = sender.send_request(request).await.map_err(io::Error::other)?;
+        // The tool would take this for a demand of the run's own proxy.
+        if let Some(proxy) = proxy
+            && answer.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED
+        {
+            return Err(through(proxy, &refused(answer.status().as_u16())));
+        }
         if answer.status() == StatusCode::SWITCHING_PROTOCOLS {
             let far = hyper::upgrade::on(&mut answer);
             tokio::spawn(async move {
@@ -79,14 +97,30 @@ pub async fn relay(
     passed.await.unwrap_or_else(|why| reply::unreachable(&why))
 }
 
-async fn connect(hosts: &OtherHosts, origin: &Origin) -> io::Result<TcpStream> {
-    if let Some((proxy, credentials)) = outer_proxy(origin) {
-        let tunnel = through(&proxy, credentials, origin).await;
-        let named = |why| {
-            format!("through {}, which the environment names as proxy: {why}", proxy.authority())
-        };
-        return tunnel.map_err(|why| io::Error::other(named(why)));
+/// Takes out what was meant for the run's proxy, and puts in what the next hop needs.
+fn address_to(
+    request: &mut Request<Incoming>,
+    origin: &Origin,
+    proxy: Option<&OuterProxy>,
+) -> http::Result<()> {
+    let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
+    let slash = if path.starts_with('/') { "" } else { "/" };
+    // The proxy is told the very host that was admitted, however the tool spelled it.
+    let start = proxy.map(|_| origin.to_string()).unwrap_or_default();
+    *request.uri_mut() = format!("{start}{slash}{path}").parse()?;
+    // Removing a header would move another into its place.
+    let kept = request.headers().iter();
+    let kept =
+        kept.filter(|(name, _)| **name != PROXY_AUTHORIZATION && *name != "proxy-connection");
+    *request.headers_mut() = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
+    if let Some(basic) = proxy.and_then(|proxy| proxy.basic.as_ref()) {
+        let login = HeaderValue::try_from(format!("Basic {basic}"))?;
+        request.headers_mut().insert(PROXY_AUTHORIZATION, login);
     }
+    Ok(())
+}
+
+async fn connect(hosts: &OtherHosts, origin: &Origin) -> io::Result<TcpStream> {
     let mut addresses: Vec<_> = tokio::net::lookup_host(origin.host_and_port()).await?.collect();
     // A name that the owner allows must not lead a confined command to a metadata service.
     if matches!(hosts, OtherHosts::Only(_)) {
@@ -108,48 +142,29 @@ pub fn permitted(mut addresses: Vec<SocketAddr>) -> io::Result<Vec<SocketAddr>> 
     }
 }
 
-/// The proxy through which tools reached `origin` before `sp run`, with its credentials.
-fn outer_proxy(origin: &Origin) -> Option<(Origin, Option<String>)> {
-    let variable = |names: [&str; 2]| {
-        names.iter().find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
-    };
-    let names =
-        if origin.tls { ["https_proxy", "HTTPS_PROXY"] } else { ["http_proxy", "HTTP_PROXY"] };
-    let url = variable(names)?;
-    let exempt = variable(["no_proxy", "NO_PROXY"]).unwrap_or_default();
-    let exempts = |entry: &str| {
-        let entry = entry.trim().trim_start_matches(['*', '.']);
-        let patterns = [entry.to_owned(), format!("*.{entry}")];
-        patterns.iter().any(|it| it.parse::<HostPattern>().is_ok_and(|it| it.matches(origin)))
-    };
-    let is_near =
-        origin.is_localhost() || origin.address().is_some_and(|address| address.is_loopback());
-    if is_near || exempt.trim() == "*" || exempt.split(',').any(exempts) {
-        return None;
-    }
-    let place = url.strip_prefix("http://").unwrap_or(&url);
-    let (credentials, place) =
-        place.rsplit_once('@').map_or((None, place), |(who, place)| (Some(who), place));
-    let credentials = credentials
-        .map(|who| STANDARD.encode(percent_encoding::percent_decode_str(who).collect::<Vec<_>>()));
-    Some((Origin::split(&format!("http://{place}")).ok()?.0, credentials))
-}
-
-async fn through(
-    proxy: &Origin,
-    credentials: Option<String>,
-    origin: &Origin,
-) -> io::Result<TcpStream> {
-    let mut stream = TcpStream::connect(proxy.host_and_port()).await?;
-    stream.write_all(&tunnel_request(origin, credentials.as_deref().map(str::as_bytes))).await?;
+/// A connection to `proxy`, or through it if there is a host to `tunnel_to`.
+async fn reach(proxy: &OuterProxy, tunnel_to: Option<&Origin>) -> io::Result<TcpStream> {
+    let mut stream = TcpStream::connect(proxy.origin.host_and_port()).await?;
+    let Some(origin) = tunnel_to else { return Ok(stream) };
+    stream.write_all(&tunnel_request(origin, proxy.basic.as_deref().map(str::as_bytes))).await?;
     let mut answer = TunnelAnswer::default();
     loop {
         match answer.push(stream.read_u8().await?).break_value() {
             Some(Some(200..=299)) => return Ok(stream),
-            Some(_) => return Err(io::Error::other("it refused the tunnel")),
+            Some(Some(status)) => return Err(refused(status)),
+            Some(None) => return Err(io::Error::other("it doesn't answer as an HTTP proxy does")),
             None => {}
         }
     }
+}
+
+fn refused(status: u16) -> io::Error {
+    io::Error::other(format!("it refused with HTTP {status}"))
+}
+
+fn through(proxy: &OuterProxy, why: &io::Error) -> io::Error {
+    let place = proxy.origin.authority();
+    io::Error::other(format!("through {place}, which the environment names as proxy: {why}"))
 }
 
 #[cfg(test)]

@@ -119,7 +119,7 @@ pub async fn answer(
                             send(SshFrame::Data(stream), &bytes).await?
                         }
                         CallEvent::End(ended) => break (call.id.clone(), ended),
-                        CallEvent::Head(..) => {}
+                        CallEvent::Head(_) | CallEvent::Trailers(_) => {}
                     }
                 }
             }

@@ -136,3 +136,12 @@ fn testing_an_action_makes_one_journaled_call_under_its_rules_and_needs_an_open_
     test("/stopped").exits(1).says("sp unlock");
     assert_eq!(receiver.paths(), ["/user", "/other"]);
 }
+
+#[test]
+fn a_redirect_passes_the_owners_test_and_is_not_followed() {
+    let moved = |_: &_| sealpoint_testkit::Reply::status(308).header("Location", "/v1/");
+    let receiver = Receiver::http().answering(moved);
+    let home = sealpoint_testkit::Home::open(&receiver);
+    home.owner(&["action", "test", "api", "/v1"]).ok().says("It redirects to /v1/.");
+    assert_eq!(receiver.paths(), ["/v1"]);
+}

@@ -6,6 +6,7 @@ use serde_json::Value;
 use super::{Shell, repository};
 
 const AWS: &str = "AWS_EC2_METADATA_DISABLED=true $CLIENTS/aws/.venv/bin/aws --region us-east-1";
+const CURL: &str = "curl -sS --fail-with-body";
 
 fn home_for(url: &str, id: &str, key: &str, flags: &[&str]) -> Home {
     let home = Home::initialized();
@@ -36,6 +37,47 @@ fn upload_passes_motos_signature_check_and_comes_back_whole() {
     ));
     shell.ok(&format!("{aws} s3 cp s3://bucket/up down && cmp up down"));
     assert!(!shell.ok("env").contains(key));
+
+    for (data, trailer) in [("hello".to_owned(), false), ("0123456789".repeat(70_000), true)] {
+        std::fs::write(shell.folder.join("chunks"), signed_chunks(&data, trailer)).unwrap();
+        let (length, kind) = (data.len(), if trailer { "-TRAILER" } else { "" });
+        let put = format!(
+            "{CURL} -T chunks -H 'Content-Encoding: aws-chunked' {url}/bucket/chunks \
+             -H 'X-Amz-Decoded-Content-Length: {length}' \
+             -H 'X-Amz-Content-Sha256: STREAMING-AWS4-HMAC-SHA256-PAYLOAD{kind}'"
+        );
+        shell.ok(&put);
+        assert!(shell.ok(&format!("{CURL} {url}/bucket/chunks")) == data);
+        shell.fails(&format!("echo plain > chunks; {put}"), "not in the signed chunks");
+    }
+
+    // The CLI checks the stored bytes against their checksum.
+    shell.ok(&format!(
+        "gzip < up > up.gz && {aws} s3 cp --content-encoding gzip up.gz s3://bucket/gz && \
+         {aws} s3 cp s3://bucket/gz down.gz && cmp up.gz down.gz"
+    ));
+    shell.ok(&format!("{CURL} \"$({aws} s3 presign s3://bucket/up)\" | cmp - up"));
+
+    let id = format!("access_key_id={id}");
+    (home.owner(&["action", "edit", "s3", "--auth-param", &id]))
+        .args(&["--auth-param", "region=us-east-1", "--auth-param", "service=dynamodb"])
+        .ok();
+    let listed = shell.ok(&format!(
+        "printf '{{%600000s}}' '' > long && {CURL} --data-binary @long {url} \
+         -H 'Content-Type: application/x-amz-json-1.0' -H 'X-Amz-Target: DynamoDB_20120810.ListTables'"
+    ));
+    assert!(listed.contains("TableNames"), "{listed}");
+}
+
+/// `data` as an SDK frames it, with signatures that are worth as little as a placeholder's.
+fn signed_chunks(data: &str, trailer: bool) -> String {
+    let signature = "0".repeat(64);
+    let line = |size: usize| format!("{size:x};chunk-signature={signature}\r\n");
+    let chunk = |it: &[u8]| format!("{}{}\r\n", line(it.len()), str::from_utf8(it).unwrap());
+    let chunks: String = data.as_bytes().chunks(100_000).map(chunk).collect();
+    let trailers =
+        format!("x-amz-checksum-crc32:AAAAAA==\r\nx-amz-trailer-signature:{signature}\r\n");
+    format!("{chunks}{}{}\r\n", line(0), if trailer { &trailers } else { "" })
 }
 
 #[test]

@@ -49,7 +49,7 @@ fn echo_in_a_header_is_redacted() {
     let receiver = Receiver::http().answering(|_| Reply::ok().header("X-Echo", SECRET));
     let home = Home::open(&receiver);
     let said = Shell::start(&home, &[]).ok(&format!("curl -si {}", receiver.url()));
-    assert!(said.contains("x-echo: [REDACTED]"), "{said}");
+    assert!(said.contains("X-Echo: [REDACTED]"), "{said}");
 }
 
 #[test]
@@ -97,7 +97,7 @@ fn websocket_carries_the_credential_is_redacted_and_ends_at_the_lock() {
     let head = server.through("\r\n\r\n");
     assert!(head.contains(&bearer()) && head.contains("websocket") && !head.contains("deflate"));
     server.send(format!("HTTP/1.1 101 Switching Protocols\r\n{upgrade}\r\n"));
-    assert!(tool.through("\r\n\r\n").contains("upgrade: websocket"));
+    assert!(tool.through("\r\n\r\n").contains("Upgrade: websocket"));
 
     tool.send(b"\x81\x82\0\0\0\0hi");
     server.through("hi");
