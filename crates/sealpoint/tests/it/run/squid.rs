@@ -17,25 +17,29 @@ fn squid(home: &Home) -> (Running, String) {
     let place = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let (config, hosts) = (home.scratch("squid.conf"), home.scratch("hosts"));
     std::fs::write(&hosts, "127.0.0.1 inside.test\n").unwrap();
-    let shared = root.join("usr/share/squid");
     let settings = format!(
         "{rules}\nhttp_port {place}\nhosts_file {}\ndns_nameservers 127.0.0.1\n\
          visible_hostname squid.test\npid_filename none\naccess_log none\ncache_log /dev/null\n\
          cache deny all\ncache_mem 0\npinger_enable off\nnetdb_filename none\nmime_table /dev/null\n\
-         unlinkd_program /bin/true\nlogfile_daemon /bin/true\nicon_directory {shared}/icons\n\
-         error_directory {shared}/errors/templates\n",
+         unlinkd_program /bin/true\nlogfile_daemon /bin/true\nicon_directory {folder}\n\
+         error_directory {folder}\n",
         hosts.display(),
-        shared = shared.display(),
+        folder = hosts.parent().unwrap().display(),
     );
     std::fs::write(&config, settings).unwrap();
     // Started as root, it would change to a user who can't read these files.
     let run =
         Run::program("unshare").args(&["--map-user=1", "--map-group=1", "squid", "-Nd1", "-f"]);
-    let squid = with_tools(run.arg(config)).spawn();
+    let name = format!("sealpoint{}", place.port());
+    let squid = with_tools(run.arg(config).args(&["-n", &name])).spawn();
     until("Squid", || {
         assert!(squid.process().is_alive(), "{}", squid.stderr());
         TcpStream::connect(place).is_ok()
     });
+    // It has mapped these by now, and would leave them behind when it is killed.
+    for segment in ["metadata", "queues", "readers"] {
+        let _ = std::fs::remove_file(format!("/dev/shm/{name}-cf__{segment}.shm"));
+    }
     (squid, format!("http://{place}"))
 }
 
