@@ -1,6 +1,7 @@
 //! One table of a file. It hands out values by key, and its errors name the line and no value.
 
 use std::fmt::Display;
+use std::ops::Range;
 use std::str::FromStr;
 
 use sealpoint_core::name::Invalid;
@@ -70,7 +71,8 @@ impl<'a> Section<'a> {
         read: impl FnOnce(&'a str) -> Result<T, Invalid>,
     ) -> Result<Option<T>, Invalid> {
         let read = |item: &'a Item| match item.as_str() {
-            Some(text) => read(text).map_err(|why| self.wrong(key, why)),
+            Some(text) => (self.visible(key, item.span()).and_then(|()| read(text)))
+                .map_err(|why| self.wrong(key, why)),
             None => Err(self.wrong(key, format!("{key} takes one text in quotes"))),
         };
         self.get(key).map(read).transpose()
@@ -99,7 +101,9 @@ impl<'a> Section<'a> {
         };
         let read = |value: &Value| {
             let offset = value.span().map_or(self.offset(key), |span| span.start);
-            let read = value.as_str().ok_or_else(shape).and_then(&read);
+            let text =
+                self.visible(key, value.span()).and_then(|()| value.as_str().ok_or_else(shape));
+            let read = text.and_then(&read);
             read.map_err(|why| wrong_at(self.file, offset, why))
         };
         values.into_iter().map(read).collect()
@@ -107,6 +111,19 @@ impl<'a> Section<'a> {
 
     pub fn list<T: FromStr<Err = Invalid>>(&self, key: &str) -> Result<Vec<T>, Invalid> {
         self.each(key, str::parse)
+    }
+
+    /// A `deny` with a pasted zero-width space would match nothing. An export escapes all of these.
+    fn visible(&self, key: &str, span: Option<Range<usize>>) -> Result<(), Invalid> {
+        let written = span.and_then(|span| self.file.get(span)).filter(|_| key != "about");
+        let hides = |c: &char| !c.is_ascii() && !text::line(&c.to_string()).starts_with(*c);
+        written.unwrap_or_default().chars().find(hides).map_or(Ok(()), |c| {
+            Err(Invalid(format!(
+                "the value holds an invisible character or a no-break space (U+{:04X}); type it \
+                 again, or write that as an escape in double quotes",
+                u32::from(c)
+            )))
+        })
     }
 
     fn offset(&self, key: &str) -> usize {

@@ -265,6 +265,8 @@ fn an_error_names_its_line_and_no_value_before_the_passphrase_is_asked() {
         (format!("\n```toml\n{API}timeout\u{a0}= 30\n```"), "line 8: timeout takes"),
         (format!("Try this:\n```toml\n{API}```"), "line 2: this is a Markdown fence"),
         (format!("{API}about = “{SECRET}”"), "line 6: this line has a curly quote"),
+        (format!("{API}deny = [\n'GET /a\u{200b}',\n]"), "line 7: the value holds an invisible"),
+        (format!("{mcp}url = 'https://a.test/mcp\u{a0}'"), "line 4: the value holds an invisible"),
         (String::new(), "line 1: the file must start with"),
         (FROZEN.replacen("host-key = \"ssh-ed25519 A", "host-key = \"", 1), "a host key reads"),
         (format!("{mcp}command = 'npx server'"), "line 4: command is a list"),
