@@ -16,7 +16,10 @@ fn server_gets_its_secret_and_little_else_and_the_agent_never_sees_it() {
     let awkward = "line \"one\" of the key\nline\\two é of the key";
     home.set_secret("token", awkward);
     let server = Counting::offering(&home, "up", &[tool("work")]);
-    server.adding(&home, "up", &["--plain-env", "REGION=eu"]).env("STRAY", "1").ok();
+    server
+        .adding(&home, "up", &["--plain-env", "REGION=eu"])
+        .env("STRAY_API_KEY", "k3y-0f-an0ther-s3rvice")
+        .ok();
 
     let mut agent = home.agent();
     let answer = agent.call("up__work", json!({"do": "environment"}));
@@ -24,7 +27,7 @@ fn server_gets_its_secret_and_little_else_and_the_agent_never_sees_it() {
     assert_eq!(seen["token_length"], awkward.chars().count());
     assert_eq!(seen["environment"]["TOKEN"], "[REDACTED]");
     assert_eq!(seen["environment"]["REGION"], "eu");
-    assert!(seen["environment"].get("STRAY").is_none(), "{seen}");
+    assert!(seen["environment"].get("STRAY_API_KEY").is_none(), "{seen}");
     assert!(!answer.0.to_string().contains("of the key"), "{answer:?}");
 
     let id = &answer.0["result"]["_meta"]["sealpoint/call_id"];
