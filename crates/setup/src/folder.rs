@@ -30,7 +30,11 @@ pub fn folder(server: &Server, scope: Scope) -> Result<Option<PathBuf>, String> 
 
 /// Whether the program, or the script that is its first argument, is a file of the project.
 pub fn runs_project_file(words: &[String]) -> bool {
-    let is_relative = |word: &String| word.starts_with("./") || word.starts_with("../");
+    let is_relative = |word: &String| {
+        let ending = Path::new(word).extension().unwrap_or_default();
+        let is_script = "cjs jar js mjs php pl py rb sh ts".split(' ').any(|it| ending == it);
+        word.starts_with("./") || word.starts_with("../") || (is_script && !word.starts_with('/') && !word.contains(' '))
+    };
     let mut operands = words.iter().filter(|word| !word.starts_with('-'));
     let Some(program) = operands.next() else { return false };
     let name = Path::new(program).file_name().unwrap_or_default().to_string_lossy();

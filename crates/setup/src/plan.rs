@@ -249,7 +249,7 @@ fn check_all_carried(server: &Server) -> Result<(), String> {
 
 fn has_variable(server: &Server, value: &Value) -> bool {
     match value {
-        Value::String(text) => server.client.expands(text),
+        Value::String(text) => server.expands(text),
         Value::Array(items) => items.iter().any(|item| has_variable(server, item)),
         Value::Object(fields) => fields.values().any(|field| has_variable(server, field)),
         _ => false,

@@ -54,6 +54,13 @@ impl Server {
         pairs.iter().map(|(key, value)| Ok((key.clone(), word(name, value)?))).collect()
     }
 
+    /// Whether the client would put something else in the place of a part of `text`.
+    pub fn expands(&self, text: &str) -> bool {
+        // In VS Code's portable files, Copilot takes a bare `$NAME` too, as Gemini CLI does.
+        let is_portable = self.client == Client::Vscode && self.place.first().is_some_and(|key| key != self.client.key());
+        self.client.expands(text) || (is_portable && text.starts_with('$') && Client::Gemini.expands(text))
+    }
+
     /// Whether it starts `sp mcp`, by whatever name the binary has.
     pub fn is_sealpoint(&self) -> bool {
         let words = self.words().unwrap_or_default();
@@ -79,7 +86,7 @@ impl Server {
     /// Where it has a token in plain text.
     pub fn tokens(&self) -> Vec<String> {
         let mut places = Vec::new();
-        let literal = |value: &str| !self.client.expands(value);
+        let literal = |value: &str| !self.expands(value);
         let fields =
             [("variable", &VARIABLES), ("header", &HEADERS), ("field", &["oauth", "auth"])];
         for (kind, names) in fields {

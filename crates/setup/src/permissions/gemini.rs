@@ -133,7 +133,7 @@ pub(super) fn carry(carry: &mut Carry) -> Result<(), String> {
     }
     for tool in carry.tools {
         let is_listed = all.iter().any(|list| list.rule_for(&NAMING, name, &tool.own).is_some());
-        repeat(carry, &policies, tool, is_listed);
+        repeat(carry, &policies, tool, is_listed)?;
     }
     Ok(())
 }
@@ -174,7 +174,7 @@ fn policies(carry: &Carry, folder: &Path, settings: &[Settings]) -> Result<Vec<P
 }
 
 /// `is_listed` says whether a list in the settings has the tool.
-fn repeat(carry: &mut Carry, policies: &[Policy], tool: &Tool, is_listed: bool) {
+fn repeat(carry: &mut Carry, policies: &[Policy], tool: &Tool, is_listed: bool) -> Result<(), String> {
     let name = carry.server.name.as_str();
     let mut shown = tool.hints.as_object().cloned().unwrap_or_default();
     shown.extend(["readOnlyHint", "idempotentHint"].map(|hint| (hint.to_owned(), json!(false))));
@@ -190,7 +190,7 @@ fn repeat(carry: &mut Carry, policies: &[Policy], tool: &Tool, is_listed: bool) 
         carry.deny(tool);
     }
     if tool.is_pattern {
-        return;
+        return Ok(());
     }
     for policy in old.iter().filter(|policy| !is_new(policy)) {
         carry.add(policy.repeated(tool), tool, policy.effect);
@@ -201,14 +201,17 @@ fn repeat(carry: &mut Carry, policies: &[Policy], tool: &Tool, is_listed: bool) 
         it.effect == Effect::Allow && is_new(it) && !it.names().contains(&tool.new.as_str())
     });
     let spreading = spreading.filter(|it| !it.applies(name, &tool.own, &tool.hints));
-    let Some(widest) = spreading.max_by_key(|it| it.priority) else { return };
-    let outranks =
-        old.iter().any(|it| it.effect != Effect::Allow && it.priority <= widest.priority);
-    if outranks || (!was_allowed && widest.priority >= TOP_PRIORITY) {
+    let Some(widest) = spreading.max_by_key(|it| it.priority) else { return Ok(()) };
+    let outranks = |effect: Effect| old.iter().any(|it| it.effect == effect && it.priority <= widest.priority);
+    if outranks(Effect::Deny) && !carry.carried.denied.contains(&tool.own) {
+        return Err("a rule that allows all of Sealpoint would outrank one that denies its tools".into());
+    }
+    if outranks(Effect::Ask) || (!was_allowed && widest.priority >= TOP_PRIORITY) {
         carry.carried.confirmed.insert(tool.own.clone());
     } else if !was_allowed {
         let modes = ["default", "autoEdit"];
         let rule = json!({"decision": "ask_user", "priority": widest.priority + 1, "modes": modes});
         carry.add(Policy::new(rule, &widest.file).repeated(tool), tool, Effect::Ask);
     }
+    Ok(())
 }

@@ -149,6 +149,7 @@ fn what_can_not_move_safely_stays_with_its_reason() {
         (json!({"command": "sh", "args": ["--api-key", SECRET]}), "argument 2"),
         (json!({"command": "sh", "env": {"KEY": "${env:KEY}"}}), "fills a variable"),
         (json!({"command": "sh", "args": ["./server.sh"], "env": {"KEY": SECRET}}), "relative"),
+        (json!({"command": "sh", "args": ["bin/server.sh"], "env": {"KEY": SECRET}}), "relative"),
         (json!({"command": "sh", "cwd": "tools"}), "relative"),
         (json!({"command": "sh", "disabled": true}), "switched off"),
         (json!({"command": "sh", "sandbox": true}), "\"sandbox\""),
