@@ -30,7 +30,7 @@ fn is_in(list: &str, name: &str) -> bool {
     list.split(' ').any(names)
 }
 
-fn is_proxy(name: &str) -> bool {
+pub(crate) fn is_proxy(name: &str) -> bool {
     name.to_ascii_uppercase().ends_with("_PROXY") && !is_in(MACHINE, name)
 }
 

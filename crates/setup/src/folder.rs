@@ -33,7 +33,9 @@ pub fn runs_project_file(words: &[String]) -> bool {
     let is_relative = |word: &String| {
         let ending = Path::new(word).extension().unwrap_or_default();
         let is_script = "cjs jar js mjs php pl py rb sh ts".split(' ').any(|it| ending == it);
-        word.starts_with("./") || word.starts_with("../") || (is_script && !word.starts_with('/') && !word.contains(' '))
+        word.starts_with("./")
+            || word.starts_with("../")
+            || (is_script && !word.starts_with('/') && !word.contains(' '))
     };
     let mut operands = words.iter().filter(|word| !word.starts_with('-'));
     let Some(program) = operands.next() else { return false };

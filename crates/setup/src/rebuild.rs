@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 use crate::client::{self, Client, Scope};
 use crate::config::Config;
-use crate::environment::{inherited, proxy_logins};
+use crate::environment::{inherited, is_proxy};
 use crate::gaps::pointer;
 
 struct Builder {
@@ -79,8 +79,12 @@ impl Builder {
         let inherited = inherited();
         let own = local.plain_env.iter().filter(|(name, it)| inherited.get(*name) != Some(it));
         variables.extend(own.map(|(name, value)| (name.clone(), json!(value))));
-        let logins = proxy_logins();
-        for (name, secret) in local.secret_env.iter().filter(|it| !logins.contains_key(it.0)) {
+        for (name, secret) in &local.secret_env {
+            // It most likely came from the shell, and was never in a file.
+            if is_proxy(name) {
+                self.notes.push(format!("it will get {name} only from the client's environment"));
+                continue;
+            }
             // Adoption wrote this for mcp-remote. Most clients would expand it themselves, to nothing.
             let reference = format!("${{{name}}}");
             let mut arguments = words.iter_mut().enumerate().skip(1);

@@ -13,6 +13,7 @@ use sealpoint_core::op::OpError;
 
 use crate::client::Scope;
 use crate::config::Config;
+use crate::environment::is_proxy;
 use crate::gaps;
 use crate::permissions::{Effect, edit};
 use crate::plan::ADOPTED_TIMEOUT;
@@ -90,8 +91,9 @@ pub fn config_of<'a>(configs: &'a [Config], adoption: &Adoption) -> Option<&'a C
 
 /// A server without a token has no secret's name to go by, but adoption gave it a long timeout.
 pub fn seems_adopted(action: &Action) -> bool {
-    could_be_adopted(action)
-        && (!action.secrets().is_empty() || action.timeout.0 >= ADOPTED_TIMEOUT)
+    // `sp action add mcp` names a proxy's login as adoption does.
+    let has_token = action.secrets().iter().any(|secret| !is_proxy(secret.as_str()));
+    could_be_adopted(action) && (has_token || action.timeout.0 >= ADOPTED_TIMEOUT)
 }
 
 fn recorded<'a>(config: &'a Config, adoption: Adoption, action: &Action) -> Return<'a> {

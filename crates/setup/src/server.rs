@@ -57,8 +57,10 @@ impl Server {
     /// Whether the client would put something else in the place of a part of `text`.
     pub fn expands(&self, text: &str) -> bool {
         // In VS Code's portable files, Copilot takes a bare `$NAME` too, as Gemini CLI does.
-        let is_portable = self.client == Client::Vscode && self.place.first().is_some_and(|key| key != self.client.key());
-        self.client.expands(text) || (is_portable && text.starts_with('$') && Client::Gemini.expands(text))
+        let is_portable = self.client == Client::Vscode
+            && self.place.first().is_some_and(|key| key != self.client.key());
+        self.client.expands(text)
+            || (is_portable && text.starts_with('$') && Client::Gemini.expands(text))
     }
 
     /// Whether it starts `sp mcp`, by whatever name the binary has.

@@ -174,7 +174,12 @@ fn policies(carry: &Carry, folder: &Path, settings: &[Settings]) -> Result<Vec<P
 }
 
 /// `is_listed` says whether a list in the settings has the tool.
-fn repeat(carry: &mut Carry, policies: &[Policy], tool: &Tool, is_listed: bool) -> Result<(), String> {
+fn repeat(
+    carry: &mut Carry,
+    policies: &[Policy],
+    tool: &Tool,
+    is_listed: bool,
+) -> Result<(), String> {
     let name = carry.server.name.as_str();
     let mut shown = tool.hints.as_object().cloned().unwrap_or_default();
     shown.extend(["readOnlyHint", "idempotentHint"].map(|hint| (hint.to_owned(), json!(false))));
@@ -202,9 +207,12 @@ fn repeat(carry: &mut Carry, policies: &[Policy], tool: &Tool, is_listed: bool) 
     });
     let spreading = spreading.filter(|it| !it.applies(name, &tool.own, &tool.hints));
     let Some(widest) = spreading.max_by_key(|it| it.priority) else { return Ok(()) };
-    let outranks = |effect: Effect| old.iter().any(|it| it.effect == effect && it.priority <= widest.priority);
+    let outranks =
+        |effect: Effect| old.iter().any(|it| it.effect == effect && it.priority <= widest.priority);
     if outranks(Effect::Deny) && !carry.carried.denied.contains(&tool.own) {
-        return Err("a rule that allows all of Sealpoint would outrank one that denies its tools".into());
+        return Err(
+            "a rule that allows all of Sealpoint would outrank one that denies its tools".into()
+        );
     }
     if outranks(Effect::Ask) || (!was_allowed && widest.priority >= TOP_PRIORITY) {
         carry.carried.confirmed.insert(tool.own.clone());

@@ -37,7 +37,8 @@ impl Carry<'_> {
     /// The projects in which the server may run: this folder, those above it, and the `known` ones.
     pub(super) fn projects(&self, known: &Value) -> Result<Vec<PathBuf>, String> {
         let (here, home) = (here().map_err(|it| it.0)?, user_home().map_err(|it| it.0)?);
-        let above = here.ancestors().take_while(|folder| *folder == here || !home.starts_with(folder));
+        let above =
+            here.ancestors().take_while(|folder| *folder == here || !home.starts_with(folder));
         let mut projects: Vec<_> = above.map(PathBuf::from).collect();
         projects.reverse();
         if !self.is_of_project() {

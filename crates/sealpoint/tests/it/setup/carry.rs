@@ -118,7 +118,7 @@ fn a_server_keeps_the_machines_settings_and_follows_the_project() {
 fn opencodes_rules_carry_over_in_both_versions() {
     let user = User::with_open_vault();
     let first = json!({
-        "mcp": {"db": opencode(&user, "db"), "ops": opencode(&user, "ops"), "gh": opencode(&user, "gh")},
+        "mcp": {"db": opencode(&user, "db"), "gh": opencode(&user, "gh"), "ops": opencode(&user, "ops")},
         "permission": {"db_*": "ask", "db_read": "allow", "db_wipe": "deny"},
         "tools": {"ops*": false, "gh_*": false},
         "agent": {"release": {"tools": {"gh_Send": true}}},

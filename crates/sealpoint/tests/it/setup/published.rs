@@ -31,10 +31,11 @@ fn servers(user: &User) -> Vec<(&'static str, Value, Value)> {
     vec![
         (
             "files",
-            // With no folder among its arguments, it has only the client's roots.
+            // With no folder among its arguments, it has only the client's roots. It takes those
+            // in while it already answers calls, so the first call waits for that.
             npm("servers/", "filesystem", &[]),
             json!([
-                ["list_allowed_directories", {}],
+                ["list_allowed_directories", {}, "project"],
                 ["read_text_file", {"path": "notes.txt"}],
                 ["write_file", {"path": "new.txt", "content": "grüß\n"}],
                 ["read_text_file", {"path": "new.txt"}],
@@ -97,9 +98,15 @@ fn seen(user: &User, entries: Vec<Value>) -> Vec<Value> {
 }
 
 /// What a model is told of a tool. Hints and `outputSchema` are withheld on purpose.
-fn meaning(tool: &Value) -> [&Value; 4] {
-    let schema = &tool["inputSchema"];
-    [&tool["title"], &tool["description"], &schema["properties"], &schema["required"]]
+fn meaning(tool: &Value) -> Value {
+    let mut properties = tool["inputSchema"]["properties"].clone();
+    // Sealpoint spells out the type that an `anyOf` implies.
+    for property in properties.as_object_mut().into_iter().flat_map(|it| it.values_mut()) {
+        if property.get("anyOf").is_some() {
+            property.as_object_mut().unwrap().shift_remove("type");
+        }
+    }
+    json!([tool["title"], tool["description"], properties, tool["inputSchema"]["required"]])
 }
 
 #[test]
@@ -125,7 +132,9 @@ fn six_published_servers_give_the_same_tools_and_results_after_adoption() {
 
     let renamed = servers.iter().flat_map(|(name, _, calls)| {
         let calls = calls.as_array().unwrap().iter();
-        calls.map(move |call| json!([format!("{name}__{}", call[0].as_str().unwrap()), call[1]]))
+        calls.map(move |call| {
+            json!([format!("{name}__{}", call[0].as_str().unwrap()), call[1], call[2]])
+        })
     });
     let after = seen(&user, vec![with_calls(&left["sealpoint"], &renamed.collect())]).remove(0);
     let mut results = after["results"].as_array().unwrap().iter();

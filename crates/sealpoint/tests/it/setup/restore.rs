@@ -56,7 +56,8 @@ fn every_json_client_gets_back_the_file_that_it_had_in_both_scopes() {
             assert!(!said.contains(SECRET), "{said}");
         }
     }
-    assert_eq!(releases(&user).len(), 11);
+    // VS Code also takes and gives back the server in Claude Code's `.mcp.json`.
+    assert_eq!(releases(&user).len(), 12);
     assert_eq!(holders(user.home.dir(), SECRET), [""; 0]);
 }
 
