@@ -58,7 +58,7 @@ fn block(label: &str, body: &str, passphrase: Option<&[u8]>) -> Result<PrivateKe
     let (iv, body) = rest.split_at_checked(2 * iv_bytes).ok_or(KeyError::Unreadable)?;
     let iv = u128::from_str_radix(iv, 16).map_err(|_| KeyError::Unreadable)?.to_be_bytes();
     let (iv, sealed) = (iv.get(16 - iv_bytes..).unwrap_or_default(), decoded(body)?);
-    if sealed.len() % iv_bytes != 0 {
+    if !sealed.len().is_multiple_of(iv_bytes) {
         return Err(KeyError::Unreadable);
     }
     let key = derive(passphrase.ok_or(KeyError::Protected)?, iv, key_bytes);
