@@ -44,14 +44,12 @@ impl Mask {
     }
 
     pub fn json(&self, value: &Value) -> Value {
-        match value {
-            Value::String(text) => self.text(text).into(),
-            Value::Array(items) => items.iter().map(|item| self.json(item)).collect(),
-            Value::Object(fields) => {
-                fields.iter().map(|(name, value)| (name.clone(), self.json(value))).collect()
-            }
-            other => other.clone(),
-        }
+        with_texts(value, &|text| self.text(text))
+    }
+
+    /// For what may be, or hold, the name of a server's tool.
+    fn but_plain_words(&self, text: &str) -> String {
+        String::from_utf8_lossy(&self.redactor.scrub_but_plain_words(text.into()).0).into_owned()
     }
 
     /// An action that sends what `action` does, with `{secret:NAME}` for each value where possible.
@@ -74,7 +72,16 @@ impl Mask {
         let mut shown = action.clone();
         let rules = &mut shown.rules;
         let rules = rules.allow.iter_mut().chain(&mut rules.deny).chain(&mut rules.confirm);
-        rules.chain(&mut shown.about).for_each(|text| *text = self.text(text));
+        for rule in rules {
+            // An MCP action's rule begins with a tool's name.
+            let name = match action.target {
+                Target::Mcp(_) => rule.find(" if ").unwrap_or(rule.len()),
+                _ => 0,
+            };
+            let (name, rest) = rule.split_at(name);
+            *rule = self.but_plain_words(name) + self.text(rest).as_str();
+        }
+        shown.about = shown.about.map(|about| self.text(&about));
         if let Some(http) = http_of(&mut shown) {
             self.hide_in_http(http);
         }
@@ -85,8 +92,12 @@ impl Mask {
                 target.proxy_command = target.proxy_command.as_ref().map(|it| self.text(it));
             }
             Target::Mcp(target) => {
-                for pin in &mut target.tools {
-                    pin.definition = Arc::new(self.json(&pin.definition));
+                let given = target.tools.iter().map(|pin| &*pin.definition);
+                let masked = given.map(|tool| with_texts(tool, &|text| self.but_plain_words(text)));
+                let mut tools = Vec::from_iter(masked);
+                self.redactor.scrub_plain_words(&mut tools);
+                for (pin, tool) in target.tools.iter_mut().zip(tools) {
+                    pin.definition = Arc::new(tool);
                 }
                 match &mut target.server {
                     Server::Remote(remote) => remote.suffix = self.text(&remote.suffix),
@@ -167,6 +178,17 @@ impl Mask {
         let masked = self.text(&item.to_string());
         // A host's or a header's name can't hold the marker's brackets.
         masked.parse().or_else(|_| masked.replace(MARKER, "redacted").parse()).ok()
+    }
+}
+
+fn with_texts(value: &Value, map: &dyn Fn(&str) -> String) -> Value {
+    match value {
+        Value::String(text) => map(text).into(),
+        Value::Array(items) => items.iter().map(|item| with_texts(item, map)).collect(),
+        Value::Object(fields) => {
+            fields.iter().map(|(name, value)| (name.clone(), with_texts(value, map))).collect()
+        }
+        other => other.clone(),
     }
 }
 

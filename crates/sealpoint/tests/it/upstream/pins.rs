@@ -261,7 +261,8 @@ fn password_that_is_a_plain_word_stays_in_names_and_goes_from_echoes() {
         "description": "At db://me:inventory@host. The password is inventory. Or try sunshine."});
     let tools = [named(words[0]), named(words[1]), telling, tool(&format!("get_{SECRET}"))];
     let server = Counting::offering(&home, "up", &tools);
-    server.adding(&home, "up", &[]).ok().says("its name holds a stored secret");
+    let rules = ["--allow", "postgres_query", "--allow", "inventory*", "--allow", "telling"];
+    server.adding(&home, "up", &rules).ok().says("its name holds a stored secret");
     let mut agent = home.agent();
     let shown = listed(&mut agent);
     for (shown, word) in shown.iter().zip(words) {
