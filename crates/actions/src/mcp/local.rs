@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::io::PipeWriter;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::Duration;
 
 use sealpoint_core::gate::Abort;
 use sealpoint_core::limits::{
@@ -20,6 +21,7 @@ use sealpoint_core::text;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::pipe;
 use tokio::sync::{Semaphore, mpsc};
+use tokio::time::{Instant, sleep_until};
 
 use super::OnDrop;
 use super::input::Input;
@@ -31,6 +33,10 @@ use crate::progress::Progress;
 use crate::refusal::{failed, unreached};
 use crate::senders::{Job, compute};
 use crate::session::{self, Slot};
+
+/// How long a new server has to take up its roots before its first call. Nothing tells when it has, and
+/// a client that starts it ahead of any call gives it far longer.
+const ROOTS_WAIT: Duration = Duration::from_millis(300);
 
 /// Dropping it ends the server's whole process tree.
 pub struct Local {
@@ -48,6 +54,8 @@ struct Shared {
     /// The keeper ends everything once this is closed, which the daemon's death does too.
     lifeline: Mutex<Option<PipeWriter>>,
     waiting: Mutex<HashMap<u64, mpsc::Sender<(Incoming, Slot)>>>,
+    /// When it first asked for something, which after the handshake is its roots.
+    first_asked: OnceLock<Instant>,
     /// As written, secrets and all, and whether its start is missing.
     stderr: Mutex<(zeroize::Zeroizing<Vec<u8>>, bool)>,
 }
@@ -102,6 +110,10 @@ impl Local {
         report: &(dyn Fn(serde_json::Value, &Redactor) + Sync),
     ) -> Result<ServerReply, Refusal> {
         let caller = job.caller_of(progress);
+        let asked = self.shared.first_asked.get().filter(|_| self.offers_roots && caller.is_some());
+        if let Some(ready) = asked.map(|at| *at + ROOTS_WAIT).filter(|it| *it > Instant::now()) {
+            sleep_until(ready).await;
+        }
         let turn = match caller {
             Some(caller) => session::take(&caller.session.of(&job.action.name).pipe).await,
             None => None,
@@ -173,6 +185,7 @@ async fn read_output(output: pipe::Receiver, local: Weak<Local>, shared: Arc<Sha
         match incoming {
             None => {}
             Some(Incoming::Request(question)) => {
+                shared.first_asked.get_or_init(Instant::now);
                 // In its own task, since the server may not read until it has finished writing.
                 if let Some(local) = local.upgrade()
                     && let Ok(turn) = Arc::clone(&answering).try_acquire_owned()

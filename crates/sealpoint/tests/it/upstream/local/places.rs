@@ -150,6 +150,18 @@ fn server_follows_the_project_with_one_process_for_each_and_a_bound() {
 }
 
 #[test]
+fn filesystem_server_has_the_project_at_its_very_first_call() {
+    let home = crate::upstream::open_home();
+    let project = home.scratch("project");
+    fs::create_dir(&project).unwrap();
+    let script = "servers/node_modules/@modelcontextprotocol/server-filesystem/dist/index.js";
+    let add = home.owner(&["action", "add", "mcp", "fs", "--folder", "project", "--"]);
+    add.arg(crate::sdk::node()).arg(crate::sdk::installed(script)).ok();
+    let test = home.owner(&["action", "test", "fs", "list_allowed_directories"]);
+    test.current_dir(&project).ok().says("/project");
+}
+
+#[test]
 fn sandboxed_agent_chooses_no_folder_and_plants_no_code_for_a_server_with_more_rights() {
     let scene = Scene::new();
     let a = scene.path("user/a");
