@@ -59,6 +59,7 @@ fn a_reply_that_shows_its_own_end_is_whole() {
     ] {
         let result = home.agent().post("/").ok();
         assert_eq!((&result["truncated"], &result["body"]), (&json!(false), &json!(body)));
-        assert_eq!(curl(&home, &receiver, "/").exits(0).stdout, body);
+        let curl = home.sp(&["run", "--", "curl", "-sS", "--compressed", &receiver.url()]);
+        assert_eq!(sealpoint_testkit::with_tools(curl).ok().stdout, body);
     }
 }
