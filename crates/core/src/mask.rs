@@ -43,10 +43,6 @@ impl Mask {
         self.redactor.scrub_text(text.to_owned())
     }
 
-    pub fn json(&self, value: &Value) -> Value {
-        with_texts(value, &|text| self.text(text))
-    }
-
     /// For what may be, or hold, the name of a server's tool.
     fn but_plain_words(&self, text: &str) -> String {
         String::from_utf8_lossy(&self.redactor.scrub_but_plain_words(text.into()).0).into_owned()
