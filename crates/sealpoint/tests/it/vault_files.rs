@@ -13,7 +13,7 @@ fn with_room_for(blocks: usize, command: Run) -> Run {
 
 #[test]
 fn a_damaged_or_newer_vault_is_named_and_left_as_it_is() {
-    let home = Home::initialized();
+    let home = Home::fresh();
     home.set_secret("kept", SECRET);
     let path = home.dir().join("vault");
     let good = fs::read_to_string(&path).unwrap();

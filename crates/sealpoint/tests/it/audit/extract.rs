@@ -176,7 +176,7 @@ fn a_period_may_lie_on_either_side_of_lost_rows_but_not_around_them() {
 
 #[test]
 fn a_row_whose_time_is_out_of_line_is_included_and_counted() {
-    let home = Home::initialized();
+    let home = Home::fresh();
     let vault = Sealed::read(&home.dir().join("vault")).unwrap();
     let key = vault.unwrap_key(&Passphrase::new(PASSPHRASE.into())).unwrap();
     let keys = sealpoint_store::audit_keys(&vault.open(&key).unwrap()).unwrap();
