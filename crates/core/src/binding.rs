@@ -9,6 +9,7 @@ use crate::action::{Action, Actions, Target};
 use crate::http::HttpTarget;
 use crate::http::base::BaseUrl;
 use crate::http::credential::Scheme;
+use crate::http::rule::exception;
 use crate::login::issuer_url;
 use crate::name::{ActionName, SecretName};
 use crate::rules::Rules;
@@ -97,7 +98,11 @@ fn is_no_wider(new: &Rules, old: &Rules, everything: &str) -> bool {
     let asks_no_more = new.otherwise.is_deny() || new.otherwise == old.otherwise;
     let allowed = old.allow.iter().any(|rule| rule == everything)
         || among(&new.allow, &old.allow) && asks_no_more;
-    allowed && among(&old.deny, &new.deny) && among(&old.confirm, &new.confirm)
+    // The first `unless` rule makes calls ask. Each further one lets more of them pass.
+    let is_exception = |rule: &&String| exception(rule).is_some();
+    let exempts_no_more = !old.confirm.iter().any(|rule| is_exception(&rule))
+        || new.confirm.iter().filter(is_exception).all(|rule| old.confirm.contains(rule));
+    allowed && exempts_no_more && among(&old.deny, &new.deny) && among(&old.confirm, &new.confirm)
 }
 
 #[cfg(test)]
@@ -139,6 +144,14 @@ mod tests {
             let other = OPEN.replace(r#""about""#, &format!(r#""record":"{record}","about""#));
             assert!(!covers(OPEN, &other) && !covers(&other, OPEN), "{record}");
         }
+    }
+
+    #[test]
+    fn a_further_unless_rule_is_not_covered() {
+        let with = |rules: &str| OPEN.replace(r#""confirm":[]"#, &format!(r#""confirm":[{rules}]"#));
+        let (deletes, reads) = (with(r#""DELETE /**""#), with(r#""DELETE /**","unless GET /**""#));
+        assert!(covers(&deletes, &reads) && covers(&reads, &reads) && !covers(&reads, &deletes));
+        assert!(!covers(&reads, &with(r#""DELETE /**","unless GET /**","unless * /**""#)));
     }
 
     #[test]
