@@ -79,10 +79,19 @@ pub fn has_zlib_header(body: &[u8]) -> bool {
 }
 
 pub fn decode(codings: &[String], body: Vec<u8>) -> Result<Vec<u8>, Undecodable> {
+    decode_showing(codings, body, |_| ())
+}
+
+/// Shows what comes out of each layer, since the next may drop some of it, such as gzip's file name.
+pub fn decode_showing(
+    codings: &[String],
+    body: Vec<u8>,
+    mut show: impl FnMut(&[u8]),
+) -> Result<Vec<u8>, Undecodable> {
     if codings.len() > REPLY_ENCODINGS {
         return Err(Undecodable::Unknown);
     }
-    codings.iter().rev().try_fold(body, |body, coding| undo(coding, &body))
+    codings.iter().rev().try_fold(body, |body, coding| undo(coding, &body).inspect(|it| show(it)))
 }
 
 fn undo(coding: &str, mut body: &[u8]) -> Result<Vec<u8>, Undecodable> {

@@ -21,6 +21,7 @@ use super::decoder::{Damaged, Decoder};
 use super::relay::{Asked, Form, begin, pass_on};
 use super::reply::withheld;
 use super::{Exchange, decode};
+use crate::senders::Caller;
 use crate::stream::{CallStreams, Output};
 
 /// How much of a reply is held back, and for how long if it states a length and if it doesn't.
@@ -32,6 +33,7 @@ pub struct Encoded<'a> {
     pub exchange: &'a mut Exchange,
     pub streams: &'a CallStreams,
     pub redactor: &'a Redactor,
+    pub caller: &'a Caller<'a>,
 }
 
 struct Start {
@@ -173,6 +175,7 @@ impl Encoded<'_> {
         layers: Vec<String>,
         may_keep: bool,
     ) -> Result<Ending, Refusal> {
+        self.caller.large_reply().await;
         let (mut sent, mut is_all) = (Vec::from(start.bytes), start.is_all);
         while !is_all {
             let piece = self.exchange.chunk().await?;
@@ -182,14 +185,14 @@ impl Encoded<'_> {
                 return Err(self.withheld("is too large to be decompressed and searched"));
             }
         }
-        let redactor = self.redactor.clone();
-        let searched = tokio::task::spawn_blocking(move || {
-            let plain = decode::decode(&layers, sent.clone()).ok()?;
-            let is_kept = may_keep && !redactor.finds(&plain);
-            Some((is_kept.then_some(sent), plain))
+        let (redactor, damaged) = (self.redactor.clone(), self.refusal(&Fault::Damaged));
+        let searched = self.caller.compute(REPLY_BYTES, move || {
+            let mut is_kept = may_keep;
+            let search = |layer: &[u8]| is_kept = is_kept && !redactor.finds(layer);
+            let plain = decode::decode_showing(&layers, sent.clone(), search);
+            Ok((is_kept.then_some(sent), plain.map_err(|_| damaged)?))
         });
-        let searched = searched.await.ok().flatten();
-        let (kept, plain) = searched.ok_or_else(|| self.refusal(&Fault::Damaged))?;
+        let (kept, plain) = searched.await?;
         let form = if kept.is_some() { Form::Unchanged } else { Form::Decoded };
         let mut output = self.begin(form);
         if kept.is_some() {

@@ -106,7 +106,7 @@ impl HttpSender {
             opened = self.open(request, Some(streams), &own.cookies, job) => opened?,
             () = streams.stalled(action.timeout.0) => return Err(timed_out(action.timeout.0, progress.stage())),
         };
-        streams.while_wanted(relay::relay(&mut exchange, &asked, streams)).await?;
+        streams.while_wanted(relay::relay(&mut exchange, &asked, streams, caller)).await?;
         progress.release();
         let status = exchange.head.status.as_u16();
         let headers = http::HeaderMap::new();

@@ -19,6 +19,7 @@ use super::encoded::Encoded;
 use super::reply::withheld;
 use super::{Exchange, decode};
 use crate::refusal::failed;
+use crate::senders::Caller;
 use crate::stream::{CallStreams, Output};
 
 /// What of a request decides how its reply is passed on.
@@ -51,6 +52,7 @@ pub async fn relay(
     exchange: &mut Exchange,
     asked: &Asked,
     streams: &CallStreams,
+    caller: &Caller<'_>,
 ) -> Result<(), Refusal> {
     let (status, redactor) = (exchange.head.status, &exchange.redactor.clone());
     if status == StatusCode::SWITCHING_PROTOCOLS {
@@ -59,7 +61,7 @@ pub async fn relay(
     }
     let has_body = !asked.is_head && !hyper::body::Body::is_end_stream(&exchange.body);
     let ending = if has_body && decode::is_labelled(&exchange.head.headers) {
-        Box::pin(Encoded { exchange: &mut *exchange, streams, redactor }.relay(asked)).await?
+        Box::pin(Encoded { exchange: &mut *exchange, streams, redactor, caller }.relay(asked)).await?
     } else {
         begin(exchange, Form::Unchanged, streams);
         pass_on(exchange, streams.output(Stream::Stdout, redactor), false).await?

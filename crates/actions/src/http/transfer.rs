@@ -43,7 +43,7 @@ impl HttpSender {
             streams.keep_no_reply();
             return reply::delivered(exchange, delivery, job).await;
         }
-        streams.while_wanted(relay::relay(&mut exchange, &asked, streams)).await?;
+        streams.while_wanted(relay::relay(&mut exchange, &asked, streams, job.caller)).await?;
         // A body without a length also ends when its socket is reset from this side.
         job.progress.overtaken().map_or(Ok(()), Err)?;
         job.progress.release();

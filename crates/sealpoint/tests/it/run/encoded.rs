@@ -4,8 +4,8 @@ use std::io::{Read, Write};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use flate2::Compression;
 use flate2::write::{DeflateEncoder, GzEncoder, ZlibEncoder};
+use flate2::{Compression, GzBuilder};
 use sealpoint_testkit::{Home, Receiver, Reply, SECRET};
 
 use super::{Shell, Target};
@@ -56,6 +56,11 @@ fn stored_bytes_arrive_unchanged_unless_they_hide_a_secret() {
     let mut echoes = labelled(&format!("bad token {SECRET} again\n"));
     let sample = |base64| STANDARD.decode(base64).unwrap();
     echoes.extend([("br", sample(ECHO_BROTLI)), ("zstd", sample(ECHO_ZSTD))]);
+    // Here the secret is only in the inner layer's file name.
+    let padded = format!("{0}{SECRET}{0}", "a".repeat(200));
+    let mut named = GzBuilder::new().filename(padded).write(Vec::new(), Compression::fast());
+    named.write_all(b"bad token [REDACTED]").unwrap();
+    echoes.push(("gzip, gzip", gzip(named.finish().unwrap())));
     let all = [clean.clone(), echoes.clone()].concat();
     let receiver = Receiver::http().answering(move |request| {
         let (label, body) = &all[request.target[1..].parse::<usize>().unwrap()];
