@@ -36,6 +36,7 @@ pub struct Senders {
     http: HttpSender,
     ssh: SshSender,
     mcp: McpSender,
+    keepers: Keepers,
     /// Each with the time of its last call.
     sessions: Mutex<HashMap<SessionId, (Arc<Session>, Instant)>>,
     shared: session::Shared,
@@ -62,6 +63,7 @@ pub(crate) struct Job<'a> {
     pub progress: &'a Progress,
     pub caller: &'a Caller<'a>,
     pub http: &'a HttpSender,
+    pub keepers: &'a Keepers,
 }
 
 impl Caller<'_> {
@@ -106,7 +108,8 @@ impl Senders {
         Self {
             http: HttpSender::new(vault, Redactor::of_stored(Arc::<StoredSecrets>::clone(&stored))),
             ssh: SshSender::default(),
-            mcp: McpSender::new(keepers),
+            mcp: McpSender::new(keepers.clone()),
+            keepers,
             sessions: Mutex::default(),
             shared: session::Shared::default(),
             stored,
@@ -158,8 +161,8 @@ impl Senders {
         let (action, timeout) = (Arc::clone(&call.action), call.timeout());
         let route = call.route().cloned().collect();
         let progress = &Arc::new(Progress::new(&lease));
-        let http = &self.http;
-        let job = &Job { action: &action, secrets: &secrets, timeout, progress, caller, http };
+        let (http, keepers) = (&self.http, &self.keepers);
+        let job = &Job { action: &action, secrets: &secrets, timeout, progress, caller, http, keepers };
         match call.into_request() {
             Request::Http(request) if let Some(streams) = caller.streams => {
                 if matches!(request.delivery, Delivery::Relayed) {

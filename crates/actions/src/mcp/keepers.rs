@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind, PipeWriter};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -69,6 +69,16 @@ impl Keepers {
         self.tag.end_orphans(wait) && exited
     }
 
+    /// Starts a keeper that a lock will wait for. Call it under the lock's mutex.
+    pub(crate) fn start(&self, keeper: &mut Command) -> io::Result<Child> {
+        self.tag.apply(keeper);
+        let keeper = keeper.spawn()?;
+        let mut keepers = hold(&self.started);
+        keepers.retain(|earlier| !earlier.has_exited());
+        keepers.extend(Process::open(keeper.id()));
+        Ok(keeper)
+    }
+
     /// Gives the server's input, output and errors. It ends when `life` is emptied.
     pub(super) fn spawn(
         &self,
@@ -94,7 +104,6 @@ impl Keepers {
             command.env(variable, OsStr::from_bytes(value.expose()));
         }
         command.stdin(stdin).stdout(stdout).stderr(stderr);
-        self.tag.apply(&mut command);
 
         let project = open_project(server, place)?;
         let is_bare = place.start.is_none() && server.sandbox.is_none();
@@ -107,11 +116,8 @@ impl Keepers {
 
         // Under the lock's mutex, so that a lock finds every keeper that it must wait for.
         let start = || {
-            let keeper = command.spawn()?;
+            let keeper = self.start(&mut command)?;
             *hold(life) = Some(writer);
-            let mut keepers = hold(&self.started);
-            keepers.retain(|earlier| !earlier.has_exited());
-            keepers.extend(Process::open(keeper.id()));
             io::Result::Ok(keeper)
         };
         let mut keeper = job.progress.lease().while_open(start).map_err(io::Error::other)??;

@@ -19,8 +19,10 @@ use super::algorithms;
 use super::key::{HostKey, Login, Shown};
 use super::proxy_command::ProxyCommand;
 use crate::dial::dial;
-use crate::progress::{Progress, Stage};
+use crate::mcp::Keepers;
+use crate::progress::Stage;
 use crate::refusal::{failed, unauthorized, unreached, unusable};
+use crate::senders::Job;
 use crate::socket::{GatedSocket, SocketHandle};
 
 /// Rounds of a keyboard-interactive login, in only one of which the password is given.
@@ -42,17 +44,14 @@ impl Drop for Connection {
 impl Connection {
     /// `route` is the jump hosts and then the target. Each is checked against its own key, and is
     /// offered only its own secret.
-    pub async fn open(
-        route: &[&SshTarget],
-        secrets: &Secrets,
-        progress: &Progress,
-    ) -> Result<Self, Refusal> {
+    pub async fn open(route: &[&SshTarget], job: &Job<'_>) -> Result<Self, Refusal> {
+        let Job { secrets, progress, keepers, .. } = *job;
         let logins = route.iter().map(|hop| login(hop, secrets)).collect::<Result<Vec<_>, _>>()?;
         let mut hops = route.iter().zip(logins);
         let (first, login) = hops.next().ok_or_else(|| unusable("it has no host"))?;
         progress.reach(Stage::Connecting);
         let (socket, proxy) =
-            connect(&first.to, first.proxy_command.as_deref(), progress.lease()).await?;
+            connect(&first.to, first.proxy_command.as_deref(), progress.lease(), Some(keepers)).await?;
         let mut connection = Self { socket: socket.handle(), hops: Vec::new(), proxy };
         progress.reach(Stage::LoggingIn);
         let handle = log_in(socket, first, login).await.map_err(|why| match &connection.proxy {
@@ -87,12 +86,13 @@ pub async fn connect(
     to: &Destination,
     proxy_command: Option<&str>,
     lease: &Lease,
+    keepers: Option<&Keepers>,
 ) -> Result<(GatedSocket, Option<ProxyCommand>), Refusal> {
     let Some(command) = proxy_command else {
         return Ok((dial(&to.origin, lease).await?.acknowledging_at_once(), None));
     };
     let command = to.in_command(command).map_err(unusable)?;
-    let (proxy, socket) = ProxyCommand::start(&command, lease).await.map_err(|why| {
+    let (proxy, socket) = ProxyCommand::start(&command, lease, keepers).await.map_err(|why| {
         unreached(format!("The proxy command for {to} could not be started: {why}."))
     })?;
     Ok((socket, Some(proxy)))

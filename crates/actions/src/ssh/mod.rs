@@ -188,7 +188,7 @@ impl Pool {
             _ => None,
         });
         let hops: Vec<_> = hops.collect();
-        let connection = Connection::open(&hops, job.secrets, job.progress).await?;
+        let connection = Connection::open(&hops, job).await?;
         let channel = connection.channel().await?;
         Ok((connection, channel))
     }

@@ -20,6 +20,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 use tokio::net::unix::pipe;
 
+use crate::mcp::Keepers;
 use crate::socket::GatedSocket;
 
 /// All that it inherits, so that it behaves alike under `sp action add` and under the daemon.
@@ -62,7 +63,8 @@ impl Drop for ProxyCommand {
 }
 
 impl ProxyCommand {
-    pub async fn start(line: &str, lease: &Lease) -> io::Result<(Self, GatedSocket)> {
+    /// `keepers` are the daemon's. An owner's command has none.
+    pub async fn start(line: &str, lease: &Lease, keepers: Option<&Keepers>) -> io::Result<(Self, GatedSocket)> {
         let (socket, far_end) = pair(lease).await?;
         let [(errors, stderr), (lifeline, life)] = [io::pipe()?, io::pipe()?];
         let errors = pipe::Receiver::from_owned_fd(errors.into())?;
@@ -84,7 +86,10 @@ impl ProxyCommand {
         lease.of_epoch().attach(Arc::<Running>::downgrade(&running)).map_err(io::Error::other)?;
         // Under the lock's mutex, so that a lock either prevents the start or finds the keeper.
         let start = || {
-            let keeper = command.spawn()?;
+            let keeper = match keepers {
+                Some(keepers) => keepers.start(&mut command)?,
+                None => command.spawn()?,
+            };
             *hold(&running.lifeline) = Some(life);
             *hold(&running.keeper) = Process::open(keeper.id());
             io::Result::Ok(keeper)

@@ -25,7 +25,7 @@ pub fn scan(
         // The socket wants a lease, and this one grants nothing.
         let gate = Gate::locked();
         let admitted = gate.admit(gate.unlock(|_| ()))?;
-        let (socket, proxy) = connect(to, proxy_command, admitted.lease()).await?;
+        let (socket, proxy) = connect(to, proxy_command, admitted.lease(), None).await?;
         let handler = Pinned::default();
         let shown = Arc::clone(&handler.shown);
         let config = algorithms::config(known, asks_for_certificate);

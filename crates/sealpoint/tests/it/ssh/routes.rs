@@ -94,6 +94,25 @@ fn lock_leaves_a_stalled_proxy_command_nothing_to_deliver() {
 }
 
 #[test]
+fn lock_ends_what_a_proxy_command_started_though_its_keeper_was_killed() {
+    let (sshd, home) = (Sshd::start(), open_home());
+    let stray = r#"setsid sleep 60 <&- >&- 2>&- & echo $! $PPID > "$0.left""#;
+    dot_ssh(&home, "relay", &format!("{stray}; {RELAY}"));
+    let relay = home.scratch("user/.ssh/relay").display().to_string();
+    let add = add(&home, "box", &sshd).args(&["--proxy-command", &format!("bash {relay} %p")]);
+    add.stdin(SSH_PASSWORD).ok();
+    exec(&mut home.agent(), "true").ok();
+    let left = std::fs::read_to_string(format!("{relay}.left")).unwrap();
+    let (stray, keeper) = left.trim().split_once(' ').unwrap();
+    let runs = |pid| std::fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|it| !it.is_empty());
+    let killed = rustix::process::Pid::from_raw(keeper.parse().unwrap()).unwrap();
+    rustix::process::kill_process(killed, rustix::process::Signal::KILL).unwrap();
+    until("the keeper to end", || !runs(keeper));
+    home.lock();
+    assert!(!runs(stray));
+}
+
+#[test]
 fn proxy_jump_goes_through_the_owners_ssh_or_through_the_action_for_that_host() {
     let ([first, second, inner], home) = ([(); 3].map(|()| Sshd::start()), open_home());
     let (key, file) = (authorized(&first), |name: &str| home.scratch("user/.ssh").join(name));
