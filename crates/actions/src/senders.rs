@@ -162,7 +162,8 @@ impl Senders {
         let route = call.route().cloned().collect();
         let progress = &Arc::new(Progress::new(&lease));
         let (http, keepers) = (&self.http, &self.keepers);
-        let job = &Job { action: &action, secrets: &secrets, timeout, progress, caller, http, keepers };
+        let job =
+            &Job { action: &action, secrets: &secrets, timeout, progress, caller, http, keepers };
         match call.into_request() {
             Request::Http(request) if let Some(streams) = caller.streams => {
                 if matches!(request.delivery, Delivery::Relayed) {

@@ -148,7 +148,8 @@ mod tests {
 
     #[test]
     fn a_further_unless_rule_is_not_covered() {
-        let with = |rules: &str| OPEN.replace(r#""confirm":[]"#, &format!(r#""confirm":[{rules}]"#));
+        let with =
+            |rules: &str| OPEN.replace(r#""confirm":[]"#, &format!(r#""confirm":[{rules}]"#));
         let (deletes, reads) = (with(r#""DELETE /**""#), with(r#""DELETE /**","unless GET /**""#));
         assert!(covers(&deletes, &reads) && covers(&reads, &reads) && !covers(&reads, &deletes));
         assert!(!covers(&reads, &with(r#""DELETE /**","unless GET /**","unless * /**""#)));

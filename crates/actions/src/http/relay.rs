@@ -61,7 +61,8 @@ pub async fn relay(
     }
     let has_body = !asked.is_head && !hyper::body::Body::is_end_stream(&exchange.body);
     let ending = if has_body && decode::is_labelled(&exchange.head.headers) {
-        Box::pin(Encoded { exchange: &mut *exchange, streams, redactor, caller }.relay(asked)).await?
+        Box::pin(Encoded { exchange: &mut *exchange, streams, redactor, caller }.relay(asked))
+            .await?
     } else {
         begin(exchange, Form::Unchanged, streams);
         pass_on(exchange, streams.output(Stream::Stdout, redactor), false).await?

@@ -51,7 +51,8 @@ impl Connection {
         let (first, login) = hops.next().ok_or_else(|| unusable("it has no host"))?;
         progress.reach(Stage::Connecting);
         let (socket, proxy) =
-            connect(&first.to, first.proxy_command.as_deref(), progress.lease(), Some(keepers)).await?;
+            connect(&first.to, first.proxy_command.as_deref(), progress.lease(), Some(keepers))
+                .await?;
         let mut connection = Self { socket: socket.handle(), hops: Vec::new(), proxy };
         progress.reach(Stage::LoggingIn);
         let handle = log_in(socket, first, login).await.map_err(|why| match &connection.proxy {

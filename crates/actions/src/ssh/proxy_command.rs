@@ -64,7 +64,11 @@ impl Drop for ProxyCommand {
 
 impl ProxyCommand {
     /// `keepers` are the daemon's. An owner's command has none.
-    pub async fn start(line: &str, lease: &Lease, keepers: Option<&Keepers>) -> io::Result<(Self, GatedSocket)> {
+    pub async fn start(
+        line: &str,
+        lease: &Lease,
+        keepers: Option<&Keepers>,
+    ) -> io::Result<(Self, GatedSocket)> {
         let (socket, far_end) = pair(lease).await?;
         let [(errors, stderr), (lifeline, life)] = [io::pipe()?, io::pipe()?];
         let errors = pipe::Receiver::from_owned_fd(errors.into())?;

@@ -13,7 +13,8 @@ fn only_everyday_calls_go_unasked() {
              PATCH /repos/o/r/git/refs/heads/a/b, POST /orgs/a/hooks, POST /repos/a/b/releases, \
              POST /repos/a/b/transfer, POST /user/gpg_keys, POST /o/r.git/git-receive-pack, \
              POST /repos/o/r/releases/1/assets, POST /repos/o/r/issues?_method=PUT, \
-             GET /repos/o/r/secret-scanning/alerts, GET /orgs/a/hooks",
+             GET /repos/o/r/secret-scanning/alerts, GET /orgs/a/hooks, GET /admin/hooks, \
+             GET /enterprises/e/actions/runners/downloads",
             "PUT /user/starred/a/b, POST /repos/o/r/issues, PATCH /repos/o/r/issues/1, \
              POST /repos/o/r/pulls, POST /o/r.git/git-upload-pack, \
              GET /repos/o/r/contents/src/hooks/a.ts",
@@ -30,7 +31,8 @@ fn only_everyday_calls_go_unasked() {
         ),
         (
             "gitlab-git",
-            "POST /g/sub/r.git/git-receive-pack, GET /jwt/auth",
+            "POST /g/sub/r.git/git-receive-pack, GET /jwt/auth, \
+             GET /api/v4/projects/1/terraform/state/a",
             "POST /g/r.git/git-upload-pack, PUT /g/sub/r.git/gitlab-lfs/objects/ab12/5",
         ),
         (
