@@ -29,6 +29,7 @@ pub struct Addition {
 }
 
 #[derive(clap::Subcommand)]
+#[expect(clippy::large_enum_variant, reason = "a process makes one")]
 pub enum Add {
     /// An HTTP API
     #[command(mut_arg("urls", |url| url.required(true)))]

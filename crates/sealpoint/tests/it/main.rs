@@ -3,6 +3,7 @@
 
 // A panic is how a test fails, also in the functions that tests share.
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+#![allow(clippy::string_slice)]
 
 mod agent;
 mod approvals;

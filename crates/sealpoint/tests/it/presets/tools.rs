@@ -12,7 +12,7 @@ fn placeholders_look_like_their_tokens_and_work_where_tools_put_them() {
         let secret = if name == "stripe" { "key" } else { "token" };
         let url = format!("{}/{name}", receiver.url());
         home.owner(&["action", "add", name, "--secret", secret, "--url", &url, "--ca"])
-            .arg(&ca)
+            .arg(ca)
             .ok();
     }
     let run = |script: &str| {
