@@ -12,7 +12,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::mem::MaybeUninit;
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -55,6 +55,7 @@ pub fn keep(
     options: Options,
 ) -> io::Result<()> {
     let lifeline = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(lifeline)?;
+    continue_at_close(&lifeline);
     // A pipe that had lost its writer before it was opened anew would never report that.
     if rustix::io::read(&lifeline, &mut [0]) == Ok(0) {
         return Ok(());
@@ -65,6 +66,20 @@ pub fn keep(
     let watched = watch(&lifeline, leader, options.confined);
     end_descendants();
     watched
+}
+
+/// Has the kernel send `SIGCONT` when `lifeline` is closed, since a stopped keeper would end nothing.
+fn continue_at_close(lifeline: &File) {
+    const F_SETSIG: libc::c_int = 10;
+    let descriptor = lifeline.as_raw_fd();
+    // SAFETY: the descriptor is open, and each request takes a plain number.
+    unsafe {
+        // Without the first, the signal would be `SIGIO`, which kills.
+        if libc::fcntl(descriptor, F_SETSIG, libc::SIGCONT) == 0 {
+            libc::fcntl(descriptor, libc::F_SETOWN, libc::getpid());
+            libc::fcntl(descriptor, libc::F_SETFL, libc::O_NONBLOCK | libc::O_ASYNC);
+        }
+    }
 }
 
 fn start(command: &mut Command, hide: bool) -> io::Result<Pid> {

@@ -323,6 +323,17 @@ fn whole_process_tree_ends_with_the_server_the_daemon_or_the_action() {
 }
 
 #[test]
+fn stopped_keeper_still_ends_its_tree_at_the_lock() {
+    let home = open_home();
+    Counting::add(&home, "up", &[]);
+    let tree = Tree::grow(&mut home.agent());
+    let keeper = Tree(vec![tree.keeper()]);
+    keeper.0[0].freeze();
+    home.lock();
+    assert_eq!(tree.alive() + keeper.alive(), 0);
+}
+
+#[test]
 fn whole_process_tree_ends_with_a_killed_keeper_and_no_other_server_does() {
     let home = open_home();
     Counting::add(&home, "up", &[]);
