@@ -218,7 +218,7 @@ fn take_out(config: &Config, server: &Server) -> Result<(), String> {
 }
 
 /// Takes the server out of the client's own backups, and names the files that still have a token.
-fn copies(config: &Config, server: &Server, plan: &Move) -> Vec<String> {
+pub fn copies(config: &Config, server: &Server, plan: &Move) -> Vec<String> {
     let client = config.client;
     let backups = || client.backups().into_iter().map(|it| Config::read(client, Scope::User, it));
     let holds = |config: &Config| plan.tokens.secrets.values().any(|it| config.holds(it.expose()));

@@ -14,7 +14,7 @@ use sealpoint_setup::permissions::edit::Edit;
 use sealpoint_setup::plan::{self, Move};
 use sealpoint_setup::registration::Registration;
 use sealpoint_setup::server::Server;
-use sealpoint_setup::transfer::{Moved, Transfer};
+use sealpoint_setup::transfer::{self, Moved, Transfer};
 use serde_json::{Value, json};
 
 use crate::{Context, Done, Failure, Owner, output};
@@ -59,6 +59,7 @@ pub fn run(
                 step.report();
             }
         }
+        steps.iter_mut().for_each(|step| step.name_copies(cx));
     }
     let ok = agreed && !steps.iter().any(|step| matches!(step.outcome, Some(Err(_))));
     changed |= steps.iter().any(|step| matches!(step.outcome, Some(Ok(_))));
@@ -209,7 +210,7 @@ impl Step<'_> {
         match &self.outcome {
             None => {}
             Some(Err(reason)) => output::line(format!("{name} stays: {reason}.")),
-            Some(Ok(Moved { tools, left_out, copies, denied, carried })) => {
+            Some(Ok(Moved { tools, left_out, denied, carried, .. })) => {
                 output::line(format!("Moved {name}. Tools pinned: {}.", tools.len()));
                 if !denied.is_empty() {
                     output::line(format!("  Denied: {}.", listed(denied)));
@@ -225,10 +226,18 @@ impl Step<'_> {
                         .map(|field| tool.get(field).and_then(Value::as_str).unwrap_or_default());
                     output::line(format!("  Left out {tool}: {reason}."));
                 }
-                for file in copies {
-                    output::line(format!("  One of its tokens is still in {file}."));
-                }
             }
+        }
+    }
+
+    /// For when all have moved, since a later server may have had the same token.
+    fn name_copies(&mut self, cx: &Context) {
+        let (Ok(plan), Some(Ok(moved))) = (&self.plan, &mut self.outcome) else { return };
+        if !moved.copies.is_empty() {
+            moved.copies = transfer::copies(self.config, &self.server, plan);
+        }
+        for file in moved.copies.iter().filter(|_| !cx.json) {
+            output::line(format!("A token of {} is still in {file}.", self.server.name));
         }
     }
 

@@ -115,6 +115,17 @@ fn a_server_that_fails_stays_in_the_config_and_leaves_nothing_in_the_vault() {
 }
 
 #[test]
+fn a_token_that_two_servers_shared_is_not_said_to_be_left_behind() {
+    let user = User::with_open_vault();
+    let mut second = local(&user, SECRET);
+    second["env"]["REGION"] = json!("south");
+    let servers = json!({"first": local(&user, SECRET), "second": second});
+    user.write(CURSOR, json!({"mcpServers": servers}).to_string());
+    let said = user.adopt(&["cursor", "--yes"]).ok().text();
+    assert!(said.contains("Moved second") && !said.contains("still in"), "{said}");
+}
+
+#[test]
 fn nothing_runs_or_changes_until_the_owner_agrees() {
     let (user, server) = (User::with_open_vault(), remote());
     let entry = json!({"url": server.url(), "headers": {"X-Api-Key": SECRET}});
