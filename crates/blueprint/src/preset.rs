@@ -86,6 +86,15 @@ pub fn free_allow_list(action: &mut Action) {
     }
 }
 
+/// Undoes [`free_allow_list`], for an action that is to refuse what its `unless` rules don't name.
+pub fn refuse_the_rest(action: &mut Action) {
+    let rules = &mut action.rules;
+    if action.preset.is_some() && rules.allow == [EVERYTHING] && has_exceptions(rules) {
+        rules.allow = rules.confirm.iter().filter_map(|it| exception(it)).map(Into::into).collect();
+        rules.confirm.retain(|rule| exception(rule).is_none());
+    }
+}
+
 fn as_exceptions(allow: &[String]) -> impl Iterator<Item = String> {
     allow.iter().map(|rule| format!("{UNLESS}{rule}"))
 }

@@ -62,6 +62,7 @@ impl PolicyFlags {
     /// which would make it pointless. So it narrows a preset, and never adds to what that allows.
     pub fn apply(self, action: &mut Action) {
         let narrows = !self.allow.is_empty() || self.otherwise == Some(Otherwise::Confirm);
+        let refuses = self.allow.is_empty() && self.otherwise == Some(Otherwise::Deny);
         let exempts = self.confirm.iter().any(|rule| exception(rule).is_some());
         if narrows || exempts && !action.rules.otherwise.is_deny() {
             preset::free_allow_list(action);
@@ -79,6 +80,9 @@ impl PolicyFlags {
                     rules.push(rule);
                 }
             }
+        }
+        if refuses {
+            preset::refuse_the_rest(action);
         }
         jump::set_chosen(action, chosen);
         action.record = self.record.unwrap_or(action.record);

@@ -48,6 +48,8 @@ fn an_allow_rule_narrows_a_preset_and_what_asked_still_asks() {
     add(&home, &["github", "--name", "wider", "--confirm", "unless POST /repos/a/b/forks"]);
     check(&home, &["allow wider POST /repos/a/b/forks", "confirm wider POST /repos/a/c/forks"]);
     home.owner(&["action", "edit", "wider", "--deny", "unless GET /**"]).exits(2).says("only a");
+    home.owner(&["action", "edit", "wider", "--otherwise", "deny"]).ok();
+    check(&home, &["allow wider POST /repos/a/b/forks", "deny wider POST /repos/a/c/forks"]);
     assert!(!home.owner(&["doctor"]).output().text().contains("lags the"));
 }
 
