@@ -77,6 +77,8 @@ fn plan(arguments: &str, allow: &[&str], deny: &[&str], confirm: &[&str]) -> Opt
             ..Rules::default()
         },
         record: Default::default(),
+        refs: Default::default(),
+        limits: Vec::new(),
         preset: None,
         target: Target::Http(Box::new(HttpTarget { urls, ..HttpTarget::default() })),
     };

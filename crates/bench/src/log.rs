@@ -43,6 +43,7 @@ fn filled(rows: u64) -> Home {
             repeats: None,
             duration_ms: 0,
             agent: Some("node".into()),
+            profile: None,
             rule: Some("* /**".into()),
             reason: None,
             detail: None,

@@ -8,16 +8,18 @@ use sealpoint_core::change::Change;
 use sealpoint_core::mask::Mask;
 use sealpoint_core::name::{Invalid, SecretName};
 use sealpoint_core::plan::Plan;
+use sealpoint_core::profile::{Profile, Profiles};
 use sealpoint_core::settings::Settings;
 use sealpoint_core::ssh;
 
-use crate::write::{Field, fields, pins, quoted};
+use crate::write::{Field, Fields, fields, pins, quoted};
 use crate::{Blueprint, Marks};
 
 /// What a vault has now.
 pub struct Present<'a> {
     pub settings: &'a Settings,
     pub actions: &'a Actions,
+    pub profiles: &'a Profiles,
     /// The marks of each name, which a secret that was removed keeps.
     pub marks: BTreeMap<SecretName, Marks>,
     pub stored: BTreeSet<SecretName>,
@@ -25,7 +27,7 @@ pub struct Present<'a> {
 }
 
 impl Blueprint {
-    /// With `prune`, actions that the blueprint lacks are removed.
+    /// With `prune`, actions and profiles that the blueprint lacks are removed.
     pub fn plan(&self, present: &Present<'_>, prune: bool) -> Result<Plan, Invalid> {
         let mut plan = Plan::default();
         for (key, value) in &self.settings {
@@ -96,7 +98,40 @@ impl Blueprint {
             }
         }
         after.values().try_for_each(|action| ssh::request::jumps(action, &after).map(drop))?;
+        self.plan_profiles(present, &after, prune, &mut plan)?;
         Ok(plan)
+    }
+
+    /// `actions` are as the plan leaves them.
+    fn plan_profiles(
+        &self,
+        present: &Present<'_>,
+        actions: &Actions,
+        prune: bool,
+        plan: &mut Plan,
+    ) -> Result<(), Invalid> {
+        let entries = |it: &Profile| apart(crate::profile::fields(&present.mask.shown_profile(it)));
+        for (name, new) in &self.profiles {
+            let old = present.profiles.get(name).map(AsRef::as_ref);
+            if old.is_some_and(|old| old == new || old.within(actions) == *new) {
+                continue;
+            }
+            new.check(actions, old)?;
+            let lines = lines(&old.map(entries).unwrap_or_default(), &entries(new));
+            plan.note(
+                if old.is_some() { "change" } else { "add" },
+                "profile",
+                name.as_str(),
+                lines,
+            );
+            let (old, new) = (old.cloned().map(Box::new), Box::new(new.clone()));
+            plan.changes.push(Change::SetProfile { old, new });
+        }
+        for name in present.profiles.keys().filter(|it| prune && !self.profiles.contains_key(*it)) {
+            plan.note("remove", "profile", name.as_str(), Vec::new());
+            plan.changes.push(Change::RemoveProfile(name.clone()));
+        }
+        Ok(())
     }
 }
 
@@ -111,17 +146,23 @@ pub fn differing_keys(one: &Action, other: &Action) -> Vec<&'static str> {
     differing.map(|(key, _)| key).chain((pins(one) != pins(other)).then_some("tools")).collect()
 }
 
-/// An action in full. A rule and a tool stand alone, so that one that changes stands out.
-fn entries(action: &Action) -> Vec<String> {
+/// Each rule and limit stands alone, so that one that changes stands out.
+fn apart(fields: Fields) -> Vec<String> {
     let mut entries = Vec::new();
-    for (key, field) in fields(action) {
-        match (key, field) {
-            ("allow" | "deny" | "confirm", Field::List(rules)) if !rules.is_empty() => {
+    for (key, field) in fields {
+        match (key.trim_end_matches("-ref"), field) {
+            ("allow" | "deny" | "confirm" | "limit", Field::List(rules)) if !rules.is_empty() => {
                 entries.extend(rules.iter().map(|rule| format!("{key} = {rule}")))
             }
-            (key, field) => entries.push(format!("{key} = {field}")),
+            (_, field) => entries.push(format!("{key} = {field}")),
         }
     }
+    entries
+}
+
+/// An action in full.
+fn entries(action: &Action) -> Vec<String> {
+    let mut entries = apart(fields(action));
     // Whole, since a model reads a description as instructions.
     entries
         .extend(pins(action).iter().map(|pin| format!("tools.{} = {}", pin.name, pin.definition)));

@@ -1,7 +1,8 @@
-//! Actions and settings as TOML: what `sp export` writes, `sp apply` reads, and presets are made of.
+//! Actions, profiles and settings as TOML: what `sp export` writes, `sp apply` reads, and presets are made of.
 
 pub mod difference;
 pub mod preset;
+mod profile;
 mod read;
 pub mod rules;
 mod section;
@@ -10,7 +11,8 @@ mod write;
 use std::collections::{BTreeMap, BTreeSet};
 
 use sealpoint_core::action::Action;
-use sealpoint_core::name::{ActionName, SecretName};
+use sealpoint_core::name::{ActionName, ProfileName, SecretName};
+use sealpoint_core::profile::Profile;
 use sealpoint_core::settings::{KEYS, Settings};
 
 pub use sealpoint_core::secret::Marks;
@@ -28,6 +30,7 @@ pub struct Blueprint {
     /// Every secret that the actions and settings use, and any other that the file lists.
     pub secrets: BTreeMap<SecretName, Secret>,
     pub actions: BTreeMap<ActionName, Action>,
+    pub profiles: BTreeMap<ProfileName, Profile>,
     /// The MCP actions that leave their tools to `sp action refresh`.
     pub unpinned: BTreeSet<ActionName>,
 }

@@ -9,9 +9,10 @@ use sealpoint_core::http::{self, HttpTarget};
 use sealpoint_core::limits::{CALL_TIMEOUT, TOOL_NAME_CHARS, TOOLS};
 use sealpoint_core::mcp::pin::{self, Pin};
 use sealpoint_core::mcp::{Confinement, LocalServer, McpTarget, PROJECT, RemoteServer, Server};
-use sealpoint_core::name::{ActionName, Invalid, SecretName};
+use sealpoint_core::name::{ActionName, Invalid, ProfileName, SecretName};
 use sealpoint_core::pasted;
-use sealpoint_core::rules::Rules;
+use sealpoint_core::refs::RefRules;
+use sealpoint_core::rules::{Rules, evenly_spaced};
 use sealpoint_core::settings::{KEYS, Settings};
 use sealpoint_core::ssh::{self, SshTarget};
 use sealpoint_core::text;
@@ -21,8 +22,21 @@ use toml_edit::{Document, Item};
 use crate::section::{Section, wrong_at};
 use crate::{Blueprint, Secret, VERSION};
 
-const POLICY: [&str; 9] =
-    ["kind", "about", "preset", "allow", "deny", "confirm", "otherwise", "record", "timeout"];
+const POLICY: [&str; 13] = [
+    "kind",
+    "about",
+    "preset",
+    "allow",
+    "deny",
+    "confirm",
+    "otherwise",
+    "allow-ref",
+    "deny-ref",
+    "confirm-ref",
+    "limit",
+    "record",
+    "timeout",
+];
 const HTTP: [&str; 8] =
     ["url", "auth", "secret", "auth-param", "header", "ca", "placeholder", "inject"];
 const SSH: [&str; 6] = ["to", "secret", "host-key", "via", "proxy-command", "allow-all"];
@@ -59,7 +73,7 @@ impl Blueprint {
             };
             return Err(root.wrong("version", why));
         }
-        root.only("the file", &["version", "settings", "secrets", "actions"])?;
+        root.only("the file", &["version", "settings", "secrets", "actions", "profiles"])?;
 
         let (mut blueprint, mut settings) = (Self::default(), Settings::default());
         if let Some(section) = root.section("settings")? {
@@ -85,6 +99,10 @@ impl Blueprint {
             }
             blueprint.actions.insert(name, action);
         }
+        for (name, section) in named::<ProfileName>(root, "profiles")? {
+            let profile = crate::profile::read(name.clone(), section)?;
+            blueprint.profiles.insert(name, profile);
+        }
         blueprint.name_secrets(&settings);
         Ok(blueprint)
     }
@@ -102,7 +120,7 @@ fn named<'a, Name: std::str::FromStr<Err = Invalid>>(
             name,
             "write a secret as NAME = { confirm = true }; its value goes in with `sp secret set`",
         )),
-        _ => Err(parent.wrong(name, "put each action under a heading like [actions.NAME]")),
+        _ => Err(parent.wrong(name, format!("put each under a heading like [{key}.NAME]"))),
     };
     parent.keys().map(one).collect()
 }
@@ -156,10 +174,13 @@ fn action(name: ActionName, section: Section<'_>, keys: &Keys) -> Result<Action,
         confirm: section.each("confirm", rule)?,
         otherwise: section.one("otherwise")?.unwrap_or_default(),
     };
+    let texts = |key| section.each(key, |text| Ok(evenly_spaced(text)));
+    let (allow, deny, confirm) = (texts("allow-ref")?, texts("deny-ref")?, texts("confirm-ref")?);
+    let (refs, limits) = (RefRules { allow, deny, confirm }, texts("limit")?);
     let timeout = section.one("timeout")?.unwrap_or(Span(CALL_TIMEOUT));
     let record = section.one("record")?.unwrap_or_default();
     let (about, preset) = (section.text("about")?, section.text("preset")?);
-    let mut action = Action { name, about, timeout, rules, record, preset, target };
+    let mut action = Action { name, about, timeout, rules, refs, limits, record, preset, target };
     // An empty list allows nothing, unlike a missing one.
     if section.get("allow").is_none() && action.rules.otherwise.is_deny() {
         action.rules.allow.push(action.everything().into());

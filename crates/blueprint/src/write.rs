@@ -20,7 +20,7 @@ pub(crate) enum Field {
     List(Vec<String>),
 }
 
-type Fields = Vec<(&'static str, Field)>;
+pub(crate) type Fields = Vec<(&'static str, Field)>;
 
 impl Display for Blueprint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -46,14 +46,7 @@ impl Display for Blueprint {
         }
         for (name, action) in &self.actions {
             writeln!(f, "\n[actions.{name}]")?;
-            for (key, field) in fields(action) {
-                match field {
-                    Field::List(items) if items.len() > 1 => {
-                        writeln!(f, "{key} = [\n    {},\n]", items.join(",\n    "))?
-                    }
-                    field => writeln!(f, "{key} = {field}")?,
-                }
-            }
+            table(f, fields(action))?;
             if matches!(action.target, Target::Mcp(_)) && !self.unpinned.contains(name) {
                 writeln!(f, "\n[actions.{name}.tools]")?;
             }
@@ -64,8 +57,17 @@ impl Display for Blueprint {
                 writeln!(f, "{} = '''\n{json}\n'''", key(&pin.name))?;
             }
         }
-        Ok(())
+        self.profiles.values().try_for_each(|profile| crate::profile::write(f, profile))
     }
+}
+
+pub(crate) fn table(f: &mut fmt::Formatter<'_>, fields: Fields) -> fmt::Result {
+    fields.into_iter().try_for_each(|(key, field)| match field {
+        Field::List(items) if items.len() > 1 => {
+            writeln!(f, "{key} = [\n    {},\n]", items.join(",\n    "))
+        }
+        field => writeln!(f, "{key} = {field}"),
+    })
 }
 
 impl Display for Field {
@@ -87,7 +89,7 @@ pub(crate) fn pins(action: &Action) -> &[Pin] {
 /// All of an action but its name and its tools. Each type is taken apart whole, so that a new
 /// field fails to compile here before it can be missing from an export.
 pub(crate) fn fields(action: &Action) -> Fields {
-    let Action { name: _, about, timeout, rules, record, preset, target } = action;
+    let Action { name: _, about, timeout, rules, refs, limits, record, preset, target } = action;
     let Rules { allow, deny, confirm, otherwise } = rules;
     let mut fields = vec![one("kind", action.kind())];
     fields.extend(about.iter().map(|about| one("about", about)));
@@ -126,6 +128,8 @@ pub(crate) fn fields(action: &Action) -> Fields {
     fields.push(list("allow", allow).unwrap_or(("allow", Field::List(Vec::new()))));
     fields.extend(list("deny", deny).into_iter().chain(list("confirm", confirm)));
     fields.extend((!otherwise.is_deny()).then(|| one("otherwise", otherwise)));
+    fields.extend(refs.lists().into_iter().filter_map(|(key, rules)| list(key, rules)));
+    fields.extend(list("limit", limits));
     fields.extend((*record != Record::default()).then(|| one("record", record)));
     fields.push(one("timeout", timeout));
     fields
@@ -153,11 +157,11 @@ fn http(fields: &mut Fields, target: &HttpTarget, suffix: &str) {
     }));
 }
 
-fn one(key: &'static str, value: impl Display) -> (&'static str, Field) {
+pub(crate) fn one(key: &'static str, value: impl Display) -> (&'static str, Field) {
     (key, Field::One(quoted(&value.to_string())))
 }
 
-fn list(
+pub(crate) fn list(
     key: &'static str,
     items: impl IntoIterator<Item = impl Display>,
 ) -> Option<(&'static str, Field)> {

@@ -9,9 +9,11 @@ use sealpoint_core::grant::Terms;
 use sealpoint_core::id::{CardId, Epoch, GrantId, SessionId};
 use sealpoint_core::inventory::Inventory;
 use sealpoint_core::limits::OWNER_WAIT;
+use sealpoint_core::name::ProfileName;
 use sealpoint_core::name::{ActionName, SecretName};
 use sealpoint_core::op::{Hidden, Op, OpError, Query};
 use sealpoint_core::plan::Plan;
+use sealpoint_core::profile::Scope;
 use sealpoint_core::record::Event;
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::reply::{Reply, Session, Status};
@@ -154,13 +156,8 @@ impl Client {
         ask!(self, Op::Card(id), Reply::Card(card) => card.map(|card| *card))
     }
 
-    pub fn approve(
-        &self,
-        card: CardId,
-        actions: Option<Vec<ActionName>>,
-        grant: Option<Terms>,
-    ) -> Result<()> {
-        ask!(self, Op::Approve { card, actions, grant })
+    pub fn approve(&self, card: CardId, scope: Scope, grant: Option<Terms>) -> Result<()> {
+        ask!(self, Op::Approve { card, scope, grant })
     }
 
     pub fn deny(&self, card: CardId) -> Result<()> {
@@ -209,8 +206,13 @@ impl Client {
     }
 
     /// What the rules would make of a call.
-    pub fn check(&self, tool: String, arguments: &Value) -> Result<Checked> {
-        let query = Query::Check { tool, arguments: arguments.to_string() };
+    pub fn check(
+        &self,
+        tool: String,
+        arguments: &Value,
+        profile: Option<ProfileName>,
+    ) -> Result<Checked> {
+        let query = Query::Check { tool, arguments: arguments.to_string(), profile };
         ask!(self, Op::Query(query), Reply::Checked(checked) => checked)
     }
 

@@ -13,6 +13,7 @@ use crate::http::rule::Rule;
 use crate::limits::{ACTION_ITEMS, ACTION_TEXT_BYTES, CALL_TIMEOUT};
 use crate::mcp::{self, McpTarget, Server};
 use crate::name::{ActionName, Invalid, SecretName};
+use crate::refs::RefRules;
 use crate::rules::Rules;
 use crate::secret::Secrets;
 use crate::ssh::{self, SshTarget};
@@ -26,6 +27,11 @@ pub struct Action {
     /// From the moment the call is recorded to the last byte of its result.
     pub timeout: Span,
     pub rules: Rules,
+    #[serde(flatten)]
+    pub refs: RefRules,
+    /// Each is `N/DURATION [RULE] [sum EXPRESSION]`, as the owner wrote it.
+    #[serde(default)]
+    pub limits: Vec<String>,
     #[serde(default)]
     pub record: Record,
     /// The preset that it was made from.
@@ -78,6 +84,8 @@ impl Action {
             about: None,
             timeout: Span(CALL_TIMEOUT),
             rules: Rules::default(),
+            refs: RefRules::default(),
+            limits: Vec::new(),
             record: Record::default(),
             preset: None,
             target,
@@ -152,7 +160,15 @@ impl Action {
             ("rules", json!(self.rules)),
             ("description", json!(self.about)),
         ];
-        fields.into_iter().chain(urls).map(|(name, value)| (name.to_owned(), value)).collect()
+        let bounds = self.refs.lists().into_iter().chain([("limits", self.limits.as_slice())]);
+        let bounds =
+            bounds.filter(|(_, list)| !list.is_empty()).map(|(name, it)| (name, json!(it)));
+        fields
+            .into_iter()
+            .chain(urls)
+            .chain(bounds)
+            .map(|(name, value)| (name.replace('-', "_"), value))
+            .collect()
     }
 
     /// Whether the action is valid in itself, and each secret is valid where it is inserted.
@@ -171,6 +187,8 @@ impl Action {
     pub fn check_definition(&self) -> Result<(), Invalid> {
         within_bounds("descriptions", self.about.iter())?;
         within_bounds("rules", self.rules.all())?;
+        within_bounds("limits", &self.limits)?;
+        self.refs.check(self)?;
         let auth = self.http().and_then(|http| http.auth.as_ref());
         if auth.is_some_and(|auth| auth.scheme == Scheme::Login) && self.login().is_none() {
             return Err(Invalid("--oauth is for a remote MCP server with no secret in its URL; an HTTP action takes --auth oauth2".into()));

@@ -1,16 +1,24 @@
-//! What changed in an action, in lines for the log.
+//! What changed in an action or a profile, in lines for the log.
 //!
 //! The log keeps a line for good, and the owner may have typed a secret that the vault doesn't hold.
 //! So a value is given only for the fields named here, and any other is merely said to have changed.
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::action::Action;
 use crate::limits::DETAIL_CHARS;
 use crate::redact::{MARKER, has_random_run};
 use crate::text;
 
-const WITH_VALUE: [&str; 11] = [
+const WITH_VALUE: [&str; 19] = [
+    "allow_ref",
+    "deny_ref",
+    "confirm_ref",
+    "limits",
+    "actions",
+    "folders",
+    "approval_timeout",
+    "unattended",
     "allow",
     "deny",
     "confirm",
@@ -32,8 +40,13 @@ struct Field<'a> {
     value: &'a Value,
 }
 
-/// `old` is `None` for a new action. `mask` hides stored secrets in a text.
-pub fn lines(old: Option<&Action>, new: &Action, mask: impl Fn(&str) -> String) -> Vec<String> {
+/// `old` is `None` for a new one. `mask` hides stored secrets in a text.
+pub fn lines<T: Serialize>(
+    title: &str,
+    old: Option<&T>,
+    new: &T,
+    mask: impl Fn(&str) -> String,
+) -> Vec<String> {
     let (before, after) = (json!(old), json!(new));
     let (mut olds, mut news) = (Vec::new(), Vec::new());
     flatten("", &before, &mut olds);
@@ -43,8 +56,8 @@ pub fn lines(old: Option<&Action>, new: &Action, mask: impl Fn(&str) -> String) 
         for field in these.iter().filter(|field| field.name != "name" && !others.contains(field)) {
             let name = field.name.replace('_', "-");
             let line = match field.shown(&mask) {
-                Some(value) => format!("{}: {sign} {name} {value}", new.name),
-                None if old.is_some() => format!("{}: changed {name}", new.name),
+                Some(value) => format!("{title}: {sign} {name} {value}"),
+                None if old.is_some() => format!("{title}: changed {name}"),
                 None => continue,
             };
             if !lines.contains(&line) {

@@ -21,8 +21,9 @@ use crate::gate::Right;
 use crate::grant::{Confirmable, Terms};
 use crate::id::{CallId, CardId, SessionId};
 use crate::limits::{GRANT_RULE_BYTES, GRANTS_PER_SESSION};
-use crate::name::{ActionName, SecretName};
+use crate::name::{ActionName, ProfileName, SecretName};
 use crate::permit::{Allowed, Judged};
+use crate::profile::{Profile, Scope};
 use crate::record::{Approver, Entry, SessionAdmitted, SessionStart};
 use crate::refusal::{Code, Refusal};
 use crate::text;
@@ -36,6 +37,9 @@ pub struct PendingCall<C> {
     pub action: ActionName,
     /// The stored actions that it depends on: its own, and its jump hosts.
     pub route: Vec<ActionName>,
+    /// The profiles that judged it, and one of them that wants no card raised.
+    pub profiles: Vec<ProfileName>,
+    pub unattended: Option<ProfileName>,
     pub shown: Shown,
     /// The rule for a grant of calls like this one.
     pub similar: Option<String>,
@@ -55,14 +59,21 @@ pub struct Cleared<C> {
     pub approved_by: Option<Approver>,
 }
 
+/// What becomes of a pending call that is not refused.
+pub enum Decided<C> {
+    Cleared(Cleared<C>),
+    /// Its session was admitted under a profile that has yet to judge it.
+    Returned(Judged<C>),
+}
+
 /// Where the decision on a pending call arrives. A lock closes it unanswered.
-pub type Verdict<C> = oneshot::Receiver<Result<Cleared<C>, Refusal>>;
+pub type Verdict<C> = oneshot::Receiver<Result<Decided<C>, Refusal>>;
 
 /// The owner's approval of a card.
 pub struct Approval {
     pub by: Approver,
-    /// For a session's card: the only actions that the session may use.
-    pub actions: Option<Vec<ActionName>>,
+    /// For a session's card: how it narrows the session.
+    pub scope: Scope,
     /// For a call's card: lets this session skip the card for the same rules.
     pub grant: Option<Terms>,
 }
@@ -71,7 +82,7 @@ pub struct Approval {
 pub enum AnswerError {
     #[error("that card is gone: answered, expired or ended with its call; see sp approvals")]
     Gone,
-    #[error("--action limits a session, and this is a call's card; answer it without")]
+    #[error("--action and --profile limit a session, and this is a call's card; answer it without")]
     NotASession,
     #[error("--for grants a --confirm rule, and none raised this card; answer it without")]
     NoRule,
@@ -99,7 +110,7 @@ struct Waiting<C> {
     kind: CardKind,
     /// Shared by all calls that wait for one session's admission.
     card: CardId,
-    verdict: oneshot::Sender<Result<Cleared<C>, Refusal>>,
+    verdict: oneshot::Sender<Result<Decided<C>, Refusal>>,
 }
 
 impl<C> Default for Approvals<C> {
@@ -117,7 +128,7 @@ impl<C: Confirmable> Approvals<C> {
     /// Admits a session that an owner's command made for a call of its own.
     pub fn admit_owner(&mut self, session: &SessionId, record: impl FnMut(Entry)) {
         self.sessions.entry(session.clone()).and_modify(|rights| rights.owner = true);
-        self.admit(session, Approver::Passphrase, None, Time::now(), record);
+        self.admit(session, Approver::Passphrase, &Scope::default(), Time::now(), record);
     }
 
     /// Forgets a session and ends its calls that have not left.
@@ -142,9 +153,9 @@ impl<C: Confirmable> Approvals<C> {
         Some(&rights.start.agent)
     }
 
-    /// The actions to which a session is limited.
-    pub fn limit(&self, session: &SessionId) -> Option<&[ActionName]> {
-        self.sessions.get(session)?.start.actions.as_deref()
+    /// A session as it started, narrowed by its admission.
+    pub fn session(&self, session: &SessionId) -> Option<&SessionStart> {
+        Some(&self.sessions.get(session)?.start)
     }
 
     /// From here on the call's lease ends with its session and its actions.
@@ -160,6 +171,9 @@ impl<C: Confirmable> Approvals<C> {
     fn bind(&mut self, pending: &PendingCall<C>) -> Result<(), Refusal> {
         let lease = pending.permit.lease();
         lease.rest_on(&self.session_of(pending)?.right)?;
+        if let Some(rights) = self.sessions.get_mut(&pending.session) {
+            rights.profiles.extend(pending.profiles.iter().cloned());
+        }
         for action in &pending.route {
             lease.rest_on(self.actions.entry(action.clone()).or_default())?;
         }
@@ -175,12 +189,13 @@ impl<C: Confirmable> Approvals<C> {
     fn judge(
         &mut self,
         pending: PendingCall<C>,
-        verdict: oneshot::Sender<Result<Cleared<C>, Refusal>>,
+        verdict: oneshot::Sender<Result<Decided<C>, Refusal>>,
         now: Time,
     ) {
         let next = self.session_of(&pending).and_then(|rights| rights.consider(&pending, now));
         let decision = match next {
             Ok(Next::Clear(approved_by)) => pending.clear(approved_by),
+            Ok(Next::Return) => Ok(Decided::Returned(pending.permit)),
             Ok(Next::Granted(grants)) => {
                 let bound = grants.iter().try_for_each(|it| pending.permit.lease().rest_on(it));
                 bound.and_then(|()| pending.clear(Some(Approver::Grant)))
@@ -216,7 +231,7 @@ impl<C: Confirmable> Approvals<C> {
         &mut self,
         session: &SessionId,
         by: Approver,
-        only: Option<Vec<ActionName>>,
+        only: &Scope,
         now: Time,
         mut record: impl FnMut(Entry),
     ) {
@@ -226,15 +241,16 @@ impl<C: Confirmable> Approvals<C> {
             return;
         };
         rights.admitted_by = Some(by);
-        if let Some(mut only) = only {
-            only.retain(|action| rights.may_use(action));
-            rights.start.actions = Some(only);
-        }
+        let mut scope = rights.start.scope();
+        scope.narrow(only);
+        rights.start.actions = scope.actions;
+        rights.start.profiles = scope.profiles;
         record(Entry::SessionAdmitted(SessionAdmitted {
             time: now,
             session_id: session.clone(),
             admitted_by: by,
             actions: rights.start.actions.clone(),
+            profiles: rights.start.profiles.clone(),
         }));
         let waited = self.waiting.extract_if(.., |call| call.pending.session == *session);
         for call in waited.collect::<Vec<_>>() {
@@ -267,6 +283,19 @@ impl<C: Confirmable> Approvals<C> {
         self.sweep();
     }
 
+    /// A profile has changed into `new`, or is gone: ends the grants of the sessions that had it or
+    /// have it now, and their calls that have not left.
+    pub fn revise_profile(&mut self, name: &ProfileName, new: Option<&Profile>, refusal: &Refusal) {
+        for rights in self.sessions.values_mut() {
+            let gets_it = new.is_some_and(|new| new.is_for(rights.start.folder.as_deref()));
+            if rights.profiles.remove(name) || gets_it {
+                std::mem::take(&mut rights.right).end(refusal);
+                rights.grants.clear();
+            }
+        }
+        self.sweep();
+    }
+
     /// Ends the grants on an action, whose rules may now mean something else.
     pub fn forget_grants(&mut self, action: &ActionName) {
         for rights in self.sessions.values_mut() {
@@ -290,10 +319,10 @@ impl<C: Confirmable> Approvals<C> {
         }
         let session = call.pending.session.clone();
         if call.kind == CardKind::Session && approval.grant.is_none() {
-            self.admit(&session, approval.by, approval.actions, now, record);
+            self.admit(&session, approval.by, &approval.scope, now, record);
             return Ok(());
         }
-        if call.kind != CardKind::Session && approval.actions.is_some() {
+        if call.kind != CardKind::Session && approval.scope != Scope::default() {
             return Err(AnswerError::NotASession);
         }
         let granted = approval.grant.map(|terms| self.grant(at, terms, now)).transpose()?;
@@ -337,7 +366,7 @@ impl<C: Confirmable> Approvals<C> {
 }
 
 impl<C> PendingCall<C> {
-    fn clear(self, approved_by: Option<Approver>) -> Result<Cleared<C>, Refusal> {
-        Ok(Cleared { permit: self.permit.allow(self.id)?, approved_by })
+    fn clear(self, approved_by: Option<Approver>) -> Result<Decided<C>, Refusal> {
+        Ok(Decided::Cleared(Cleared { permit: self.permit.allow(self.id)?, approved_by }))
     }
 }

@@ -62,6 +62,8 @@ pub fn needs_passphrase(change: &Change) -> bool {
         | Change::AddPasskey(_)
         | Change::RemovePasskey(_)
         | Change::ReplaceAction { .. }
+        | Change::SetProfile { .. }
+        | Change::RemoveProfile(_)
         | Change::RollBackSecret(_)
         | Change::RememberToken { .. }
         | Change::SetLogin { .. } => true,
@@ -119,6 +121,12 @@ fn is_covered(vault: &Inventory, new: &Action) -> bool {
     let is_proved = |action: &Action| {
         action.secrets().iter().all(|secret| !vault.unproved(secret).contains(&action.name))
     };
+    // A profile's rules and limits would not hold for the copy.
+    let is_narrowed =
+        |it: &Action| vault.profiles.values().any(|profile| profile.speaks_of(&it.name));
     vault.settings.session_approval != SessionApproval::Verify
-        && vault.actions.values().any(|action| action.covers(new) && is_proved(action))
+        && vault
+            .actions
+            .values()
+            .any(|action| action.covers(new) && is_proved(action) && !is_narrowed(action))
 }

@@ -68,7 +68,13 @@ impl Action {
             own.urls == new.urls && is_no_wider(&other.rules, &self.rules, self.everything())
         };
         // Recording less would hide calls, and recording more would keep what the owner chose not to.
-        same_credential && no_wider && self.record == other.record
+        let same_record = self.record == other.record;
+        // A copy would count its calls apart.
+        same_credential
+            && no_wider
+            && same_record
+            && self.refs == other.refs
+            && self.limits.is_empty()
     }
 
     fn restricts_nothing(&self) -> bool {

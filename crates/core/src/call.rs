@@ -15,8 +15,9 @@ use crate::http::delivery::Delivery;
 use crate::limits::{CARD_BYTES, RECORDED_CHARS, TOOL_LIST_WAIT};
 use crate::name::{ActionName, SecretName};
 use crate::permit::Ruled;
+use crate::profile::Profile;
 use crate::refusal::{Code, Refusal};
-use crate::rules::Ruling;
+use crate::rules::{Rules, Ruling};
 use crate::stream::{PROXY_REQUEST, Rest, SSH_STREAM};
 pub use crate::tool::HTTP_REQUEST;
 use crate::tool::{LIST_UPSTREAM, LOGIN, REQUEST_CREDENTIAL, SSH_EXEC};
@@ -41,6 +42,8 @@ pub struct Call {
     pub action: Arc<Action>,
     /// The actions through whose hosts it goes, nearest first.
     pub jumps: Vec<Arc<Action>>,
+    /// Those of its session, by name. Planning leaves this empty.
+    pub profiles: Vec<Arc<Profile>>,
     secrets: BTreeSet<SecretName>,
     request: Request,
 }
@@ -158,7 +161,8 @@ impl Call {
     }
 
     fn new(action: Arc<Action>, jumps: Vec<Arc<Action>>, request: Request) -> Self {
-        let mut call = Self { action, jumps, secrets: BTreeSet::new(), request };
+        let mut call =
+            Self { action, jumps, profiles: Vec::new(), secrets: BTreeSet::new(), request };
         call.secrets = call.route().flat_map(|action| action.secrets()).collect();
         call
     }
@@ -238,16 +242,30 @@ impl Call {
     }
 }
 
-impl Ruled for Call {
-    fn ruling(&self) -> Result<Ruling, Refusal> {
+impl Call {
+    /// What `rules` alone make of the call, if they were its action's.
+    pub fn judged_by(&self, rules: &Rules) -> Result<Ruling, Refusal> {
         match &self.request {
-            Request::Http(request) => http::rule::judge(&self.action.rules, request),
-            Request::Ssh(request) => ssh::rule::judge(&self.action.rules, &request.command),
-            Request::Mcp(mcp::Request::Call { pin, .. }) => mcp::rule::judge(&self.action, pin),
+            Request::Http(request) => http::rule::judge(rules, request),
+            Request::Ssh(request) => ssh::rule::judge(rules, &request.command),
+            Request::Mcp(mcp::Request::Call { pin, arguments }) => {
+                mcp::rule::judge(rules, &self.action, pin, Some(arguments))
+            }
             Request::Mcp(mcp::Request::List) | Request::Login(_) | Request::Credential { .. } => {
                 Ok(Ruling::default())
             }
         }
+    }
+}
+
+impl Ruled for Call {
+    fn ruling(&self) -> Result<Ruling, Refusal> {
+        let mut ruling = self.judged_by(&self.action.rules)?;
+        ruling = ruling.and(self.action.refs.ruling(&self.request)?);
+        for profile in &self.profiles {
+            ruling = ruling.and(profile.ruling(&self.action, |rules| self.judged_by(rules))?);
+        }
+        Ok(ruling)
     }
 }
 

@@ -9,7 +9,7 @@ use crate::agent::{Agent, Client};
 use crate::call::Shown;
 use crate::grant::Offer;
 use crate::id::{CallId, CardId, SessionId};
-use crate::name::{ActionName, SecretName};
+use crate::name::{ActionName, ProfileName, SecretName};
 use crate::text;
 use crate::time::Time;
 
@@ -37,6 +37,9 @@ pub struct Card {
     pub client: Option<Client>,
     /// The actions to which the session is limited; `None` for all.
     pub actions: Option<Vec<ActionName>>,
+    /// The profiles that judged the call.
+    #[serde(default)]
+    pub profiles: Vec<ProfileName>,
     pub action: ActionName,
     /// On a call's card the whole call; on a session's card the summary of the first that waits.
     pub call: Shown,
@@ -116,6 +119,9 @@ impl Card {
             if let Some(reason) = &self.confirm_reason {
                 add("Because", reason);
             }
+        }
+        if !self.profiles.is_empty() {
+            add("Profile", &text::listed(&self.profiles));
         }
         if let Some(earlier) = &self.repeats {
             add("Repeats", &format!("{earlier}, a call that was refused"));

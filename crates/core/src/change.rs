@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::action::Action;
 use crate::adoption::Adoption;
-use crate::name::{ActionName, SecretName};
+use crate::name::{ActionName, ProfileName, SecretName};
 use crate::passkey::Passkey;
+use crate::profile::Profile;
 use crate::redact::{holds_weak_password, is_redacted, is_setting};
 use crate::secret::{SecretValue, exposed};
 use crate::ssh::jump;
@@ -54,6 +55,12 @@ pub enum Change {
         new: Box<Action>,
     },
     RemoveAction(ActionName),
+    /// Fails unless the stored profile of that name is still `old`.
+    SetProfile {
+        old: Option<Box<Profile>>,
+        new: Box<Profile>,
+    },
+    RemoveProfile(ProfileName),
     /// Remembers where an action came from, in place of any earlier record of that place.
     Adopt(Box<Adoption>),
     /// Fails unless the stored action still logs in as `action` does.
@@ -111,6 +118,8 @@ impl Change {
             Self::SetLogin { action: own, renewal, .. } => !renewal && own.name == action.name,
             Self::MarkUnproved { .. }
             | Self::Adopt(_)
+            | Self::SetProfile { .. }
+            | Self::RemoveProfile(_)
             | Self::RememberToken { .. }
             | Self::ConfirmTargets { .. }
             | Self::Configure { .. }

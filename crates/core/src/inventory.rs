@@ -6,6 +6,7 @@ use crate::action::Actions;
 use crate::binding::{self, Binding};
 use crate::name::{ActionName, SecretName};
 use crate::passkey::Passkey;
+use crate::profile::Profiles;
 use crate::secret::{Marks, SecretFacts};
 use crate::settings::Settings;
 use crate::trust::Trusted;
@@ -13,6 +14,7 @@ use crate::trust::Trusted;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Inventory {
     pub actions: Actions,
+    pub profiles: Profiles,
     /// Sorted by name.
     pub secrets: Vec<SecretFacts>,
     /// Secrets whose value was removed, and whose marks still restrict the name.

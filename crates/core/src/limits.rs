@@ -389,6 +389,7 @@ pub const VAULT_HEADER_BYTES: usize = 64 * KIB;
 /// Ways to unlock one vault.
 pub const KEY_SLOTS: usize = 16;
 pub const PASSKEYS: usize = 16;
+pub const PROFILES: usize = 256;
 pub const TRUSTED_PROGRAMS: usize = 256;
 /// The Argon2id cost that a key slot may ask for.
 pub const ARGON2_MEMORY_KIB: std::ops::RangeInclusive<u32> = 64 * 1024..=1024 * 1024;

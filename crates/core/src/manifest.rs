@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::mcp::ListedTool;
+use crate::name::ProfileName;
 use crate::route::Route;
 
 const VERSION: u32 = 1;
@@ -17,11 +18,13 @@ pub struct Manifest {
     pub actions: Vec<Route>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tools: Vec<ListedTool>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub profiles: Vec<ProfileName>,
 }
 
 impl Manifest {
     pub fn new(audit_keys: Value, actions: Vec<Route>, tools: Vec<ListedTool>) -> Self {
-        Self { version: VERSION, audit_keys, actions, tools }
+        Self { version: VERSION, audit_keys, actions, tools, profiles: Vec::new() }
     }
 
     /// `None` if it is damaged or of another version.

@@ -15,7 +15,9 @@ use crate::http::base::{BaseUrl, Origin};
 use crate::http::credential::Scheme;
 use crate::mcp::{LocalServer, Server};
 use crate::name::SecretName;
+use crate::profile::Profile;
 use crate::redact::{MARKER, Redactor, is_redacted};
+use crate::refs::RefRules;
 use crate::secret::{SecretValue, Secrets};
 
 pub struct Mask {
@@ -77,6 +79,9 @@ impl Mask {
             let (name, rest) = rule.split_at(name);
             *rule = self.but_plain_words(name) + self.text(rest).as_str();
         }
+        let RefRules { allow, deny, confirm } = &mut shown.refs;
+        let bounds = allow.iter_mut().chain(deny).chain(confirm).chain(&mut shown.limits);
+        bounds.for_each(|text| *text = self.text(text));
         shown.about = shown.about.map(|about| self.text(&about));
         if let Some(http) = http_of(&mut shown) {
             self.hide_in_http(http);
@@ -107,6 +112,15 @@ impl Mask {
                     }
                 }
             }
+        }
+        shown
+    }
+
+    /// As [`Self::shown`].
+    pub fn shown_profile(&self, profile: &Profile) -> Profile {
+        let mut shown = profile.clone();
+        for entry in shown.lists_mut().into_iter().flatten() {
+            entry.text = self.text(&entry.text);
         }
         shown
     }

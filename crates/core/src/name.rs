@@ -1,4 +1,4 @@
-//! The names that the owner gives to actions and secrets.
+//! The names that the owner gives to actions, profiles and secrets.
 
 use std::fmt;
 use std::str::FromStr;
@@ -73,6 +73,14 @@ name!(
             && name.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'))
     },
     "lower-case letters, digits, '-' or single '_'"
+);
+name!(
+    /// A profile's name.
+    ProfileName,
+    "a profile",
+    ACTION_NAME_CHARS,
+    |name| name.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_')),
+    "lower-case letters, digits, '-' or '_'"
 );
 name!(
     /// A secret's name.

@@ -10,7 +10,8 @@ use crate::approvals::AnswerError;
 use crate::change::Change;
 use crate::grant::Terms;
 use crate::id::{CardId, Epoch, GrantId, RunId, SessionId};
-use crate::name::{ActionName, Invalid, SecretName};
+use crate::name::{ActionName, Invalid, ProfileName, SecretName};
+use crate::profile::Scope;
 use crate::record::Event;
 use crate::secret::{DataKey, Passphrase, SecretValue, exposed};
 
@@ -87,7 +88,7 @@ pub enum Op {
     },
     Approve {
         card: CardId,
-        actions: Option<Vec<ActionName>>,
+        scope: Scope,
         grant: Option<Terms>,
     },
     Query(Query),
@@ -159,6 +160,7 @@ pub enum Query {
     Check {
         tool: String,
         arguments: String,
+        profile: Option<ProfileName>,
     },
 }
 

@@ -102,6 +102,11 @@ impl<C> Judged<C> {
         &self.call
     }
 
+    /// Takes the judgement back, for a call that further rules must judge too.
+    pub fn again(self) -> (Admitted, C) {
+        (Admitted { lease: self.lease }, self.call)
+    }
+
     /// `None` if only `--otherwise confirm` lets the call go on.
     pub fn allow_rule(&self) -> Option<&str> {
         self.ruling.allowed_by.as_deref()

@@ -26,7 +26,7 @@ pub struct Plan {
 pub struct Difference {
     /// `add`, `change` or `remove`.
     pub change: String,
-    /// `setting`, `secret` or `action`.
+    /// `setting`, `secret`, `action` or `profile`.
     pub kind: String,
     pub name: String,
     /// Each starts with `-` or `+`.

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::agent::{Agent, Client};
 use crate::excerpt::RowExcerpt;
 use crate::id::{CallId, GrantId, SessionId};
-use crate::name::{ActionName, SecretName};
+use crate::name::{ActionName, ProfileName, SecretName};
+use crate::profile::Scope;
 use crate::refusal::{Code, Executed};
 use crate::secret::{RecordingKey, exposed};
 use crate::time::Time;
@@ -54,6 +55,9 @@ pub struct CallRecord {
     /// The name of the program that asked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<String>,
+    /// The profiles that judged it, with commas.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profile: Option<String>,
     /// The rule that allowed it, refused it or asked for its card.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
@@ -129,6 +133,12 @@ pub struct SessionStart {
     pub agent: Agent,
     /// The actions to which the front door limits itself; `None` for all.
     pub actions: Option<Vec<ActionName>>,
+    /// The profiles that the front door names.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub profiles: Vec<ProfileName>,
+    /// Where the front door was started, which may give the session further profiles.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folder: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -138,6 +148,9 @@ pub struct SessionAdmitted {
     pub admitted_by: Approver,
     /// The limit in force from here on; `None` for all actions.
     pub actions: Option<Vec<ActionName>>,
+    /// Likewise, the profiles that are named.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub profiles: Vec<ProfileName>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -280,6 +293,12 @@ pub enum LockReason {
     Stop,
 }
 
+impl SessionStart {
+    pub fn scope(&self) -> Scope {
+        Scope { actions: self.actions.clone(), profiles: self.profiles.clone() }
+    }
+}
+
 impl CallRecord {
     /// The row of a call that has just arrived. It counts as refused until it is allowed.
     pub fn begin(call_id: CallId, session_id: SessionId, tool: &str, digest: String) -> Self {
@@ -298,6 +317,7 @@ impl CallRecord {
             repeats: None,
             duration_ms: 0,
             agent: None,
+            profile: None,
             rule: None,
             reason: None,
             detail: None,

@@ -10,7 +10,7 @@ use crate::card::Card;
 use crate::grant::Grant;
 use crate::id::{CallId, CardId, SessionId};
 use crate::inventory::Inventory;
-use crate::name::{ActionName, SecretName};
+use crate::name::{ActionName, ProfileName, SecretName};
 use crate::op::{Hidden, OpError};
 use crate::plan::Plan;
 use crate::record::Approver;
@@ -76,6 +76,9 @@ pub struct Session {
     pub client: Option<Client>,
     pub agent: Agent,
     pub actions: Option<Vec<ActionName>>,
+    /// Those that it names, and those of its folder.
+    #[serde(default)]
+    pub profiles: Vec<ProfileName>,
     #[serde(default)]
     pub grants: Vec<Grant>,
 }
@@ -118,6 +121,7 @@ pub struct Activity {
     pub ended: Result<Option<i64>, Code>,
     pub call_id: CallId,
     pub outcome: CallEnd,
+    pub profile: Option<String>,
     pub rule: Option<String>,
     pub reason: Option<String>,
     pub approved_by: Option<Approver>,

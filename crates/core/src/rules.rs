@@ -84,6 +84,19 @@ impl Ruling {
         !self.confirm.is_empty() || self.confirm_reason.is_some()
     }
 
+    /// What this and a further set of rules make of a call together.
+    pub(crate) fn and(mut self, other: Self) -> Self {
+        if let Some(reason) = self.confirm_reason.take().or(other.confirm_reason) {
+            return self.always_asking(reason);
+        }
+        for rule in other.confirm {
+            if !self.confirm.contains(&rule) {
+                self.confirm.push(rule);
+            }
+        }
+        self
+    }
+
     /// Needs a card each time, and offers no rule to grant.
     pub(crate) fn always_asking(self, reason: String) -> Self {
         Self { confirm: Vec::new(), confirm_reason: Some(reason), ..self }

@@ -15,7 +15,7 @@ pub const KEYS: [&str; 6] = [
     "notifications",
     "outbound-proxy",
 ];
-const LONGEST_APPROVAL: Span = Span::seconds(3600);
+pub(crate) const LONGEST_APPROVAL: Span = Span::seconds(3600);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
@@ -29,6 +29,9 @@ pub struct Settings {
     pub lock_when_away: bool,
     /// Whether a card is announced on the desktop.
     pub notifications: bool,
+    /// Where cards and reached limits are announced.
+    pub notify_url: Option<String>,
+    pub notify_format: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +55,8 @@ impl Default for Settings {
             outbound_proxy: None,
             lock_when_away: true,
             notifications: true,
+            notify_url: None,
+            notify_format: None,
         }
     }
 }

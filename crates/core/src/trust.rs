@@ -4,7 +4,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::agent::Agent;
-use crate::name::ActionName;
+use crate::name::{ActionName, ProfileName};
+use crate::profile::Scope;
 use crate::time::Time;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,6 +15,9 @@ pub struct Trusted {
     pub script: Option<Hashed>,
     /// The only actions that its sessions may use; `None` for all.
     pub actions: Option<Vec<ActionName>>,
+    /// The profile that its sessions get.
+    #[serde(default)]
+    pub profile: Option<ProfileName>,
     pub added: Time,
 }
 
@@ -29,6 +33,10 @@ impl Trusted {
     /// The path by which the owner knows the program, and of which the vault holds one entry.
     pub fn path(&self) -> &str {
         &self.script.as_ref().unwrap_or(&self.exe).path
+    }
+
+    pub fn scope(&self) -> Scope {
+        Scope { actions: self.actions.clone(), profiles: self.profile.iter().cloned().collect() }
     }
 
     pub fn covers(&self, agent: &Agent) -> bool {

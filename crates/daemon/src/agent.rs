@@ -87,6 +87,9 @@ async fn serve(
         Some(inside) => engine.connect_inside(&inside.parent, notify),
         None => engine.connect(notify),
     };
+    if let Project::Open(folder) = &project {
+        engine.update(&run, |run| run.folder = Some(folder.to_string_lossy().into_owned()));
+    }
     let (known, agent) = watch::channel(None);
     let mut connection = AgentConnection {
         engine: &engine,
@@ -128,7 +131,7 @@ async fn serve(
 
 fn pass_on(notice: Notice<'_>, outbox: &Outbox, daemon: &Daemon) {
     match notice {
-        Notice::Limited(actions) => outbox.tell(ToDoor::Limited(actions.to_vec())),
+        Notice::Limited(scope) => outbox.tell(ToDoor::Limited(scope.clone())),
         Notice::Listing(listing) => {
             outbox.give(ToDoor::Tools, listing.tools.clone());
             outbox.give(ToDoor::Routes, listing.routes.clone());
@@ -228,8 +231,8 @@ impl AgentConnection<'_> {
                 ToDaemon::Hello { protocol, .. } if protocol != PROTOCOL => {
                     self.other_version = true
                 }
-                ToDaemon::Hello { actions, barred, .. } => engine.update(run, |run| {
-                    run.narrow(actions.as_deref());
+                ToDaemon::Hello { scope, barred, .. } => engine.update(run, |run| {
+                    run.narrow(&scope);
                     run.barred |= barred;
                 }),
                 ToDaemon::Client(Client { name, version }) => {

@@ -117,8 +117,8 @@ impl Engine {
                 let warning = vault.unredacted(&changes);
                 return self.change(vault, &changes).map(|()| Reply::Text(warning));
             }
-            (Op::Approve { card, actions, grant }, _) => {
-                self.approve(vault, &card, Approval { by, actions, grant })?;
+            (Op::Approve { card, scope, grant }, _) => {
+                self.approve(vault, &card, Approval { by, scope, grant })?;
             }
             (Op::Checkpoint, _) => self.with_writer(|writer| writer.checkpoint(vault))?,
             (Op::Call { stamp, tool, arguments, folder }, _) => {

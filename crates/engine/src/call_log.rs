@@ -12,10 +12,10 @@ use sealpoint_core::call_end::CallEnd;
 use sealpoint_core::excerpt::{self, Part, RowExcerpt, Unredacted};
 use sealpoint_core::id::{CallId, SessionId};
 use sealpoint_core::limits::{CLIENT_NAME_CHARS, DETAIL_CHARS, REMEMBERED_REFUSALS};
-use sealpoint_core::name::ActionName;
 use sealpoint_core::op::Principal;
 use sealpoint_core::outcome::Outcome;
 use sealpoint_core::permit::{Judged, Receipt};
+use sealpoint_core::profile::{Bounds, Scope};
 use sealpoint_core::record::{Approver, CallRecord, Decision, Entry, OutcomeRecord, RecordingSeal};
 use sealpoint_core::redact::Redactor;
 use sealpoint_core::refusal::{Code, Executed, Refusal};
@@ -26,7 +26,7 @@ use sealpoint_core::time::Time;
 use sealpoint_core::tool::SSH_EXEC;
 use tokio::time::Instant;
 
-use crate::connections::{Membership, within_both};
+use crate::connections::Membership;
 use crate::engine::quarantined;
 use crate::unlocked::Unlocked;
 use crate::{Answer, Engine, Incoming};
@@ -35,8 +35,8 @@ pub struct CallLog<'a> {
     engine: &'a Engine,
     arrived: Instant,
     barred: bool,
-    /// The limit of its front door.
-    actions: Option<Vec<ActionName>>,
+    /// Its front door's.
+    scope: Scope,
     has_confirm_rule: bool,
     /// `Allowed` only once a row that says so is durable.
     row: CallRecord,
@@ -63,7 +63,7 @@ pub struct KeptRequest {
 impl<'a> CallLog<'a> {
     pub fn begin(engine: &'a Engine, principal: &Principal, call: &Incoming) -> Self {
         let agent = Arc::clone(&principal.program);
-        let Membership { session, barred, actions } =
+        let Membership { session, barred, scope } =
             hold(&engine.connections).membership(&principal.connection, &agent, &engine.gate);
         let digest = call::digest(&call.tool, &call.arguments);
         let repeats = hold(&engine.repeats).by_digest.get(&digest).cloned();
@@ -76,7 +76,7 @@ impl<'a> CallLog<'a> {
             engine,
             arrived: call.arrived,
             barred,
-            actions,
+            scope,
             has_confirm_rule: false,
             row,
             recording: None,
@@ -104,9 +104,15 @@ impl<'a> CallLog<'a> {
         self.row.repeats.clone()
     }
 
-    /// The only actions that the call may use: those of both its session and its front door.
-    pub fn limit(&self, open: &Unlocked) -> Option<Vec<ActionName>> {
-        within_both(open.approvals.limit(self.session()), self.actions.as_deref())
+    /// The actions and profiles of both its session and its front door, as they are now.
+    pub fn bounds(&mut self, open: &Unlocked) -> Result<Bounds, Refusal> {
+        let (start, mut scope) = (open.approvals.session(self.session()), self.scope.clone());
+        start.into_iter().for_each(|start| scope.narrow(&start.scope()));
+        let bounds =
+            scope.resolve(open.vault.profiles(), start.and_then(|it| it.folder.as_deref()))?;
+        let names = bounds.profiles.iter().map(|profile| &profile.name);
+        self.row.profile = (!bounds.profiles.is_empty()).then(|| text::listed(names));
+        Ok(bounds)
     }
 
     pub fn check_session(&self) -> Result<(), Refusal> {
@@ -307,6 +313,7 @@ fn activity(row: &CallRecord, outcome: &OutcomeRecord) -> Activity {
         ended: outcome.code.map_or(Ok(outcome.status), Err),
         call_id: row.call_id.clone(),
         outcome: CallEnd::of(row, Some(outcome)),
+        profile: row.profile.clone(),
         rule: row.rule.clone(),
         reason: outcome.reason.clone(),
         approved_by: row.approved_by,

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use sealpoint_core::agent::{Agent, Client};
 use sealpoint_core::gate::Gate;
 use sealpoint_core::id::{Epoch, RunId, SessionId};
-use sealpoint_core::name::ActionName;
+use sealpoint_core::profile::Scope;
 use sealpoint_core::record::{EndReason, Entry, SessionEnd, SessionStart};
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::reply::{Session, SessionState};
@@ -22,8 +22,8 @@ use crate::{Engine, Listing};
 
 /// What a front door is told without asking.
 pub enum Notice<'a> {
-    /// The only actions of the run that the door is inside.
-    Limited(&'a [ActionName]),
+    /// The scope of the run that the door is inside.
+    Limited(&'a Scope),
     /// Comes ahead of `Connected`, and at each change.
     Listing(&'a Listing),
     Connected(&'a RunId, Option<Epoch>),
@@ -51,8 +51,10 @@ pub struct Connection {
     /// `None` for the owner's command.
     notify: Option<Notify>,
     pub client: Option<Client>,
-    /// Its own limit, within those of the runs that it is inside.
-    actions: Option<Vec<ActionName>>,
+    /// Its own, within those of the runs that it is inside.
+    scope: Scope,
+    /// Where it was started, as the kernel tells it.
+    pub folder: Option<String>,
     /// The outermost run that it is inside. It then has that run's session, and is barred if the run is.
     run: Option<RunId>,
     pub adopted: Option<Epoch>,
@@ -67,23 +69,14 @@ pub struct Connection {
 pub struct Membership {
     pub session: SessionId,
     pub barred: bool,
-    /// The limit of the door that it came through, which may be narrower than the session's.
-    pub actions: Option<Vec<ActionName>>,
-}
-
-/// The actions that both limits allow.
-pub fn within_both(
-    one: Option<&[ActionName]>,
-    other: Option<&[ActionName]>,
-) -> Option<Vec<ActionName>> {
-    let allowed = |action: &&ActionName| other.is_none_or(|other| other.contains(action));
-    Some(one.or(other)?.iter().filter(allowed).cloned().collect())
+    /// That of the door that it came through, which may be narrower than the session's.
+    pub scope: Scope,
 }
 
 impl Connection {
-    /// No later word of a front door's can widen its limit.
-    pub fn narrow(&mut self, actions: Option<&[ActionName]>) {
-        self.actions = within_both(self.actions.as_deref(), actions);
+    /// No later word of a front door's can widen its scope.
+    pub fn narrow(&mut self, scope: &Scope) {
+        self.scope.narrow(scope);
     }
 
     fn session_id(&self) -> Option<&SessionId> {
@@ -119,10 +112,11 @@ impl Engine {
         let mut connections = hold(&self.connections);
         let run = Some(connections.run_of(parent).clone());
         // A parent that has just left passes on no action.
-        let actions = connections.all.get(parent).map_or(Some(Vec::new()), |it| it.actions.clone());
+        let nothing = Scope { actions: Some(Vec::new()), ..Scope::default() };
+        let scope = connections.all.get(parent).map_or(nothing, |it| it.scope.clone());
         connections.add(Connection {
             notify: Some(Box::new(notify)),
-            actions,
+            scope,
             run,
             ..Connection::default()
         })
@@ -167,8 +161,8 @@ impl Connections {
 
     fn add(&mut self, connection: Connection) -> RunId {
         let id = RunId::fresh();
-        if let Some(actions) = &connection.actions {
-            connection.tell(Notice::Limited(actions));
+        if connection.scope != Scope::default() {
+            connection.tell(Notice::Limited(&connection.scope));
         }
         connection.tell(Notice::Listing(&self.listing));
         connection.tell(Notice::Connected(&id, self.epoch));
@@ -212,9 +206,9 @@ impl Connections {
         let run = self.run_of(door).clone();
         let door = self.all.get(door);
         let client = door.and_then(|door| door.client.clone());
-        let actions = door.and_then(|door| door.actions.clone());
+        let scope = door.map(|door| door.scope.clone()).unwrap_or_default();
         let (session, barred) = self.session(&run, agent, client, gate);
-        Membership { session, barred, actions }
+        Membership { session, barred, scope }
     }
 
     /// A connection's session, and whether the connection is barred.
@@ -237,7 +231,9 @@ impl Connections {
             session_id: id.clone(),
             client,
             agent: agent.clone(),
-            actions: connection.actions.clone(),
+            actions: connection.scope.actions.clone(),
+            profiles: connection.scope.profiles.clone(),
+            folder: connection.folder.clone(),
         };
         self.store.note(Entry::SessionStart(start.clone()));
         if connection.barred {
@@ -293,17 +289,36 @@ impl Connections {
     pub fn sessions(&self, gate: &Gate<Unlocked>) -> Vec<Session> {
         let starts = self.all.values().filter_map(|connection| connection.session.clone());
         let mut sessions: Vec<Session> = starts
-            .map(|SessionStart { time, session_id, client, agent, actions }| {
+            .map(|SessionStart { time, session_id, client, agent, actions, profiles, .. }| {
                 let (started, state, admitted_by) = (time, SessionState::Unadmitted, None);
                 let grants = Vec::new();
-                Session { session_id, started, state, admitted_by, client, agent, actions, grants }
+                Session {
+                    session_id,
+                    started,
+                    state,
+                    admitted_by,
+                    client,
+                    agent,
+                    actions,
+                    profiles,
+                    grants,
+                }
             })
             .collect();
-        gate.if_open(|Unlocked { approvals, .. }| {
+        gate.if_open(|Unlocked { approvals, vault, .. }| {
             for session in &mut sessions {
                 let id = &session.session_id;
                 session.admitted_by = approvals.admitted_by(id);
-                session.actions = approvals.limit(id).map(<[_]>::to_vec);
+                if let Some(start) = approvals.session(id) {
+                    Scope { actions: session.actions, profiles: session.profiles } = start.scope();
+                    if let Ok(bounds) =
+                        start.scope().resolve(vault.profiles(), start.folder.as_deref())
+                    {
+                        session.actions = bounds.actions;
+                        session.profiles =
+                            bounds.profiles.iter().map(|it| it.name.clone()).collect();
+                    }
+                }
                 session.grants = approvals.grants(id, Time::now());
                 if session.admitted_by.is_some() {
                     session.state = SessionState::Admitted;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sealpoint_actions::stream::CallStreams;
 use sealpoint_actions::{Caller, Slots};
-use sealpoint_core::approvals::{Cleared, PendingCall, Verdict};
+use sealpoint_core::approvals::{Decided, PendingCall, Verdict};
 use sealpoint_core::call::{Call, Shown};
 use sealpoint_core::gate::Right;
 use sealpoint_core::id::{CallId, Epoch};
@@ -13,6 +13,7 @@ use sealpoint_core::limits::PROGRESS_INTERVAL;
 use sealpoint_core::mcp::Project;
 use sealpoint_core::op::{Principal, Role};
 use sealpoint_core::permit::Admitted;
+use sealpoint_core::profile::Scope;
 use sealpoint_core::record::Approver;
 use sealpoint_core::refusal::Refusal;
 use sealpoint_core::settings::SessionApproval;
@@ -124,15 +125,23 @@ async fn pipeline(
     }
 
     // The rules.
-    let judged =
-        judge(engine, admitted, &tool, &arguments, &principal.role, streams.is_some(), log);
-    let (pending, deadline) = judged.inspect_err(|_| summarize(engine, log, &tool, &arguments))?;
+    let planned =
+        plan(engine, &admitted, &tool, &arguments, &principal.role, streams.is_some(), log);
+    let call = planned.inspect_err(|_| summarize(engine, log, &tool, &arguments))?;
     drop(arguments);
+    let mut unjudged = (admitted, call);
+    let cleared = loop {
+        let (pending, deadline) = judge(engine, unjudged, log)?;
 
-    // The session, then the confirmation.
-    log.check_session()?;
-    let verdict = engine.gate.enter(&lease, |open| submit(engine, open, pending))??;
-    let cleared = await_owner(engine, verdict, deadline, log, || tell(None)).await?;
+        // The session, then the confirmation.
+        log.check_session()?;
+        let verdict = engine.gate.enter(&lease, |open| submit(engine, open, pending))??;
+        match await_owner(engine, verdict, deadline, log, || tell(None)).await? {
+            Decided::Cleared(cleared) => break cleared,
+            // Its session was admitted under a profile, whose rules come before any confirmation.
+            Decided::Returned(judged) => unjudged = judged.again(),
+        }
+    };
 
     // The record, in turns with other sessions.
     let (session, contended) =
@@ -175,25 +184,37 @@ async fn pipeline(
     Ok(answer)
 }
 
-/// Plans the call and applies its action's rules, outside the gate's mutex: arguments can be large.
-fn judge(
+/// Reads the arguments outside the gate's mutex: they can be large.
+fn plan(
     engine: &Engine,
-    permit: Admitted,
+    permit: &Admitted,
     tool: &str,
     arguments: &str,
     role: &Role,
     streamed: bool,
     log: &mut CallLog<'_>,
+) -> Result<Call, Refusal> {
+    let (vault, bounds) =
+        engine.gate.enter(permit.lease(), |open| (Arc::clone(&open.vault), log.bounds(open)))?;
+    let limit = bounds?.actions;
+    match role {
+        Role::Owner(_) => Call::plan_for_owner(tool, arguments, vault.actions()),
+        _ if streamed => Call::plan_streamed(tool, arguments, vault.actions(), limit.as_deref()),
+        _ => Call::plan(tool, arguments, vault.actions(), limit.as_deref()),
+    }
+}
+
+/// Applies the rules of the call's action and profiles, also outside the gate's mutex.
+fn judge(
+    engine: &Engine,
+    (permit, mut call): (Admitted, Call),
+    log: &mut CallLog<'_>,
 ) -> Result<(PendingCall<Call>, Instant), Refusal> {
-    let (vault, limit) =
-        engine.gate.enter(permit.lease(), |open| (Arc::clone(&open.vault), log.limit(open)))?;
-    let call = match role {
-        Role::Owner(_) => Call::plan_for_owner(tool, arguments, vault.actions())?,
-        _ if streamed => Call::plan_streamed(tool, arguments, vault.actions(), limit.as_deref())?,
-        _ => Call::plan(tool, arguments, vault.actions(), limit.as_deref())?,
-    };
     let proposal = call.proposal().cloned();
     let target = log.planned(&call, engine.redactor()?);
+    let (vault, bounds) =
+        engine.gate.enter(permit.lease(), |open| (Arc::clone(&open.vault), log.bounds(open)))?;
+    call.profiles = bounds?.profiles;
     let permit = permit.judge(call)?;
     log.judged(&permit);
     let call = permit.call();
@@ -207,12 +228,15 @@ fn judge(
     // A grant's rule is listed and recorded, so it must hold no secret.
     let similar =
         similar.filter(|rule| engine.redactor().is_ok_and(|it| !it.finds(rule.as_bytes())));
-    let deadline = log.arrived() + vault.settings().approval_timeout.0;
+    let timeout = call.profiles.iter().filter_map(|profile| profile.approval_timeout).min();
+    let deadline = log.arrived() + timeout.unwrap_or(vault.settings().approval_timeout).0;
     let pending = PendingCall {
         id: log.id().clone(),
         session: log.session().clone(),
         action: call.action.name.clone(),
         route: call.route().map(|action| action.name.clone()).collect(),
+        profiles: call.profiles.iter().map(|profile| profile.name.clone()).collect(),
+        unattended: call.profiles.iter().find(|it| it.unattended).map(|it| it.name.clone()),
         permit,
         shown,
         similar,
@@ -247,6 +271,11 @@ fn submit(
     {
         return Err(changed());
     }
+    let folder = open.approvals.session(&pending.session).and_then(|start| start.folder.as_deref());
+    let named = Scope { actions: None, profiles: pending.profiles.clone() };
+    if named.resolve(vault.profiles(), folder)?.profiles != pending.permit.call().profiles {
+        return Err(changed());
+    }
     let secrets = pending.permit.call().secrets();
     if !secrets.iter().filter(|secret| vault.confirms(secret)).eq(&pending.secrets) {
         return Err(changed());
@@ -257,16 +286,16 @@ fn submit(
         pending.verify_session || pending.secrets.iter().any(|secret| vault.verifies(secret));
     let standing =
         open.approvals.unadmitted_program(&pending.session).and_then(|agent| match approval {
-            SessionApproval::Off => Some((Approver::Setting, None)),
+            SessionApproval::Off => Some((Approver::Setting, Scope::default())),
             SessionApproval::Ask => {
                 let trusted = vault.trusted().iter().find(|program| program.covers(agent))?;
-                Some((Approver::Trust, trusted.actions.clone()))
+                Some((Approver::Trust, trusted.scope()))
             }
             // Anyone can start a trusted program, so it is no substitute for a touch.
             SessionApproval::Verify => None,
         });
     if let Some((by, only)) = standing {
-        open.approvals.admit(&pending.session, by, only, now, |entry| engine.store.note(entry));
+        open.approvals.admit(&pending.session, by, &only, now, |entry| engine.store.note(entry));
     }
     Ok(open.approvals.submit(pending, now))
 }
@@ -278,7 +307,7 @@ async fn await_owner(
     deadline: Instant,
     log: &CallLog<'_>,
     waiting: impl Fn(),
-) -> Result<Cleared<Call>, Refusal> {
+) -> Result<Decided<Call>, Refusal> {
     let mut pause = Duration::ZERO;
     loop {
         if let Some(decision) = verdict.try_recv().map_err(|_| Refusal::overtaken())? {
@@ -307,14 +336,14 @@ async fn look_up(
     log: &mut CallLog<'_>,
 ) -> Result<Answer, Refusal> {
     log.check_session()?;
-    let (lease, session) = (admitted.lease(), log.session());
+    let lease = admitted.lease();
     let answer = if tool == LIST_ACTIONS {
-        let (vault, limit) =
-            engine.gate.enter(lease, |open| (Arc::clone(&open.vault), log.limit(open)))?;
-        Answer::actions(log.id(), &vault, limit.as_deref(), &engine.redactor()?)
+        let (vault, bounds) =
+            engine.gate.enter(lease, |open| (Arc::clone(&open.vault), log.bounds(open)))?;
+        Answer::actions(log.id(), &vault, &bounds?, &engine.redactor()?)
     } else {
         let (id, offset) = crate::results::wanted(arguments)?;
-        let outcome = engine.gate.enter(lease, |open| open.results.find(session, &id))??;
+        let outcome = engine.gate.enter(lease, |open| open.results.find(log.session(), &id))??;
         Answer::page(&id, &outcome, offset)?.again()
     };
     log.allow(KeptRequest::default(), None).await?;

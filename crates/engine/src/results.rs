@@ -3,10 +3,12 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
+use sealpoint_core::action::Action;
 use sealpoint_core::id::{CallId, SessionId};
 use sealpoint_core::limits::{KEPT_RESULT_BYTES, OWN_KEPT_RESULT_BYTES};
 use sealpoint_core::name::ActionName;
 use sealpoint_core::outcome::{Outcome, Page};
+use sealpoint_core::profile::Bounds;
 use sealpoint_core::redact::Redactor;
 use sealpoint_core::refusal::{Code, Executed, Refusal};
 use sealpoint_vault::Vault;
@@ -78,13 +80,20 @@ impl Answer {
     pub(crate) fn actions(
         id: &CallId,
         vault: &Vault,
-        limit: Option<&[ActionName]>,
+        Bounds { actions: limit, profiles }: &Bounds,
         redactor: &Redactor,
     ) -> Self {
-        let permitted = |name: &ActionName| limit.is_none_or(|limit| limit.contains(name));
+        let permitted = |name: &ActionName| limit.as_ref().is_none_or(|limit| limit.contains(name));
         let actions = vault.actions().values().filter(|action| permitted(&action.name));
-        let actions: Vec<Value> =
-            actions.map(|action| scrubbed(action.describe(), redactor)).collect();
+        let describe = |action: &Action| {
+            let mut described = action.describe();
+            if !profiles.is_empty() {
+                let parts = profiles.iter().map(|profile| profile.describe(action));
+                described.insert("profiles".into(), parts.collect());
+            }
+            scrubbed(described, redactor)
+        };
+        let actions: Vec<Value> = actions.map(|action| describe(action)).collect();
         let structured =
             Map::from_iter([("call_id".into(), json!(id)), ("actions".into(), actions.into())]);
         let text = json!(structured).to_string();

@@ -57,6 +57,14 @@ impl Unlocked {
                 self.senders.forget(name);
             }
         }
+        for change in changes {
+            let (name, new) = match change {
+                Change::SetProfile { new, .. } => (&new.name, Some(&**new)),
+                Change::RemoveProfile(name) => (name, None),
+                _ => continue,
+            };
+            self.approvals.revise_profile(name, new, &changed());
+        }
         let approval = self.vault.settings().session_approval;
         if approval != SessionApproval::Off {
             self.approvals.recall(Approver::Setting, &changed());
@@ -76,6 +84,6 @@ impl Unlocked {
 pub fn changed() -> Refusal {
     Refusal::new(
         Code::NotAllowed,
-        "The user changed or removed this call's action, secret or settings while it waited.",
+        "The user changed or removed this call's action, secret, profile or settings while it waited.",
     )
 }

@@ -1,7 +1,7 @@
 //! The upstream tools to list. They are public and grant nothing: the vault's copy judges a call.
 
 use sealpoint_core::mcp::ListedTool;
-use sealpoint_core::name::ActionName;
+use sealpoint_core::profile::Scope;
 use serde_json::Value;
 
 /// Reads the tools from the manifest.
@@ -10,7 +10,7 @@ pub type StoredTools = Box<dyn Fn() -> Option<Vec<ListedTool>> + Send>;
 pub struct Catalog {
     /// For when there is no daemon.
     stored: Option<StoredTools>,
-    actions: Option<Vec<ActionName>>,
+    scope: Scope,
     /// The daemon's list, as JSON.
     live: Option<Vec<u8>>,
     /// What the client was last given.
@@ -18,14 +18,13 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    pub fn new(stored: Option<StoredTools>, actions: Option<Vec<ActionName>>) -> Self {
-        Self { stored, actions, live: None, listed: None }
+    pub fn new(stored: Option<StoredTools>, scope: Scope) -> Self {
+        Self { stored, scope, live: None, listed: None }
     }
 
-    /// Lists only those of its actions that are also in `limit`.
-    pub fn narrow(&mut self, mut limit: Vec<ActionName>) {
-        limit.retain(|action| self.actions.as_ref().is_none_or(|own| own.contains(action)));
-        self.actions = Some(limit);
+    /// Lists only what `scope` allows too.
+    pub fn narrow(&mut self, scope: &Scope) {
+        self.scope.narrow(scope);
     }
 
     /// Takes the daemon's list, and tells whether the client's is now out of date.
@@ -50,7 +49,8 @@ impl Catalog {
             None => self.stored.as_ref().and_then(|read| read()),
         };
         let permitted = |tool: &ListedTool| {
-            self.actions.as_ref().is_none_or(|only| only.contains(&tool.action))
+            self.scope.may_use(&tool.action)
+                && !tool.refused_by.iter().any(|it| self.scope.profiles.contains(it))
         };
         tools.into_iter().flatten().filter(permitted).map(|listed| listed.tool).collect()
     }

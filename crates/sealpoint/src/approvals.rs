@@ -9,7 +9,8 @@ use sealpoint_core::approvals::AnswerError;
 use sealpoint_core::grant::Terms;
 use sealpoint_core::http::credential::Scheme;
 use sealpoint_core::id::CardId;
-use sealpoint_core::name::ActionName;
+use sealpoint_core::name::{ActionName, ProfileName};
+use sealpoint_core::profile::Scope;
 use sealpoint_core::time::Span;
 use sealpoint_core::{proposal, text};
 use serde_json::json;
@@ -32,6 +33,9 @@ pub struct Approve {
     /// Limit the session to this action (repeatable)
     #[arg(long = "action", value_name = "NAME")]
     actions: Vec<ActionName>,
+    /// Narrow the session by this profile, from its first call on
+    #[arg(long, value_name = "NAME")]
+    profile: Option<ProfileName>,
     /// For a credential: send it as basic:USER, header:NAME or query:NAME and not as a bearer token
     #[arg(long, value_name = "SCHEME")]
     auth: Option<Scheme>,
@@ -66,8 +70,9 @@ impl Approve {
             output::lines(sealpoint_console::card::lines(&shown));
         }
         let proposed = shown.proposal.clone().map(Arc::unwrap_or_clone);
-        if proposed.is_some() && (self.grant.is_some() || !self.actions.is_empty()) {
-            return Err(usage!("answer a credential's card without --for or --action"));
+        let scope = Scope::of(self.actions, self.profile);
+        if proposed.is_some() && (self.grant.is_some() || scope != Scope::default()) {
+            return Err(usage!("answer a credential's card without --for, --action or --profile"));
         }
         if proposed.is_none() && self.auth.is_some() {
             return Err(usage!("--auth is for a credential's card; answer this one without"));
@@ -92,8 +97,7 @@ impl Approve {
         if let Some(action) = proposed.filter(|new| !owner.vault.actions.contains_key(&new.name)) {
             provide(cx, &owner, action, self.auth)?;
         }
-        let actions = (!self.actions.is_empty()).then_some(self.actions);
-        daemon(cx)?.with_key(Some(&owner.key)).approve(id.clone(), actions, grant)?;
+        daemon(cx)?.with_key(Some(&owner.key)).approve(id.clone(), scope, grant)?;
         output::report(cx, json!({"approved": id}), said)
     }
 }

@@ -59,6 +59,9 @@ enum Command {
     /// Add, list, show, edit, remove or test actions
     #[command(subcommand)]
     Action(action::ActionCommand),
+    /// Add, edit, show, list or remove profiles, which narrow what a session may do
+    #[command(subcommand)]
+    Profile(crate::profile::ProfileCommand),
     /// Try an action's rules on a call, without sending it
     #[command(subcommand)]
     Rules(crate::rules::RulesCommand),
@@ -91,9 +94,9 @@ enum Command {
     /// Verify the audit log, print its checkpoint, archive old rows, or accept a break
     #[command(subcommand)]
     Audit(audit::AuditCommand),
-    /// Print the actions and settings as TOML, without any secret's value
+    /// Print the actions, profiles and settings as TOML, without any secret's value
     Export,
-    /// Make the actions and settings match a file from `sp export`
+    /// Make the actions, profiles and settings match a file from `sp export`
     Apply(blueprint::Apply),
     /// Change the passphrase, or replace a forgotten one with the recovery code
     Passphrase(passphrase::PassphraseCommand),
@@ -194,6 +197,7 @@ impl Cli {
             Command::Daemon(command) => command.run(&cx()?),
             Command::Secret(command) => command.run(&cx()?),
             Command::Action(command) => command.run(&cx()?),
+            Command::Profile(command) => command.run(&cx()?),
             Command::Rules(command) => command.run(&cx()?),
             Command::Config(command) => command.run(&cx()?),
             Command::Approvals => approvals::list(&cx()?),

@@ -25,6 +25,7 @@ mod output;
 mod owner;
 mod passkey;
 mod passphrase;
+mod profile;
 mod prompt;
 mod rules;
 mod run;

@@ -3,7 +3,7 @@
 use sealpoint_client::trial::tool_call;
 use sealpoint_core::action::Target;
 use sealpoint_core::http::HttpTarget;
-use sealpoint_core::name::ActionName;
+use sealpoint_core::name::{ActionName, ProfileName};
 use sealpoint_core::rules::{Checked, Decision};
 use serde_json::json;
 
@@ -27,6 +27,9 @@ pub struct Check {
     /// The request's body, the command's standard input, or the tool's arguments
     #[arg(long, value_name = "TEXT")]
     body: Option<String>,
+    /// Judge it as a call of a session with this profile
+    #[arg(long, value_name = "NAME")]
+    profile: Option<ProfileName>,
 }
 
 impl RulesCommand {
@@ -41,7 +44,7 @@ impl RulesCommand {
 
 impl Check {
     fn ask(self, cx: &Context) -> Done<Checked> {
-        let Self { action, mut what, mut method, body } = self;
+        let Self { action, mut what, mut method, body, profile } = self;
         let owner = Owner::prove(cx, "rules check")?;
         if let Target::Http(target) = &stored(&owner.vault, &action)?.target {
             // Cards, the journal and rules all write a call as `METHOD PATH`.
@@ -58,7 +61,7 @@ impl Check {
             return Err(usage!("--method is for an HTTP action; leave it out"));
         }
         let (tool, arguments) = tool_call(&owner.vault, &action, Some(what), method, body)?;
-        Ok(owner.client.check(tool, &arguments)?)
+        Ok(owner.client.check(tool, &arguments, profile)?)
     }
 }
 

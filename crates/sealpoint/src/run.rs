@@ -105,6 +105,7 @@ impl RunCommand {
         } else {
             front_door(self.door.socket.clone(), home.clone())?
         };
+        self.door.check_profile(manifest.as_deref())?;
         let run_socket = run_socket::prepare(folder.path()).map_err(unstarted)?;
         let joined = run_socket::joined(&socket);
         let program = std::env::current_exe().map_err(unstarted)?;
@@ -134,7 +135,7 @@ impl RunCommand {
             socket: joined,
             run_socket: run_socket.clone(),
             manifest,
-            actions: self.door.actions(),
+            scope: self.door.scope(),
             other_hosts: if restricted {
                 OtherHosts::Only(self.pass_host.clone())
             } else {

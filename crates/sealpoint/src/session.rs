@@ -1,10 +1,12 @@
 //! `sp mcp`, which makes sessions, and `sp session`, which lists and ends them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
 use sealpoint_core::card::listed;
-use sealpoint_core::name::ActionName;
+use sealpoint_core::manifest::Manifest;
+use sealpoint_core::name::{ActionName, ProfileName};
+use sealpoint_core::profile::Scope;
 use sealpoint_core::reply::Session;
 use sealpoint_store::Home;
 use serde_json::json;
@@ -20,18 +22,32 @@ pub struct FrontDoor {
     /// Limit the session to this action (repeatable)
     #[arg(long = "action", value_name = "NAME")]
     actions: Vec<ActionName>,
+    /// Narrow the session by this profile
+    #[arg(long, value_name = "NAME")]
+    profile: Option<ProfileName>,
 }
 
 impl FrontDoor {
-    pub fn actions(&self) -> Option<Vec<ActionName>> {
-        (!self.actions.is_empty()).then(|| self.actions.clone())
+    pub fn scope(&self) -> Scope {
+        Scope::of(self.actions.clone(), self.profile.clone())
+    }
+
+    /// The daemon would refuse every call, which the owner might not see until the morning.
+    pub fn check_profile(&self, manifest: Option<&Path>) -> Done {
+        let Some(name) = &self.profile else { return Ok(()) };
+        match manifest.and_then(|path| Manifest::parse(&std::fs::read(path).ok()?)) {
+            Some(known) if !known.profiles.contains(name) => {
+                Err(usage!("there is no profile {name}, so nothing was run; see `sp profile list`"))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn serve_mcp(self, home: Option<PathBuf>) -> Done {
         let (socket, manifest) = crate::run::front_door(self.socket.clone(), home.clone())?;
         let homes = [Home::resolve(home), Home::resolve(None)].into_iter().flatten();
         let homes = homes.map(|home| home.dir().to_owned()).collect();
-        sealpoint_shim::mcp::serve(run_socket::joined(&socket), manifest, self.actions(), homes)
+        sealpoint_shim::mcp::serve(run_socket::joined(&socket), manifest, self.scope(), homes)
             .map_err(|error| usage!("sp mcp lost its input or output: {error}"))
     }
 }
@@ -82,9 +98,10 @@ fn print(cx: &Context, sessions: &[Session]) -> Done {
             session.agent.name().to_owned(),
             session.agent.pid.map_or_else(|| "-".to_owned(), |pid| pid.to_string()),
             listed(session.actions.as_deref(), "all"),
+            sealpoint_core::text::listed(&session.profiles),
         ]
     };
-    let headings = ["SESSION", "STARTED", "STATE", "AGENT", "PID", "ACTIONS"];
+    let headings = ["SESSION", "STARTED", "STATE", "AGENT", "PID", "ACTIONS", "PROFILE"];
     output::list(
         cx,
         headings,

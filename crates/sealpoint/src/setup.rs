@@ -3,7 +3,7 @@
 mod adopt;
 mod restore;
 
-use sealpoint_core::name::ActionName;
+use sealpoint_core::name::{ActionName, ProfileName};
 use sealpoint_setup::client::{Client, Scope};
 use sealpoint_setup::config::Config;
 use sealpoint_setup::registration::{self, Registration};
@@ -30,6 +30,9 @@ pub struct SetupCommand {
     /// Restore only this action's server, wherever it came from, and leave Sealpoint in
     #[arg(long, value_name = "NAME", requires = "restore", conflicts_with_all = ["adopt", "remove"])]
     action: Vec<ActionName>,
+    /// Have the client start Sealpoint with this profile
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["remove", "restore"])]
+    profile: Option<ProfileName>,
     /// Go ahead without being asked
     #[arg(long, requires = "change")]
     yes: bool,
@@ -47,9 +50,17 @@ impl SetupCommand {
         if self.restore {
             return restore::run(cx, &configs, &self.action, self.yes);
         }
-        let (registration, others) = Registration::prepare_all(&cx.home, &configs)?;
+        let profile = self.profile.as_ref();
+        if let (Some(name), Some(manifest)) = (profile, cx.home.read_manifest())
+            && !manifest.profiles.contains(name)
+        {
+            output::warn(&format!(
+                "there is no profile {name} yet, so every call will be refused; see `sp profile add`"
+            ));
+        }
+        let (registration, others) = Registration::prepare_all(&cx.home, &configs, profile)?;
         if self.adopt {
-            return adopt::run(cx, &configs, registration, &others, self.yes);
+            return adopt::run(cx, &configs, registration, &others, profile, self.yes);
         }
         let changed = register(cx, &registration, &others)?;
         output::report(cx, registration.json(changed), registration.report(&cx.home, changed))?;

@@ -8,7 +8,7 @@ use clap::{Args, Subcommand};
 use sealpoint_core::card::listed;
 use sealpoint_core::change::Change;
 use sealpoint_core::inventory::Inventory;
-use sealpoint_core::name::ActionName;
+use sealpoint_core::name::{ActionName, ProfileName};
 use sealpoint_core::reply::{Session, SessionState};
 use sealpoint_core::settings::SessionApproval;
 use sealpoint_core::text;
@@ -46,6 +46,9 @@ pub struct Add {
     /// Limit its sessions to this action (repeatable)
     #[arg(long = "action", value_name = "NAME")]
     actions: Vec<ActionName>,
+    /// Narrow its sessions by this profile
+    #[arg(long, value_name = "NAME")]
+    profile: Option<ProfileName>,
 }
 
 impl TrustCommand {
@@ -68,7 +71,7 @@ impl Add {
         self.actions.sort();
         self.actions.dedup();
         let actions = (!self.actions.is_empty()).then_some(self.actions);
-        let new = Trusted { exe, script, actions, added: Time::now() };
+        let new = Trusted { exe, script, actions, profile: self.profile, added: Time::now() };
         // An agent may have suggested this very command, so show what the passphrase is for.
         for (label, file) in [("Program", Some(&new.exe)), ("Script", new.script.as_ref())] {
             let Some(Hashed { path, sha256 }) = file else { continue };
@@ -80,13 +83,16 @@ impl Add {
         if let Some(name) = named.find(|name| !vault.actions.contains_key(*name)) {
             return Err(usage!("there is no action {name}; see `sp action list`"));
         }
+        if let Some(name) = new.profile.as_ref().filter(|it| !vault.profiles.contains_key(*it)) {
+            return Err(usage!("there is no profile {name}; see `sp profile list`"));
+        }
         // Replacing an entry ends admissions, which a repeated command should not.
         let same = |old: &&Trusted| Trusted { added: old.added, ..new.clone() } == **old;
         let stored = vault.trusted.iter().find(same);
         if stored.is_none() {
             owner.change(changes(vault, &new))?;
         }
-        let actions = listed(new.actions.as_deref(), "all actions");
+        let actions = scope(&new, "all actions");
         let said = format!("Trusted {} for {actions}.", new.path());
         output::done(cx, &said, row(stored.unwrap_or(&new), state(&new, &Digests::default())))?;
         if session.is_some_and(|session| session.state == SessionState::Waiting) {
@@ -131,7 +137,7 @@ fn list(cx: &Context) -> Done {
         let files = state(entry, &digests);
         any_changed |= files == CHANGED;
         let interpreter = entry.script.as_ref().map_or("-", |_| &entry.exe.path);
-        let actions = listed(entry.actions.as_deref(), "all");
+        let actions = scope(entry, "all");
         (row(entry, files), [entry.path(), interpreter, &actions, files].map(String::from))
     });
     let none = "No program is trusted; sp trust add PROGRAM admits one without a card.";
@@ -145,6 +151,11 @@ fn list(cx: &Context) -> Done {
     Ok(())
 }
 
+fn scope(entry: &Trusted, all: &str) -> String {
+    let profile = entry.profile.as_ref().map(|name| format!(", under the profile {name}"));
+    listed(entry.actions.as_deref(), all) + &profile.unwrap_or_default()
+}
+
 const CHANGED: &str = "changed";
 
 fn state(entry: &Trusted, digests: &Digests) -> &'static str {
@@ -156,12 +167,13 @@ fn state(entry: &Trusted, digests: &Digests) -> &'static str {
 }
 
 fn row(entry: &Trusted, files: &str) -> Value {
-    let Trusted { exe, script, actions, added } = entry;
+    let Trusted { exe, script, actions, profile, added } = entry;
     json!({
         "path": entry.path(),
         "exe": exe,
         "script": script,
         "actions": actions,
+        "profile": profile,
         "added": added,
         "files": files,
     })

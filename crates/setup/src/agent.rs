@@ -53,7 +53,7 @@ impl Launch {
         let configs: Result<Vec<_>, _> = (recipe.client.files(Scope::User)?.into_iter())
             .map(|path| Config::read(recipe.client, Scope::User, path))
             .collect();
-        let config = Registration::prepare(home, &configs?)?.config;
+        let config = Registration::prepare(home, &configs?, None)?.config;
         let mut plan = Plan { recipe, project, config, launch, found: Findings::default() };
         for folder in recipe.folders {
             plan.substitute(folder)?;

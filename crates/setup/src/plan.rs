@@ -275,6 +275,8 @@ fn draft(server: &Server, scope: Scope, name: ActionName) -> Result<Move, String
         // Its denials are stored together with its tools, before which nothing can be called.
         rules: Rules { allow: vec![mcp::EVERYTHING.into()], ..Rules::default() },
         record: Default::default(),
+        refs: Default::default(),
+        limits: Vec::new(),
         preset: None,
         target: Target::Mcp(Box::new(McpTarget { server: reached, tools: Vec::new() })),
     };

@@ -3,6 +3,7 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
+use sealpoint_core::name::ProfileName;
 use sealpoint_core::op::OpError;
 use sealpoint_store::Home;
 use serde_json::{Value, json};
@@ -18,18 +19,26 @@ pub struct Registration {
 
 impl Registration {
     /// Each of VS Code's files has readers of its own, so each gets the entry. The main one is first.
-    pub fn prepare_all(home: &Home, configs: &[Config]) -> Result<(Self, Vec<Self>), OpError> {
+    pub fn prepare_all(
+        home: &Home,
+        configs: &[Config],
+        profile: Option<&ProfileName>,
+    ) -> Result<(Self, Vec<Self>), OpError> {
         match configs.split_first_chunk::<1>() {
             Some((main @ [first], others)) if first.client == Client::Vscode => {
-                let others = others.chunks(1).map(|one| Self::prepare(home, one));
-                Ok((Self::prepare(home, main)?, others.collect::<Result<_, _>>()?))
+                let others = others.chunks(1).map(|one| Self::prepare(home, one, profile));
+                Ok((Self::prepare(home, main, profile)?, others.collect::<Result<_, _>>()?))
             }
-            _ => Ok((Self::prepare(home, configs)?, Vec::new())),
+            _ => Ok((Self::prepare(home, configs, profile)?, Vec::new())),
         }
     }
 
     /// Brings an entry that exists up to date, and keeps what the user has added to it.
-    pub fn prepare(home: &Home, configs: &[Config]) -> Result<Self, OpError> {
+    pub fn prepare(
+        home: &Home,
+        configs: &[Config],
+        profile: Option<&ProfileName>,
+    ) -> Result<Self, OpError> {
         let config = configs.iter().find(|config| config.own().is_some()).or(configs.first());
         let mut config = config.ok_or_else(|| OpError::invalid("there is no config"))?.clone();
         let (client, own) = (config.client, config.own());
@@ -39,7 +48,8 @@ impl Registration {
         // Clients pass on little of their environment, so nothing may depend on PATH or XDG_*.
         let (program, home) = (spelled(client, &program()?)?, spelled(client, home.dir())?);
         let old = own.as_ref().and_then(|own| own.words().ok()).unwrap_or_default();
-        let launch = client.launch(&program, &arguments(old.get(1..).unwrap_or_default(), home));
+        let launch =
+            client.launch(&program, &arguments(old.get(1..).unwrap_or_default(), home, profile));
         let (mut defaults, place) = (client.defaults(), config.own_place());
         if config.is_portable() && !config.path.ends_with(".mcp.json") {
             defaults.push(("tools", json!(["*"])));
@@ -96,18 +106,21 @@ pub fn name_taken(config: &Config) -> OpError {
     ))
 }
 
-/// `old` with this home in it.
-fn arguments(old: &[String], home: String) -> Vec<String> {
+/// `old` with this home in it, and this profile if one is given.
+fn arguments(old: &[String], home: String, profile: Option<&ProfileName>) -> Vec<String> {
     let mut kept = vec!["mcp".to_owned(), "--home".to_owned(), home];
     let mut old = old.iter();
     while let Some(word) = old.next() {
         match word.as_str() {
             "--home" => drop(old.next()),
-            "mcp" if kept.last().is_none_or(|last| last != "--action") => {}
+            "--profile" if profile.is_some() => drop(old.next()),
+            "mcp" if kept.last().is_none_or(|last| last != "--action" && last != "--profile") => {}
+            _ if profile.is_some() && word.starts_with("--profile=") => {}
             _ if word.starts_with("--home=") => {}
             _ => kept.push(word.clone()),
         }
     }
+    kept.extend(profile.into_iter().flat_map(|name| ["--profile".to_owned(), name.to_string()]));
     kept
 }
 

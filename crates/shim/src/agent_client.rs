@@ -11,7 +11,7 @@ use sealpoint_core::agent::Client;
 use sealpoint_core::fence::{Capacity, Fence, Mark, Read};
 use sealpoint_core::id::{CallId, Epoch, RunId, Ticket};
 use sealpoint_core::limits::KIB;
-use sealpoint_core::name::ActionName;
+use sealpoint_core::profile::Scope;
 use sealpoint_core::refusal::{Executed, Refusal};
 use sealpoint_mcp::server::{Backend, ToolCall};
 use sealpoint_wire::agent::{Submission, ToDaemon, ToDoor};
@@ -39,7 +39,7 @@ pub type Received = (ToDoor, Vec<u8>);
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct AgentClient {
-    actions: Option<Vec<ActionName>>,
+    scope: Scope,
     client: Option<Client>,
     barred: bool,
     fence: Fence,
@@ -72,9 +72,8 @@ struct InFlight {
 }
 
 impl AgentClient {
-    /// `actions` are the only ones that this run may use.
-    pub fn new(actions: Option<Vec<ActionName>>) -> Self {
-        Self { actions, ..Self::default() }
+    pub fn new(scope: Scope) -> Self {
+        Self { scope, ..Self::default() }
     }
 
     pub fn fence(&self) -> &Fence {
@@ -105,8 +104,8 @@ impl AgentClient {
     /// A socket has been connected, where there was none.
     pub fn connect(&mut self) {
         self.connection = Some(Connection::default());
-        let actions = self.actions.clone();
-        self.send(&ToDaemon::Hello { protocol: PROTOCOL, actions, barred: self.barred }, &[]);
+        let scope = self.scope.clone();
+        self.send(&ToDaemon::Hello { protocol: PROTOCOL, scope, barred: self.barred }, &[]);
         if let Some(client) = self.client.clone() {
             self.send(&ToDaemon::Client(client), &[]);
         }

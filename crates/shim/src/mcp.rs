@@ -20,7 +20,7 @@ use rustix::stdio::{stdin, stdout};
 use sealpoint_core::limits::{
     PAUSE_STEP, RECONNECT, SHIM_BACKLOG_BYTES, SHIM_BACKLOG_CALLS, WELCOME_WAIT,
 };
-use sealpoint_core::name::ActionName;
+use sealpoint_core::profile::Scope;
 use sealpoint_mcp::catalog::{Catalog, StoredTools};
 use sealpoint_mcp::lines::LineReader;
 use sealpoint_mcp::server::Server;
@@ -38,15 +38,15 @@ use crate::{read_manifest, unavailable};
 pub fn serve(
     socket_path: PathBuf,
     manifest: Option<PathBuf>,
-    actions: Option<Vec<ActionName>>,
+    scope: Scope,
     homes: Vec<PathBuf>,
 ) -> io::Result<()> {
     let stored =
         manifest.map(|path| -> StoredTools { Box::new(move || Some(read_manifest(&path)?.tools)) });
     sealpoint_os::process::survive_file_size_limit();
-    let door = Door::new(AgentClient::new(actions.clone()), SessionFolder { homes });
+    let door = Door::new(AgentClient::new(scope.clone()), SessionFolder { homes });
     let mut shim = Shim {
-        server: Server::new(door, Catalog::new(stored, actions)),
+        server: Server::new(door, Catalog::new(stored, scope)),
         socket_path,
         socket: None,
         tried: Instant::now(),
@@ -249,7 +249,7 @@ impl Shim {
 fn deliver(server: &mut Server<Door>, message: ToDoor, payload: Vec<u8>) {
     let Server { backend: door, replies, catalog, .. } = server;
     match message {
-        ToDoor::Limited(actions) => catalog.narrow(actions),
+        ToDoor::Limited(scope) => catalog.narrow(&scope),
         ToDoor::Tools => server.update_tools(payload),
         ToDoor::Waiting(ticket) => replies.progress(ticket, None),
         ToDoor::Progress(ticket, report) => replies.progress(ticket, Some(report)),

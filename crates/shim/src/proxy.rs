@@ -31,7 +31,7 @@ use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use sealpoint_core::limits::WELCOME_WAIT;
-use sealpoint_core::name::ActionName;
+use sealpoint_core::profile::Scope;
 use sealpoint_os::sandbox::Network;
 use tokio::runtime::{self, Handle};
 
@@ -51,7 +51,7 @@ pub struct Options {
     pub run_socket: PathBuf,
     /// The home's manifest, for the routes when there is no daemon.
     pub manifest: Option<PathBuf>,
-    pub actions: Option<Vec<ActionName>>,
+    pub scope: Scope,
     pub other_hosts: OtherHosts,
     /// How many processes down from this one the command runs.
     pub depth: u8,
@@ -81,11 +81,11 @@ struct Shared {
 impl Proxy {
     /// Returns once a daemon has sent its routes, or the wait for that has timed out.
     pub fn start(options: Options) -> io::Result<Self> {
-        let Options { socket, run_socket, manifest, actions, other_hosts, depth } = options;
+        let Options { socket, run_socket, manifest, scope, other_hosts, depth } = options;
         let password = hex::encode(sealpoint_core::id::random::<16>());
         let credentials = STANDARD.encode(format!("{}:{password}", env::USER));
         let shared = Arc::new(Shared {
-            daemon: Arc::new(Daemon::new(AgentClient::new(actions), manifest)),
+            daemon: Arc::new(Daemon::new(AgentClient::new(scope), manifest)),
             listener: Mutex::new(None),
             slots: Slots::new(),
             authority: Authority::new().map_err(io::Error::other)?,

@@ -19,7 +19,8 @@ impl Home {
     /// Makes the file say what `vault` says.
     pub(crate) fn update_manifest(&self, vault: &Vault) -> Result<(), StoreError> {
         let audit_keys = json!(public_keys(vault.audit_keys())?);
-        let manifest = Manifest::new(audit_keys, vault.routes(), vault.catalog());
+        let mut manifest = Manifest::new(audit_keys, vault.routes(), vault.catalog());
+        manifest.profiles.extend(vault.profiles().keys().cloned());
         // A lock may have come meanwhile, and without its keys the vault hides no typed secret.
         if vault.is_wiped() {
             return Err(VaultError::Locked.into());

@@ -25,7 +25,9 @@ impl Vault {
         made.dedup();
         next.check_actions(changes)?;
         next.check_passkeys()?;
-        if serde_json::json!(mcp::catalog(next.actions())).to_string().len() > CATALOG_BYTES {
+        if serde_json::json!(mcp::catalog(next.actions(), next.profiles())).to_string().len()
+            > CATALOG_BYTES
+        {
             let most = CATALOG_BYTES / MIB;
             return invalid(format!(
                 "all upstream tools together would take more than {most} MiB; remove a server"
@@ -39,7 +41,7 @@ impl Vault {
         Ok(next.succeeding(self.revision(), made))
     }
 
-    /// What `next` has changed in each action, without the secrets of either revision.
+    /// What `next` has changed in each action and profile, without the secrets of either revision.
     fn changed_fields(&self, next: &Self) -> Vec<String> {
         let masks = std::cell::LazyCell::new(|| (self.mask(), next.mask()));
         let mask = |text: &str| masks.1.text(&masks.0.text(text));
@@ -47,7 +49,13 @@ impl Vault {
         for (name, new) in next.actions() {
             let old = self.actions().get(name);
             if old != Some(new) {
-                lines.extend(action_changes::lines(old.map(AsRef::as_ref), new, mask));
+                lines.extend(action_changes::lines(name.as_str(), old, new, mask));
+            }
+        }
+        for (name, new) in next.profiles() {
+            let old = self.profiles().get(name);
+            if old != Some(new) {
+                lines.extend(action_changes::lines(&format!("profile {name}"), old, new, mask));
             }
         }
         if let Some(more @ 1..) = lines.len().checked_sub(RECORDED_FIELDS) {
@@ -101,6 +109,8 @@ impl Vault {
                 self.body_mut().adoptions.retain(|adoption| adoption.action != *name);
                 Ok(format!("remove action {name}"))
             }
+            Change::SetProfile { old, new } => self.set_profile(old.as_deref(), new),
+            Change::RemoveProfile(name) => self.remove_profile(name),
             Change::Adopt(adoption) => self.adopt(adoption),
             Change::SetLogin { action, value, renewal } => self.set_login(action, value, *renewal),
             Change::RememberToken { action, value } => self.remember_token(action, value),

@@ -9,6 +9,7 @@ use sealpoint_core::adoption::Adoption;
 use sealpoint_core::id::random;
 use sealpoint_core::name::{ActionName, SecretName};
 use sealpoint_core::passkey::Passkey;
+use sealpoint_core::profile::Profiles;
 use sealpoint_core::secret::{DataKey, Passphrase};
 use sealpoint_core::settings::Settings;
 use sealpoint_core::trust::Trusted;
@@ -39,6 +40,7 @@ pub(crate) struct Body {
     pub changes: Vec<String>,
     pub settings: Settings,
     pub actions: BTreeMap<ActionName, Arc<Action>>,
+    pub profiles: Profiles,
     pub secrets: BTreeMap<SecretName, StoredSecret>,
     pub logins: BTreeMap<ActionName, Boxed>,
     /// The latest OAuth tokens of each action, oldest first. They are only redacted, never sent.

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use sealpoint_core::adoption;
 use sealpoint_core::http::{self, credential, inject};
 use sealpoint_core::mcp::{self, pin};
-use sealpoint_core::{action, passkey, rules, settings, ssh, trust};
+use sealpoint_core::{action, passkey, profile, refs, rules, settings, ssh, trust};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -35,6 +35,7 @@ stored! {
         changes: Vec<String>,
         settings: Settings,
         actions: BTreeMap<String, Arc<Action>>,
+        profiles: BTreeMap<String, Arc<Profile>> [omit if "BTreeMap::is_empty"],
         secrets: BTreeMap<String, StoredSecret>,
         logins: BTreeMap<String, Boxed> [omit if "BTreeMap::is_empty"],
         tokens: BTreeMap<String, Vec<Boxed>> [omit if "BTreeMap::is_empty"],
@@ -68,6 +69,8 @@ stored! {
         outbound_proxy: Option<String> [omit if "Option::is_none"],
         lock_when_away: bool,
         notifications: bool,
+        notify_url: Option<String> [omit if "Option::is_none"],
+        notify_format: Option<String> [omit if "Option::is_none"],
     }
 
     struct action::Action {
@@ -75,6 +78,8 @@ stored! {
         about: Option<String>,
         timeout: String,
         rules: Rules,
+        refs: RefRules [omit if "RefRules::is_empty"],
+        limits: Vec<String> [omit if "Vec::is_empty"],
         record: Record [omit if "Record::is_default"],
         preset: Option<String> [omit if "Option::is_none"],
         target: Target,
@@ -84,6 +89,18 @@ stored! {
         deny: Vec<String>,
         confirm: Vec<String>,
         otherwise: Otherwise [omit if "Otherwise::is_default"],
+    }
+    struct refs::RefRules { allow: Vec<String>, deny: Vec<String>, confirm: Vec<String> }
+    struct profile::Profile {
+        name: String,
+        actions: Option<Vec<String>>,
+        folders: Vec<String>,
+        allow: Vec<String>,
+        deny: Vec<String>,
+        confirm: Vec<String>,
+        limits: Vec<String>,
+        approval_timeout: Option<String>,
+        unattended: bool,
     }
     struct http::HttpTarget {
         urls: Vec<String>,
@@ -123,6 +140,7 @@ stored! {
         exe: Hashed,
         script: Option<Hashed>,
         actions: Option<Vec<String>>,
+        profile: Option<String> [omit if "Option::is_none"],
         added: String,
     }
     struct trust::Hashed { path: String, sha256: String }
@@ -139,6 +157,18 @@ stored! {
 
 // What an omitted field means belongs to the format, whatever the domain's default becomes.
 omitted!(Otherwise::Deny, Record::Request, Inject::Always);
+
+impl Default for RefRules {
+    fn default() -> Self {
+        Self::store(&refs::RefRules::default())
+    }
+}
+
+impl RefRules {
+    fn is_empty(&self) -> bool {
+        self.allow.is_empty() && self.deny.is_empty() && self.confirm.is_empty()
+    }
+}
 
 #[derive(Serialize, Deserialize)]
 struct Hex(#[serde(with = "hex")] Vec<u8>);

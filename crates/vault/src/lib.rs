@@ -14,6 +14,7 @@ mod error;
 mod format;
 mod key;
 mod logins;
+mod profiles;
 mod recipient;
 mod recovery;
 mod rekey;

@@ -4,7 +4,7 @@ use sealpoint_core::agent::Client;
 use sealpoint_core::fence::Mark;
 use sealpoint_core::http::written::{Field, ReplyHead};
 use sealpoint_core::id::{Epoch, RunId, Ticket};
-use sealpoint_core::name::ActionName;
+use sealpoint_core::profile::Scope;
 use sealpoint_core::refusal::Refusal;
 use sealpoint_core::tool::Report;
 use sealpoint_core::transcript::Stream;
@@ -18,8 +18,9 @@ pub enum ToDaemon {
         /// A front door that states none reads as version 0, which no daemon speaks.
         #[serde(default)]
         protocol: u32,
-        /// The only actions that this run may use.
-        actions: Option<Vec<ActionName>>,
+        /// The only actions that this run may use, and its profile.
+        #[serde(flatten)]
+        scope: Scope,
         /// The owner denied or revoked this run under an earlier daemon.
         barred: bool,
     },
@@ -74,8 +75,8 @@ pub enum ToDoor {
     Locked,
     /// It comes ahead of the welcome, if the daemon is in quarantine by then.
     Quarantined,
-    /// The only actions of the run that this door is inside. It comes ahead of the routes.
-    Limited(Vec<ActionName>),
+    /// The scope of the run that this door is inside. It comes ahead of the routes.
+    Limited(Scope),
     /// The payload is the upstream tools. It comes ahead of the welcome, and at each change.
     Tools,
     /// The payload is the routes. It comes when `Tools` does.

@@ -21,8 +21,9 @@ pub struct ActivityRow {
     /// With the code and the duration of the outcome, once there is one.
     #[serde(flatten)]
     pub call: CallRecord,
-    // These five are moved out of `call`, so that JSON always has them and never a recording's key.
+    // These six are moved out of `call`, so that JSON always has them and never a recording's key.
     pub agent: Option<String>,
+    pub profile: Option<String>,
     pub rule: Option<String>,
     pub reason: Option<String>,
     pub detail: Option<String>,
@@ -127,6 +128,7 @@ impl Journal for Activity {
                 Entry::Call(mut call) => {
                     let row = ActivityRow {
                         agent: call.agent.take(),
+                        profile: call.profile.take(),
                         rule: call.rule.take(),
                         reason: call.reason.take(),
                         detail: call.detail.take(),

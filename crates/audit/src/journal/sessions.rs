@@ -2,7 +2,7 @@
 
 use sealpoint_core::agent::{Agent, Client};
 use sealpoint_core::id::SessionId;
-use sealpoint_core::name::ActionName;
+use sealpoint_core::name::{ActionName, ProfileName};
 use sealpoint_core::record::{Approver, EndReason, Entry};
 use sealpoint_core::time::Time;
 use serde::Serialize;
@@ -24,6 +24,9 @@ pub struct SessionRow {
     pub agent: Agent,
     /// `None` for all.
     pub actions: Option<Vec<ActionName>>,
+    /// Those that were named. A call's row also has those of the session's folder.
+    pub profiles: Vec<ProfileName>,
+    pub folder: Option<String>,
     /// Its start, its admission or its end was written without the key.
     pub keyless: bool,
     /// The position of the start.
@@ -68,6 +71,8 @@ impl Journal for Sessions {
                         client: start.client,
                         agent: start.agent,
                         actions: start.actions,
+                        profiles: start.profiles,
+                        folder: start.folder,
                         keyless,
                         seq,
                         hash,
@@ -78,6 +83,7 @@ impl Journal for Sessions {
                     if let Some(row) = self.0.get(&admitted.session_id) {
                         row.admitted_by = Some(admitted.admitted_by);
                         row.actions = admitted.actions;
+                        row.profiles = admitted.profiles;
                         row.keyless |= keyless;
                     }
                 }

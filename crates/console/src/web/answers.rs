@@ -94,7 +94,7 @@ pub fn approve(sign_in: &SignIn, Yes { id: card, grant, similar, touch, value }:
         let changes = proposal::changes(Arc::unwrap_or_clone(action), &value);
         warning = sign_in.daemon.change(changes)?;
     }
-    sign_in.daemon.with_touch(touch).approve(card, None, grant)?;
+    sign_in.daemon.with_touch(touch).approve(card, Default::default(), grant)?;
     Ok(json!({"ok": true, "warning": warning}))
 }
 

@@ -49,6 +49,7 @@ impl<C: Confirmable> Approvals<C> {
             agent: start.agent.clone(),
             client: start.client.clone(),
             actions: start.actions.clone(),
+            profiles: pending.profiles.clone(),
             action: pending.action.clone(),
             call: Shown { summary: what.clone(), lines },
             rules: pending.permit.confirm_rules().to_vec(),

@@ -1,11 +1,13 @@
 //! One session's rights, and whether they allow a call or need a card.
 
+use std::collections::BTreeSet;
+
 use super::PendingCall;
 use super::grants::Granted;
 use crate::card::CardKind;
 use crate::gate::Right;
 use crate::grant::Confirmable;
-use crate::name::ActionName;
+use crate::name::{ActionName, ProfileName};
 use crate::record::{Approver, SessionStart};
 use crate::refusal::{Code, Refusal};
 use crate::time::Time;
@@ -18,6 +20,8 @@ pub(super) struct SessionRights {
     /// The owner's own command, whose passphrase confirms its one call.
     pub owner: bool,
     pub grants: Vec<Granted>,
+    /// The profiles that have judged a call of its.
+    pub profiles: BTreeSet<ProfileName>,
 }
 
 pub(super) enum Next {
@@ -25,11 +29,19 @@ pub(super) enum Next {
     /// Clear for as long as these grants are not ended.
     Granted(Vec<Right>),
     Ask(CardKind),
+    Return,
 }
 
 impl SessionRights {
     pub fn new(start: SessionStart) -> Self {
-        Self { start, admitted_by: None, right: Right::default(), owner: false, grants: Vec::new() }
+        Self {
+            start,
+            admitted_by: None,
+            right: Right::default(),
+            owner: false,
+            grants: Vec::new(),
+            profiles: BTreeSet::new(),
+        }
     }
 
     /// Ends its admission and its calls. Later calls need a new admission.
@@ -52,7 +64,9 @@ impl SessionRights {
             let message = format!("This session may not use the action {action}.");
             return Err(Refusal::new(Code::NotAllowed, message));
         }
-        Ok(if self.admitted_by.is_none() {
+        let next = if !self.start.profiles.iter().all(|name| pending.profiles.contains(name)) {
+            Next::Return
+        } else if self.admitted_by.is_none() {
             Next::Ask(CardKind::Session)
         } else if pending.proposal.is_some() {
             Next::Ask(CardKind::Credential)
@@ -66,6 +80,23 @@ impl SessionRights {
             Next::Granted(grants)
         } else {
             Next::Ask(CardKind::Call)
-        })
+        };
+        match (next, &pending.unattended) {
+            (Next::Ask(kind), Some(profile)) => Err(unattended(kind, profile, pending)),
+            (next, _) => Ok(next),
+        }
     }
+}
+
+fn unattended<C>(kind: CardKind, profile: &ProfileName, pending: &PendingCall<C>) -> Refusal {
+    let (need, rules) = match kind {
+        CardKind::Session => (
+            "This session needs the user's approval, unless they trust its program (sp trust add)",
+            &[][..],
+        ),
+        _ => ("This call needs the user's confirmation", pending.permit.confirm_rules()),
+    };
+    let message = format!("{need}, and the profile {profile} is unattended.");
+    let rule = (!rules.is_empty()).then(|| crate::text::listed(rules));
+    Refusal { rule, ..Refusal::new(Code::NotAllowed, message) }
 }

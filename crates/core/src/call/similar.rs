@@ -1,11 +1,10 @@
 //! Which calls are like a given one, for a grant that is narrower than a whole rule.
 
 use super::{Call, Request};
-use crate::action::Action;
 use crate::grant::Confirmable;
 use crate::limits::GRANT_RULE_BYTES;
+use crate::mcp;
 use crate::rules::Rules;
-use crate::{http, mcp, ssh};
 
 impl Call {
     /// A rule for this method in this folder, for this program, or for this tool.
@@ -41,10 +40,8 @@ impl Confirmable for Call {
         match &self.request {
             // As a rule, `DELETE /items/*` also matches `/items/`, which may be all of them.
             Request::Http(request) if rule.ends_with("/*") && request.names_a_folder() => false,
-            Request::Http(request) => http::rule::judge(&rules, request).is_ok(),
-            Request::Ssh(request) => ssh::rule::judge(&rules, &request.command).is_ok(),
-            Request::Mcp(mcp::Request::Call { pin, .. }) => {
-                mcp::rule::judge(&Action { rules, ..Action::clone(&self.action) }, pin).is_ok()
+            Request::Http(_) | Request::Ssh(_) | Request::Mcp(mcp::Request::Call { .. }) => {
+                self.judged_by(&rules).is_ok()
             }
             _ => false,
         }

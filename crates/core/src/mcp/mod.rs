@@ -19,8 +19,10 @@ use crate::arguments::{compact, invalid, unwrapped};
 use crate::call::Shown;
 use crate::http::HttpTarget;
 use crate::limits::MCP_ACTION_NAME_CHARS;
-use crate::name::{ActionName, Invalid, SecretName};
+use crate::name::{ActionName, Invalid, ProfileName, SecretName};
+use crate::profile::{Profile, Profiles};
 use crate::refusal::{Code, Refusal};
+use crate::rules::Rules;
 use crate::secret::Secrets;
 use crate::text;
 
@@ -149,16 +151,25 @@ impl McpTarget {
 pub struct ListedTool {
     pub action: ActionName,
     pub tool: Value,
+    /// The profiles under which no call of it could pass.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refused_by: Vec<ProfileName>,
 }
 
-pub fn catalog(actions: &Actions) -> Vec<ListedTool> {
+pub fn catalog(actions: &Actions, profiles: &Profiles) -> Vec<ListedTool> {
     let mut catalog = Vec::new();
     for action in actions.values() {
         let Target::Mcp(target) = &action.target else { continue };
-        // A tool that no call could pass would only mislead a model.
-        let callable = target.tools.iter().filter(|pin| rule::judge(action, pin).is_ok());
-        for tool in callable.map(|pin| pin.listed(&action.name)) {
-            catalog.push(ListedTool { action: action.name.clone(), tool });
+        for pin in &target.tools {
+            let judge = |rules: &Rules| rule::judge(rules, action, pin, None);
+            // A tool that no call could pass would only mislead a model.
+            if judge(&action.rules).is_ok() {
+                let refuses = |profile: &&Arc<Profile>| profile.ruling(action, judge).is_err();
+                let refused_by =
+                    profiles.values().filter(refuses).map(|it| it.name.clone()).collect();
+                let (action, tool) = (action.name.clone(), pin.listed(&action.name));
+                catalog.push(ListedTool { action, tool, refused_by });
+            }
         }
     }
     catalog

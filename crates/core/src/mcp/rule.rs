@@ -6,16 +6,22 @@ use crate::action::{Action, Target};
 use crate::name::ActionName;
 use crate::refusal::Refusal;
 use crate::rules::dead::nearest;
-use crate::rules::{Reading, Ruling};
+use crate::rules::{Reading, Rules, Ruling};
 use crate::ssh::rule::wildcard;
 use crate::text;
 
-pub(crate) fn judge(action: &Action, pin: &Pin) -> Result<Ruling, Refusal> {
+/// Without `arguments`, it refuses only a tool of which no call could pass.
+pub(crate) fn judge(
+    rules: &Rules,
+    action: &Action,
+    pin: &Pin,
+    _arguments: Option<&str>,
+) -> Result<Ruling, Refusal> {
     let tools = match &action.target {
         Target::Mcp(target) => target.tools.as_slice(),
         _ => &[],
     };
-    action.rules.judge(|rule, reading| Ok(matches(rule, reading, &action.name, tools, pin)))
+    rules.judge(|rule, reading| Ok(matches(rule, reading, &action.name, tools, pin)))
 }
 
 fn matches(rule: &str, reading: Reading, action: &ActionName, tools: &[Pin], pin: &Pin) -> bool {

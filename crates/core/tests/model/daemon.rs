@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use sealpoint_core::approvals::{Approval, Approvals, PendingCall, Verdict};
+use sealpoint_core::approvals::{Approval, Approvals, Decided, PendingCall, Verdict};
 use sealpoint_core::call::Shown;
 use sealpoint_core::card::CardKind;
 use sealpoint_core::gate::{Abort, Gate, Lease, Right};
@@ -212,7 +212,8 @@ impl Daemon {
     fn approve(&mut self, card: usize) -> CardKind {
         let approve = |approvals: &mut Approvals<Call>| {
             let card = approvals.card(&approvals.card_ids()[card]).expect("a listed card");
-            let approval = Approval { by: Approver::Passphrase, actions: None, grant: None };
+            let approval =
+                Approval { by: Approver::Passphrase, scope: Default::default(), grant: None };
             approvals.approve(&card.id, approval, Time::now(), drop).expect("a waiting card");
             card.kind
         };
@@ -277,7 +278,8 @@ impl Daemon {
             let withdrawn = self.withdrawn.contains(&call);
             let (sight, goes_on) = match verdict.try_recv() {
                 Ok(None) => (withdrawn.then_some(Sight::WaitsThoughWithdrawn), true),
-                Ok(Some(Ok(cleared))) => {
+                Ok(Some(Ok(Decided::Returned(_)))) => unreachable!("the model has no profiles"),
+                Ok(Some(Ok(Decided::Cleared(cleared)))) => {
                     *stage = Stage::Allowed(cleared.permit);
                     let approved = admitted && (confirming || call != CONFIRMED_CALL);
                     let confirmed = confirming.then_some(Sight::Confirmed);
@@ -327,6 +329,8 @@ fn start_session(approvals: &mut Approvals<Call>) -> SessionId {
         client: None,
         agent,
         actions: None,
+        profiles: Vec::new(),
+        folder: None,
     });
     id
 }
@@ -341,6 +345,8 @@ fn pending(call: u8, permit: Admitted, session: &SessionId) -> PendingCall<Call>
         action: "api".parse().unwrap(),
         route: vec!["api".parse().unwrap()],
         shown: Shown { summary: String::new(), lines: Vec::new() },
+        profiles: Vec::new(),
+        unattended: None,
         similar: None,
         secrets: Vec::new(),
         proposal: None,

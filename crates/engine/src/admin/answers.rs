@@ -5,6 +5,7 @@ use sealpoint_core::card::Card;
 use sealpoint_core::id::{CardId, GrantId};
 use sealpoint_core::limits::DENIAL_REASON_CHARS;
 use sealpoint_core::op::OpError;
+use sealpoint_core::profile::Scope;
 use sealpoint_core::record::EndReason;
 use sealpoint_core::sync::hold;
 use sealpoint_core::time::Time;
@@ -29,10 +30,7 @@ impl Engine {
         card: &CardId,
         approval: Approval,
     ) -> Result<(), OpError> {
-        let mut named = approval.actions.iter().flatten();
-        if let Some(name) = named.find(|name| !vault.actions().contains_key(*name)) {
-            return Err(OpError::invalid(format!("there is no action {name}")));
-        }
+        check_scope(vault, &approval.scope)?;
         let proposed = self.card(card).and_then(|card| card.proposal);
         if proposed.is_some_and(|action| !vault.actions().contains_key(&action.name)) {
             return Err(OpError::refused("the action that this card asks for has not been made"));
@@ -72,5 +70,18 @@ impl Engine {
             connections.bar(&session, EndReason::Denied, &self.gate);
         }
         Ok(())
+    }
+}
+
+pub(super) fn check_scope(vault: &Vault, scope: &Scope) -> Result<(), OpError> {
+    if let Some(name) = scope.actions.iter().flatten().find(|it| !vault.actions().contains_key(*it))
+    {
+        return Err(OpError::invalid(format!("there is no action {name}")));
+    }
+    match scope.profiles.iter().find(|name| !vault.profiles().contains_key(*name)) {
+        Some(name) => {
+            Err(OpError::invalid(format!("there is no profile {name}; see `sp profile list`")))
+        }
+        None => Ok(()),
     }
 }

@@ -30,11 +30,16 @@ pub fn query(vault: &Vault, query: Query) -> Result<Reply, OpError> {
         Query::Adoptions => Reply::Adoptions(vault.adoptions().to_vec()),
         Query::Export => {
             let actions = exportable(vault)?;
-            let export = Blueprint::of(vault.settings(), actions.iter(), |name| vault.marks(name));
+            let mut export =
+                Blueprint::of(vault.settings(), actions.iter(), |name| vault.marks(name));
+            let profiles = vault.profiles().values().map(|it| it.within(vault.actions()));
+            export.profiles.extend(profiles.map(|profile| (profile.name.clone(), profile)));
             Reply::Text(Some(export.to_string()))
         }
         Query::Plan { toml, prune } => Reply::Plan(Box::new(plan(vault, &toml, prune)?)),
-        Query::Check { tool, arguments } => Reply::Checked(check(vault, &tool, &arguments)?),
+        Query::Check { tool, arguments, profile } => {
+            Reply::Checked(check(vault, &tool, &arguments, profile)?)
+        }
     })
 }
 
@@ -44,6 +49,7 @@ fn plan(vault: &Vault, toml: &str, prune: bool) -> Result<Plan, OpError> {
     let present = Present {
         settings: vault.settings(),
         actions: vault.actions(),
+        profiles: vault.profiles(),
         marks: names().map(|name| (name.clone(), vault.marks(&name))).collect(),
         stored: names().filter(|name| vault.has_secret(name)).collect(),
         mask: &vault.mask(),
@@ -60,6 +66,8 @@ fn exportable(vault: &Vault) -> Result<Vec<Action>, OpError> {
         let keys = differing_keys(action, &mask.shown(action));
         places.extend(keys.iter().map(|key| format!("{key} of the action {}", action.name)));
     }
+    let spelled = vault.profiles().values().filter(|it| mask.shown_profile(it) != ***it);
+    places.extend(spelled.map(|profile| format!("the profile {}", profile.name)));
     let proxy = vault.settings().get("outbound-proxy")?;
     let login = proxy.rsplit_once('@').map_or("", |(login, _)| login);
     places.extend((mask.text(login) != login).then(|| "the setting outbound-proxy".to_owned()));

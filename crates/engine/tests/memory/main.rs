@@ -124,7 +124,7 @@ fn action(name: &str) -> Change {
 }
 
 fn approval(card: CardId) -> Op {
-    Op::Approve { card, actions: None, grant: None }
+    Op::Approve { card, scope: Default::default(), grant: None }
 }
 
 #[tokio::test]

@@ -62,7 +62,7 @@ pub fn edit(cx: &Context, command: Edit) -> Done {
         }
         Target::Http(_) | Target::Mcp(_) => return Err(foreign),
     }
-    rule_removals.apply(&mut new.rules)?;
+    rule_removals.apply(&mut new)?;
     policy.apply(&mut new);
     new.check_definition()?;
     sealpoint_blueprint::rules::check(&new, Some(&old))?;

@@ -1,4 +1,4 @@
-//! The flags that every kind of action takes: rules, recording, timeout and description.
+//! The flags that every kind of action takes: rules, limits, recording, timeout and description.
 
 use sealpoint_blueprint::preset;
 use sealpoint_blueprint::rules::dead;
@@ -10,6 +10,8 @@ use sealpoint_core::text;
 use sealpoint_core::time::Span;
 
 use crate::{Done, Owner, output};
+
+const REF: &str = "[create|update|delete] PATTERN";
 
 #[derive(clap::Args, Default, PartialEq)]
 pub struct PolicyFlags {
@@ -25,6 +27,18 @@ pub struct PolicyFlags {
     /// What happens to a call that no --allow matches (deny for a new action)
     #[arg(long, value_name = "deny|confirm")]
     otherwise: Option<Otherwise>,
+    /// Let a git push touch only refs that match, as in 'refs/heads/agent/**'
+    #[arg(long, value_name = REF)]
+    allow_ref: Vec<String>,
+    /// Refuse a git push that touches a ref that matches, as in 'delete refs/**'
+    #[arg(long, value_name = REF)]
+    deny_ref: Vec<String>,
+    /// Ask you about a git push that touches a ref that matches
+    #[arg(long, value_name = REF)]
+    confirm_ref: Vec<String>,
+    /// Refuse calls past a count or a sum, as in '100/1h' or '50000/1d POST /refunds sum body.amount'
+    #[arg(long, value_name = "N/DURATION [RULE] [sum EXPRESSION]")]
+    limit: Vec<String>,
     /// What the journal keeps of each sent call (request for a new action)
     #[arg(long, value_name = "off|request|all")]
     record: Option<Record>,
@@ -47,6 +61,18 @@ pub struct RuleRemovals {
     /// Remove a --confirm rule
     #[arg(long, value_name = "RULE")]
     remove_confirm: Vec<String>,
+    /// Remove an --allow-ref rule. With none left, every ref is allowed
+    #[arg(long, value_name = "RULE")]
+    remove_allow_ref: Vec<String>,
+    /// Remove a --deny-ref rule
+    #[arg(long, value_name = "RULE")]
+    remove_deny_ref: Vec<String>,
+    /// Remove a --confirm-ref rule
+    #[arg(long, value_name = "RULE")]
+    remove_confirm_ref: Vec<String>,
+    /// Remove a --limit
+    #[arg(long, value_name = "LIMIT")]
+    remove_limit: Vec<String>,
 }
 
 impl PolicyFlags {
@@ -74,7 +100,15 @@ impl PolicyFlags {
         if narrows {
             allow.retain(|rule| rule != everything);
         }
-        for (rules, given) in [(allow, self.allow), (deny, self.deny), (confirm, self.confirm)] {
+        for (rules, given) in [
+            (allow, self.allow),
+            (deny, self.deny),
+            (confirm, self.confirm),
+            (&mut action.refs.allow, self.allow_ref),
+            (&mut action.refs.deny, self.deny_ref),
+            (&mut action.refs.confirm, self.confirm_ref),
+            (&mut action.limits, self.limit),
+        ] {
             for rule in given.iter().map(|rule| evenly_spaced(rule)) {
                 if !rules.contains(&rule) {
                     rules.push(rule);
@@ -92,11 +126,15 @@ impl PolicyFlags {
 }
 
 impl RuleRemovals {
-    pub fn apply(self, rules: &mut Rules) -> Done {
+    pub fn apply(self, Action { rules, refs, limits, .. }: &mut Action) -> Done {
         for (kind, rules, unwanted) in [
             ("allow", &mut rules.allow, self.remove_allow),
             ("deny", &mut rules.deny, self.remove_deny),
             ("confirm", &mut rules.confirm, self.remove_confirm),
+            ("allow-ref", &mut refs.allow, self.remove_allow_ref),
+            ("deny-ref", &mut refs.deny, self.remove_deny_ref),
+            ("confirm-ref", &mut refs.confirm, self.remove_confirm_ref),
+            ("limit", limits, self.remove_limit),
         ] {
             for rule in unwanted.iter().map(|rule| evenly_spaced(rule)) {
                 if !rules.contains(&rule) {
@@ -136,6 +174,9 @@ pub fn lines(action: &Action) -> Vec<(&'static str, String)> {
         lines.extend(rules.iter().map(|rule| (flag, rule.clone())));
     }
     lines.push(("otherwise", otherwise.to_string()));
+    for (flag, rules) in action.refs.lists().into_iter().chain([("limit", &action.limits[..])]) {
+        lines.extend(rules.iter().map(|rule| (flag, rule.clone())));
+    }
     lines.push(("record", action.record.to_string()));
     lines.push(("timeout", action.timeout.to_string()));
     lines.extend(action.about.iter().map(|about| ("about", about.clone())));

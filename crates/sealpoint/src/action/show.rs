@@ -47,6 +47,8 @@ fn in_full(action: &Action) -> Value {
     let rest = json!({
         "secrets": action.secrets(), "timeout": action.timeout,
         "otherwise": action.rules.otherwise, "record": action.record, "preset": action.preset,
+        "allow_ref": action.refs.allow, "deny_ref": action.refs.deny,
+        "confirm_ref": action.refs.confirm, "limits": action.limits,
     });
     [rest, own].into_iter().fold(action.describe().into(), output::joined)
 }

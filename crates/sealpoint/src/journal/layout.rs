@@ -42,7 +42,7 @@ pub const ACTIVITY: Layout = Layout {
         "call_id", "time", "session_id", "tool", "action", "target", "decision", "code", "executed",
         "status", "duration_ms", "secrets", "approved_by", "repeats", "digest", "seq", "hash",
         KEYLESS, "agent", "rule", "reason", "outcome", "detail", "recording_sha256",
-        "recording_lost",
+        "recording_lost", "profile",
     ],
 };
 
@@ -56,7 +56,7 @@ pub const SESSIONS: Layout = Layout {
         "session_id", "started", "ended", "end_reason", "admitted_by", "client.name",
         "client.version", "agent.pid", "agent.uid", "agent.exe", "agent.sha256", "agent.started",
         "agent.script.path", "agent.script.sha256", "agent.cwd", "agent.parents", "actions", "seq",
-        "hash", KEYLESS,
+        "hash", KEYLESS, "profiles", "folder",
     ],
 };
 

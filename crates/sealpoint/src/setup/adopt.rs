@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use sealpoint_core::action::{Actions, Target};
 use sealpoint_core::mcp;
+use sealpoint_core::name::ProfileName;
 use sealpoint_core::text::{clip, listed};
 use sealpoint_os::terminal;
 use sealpoint_setup::client::Client;
@@ -32,6 +33,7 @@ pub fn run(
     configs: &[Config],
     registration: Registration,
     others: &[Registration],
+    profile: Option<&ProfileName>,
     yes: bool,
 ) -> Done {
     for one in [&registration].into_iter().chain(others) {
@@ -50,7 +52,7 @@ pub fn run(
         let transfer = Transfer::begin(&cx.home, &owner.client, output::warn)?;
         // The client may have written its file while the question waited.
         let fresh: Vec<_> = configs.iter().map(Config::read_again).collect::<Result<_, _>>()?;
-        let (main, others) = Registration::prepare_all(&cx.home, &fresh)?;
+        let (main, others) = Registration::prepare_all(&cx.home, &fresh, profile)?;
         changed = super::register(cx, &main, &others)?;
         for step in &mut steps {
             let Ok(plan) = &mut step.plan else { continue };

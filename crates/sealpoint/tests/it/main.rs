@@ -36,6 +36,7 @@ mod long_log;
 mod mcp;
 mod passphrase;
 mod presets;
+mod profiles;
 mod quarantine;
 mod rules;
 mod run;

@@ -40,6 +40,7 @@ impl Vault {
     pub fn definitions(&self) -> Inventory {
         Inventory {
             actions: self.actions().clone(),
+            profiles: self.profiles().clone(),
             secrets: self.facts(false),
             removed: self.facts(true),
             logins: self.body.logins.keys().cloned().collect(),
@@ -54,6 +55,7 @@ impl Vault {
     pub fn inventory(&self) -> Result<Inventory, VaultError> {
         let (mask, mut inventory) = (self.mask(), self.definitions());
         inventory.actions = masked(&mask, &inventory.actions);
+        inventory.profiles.values_mut().for_each(|it| *it = Arc::new(mask.shown_profile(it)));
         let secrets = inventory.secrets.iter_mut().chain(&mut inventory.removed);
         secrets.flat_map(|secret| &mut secret.targets).for_each(|it| *it = mask.text(it));
         if self.is_wiped() { Err(VaultError::Locked) } else { Ok(inventory) }
@@ -66,7 +68,7 @@ impl Vault {
 
     /// What anyone may know of upstream tools.
     pub fn catalog(&self) -> Vec<ListedTool> {
-        mcp::catalog(&self.shown_actions())
+        mcp::catalog(&self.shown_actions(), self.profiles())
     }
 }
 
