@@ -86,12 +86,11 @@ pub fn free_allow_list(action: &mut Action) {
     }
 }
 
-/// Undoes [`free_allow_list`], for an action that is to refuse what its `unless` rules don't name.
+/// Makes a preset refuse what its `unless` rules don't name. They stay, to guard a wider `allow` later.
 pub fn refuse_the_rest(action: &mut Action) {
     let rules = &mut action.rules;
     if action.preset.is_some() && rules.allow == [EVERYTHING] && has_exceptions(rules) {
         rules.allow = rules.confirm.iter().filter_map(|it| exception(it)).map(Into::into).collect();
-        rules.confirm.retain(|rule| exception(rule).is_none());
     }
 }
 

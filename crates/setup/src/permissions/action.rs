@@ -18,7 +18,10 @@ pub fn pins(action: &Action) -> &[Pin] {
 
 /// The pinned tools that its rules refuse.
 pub fn refused(action: &Action) -> BTreeSet<String> {
-    let listed = mcp::catalog(&Actions::from([(action.name.clone(), Arc::new(action.clone()))]), &Default::default());
+    let listed = mcp::catalog(
+        &Actions::from([(action.name.clone(), Arc::new(action.clone()))]),
+        &Default::default(),
+    );
     let is_listed = |pin: &&Pin| {
         let name = format!("{}__{}", action.name, pin.name);
         listed.iter().any(|it| mcp::pin::own_name(&it.tool) == name)
