@@ -188,7 +188,7 @@ fn child_signals() -> io::Result<OwnedFd> {
 }
 
 /// A killed child's children become ours, so this repeats until none is left.
-fn end_descendants() {
+pub(crate) fn end_descendants() {
     loop {
         let children = crate::process::children_of(std::process::id());
         for child in children.filter_map(|pid| Pid::from_raw(pid.try_into().ok()?)) {

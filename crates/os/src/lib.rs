@@ -16,5 +16,6 @@ pub mod pipe;
 pub mod process;
 pub mod sandbox;
 pub mod socket;
+pub mod supervisor;
 pub mod tcp;
 pub mod terminal;

@@ -1,18 +1,15 @@
 //! `sp agent`: puts together the `sp run --sandbox` that a coding agent needs, and runs or prints it.
 
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use clap::builder::Resettable;
-use clap::parser::ValueSource;
-use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, Parser};
+use clap::{Args, Parser};
 use sealpoint_setup::agent::{Agent, Launch};
 use sealpoint_store::Home;
 use serde_json::json;
 
 use crate::cli::Cli;
-use crate::run::RunCommand;
+use crate::run_flags::RunFlags;
 use crate::{Done, output};
 
 #[derive(Args)]
@@ -22,7 +19,7 @@ pub struct AgentCommand {
     #[arg(long)]
     print: bool,
     #[command(flatten)]
-    flags: RunFlags,
+    flags: RunFlags<true>,
     /// Arguments for the agent
     #[arg(last = true, value_name = "ARGS")]
     arguments: Vec<OsString>,
@@ -58,59 +55,4 @@ fn print(words: &[OsString], json: bool) -> Done {
         output::verbatim(&format!("{line}\n"));
     }
     Ok(())
-}
-
-/// Whichever flags `sp run` has, checked as it checks them and kept as words to pass on.
-#[derive(Default)]
-struct RunFlags {
-    words: Vec<OsString>,
-    /// The values of `--env`.
-    variables: Vec<OsString>,
-}
-
-impl RunFlags {
-    fn all() -> Vec<Arg> {
-        let run = RunCommand::augment_args(Command::new("run"));
-        let flags = run.get_arguments().filter(|flag| !flag.is_positional()).cloned();
-        let implied = |flag: Arg| if flag.get_id() == "sandbox" { flag.hide(true) } else { flag };
-        flags.map(|flag| implied(flag.requires(Resettable::Reset))).collect()
-    }
-}
-
-impl Args for RunFlags {
-    fn augment_args(command: Command) -> Command {
-        command.args(Self::all())
-    }
-
-    fn augment_args_for_update(command: Command) -> Command {
-        Self::augment_args(command)
-    }
-}
-
-impl FromArgMatches for RunFlags {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let mut given = Self::default();
-        for flag in Self::all() {
-            let id = flag.get_id().as_str();
-            if id == "sandbox" || matches.value_source(id) != Some(ValueSource::CommandLine) {
-                continue;
-            }
-            let name = OsString::from(format!("--{}", flag.get_long().unwrap_or(id)));
-            for values in matches.get_raw_occurrences(id).into_iter().flatten() {
-                let values = values.filter(|_| flag.get_action().takes_values());
-                match &*values.map(OsString::from).collect::<Vec<_>>() {
-                    [value] if value.as_bytes().starts_with(b"-") => {
-                        given.words.push([&*name, value].join("=".as_ref()));
-                    }
-                    values => given.words.extend([&name].into_iter().chain(values).cloned()),
-                }
-            }
-        }
-        given.variables.extend(matches.get_raw("env").into_iter().flatten().map(OsString::from));
-        Ok(given)
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|given| *self = given)
-    }
 }

@@ -3,14 +3,16 @@
 mod needs;
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use sealpoint_blueprint::{Blueprint, VERSION};
+use sealpoint_client::Client;
 use sealpoint_core::limits::BLUEPRINT_BYTES;
 use sealpoint_core::plan::{Difference, Plan};
 use sealpoint_engine::BLUEPRINT_KEYS;
 use sealpoint_os::terminal;
 use serde_json::json;
+use zeroize::Zeroizing;
 
 use crate::{Context, Done, Failure, Owner, output, prompt, text_file};
 
@@ -75,14 +77,33 @@ impl Apply {
 
     fn prepare(&self, cx: &Context) -> Done<(Owner, Blueprint, Plan)> {
         // Catch a mistake in the file before asking for the passphrase.
-        let file = text_file::name(&self.file);
-        let toml = text_file::read(&self.file, BLUEPRINT_BYTES)?;
-        let wanted =
-            Blueprint::read(&toml, &BLUEPRINT_KEYS).map_err(|why| usage!("{file}, {why}"))?;
+        let export = Export::read(&self.file)?;
         let owner = Owner::prove(cx, "apply")?;
-        let plan = owner.client.plan(toml.to_string(), self.prune);
-        let plan = plan.map_err(|why| usage!("{file} can't be applied: {why}"))?;
-        Ok((owner, wanted, plan))
+        let plan = export.plan(&owner.client, self.prune)?;
+        Ok((owner, export.wanted, plan))
+    }
+}
+
+/// A file as `sp export` prints it.
+pub struct Export {
+    /// What messages call it.
+    pub name: String,
+    pub wanted: Blueprint,
+    toml: Zeroizing<String>,
+}
+
+impl Export {
+    pub fn read(file: &Path) -> Done<Self> {
+        let (name, toml) = (text_file::name(file), text_file::read(file, BLUEPRINT_BYTES)?);
+        let wanted =
+            Blueprint::read(&toml, &BLUEPRINT_KEYS).map_err(|why| usage!("{name}, {why}"))?;
+        Ok(Self { name, wanted, toml })
+    }
+
+    /// What applying it would change in the vault of `client`.
+    pub fn plan(&self, client: &Client, prune: bool) -> Done<Plan> {
+        let plan = client.plan(self.toml.to_string(), prune);
+        plan.map_err(|why| usage!("{} can't be applied: {why}", self.name))
     }
 }
 

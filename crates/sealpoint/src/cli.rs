@@ -62,7 +62,7 @@ enum Command {
     /// Add, edit, show, list or remove profiles, which narrow what a session may do
     #[command(subcommand)]
     Profile(crate::profile::ProfileCommand),
-    /// Try an action's rules on a call, without sending it
+    /// Try rules on a call or on past calls, or have some suggested; sends nothing
     #[command(subcommand)]
     Rules(crate::rules::RulesCommand),
     /// Read or change a setting
@@ -119,6 +119,8 @@ enum Command {
     Mcp(session::FrontDoor),
     /// Run a command behind the proxy, so that curl, git and SDKs get their access and no secret
     Run(run::RunCommand),
+    /// Run one command on a throwaway vault made from an export, for CI and cron
+    Job(crate::job::JobCommand),
     #[command(name = sealpoint_os::sandbox::COMMAND, hide = true)]
     Confine(run::Confine),
     /// Prove with an outside observer that a gateway forgets locked calls
@@ -182,6 +184,7 @@ impl Cli {
             Command::Keep(command) => command.run(),
             Command::Run(command) => command.run(home),
             Command::Agent(command) => command.run(home, json),
+            Command::Job(command) => command.run(home),
             Command::Confine(command) => command.run(),
 
             Command::Status => match crate::confined::agent_socket(home.clone()) {

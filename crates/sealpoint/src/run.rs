@@ -22,6 +22,8 @@ use crate::{Done, Failure, cli, output, run_socket};
 
 /// Passes the --socket of `sp run` on to any `sp mcp` that its command starts.
 const SOCKET_VARIABLE: &str = "SP_RUN_SOCKET";
+/// Inside `sp job`: the owner's own home, in whose place the front doors take the job's.
+pub const JOB_VARIABLE: &str = "SP_JOB_FOR";
 
 /// Variables to set, or with `None` to remove.
 type Environment = Vec<(OsString, Option<OsString>)>;
@@ -59,6 +61,12 @@ pub struct RunCommand {
     for_server: bool,
     #[arg(long, hide = true, requires = "for_server")]
     in_empty_folder: bool,
+    /// Where to make the run's own folder
+    #[arg(long, hide = true)]
+    temporary: Option<PathBuf>,
+    /// A further path that the sandbox must not see
+    #[arg(long, hide = true)]
+    hide: Vec<PathBuf>,
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
 }
@@ -84,6 +92,7 @@ pub fn front_door(
     socket: Option<PathBuf>,
     home: Option<PathBuf>,
 ) -> Done<(PathBuf, Option<PathBuf>)> {
+    let home = job_home(&home).or(home);
     let handed_down =
         || std::env::var_os(SOCKET_VARIABLE).filter(|_| home.is_none()).map(PathBuf::from);
     if let Some(socket) = socket.or_else(handed_down) {
@@ -96,10 +105,20 @@ pub fn front_door(
     Ok(home.map(|home| (home.agent_socket(), Some(home.manifest())))?)
 }
 
+/// The home of the job around this process, if `chosen` is the one that it stands for. `sp setup`
+/// writes that one into a client's configuration.
+fn job_home(chosen: &Option<PathBuf>) -> Option<PathBuf> {
+    let replaced = PathBuf::from(std::env::var_os(JOB_VARIABLE)?);
+    let is_replaced = std::path::absolute(chosen.as_ref()?).ok()? == replaced;
+    std::env::var_os("SP_HOME").filter(|_| is_replaced).map(PathBuf::from)
+}
+
 impl RunCommand {
     pub fn run(self, home: Option<PathBuf>) -> Done {
         let named = named_variables(&self.env)?;
-        let folder = tempfile::Builder::new().prefix("sp-run-").tempdir().map_err(unstarted)?;
+        let around = self.temporary.clone().unwrap_or_else(std::env::temp_dir);
+        let folder = tempfile::Builder::new().prefix("sp-run-").tempdir_in(around);
+        let folder = folder.map_err(unstarted)?;
         let (socket, manifest) = if self.for_server {
             self.prepare_server(folder.path()).map_err(unstarted)?
         } else {
@@ -114,6 +133,7 @@ impl RunCommand {
             let own = Home::resolve(home.clone()).ok().filter(|own| own.agent_socket() == socket);
             let homes = [Home::resolve(home), Home::resolve(None)].into_iter().flatten();
             let sockets = [&socket, &joined].into_iter().filter_map(|it| run_socket::folder_of(it));
+            let others = sockets.chain(self.hide.iter().cloned());
             let options = sealpoint_sandbox::Options {
                 read: &self.read,
                 write: &self.write,
@@ -122,7 +142,7 @@ impl RunCommand {
                 folder: folder.path(),
                 program: &program,
                 socket: &run_socket,
-                homes: homes.map(|home| home.dir().to_owned()).chain(sockets).collect(),
+                homes: homes.map(|home| home.dir().to_owned()).chain(others).collect(),
                 warn: output::warn,
             };
             Sandbox::prepare(options, recognizer(own))

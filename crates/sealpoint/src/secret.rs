@@ -1,6 +1,6 @@
 //! `sp secret`: stores, imports, lists, rolls back and removes secrets. Nothing here prints a value.
 
-mod import;
+pub mod import;
 mod json_file;
 mod set;
 

@@ -17,16 +17,20 @@ use crate::{Context, Done, Owner, output, ssh_key, text_file};
 
 const IMPORTED_SECRETS: usize = 10_000;
 
-pub fn run(cx: &Context, file: &Path, confirm: bool, replace: bool) -> Done {
-    // Catch a mistake in the file before asking for the passphrase.
+/// The keys and values of a .env or JSON file. `outcome` ends the message about a mistake in it.
+pub fn read(file: &Path, outcome: &str) -> Done<BTreeMap<SecretName, SecretValue>> {
     let (text, source) = (text_file::read(file, IMPORT_BYTES)?, text_file::name(file));
     let (start, body) = pasted::unfenced(&text);
     let is_json = ["{", "[", "//", "/*"].iter().any(|start| body.trim_start().starts_with(start));
     let entries = if is_json { json_file::entries(body) } else { dotenv::entries(body) };
     let line = |at: usize| 1 + text.bytes().take(start + at).filter(|byte| *byte == b'\n').count();
-    let malformed =
-        |Malformed { at, why }| usage!("{source}, line {}: {why}. Nothing was imported", line(at));
-    let values = entries.and_then(|entries| named(entries, line)).map_err(malformed)?;
+    let malformed = |Malformed { at, why }| usage!("{source}, line {}: {why}. {outcome}", line(at));
+    entries.and_then(|entries| named(entries, line)).map_err(malformed)
+}
+
+pub fn run(cx: &Context, file: &Path, confirm: bool, replace: bool) -> Done {
+    // Catch a mistake in the file before asking for the passphrase.
+    let (values, source) = (read(file, "Nothing was imported")?, text_file::name(file));
     let (empty, mut filled): (BTreeMap<_, _>, BTreeMap<_, _>) =
         values.into_iter().partition(|(_, value)| value.is_blank());
     if filled.is_empty() {

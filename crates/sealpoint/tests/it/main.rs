@@ -27,6 +27,7 @@ mod generate;
 mod grants;
 mod http;
 mod import;
+mod job;
 mod journal;
 mod journal_calls;
 mod leases;
