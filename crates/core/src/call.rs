@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::action::{Action, Actions, Target};
 pub use crate::arguments::digest;
+use crate::condition::{CONDITION_STEPS, Expression, Parsed, Subject, Trial};
 use crate::http::delivery::Delivery;
 use crate::limits::{CARD_BYTES, RECORDED_CHARS, TOOL_LIST_WAIT};
 use crate::name::{ActionName, SecretName};
@@ -46,6 +47,7 @@ pub struct Call {
     pub profiles: Vec<Arc<Profile>>,
     secrets: BTreeSet<SecretName>,
     request: Request,
+    parsed: Box<Parsed>,
 }
 
 pub enum Request {
@@ -161,8 +163,8 @@ impl Call {
     }
 
     fn new(action: Arc<Action>, jumps: Vec<Arc<Action>>, request: Request) -> Self {
-        let mut call =
-            Self { action, jumps, profiles: Vec::new(), secrets: BTreeSet::new(), request };
+        let (profiles, secrets, parsed) = Default::default();
+        let mut call = Self { action, jumps, profiles, secrets, request, parsed };
         call.secrets = call.route().flat_map(|action| action.secrets()).collect();
         call
     }
@@ -245,11 +247,32 @@ impl Call {
 impl Call {
     /// What `rules` alone make of the call, if they were its action's.
     pub fn judged_by(&self, rules: &Rules) -> Result<Ruling, Refusal> {
+        self.judged_within(rules, CONDITION_STEPS)
+    }
+
+    /// The value of `expression` for the call, or what is in doubt, in words that quote nothing of it.
+    pub fn number(&self, expression: &Expression) -> Result<f64, String> {
+        self.trial(CONDITION_STEPS).number(expression).map_err(|doubt| doubt.to_string())
+    }
+
+    fn trial(&self, steps: usize) -> Trial<'_> {
+        let subject = match &self.request {
+            Request::Http(request) => Subject::Http(request, &self.parsed),
+            Request::Mcp(mcp::Request::Call { arguments, .. }) => {
+                Subject::Tool(arguments, &self.parsed)
+            }
+            _ => Subject::Unknown,
+        };
+        Trial::new(subject, steps)
+    }
+
+    fn judged_within(&self, rules: &Rules, steps: usize) -> Result<Ruling, Refusal> {
+        let trial = self.trial(steps);
         match &self.request {
-            Request::Http(request) => http::rule::judge(rules, request),
+            Request::Http(request) => http::rule::judge(rules, request, &trial),
             Request::Ssh(request) => ssh::rule::judge(rules, &request.command),
-            Request::Mcp(mcp::Request::Call { pin, arguments }) => {
-                mcp::rule::judge(rules, &self.action, pin, Some(arguments))
+            Request::Mcp(mcp::Request::Call { pin, .. }) => {
+                mcp::rule::judge(rules, &self.action, pin, Some(&trial))
             }
             Request::Mcp(mcp::Request::List) | Request::Login(_) | Request::Credential { .. } => {
                 Ok(Ruling::default())

@@ -73,7 +73,7 @@ impl Mask {
         for rule in rules {
             // An MCP action's rule begins with a tool's name.
             let name = match action.target {
-                Target::Mcp(_) => rule.find(" if ").unwrap_or(rule.len()),
+                Target::Mcp(_) => crate::condition::split(rule).0.len(),
                 _ => 0,
             };
             let (name, rest) = rule.split_at(name);

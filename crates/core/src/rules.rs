@@ -1,5 +1,6 @@
 //! The order in which an action's rules decide, the same for every kind of action.
 
+pub(crate) mod cache;
 pub mod dead;
 pub(crate) mod overlap;
 
@@ -52,8 +53,9 @@ impl FromStr for Otherwise {
 
 /// A rule that the owner typed, as it is stored.
 pub fn evenly_spaced(rule: &str) -> String {
-    // Space within quotes is part of a command's word.
-    if rule.contains(['\'', '"', '\\']) {
+    // Space within quotes is part of a command's word. A comment in a condition ends with its line.
+    let has_comment = crate::condition::split(rule).1.is_some_and(|it| it.contains("//"));
+    if has_comment || rule.contains(['\'', '"', '\\']) {
         return rule.trim().to_owned();
     }
     rule.split_whitespace().collect::<Vec<_>>().join(" ")
@@ -130,29 +132,29 @@ impl Rules {
         &self,
         matches: impl Fn(&str, Reading) -> Result<bool, Invalid>,
     ) -> Result<Ruling, Refusal> {
-        let matching = |rules: &[String], reading| {
+        let matching = |rules: &[String], reading, most: usize| {
             let mut found = Vec::new();
             for rule in rules {
-                if matches(rule, reading).map_err(unusable)? {
+                if found.len() < most && matches(rule, reading).map_err(unusable)? {
                     found.push(rule.clone());
                 }
             }
             Ok::<_, Refusal>(found)
         };
-        if let Some(rule) = matching(&self.deny, Reading::Possibly)?.first() {
+        if let Some(rule) = matching(&self.deny, Reading::Possibly, 1)?.first() {
             let refusal = refuse(format!("The action's rule \"{rule}\" denies this call."));
             return Err(Refusal { rule: Some(rule.clone()), ..refusal });
         }
-        let allowed_by = matching(&self.allow, Reading::Surely)?.into_iter().next();
+        let allowed_by = matching(&self.allow, Reading::Surely, 1)?.into_iter().next();
         if allowed_by.is_none() && self.otherwise.is_deny() {
             return Err(refuse("None of the action's rules allows this call.".into()));
         }
         // Granting a rule would allow this call, so only a rule that surely matches may be granted.
-        if allowed_by.is_none() && matching(&self.confirm, Reading::Surely)?.is_empty() {
+        if allowed_by.is_none() && matching(&self.confirm, Reading::Surely, 1)?.is_empty() {
             let reason = "no rule allows it, and the action asks about the rest";
             return Ok(Ruling::default().always_asking(reason.into()));
         }
-        let confirm = matching(&self.confirm, Reading::Possibly)?;
+        let confirm = matching(&self.confirm, Reading::Possibly, usize::MAX)?;
         Ok(Ruling { allowed_by, confirm, confirm_reason: None })
     }
 }

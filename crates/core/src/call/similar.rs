@@ -1,6 +1,7 @@
 //! Which calls are like a given one, for a grant that is narrower than a whole rule.
 
 use super::{Call, Request};
+use crate::condition::{GRANT_INPUT_BYTES, GRANT_STEPS, split};
 use crate::grant::Confirmable;
 use crate::limits::GRANT_RULE_BYTES;
 use crate::mcp;
@@ -37,11 +38,20 @@ impl Call {
 impl Confirmable for Call {
     fn is_within(&self, rule: &str) -> bool {
         let rules = Rules { allow: vec![rule.to_owned()], ..Rules::default() };
+        let input = match &self.request {
+            Request::Http(it) => {
+                it.body.as_ref().map_or(0, Vec::len) + it.query.as_ref().map_or(0, String::len)
+            }
+            Request::Mcp(mcp::Request::Call { arguments, .. }) => arguments.len(),
+            _ => 0,
+        };
+        let (rule, condition) = split(rule);
         match &self.request {
+            _ if condition.is_some() && input > GRANT_INPUT_BYTES => false,
             // As a rule, `DELETE /items/*` also matches `/items/`, which may be all of them.
             Request::Http(request) if rule.ends_with("/*") && request.names_a_folder() => false,
             Request::Http(_) | Request::Ssh(_) | Request::Mcp(mcp::Request::Call { .. }) => {
-                self.judged_by(&rules).is_ok()
+                self.judged_within(&rules, GRANT_STEPS).is_ok()
             }
             _ => false,
         }

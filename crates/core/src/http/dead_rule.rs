@@ -18,7 +18,10 @@ const RARE: &str = "ACL BAN BASELINE-CONTROL BIND CHECKIN CHECKOUT CONNECT COPY 
 pub(crate) fn unmatched(written: &str, reading: Reading, target: &HttpTarget) -> Option<String> {
     let rule: Rule = written.parse().ok()?;
     let too_narrow = || literal_allow(&rule, target).filter(|_| reading == Reading::Surely);
-    wrong_method(&rule).or_else(|| outside(&rule, target)).or_else(too_narrow)
+    wrong_method(&rule)
+        .or_else(|| outside(&rule, target))
+        .or_else(too_narrow)
+        .or_else(|| rule.condition.as_ref()?.unmet())
 }
 
 fn wrong_method(rule: &Rule) -> Option<String> {

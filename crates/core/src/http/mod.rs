@@ -8,6 +8,7 @@ pub(crate) mod dead_rule;
 pub mod delivery;
 pub(crate) mod dummy;
 pub mod endpoint;
+mod fields;
 mod form;
 mod graphql;
 pub mod header;
@@ -22,6 +23,7 @@ mod request;
 pub mod rule;
 mod shown;
 pub mod template;
+mod variables;
 pub mod written;
 
 use std::collections::BTreeSet;

@@ -1,4 +1,4 @@
-//! HTTP rules: `[unless] METHODS PATH [QUALIFIER]`.
+//! HTTP rules: `[unless] METHODS PATH [QUALIFIER] [if CONDITION]`.
 
 use std::cell::LazyCell;
 use std::str::FromStr;
@@ -9,8 +9,10 @@ use super::arguments::{FORM, parse_method};
 use super::base::BaseUrl;
 use super::graphql::{self, Operation};
 use super::{HttpRequest, form, path, placeholder};
+use crate::condition::{self, Expression, OF_HTTP, Trial};
 use crate::name::Invalid;
 use crate::refusal::Refusal;
+use crate::rules::cache::Cache;
 use crate::rules::{Otherwise, Reading, Rules, Ruling};
 use crate::stream::Rest;
 use crate::text;
@@ -20,6 +22,8 @@ pub const EVERYTHING: &str = "* /**";
 
 /// Starts a `confirm` rule that names calls which need not ask. With one, every other call asks.
 pub const UNLESS: &str = "unless ";
+
+static PARSED: Cache<Rule> = Cache::new();
 
 pub struct Rule {
     is_exception: bool,
@@ -31,9 +35,12 @@ pub struct Rule {
     pub(super) path: Option<String>,
     /// With stars for parameters, and without a query.
     pub(super) wide_path: String,
+    /// What servers make of that.
+    readings: Vec<String>,
     pub(super) operation: Option<Operation>,
     /// What a GraphQL document must hold, in lower case.
     word: Option<String>,
+    pub(super) condition: Option<Expression>,
 }
 
 /// What follows [`UNLESS`] in such a rule.
@@ -41,7 +48,11 @@ pub fn exception(rule: &str) -> Option<&str> {
     rule.trim_start().strip_prefix(UNLESS)
 }
 
-pub(crate) fn judge(rules: &Rules, request: &HttpRequest) -> Result<Ruling, Refusal> {
+pub(crate) fn judge(
+    rules: &Rules,
+    request: &HttpRequest,
+    trial: &Trial<'_>,
+) -> Result<Ruling, Refusal> {
     let whole = LazyCell::new(|| [request.whole_path()]);
     let whole_readings = LazyCell::new(|| path::readings(&request.whole_path()));
     let readings = LazyCell::new(|| request.readings());
@@ -50,8 +61,8 @@ pub(crate) fn judge(rules: &Rules, request: &HttpRequest) -> Result<Ruling, Refu
     let documents =
         LazyCell::new(|| graphql::documents(request).filter(|_| request.rest == Rest::Nothing));
     let operations = LazyCell::new(|| graphql::operations(documents.as_deref()?));
-    let matches = |rule: &str, reading: Reading| -> Result<bool, Invalid> {
-        let rule: Rule = rule.parse()?;
+    let matches = |text: &str, reading: Reading| -> Result<bool, Invalid> {
+        let rule = PARSED.get(text, || text.parse())?;
         if rule.is_exception || rule.host.as_ref().is_some_and(|host| !host.is_on(&request.origin))
         {
             return Ok(false);
@@ -61,7 +72,7 @@ pub(crate) fn judge(rules: &Rules, request: &HttpRequest) -> Result<Ruling, Refu
             rule.path.as_ref().is_some_and(|path| paths.iter().any(|written| glob(path, written)))
         };
         let as_read = || {
-            let patterns = path::readings(&rule.wide_path);
+            let patterns = &rule.readings;
             let any = |paths: &[String]| patterns.iter().any(|p| paths.iter().any(|r| glob(p, r)));
             match rule.host {
                 Some(_) => any(&whole_readings),
@@ -84,9 +95,10 @@ pub(crate) fn judge(rules: &Rules, request: &HttpRequest) -> Result<Ruling, Refu
         Ok(rule.methods.as_ref().is_none_or(method_fits)
             && (as_written() || reading == Reading::Possibly && as_read())
             && rule.operation.is_none_or(operation_fits)
-            && rule.word.as_ref().is_none_or(word_fits))
+            && rule.word.as_ref().is_none_or(word_fits)
+            && rule.condition.as_ref().is_none_or(|it| trial.satisfies(text, it, reading)))
     };
-    let ruling = rules.judge(matches)?;
+    let ruling = rules.judge(matches).map_err(|refusal| trial.explain(refusal))?;
     let allow: Vec<_> =
         rules.confirm.iter().filter_map(|it| exception(it)).map(Into::into).collect();
     if allow.is_empty() || ruling.confirm_reason.is_some() {
@@ -102,7 +114,7 @@ pub(crate) fn judge(rules: &Rules, request: &HttpRequest) -> Result<Ruling, Refu
 
 /// The request's method, and the one that a `_method` parameter makes of it in common web
 /// frameworks. `None` if there are several such parameters, or part of a form is yet to come.
-fn methods(request: &HttpRequest) -> Option<Vec<Method>> {
+pub(super) fn methods(request: &HttpRequest) -> Option<Vec<Method>> {
     let is_form = request.media_type.as_ref().is_none_or(|kind| kind.starts_with(FORM));
     if is_form && request.method == Method::POST && request.rest != Rest::Nothing {
         return None;
@@ -116,6 +128,12 @@ fn methods(request: &HttpRequest) -> Option<Vec<Method>> {
 
 /// Whether `path` matches `pattern`, in time that is the product of their lengths.
 fn glob(pattern: &str, path: &str) -> bool {
+    // Most rules fail at what precedes their first star or follows their last.
+    let Some((start, _)) = pattern.split_once('*') else { return pattern == path };
+    let start = start.strip_suffix('/').unwrap_or(start);
+    let end = pattern.rsplit('*').next().unwrap_or_default();
+    let rests = pattern.strip_prefix(start).zip(path.strip_prefix(start));
+    let Some((pattern, path)) = rests.filter(|_| path.ends_with(end)) else { return false };
     let path = path.as_bytes();
     // Whether the pattern so far can match the first `i` bytes of the path, for each `i`.
     let mut reach: Vec<_> = (0..=path.len()).map(|i| i == 0).collect();
@@ -177,13 +195,18 @@ fn any(reach: &mut [bool], path: &[u8], fits: impl Fn(u8) -> bool) {
 
 impl Rule {
     fn read(rule: &str) -> Result<Self, String> {
+        let condition = Expression::of_rule(rule, OF_HTTP).map_err(|it| format!("has {it}"))?;
+        let rule = condition::split(rule).0;
         let is_exception = exception(rule).is_some();
         let words: Vec<_> = exception(rule).unwrap_or(rule).split_whitespace().collect();
         let (methods, path, qualifier) = match words.as_slice() {
             [methods, path] => (*methods, *path, None),
             [methods, path, qualifier] => (*methods, *path, Some(*qualifier)),
             _ => {
-                return Err("must read METHODS PATH [QUALIFIER], as in 'GET,HEAD /repos/**'".into());
+                return Err(
+                    "must read METHODS PATH [QUALIFIER] [if CONDITION], as in 'GET,HEAD /repos/**'"
+                        .into(),
+                );
             }
         };
         let methods = (methods != "*").then(|| {
@@ -207,7 +230,18 @@ impl Rule {
             )
         });
         let operation = operation.transpose()?;
-        Ok(Self { is_exception, methods, host, path, wide_path, operation, word })
+        let readings = path::readings(&wide_path);
+        Ok(Self {
+            is_exception,
+            methods,
+            host,
+            path,
+            wide_path,
+            readings,
+            operation,
+            word,
+            condition,
+        })
     }
 
     /// Whether the path could start with a base's path. A star for one segment is not taken for that.

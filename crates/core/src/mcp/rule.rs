@@ -1,27 +1,64 @@
-//! Rules on tools: a name as the server gives it or as agents see it, in which `*` is anything.
+//! Rules on tools: a name as the server gives it or as agents see it, in which `*` is anything,
+//! and then perhaps `if CONDITION`.
 
 use super::pin::Pin;
 use super::{EVERYTHING, McpTarget};
 use crate::action::{Action, Target};
+use crate::condition::{Expression, OF_TOOLS, Trial, split};
 use crate::name::ActionName;
 use crate::refusal::Refusal;
+use crate::rules::cache::Cache;
 use crate::rules::dead::nearest;
 use crate::rules::{Reading, Rules, Ruling};
 use crate::ssh::rule::wildcard;
 use crate::text;
 
-/// Without `arguments`, it refuses only a tool of which no call could pass.
+static CONDITIONS: Cache<Option<Expression>> = Cache::new();
+
+/// Without a call on `trial`, it refuses only a tool of which no call could pass.
 pub(crate) fn judge(
     rules: &Rules,
     action: &Action,
     pin: &Pin,
-    _arguments: Option<&str>,
+    trial: Option<&Trial<'_>>,
 ) -> Result<Ruling, Refusal> {
     let tools = match &action.target {
         Target::Mcp(target) => target.tools.as_slice(),
         _ => &[],
     };
-    rules.judge(|rule, reading| Ok(matches(rule, reading, &action.name, tools, pin)))
+    let judged = rules.judge(|rule, reading| {
+        let (name, condition) = parts(rule, &action.name, tools);
+        if !matches(name, reading, &action.name, tools, pin) {
+            return Ok(false);
+        }
+        Ok(match (condition, trial) {
+            (Ok(None), _) => true,
+            (Ok(Some(it)), Some(trial)) => trial.satisfies(rule, &it, reading),
+            (Ok(Some(it)), None) => Trial::blind().truth(&it).unwrap_or(reading == Reading::Surely),
+            (Err(_), _) => reading == Reading::Possibly,
+        })
+    });
+    judged.map_err(|refusal| match trial {
+        Some(trial) => trial.explain(refusal),
+        None => refusal,
+    })
+}
+
+/// A rule's name and condition. A tool's own name may hold the word `if`, but what can be read as a
+/// condition is one, or a server could switch it off by naming a tool after the whole rule.
+fn parts<'a>(
+    rule: &'a str,
+    action: &ActionName,
+    tools: &[Pin],
+) -> (&'a str, Result<Option<Expression>, String>) {
+    let (name, Some(_)) = split(rule) else { return (rule, Ok(None)) };
+    match CONDITIONS.get(rule, || Expression::of_rule(rule, OF_TOOLS)) {
+        Ok(condition) => (name, Ok((*condition).clone())),
+        Err(_) if tools.iter().any(|pin| matches(rule, Reading::Possibly, action, tools, pin)) => {
+            (rule, Ok(None))
+        }
+        Err(mistake) => (name, Err(mistake)),
+    }
 }
 
 fn matches(rule: &str, reading: Reading, action: &ActionName, tools: &[Pin], pin: &Pin) -> bool {
@@ -50,6 +87,14 @@ pub(crate) fn unmatched(
     action: &ActionName,
     McpTarget { tools, .. }: &McpTarget,
 ) -> Option<String> {
+    let (rule, condition) = parts(rule, action, tools);
+    let fault = match condition {
+        Ok(condition) => condition.and_then(|it| it.unmet()),
+        Err(mistake) => Some(format!("it has {mistake}")),
+    };
+    if fault.is_some() {
+        return fault;
+    }
     let fits = |pin| matches(rule, reading, action, tools, pin);
     if tools.is_empty() || rule == EVERYTHING || tools.iter().any(fits) {
         return None;
@@ -70,6 +115,7 @@ pub(crate) fn overlaps(
     target: &McpTarget,
 ) -> bool {
     let tools = &target.tools;
+    let (allow, confirm) = (parts(allow, action, tools).0, parts(confirm, action, tools).0);
     let both = |pin| {
         matches(allow, Reading::Surely, action, tools, pin)
             && matches(confirm, Reading::Possibly, action, tools, pin)

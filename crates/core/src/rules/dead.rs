@@ -5,7 +5,7 @@ use std::fmt;
 use super::{Reading, Rules};
 use crate::action::{Action, Target};
 use crate::name::Invalid;
-use crate::{http, mcp, ssh, text};
+use crate::{condition, http, mcp, ssh, text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum List {
@@ -25,7 +25,7 @@ pub struct DeadRule {
 pub enum Cause {
     /// No call matches it, for this reason.
     Unmatched(String),
-    /// It is a `deny` rule too.
+    /// It is a `deny` rule too, with or without its condition.
     Denied,
     /// A `confirm` rule whose calls no `allow` rule matches.
     Uncovered,
@@ -103,7 +103,11 @@ impl Action {
         if let Some(why) = unmatched {
             return Some(Cause::Unmatched(why));
         }
-        if list != List::Deny && self.rules.deny.iter().any(|denied| denied == rule) {
+        let bare = match self.target {
+            Target::Ssh(_) => rule,
+            _ => condition::split(rule).0,
+        };
+        if list != List::Deny && self.rules.deny.iter().any(|it| it == rule || it == bare) {
             return Some(Cause::Denied);
         }
         let covers = |allow: &String| match &self.target {

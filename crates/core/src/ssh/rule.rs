@@ -11,7 +11,7 @@ use crate::name::Invalid;
 use crate::refusal::Refusal;
 use crate::rules::overlap::{Piece, overlap, pieces};
 use crate::rules::{Reading, Rules, Ruling, refuse, unusable};
-use crate::text;
+use crate::{condition, text};
 
 /// The rule of an action that was made with no `--allow`.
 pub const EVERYTHING: &str = "*";
@@ -122,10 +122,28 @@ fn joined(rulings: Vec<Ruling>) -> Ruling {
 
 /// Why no plain command can match `rule`.
 pub(crate) fn unmatched(rule: &str) -> Option<String> {
+    if let Some(why) = conditional(rule) {
+        return Some(why);
+    }
     let Rule(parts) = rule.parse().ok()?;
     let Some(Part::Word(program)) = parts.first() else { return None };
     (program.contains('=') || KEYWORDS.contains(&program.as_str())).then(|| {
         format!("{} is shell syntax; start the rule with a program", text::quoted(program))
+    })
+}
+
+/// What to say of a rule that seems meant to have a condition. To a command, `if` is a plain word,
+/// so such a `deny` rule would silently deny nothing.
+fn conditional(rule: &str) -> Option<String> {
+    let (command, Some(rest)) = condition::split(rule) else { return None };
+    let is_unquoted = shell::words(command).is_some();
+    let is_meant = rest.contains(['=', '<', '>', '(']) || condition::is_cel(rest);
+    (is_unquoted && is_meant).then(|| {
+        format!(
+            "only HTTP and MCP rules take a condition; remove it from column {} on, or write 'if' in \
+             quotes where it is a word of the command",
+            command.chars().count() + 2
+        )
     })
 }
 
@@ -143,6 +161,9 @@ impl FromStr for Rule {
 
     fn from_str(rule: &str) -> Result<Self, Invalid> {
         let words = shell::words(rule).filter(|words| !words.is_empty()).ok_or_else(|| {
+            if let Some(why) = conditional(rule) {
+                return Invalid(format!("the rule {} can never match: {why}", text::quoted(rule)));
+            }
             Invalid(format!(
                 "the rule {} must be the words of one plain command, as in 'git log *', with no \
                  shell operator, substitution or open quote; each command of a pipeline takes a \
