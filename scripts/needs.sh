@@ -142,6 +142,16 @@ want() {
         packages="$packages $package"
 }
 
+# Installs Gitea and ntfy from conda-forge, unless they are there.
+need_servers() {
+    servers=$tools/servers
+    [ -x "$servers/bin/gitea" ] && [ -x "$servers/bin/ntfy" ] && return
+    need micromamba "The tests get Gitea and ntfy with it. Install it, or link those two into $servers/bin."
+    rm -rf "$servers"
+    micromamba create --quiet --yes --root-prefix "$tools/mamba" --prefix "$servers" \
+        --override-channels --channel conda-forge gitea ntfy
+}
+
 # Installs the Claude Code, Codex and Gemini command lines, which the tests run without a network.
 need_agents() {
     unshare --map-root-user --net true ||

@@ -19,6 +19,7 @@
 
 mod agent;
 pub mod bus;
+mod gitea;
 mod home;
 pub mod mcp;
 mod process;
@@ -33,6 +34,7 @@ mod tools;
 mod wait;
 
 pub use agent::Agent;
+pub use gitea::Gitea;
 pub use home::{Home, PASSPHRASE, SECRET};
 pub use mcp::Answer;
 pub use process::Process;
