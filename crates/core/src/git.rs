@@ -12,8 +12,12 @@ pub const PUSH_TYPE: &str = "application/x-git-receive-pack-request";
 pub const PUSH_PATH: &str = "/git-receive-pack";
 /// An empty list of updates. git sends it ahead of a large push, to try its credentials.
 pub const PROBE: &[u8] = b"0000";
+/// Why the refs of a push are not known.
+pub(crate) const UNREADABLE: &str = "it is a git push that can't be read: signed, compressed, cut \
+                                     short, with too many refs, or not in git's own form";
+pub(crate) const NOT_BY_GIT: &str = "a push is read only when git makes it under `sp run`";
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Push {
     /// At least one.
     pub updates: Vec<RefUpdate>,
@@ -23,7 +27,7 @@ pub struct Push {
     pub has_pack: bool,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RefUpdate {
     pub name: String,
     /// Object ids in hexadecimal. All zeros stand for no object.
@@ -51,6 +55,17 @@ impl Push {
         let has_pack = start.starts_with(b"PACK");
         let is_whole = !updates.is_empty() && (has_pack || start.is_empty());
         is_whole.then_some(Self { updates, options, has_pack })
+    }
+
+    /// A card's lines on what the title leaves out.
+    pub(crate) fn details(&self) -> Vec<String> {
+        let updates = self.updates.iter().filter(|update| update.verb() == "update");
+        let updates = updates.map(|RefUpdate { name, old, new }| {
+            format!("{} goes from {old:.8} to {new:.8}, perhaps by force", text::line(name))
+        });
+        let options = self.options.iter().map(|it| format!("push option: {}", text::line(it)));
+        let pack = self.has_pack.then(|| "NOT SHOWN: the commits and files that it sends".into());
+        updates.chain(options).chain(pack).collect()
     }
 }
 
@@ -95,6 +110,43 @@ pub fn is_push_command(command: &str) -> bool {
     matches!(words.as_slice(), ["git-receive-pack", ..] | ["git", "receive-pack"])
 }
 
+/// The repository, if `command` is a push exactly as git writes it, which no shell reads otherwise.
+pub fn pushed_repository(command: &str) -> Option<&str> {
+    let word =
+        command.strip_prefix("git")?.strip_prefix(['-', ' '])?.strip_prefix("receive-pack ")?;
+    let quoted = word.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\''));
+    let fits = |c: char| match quoted {
+        Some(_) => !c.is_control() && !"'\\!".contains(c),
+        None => c.is_ascii_alphanumeric() || "/._-".contains(c),
+    };
+    Some(quoted.unwrap_or(word))
+        .filter(|path| !path.is_empty() && !path.starts_with('-') && path.chars().all(fits))
+}
+
+/// Whether `input` is all that git sends when it has no update: a flush, after any `shallow` lines.
+pub fn has_no_updates(mut input: &[u8]) -> bool {
+    let is_shallow = |line: &&str| line.starts_with("shallow ");
+    input.is_empty() || section(&mut input).is_some_and(|lines| lines.iter().all(is_shallow))
+}
+
+/// What the client asks of the server, also in a push that can't be read.
+pub fn capabilities(mut start: &[u8]) -> Vec<&str> {
+    let mut lines = std::iter::from_fn(|| {
+        let (line, rest) = start.split_at_checked(line_length(start.get(..4)?)?)?;
+        start = rest;
+        str::from_utf8(line.get(4..)?).ok()
+    });
+    let listed = lines.find_map(|line| line.split_once('\0'));
+    listed.map(|(_, names)| names.split_whitespace().collect()).unwrap_or_default()
+}
+
+/// The length that four hexadecimal digits give a line, with themselves. 0 ends a section.
+pub fn line_length(digits: &[u8]) -> Option<usize> {
+    let mut length = [0; 2];
+    hex::decode_to_slice(digits, &mut length).ok()?;
+    Some(u16::from_be_bytes(length).into())
+}
+
 /// The repository and the ref updates in the target of a push over HTTP, which may be clipped.
 pub(crate) fn pushed(target: &str) -> Option<(&str, &str)> {
     let (path, refs) = target.strip_prefix("POST ")?.split_once(" (")?;
@@ -112,9 +164,7 @@ fn section<'a>(input: &mut &'a [u8]) -> Option<Vec<&'a str>> {
     let mut lines = Vec::new();
     loop {
         let (digits, rest) = input.split_at_checked(4)?;
-        let mut length = [0; 2];
-        hex::decode_to_slice(digits, &mut length).ok()?;
-        let length = usize::from(u16::from_be_bytes(length));
+        let length = line_length(digits)?;
         if length == 0 {
             *input = rest;
             return Some(lines);

@@ -120,7 +120,11 @@ pub(crate) fn plan_ssh<'a>(
         _ => None,
     })?;
     let (_, request) = ssh::SshRequest::read(request.get())?;
-    Ok((action, ssh::SshRequest { streamed: true, ..request }))
+    let mut request = ssh::SshRequest { streamed: true, ..request };
+    if !action.refs.is_empty() {
+        request.split_push();
+    }
+    Ok((action, request))
 }
 
 /// The one action that fits best, among those that the session may use.

@@ -15,6 +15,7 @@ mod listener;
 mod loopback;
 mod outer;
 mod pass;
+mod rejection;
 mod reply;
 mod slots;
 mod socket;

@@ -16,6 +16,7 @@ use std::time::Duration;
 use russh::client::Msg;
 use russh::{Channel, ChannelMsg, ChannelReadHalf, Sig};
 use sealpoint_core::action::{Action, Target};
+use sealpoint_core::http::written::ReplyHead;
 use sealpoint_core::limits::{
     CLOSE_WAIT, RECORDING_BYTES, SSH_IDLE_CONNECTIONS, SSH_LOGINS, SSH_PROBE_WAIT, STREAM_LIFE,
 };
@@ -115,6 +116,11 @@ impl SshSender {
             timeout_at(deadline, ready).await.map_err(|_| late(progress.stage()))?;
         let (_turn, (connection, channel)) = ready?;
 
+        // The head tells the front door to keep git's updates for a call of their own.
+        if let Some(streams) = streams.filter(|_| request.is_advertisement()) {
+            streams.begin(ReplyHead { status: 100, reason: None, fields: Vec::new() });
+        }
+        let more_input = streams.filter(|_| request.takes_stream());
         progress.expect_more();
         progress.hand_over(&connection.socket);
         let (mut output, input) = channel.split();
@@ -122,7 +128,7 @@ impl SshSender {
         let feed = async {
             input.exec(true, request.command).await?;
             input.data_bytes(request.stdin).await?;
-            while let Some(streams) = streams
+            while let Some(streams) = more_input
                 && let Some(piece) = streams.read().await?
             {
                 input.data_bytes(piece).await?;

@@ -1,6 +1,7 @@
 //! Finds the preset that a stored action was made from, and brings the action up to date with it.
 
 use sealpoint_core::action::{Action, Target};
+use sealpoint_core::git::PUSH_PATH;
 use sealpoint_core::http::HttpTarget;
 use sealpoint_core::http::rule::EVERYTHING;
 use sealpoint_core::rules::Rules;
@@ -47,7 +48,9 @@ pub fn upgraded(action: &Action, preset: &Action) -> Option<Action> {
     let is_released = action.preset.is_none() && action.about == preset.about;
     new.rules.confirm.retain(|rule| !(is_released && is_retired(preset, rule)));
     for rule in &preset.rules.confirm {
-        if !new.rules.confirm.contains(rule) && !new.rules.deny.contains(rule) {
+        // The owner has put rules on refs in the place of a card for every push.
+        let is_replaced = rule.ends_with(PUSH_PATH) && !action.refs.allow.is_empty();
+        if !is_replaced && !new.rules.confirm.contains(rule) && !new.rules.deny.contains(rule) {
             new.rules.confirm.push(rule.clone());
         }
     }

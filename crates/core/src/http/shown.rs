@@ -47,15 +47,7 @@ impl HttpRequest {
         let summary = format!("a git push: {title}, by {}", shown.summary);
         shown.summary = text::clip(&summary, RECORDED_CHARS);
         shown.lines.insert(0, format!("git push: {title}"));
-        for update in push.updates.iter().filter(|update| update.verb() == "update") {
-            let (name, old, new) = (text::line(&update.name), &update.old, &update.new);
-            shown.lines.push(format!("{name} goes from {old:.8} to {new:.8}, perhaps by force"));
-        }
-        let options = push.options.iter().map(|it| format!("push option: {}", text::line(it)));
-        shown.lines.extend(options);
-        if push.has_pack || self.rest != Rest::Nothing {
-            shown.lines.push("NOT SHOWN: the commits and files that it sends".into());
-        }
+        shown.lines.extend(push.details());
     }
 
     fn add_body(&self, shown: &mut Shown) -> Result<(), Refusal> {

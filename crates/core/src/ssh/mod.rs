@@ -2,6 +2,7 @@
 
 pub mod config;
 pub mod jump;
+pub mod push;
 pub mod request;
 pub mod rule;
 pub mod screen;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::SshTarget;
+use super::push::PushStep;
 use crate::action::{Action, Actions, Target};
 use crate::arguments::{Given, from_base64, invalid, peek, unwrapped};
 use crate::call::Shown;
@@ -23,6 +24,8 @@ pub struct SshRequest {
     pub timeout: Option<Duration>,
     /// Its input flows from the front door while it runs.
     pub streamed: bool,
+    /// Set only on an action with rules on refs.
+    pub push: Option<PushStep>,
 }
 
 impl SshRequest {
@@ -53,7 +56,8 @@ impl SshRequest {
                 .ok_or_else(|| invalid("`timeout_s` must be a positive number of seconds."))
         });
         let action = given.text("action")?;
-        Ok((action, Self { command, stdin, timeout: timeout.transpose()?, streamed: false }))
+        let timeout = timeout.transpose()?;
+        Ok((action, Self { command, stdin, timeout, streamed: false, push: None }))
     }
 
     pub(crate) fn shown(&self, target: &SshTarget) -> Result<Shown, Refusal> {
@@ -63,6 +67,21 @@ impl SshRequest {
             text::clip(&format!("{start}: {}", text::line(&self.command)), RECORDED_CHARS);
         let mut shown = Shown { summary, lines: vec![start] };
         shown.add_block("command", self.command.as_bytes())?;
+        match &self.push {
+            Some(PushStep::Advertisement) => {
+                shown.lines.push("This only lists the refs, before a git push.".into());
+                return Ok(shown);
+            }
+            Some(PushStep::Updates(push)) => {
+                let title = text::line(&push.to_string());
+                let summary = format!("a git push: {title}, by {}", shown.summary);
+                shown.summary = text::clip(&summary, RECORDED_CHARS);
+                shown.lines.insert(0, format!("git push: {title}"));
+                shown.lines.extend(push.details());
+                return Ok(shown);
+            }
+            None => {}
+        }
         if !self.stdin.is_empty() {
             shown.add_content("standard input", None, &self.stdin)?;
         }

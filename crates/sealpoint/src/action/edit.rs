@@ -84,6 +84,9 @@ pub fn edit(cx: &Context, command: Edit) -> Done {
         changes.push(Change::ReplaceAction { old: old.clone(), new: new.clone() });
         owner.change(changes)?;
         policy::warn_of_dead_rules(&owner, &old, &new);
+        if old.refs.allow != new.refs.allow {
+            policy::warn_of_asking_pushes(&new);
+        }
     }
     output::done(cx, &said, json!({"ok": true, "name": name, "changed": changed}))
 }

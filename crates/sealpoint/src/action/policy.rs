@@ -3,6 +3,7 @@
 use sealpoint_blueprint::preset;
 use sealpoint_blueprint::rules::dead;
 use sealpoint_core::action::{Action, Record};
+use sealpoint_core::git::PUSH_PATH;
 use sealpoint_core::http::rule::exception;
 use sealpoint_core::rules::{Otherwise, Rules, evenly_spaced};
 use sealpoint_core::ssh::jump;
@@ -160,6 +161,21 @@ pub fn warn_of_dead_rules(owner: &Owner, old: &Action, new: &Action) {
     let shown = owner.client.inventory().ok().and_then(|mut it| it.actions.remove(&new.name));
     for dead in shown.iter().flat_map(|action| dead(action)) {
         output::warn(&dead.to_string());
+    }
+}
+
+/// An `--allow-ref` only narrows, so a rule that asks about every push goes on asking.
+pub fn warn_of_asking_pushes(action: &Action) {
+    let preset = preset::of(action).filter(|_| !action.refs.allow.is_empty());
+    // Only a preset's own rules are printed, since the owner's may spell out a secret.
+    for rule in preset.iter().flat_map(|preset| &preset.rules.confirm) {
+        if rule.ends_with(PUSH_PATH) && action.rules.confirm.contains(rule) {
+            output::warn(&format!(
+                "every push still asks you, and an unattended profile refuses it; to let the allowed \
+                 refs pass, run `sp action edit {} --remove-confirm '{rule}'`",
+                action.name
+            ));
+        }
     }
 }
 

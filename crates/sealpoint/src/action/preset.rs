@@ -71,8 +71,9 @@ impl PresetFlags {
         }
         let confirm = action.rules.confirm.clone();
         let mut changes = missing_secrets(&owner, action.secrets())?;
-        changes.push(Change::AddAction(action));
+        changes.push(Change::AddAction(action.clone()));
         owner.change(changes)?;
+        policy::warn_of_asking_pushes(&action);
 
         let source = if is_stored { "that the vault already had" } else { "now in the vault" };
         let said = format!("Added the action {name}, with the secret {secret} {source}.");

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, TRAILER, TRANSFER_ENCODING, UPGRADE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Frame, Incoming};
 use hyper::ext::ReasonPhrase;
 use hyper::upgrade::OnUpgrade;
@@ -35,6 +35,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::connection::{ActiveRequest, ToolConnection};
 use super::daemon::{CallEvent, CallInput, OpenCall};
+use super::rejection;
 use super::reply::{self, ErrorFormat, Reply};
 
 /// Bounds the memory of the pushes that are read ahead. A further one shows no exact size.
@@ -111,9 +112,24 @@ pub async fn answer(
             };
             // A host that is no action's has nothing to do with the vault's state.
             let id = called.map_or_else(|_| CallId::fresh(), |call| call.id.clone());
-            reply::refused(&id, &rejection.unwrap_or(refusal), form)
+            let refusal = rejection.unwrap_or(refusal);
+            let is_gits = is_push && matches!(form, ErrorFormat::Text);
+            let for_git = is_gits.then(|| refused_push(&id, &refusal, &start)).flatten();
+            for_git.unwrap_or_else(|| reply::refused(&id, &refusal, form))
         }
     }
+}
+
+/// git shows nothing of a 403 to a push but its status, so it gets the refusal in its own protocol.
+fn refused_push(call: &CallId, refusal: &Refusal, start: &[u8]) -> Option<Reply> {
+    let remark = format!("Sealpoint: {}: {}", StatusCode::FORBIDDEN, refusal.in_result(call).1);
+    let report = rejection::report(start, refusal, Some(&remark))?;
+    let mut reply =
+        Response::new(Full::from(report).map_err(|never| match never {}).boxed_unsync());
+    let headers = reply.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static(rejection::MEDIA_TYPE));
+    headers.insert("x-sealpoint-error", HeaderValue::from_str(&refusal.code.to_string()).ok()?);
+    Some(reply)
 }
 
 fn arguments(request: &Value, fields: Vec<Field>, rest: Rest, read_ahead: Option<u64>) -> String {

@@ -71,7 +71,10 @@ fn git_clones_and_pushes_over_https_and_is_fenced() {
     }));
 
     home.owner(&["action", "edit", "api", "--deny", "POST /*/git-receive-pack"]).ok();
-    shell.fails(&format!("{push}:other"), "403");
+    shell.fails(
+        &format!("{push}:other"),
+        "! [remote rejected] HEAD -> other (Sealpoint: not_allowed",
+    );
     assert!(!shell.ok("git -C one ls-remote").contains("other"));
 }
 
