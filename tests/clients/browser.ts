@@ -145,6 +145,14 @@ async function back() {
   await drawn();
 }
 
+/** Playwright waits while a button is `disabled` or `aria-disabled`. */
+async function click(name: string) {
+  const button = top.getByRole("button", { name, exact: true }).first();
+  // Pointing first keeps ended cards in place, so that the button can't move under the click.
+  await button.hover();
+  await button.click();
+}
+
 /** Firefox counts clicks only within one chain of actions, and Playwright sends a chain for each. */
 async function doubleClick(x: number, y: number) {
   if (engine === "chromium") return page.mouse.dblclick(x, y);
@@ -209,8 +217,7 @@ const steps: Record<string, (first: string, second: string) => Promise<unknown>>
   see: (wanted) => text(wanted).waitFor(),
   miss: (unwanted) => text(unwanted).waitFor({ state: "detached" }),
   until,
-  // Playwright waits while a button is `disabled` or `aria-disabled`.
-  click: (name) => top.getByRole("button", { name, exact: true }).first().click(),
+  click,
   follow: (name) => top.getByRole("link", { name, exact: true }).first().click(),
   type: (label, value) => top.getByLabel(label).first().fill(value),
   check: (label) => top.getByLabel(label).check(),
