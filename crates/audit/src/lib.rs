@@ -11,6 +11,7 @@ mod error;
 pub mod extract;
 pub mod journal;
 mod keys;
+pub mod limits;
 mod log;
 mod queue;
 mod reader;

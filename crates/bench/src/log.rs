@@ -48,6 +48,7 @@ fn filled(rows: u64) -> Home {
             reason: None,
             detail: None,
             request: None,
+            charge: None,
         }));
         let (executed, status) = (Executed::Yes, Some(200));
         log.note(Entry::Outcome(OutcomeRecord {

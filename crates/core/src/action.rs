@@ -206,7 +206,8 @@ impl Action {
                 self.rules.all().try_for_each(|rule| rule.parse::<ssh::rule::Rule>().map(drop))?;
                 target.check_definition()
             }
-        }
+        }?;
+        crate::rate_limit::check(self)
     }
 }
 

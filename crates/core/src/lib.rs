@@ -41,6 +41,7 @@ pub mod permit;
 pub mod plan;
 pub mod profile;
 pub mod proposal;
+pub mod rate_limit;
 pub mod record;
 pub mod redact;
 pub mod refs;

@@ -1,4 +1,4 @@
-//! Proof that a call passed each step: `Admitted`, `Judged`, `Allowed`, `Recorded`.
+//! Proof that a call passed each step: `Admitted`, `Judged`, `Allowed`, `Counted`, `Recorded`.
 //!
 //! Each is made in one place, can't be cloned or serialised, and is consumed by the next step. So a
 //! skipped step fails to compile, and a call can be neither stored nor sent twice.
@@ -6,9 +6,11 @@
 
 use std::ops::Deref;
 use std::pin::Pin;
+use std::time::Duration;
 
 use crate::gate::Lease;
 use crate::id::CallId;
+use crate::rate_limit::{Charge, Demand, Ledger};
 use crate::record::{CallRecord, Decision, Entry};
 use crate::refusal::{Code, Refusal};
 use crate::rules::Ruling;
@@ -30,6 +32,12 @@ pub struct Allowed<C> {
     lease: Lease,
     call: C,
     id: CallId,
+}
+
+/// The call fits in its limits, and has used its part of them.
+pub struct Counted<C> {
+    allowed: Allowed<C>,
+    charge: Option<Charge>,
 }
 
 /// The call's row is durable. Senders accept nothing else, and the vault reveals to nothing else.
@@ -58,8 +66,8 @@ pub trait DurableLog {
 /// Resolves once a row is durable, or with the reason why it never will be.
 pub type Durable = Pin<Box<dyn Future<Output = Result<(), String>> + Send>>;
 
-/// Proof that the row which allows this call is durable.
-pub struct Receipt(CallId);
+/// Proof that the row which allows this call is durable, with this charge in it.
+pub struct Receipt(CallId, Option<Charge>);
 
 impl Receipt {
     /// Writes `row` as allowed, and waits for the log.
@@ -68,9 +76,9 @@ impl Receipt {
         row: CallRecord,
         inline: bool,
     ) -> Result<Self, Refusal> {
-        let id = row.call_id.clone();
+        let receipt = Self(row.call_id.clone(), row.charge.clone());
         let row = Entry::Call(CallRecord { decision: Decision::Allowed, ..row });
-        log.append(row, inline).await.map(|()| Self(id)).map_err(|why| unrecorded(&why))
+        log.append(row, inline).await.map(|()| receipt).map_err(|why| unrecorded(&why))
     }
 }
 
@@ -143,11 +151,38 @@ impl<C> Allowed<C> {
         &self.call
     }
 
+    /// Takes `demand` from `ledger`, which a vault without limits lacks.
+    pub fn count(
+        self,
+        demand: &Demand,
+        ledger: Option<&mut Ledger>,
+        uptime: impl FnOnce() -> Duration,
+    ) -> Result<Counted<C>, Refusal> {
+        let charge = match ledger {
+            _ if demand.is_empty() => None,
+            Some(ledger) => Some(ledger.take(demand, uptime())?),
+            None => return Err(unrecorded("its limits were not read from the log")),
+        };
+        Ok(Counted { allowed: self, charge })
+    }
+}
+
+impl<C> Counted<C> {
+    pub fn call(&self) -> &C {
+        &self.allowed.call
+    }
+
+    /// What the call's row must hold.
+    pub fn charge(&self) -> Option<&Charge> {
+        self.charge.as_ref()
+    }
+
     pub fn record(self, receipt: Receipt) -> Result<Recorded<C>, Refusal> {
-        if receipt.0 != self.id {
+        let Allowed { lease, call, id } = self.allowed;
+        if receipt.0 != id || receipt.1 != self.charge {
             return Err(unrecorded("the receipt is another call's"));
         }
-        Ok(Recorded { lease: self.lease, call: self.call })
+        Ok(Recorded { lease, call })
     }
 }
 

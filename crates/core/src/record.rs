@@ -9,6 +9,7 @@ use crate::excerpt::RowExcerpt;
 use crate::id::{CallId, GrantId, SessionId};
 use crate::name::{ActionName, ProfileName, SecretName};
 use crate::profile::Scope;
+use crate::rate_limit::{Charge, Counts};
 use crate::refusal::{Code, Executed};
 use crate::secret::{RecordingKey, exposed};
 use crate::time::Time;
@@ -70,6 +71,9 @@ pub struct CallRecord {
     /// Only for an allowed call.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<Box<RowExcerpt>>,
+    /// What it uses of its limits. Only for an allowed call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub charge: Option<Charge>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -269,6 +273,8 @@ pub enum Event {
     Recognize {
         texts: usize,
     },
+    /// What has been used of all limits. No journal lists it.
+    Limits(Counts),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -322,6 +328,7 @@ impl CallRecord {
             reason: None,
             detail: None,
             request: None,
+            charge: None,
         }
     }
 }

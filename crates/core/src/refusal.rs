@@ -17,6 +17,7 @@ pub enum Code {
     ApprovalTimeout,
     Cancelled,
     NotAllowed,
+    LimitReached,
     UnknownAction,
     AmbiguousAction,
     InvalidArguments,
@@ -47,7 +48,7 @@ pub struct Refusal {
     /// What happened, in whole sentences. Never holds a secret.
     pub message: String,
     pub executed: Executed,
-    /// The `deny` rule that refused the call.
+    /// The `deny` rule or the limit that refused the call.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
 }
@@ -138,6 +139,10 @@ impl Code {
             Self::NotAllowed => {
                 "Do not try to get around the rule. list_actions shows what is allowed; ask the \
                  user if you need more."
+            }
+            Self::LimitReached => {
+                "Do not retry in a loop or try to get around the limit. list_actions shows what is \
+                 left; go on with other work, or tell the user."
             }
             Self::UnknownAction | Self::AmbiguousAction => {
                 "list_actions shows the actions that you can name."

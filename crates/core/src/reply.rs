@@ -13,6 +13,7 @@ use crate::inventory::Inventory;
 use crate::name::{ActionName, ProfileName, SecretName};
 use crate::op::{Hidden, OpError};
 use crate::plan::Plan;
+use crate::rate_limit::LimitState;
 use crate::record::Approver;
 use crate::refusal::{Code, Refusal};
 use crate::rules::Checked;
@@ -108,6 +109,9 @@ pub struct View {
     /// The calls that have ended since the last view, and how many more did than were kept.
     pub calls: Vec<Activity>,
     pub missed: u64,
+    /// Empty while the vault is locked.
+    #[serde(default)]
+    pub limits: Vec<LimitState>,
 }
 
 /// A call that has ended.

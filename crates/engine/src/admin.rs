@@ -142,7 +142,10 @@ impl Engine {
                 self.with_writer(|writer| writer.record(key, event))?;
             }
             (Op::Archive(through), Role::Owner(key)) => {
-                self.with_writer(|writer| writer.mark_archived(key, through))?;
+                self.with_writer(|writer| {
+                    self.carry_counts(writer, vault)?;
+                    writer.mark_archived(key, through)
+                })?;
             }
             (Op::Accept, Role::Owner(key)) => {
                 return self.with_writer(|writer| writer.accept(key)).map(Reply::Text);

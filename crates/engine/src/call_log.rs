@@ -10,12 +10,14 @@ use sealpoint_core::action::Record;
 use sealpoint_core::call::{self, Call, Request};
 use sealpoint_core::call_end::CallEnd;
 use sealpoint_core::excerpt::{self, Part, RowExcerpt, Unredacted};
+use sealpoint_core::gate::Lease;
 use sealpoint_core::id::{CallId, SessionId};
 use sealpoint_core::limits::{CLIENT_NAME_CHARS, DETAIL_CHARS, REMEMBERED_REFUSALS};
 use sealpoint_core::op::Principal;
 use sealpoint_core::outcome::Outcome;
-use sealpoint_core::permit::{Judged, Receipt};
+use sealpoint_core::permit::{Counted, Judged, Receipt};
 use sealpoint_core::profile::{Bounds, Scope};
+use sealpoint_core::rate_limit::Charge;
 use sealpoint_core::record::{Approver, CallRecord, Decision, Entry, OutcomeRecord, RecordingSeal};
 use sealpoint_core::redact::Redactor;
 use sealpoint_core::refusal::{Code, Executed, Refusal};
@@ -40,6 +42,8 @@ pub struct CallLog<'a> {
     has_confirm_rule: bool,
     /// `Allowed` only once a row that says so is durable.
     row: CallRecord,
+    /// What it has used of its limits, and the lease of the epoch whose ledger has that.
+    charge: Option<(Charge, Lease)>,
     /// Its seal, or why it was not stored.
     recording: Option<Result<RecordingSeal, String>>,
     /// What its action wants kept. `Off` for a call that has no request to keep.
@@ -79,6 +83,7 @@ impl<'a> CallLog<'a> {
             scope,
             has_confirm_rule: false,
             row,
+            charge: None,
             recording: None,
             record: Record::Off,
             redactor: None,
@@ -146,6 +151,10 @@ impl<'a> CallLog<'a> {
         self.row.rule = rule.and_then(|rule| self.redacted(&rule));
     }
 
+    pub fn counted(&mut self, permit: &Counted<Call>, lease: &Lease) {
+        self.charge = permit.charge().map(|charge| (charge.clone(), lease.of_epoch()));
+    }
+
     /// Prepares what is kept of a call that the rules and the owner have allowed.
     pub async fn request(&mut self, call: &Call) -> KeptRequest {
         let wanted = call.action.record != Record::Off;
@@ -183,6 +192,7 @@ impl<'a> CallLog<'a> {
             duration_ms: self.elapsed_ms(),
             detail: detail.clone(),
             request: excerpt,
+            charge: self.charge.as_ref().map(|(charge, _)| charge.clone()),
             ..self.row.clone()
         };
         let receipt = Receipt::obtain(&**store, row, quota.has_one_call()).await?;
@@ -232,6 +242,10 @@ impl<'a> CallLog<'a> {
             Ok(answer) => (answer.executed, answer.code, answer.status),
             Err(refusal) => (refusal.executed, Some(refusal.code), None),
         };
+        if let (Some((charge, epoch)), Executed::No) = (self.charge.take(), executed) {
+            // After a lock it stays counted.
+            let _ = self.engine.gate.enter(&epoch, |open| open.counting.give_back(charge));
+        }
         let refused = self.row.decision == Decision::Refused;
         if let Err(refusal) = ended {
             self.reason = self.reason_for(refusal);

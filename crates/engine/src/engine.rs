@@ -25,6 +25,7 @@ use sealpoint_vault::Vault;
 
 use crate::call_log::Repeats;
 use crate::connections::Connections;
+use crate::counting::Counting;
 use crate::feed::Feed;
 use crate::listing::Listing;
 use crate::ports::{Host, Store, Writer, Written};
@@ -189,7 +190,9 @@ impl Engine {
             return Ok(open);
         }
         let listing = Listing::of(&vault);
+        let mut counting = Counting::resume(writer, &vault)?;
         writer.begin_epoch(&vault)?;
+        counting.note(&*self.store);
         let mut connections = hold(&self.connections);
         if connections.locks != locks {
             self.store.note(Event::Lock { reason: LockReason::Owner }.into());
@@ -198,7 +201,7 @@ impl Engine {
         }
         connections.list(listing);
         let senders = Senders::new(self.keepers.clone(), Box::new(OpenVault(Arc::downgrade(self))));
-        if let Some(epoch) = self.gate.unlock(|_| Unlocked::new(vault, senders)) {
+        if let Some(epoch) = self.gate.unlock(|_| Unlocked::new(vault, senders, counting)) {
             self.feed.begin_epoch();
             connections.end_sessions(Some(epoch), EndReason::Unlocked);
         }
@@ -233,10 +236,11 @@ impl Engine {
         connections.locks += 1;
         // Consoles need this mutex for their next view, so they see the outcome.
         self.feed.notify();
-        let Some(open) = self.gate.lock() else { return false };
+        let Some(mut open) = self.gate.lock() else { return false };
         // This also reaches whoever has borrowed the vault and now waits for the disk.
         open.vault.wipe();
         self.feed.end_epoch();
+        open.counting.note(&*self.store);
         self.store.note(Event::Lock { reason }.into());
         connections.end_sessions(None, EndReason::Locked);
         self.end_signing();
@@ -251,6 +255,7 @@ impl Engine {
     /// Stores `changes`, and ends the calls that they affect and that have not left.
     pub(crate) fn change(&self, vault: &Vault, changes: &[Change]) -> Result<(), OpError> {
         self.with_writer(|writer| {
+            self.begin_counting(writer, vault, changes)?;
             let Written { vault: next, confirmed } = writer.change(vault, changes)?;
             // After a lock it has no keys, and so can't mask a secret that was typed into an action.
             let listing = Some(Listing::of(&next)).filter(|_| !next.is_wiped());
@@ -281,6 +286,7 @@ impl Engine {
 
     /// The host calls this on a timer, and on a thread that may wait for the disk.
     pub fn upkeep(&self) {
+        self.gate.if_open(|open| open.counting.upkeep(&*self.store));
         self.with_writer(|writer| writer.upkeep());
     }
 

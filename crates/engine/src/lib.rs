@@ -6,6 +6,7 @@
 mod admin;
 mod call_log;
 mod connections;
+mod counting;
 mod engine;
 mod feed;
 mod listing;

@@ -106,7 +106,8 @@ impl OwnerConnection {
         let revision = engine.gate.if_open(|open| open.vault.revision());
         let sessions = hold(&engine.connections).sessions(&engine.gate);
         let (cards, rows) = (engine.cards(), engine.store.rows());
-        Some(View { status, signed_out, revision, rows, cards, sessions, calls, missed })
+        let limits = engine.limit_states();
+        Some(View { status, signed_out, revision, rows, cards, sessions, calls, missed, limits })
     }
 
     fn generation(&self) -> Generation {

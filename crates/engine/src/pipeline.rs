@@ -1,4 +1,5 @@
-//! The way of every call, from every front door: gate, rules, session, confirmation, record, send.
+//! The way of every call, from every front door: gate, rules, limits, session, confirmation, record,
+//! send.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +15,7 @@ use sealpoint_core::mcp::Project;
 use sealpoint_core::op::{Principal, Role};
 use sealpoint_core::permit::Admitted;
 use sealpoint_core::profile::Scope;
+use sealpoint_core::rate_limit::Demand;
 use sealpoint_core::record::Approver;
 use sealpoint_core::refusal::Refusal;
 use sealpoint_core::settings::SessionApproval;
@@ -124,33 +126,39 @@ async fn pipeline(
         return Box::pin(look_up(engine, admitted, &tool, &arguments, log)).await;
     }
 
-    // The rules.
+    // The rules, then the limits.
     let planned =
         plan(engine, &admitted, &tool, &arguments, &principal.role, streams.is_some(), log);
     let call = planned.inspect_err(|_| summarize(engine, log, &tool, &arguments))?;
     drop(arguments);
     let mut unjudged = (admitted, call);
-    let cleared = loop {
-        let (pending, deadline) = judge(engine, unjudged, log)?;
+    let (cleared, demand) = loop {
+        let (pending, demand, deadline) = judge(engine, unjudged, log)?;
 
         // The session, then the confirmation.
         log.check_session()?;
         let verdict = engine.gate.enter(&lease, |open| submit(engine, open, pending))??;
         match await_owner(engine, verdict, deadline, log, || tell(None)).await? {
-            Decided::Cleared(cleared) => break cleared,
+            Decided::Cleared(cleared) => break (cleared, demand),
             // Its session was admitted under a profile, whose rules come before any confirmation.
             Decided::Returned(judged) => unjudged = judged.again(),
         }
     };
+
+    // The count. Other calls may have used up a limit while this one waited.
+    let permit = cleared.permit;
+    let counted = engine.gate.enter(&lease, |open| open.counting.count(permit, &demand))?;
+    let counted = counted.map_err(|refusal| masked(engine, refusal))?;
+    log.counted(&counted, &lease);
 
     // The record, in turns with other sessions.
     let (session, contended) =
         engine.gate.enter(&lease, |open| open.senders.session(log.session()))?;
     let turn = if contended { session.start_turn().await } else { None };
     lease.check()?;
-    let request = log.request(cleared.permit.call()).await;
+    let request = log.request(counted.call()).await;
     lease.check()?;
-    let recorded = cleared.permit.record(log.allow(request, cleared.approved_by).await?)?;
+    let recorded = counted.record(log.allow(request, cleared.approved_by).await?)?;
     drop(turn);
 
     // The send. Only now is a secret touched.
@@ -204,20 +212,26 @@ fn plan(
     }
 }
 
-/// Applies the rules of the call's action and profiles, also outside the gate's mutex.
+/// Applies the rules and limits of the call's action and profiles, also outside the gate's mutex.
 fn judge(
     engine: &Engine,
     (permit, mut call): (Admitted, Call),
     log: &mut CallLog<'_>,
-) -> Result<(PendingCall<Call>, Instant), Refusal> {
+) -> Result<(PendingCall<Call>, Demand, Instant), Refusal> {
     let proposal = call.proposal().cloned();
     let target = log.planned(&call, engine.redactor()?);
-    let (vault, bounds) =
-        engine.gate.enter(permit.lease(), |open| (Arc::clone(&open.vault), log.bounds(open)))?;
+    let (vault, limits, bounds) = engine.gate.enter(permit.lease(), |open| {
+        (Arc::clone(&open.vault), Arc::clone(&open.counting.limits), log.bounds(open))
+    })?;
     call.profiles = bounds?.profiles;
     let permit = permit.judge(call)?;
     log.judged(&permit);
     let call = permit.call();
+    let demand = limits.demand(call).map_err(|refusal| masked(engine, refusal))?;
+    if !demand.is_empty() {
+        let fits = engine.gate.enter(permit.lease(), |open| open.counting.check(&demand))?;
+        fits.map_err(|refusal| masked(engine, refusal))?;
+    }
     let secrets: Vec<_> = call.secrets().iter().filter(|s| vault.confirms(s)).cloned().collect();
     let shown = if !permit.asks() && secrets.is_empty() && proposal.is_none() {
         Shown { summary: text::line(&target), lines: Vec::new() }
@@ -247,7 +261,12 @@ fn judge(
         repeats: log.repeats(),
         expires: Time::now().plus(deadline.saturating_duration_since(Instant::now())),
     };
-    Ok((pending, deadline))
+    Ok((pending, demand, deadline))
+}
+
+/// A limit's refusal quotes the limit, which may spell out a secret.
+fn masked(engine: &Engine, refusal: Refusal) -> Refusal {
+    engine.redactor().map_or_else(|locked| locked, |redactor| redactor.scrub_refusal(refusal))
 }
 
 /// Describes a refused call for its row. While the vault is locked, no secret can be recognised in it.
@@ -340,7 +359,7 @@ async fn look_up(
     let answer = if tool == LIST_ACTIONS {
         let (vault, bounds) =
             engine.gate.enter(lease, |open| (Arc::clone(&open.vault), log.bounds(open)))?;
-        Answer::actions(log.id(), &vault, &bounds?, &engine.redactor()?)
+        Answer::actions(log.id(), &vault, &bounds?, &engine.limit_states(), &engine.redactor()?)
     } else {
         let (id, offset) = crate::results::wanted(arguments)?;
         let outcome = engine.gate.enter(lease, |open| open.results.find(log.session(), &id))??;

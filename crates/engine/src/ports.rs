@@ -5,6 +5,7 @@ use sealpoint_core::id::{Epoch, RunId};
 use sealpoint_core::name::ActionName;
 use sealpoint_core::op::OpError;
 use sealpoint_core::permit::DurableLog;
+use sealpoint_core::rate_limit::History;
 use sealpoint_core::record::{Entry, Event, RecordingSeal};
 use sealpoint_core::secret::{DataKey, JournalKey};
 use sealpoint_vault::{Rekeying, Vault};
@@ -92,6 +93,15 @@ pub trait Writer: Send {
     fn checkpoint(&mut self, vault: &Vault) -> Result<(), OpError>;
 
     fn record(&mut self, key: &DataKey, event: Event) -> Result<(), OpError>;
+
+    /// What the rows that were written with the key say of the limits. Fails if some are missing.
+    fn history(&mut self, vault: &Vault) -> Result<History, OpError>;
+
+    /// As much of that as is quick to read, for a vault that gets its first limit.
+    fn recent_history(&mut self, vault: &Vault) -> Result<History, OpError>;
+
+    /// As [`Self::record`], for the counts of the limits.
+    fn record_counts(&mut self, vault: &Vault, counts: Event) -> Result<(), OpError>;
 
     fn mark_archived(&mut self, key: &DataKey, through: u64) -> Result<(), OpError>;
 

@@ -9,6 +9,7 @@ use sealpoint_core::limits::{KEPT_RESULT_BYTES, OWN_KEPT_RESULT_BYTES};
 use sealpoint_core::name::ActionName;
 use sealpoint_core::outcome::{Outcome, Page};
 use sealpoint_core::profile::Bounds;
+use sealpoint_core::rate_limit::LimitState;
 use sealpoint_core::redact::Redactor;
 use sealpoint_core::refusal::{Code, Executed, Refusal};
 use sealpoint_vault::Vault;
@@ -81,6 +82,7 @@ impl Answer {
         id: &CallId,
         vault: &Vault,
         Bounds { actions: limit, profiles }: &Bounds,
+        states: &[LimitState],
         redactor: &Redactor,
     ) -> Self {
         let permitted = |name: &ActionName| limit.as_ref().is_none_or(|limit| limit.contains(name));
@@ -90,6 +92,14 @@ impl Answer {
             if !profiles.is_empty() {
                 let parts = profiles.iter().map(|profile| profile.describe(action));
                 described.insert("profiles".into(), parts.collect());
+            }
+            let holds = |state: &&LimitState| {
+                let has = |name| profiles.iter().any(|profile| &profile.name == name);
+                state.action == action.name && state.profile.as_ref().is_none_or(has)
+            };
+            let left: Vec<_> = states.iter().filter(holds).collect();
+            if !left.is_empty() {
+                described.insert("limits_left".into(), json!(left));
             }
             scrubbed(described, redactor)
         };

@@ -13,6 +13,7 @@ use sealpoint_core::settings::SessionApproval;
 use sealpoint_os::clock;
 use sealpoint_vault::Vault;
 
+use crate::counting::Counting;
 use crate::results::Results;
 
 pub struct Unlocked {
@@ -20,6 +21,7 @@ pub struct Unlocked {
     pub approvals: Approvals<Call>,
     pub senders: Arc<Senders>,
     pub results: Results,
+    pub counting: Counting,
     /// How many texts sandboxes have asked about.
     pub recognized: usize,
     /// As time since boot, which counts sleep too.
@@ -27,12 +29,13 @@ pub struct Unlocked {
 }
 
 impl Unlocked {
-    pub fn new(vault: Vault, senders: Senders) -> Self {
+    pub fn new(vault: Vault, senders: Senders, counting: Counting) -> Self {
         Self {
             vault: Arc::new(vault),
             approvals: Approvals::default(),
             senders: Arc::new(senders),
             results: Results::default(),
+            counting,
             recognized: 0,
             last_call: clock::since_boot(),
         }
@@ -47,6 +50,7 @@ impl Unlocked {
     pub fn revise(&mut self, next: Vault, changes: &[Change]) {
         let next = next.sharing_keys(&self.vault);
         let before = std::mem::replace(&mut self.vault, Arc::new(next));
+        self.counting.revise(&self.vault);
         let rerouted = before.settings().outbound_proxy != self.vault.settings().outbound_proxy;
         if rerouted {
             self.senders.reroute();

@@ -126,6 +126,8 @@ impl Journal for Activity {
         match item {
             Item::Entry { seq, hash, entry, keyless } => match *entry {
                 Entry::Call(mut call) => {
+                    // Its counters mean something only to the ledger.
+                    call.charge = None;
                     let row = ActivityRow {
                         agent: call.agent.take(),
                         profile: call.profile.take(),

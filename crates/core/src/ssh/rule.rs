@@ -120,6 +120,12 @@ fn joined(rulings: Vec<Ruling>) -> Ruling {
     }
 }
 
+/// How many commands of `line` could match `rule`. A line that can't be read counts as one.
+pub(crate) fn possible_matches(rule: &str, line: &str) -> usize {
+    let (Ok(rule), Ok(commands)) = (rule.parse::<Rule>(), shell::commands(line)) else { return 1 };
+    commands.iter().filter(|words| rule.matches(words, Reading::Possibly, true)).count()
+}
+
 /// Why no plain command can match `rule`.
 pub(crate) fn unmatched(rule: &str) -> Option<String> {
     if let Some(why) = conditional(rule) {

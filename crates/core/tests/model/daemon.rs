@@ -239,6 +239,7 @@ impl Daemon {
             })?),
             Stage::Pending(_) => panic!("only an answer moves a pending call"),
             Stage::Allowed(permit) => {
+                let permit = permit.count(&Default::default(), None, Default::default)?;
                 let row = pin!(Receipt::obtain(&Log, row(call), false));
                 match row.poll(&mut Context::from_waker(Waker::noop())) {
                     Poll::Ready(receipt) => Stage::Recorded(permit.record(receipt?)?),

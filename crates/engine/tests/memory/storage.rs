@@ -7,7 +7,8 @@ use sealpoint_core::id::{Epoch, RunId};
 use sealpoint_core::name::ActionName;
 use sealpoint_core::op::OpError;
 use sealpoint_core::permit::{Durable, DurableLog};
-use sealpoint_core::record::{Entry, Event, RecordingSeal};
+use sealpoint_core::rate_limit::History;
+use sealpoint_core::record::{Entry, Event, EventRecord, RecordingSeal};
 use sealpoint_core::secret::{DataKey, JournalKey};
 use sealpoint_engine::ports::{Host, Store, Writer, Written};
 use sealpoint_vault::{Rekeying, Sealed, Vault};
@@ -121,6 +122,26 @@ impl Writer for Memory {
         Ok(())
     }
     fn record(&mut self, _: &DataKey, _: Event) -> Result<(), OpError> {
+        Ok(())
+    }
+    fn history(&mut self, _: &Vault) -> Result<History, OpError> {
+        let mut history = History::default();
+        for row in &self.state().rows {
+            match row {
+                Entry::Call(call) => history.charges.extend(call.charge.clone()),
+                Entry::Event(EventRecord { event: Event::Limits(counts), .. }) => {
+                    history = History { counts: Some(counts.clone()), charges: Vec::new() };
+                }
+                _ => {}
+            }
+        }
+        Ok(history)
+    }
+    fn recent_history(&mut self, vault: &Vault) -> Result<History, OpError> {
+        self.history(vault)
+    }
+    fn record_counts(&mut self, _: &Vault, counts: Event) -> Result<(), OpError> {
+        self.note(counts.into());
         Ok(())
     }
     fn mark_archived(&mut self, _: &DataKey, _: u64) -> Result<(), OpError> {

@@ -39,6 +39,7 @@ mod passphrase;
 mod presets;
 mod profiles;
 mod quarantine;
+mod rate_limits;
 mod refs;
 mod rules;
 mod run;

@@ -1,7 +1,9 @@
 //! The engine's `Writer` port: what the owner's operations do to a home.
 
+use sealpoint_audit::limits;
 use sealpoint_core::change::Change;
 use sealpoint_core::op::OpError;
+use sealpoint_core::rate_limit::History;
 use sealpoint_core::record::Event;
 use sealpoint_core::secret::DataKey;
 use sealpoint_engine::ports::{Writer, Written};
@@ -10,8 +12,15 @@ use sealpoint_vault::{Rekeying, Sealed, Vault};
 
 use super::{Store, replace_vault};
 use crate::StoreError;
-use crate::keys::SigningKeys;
+use crate::keys::{SigningKeys, audit_keys};
 use crate::space::fill_reserve;
+
+impl Store {
+    fn record_for(&mut self, vault: &Vault, event: &Event) -> Result<(), OpError> {
+        let signer = SigningKeys::of(vault)?.signer;
+        Ok(self.with_reserve(|store| Ok(store.log.record_with(&signer, event.clone().into())?))?)
+    }
+}
 
 impl Writer for Store {
     fn quarantine(&self) -> Option<String> {
@@ -100,8 +109,24 @@ impl Writer for Store {
     }
 
     fn record(&mut self, key: &DataKey, event: Event) -> Result<(), OpError> {
-        let signer = SigningKeys::of(&self.home.open_vault(key)?)?.signer;
-        Ok(self.with_reserve(|store| Ok(store.log.record_with(&signer, event.clone().into())?))?)
+        let vault = self.home.open_vault(key)?;
+        self.record_for(&vault, &event)
+    }
+
+    fn history(&mut self, vault: &Vault) -> Result<History, OpError> {
+        self.log.flush().map_err(StoreError::Log)?;
+        let history = limits::history(&self.home.audit(), &audit_keys(vault)?.journal_key());
+        Ok(history.map_err(StoreError::Log)?)
+    }
+
+    fn recent_history(&mut self, vault: &Vault) -> Result<History, OpError> {
+        self.log.flush().map_err(StoreError::Log)?;
+        let history = limits::recent_history(&self.home.audit(), &audit_keys(vault)?.journal_key());
+        Ok(history.map_err(StoreError::Log)?)
+    }
+
+    fn record_counts(&mut self, vault: &Vault, counts: Event) -> Result<(), OpError> {
+        self.record_for(vault, &counts)
     }
 
     /// Marks the oldest rows as archived, and anchors a later row in the vault.
