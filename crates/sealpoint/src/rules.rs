@@ -1,5 +1,12 @@
 //! `sp rules`: what an action's rules would decide.
 
+mod draft;
+mod missing;
+mod past;
+mod rebuild;
+mod suggest;
+mod test;
+
 use sealpoint_client::trial::tool_call;
 use sealpoint_core::action::Target;
 use sealpoint_core::http::HttpTarget;
@@ -14,6 +21,10 @@ use crate::{Context, Done, Failure, Owner, output};
 pub enum RulesCommand {
     /// Say whether a call would be allowed, confirmed or denied, and by which rule; sends nothing
     Check(Check),
+    /// List the past calls that an export would decide otherwise, and exit 1 if there are any
+    Test(test::Test),
+    /// Print the narrowest --allow flags that cover an action's past calls
+    Suggest(suggest::Suggest),
 }
 
 #[derive(clap::Args)]
@@ -34,7 +45,11 @@ pub struct Check {
 
 impl RulesCommand {
     pub fn run(self, cx: &Context) -> Done {
-        let Self::Check(check) = self;
+        let check = match self {
+            Self::Check(check) => check,
+            Self::Test(test) => return test.run(cx),
+            Self::Suggest(suggest) => return suggest.run(cx),
+        };
         let checked = check.ask(cx).map_err(Failure::could_not_run)?;
         let line = format!("{}: {}", checked.decision, checked.reason);
         output::report(cx, json!(checked), [line])?;

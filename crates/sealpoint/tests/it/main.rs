@@ -42,6 +42,7 @@ mod quarantine;
 mod rate_limits;
 mod refs;
 mod rules;
+mod rules_history;
 mod run;
 mod sandbox;
 mod sdk;
