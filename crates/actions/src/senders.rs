@@ -12,10 +12,12 @@ use sealpoint_core::id::SessionId;
 use sealpoint_core::limits::{ACTIVE_SESSION, CLOSE_WAIT, SMALL_REPLY_BYTES, STREAM_LIFE};
 use sealpoint_core::mcp::Project;
 use sealpoint_core::name::ActionName;
+use sealpoint_core::notice::Message;
+use sealpoint_core::notice::url::Address;
 use sealpoint_core::outcome::Outcome;
-use sealpoint_core::permit::Recorded;
+use sealpoint_core::permit::{Recorded, SendLease};
 use sealpoint_core::redact::Redactor;
-use sealpoint_core::refusal::{Executed, Refusal};
+use sealpoint_core::refusal::{Code, Executed, Refusal};
 use sealpoint_core::secret::Secrets;
 use sealpoint_core::sync::hold;
 use sealpoint_core::tool::Report;
@@ -30,6 +32,9 @@ use crate::session::{self, Session, Slots, take};
 use crate::ssh::{Capture, SshSender};
 use crate::stream::CallStreams;
 use crate::vault_access::VaultAccess;
+
+/// How long a notice may take, from the DNS lookup to the status of the answer.
+const NOTICE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The senders of one epoch, with their idle connections.
 pub struct Senders {
@@ -148,6 +153,21 @@ impl Senders {
     /// Closes the idle connections that were made under another `outbound-proxy`.
     pub fn reroute(&self) {
         self.http.reroute();
+    }
+
+    /// Sends a notice once, through the same connector as a call.
+    pub async fn send_notice(
+        &self,
+        address: Address,
+        message: Message,
+        lease: &SendLease,
+    ) -> Result<(), Refusal> {
+        let progress = &Arc::new(Progress::new(lease));
+        let posting = Box::pin(self.http.post_notice(address, message, progress));
+        supervise(posting, NOTICE_TIMEOUT, progress).await.map_err(|why| match why.code {
+            Code::Timeout => failed(format!("The time ran out {}.", progress.stage())),
+            _ => why,
+        })
     }
 
     /// Sends the call once. A refusal says truthfully whether the target may have acted.

@@ -24,6 +24,9 @@ use tokio_rustls::client::TlsStream;
 use crate::refusal::unreached;
 use crate::socket::GatedSocket;
 
+/// The advice for an untrusted certificate, which only an action can follow.
+pub(crate) const OWN_CA: &str = "the user can name it with sp action edit --ca FILE";
+
 /// Makes TLS configurations, reading the system's roots once and only if they are needed.
 #[derive(Default)]
 pub struct Trust {
@@ -85,9 +88,9 @@ fn explain(error: &io::Error) -> String {
             if matches!(why, CertificateError::UnknownIssuer | CertificateError::BadSignature)
                 || is_authority(why) =>
         {
-            "its certificate is not from a trusted issuer. If the target has a private CA, the \
-             user can name it with sp action edit --ca FILE"
-                .into()
+            format!(
+                "its certificate is not from a trusted issuer. If the target has a private CA, {OWN_CA}"
+            )
         }
         Some(Error::InvalidMessage(_)) => "the target doesn't speak TLS on this port".into(),
         // The target chooses the names that a certificate error quotes.

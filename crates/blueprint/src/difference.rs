@@ -31,8 +31,9 @@ impl Blueprint {
     pub fn plan(&self, present: &Present<'_>, prune: bool) -> Result<Plan, Invalid> {
         let mut plan = Plan::default();
         for (key, value) in &self.settings {
-            let old = present.settings.get(key)?;
-            if old != *value {
+            if present.settings.get(key)? != *value {
+                // The file has the new value anyway, and may be meant to lack the old one.
+                let old = present.settings.shown(key)?;
                 let lines = vec![format!("- {}", quoted(&old)), format!("+ {}", quoted(value))];
                 plan.note("change", "setting", key, lines);
                 plan.changes.push(Change::Configure { key: (*key).into(), value: value.clone() });

@@ -12,6 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use sealpoint_core::action::Action;
 use sealpoint_core::name::{ActionName, ProfileName, SecretName};
+use sealpoint_core::notice::url::NotifyUrl;
 use sealpoint_core::profile::Profile;
 use sealpoint_core::settings::{KEYS, Settings};
 
@@ -27,6 +28,8 @@ pub const VERSION: i64 = 1;
 pub struct Blueprint {
     /// In the order of [`KEYS`], and as `sp config get` prints them.
     pub settings: Vec<(&'static str, String)>,
+    /// Whether the vault's `notify-url` is left out, since it spells out a topic or a webhook.
+    pub withholds_notify_url: bool,
     /// Every secret that the actions and settings use, and any other that the file lists.
     pub secrets: BTreeMap<SecretName, Secret>,
     pub actions: BTreeMap<ActionName, Action>,
@@ -63,6 +66,10 @@ impl Blueprint {
             actions: actions.map(|action| (action.name.clone(), action.clone())).collect(),
             ..Self::default()
         };
+        if settings.notify_url.as_ref().is_some_and(NotifyUrl::is_credential) {
+            blueprint.settings.retain(|(key, _)| *key != "notify-url");
+            blueprint.withholds_notify_url = true;
+        }
         blueprint.name_secrets(settings);
         for (name, secret) in &mut blueprint.secrets {
             let Marks { confirm, verify } = marks(name);
@@ -72,8 +79,8 @@ impl Blueprint {
     }
 
     fn name_secrets(&mut self, settings: &Settings) {
-        let of_proxy = settings.outbound_proxy.iter().flat_map(|proxy| proxy.login.secrets());
-        for name in self.actions.values().flat_map(Action::secrets).chain(of_proxy.cloned()) {
+        let of_settings = settings.secrets().into_iter().map(|(name, _)| name);
+        for name in self.actions.values().flat_map(Action::secrets).chain(of_settings) {
             self.secrets.entry(name).or_default();
         }
     }

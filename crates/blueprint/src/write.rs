@@ -32,6 +32,10 @@ impl Display for Blueprint {
         for (key, value) in &self.settings {
             writeln!(f, "{key} = {}", quoted(value))?;
         }
+        if self.withholds_notify_url {
+            writeln!(f, "# notify-url is left out, since whoever knows it can use it.")?;
+            writeln!(f, "# To export it, set it with {{secret:NAME}} for its topic or token.")?;
+        }
         if !self.secrets.is_empty() {
             writeln!(f, "\n[secrets]")?;
         }

@@ -281,6 +281,10 @@ impl Client {
         ask!(daemon, op, Reply::Called(result) => result)
     }
 
+    pub fn test_notice(&self) -> Result<()> {
+        ask!(self, Op::TestNotice)
+    }
+
     pub fn checkpoint(&self) -> Result<()> {
         ask!(self, Op::Checkpoint)
     }

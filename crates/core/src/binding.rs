@@ -31,11 +31,8 @@ pub fn bindings(actions: &Actions, settings: &Settings) -> BTreeMap<SecretName, 
             binding.targets.extend(action.targets());
         }
     }
-    if let Some(proxy) = &settings.outbound_proxy {
-        for secret in proxy.login.secrets() {
-            let binding = bindings.entry(secret.clone()).or_default();
-            binding.targets.insert(format!("proxy: {}", proxy.origin));
-        }
+    for (secret, target) in settings.secrets() {
+        bindings.entry(secret).or_default().targets.insert(target);
     }
     bindings
 }

@@ -32,6 +32,7 @@ pub mod manifest;
 pub mod mask;
 pub mod mcp;
 pub mod name;
+pub mod notice;
 pub mod op;
 pub mod outcome;
 pub mod outline;

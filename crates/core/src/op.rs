@@ -121,6 +121,9 @@ pub enum Op {
         folder: Option<String>,
     },
 
+    /// Sends a notice to the `notify-url`, and waits for the answer.
+    TestNotice,
+
     /// Signs the log's rows so far.
     Checkpoint,
     /// Records a step that the owner's command is about to take.

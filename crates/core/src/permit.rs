@@ -46,7 +46,7 @@ pub struct Recorded<C> {
     call: C,
 }
 
-/// The lease of a recorded call that is being sent. With it a sender fetches what it needs: an
+/// The lease of a recorded call or a notice that is being sent. With it a sender fetches what it needs: an
 /// OAuth login, or the proxy's password.
 #[derive(Clone)]
 pub struct SendLease(Lease);
@@ -195,6 +195,13 @@ impl<C> Recorded<C> {
     pub fn spend(self) -> Result<(C, SendLease), Refusal> {
         self.lease.check()?;
         Ok((self.call, SendLease(self.lease)))
+    }
+}
+
+impl Admitted {
+    /// For a notice to the owner. It is no call and holds nothing of one, so no rule judges it.
+    pub fn for_notice(self) -> SendLease {
+        SendLease(self.lease)
     }
 }
 

@@ -66,6 +66,9 @@ pub struct Status {
     pub reason: Option<String>,
     pub sessions: usize,
     pub cards: usize,
+    /// When the latest notice failed, if it did. Anyone may ask for a status, so it doesn't say where.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub notice_failed: Option<Time>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

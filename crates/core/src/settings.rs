@@ -1,19 +1,25 @@
 //! The owner's settings.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::http::proxy::Proxy;
-use crate::name::Invalid;
+use crate::name::{Invalid, SecretName};
+use crate::notice::Format;
+use crate::notice::url::NotifyUrl;
 use crate::text;
 use crate::time::Span;
 
-pub const KEYS: [&str; 6] = [
+pub const KEYS: [&str; 8] = [
     "session-approval",
     "approval-timeout",
     "auto-lock",
     "lock-when-away",
     "notifications",
     "outbound-proxy",
+    "notify-url",
+    "notify-format",
 ];
 pub(crate) const LONGEST_APPROVAL: Span = Span::seconds(3600);
 
@@ -30,8 +36,9 @@ pub struct Settings {
     /// Whether a card is announced on the desktop.
     pub notifications: bool,
     /// Where cards and reached limits are announced.
-    pub notify_url: Option<String>,
-    pub notify_format: Option<String>,
+    pub notify_url: Option<NotifyUrl>,
+    /// `None` for the default, so that it is not stored.
+    pub notify_format: Option<Format>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,8 +78,32 @@ impl Settings {
             "lock-when-away" => switch(self.lock_when_away),
             "notifications" => switch(self.notifications),
             "outbound-proxy" => self.outbound_proxy.as_ref().map_or("off".into(), Proxy::to_string),
+            "notify-url" => self.notify_url.as_ref().map_or("off".into(), NotifyUrl::to_string),
+            "notify-format" => self.notify_format.unwrap_or_default().to_string(),
             _ => return Err(unknown(key)),
         })
+    }
+
+    /// As [`Self::get`], without the part of a value that may be a credential.
+    pub fn shown(&self, key: &str) -> Result<String, Invalid> {
+        match (key, &self.notify_url) {
+            ("notify-url", Some(url)) => Ok(url.shown()),
+            _ => self.get(key),
+        }
+    }
+
+    /// Each secret that a setting names, with where it goes.
+    pub fn secrets(&self) -> BTreeSet<(SecretName, String)> {
+        let mut secrets = BTreeSet::new();
+        if let Some(proxy) = &self.outbound_proxy {
+            let target = format!("proxy: {}", proxy.origin);
+            secrets.extend(proxy.login.secrets().map(|name| (name.clone(), target.clone())));
+        }
+        if let Some(url) = &self.notify_url {
+            let target = format!("notices: {}", url.origin);
+            secrets.extend(url.secrets().into_iter().map(|name| (name, target.clone())));
+        }
+        secrets
     }
 
     pub fn set(&mut self, key: &str, value: &str) -> Result<(), Invalid> {
@@ -91,6 +122,12 @@ impl Settings {
             },
             ("outbound-proxy", "off") => self.outbound_proxy = None,
             ("outbound-proxy", url) => self.outbound_proxy = Some(url.parse()?),
+            ("notify-url", "off") => self.notify_url = None,
+            ("notify-url", url) => self.notify_url = Some(url.parse()?),
+            ("notify-format", word) => {
+                self.notify_format =
+                    Some(word.parse::<Format>()?).filter(|it| *it != Format::default());
+            }
             ("lock-when-away", word) => self.lock_when_away = switch(key, word)?,
             ("notifications", word) => self.notifications = switch(key, word)?,
             ("auto-lock", "off") => self.auto_lock = None,

@@ -120,6 +120,7 @@ impl Engine {
             (Op::Approve { card, scope, grant }, _) => {
                 self.approve(vault, &card, Approval { by, scope, grant })?;
             }
+            (Op::TestNotice, _) => self.test_notice()?,
             (Op::Checkpoint, _) => self.with_writer(|writer| writer.checkpoint(vault))?,
             (Op::Call { stamp, tool, arguments, folder }, _) => {
                 let project = folder.map_or(Project::Unknown, |it| Project::Open(it.into()));

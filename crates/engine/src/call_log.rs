@@ -248,6 +248,7 @@ impl<'a> CallLog<'a> {
         }
         let refused = self.row.decision == Decision::Refused;
         if let Err(refusal) = ended {
+            self.engine.announce_limit(&self.row, refusal);
             self.reason = self.reason_for(refusal);
             let at_card = matches!(refusal.code, Code::CallDenied | Code::ApprovalTimeout);
             if let Some(rule) = &refusal.rule {

@@ -28,6 +28,7 @@ use crate::connections::Connections;
 use crate::counting::Counting;
 use crate::feed::Feed;
 use crate::listing::Listing;
+use crate::notices::LastFailure;
 use crate::ports::{Host, Store, Writer, Written};
 use crate::quota::Quota;
 use crate::unlocked::Unlocked;
@@ -46,6 +47,7 @@ pub struct Engine {
     pub(crate) feed: Feed,
     /// How often the data key was replaced. A console that signed in before has no rights.
     pub(crate) rekeys: AtomicU64,
+    pub(crate) notice_failure: LastFailure,
     host: Option<Arc<dyn Host>>,
     keepers: Keepers,
     writer: Mutex<Box<dyn Writer>>,
@@ -75,6 +77,7 @@ impl Engine {
             repeats: Mutex::default(),
             feed: Feed::default(),
             rekeys: AtomicU64::new(0),
+            notice_failure: LastFailure::default(),
             host,
             keepers,
             quarantine: Mutex::new(writer.quarantine()),
@@ -102,7 +105,8 @@ impl Engine {
             (None, None) => State::Locked,
         };
         let sessions = hold(&self.connections).running();
-        Status { state, reason, sessions, cards: cards.unwrap_or(0) }
+        let notice_failed = hold(&self.notice_failure).as_ref().map(|(time, _)| *time);
+        Status { state, reason, sessions, cards: cards.unwrap_or(0), notice_failed }
     }
 
     pub(crate) fn host(&self) -> Result<&dyn Host, OpError> {
@@ -259,7 +263,9 @@ impl Engine {
             let Written { vault: next, confirmed } = writer.change(vault, changes)?;
             // After a lock it has no keys, and so can't mask a secret that was typed into an action.
             let listing = Some(Listing::of(&next)).filter(|_| !next.is_wiped());
+            let is_redirected = next.settings().notify_url != vault.settings().notify_url;
             self.gate.if_open(|open| open.revise(next, changes));
+            hold(&self.notice_failure).take_if(|_| is_redirected);
             if let Some(listing) = listing {
                 hold(&self.connections).list(listing);
             }
@@ -282,6 +288,7 @@ impl Engine {
         if self.gate.if_open(|open| open.is_idle()) == Some(true) {
             self.lock(LockReason::Idle);
         }
+        self.announce();
     }
 
     /// The host calls this on a timer, and on a thread that may wait for the disk.

@@ -10,6 +10,7 @@ mod counting;
 mod engine;
 mod feed;
 mod listing;
+mod notices;
 mod owner;
 mod pipeline;
 pub mod ports;

@@ -137,8 +137,13 @@ async fn pipeline(
 
         // The session, then the confirmation.
         log.check_session()?;
+        let unattended = pending.unattended.clone().map(|it| (pending.action.clone(), it));
         let verdict = engine.gate.enter(&lease, |open| submit(engine, open, pending))??;
-        match await_owner(engine, verdict, deadline, log, || tell(None)).await? {
+        let decided = await_owner(engine, verdict, deadline, log, || tell(None)).await;
+        if let (Err(refusal), Some((action, profile))) = (&decided, unattended) {
+            engine.announce_unattended(action, profile, refusal);
+        }
+        match decided? {
             Decided::Cleared(cleared) => break (cleared, demand),
             // Its session was admitted under a profile, whose rules come before any confirmation.
             Decided::Returned(judged) => unjudged = judged.again(),

@@ -14,6 +14,7 @@ use sealpoint_os::clock;
 use sealpoint_vault::Vault;
 
 use crate::counting::Counting;
+use crate::notices::Notices;
 use crate::results::Results;
 
 pub struct Unlocked {
@@ -22,6 +23,7 @@ pub struct Unlocked {
     pub senders: Arc<Senders>,
     pub results: Results,
     pub counting: Counting,
+    pub notices: Notices,
     /// How many texts sandboxes have asked about.
     pub recognized: usize,
     /// As time since boot, which counts sleep too.
@@ -36,6 +38,7 @@ impl Unlocked {
             senders: Arc::new(senders),
             results: Results::default(),
             counting,
+            notices: Notices::new(),
             recognized: 0,
             last_call: clock::since_boot(),
         }
@@ -54,6 +57,9 @@ impl Unlocked {
         let rerouted = before.settings().outbound_proxy != self.vault.settings().outbound_proxy;
         if rerouted {
             self.senders.reroute();
+        }
+        if before.settings().notify_url != self.vault.settings().notify_url {
+            self.notices.start_over();
         }
         for (name, action) in before.actions() {
             if changes.iter().any(|change| change.touches(action)) {

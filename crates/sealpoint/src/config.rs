@@ -4,25 +4,29 @@ use sealpoint_core::change::Change;
 use sealpoint_core::settings::{KEYS, Settings};
 use serde_json::json;
 
-use crate::{Context, Done, Owner, output};
+use crate::{Context, Done, Failure, Owner, output};
 
 #[derive(clap::Subcommand)]
 pub enum ConfigCommand {
     /// Print one setting, or all of them
     Get {
-        /// session-approval, approval-timeout, auto-lock, lock-when-away, notifications or outbound-proxy
+        /// session-approval, approval-timeout, auto-lock, lock-when-away, notifications, outbound-proxy,
+        /// notify-url or notify-format
         key: Option<String>,
     },
     /// Change a setting
     Set {
-        /// session-approval, approval-timeout, auto-lock, lock-when-away, notifications or outbound-proxy
+        /// session-approval, approval-timeout, auto-lock, lock-when-away, notifications, outbound-proxy,
+        /// notify-url or notify-format
         key: String,
         /// ask, verify or off for session-approval; on or off for lock-when-away and notifications;
-        /// http://HOST:PORT or off for outbound-proxy; otherwise a duration such as 90s or 8h, or off
-        /// for auto-lock
+        /// http://HOST:PORT or off for outbound-proxy; a URL or off for notify-url; ntfy, slack or json
+        /// for notify-format; otherwise a duration such as 90s or 8h, or off for auto-lock
         #[arg(allow_negative_numbers = true)]
         value: String,
     },
+    /// Send a notice to the notify-url, and tell whether the server took it
+    TestNotice,
 }
 
 impl ConfigCommand {
@@ -31,6 +35,7 @@ impl ConfigCommand {
             Self::Get { key: Some(key) } => get(cx, &key),
             Self::Get { key: None } => list(cx),
             Self::Set { key, value } => set(cx, &key, &value),
+            Self::TestNotice => test_notice(cx),
         }
     }
 }
@@ -58,6 +63,24 @@ fn set(cx: &Context, key: &str, value: &str) -> Done {
     let value = tried.get(key)?;
     let owner = Owner::prove(cx, "config set")?;
     owner.change(vec![Change::Configure { key: key.into(), value: value.clone() }])?;
-    let said = format!("Set {key} to {value}.");
+    let mut said = format!("Set {key} to {value}.");
+    if let Some(url) = &tried.notify_url {
+        let format = owner.vault.settings.get("notify-format")?;
+        said += &format!(" The notify-format is {format}; try both with `sp config test-notice`.");
+        if url.is_credential() {
+            said +=
+                " `sp export` leaves this URL out, unless its topic or token is a {secret:NAME}.";
+        }
+    }
     output::done(cx, &said, json!({"ok": true, "key": key, "value": value}))
+}
+
+fn test_notice(cx: &Context) -> Done {
+    let owner = Owner::prove(cx, "config test-notice")?;
+    let Some(url) = &owner.vault.settings.notify_url else {
+        return Err(Failure::refused("the notify-url is off; see `sp config set --help`"));
+    };
+    owner.client.test_notice()?;
+    let said = format!("{} took a test notice. Check that it reached you.", url.origin);
+    output::done(cx, &said, json!({"ok": true}))
 }

@@ -4,6 +4,7 @@ mod clients;
 mod exposure;
 mod home;
 mod kernel;
+mod notices;
 mod rules;
 
 use std::path::Path;
@@ -54,6 +55,10 @@ pub fn run(cx: &Context, with_rules: bool) -> Done {
     let configs = Config::all();
     let readable: Vec<_> = configs.iter().flatten().collect();
     let mut checks = vec![home::daemon(&cx.home)];
+    // A daemon that does not answer is not waited for twice.
+    if checks.iter().all(|check| check.status != Verdict::Problem) {
+        checks.extend(notices::check(&cx.home));
+    }
     checks.extend(home::disk(&cx.home));
     checks.extend(home::permissions(&cx.home));
     checks.extend(clients::check(&cx.home, &configs));

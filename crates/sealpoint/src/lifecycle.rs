@@ -53,7 +53,7 @@ pub fn status(cx: &Context) -> Done {
     let daemon = cx.local().daemon()?;
     let status = daemon.as_ref().map(Client::status).transpose()?.unwrap_or_default();
     let pid = daemon.as_ref().and_then(Client::pid);
-    let (Status { state, reason, sessions, cards }, home) = (status, &cx.home);
+    let (Status { state, reason, sessions, cards, .. }, home) = (status, &cx.home);
     if cx.json {
         let locks = daemon.and_then(|daemon| daemon.locks().ok());
         output::json(&json!({

@@ -25,6 +25,9 @@ impl Vault {
         made.dedup();
         next.check_actions(changes)?;
         next.check_passkeys()?;
+        if next.settings().notify_url != self.settings().notify_url {
+            next.filled_notify_url()?;
+        }
         if serde_json::json!(mcp::catalog(next.actions(), next.profiles())).to_string().len()
             > CATALOG_BYTES
         {
@@ -117,7 +120,7 @@ impl Vault {
             Change::Configure { key, value } => {
                 let settings = &mut self.body_mut().settings;
                 settings.set(key, value)?;
-                Ok(format!("set {key} to {}", settings.get(key)?))
+                Ok(format!("set {key} to {}", settings.shown(key)?))
             }
             Change::MarkSecret { name, verify } => self.mark_secret(name, *verify),
             Change::Trust(program) => self.trust(program),

@@ -10,6 +10,7 @@ use sealpoint_core::call::Call;
 use sealpoint_core::http::proxy::Proxy;
 use sealpoint_core::limits::{KIB, SECRET_BYTES};
 use sealpoint_core::name::{ActionName, Invalid, SecretName};
+use sealpoint_core::notice::url::Address;
 use sealpoint_core::permit::{Recorded, SendLease};
 use sealpoint_core::secret::{DataKey, Marks, SecretFacts, SecretValue, Secrets};
 use sealpoint_core::text::listed;
@@ -117,6 +118,16 @@ impl Vault {
         let Some(proxy) = self.settings().outbound_proxy.clone() else { return Ok(None) };
         let secrets = self.values(&proxy.login.secrets().cloned().collect())?;
         Ok(Some((proxy, secrets)))
+    }
+
+    /// The `notify-url`, with its secrets in place.
+    pub fn notify_address(&self, _: &SendLease) -> Result<Option<Address>, VaultError> {
+        self.filled_notify_url()
+    }
+
+    pub(crate) fn filled_notify_url(&self) -> Result<Option<Address>, VaultError> {
+        let Some(url) = &self.settings().notify_url else { return Ok(None) };
+        Ok(Some(url.address(&self.values(&url.secrets())?)?))
     }
 
     pub fn holds(&self, name: &SecretName, value: &SecretValue) -> Result<bool, VaultError> {

@@ -11,6 +11,7 @@ mod decoder;
 mod encoded;
 mod ending;
 mod exchange;
+mod notice;
 mod oauth;
 mod payload;
 mod pool;

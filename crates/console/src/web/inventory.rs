@@ -36,7 +36,7 @@ pub fn list(sign_in: &SignIn) -> Handled {
         "secrets": secrets,
         "passkeys": Value::from_iter(passkeys),
         "trusted": Value::from_iter(trusted),
-        "settings": KEYS.map(|key| (key, settings.get(key).unwrap_or_default())),
+        "settings": KEYS.map(|key| (key, settings.shown(key).unwrap_or_default())),
         "presets": Value::from_iter(presets),
     }))
 }

@@ -168,7 +168,7 @@ fn joined(start: &str, rest: &SecretValue) -> SecretValue {
     SecretValue::new([start.as_bytes(), rest.expose()].concat())
 }
 
-fn encoded(secret: &SecretValue, escaped: &'static AsciiSet) -> SecretValue {
+pub(crate) fn encoded(secret: &SecretValue, escaped: &'static AsciiSet) -> SecretValue {
     // Sized for the worst case, since a buffer that grows leaves a copy behind.
     let mut encoded = Vec::with_capacity(secret.expose().len() * 3);
     encoded.extend(percent_encode(secret.expose(), escaped).flat_map(str::bytes));
@@ -189,7 +189,7 @@ fn in_user_name(secret: &SecretValue) -> Result<SecretValue, &'static str> {
     in_header(secret)
 }
 
-fn in_path(secret: &SecretValue) -> Result<SecretValue, &'static str> {
+pub(crate) fn in_path(secret: &SecretValue) -> Result<SecretValue, &'static str> {
     let mut segments = secret.expose().split(|byte| *byte == b'/');
     if segments.any(|segment| matches!(segment, b"." | b"..")) {
         return Err("holds a '.' or '..' segment, so it can't go in a path");

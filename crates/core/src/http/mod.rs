@@ -14,7 +14,7 @@ mod graphql;
 pub mod header;
 pub mod inject;
 pub mod params;
-mod path;
+pub(crate) mod path;
 mod placeholder;
 pub(crate) mod presigned;
 pub mod proxy;

@@ -71,6 +71,9 @@ fn exportable(vault: &Vault) -> Result<Vec<Action>, OpError> {
     let proxy = vault.settings().get("outbound-proxy")?;
     let login = proxy.rsplit_once('@').map_or("", |(login, _)| login);
     places.extend((mask.text(login) != login).then(|| "the setting outbound-proxy".to_owned()));
+    let notices = vault.settings().notify_url.iter().filter(|url| !url.is_credential());
+    let spelled = notices.map(|url| url.private_part()).filter(|part| mask.text(part) != *part);
+    places.extend(spelled.map(|_| "the setting notify-url".to_owned()));
     if places.is_empty() {
         return Ok(actions);
     }

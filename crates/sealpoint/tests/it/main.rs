@@ -35,6 +35,7 @@ mod lifecycle;
 mod limits;
 mod long_log;
 mod mcp;
+mod notify;
 mod passphrase;
 mod presets;
 mod profiles;

@@ -300,6 +300,8 @@ fn settings_start_at_their_defaults_and_keep_what_is_set() {
         ("approval-timeout", "50s"),
         ("auto-lock", "8h"),
         ("outbound-proxy", "off"),
+        ("notify-url", "off"),
+        ("notify-format", "ntfy"),
     ] {
         assert!(all.contains(&json!({"key": key, "value": value})), "{all:?}");
     }

@@ -14,8 +14,7 @@ use crate::{Vault, VaultError};
 impl Vault {
     pub fn matcher(&self) -> Result<Matcher, VaultError> {
         let mut used: BTreeSet<_> = self.actions().values().flat_map(|it| it.secrets()).collect();
-        let proxy = self.settings().outbound_proxy.iter();
-        used.extend(proxy.flat_map(|proxy| proxy.login.secrets()).cloned());
+        used.extend(self.settings().secrets().into_iter().map(|(name, _)| name));
 
         // A value that is a setting under one name may be a credential under another.
         let named = self.values(&self.secrets().into_iter().map(|secret| secret.name).collect())?;
