@@ -211,7 +211,7 @@ impl Call {
     pub fn target(&self) -> String {
         let target = match &self.request {
             Request::Http(request) => &request.label(),
-            Request::Ssh(request) => request.command.as_str(),
+            Request::Ssh(request) => &request.label(),
             Request::Mcp(request) => request.label(),
             Request::Login(step) => step.label(),
             Request::Credential { .. } => &self.action.places().concat(),
@@ -270,7 +270,7 @@ impl Call {
         let trial = self.trial(steps);
         match &self.request {
             Request::Http(request) => http::rule::judge(rules, request, &trial),
-            Request::Ssh(request) => ssh::rule::judge(rules, &request.command),
+            Request::Ssh(request) => request.judged_by(rules),
             Request::Mcp(mcp::Request::Call { pin, .. }) => {
                 mcp::rule::judge(rules, &self.action, pin, Some(&trial))
             }

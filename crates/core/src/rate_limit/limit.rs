@@ -102,6 +102,8 @@ impl Limit {
     /// Zero for a call that surely doesn't match. The error is why its amount is in doubt.
     pub fn amount(&self, call: &Call) -> Result<Amount, String> {
         let times = match (&self.matching, call.request()) {
+            // A git push counts once, with the call that names its updates.
+            (_, Request::Ssh(request)) if request.is_advertisement() => 0,
             (None, _) => 1,
             // Otherwise one line could run a limited command any number of times.
             (Some(rules), Request::Ssh(request)) => {

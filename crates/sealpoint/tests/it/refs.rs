@@ -204,8 +204,13 @@ fn push_over_ssh_takes_one_card_which_ends_with_its_git_or_a_change() {
     home.deny(&card);
     listing.wait().exits(128).says("call_denied");
 
+    home.owner(&["action", "edit", "host", "--remove-confirm", "git-receive-pack *"])
+        .args(&["--limit", "1/1h git-receive-pack *"])
+        .ok();
+    let twice = script(&home, &[], "git push origin HEAD:c && git push origin HEAD:d").exits(1);
+    twice.says("[new branch]").says("HEAD -> d (Sealpoint: limit_reached");
+
     let mut agent = home.agent();
-    home.owner(&["action", "edit", "host", "--remove-confirm", "git-receive-pack *"]).ok();
     let stdin = doubt::push(&["refs/heads/b"], "");
     for command in [
         "git-receive-pack 'r.git'",
