@@ -1,6 +1,6 @@
 //! Paths and rules, against the `url` crate's reading of what would be sent.
 //!
-//! The first line is a rule. The rest is a call's arguments as JSON, or else a path.
+//! The first line is a rule, perhaps with a condition. The rest is a call's arguments as JSON, or else a path.
 
 #![no_main]
 
@@ -11,6 +11,7 @@ use libfuzzer_sys::fuzz_target;
 use percent_encoding::percent_decode_str;
 use sealpoint_core::action::{Action, Target};
 use sealpoint_core::call::{self, Call, Request};
+use sealpoint_core::condition::split;
 use sealpoint_core::http::HttpTarget;
 use sealpoint_core::http::rule::{EVERYTHING, Rule};
 use sealpoint_core::permit::Ruled;
@@ -55,6 +56,14 @@ fuzz_target!(|text: &str| {
     let asks = ruling(&[EVERYTHING], &[], &[rule]).expect("all is allowed").asks();
     assert!(denies || !allows, "what a rule would allow, it would deny");
     assert_eq!(asks, denies, "rules that restrict agree");
+    if let (bare, Some(condition)) = split(rule) {
+        assert!(!allows || ruling(&[bare], &[], &[]).is_ok(), "a condition only narrows");
+        let opposite = format!("{bare} if !({condition})");
+        if opposite.parse::<Rule>().is_ok() {
+            let passes = ruling(&[&opposite], &[], &[]).is_ok();
+            assert!(!(allows && passes), "no call satisfies a condition and its opposite");
+        }
+    }
     let pattern = rule.split_whitespace().nth(1).expect("a rule has a path");
     if allows && pattern.starts_with('/') {
         let literal = pattern.split(|c: char| c != '/' && !c.is_ascii_alphanumeric()).next();

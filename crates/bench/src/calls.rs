@@ -35,6 +35,29 @@ pub fn one() {
     beside("One call, p99", SDK, Seconds, &tails, AtMost(0.2));
 }
 
+/// Two homes take turns, call by call. The rules that don't match start and end as the call's path does.
+pub fn ruled() {
+    let (plain, ruled) = (Rig::new(), Rig::new());
+    let other = |n: usize| match n % 3 {
+        0 => format!("POST /orders/{n}/**"),
+        1 => format!("GET,POST /*/{n}/orders"),
+        _ => format!("POST /orders{n} if body.quantity <= {n}"),
+    };
+    let last = r#"POST /orders if body.quantity <= 5 && body.item != "car""#.to_owned();
+    let edit = ruled.home.owner(&["action", "edit", "api", "--limit", "100000000/1h"]);
+    let rules = (1..100).map(other).chain([last]);
+    rules.fold(edit, |edit, rule| edit.arg("--allow").arg(rule)).ok();
+    let mut clients = [agent(&ruled.home), agent(&plain.home)];
+    let mut round = || {
+        let turns = (0..CALLS).map(|_| clients.each_mut().map(|client| timed(|| client.call())));
+        let (with, without): (Vec<_>, Vec<_>) = turns.map(|[with, without]| (with, without)).unzip();
+        (median(&with), median(&without))
+    };
+    round();
+    let work = "One call with 100 rules, a condition and a limit, median";
+    beside(work, "With none", Seconds, &rounds(round), AtMost(1.1));
+}
+
 pub fn many() {
     let rig = Rig::new();
     let (mut ours, mut peer, daemon) = (agent(&rig.home), rig.peer(), rig.home.daemon());

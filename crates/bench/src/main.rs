@@ -19,8 +19,9 @@ mod table;
 use std::process::ExitCode;
 
 /// The parts, and whether each runs unasked.
-const PARTS: [(&str, fn(), bool); 13] = [
+const PARTS: [(&str, fn(), bool); 14] = [
     ("call", calls::one, true),
+    ("rules", calls::ruled, true),
     ("load", calls::many, true),
     ("start", calls::start, true),
     ("proxy", proxy::run, true),
