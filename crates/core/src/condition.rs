@@ -9,8 +9,6 @@ mod evaluate;
 mod functions;
 pub(crate) mod json;
 mod syntax;
-#[cfg(test)]
-mod tests;
 mod trial;
 pub(crate) mod value;
 

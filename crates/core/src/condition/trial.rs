@@ -8,7 +8,7 @@ use super::value::{Budget, Doubt, Known, Value, doubt};
 use super::{CONDITION_STEPS, Expression, Variable, json};
 use crate::http::HttpRequest;
 use crate::refusal::Refusal;
-use crate::rules::Reading;
+use crate::rules::{Reading, Ruling};
 
 /// The unmet conditions that a refusal names.
 const NAMED: usize = 3;
@@ -79,19 +79,25 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// Adds the part that conditions had in `refusal`.
-    pub fn explain(&self, mut refusal: Refusal) -> Refusal {
-        if let Some(denied) = &refusal.rule {
-            if let Some((_, doubt)) = self.doubted.take().filter(|(rule, _)| rule == denied) {
-                refusal.message += &format!(" Its condition is in doubt, which counts: {doubt}.");
-            }
-            return refusal;
-        }
-        for (rule, doubt) in self.unmet.take() {
+    /// Adds the part that conditions had in a refusal, or in a card that no rule raised.
+    pub fn explain(&self, mut judged: Result<Ruling, Refusal>) -> Result<Ruling, Refusal> {
+        let unmet = self.unmet.take().into_iter().map(|(rule, doubt)| {
             let fault = doubt.map_or("is not met".to_owned(), |it| format!("is in doubt: {it}"));
-            refusal.message += &format!(" The condition of \"{rule}\" {fault}.");
+            format!("condition of \"{rule}\" {fault}")
+        });
+        match &mut judged {
+            Err(Refusal { rule: Some(denied), message, .. }) => {
+                if let Some((_, doubt)) = self.doubted.take().filter(|(rule, _)| *rule == *denied) {
+                    message.push_str(&format!(" Its condition is in doubt: {doubt}."));
+                }
+            }
+            Err(refusal) => refusal.message.extend(unmet.map(|it| format!(" The {it}."))),
+            Ok(Ruling { confirm_reason: Some(reason), .. }) => {
+                reason.extend(unmet.map(|it| format!("; the {it}")));
+            }
+            Ok(_) => {}
         }
-        refusal
+        judged
     }
 
     /// The result, if it is the same for every path that a server might take the call's for.

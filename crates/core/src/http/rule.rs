@@ -98,7 +98,7 @@ pub(crate) fn judge(
             && rule.word.as_ref().is_none_or(word_fits)
             && rule.condition.as_ref().is_none_or(|it| trial.satisfies(text, it, reading)))
     };
-    let ruling = rules.judge(matches).map_err(|refusal| trial.explain(refusal))?;
+    let ruling = trial.explain(rules.judge(matches))?;
     let allow: Vec<_> =
         rules.confirm.iter().filter_map(|it| exception(it)).map(Into::into).collect();
     if allow.is_empty() || ruling.confirm_reason.is_some() {

@@ -38,10 +38,10 @@ pub(crate) fn judge(
             (Err(_), _) => reading == Reading::Possibly,
         })
     });
-    judged.map_err(|refusal| match trial {
-        Some(trial) => trial.explain(refusal),
-        None => refusal,
-    })
+    match trial {
+        Some(trial) => trial.explain(judged),
+        None => judged,
+    }
 }
 
 /// A rule's name and condition. A tool's own name may hold the word `if`, but what can be read as a

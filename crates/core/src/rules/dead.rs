@@ -110,6 +110,11 @@ impl Action {
         if list != List::Deny && self.rules.deny.iter().any(|it| it == rule || it == bare) {
             return Some(Cause::Denied);
         }
+        if list == List::Allow && bare != rule && self.rules.allow.iter().any(|it| it == bare) {
+            let bare = text::quoted(bare);
+            let why = format!("{bare} allows its calls whatever the condition; remove that rule");
+            return Some(Cause::Unmatched(why));
+        }
         let covers = |allow: &String| match &self.target {
             Target::Http(target) => http::dead_rule::overlaps(allow, rule, target),
             Target::Ssh(_) => ssh::rule::overlaps(allow, rule),
