@@ -50,7 +50,8 @@ pub fn ruled() {
     let mut clients = [agent(&ruled.home), agent(&plain.home)];
     let mut round = || {
         let turns = (0..CALLS).map(|_| clients.each_mut().map(|client| timed(|| client.call())));
-        let (with, without): (Vec<_>, Vec<_>) = turns.map(|[with, without]| (with, without)).unzip();
+        let (with, without): (Vec<_>, Vec<_>) =
+            turns.map(|[with, without]| (with, without)).unzip();
         (median(&with), median(&without))
     };
     round();

@@ -12,7 +12,7 @@ use sealpoint_core::action::Target;
 use sealpoint_core::http::HttpTarget;
 use sealpoint_core::name::{ActionName, ProfileName};
 use sealpoint_core::rules::{Checked, Decision};
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use crate::action::stored;
 use crate::{Context, Done, Failure, Owner, output};
@@ -38,6 +38,12 @@ pub struct Check {
     /// The request's body, the command's standard input, or the tool's arguments
     #[arg(long, value_name = "TEXT")]
     body: Option<String>,
+    /// A URL-encoded form as the request's body, as in 'amount=5000&charge=ch_1'
+    #[arg(long, value_name = "TEXT", conflicts_with = "body")]
+    form: Option<String>,
+    /// A header of the request; repeatable
+    #[arg(long, value_name = "NAME: VALUE")]
+    header: Vec<String>,
     /// Judge it as a call of a session with this profile
     #[arg(long, value_name = "NAME")]
     profile: Option<ProfileName>,
@@ -59,7 +65,7 @@ impl RulesCommand {
 
 impl Check {
     fn ask(self, cx: &Context) -> Done<Checked> {
-        let Self { action, mut what, mut method, body, profile } = self;
+        let Self { action, mut what, mut method, body, form, header, profile } = self;
         let owner = Owner::prove(cx, "rules check")?;
         if let Target::Http(target) = &stored(&owner.vault, &action)?.target {
             // Cards, the journal and rules all write a call as `METHOD PATH`.
@@ -74,10 +80,37 @@ impl Check {
             what = without_base(target, what);
         } else if method.is_some() {
             return Err(usage!("--method is for an HTTP action; leave it out"));
+        } else if form.is_some() || !header.is_empty() {
+            return Err(usage!("--form and --header are for an HTTP action; leave them out"));
         }
-        let (tool, arguments) = tool_call(&owner.vault, &action, Some(what), method, body)?;
+        let (tool, mut arguments) =
+            tool_call(&owner.vault, &action, Some(what), method, body.clone())?;
+        match &stored(&owner.vault, &action)?.target {
+            Target::Http(_) => {
+                let more = [("form".into(), json!(form)), ("headers".into(), headers(&header)?)];
+                if let Some(arguments) = arguments.as_object_mut() {
+                    arguments.extend(more);
+                }
+            }
+            // As text, so that a duplicate key or a long number is judged as it is written.
+            Target::Mcp(_) => arguments = body.map_or(arguments, Value::String),
+            Target::Ssh(_) => {}
+        }
         Ok(owner.client.check(tool, &arguments, profile)?)
     }
+}
+
+fn headers(lines: &[String]) -> Done<Value> {
+    let mut headers = Map::new();
+    for line in lines {
+        let Some((name, value)) = line.split_once(':') else {
+            return Err(usage!("--header takes a name and a value, as in 'X-Env: test'"));
+        };
+        if headers.insert(name.trim().to_ascii_lowercase(), value.trim().into()).is_some() {
+            return Err(usage!("two --header flags have the same name; give each header once"));
+        }
+    }
+    Ok(headers.into())
 }
 
 /// The journal shows a path with the base's path before it, and a call's path counts from the base.

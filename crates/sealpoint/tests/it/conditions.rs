@@ -171,7 +171,11 @@ fn doubt_never_satisfies_an_allow_and_always_a_deny() {
                     && said.contains("in doubt") == (truth == DOUBT)
                     && !said.contains("9999");
                 if !is_right {
-                    wrong.push(format!("{condition}: {:.200}: {}", call.to_string(), answer.text()));
+                    wrong.push(format!(
+                        "{condition}: {:.200}: {}",
+                        call.to_string(),
+                        answer.text()
+                    ));
                 }
                 passed += usize::from(passes);
             }
@@ -287,7 +291,8 @@ fn bad_condition_is_refused_with_its_place() {
     }
     home.owner(&["profile", "add", "p", "--deny", "api: * /a if args.n"]).exits(2).says("column 9");
     let file = home.scratch("actions.toml");
-    let action = "[actions.b]\nkind = 'http'\nurl = 'https://b.test'\ndeny = ['* /a if body.a = 1']";
+    let action =
+        "[actions.b]\nkind = 'http'\nurl = 'https://b.test'\ndeny = ['* /a if body.a = 1']";
     fs::write(&file, format!("version = 1\n{action}\n")).unwrap();
     home.owner(&["apply"]).arg(&file).exits(2).says("column 16").says("compare with ==");
 
@@ -335,5 +340,7 @@ fn if_stays_a_word_of_a_command_unless_it_reads_as_a_condition() {
     }
     // One that is stored already means what it did.
     action.rules.deny = vec!["grep if main.c".into()];
-    assert!(judge(&action.rules, "grep if main.c").is_err() && judge(&action.rules, "grep").is_ok());
+    assert!(
+        judge(&action.rules, "grep if main.c").is_err() && judge(&action.rules, "grep").is_ok()
+    );
 }
