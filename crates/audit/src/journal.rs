@@ -2,14 +2,17 @@
 
 mod activity;
 mod events;
+mod history;
 mod newest;
 mod recording;
 mod search;
 mod sessions;
+pub mod summary;
 mod window;
 
 pub use activity::{Activity, ActivityRow};
 pub use events::{EventRow, Events};
+pub use history::{History, Moment, StateChange, Step};
 pub use newest::{Page, archived_rows, backwards, newest, newest_before, sequel};
 pub use recording::{Cause, Unavailable, excerpt, recording};
 use sealpoint_core::id::SessionId;

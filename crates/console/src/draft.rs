@@ -2,6 +2,7 @@
 //!
 //! The checks are those of the command line. Only their messages differ: they name the form's fields.
 
+use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use sealpoint_blueprint::{preset, rules};
@@ -17,13 +18,17 @@ use sealpoint_core::text;
 use serde::Deserialize;
 
 /// What a check says to someone who typed flags, and the same for someone at a form. Longest first.
-const FORM_WORDS: [(&str, &str); 8] = [
+const FORM_WORDS: [(&str, &str); 12] = [
     ("use --auth query:NAME", "put query:NAME in \"Sent as\""),
     ("add --otherwise confirm", "choose \"Ask me\" for any other call"),
     ("give one with --url", "fill in \"Base URL\""),
     ("--auth-param", "a parameter that only `sp action add http` takes:"),
     ("--secret NAME", "a \"Secret's name\""),
     ("--header", "one of the action's headers"),
+    ("--confirm-ref", "\"Refs to ask about\""),
+    ("--allow-ref", "\"Refs to allow\""),
+    ("--deny-ref", "\"Refs to deny\""),
+    ("--limit", "\"Limits\""),
     ("--allow", "\"Allow\""),
     ("--auth", "\"Sent as\""),
 ];
@@ -45,6 +50,15 @@ pub struct Draft {
     pub deny: String,
     pub otherwise: Otherwise,
     pub about: String,
+    /// These four are `None` for a form without the field, which leaves the action's as they are.
+    pub limits: Option<String>,
+    pub allow_ref: Option<String>,
+    pub confirm_ref: Option<String>,
+    pub deny_ref: Option<String>,
+    /// Rules and limits as they are stored, by the line that the form showed for each. A stored
+    /// condition may have several lines.
+    #[serde(skip)]
+    pub stored: BTreeMap<String, String>,
 }
 
 impl Draft {
@@ -58,7 +72,7 @@ impl Draft {
         Ok(vec![self.applied(blank, None)?])
     }
 
-    /// `old` with these rules and this description, and with this target if it is an HTTP action.
+    /// `old` with these rules, these limits and this description, and with this target if it is an HTTP action.
     pub fn edited(&self, old: &Action) -> Result<Action, Invalid> {
         self.applied(old.clone(), Some(old))
     }
@@ -70,13 +84,25 @@ impl Draft {
         let everything = action.everything().to_owned();
         // The rule for everything counts as the owner's choice only if they have typed it themselves.
         let chosen = jump::is_chosen(&action) || !action.rules.allow.contains(&everything);
-        let listed = |text: &str| lines(text).map(evenly_spaced).collect();
+        let typed = |line: &str| evenly_spaced(&line.replace(text::LEFT_TO_RIGHT_MARK, ""));
+        let item = |line: &str| self.stored.get(line).cloned().unwrap_or_else(|| typed(line));
+        let listed = |text: &str| -> Vec<String> { lines(text).map(item).collect() };
         action.rules = Rules {
             allow: listed(self.allow.as_ref().unwrap_or(&everything)),
             deny: listed(&self.deny),
             confirm: listed(&self.confirm),
             otherwise: self.otherwise,
         };
+        for (field, list) in [
+            (&self.limits, &mut action.limits),
+            (&self.allow_ref, &mut action.refs.allow),
+            (&self.confirm_ref, &mut action.refs.confirm),
+            (&self.deny_ref, &mut action.refs.deny),
+        ] {
+            if let Some(field) = field {
+                *list = listed(field);
+            }
+        }
         jump::set_chosen(&mut action, chosen);
         action.about = filled(&self.about).map(str::to_owned);
         action

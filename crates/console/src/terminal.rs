@@ -1,6 +1,7 @@
 //! The terminal console: a full screen where the terminal can show one, and plain lines elsewhere.
 
 mod app;
+mod bounds;
 mod calls;
 mod cards;
 mod draw;

@@ -7,7 +7,6 @@ mod answers;
 mod assets;
 mod edits;
 mod guard;
-mod history;
 mod inventory;
 mod journals;
 mod problem;
@@ -15,6 +14,7 @@ mod recordings;
 mod routes;
 mod server;
 mod sign_in;
+mod summary;
 mod timeline;
 
 pub use server::Server;

@@ -1,10 +1,11 @@
-//! `sp journal`: decrypts the log in this process and prints one of its three views.
+//! `sp journal`: decrypts the log in this process and prints one of its views.
 
 mod calls;
 mod filter;
 mod layout;
 mod show;
 mod source;
+mod summary;
 
 use std::path::PathBuf;
 
@@ -58,6 +59,8 @@ enum View {
     Sessions,
     /// Starts, unlocks, locks and changes to the vault
     Events,
+    /// What each agent did, what was refused and what is left of each limit. Without --since, the last 24 hours
+    Summary,
     /// One call in full, with its request and its recording
     Show,
     /// Remove the recordings made up to --until; their rows stay
@@ -77,6 +80,17 @@ impl JournalCommand {
         }
         match (self.view, &self.call, self.filter.only_until()) {
             (View::Show, ..) | (View::Activity | View::Sessions | View::Events, None, _) => {}
+            (View::Summary, None, _) => {
+                let is_plain = self.last.is_none() && self.archive.is_none();
+                let since =
+                    self.filter.only_since().filter(|_| is_plain && !self.follow && !self.csv);
+                let wrong = || {
+                    usage!(
+                        "summary takes only --since and --json, as in `sp journal summary --since 12h`"
+                    )
+                };
+                return summary::run(cx, since.ok_or_else(wrong)?);
+            }
             (View::Prune, None, Some(until)) if self.last.is_none() && self.archive.is_none() => {
                 return prune(cx, until);
             }
@@ -107,7 +121,7 @@ impl JournalCommand {
                     source.newest::<Activity>(&keys, 1, |row| row.call.call_id.as_str() == id)?;
                 show::run(cx, &source, &keys, found.rows.into_iter().next(), id, self.asciicast)
             }
-            View::Prune => Ok(()),
+            View::Summary | View::Prune => Ok(()),
         }
     }
 

@@ -13,6 +13,8 @@ import { Facts, Lines, RuleList } from "./parts";
 import type { Action, Answers, Inventory, Preset } from "./types";
 
 const RULE_HINTS = { http: "GET,HEAD /repos/**", ssh: "git log *", mcp: "read_*" };
+const CONDITION_HINTS = { http: " or POST /refunds if body.amount <= 5000", ssh: "", mcp: ' or merge if args.base != "main"' };
+const LIMIT_HINTS = { http: " or 50000/1d POST /refunds sum body.amount", ssh: " or 5/1d deploy *", mcp: " or 5/1d merge" };
 const TESTED = { http: "Path", ssh: "Command", mcp: "Tool" };
 
 interface ActionProps {
@@ -54,6 +56,10 @@ export function ActionForm({ vault, was, begun }: ActionProps): VNode {
     deny: useSignal(was?.rules.deny.join("\n") ?? ""),
     otherwise: useSignal<string>(was?.rules.otherwise ?? "deny"),
     about: useSignal(was?.about ?? ""),
+    limits: useSignal(was?.limits.join("\n") ?? ""),
+    allow_ref: useSignal(was?.refs.allow_ref.join("\n") ?? ""),
+    confirm_ref: useSignal(was?.refs.confirm_ref.join("\n") ?? ""),
+    deny_ref: useSignal(was?.refs.deny_ref.join("\n") ?? ""),
   };
   const [chosen, passphrase] = [useSignal(""), useSignal("")];
   const preset = vault.presets.find(({ name }) => name === chosen.value);
@@ -100,7 +106,7 @@ export function ActionForm({ vault, was, begun }: ActionProps): VNode {
       {kind === "http" ? valueField : <p class="dim">Change where it goes with <code>sp action edit</code>.</p>}
       {!preset && (
         <>
-          <Field label="Allow" kind="lines" value={fields.allow} hint={`One rule to a line, such as ${RULE_HINTS[kind]}`} />
+          <Field label="Allow" kind="lines" value={fields.allow} hint={`One rule to a line, such as ${RULE_HINTS[kind]}${CONDITION_HINTS[kind]}`} />
           <div class="pair">
             <Field label="Ask me about" kind="lines" value={fields.confirm} />
             <Field label="Deny" kind="lines" value={fields.deny} />
@@ -109,6 +115,17 @@ export function ActionForm({ vault, was, begun }: ActionProps): VNode {
             <Select label="Any other call" value={fields.otherwise} options={[["deny", "Refuse it"], ["confirm", "Ask me"]]} />
             <Field label="What agents are told" value={fields.about} />
           </div>
+          <Field label="Limits" kind="lines" value={fields.limits} hint={`One to a line, such as 100/1h${LIMIT_HINTS[kind]}`} />
+          {kind !== "mcp" && (
+            <details open={Object.values(was?.refs ?? {}).flat().length > 0}>
+              <summary>Git pushes</summary>
+              <Field label="Refs to allow" kind="lines" value={fields.allow_ref} hint="One to a line, such as refs/heads/agent/**. With none, all that are not denied." />
+              <div class="pair">
+                <Field label="Refs to ask about" kind="lines" value={fields.confirm_ref} />
+                <Field label="Refs to deny" kind="lines" value={fields.deny_ref} placeholder="delete refs/**" />
+              </div>
+            </details>
+          )}
         </>
       )}
       {was && <Field label="Passphrase" kind="passphrase" value={passphrase} hint="An edit can widen what agents may do." />}

@@ -16,7 +16,7 @@ const CallLine = ({ call }: { call: CallRow }): VNode => (
   <Line open={() => { show(<CallDetails call={call} />); }}>
     <td><Time of={call.time} /></td>
     <td><Result of={call} /></td>
-    <td class="short" title={call.agent ?? ""}>{call.agent}</td>
+    <td class="short" title={[call.agent, call.profile].filter(Boolean).join(", with the profile ")}>{call.agent}{call.profile && <small class="profile">{call.profile}</small>}</td>
     <td><strong>{call.action}</strong></td>
     <td class="wide"><code class="clipped">{call.words.target.join("\n")}</code></td>
     <td class="dim">{call.approved_by && `${call.approved_by}: `}<code>{call.rule}</code> <Keyless of={call} /></td>
@@ -52,7 +52,7 @@ export const Recordings = (): VNode => (
   />
 );
 
-const SessionDetails = ({ session_id, agent, client, actions, seq, hash }: SessionRow): VNode => (
+const SessionDetails = ({ session_id, agent, client, actions, profiles, seq, hash }: SessionRow): VNode => (
   <Details title={program(agent)}>
     <Facts
       of={[
@@ -65,6 +65,7 @@ const SessionDetails = ({ session_id, agent, client, actions, seq, hash }: Sessi
         ["Folder", agent.cwd],
         ["Claims", client && `to be ${client.name} ${client.version} (its own word, not the kernel's)`],
         ["May use", actions?.join(", ") ?? "all actions"],
+        ["Profile", profiles.join(", ")],
         [`Row ${String(seq)}`, hash],
       ]}
     />
@@ -74,7 +75,7 @@ const SessionDetails = ({ session_id, agent, client, actions, seq, hash }: Sessi
 const SessionLine = ({ session }: { session: SessionRow }): VNode => (
   <Line open={() => { show(<SessionDetails {...session} />); }}>
     <td><Time of={session.started} /></td>
-    <td class="short"><strong>{program(session.agent)}</strong></td>
+    <td class="short"><strong>{program(session.agent)}</strong>{session.profiles.length > 0 && <small class="profile">{session.profiles.join(", ")}</small>}</td>
     <td><code>{session.session_id}</code></td>
     <td class="wide"><code>{session.agent.cwd}</code></td>
     <td data-label="Admitted by">{session.words.admitted}</td>

@@ -16,6 +16,7 @@ import { Security } from "./security";
 import { SignIn } from "./sign-in";
 import { LockButton, Title, Trouble } from "./state";
 import { step, watchMoves } from "./steady";
+import { Summary } from "./summary";
 import { Vault } from "./vault";
 
 const CONTENT: Record<Exclude<Screen, "cards">, () => VNode | null> = {
@@ -25,11 +26,12 @@ const CONTENT: Record<Exclude<Screen, "cards">, () => VNode | null> = {
   recordings: Recordings,
   vault: Vault,
   security: Security,
+  summary: Summary,
 };
 
 function showKeys(): void {
   const keys: [string, string][] = [
-    ["1 to 7", "Go to a screen"],
+    ["1 to 8", "Go to a screen"],
     ["j, k", "Next or previous card or row"],
     ["y, n", "Approve or deny the card in focus"],
     ["Enter", "Open the row in focus"],

@@ -4,7 +4,7 @@
 
 import { signal } from "@preact/signals";
 
-export const SCREENS = ["cards", "activity", "sessions", "events", "recordings", "vault", "security"] as const;
+export const SCREENS = ["cards", "activity", "sessions", "events", "recordings", "vault", "security", "summary"] as const;
 export type Screen = (typeof SCREENS)[number];
 
 export interface Place {

@@ -51,7 +51,7 @@ function Endable({ label, done, name, ended, end, title, children }: EndableProp
 }
 
 function Session({ session, ended }: { session: RunningSession; ended: boolean }): VNode {
-  const { session_id: id, agent, client, state, actions } = session;
+  const { session_id: id, agent, client, state, actions, profiles } = session;
   const own = cards.value.filter((card) => card.session_id === id).length;
   const name = `${program(agent)} (${id})`;
   return (
@@ -62,7 +62,8 @@ function Session({ session, ended }: { session: RunningSession; ended: boolean }
       <p class="dim">
         Since <Time of={session.started} />
         {agent.pid !== null && `, pid ${String(agent.pid)}`}
-        {client && `. Claims to be ${client.name}`}. {state === "admitted" ? "May" : "If admitted, may"} use {actions?.join(", ") ?? "all actions"}.
+        {client && `. Claims to be ${client.name}`}. {state === "admitted" ? "May" : "If admitted, may"} use {actions?.join(", ") ?? "all actions"}
+        {profiles.length > 0 && `, within the profile ${profiles.join(" and ")}`}.
       </p>
     </Endable>
   );

@@ -91,10 +91,10 @@ function Trusted({ trusted, settings }: Inventory): VNode {
       {approval === "ask" && trusted.length === 0 && <Empty title="Every program asks first">Spare one its session card with <code>sp trust add PROGRAM</code>.</Empty>}
       {trusted.length > 0 && (
         <Table name="trusted" columns={["Program", "May use", "Change"]}>
-          {trusted.map(({ path, actions }) => (
+          {trusted.map(({ path, actions, profile }) => (
             <tr key={path}>
               <td class="wide"><code>{path}</code></td>
-              <td data-label="May use">{actions?.join(", ") ?? "all actions"}</td>
+              <td data-label="May use">{actions?.join(", ") ?? "all actions"}{profile && `, within the profile ${profile}`}</td>
               <td class="buttons"><Removal kind="the trust in" name={path} consequence="It is then treated like any other program." edit={{ distrust: path }} /></td>
             </tr>
           ))}

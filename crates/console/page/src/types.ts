@@ -17,6 +17,7 @@ export interface Session {
   agent: Agent;
   client: { name: string; version: string } | null;
   actions: string[] | null;
+  profiles: string[];
 }
 
 export interface RunningSession extends Session {
@@ -41,6 +42,17 @@ export interface View {
   rows: number;
   cards: string[];
   sessions: RunningSession[];
+  limits: Limit[];
+}
+
+export interface Limit {
+  action: string;
+  profile: string | null;
+  limit: string;
+  max: number;
+  used: number;
+  left: number;
+  frees: string | null;
 }
 
 export interface Card {
@@ -80,6 +92,8 @@ export interface CallRow extends Row {
   approved_by: string | null;
   repeats: string | null;
   agent: string | null;
+  profile: string | null;
+  code: string | null;
   rule: string | null;
   reason: string | null;
   request: object | null;
@@ -122,6 +136,44 @@ export interface Timeline {
   bands: (Period & { kind: "open" | "locked" | "stopped" | "crashed" })[];
   columns: [allowed: number, refused: number][];
   cut: boolean;
+}
+
+export type Counts = Record<"calls" | "sent" | "failed" | "unknown" | "confirmed" | "refused", number>;
+
+export interface Deeds {
+  action: string;
+  target: string;
+  sent: number;
+  failed: number;
+}
+
+export interface AgentSummary extends Counts {
+  agent: string;
+  profile: string | null;
+  sessions: number;
+  actions: (Counts & { action: string })[];
+  writes: Deeds[];
+  pushes: Deeds[];
+}
+
+export interface Refusals {
+  code: string | null;
+  rule: string | null;
+  count: number;
+  example: { call_id: string; action: string | null; target: string };
+}
+
+export interface Summary extends Counts {
+  since: string;
+  until: string;
+  agents: AgentSummary[];
+  refusals: Refusals[];
+  limits: Limit[];
+  gaps: { from: string; to: string | null; crashed: boolean }[];
+  chart: { sent: number; refused: number }[];
+  keyless: number;
+  unreadable_rows: number;
+  archived: boolean;
 }
 
 export interface Excerpt {
@@ -171,8 +223,17 @@ export interface Action {
   places: string[];
   secrets: string[];
   rules: Rules;
+  refs: Record<"allow_ref" | "confirm_ref" | "deny_ref", string[]>;
+  limits: string[];
   auth: string | null;
   secret: string | null;
+}
+
+export interface Profile extends Record<"folders" | "allow" | "confirm" | "deny" | "limits", string[]> {
+  name: string;
+  actions: string[] | null;
+  approval_timeout: string | null;
+  unattended: boolean;
 }
 
 export interface Marks {
@@ -197,9 +258,10 @@ export interface Preset {
 
 export interface Inventory {
   actions: Action[];
+  profiles: Profile[];
   secrets: Secret[];
   passkeys: { name: string; added: string; origin: string }[];
-  trusted: { path: string; actions: string[] | null }[];
+  trusted: { path: string; actions: string[] | null; profile: string | null }[];
   settings: [string, string][];
   presets: Preset[];
 }
@@ -228,6 +290,7 @@ export interface Answers {
   "end-grant": unknown;
   journal: Page<Row>;
   timeline: Timeline;
+  summary: { summary: Summary; gap_labels: string[] };
   recording: Recording;
   chain: Chain;
   inventory: Inventory;

@@ -1,9 +1,10 @@
-// The actions and the secrets.
+// The actions, the profiles and the secrets.
 
 import type { VNode } from "preact";
 import { useEffect, useRef } from "preact/hooks";
 
 import { ActionForm, TestForm } from "./action-form";
+import { ActionBounds, Profiles } from "./bounds";
 import { Opener, Removal } from "./change";
 import { show } from "./dialogs";
 import { inventory, state } from "./live";
@@ -27,13 +28,17 @@ function ActionRow({ vault, action }: { vault: Inventory; action: Action }): VNo
     if (isLinked) row.current?.focus();
   }, [isLinked]);
   const [count, of] = [rules.allow.length + rules.confirm.length + rules.deny.length, `the action ${name}`];
-  const list = <RuleList rules={rules} marked={isLinked ? place.value.rule : null} />;
+  const marked = isLinked ? place.value.rule : null;
+  const list = <RuleList rules={rules} marked={marked} />;
   const example = vault.presets.find((preset) => preset.actions[0]?.places.join() === places.join())?.example;
   return (
     <tr ref={row} class="stop" tabIndex={-1}>
       <td><strong>{name}</strong> <Badge tone="plain">{kind}</Badge></td>
       <td class="wide"><code class="lines">{places.join("\n")}</code>{about && <p class="dim clipped">{about}</p>}</td>
-      <td class="wide">{count > UNFOLDED_RULES ? <details open={isLinked}><summary>{counted(count, "rule")}</summary>{list}</details> : list}</td>
+      <td class="wide">
+        {count > UNFOLDED_RULES ? <details open={isLinked}><summary>{counted(count, "rule")}</summary>{list}</details> : list}
+        <ActionBounds action={action} marked={marked} />
+      </td>
       <td data-label="Secrets">
         {secrets.map((secret) => (
           <p key={secret}>
@@ -71,12 +76,19 @@ function SecretRow({ vault, secret }: { vault: Inventory; secret: Secret }): VNo
   );
 }
 
+/** A call's row may name a rule, a rule on refs or a limit, of its action or of a profile, and several with commas. */
+function isKnown({ actions, profiles }: Inventory, linked: string, rule: string): boolean {
+  const own = actions.filter(({ name }) => name === linked).flatMap(({ rules, refs, limits }) => [rules.allow, rules.confirm, rules.deny, ...Object.values(refs), limits].flat());
+  const narrowing = profiles.flatMap(({ allow, confirm, deny, limits }) => [allow, confirm, deny, limits].flat());
+  const texts = [...own, ...narrowing.flatMap((text) => (text.startsWith(`${linked}: `) ? text.slice(linked.length + 2) : []))];
+  return texts.some((text) => `, ${rule}, `.includes(`, ${text}, `) || rule.endsWith(`-ref ${text}`));
+}
+
 export function Vault(): VNode | null {
   const vault = inventory.value;
   if (!vault) return null;
   const { action: linked, rule } = place.value;
-  const rules = vault.actions.find(({ name }) => name === linked)?.rules;
-  const isGone = linked && rule && ![rules?.allow, rules?.confirm, rules?.deny].flat().includes(rule);
+  const isGone = linked && rule && !isKnown(vault, linked, rule);
   return (
     <>
       <AsOfSignIn />
@@ -89,6 +101,8 @@ export function Vault(): VNode | null {
       ) : (
         <Empty title="No actions yet">An action is a target, the secret that goes to it, and rules. Start from a preset, or any URL.</Empty>
       )}
+      <Heading title="Profiles"><span class="dim">Change them with <code>sp profile</code></span></Heading>
+      <Profiles profiles={vault.profiles} />
       <Heading title="Secrets"><button type="button" onClick={() => { show(<AddSecret vault={vault} />); }}>Add a secret</button></Heading>
       {vault.secrets.length > 0 ? (
         <Table name="secrets" columns={["Name", "Goes to", "Used by", "Updated", "Change"]}>

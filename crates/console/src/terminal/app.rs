@@ -11,6 +11,7 @@ use sealpoint_client::{Client, Locked};
 use sealpoint_core::id::CardId;
 use sealpoint_core::inventory::Inventory;
 use sealpoint_core::op::OpError;
+use sealpoint_core::rate_limit::LimitState;
 use sealpoint_core::reply::{Session, State};
 use sealpoint_core::secret::Passphrase;
 
@@ -48,6 +49,7 @@ pub struct App<'a> {
     pub cards: Cards,
     pub calls: Calls,
     pub sessions: Vec<Session>,
+    pub limits: Vec<LimitState>,
     /// `None` unless the vault is open.
     pub inventory: Option<Inventory>,
     revision: Option<u64>,
@@ -91,6 +93,7 @@ impl<'a> App<'a> {
             cards: Cards::default(),
             calls: Calls::default(),
             sessions: Vec::new(),
+            limits: Vec::new(),
             inventory: None,
             revision: None,
             tab: Tab::Calls,
@@ -168,6 +171,7 @@ impl<'a> App<'a> {
             return false;
         }
         self.sessions = view.sessions;
+        self.limits = view.limits;
         if inventory.is_some() {
             self.inventory = inventory;
             self.revision = view.revision;
@@ -182,6 +186,7 @@ impl<'a> App<'a> {
         self.state = state;
         self.signed_out = signed_out;
         self.inventory = None;
+        self.limits.clear();
         self.revision = None;
         self.cards = Cards::default();
         if signed_out {

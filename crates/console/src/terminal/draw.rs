@@ -90,9 +90,8 @@ fn state(app: &App<'_>) -> Span<'static> {
 }
 
 fn header(app: &App<'_>, area: Rect, page: &mut Buffer) {
-    let line = |wide: bool| {
-        let name = Span::styled(if wide { " Sealpoint " } else { " " }, STRONG);
-        let mut line = Line::from(vec![name, state(app), "  ".into()]);
+    let line = |name: &'static str, gap: &'static str, wide: bool| {
+        let mut line = Line::from(vec![Span::styled(name, STRONG), state(app), " ".into()]);
         for (number, tab) in (1..).zip(Tab::ALL) {
             let here = tab == app.tab;
             let name = match (tab, app.sessions.len()) {
@@ -101,13 +100,15 @@ fn header(app: &App<'_>, area: Rect, page: &mut Buffer) {
                 _ => tab.name().to_owned(),
             };
             let style = if here { STRONG.add_modifier(Modifier::UNDERLINED) } else { PLAIN };
-            line.push_span(Span::styled(format!(" {number} "), FAINT));
+            line.push_span(Span::styled(format!("{gap} {number} "), FAINT));
             line.push_span(Span::styled(name, style));
-            line.push_span(if wide { "  " } else { "" });
         }
         line
     };
-    line(line(true).width() <= area.width.into()).render(area, page);
+    let wide =
+        [(" Sealpoint ", "  "), (" ", " "), (" ", "")].map(|(name, gap)| line(name, gap, true));
+    let fitting = wide.into_iter().find(|line| line.width() <= area.width.into());
+    fitting.unwrap_or_else(|| line(" ", "", false)).render(area, page);
 }
 
 fn waiting(app: &App<'_>) -> String {
@@ -257,5 +258,6 @@ fn hints(app: &App<'_>) -> Hints {
         (None, Tab::Sessions, _) => vec![("r", "revoke"), choose, views],
         (None, Tab::Actions, _) => vec![("a", "add an action"), choose, views],
         (None, Tab::Secrets, _) => vec![("a", "add a secret"), choose, views],
+        (None, Tab::Limits | Tab::Settings, _) => vec![choose, views],
     }
 }

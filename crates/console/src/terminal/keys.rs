@@ -78,7 +78,7 @@ impl App<'_> {
     fn browse(&mut self, key: &Key, fresh: bool) {
         let is_open = self.can_act();
         match (key, self.tab) {
-            (Key::Char(digit @ '1'..='4'), _) => self.go(*digit as usize - '1' as usize),
+            (Key::Char(digit @ '1'..='6'), _) => self.go(*digit as usize - '1' as usize),
             (Key::Tab, tab) => self.go(tab as usize + 1),
             (Key::BackTab, tab) => self.go(tab as usize + Tab::ALL.len() - 1),
             (Key::Char('u' | 'U'), _) if !is_open => {

@@ -370,7 +370,7 @@ fn call_line(call: &Activity) -> String {
     let target = text::clip(call.target.as_deref().unwrap_or_default(), 120);
     let why = text::clip(&tabs::decided_by(call), 60);
     let why = if why.is_empty() { why } else { format!("  ({why})") };
-    format!("{time}  {ended:<16} {}  {action}  {target}{why}", call.agent)
+    format!("{time}  {ended:<16} {}  {action}  {target}{why}", tabs::agent(call))
 }
 
 fn say(line: &str) -> io::Result<()> {

@@ -1,16 +1,18 @@
-//! The console's four views, and the rows of each.
+//! The console's views, and the rows of each.
 
 use sealpoint_blueprint::preset::Preset;
 use sealpoint_core::action::Action;
 use sealpoint_core::call_end::CallEnd;
 use sealpoint_core::card::listed;
 use sealpoint_core::inventory::Inventory;
+use sealpoint_core::refusal::Code;
 use sealpoint_core::reply::{Activity, Session, SessionState, State};
 use sealpoint_core::secret::SecretFacts;
 use sealpoint_core::text;
 use sealpoint_core::time::Time;
 
 use super::app::App;
+use super::bounds;
 use super::list::{List, Row};
 use super::style::{BAD, FAINT, GOOD, PLAIN, STRONG};
 
@@ -59,6 +61,10 @@ const NO_SECRETS: &[&str] = &[
     "No secrets yet. Press a to add one, or take over a file of them:",
     "     sp secret import .env",
 ];
+const NO_LIMITS: &[&str] = &[
+    "No limits yet. A limit refuses the calls past a count or a sum. To set one:",
+    "     sp action edit NAME --limit 100/1h",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tab {
@@ -66,10 +72,13 @@ pub enum Tab {
     Sessions,
     Actions,
     Secrets,
+    Limits,
+    Settings,
 }
 
 impl Tab {
-    pub const ALL: [Self; 4] = [Self::Calls, Self::Sessions, Self::Actions, Self::Secrets];
+    pub const ALL: [Self; 6] =
+        [Self::Calls, Self::Sessions, Self::Actions, Self::Secrets, Self::Limits, Self::Settings];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -77,6 +86,8 @@ impl Tab {
             Self::Sessions => "Sessions",
             Self::Actions => "Actions",
             Self::Secrets => "Secrets",
+            Self::Limits => "Limits",
+            Self::Settings => "Settings",
         }
     }
 }
@@ -106,6 +117,15 @@ pub fn list(app: &App<'_>) -> List {
         Tab::Secrets => {
             let rows = inventory.iter().flat_map(|all| &all.secrets).map(secret).collect();
             (&["NAME", "ASKS", "CHANGED", "USED BY"], rows, NO_SECRETS)
+        }
+        Tab::Limits => {
+            let rows = app.limits.iter().map(bounds::limit).collect();
+            (&["LEFT", "USED", "ACTION", "PROFILE", "LIMIT"], rows, NO_LIMITS)
+        }
+        Tab::Settings => {
+            title = "Profiles and settings".to_owned();
+            let rows = inventory.into_iter().flat_map(bounds::profiles_and_settings).collect();
+            (&["KIND", "NAME", "VALUE"], rows, &[])
         }
     };
     let empty = match app.state {
@@ -140,10 +160,16 @@ pub fn result(call: &Activity) -> String {
     }
 }
 
+/// The program, with its profiles.
+pub fn agent(call: &Activity) -> String {
+    call.profile.as_ref().map_or(call.agent.clone(), |it| format!("{} ({it})", call.agent))
+}
+
 /// The person or the rule that decided.
 pub fn decided_by(call: &Activity) -> String {
     let by = call.approved_by.map(|by| format!("approved by {by}"));
-    let rule = call.rule.as_ref().map(|rule| format!("rule {rule}"));
+    let kind = if call.ended == Err(Code::LimitReached) { "limit" } else { "rule" };
+    let rule = call.rule.as_ref().map(|rule| format!("{kind} {rule}"));
     sealpoint_core::text::listed(by.into_iter().chain(rule))
 }
 
@@ -158,11 +184,15 @@ fn call(number: u64, call: &Activity) -> Row {
     let cells = vec![
         (local(call.time, "%T"), FAINT),
         (result(call), style),
-        (call.agent.clone(), PLAIN),
+        (agent(call), PLAIN),
         (action.clone(), PLAIN),
         (target.clone(), PLAIN),
     ];
-    let mut facts = vec![("Agent", call.agent.clone()), ("Tool", call.tool.clone())];
+    let mut facts = vec![
+        ("Agent", call.agent.clone()),
+        ("Profile", call.profile.clone().unwrap_or_default()),
+        ("Tool", call.tool.clone()),
+    ];
     let labels = std::iter::once("Call").chain(std::iter::repeat(""));
     facts.extend(labels.zip(target.split('\n').map(str::to_owned)));
     facts.extend([
@@ -181,6 +211,8 @@ fn session(session: &Session) -> Row {
         SessionState::Admitted => (GOOD, listed(session.actions.as_deref(), "all actions")),
         SessionState::Waiting | SessionState::Unadmitted => (PLAIN, "nothing".to_owned()),
     };
+    let profiles = (!session.profiles.is_empty()).then(|| text::listed(&session.profiles));
+    let usable = profiles.iter().fold(usable, |usable, it| format!("{usable} (profile {it})"));
     let cells = vec![
         (session.session_id.as_str().chars().take(SESSION_CHARS).collect(), PLAIN),
         (session.state.to_string(), style),
@@ -189,6 +221,7 @@ fn session(session: &Session) -> Row {
     ];
     let mut facts =
         vec![("Session", session.session_id.to_string()), ("Program", known(&agent.exe))];
+    facts.extend(profiles.map(|profiles| ("Profile", profiles)));
     facts.extend(agent.pid.map(|pid| ("Pid", pid.to_string())));
     facts.extend(agent.script.iter().map(|script| ("Script", script.path.clone())));
     facts.extend([("Folder", known(&agent.cwd)), ("Parents", agent.lineage())]);
@@ -229,16 +262,22 @@ fn action(action: &Action, inventory: &Inventory) -> Row {
     Row { id: name, cells, facts }
 }
 
-/// Where an action's calls go, and its rules.
+/// Where an action's calls go, and its rules and limits.
 fn reach(action: &Action) -> Vec<(&'static str, String)> {
     let mut facts = vec![("Target", action.places().join(", "))];
-    let rules = &action.rules;
-    for (label, rules) in
-        [("Allow", &rules.allow), ("Deny", &rules.deny), ("Confirm", &rules.confirm)]
-    {
-        facts.extend((!rules.is_empty()).then(|| (label, rules.join("  ·  "))));
-    }
+    let (rules, refs) = (&action.rules, &action.refs);
+    facts.extend(bounds::lists([
+        ("Allow", &rules.allow),
+        ("Deny", &rules.deny),
+        ("Confirm", &rules.confirm),
+    ]));
     facts.extend((!rules.otherwise.is_deny()).then(|| ("Otherwise", "confirm".to_owned())));
+    facts.extend(bounds::lists([
+        ("Allow ref", &refs.allow),
+        ("Deny ref", &refs.deny),
+        ("Ask on ref", &refs.confirm),
+        ("Limits", &action.limits),
+    ]));
     facts
 }
 

@@ -46,11 +46,11 @@ pub struct Seen {
 /// browser allows a site, so six tabs would leave none for a lock.
 pub fn view(sign_in: &SignIn, Seen { seen }: Seen) -> Handled {
     let count = sign_in.events.wait(seen);
-    let View { status, revision, rows, cards, sessions, .. } = sign_in.view()?;
+    let View { status, revision, rows, cards, sessions, limits, .. } = sign_in.view()?;
     Ok(json!({
         "count": count, "state": status.state, "reason": status.reason,
         "silent": sign_in.events.is_silent(), "revision": revision, "rows": rows, "cards": cards,
-        "sessions": sessions,
+        "sessions": sessions, "limits": limits,
     }))
 }
 

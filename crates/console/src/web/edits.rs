@@ -176,20 +176,21 @@ fn marked(name: SecretName, had: Marks, Marks { confirm, verify }: Marks) -> Vec
 fn as_stored(mut draft: Draft, shown: &Action, stored: &Action) -> Draft {
     let texts = |action: &Action| {
         let auth = action.http().and_then(|http| Some(http.auth.as_ref()?.scheme.to_string()));
+        let refs = action.refs.lists().into_iter().flat_map(|(_, rules)| rules);
         let rules = action.rules.all().map(ToString::to_string);
+        let rules = rules.chain(refs.chain(&action.limits).cloned());
         Vec::from_iter(
             action.places().into_iter().chain(auth).chain(rules).chain(action.about.clone()),
         )
     };
     let seen = texts(shown).into_iter().map(|line| text::ordered_line(&line));
     let known: BTreeMap<String, String> = seen.zip(texts(stored)).collect();
-    let Draft { url, auth, allow, confirm, deny, about, .. } = &mut draft;
-    for field in [url, auth, confirm, deny, about].into_iter().chain(allow) {
+    for field in [&mut draft.url, &mut draft.auth, &mut draft.about] {
         let own = |line: &str| line.replace(text::LEFT_TO_RIGHT_MARK, "");
         let lines = field.lines().map(|line| known.get(line).cloned().unwrap_or_else(|| own(line)));
         *field = lines.collect::<Vec<_>>().join("\n");
     }
-    draft
+    Draft { stored: known, ..draft }
 }
 
 /// The owner's own call, as by `sp action test`. It takes the passphrase, since it reads a reply.

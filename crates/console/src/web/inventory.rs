@@ -1,4 +1,4 @@
-//! Actions, secrets, passkeys and settings, as the page lists them.
+//! Actions, profiles, secrets, passkeys and settings, as the page lists them.
 
 use sealpoint_blueprint::preset;
 use sealpoint_core::action::{Action, Target};
@@ -18,12 +18,13 @@ pub fn current(sign_in: &SignIn) -> Handled<Inventory> {
 }
 
 pub fn list(sign_in: &SignIn) -> Handled {
-    let Inventory { actions, secrets, passkeys, trusted, settings, .. } = current(sign_in)?;
+    let Inventory { actions, profiles, secrets, passkeys, trusted, settings, .. } =
+        current(sign_in)?;
     let passkeys = passkeys
         .iter()
         .map(|key| json!({"name": key.name, "added": key.added, "origin": key.origin}));
     let trusted =
-        trusted.iter().map(|program| json!({"path": program.path(), "actions": program.actions}));
+        trusted.iter().map(|program| json!({"path": program.path(), "actions": program.actions, "profile": program.profile}));
     let presets = preset::hosted().into_iter().map(|preset| {
         json!({
             "name": preset.name, "about": preset.about, "secrets": preset.secrets,
@@ -33,6 +34,7 @@ pub fn list(sign_in: &SignIn) -> Handled {
     });
     Ok(json!({
         "actions": Value::from_iter(actions.values().map(|it| action(it))),
+        "profiles": Vec::from_iter(profiles.values()),
         "secrets": secrets,
         "passkeys": Value::from_iter(passkeys),
         "trusted": Value::from_iter(trusted),
@@ -49,6 +51,7 @@ pub fn action(action: &Action) -> Value {
     json!({
         "name": action.name, "kind": action.kind(), "about": action.about,
         "places": action.places(), "secrets": action.secrets(), "rules": action.rules,
+        "refs": action.refs, "limits": action.limits,
         "auth": auth.map(|auth| auth.scheme.to_string()),
         "secret": auth.and_then(|auth| auth.secret.as_ref()),
     })

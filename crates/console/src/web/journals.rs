@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering;
 use http::StatusCode;
 use jiff::tz::TimeZone;
 use sealpoint_audit::journal::{
-    self, Activity, ActivityRow, EventRow, Events, Journal, JournalRow, Search, SessionRow,
-    Sessions,
+    self, Activity, ActivityRow, EventRow, Events, History, Journal, JournalRow, Moment, Search,
+    SessionRow, Sessions,
 };
 use sealpoint_audit::recordings::Recordings;
 use sealpoint_audit::{Expected, PublicKeys, verify};
@@ -22,7 +22,6 @@ use sealpoint_core::time::Time;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::history::{History, Moment};
 use super::problem::{Handled, Problem};
 use super::recordings::lines;
 use super::sign_in::SignIn;

@@ -17,7 +17,7 @@ use zeroize::Zeroizing;
 
 use super::problem::{Handled, Problem};
 use super::sign_in::{SignIn, Tokens};
-use super::{answers, edits, inventory, journals, recordings, timeline};
+use super::{answers, edits, inventory, journals, recordings, summary, timeline};
 
 pub struct Console {
     pub local: Local,
@@ -93,6 +93,7 @@ impl Console {
             "end-grant" => answers::end_grant(sign_in, parse(body)?),
             "journal" => if_still_in(journals::page(&self.local, sign_in, parse(body)?)),
             "timeline" => if_still_in(timeline::period(&self.local, sign_in, parse(body)?)),
+            "summary" => if_still_in(summary::read(&self.local, sign_in, parse(body)?)),
             "recording" => if_still_in(recordings::of_call(&self.local, sign_in, parse(body)?)),
             "chain" => if_still_in(journals::chain(&self.local)),
             "inventory" => if_still_in(inventory::list(sign_in)),

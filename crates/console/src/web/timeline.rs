@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use sealpoint_audit::journal::{self, JournalRow};
+use sealpoint_audit::journal::{self, History, JournalRow, Moment, Step};
 use sealpoint_client::Local;
 use sealpoint_core::limits::{TIMELINE_CHANGES, TIMELINE_COLUMNS};
 use sealpoint_core::record::Decision;
@@ -10,7 +10,6 @@ use sealpoint_core::reply::State;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::history::{History, Moment, Step};
 use super::problem::{Handled, Problem};
 use super::sign_in::SignIn;
 

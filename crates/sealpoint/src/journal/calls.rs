@@ -69,7 +69,7 @@ fn start(text: &str, width: usize) -> String {
 }
 
 /// Cuts the middle, since a path ends with its file's name.
-fn both_ends(text: &str, width: usize) -> String {
+pub fn both_ends(text: &str, width: usize) -> String {
     if text.width() <= width {
         return text.to_owned();
     }

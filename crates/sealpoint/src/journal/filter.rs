@@ -37,6 +37,12 @@ impl Filter {
         self.until.filter(|_| self.grep.is_none() && self.since.is_none() && self.session.is_none())
     }
 
+    /// `--since`, which may be absent, if nothing else narrows the choice.
+    pub fn only_since(&self) -> Option<Option<Time>> {
+        let is_alone = self.grep.is_none() && self.until.is_none() && self.session.is_none();
+        is_alone.then_some(self.since)
+    }
+
     pub fn is_for_calls(&self) -> bool {
         self.action.is_some() || self.refused
     }

@@ -52,6 +52,7 @@ mod sessions;
 mod setup;
 mod ssh;
 mod storm;
+mod summary;
 mod terminal;
 mod trust;
 mod up;

@@ -1,6 +1,7 @@
 //! The full-screen console, in tmux at 80 by 24.
 
 mod answers;
+mod bounds;
 mod detach;
 mod place;
 mod rights;

@@ -25,6 +25,7 @@ mod journals;
 mod outsiders;
 mod passkeys;
 mod proof;
+mod summary;
 mod truth;
 
 use std::path::{Path, PathBuf};

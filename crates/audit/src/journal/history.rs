@@ -2,14 +2,15 @@
 
 use std::collections::VecDeque;
 
-use sealpoint_audit::Item;
-use sealpoint_audit::journal::{Activity, ActivityRow, Journal, JournalRow, Unfinished};
-use sealpoint_audit::recordings::Recordings;
 use sealpoint_core::id::SessionId;
 use sealpoint_core::record::{Entry, Event, EventRecord, LockReason};
 use sealpoint_core::time::Time;
 use serde::Serialize;
 use serde_json::Value;
+
+use super::{Activity, ActivityRow, Journal, JournalRow, Unfinished};
+use crate::reader::Item;
+use crate::recordings::Recordings;
 
 #[derive(Serialize)]
 #[serde(untagged)]
@@ -23,8 +24,8 @@ pub struct StateChange {
     pub time: Time,
     #[serde(skip)]
     pub step: Step,
-    seq: u64,
-    keyless: bool,
+    pub seq: u64,
+    pub keyless: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,0 +1,268 @@
+//! A period of the log in a few figures, for `sp journal summary` and the web console.
+//!
+//! The log is read once, from its end, and only back to the period's start. Agents choose much of
+//! what is counted by, so every list has a bound, past which calls are counted together.
+
+mod agents;
+mod deed;
+mod gaps;
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+use std::path::Path;
+use std::time::Duration;
+
+use sealpoint_core::call_end::CallEnd;
+use sealpoint_core::id::CallId;
+use sealpoint_core::rate_limit::LimitState;
+use sealpoint_core::record::{Approver, Decision};
+use sealpoint_core::refusal::Code;
+use sealpoint_core::secret::JournalKey;
+use sealpoint_core::text;
+use sealpoint_core::time::Time;
+use serde::Serialize;
+
+use self::agents::Agents;
+pub use self::agents::{ActionCounts, AgentSummary, Deeds};
+pub use self::gaps::Gap;
+use self::gaps::Gaps;
+use super::{ActivityRow, History, JournalRow, Moment, archived_rows, backwards};
+use crate::error::LogError;
+use crate::reader::Item;
+
+/// The period of a summary unless another is asked for.
+pub const SUMMARY_PERIOD: Duration = Duration::from_secs(24 * 3600);
+/// How many equal parts the period has in a chart.
+const SUMMARY_COLUMNS: usize = 48;
+/// The length of each list, not counting the rows that stand for all the rest.
+const SUMMARY_ROWS: usize = 128;
+/// A call is dated when it arrives and logged when it is decided. Its card may wait this long.
+const LATEST_DECISION: Duration = Duration::from_secs(3600);
+
+#[derive(Debug, Serialize)]
+pub struct Summary {
+    pub since: Time,
+    pub until: Time,
+    #[serde(flatten)]
+    pub counts: Counts,
+    /// The one with the most calls comes first, and likewise among the refusals.
+    pub agents: Vec<AgentSummary>,
+    pub refusals: Vec<Refusals>,
+    /// As of `until`, each over its own duration. The most used comes first.
+    pub limits: Vec<LimitState>,
+    /// Newest first.
+    pub gaps: Vec<Gap>,
+    /// Oldest first.
+    pub chart: Vec<Column>,
+    /// Earlier gaps in the period, which are not listed.
+    pub more_gaps: u64,
+    /// The calls with a row that anyone who can write the log could have written.
+    pub keyless: u64,
+    pub unreadable_rows: u64,
+    /// Whether the period may reach into rows that have been archived.
+    pub archived: bool,
+    /// The first row that was read, unless all were.
+    #[serde(skip)]
+    pub from: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Counts {
+    pub calls: u64,
+    /// Allowed, and some of it left or may have. Sealpoint answers a call with no action itself.
+    pub sent: u64,
+    /// Allowed, and ended badly, whether or not it left.
+    pub failed: u64,
+    /// Allowed, and the log has no outcome.
+    pub unknown: u64,
+    /// Allowed on a card or by a grant.
+    pub confirmed: u64,
+    pub refused: u64,
+}
+
+/// The calls that were refused with one code, and by one rule or limit.
+#[derive(Debug, Serialize)]
+pub struct Refusals {
+    pub code: Option<Code>,
+    pub rule: Option<String>,
+    /// Whose rule that is.
+    pub action: Option<String>,
+    pub count: u64,
+    /// The latest.
+    pub example: Example,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Example {
+    pub time: Time,
+    pub call_id: CallId,
+    pub agent: Option<String>,
+    pub action: Option<String>,
+    pub target: String,
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Column {
+    pub sent: u64,
+    pub refused: u64,
+}
+
+impl Summary {
+    /// `stopped` says that no daemon runs, so that a log which doesn't end with a stop tells of a crash.
+    pub fn read(
+        dir: &Path,
+        key: &JournalKey,
+        since: Time,
+        stopped: bool,
+        limits: Vec<LimitState>,
+    ) -> Result<Self, LogError> {
+        let mut tally = Tally::new(since, Time::now(), stopped);
+        let later = stopped.then_some(Item::NewWriter).into_iter().collect();
+        let (from, unreadable_rows) = backwards::<History>(dir, key, later, |it| tally.take(&it))?;
+        let archived = !tally.has_reached_start && archived_rows(dir)? > 0;
+        Ok(Self { from, unreadable_rows, archived, ..tally.finish(limits) })
+    }
+}
+
+impl Counts {
+    fn of(row: &ActivityRow) -> Self {
+        use Approver::{Console, Grant, Passkey, Passphrase};
+        use CallEnd::{Answered, NotSent, Refused, Unknown};
+        let is_allowed = row.call.decision == Decision::Allowed;
+        let by_owner = matches!(row.call.approved_by, Some(Passphrase | Console | Passkey | Grant));
+        Self {
+            calls: 1,
+            sent: (is_allowed && row.call.action.is_some() && row.outcome != NotSent).into(),
+            failed: (!matches!(row.outcome, CallEnd::Ok | Answered | Unknown | Refused)).into(),
+            unknown: (row.outcome == Unknown).into(),
+            confirmed: (is_allowed && by_owner).into(),
+            refused: (!is_allowed).into(),
+        }
+    }
+
+    fn add(&mut self, more: Self) {
+        self.calls += more.calls;
+        self.sent += more.sent;
+        self.failed += more.failed;
+        self.unknown += more.unknown;
+        self.confirmed += more.confirmed;
+        self.refused += more.refused;
+    }
+}
+
+/// Takes the log's moments, newest first.
+struct Tally {
+    since: Time,
+    until: Time,
+    counts: Counts,
+    keyless: u64,
+    chart: Vec<Column>,
+    agents: Agents,
+    /// By code, and by action and rule.
+    refusals: HashMap<(Option<Code>, Option<ActionsRule>), Refusals>,
+    gaps: Gaps,
+    has_reached_start: bool,
+}
+
+type ActionsRule = (Option<String>, String);
+
+impl Tally {
+    fn new(since: Time, until: Time, stopped: bool) -> Self {
+        Self {
+            since,
+            until,
+            counts: Counts::default(),
+            keyless: 0,
+            chart: vec![Column::default(); SUMMARY_COLUMNS],
+            agents: Agents::default(),
+            refusals: HashMap::new(),
+            gaps: Gaps::new(since, stopped),
+            has_reached_start: false,
+        }
+    }
+
+    fn take(&mut self, moment: &Moment) -> ControlFlow<()> {
+        self.gaps.take(moment);
+        let keyless = match moment {
+            Moment::Call(row) => row.keyless,
+            Moment::State(change) => change.keyless,
+        };
+        if let Moment::Call(row) = moment
+            && row.time() >= self.since
+        {
+            self.count(row);
+        }
+        // Anyone can append a row with an early date, so only one written with the key ends the reading.
+        self.has_reached_start |= !keyless && moment.time() < self.since;
+        if !keyless && moment.time().plus(LATEST_DECISION) < self.since {
+            return ControlFlow::Break(());
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn count(&mut self, row: &ActivityRow) {
+        let counts = Counts::of(row);
+        self.counts.add(counts);
+        self.keyless += u64::from(row.keyless);
+        self.agents.count(row, counts);
+
+        let passed = row.time().since(self.since).as_micros() * SUMMARY_COLUMNS as u128;
+        let place = passed / self.until.since(self.since).as_micros().max(1);
+        let place = usize::try_from(place).unwrap_or(usize::MAX).min(SUMMARY_COLUMNS - 1);
+        if let Some(column) = self.chart.get_mut(place) {
+            column.sent += counts.sent;
+            column.refused += counts.refused;
+        }
+        if counts.refused > 0 {
+            self.refuse(row);
+        }
+    }
+
+    fn refuse(&mut self, row: &ActivityRow) {
+        let call = &row.call;
+        let key = (call.code, row.rule.clone().map(|rule| (call.action.clone(), rule)));
+        let has_room = self.refusals.len() < SUMMARY_ROWS || self.refusals.contains_key(&key);
+        let key = if has_room { key } else { (call.code, None) };
+        let group = self.refusals.entry(key).or_insert_with_key(|(code, rule)| Refusals {
+            code: *code,
+            rule: rule.as_ref().map(|(_, rule)| rule.clone()),
+            action: rule.as_ref().and_then(|(action, _)| action.clone()),
+            count: 0,
+            example: Example {
+                time: call.time,
+                call_id: call.call_id.clone(),
+                agent: row.agent.clone(),
+                action: call.action.clone(),
+                target: text::target_line(call.target.as_deref().unwrap_or(&call.tool), None),
+                reason: row.reason.clone(),
+            },
+        });
+        group.count += 1;
+    }
+
+    fn finish(self, mut limits: Vec<LimitState>) -> Summary {
+        let mut refusals: Vec<_> = self.refusals.into_values().collect();
+        refusals.sort_by_key(|group| Reverse((group.count, group.example.time)));
+        limits.sort_by(|a, b| (a.left / a.max).total_cmp(&(b.left / b.max)));
+        let (gaps, more_gaps) = self.gaps.finish();
+        Summary {
+            since: self.since,
+            until: self.until,
+            counts: self.counts,
+            agents: self.agents.finish(),
+            refusals,
+            limits,
+            gaps,
+            chart: self.chart,
+            more_gaps,
+            keyless: self.keyless,
+            unreadable_rows: 0,
+            archived: false,
+            from: None,
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! `sp journal summary`, after a night with a lock and a crash.
+
+use sealpoint_testkit::{Agent, Home, Receiver, Reply};
+use serde_json::{Value, json};
+use unicode_width::UnicodeWidthStr;
+
+pub const REFUND_RULE: &str =
+    r#"POST /refunds if body.amount <= 50 && body.reason in ["late", "a, b"]"#;
+pub const REFUND_LIMIT: &str = "100/1d POST /refunds sum body.amount";
+
+pub fn failing_on_broken() -> Receiver {
+    Receiver::http()
+        .answering(|request| Reply::status(if request.target == "/broken" { 500 } else { 200 }))
+}
+
+/// An open home in which an agent with the profile `night` has made 9 calls to the action `shop`.
+pub fn night(receiver: &Receiver) -> (Home, Agent) {
+    let home = Home::open(receiver);
+    #[rustfmt::skip]
+    home.add_action("shop", receiver, &[
+        "--allow", REFUND_RULE, "--allow", "GET,PUT /**", "--deny", "* /keys/**",
+        "--limit", REFUND_LIMIT, "--allow-ref", "refs/heads/agent/**",
+    ]);
+    home.owner(&["profile", "add", "night", "--limit", "shop: 1000/1h", "--unattended"]).ok();
+    let mut agent = Agent::on_pipes(home.sp(&["mcp", "--profile", "night"])).initialized();
+    for _ in 0..3 {
+        agent.http(json!({
+            "action": "shop", "method": "POST", "path": "/refunds",
+            "headers": {"content-type": "application/json"},
+            "body": r#"{"amount": 40, "reason": "late"}"#,
+        }));
+    }
+    for (method, path) in [
+        ("GET", "/orders"),
+        ("PUT", "/orders/17"),
+        ("PUT", "/orders/18"),
+        ("PUT", "/broken"),
+        ("GET", "/keys/1"),
+        ("GET", "/keys/2"),
+    ] {
+        agent.http(json!({"action": "shop", "method": method, "path": path}));
+    }
+    (home, agent)
+}
+
+fn picked(of: &Value, fields: &[&str]) -> Value {
+    fields.iter().map(|field| of[field].clone()).collect()
+}
+
+#[test]
+fn summary_tells_the_night_on_one_screen_whether_open_locked_or_crashed() {
+    let receiver = failing_on_broken();
+    let (home, _agent) = night(&receiver);
+    let summary = |flags: &[&str]| home.owner(&["journal", "summary"]).args(flags);
+    home.lock();
+
+    let all = summary(&["--json"]).ok().json();
+    let agent = &all["agents"][0];
+    let fields = ["profile", "sessions", "calls", "sent", "failed", "confirmed", "refused"];
+    assert_eq!(picked(agent, &fields), json!(["night", 1, 9, 6, 1, 0, 3]), "{all:#}");
+    assert_eq!(picked(&agent["actions"][0], &["action", "sent"]), json!(["shop", 6]));
+    let rows = |list: &Value, fields: &[&str]| -> Value {
+        list.as_array().unwrap().iter().map(|row| picked(row, fields)).collect()
+    };
+    assert_eq!(
+        rows(&agent["writes"], &["target", "sent", "failed"]),
+        json!([["POST /refunds", 2, 0], ["PUT /orders/*", 2, 0], ["PUT /broken", 1, 1]])
+    );
+    assert_eq!(
+        rows(&all["refusals"], &["code", "rule", "count"]),
+        json!([["not_allowed", "* /keys/**", 2], ["limit_reached", REFUND_LIMIT, 1]])
+    );
+    assert_eq!(all["refusals"][0]["example"]["target"], "GET /keys/2");
+    assert_eq!(rows(&all["limits"], &["profile", "left"]), json!([[null, 20.0], ["night", 994.0]]));
+    assert_eq!(rows(&all["gaps"], &["cause", "to"]), json!([["owner", null]]));
+    let later = summary(&["--json", "--since", "1ms"]).ok().json();
+    assert_eq!((&later["calls"], &later["limits"]), (&json!(0), &all["limits"]));
+
+    home.unlock();
+    let mut flood = home.agent();
+    for number in 0..60_u8 {
+        let name = format!("{}{}", "長".repeat(60), char::from(b'a' + number % 26));
+        let path = format!("/{}/{name}", char::from(b'a' + number / 26));
+        flood.http(json!({"action": "api", "method": "PUT", "path": path})).ok();
+    }
+    flood.http(json!({"action": "\u{1b}[2J\u{202e}", "path": "/"}));
+    let daemon = home.daemon();
+    daemon.kill();
+    daemon.wait_for_exit();
+    let text = summary(&[]).ok().text();
+    assert!(text.lines().count() <= 40 && text.lines().all(|line| line.width() <= 100), "{text}");
+    assert!(!text.contains(['\u{1b}', '\u{202e}']), "{text}");
+    for wanted in [
+        "night",
+        "POST /refunds",
+        "* /keys/**",
+        "20 of 100",
+        "locked (owner)",
+        "down after a crash",
+        "left out",
+    ] {
+        assert!(text.contains(wanted), "{wanted} in {text}");
+    }
+    summary(&["--csv"]).exits(2).says("only --since and --json");
+    summary(&["--since", "2999-01-01"]).exits(2).says("in the future");
+}
