@@ -4,12 +4,11 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use sealpoint_audit::Log;
-use sealpoint_core::limits::KIB;
-use sealpoint_core::record::{Entry, Event};
-use sealpoint_testkit::{Agent, Answer, Home, Receiver, until, with_tools};
+use sealpoint_core::record::Entry;
+use sealpoint_testkit::{Agent, Answer, Home, PASSPHRASE, Receiver, SECRET, until, with_tools};
 use serde_json::{Value, json};
 
-use crate::long_log::{nearly_fill, segments};
+use crate::long_log::segments;
 use crate::upstream::{Counting, open_home};
 
 const REACHED: &str = "limit_reached";
@@ -32,14 +31,12 @@ fn send(agent: &mut Agent, path: &str, body: &str) -> Answer {
     agent.http(json!({"method": "POST", "path": path, "headers": headers, "body": body}))
 }
 
-/// Adds rows to the log of a stopped home, as any program of the user's can.
-fn append_keyless(home: &Home, entries: impl IntoIterator<Item = Entry>) {
+/// Adds a row to the log of a stopped home, as any program of the user's can.
+fn append_keyless(home: &Home, entry: Entry) {
     let manifest = fs::read(home.dir().join("manifest.json")).unwrap();
     let keys = serde_json::from_slice::<Value>(&manifest).unwrap()["audit_keys"].take();
     let log = Log::open(&home.dir().join("audit"), &serde_json::from_value(keys).unwrap()).unwrap();
-    for entry in entries {
-        log.record(entry).unwrap();
-    }
+    log.record(entry).unwrap();
     log.close();
 }
 
@@ -97,22 +94,21 @@ fn nothing_that_happens_to_the_home_gives_a_use_back() {
     home.daemon().kill();
     let forged = r#"{"type":"event","time":"2026-01-02T03:04:05.678901Z","kind":"limits","at":1,
         "clock":{"boot":null,"uptime":1,"wall":"2026-01-02T03:04:05.678901Z"},"counters":{}}"#;
-    append_keyless(&home, [serde_json::from_str(forged).unwrap()]);
+    append_keyless(&home, serde_json::from_str(forged).unwrap());
     home.unlock();
     uses_one_more("counts without the key");
 
-    // The only rows that tell of the uses are now in a segment that is not the last.
+    // New keys begin a segment, so the rows that tell of the uses are no longer in the last.
     home.daemon().kill();
-    nearly_fill(&home);
-    let long = Entry::from(Event::FailedUnlock { command: "x".repeat(32 * KIB) });
-    append_keyless(&home, [long, Event::Stop.into()]);
+    fs::write(home.scratch("third"), PASSPHRASE).unwrap();
+    home.owner(&["passphrase", "--new-passphrase-file"]).arg(home.scratch("third")).ok();
+    fs::write(home.passphrase_file(), PASSPHRASE).unwrap();
     let (log, old) = (home.dir().join("audit"), home.scratch("old"));
-    assert_eq!(segments(&log).len(), 2);
-    let first = segments(&log).remove(0);
-    let whole = fs::read(&first).unwrap();
-    fs::write(&first, &whole[..whole.len() / 2]).unwrap();
-    home.owner(&["unlock"]).exits(1).says("sp audit accept");
-    fs::write(&first, whole).unwrap();
+    let needed = segments(&log).into_iter().nth_back(1).unwrap();
+    let whole = fs::read(&needed).unwrap();
+    fs::write(&needed, whole.split_inclusive(|byte| *byte == b'\n').next().unwrap()).unwrap();
+    home.owner(&["unlock"]).exits(1).says("what has been used of the limits");
+    fs::write(&needed, whole).unwrap();
     home.owner(&["audit", "archive", "--until", "2999-01-01"]).arg(old).ok();
     assert_eq!(segments(&log).len(), 1);
     home.unlock();
@@ -186,7 +182,7 @@ fn only_a_cleared_call_that_may_have_left_is_counted_and_a_profiles_sessions_sha
 
     home.owner(&["secret", "rm", "token"]).ok();
     first.post("/unsent").refused("authorization_needed");
-    home.set_secret("token", sealpoint_testkit::SECRET);
+    home.set_secret("token", SECRET);
 
     let overtaken = first.begin_post("/asks");
     let card = home.card("call");
