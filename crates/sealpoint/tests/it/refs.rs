@@ -154,6 +154,16 @@ fn push_over_ssh_is_judged_by_its_refs() {
     let signed = r#"printf '#!/bin/sh\ncat >/dev/null; echo sig; echo "\n[GNUPG:] SIG_CREATED " >&2' >gpg &&
         chmod +x gpg && git -c gpg.program=./gpg push --signed origin HEAD:agent/signed"#;
     script(&home, &[], signed).exits(1).says("can't be read");
+
+    // git runs this hook between the server's list of refs and its own updates.
+    let held = r#"mkdir hooks && printf '#!/bin/sh\ntouch listed; until [ -e go ]; do sleep 0.05; done' \
+        >hooks/pre-push && chmod +x hooks/* && git -c core.hooksPath=hooks push origin HEAD:agent/late"#;
+    let mut held = script(&home, &[], held).spawn();
+    until("the list of refs", || home.scratch("work/listed").exists());
+    home.lock();
+    home.unlock();
+    std::fs::write(home.scratch("work/go"), "").unwrap();
+    held.wait().exits(1).says("HEAD -> agent/late (Sealpoint: vault_locked");
     assert_eq!(refs(&repository), before);
 
     // A shallow clone writes its bounds even when it has nothing to push.
