@@ -12,6 +12,7 @@ use crate::gate::Lease;
 use crate::id::CallId;
 use crate::rate_limit::{Charge, Demand, Ledger};
 use crate::record::{CallRecord, Decision, Entry};
+use crate::redact::Redactor;
 use crate::refusal::{Code, Refusal};
 use crate::rules::Ruling;
 
@@ -108,6 +109,11 @@ impl<C> Judged<C> {
 
     pub fn call(&self) -> &C {
         &self.call
+    }
+
+    /// With no secret that a condition spells out in what its card will say.
+    pub fn masked(self, redactor: &Redactor) -> Self {
+        Self { ruling: self.ruling.masked(redactor), ..self }
     }
 
     /// Takes the judgement back, for a call that further rules must judge too.

@@ -8,7 +8,9 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::condition::split;
 use crate::name::Invalid;
+use crate::redact::Redactor;
 use crate::refusal::{Code, Refusal};
 
 /// Rules as the owner wrote them. The action's kind gives them their meaning.
@@ -54,7 +56,7 @@ impl FromStr for Otherwise {
 /// A rule that the owner typed, as it is stored.
 pub fn evenly_spaced(rule: &str) -> String {
     // Space within quotes is part of a command's word. A comment in a condition ends with its line.
-    let has_comment = crate::condition::split(rule).1.is_some_and(|it| it.contains("//"));
+    let has_comment = split(rule).1.is_some_and(|it| it.contains("//"));
     if has_comment || rule.contains(['\'', '"', '\\']) {
         return rule.trim().to_owned();
     }
@@ -97,6 +99,18 @@ impl Ruling {
             }
         }
         self
+    }
+
+    /// Cards and grants are listed without a passphrase, so a rule whose condition spells out a
+    /// secret is named only in a masked reason, and can't be granted.
+    pub(crate) fn masked(mut self, redactor: &Redactor) -> Self {
+        let spells = |rule: &&String| split(rule).1.is_some_and(|it| redactor.finds(it.as_bytes()));
+        let spelling = self.confirm.iter().find(spells);
+        let reason = spelling.map(|rule| format!("the rule \"{rule}\" asks about it"));
+        match self.confirm_reason.take().or(reason) {
+            Some(reason) => self.always_asking(redactor.scrub_text(reason)),
+            None => self,
+        }
     }
 
     /// Needs a card each time, and offers no rule to grant.

@@ -224,12 +224,14 @@ fn judge(
     log: &mut CallLog<'_>,
 ) -> Result<(PendingCall<Call>, Demand, Instant), Refusal> {
     let proposal = call.proposal().cloned();
-    let target = log.planned(&call, engine.redactor()?);
+    let redactor = engine.redactor()?;
+    let target = log.planned(&call, redactor.clone());
     let (vault, limits, bounds) = engine.gate.enter(permit.lease(), |open| {
         (Arc::clone(&open.vault), Arc::clone(&open.counting.limits), log.bounds(open))
     })?;
     call.profiles = bounds?.profiles;
-    let permit = permit.judge(call)?;
+    let permit = permit.judge(call).map_err(|refusal| redactor.scrub_refusal(refusal))?;
+    let permit = permit.masked(&redactor);
     log.judged(&permit);
     let call = permit.call();
     let demand = limits.demand(call).map_err(|refusal| masked(engine, refusal))?;

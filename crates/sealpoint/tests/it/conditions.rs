@@ -232,7 +232,8 @@ fn doubt_asks_and_a_grant_keeps_to_its_condition() {
     let home = Home::open(&receiver);
     let rules = ["--confirm", "POST /refunds if body.amount > 10"];
     let unless = ["--confirm", "unless POST /** if !has(body.force)"];
-    home.owner(&["action", "edit", "api"]).args(&rules).args(&unless).ok();
+    let secret = ["--confirm", &format!(r#"POST /keys if body.key != "{SECRET}""#)];
+    home.owner(&["action", "edit", "api"]).args(&rules).args(&unless).args(&secret).ok();
     let mut agent = home.agent();
     let refund = |form: &str| json!({"path": "/refunds", "form": form});
     agent.http(refund("amount=10")).ok();
@@ -246,6 +247,9 @@ fn doubt_asks_and_a_grant_keeps_to_its_condition() {
         home.deny(&home.card("call"));
         agent.answer(asked).refused("call_denied");
     }
+    agent.begin_post("/keys");
+    let card = home.card("call").to_string();
+    assert!(card.contains("body.key") && !card.contains(SECRET), "{card}");
     assert_eq!(receiver.requests().len(), 3);
 }
 
