@@ -27,6 +27,7 @@ use serde::Serialize;
 
 use self::agents::Agents;
 pub use self::agents::{ActionCounts, AgentSummary, Deeds};
+use self::deed::Deed;
 pub use self::gaps::Gap;
 use self::gaps::Gaps;
 use super::{ActivityRow, History, JournalRow, Moment, archived_rows, backwards};
@@ -88,7 +89,7 @@ pub struct Counts {
 pub struct Refusals {
     pub code: Option<Code>,
     pub rule: Option<String>,
-    /// Whose rule that is.
+    /// The action whose rules or limits refused them.
     pub action: Option<String>,
     pub count: u64,
     /// The latest.
@@ -128,6 +129,25 @@ impl Summary {
     }
 }
 
+impl Example {
+    fn of(row: &ActivityRow) -> Self {
+        let call = &row.call;
+        let target = call.target.as_deref().unwrap_or(&call.tool);
+        let target = match deed::of(&call.tool, target) {
+            Some(Deed::Push(updates)) => text::listed(updates),
+            _ => text::target_line(target, None),
+        };
+        Self {
+            time: call.time,
+            call_id: call.call_id.clone(),
+            agent: row.agent.clone(),
+            action: call.action.clone(),
+            target,
+            reason: row.reason.clone(),
+        }
+    }
+}
+
 impl Counts {
     fn of(row: &ActivityRow) -> Self {
         use Approver::{Console, Grant, Passkey, Passphrase};
@@ -162,13 +182,13 @@ struct Tally {
     keyless: u64,
     chart: Vec<Column>,
     agents: Agents,
-    /// By code, and by action and rule.
-    refusals: HashMap<(Option<Code>, Option<ActionsRule>), Refusals>,
+    refusals: HashMap<Grounds, Refusals>,
     gaps: Gaps,
     has_reached_start: bool,
 }
 
-type ActionsRule = (Option<String>, String);
+/// A code, an action and a rule.
+type Grounds = (Option<Code>, Option<String>, Option<String>);
 
 impl Tally {
     fn new(since: Time, until: Time, stopped: bool) -> Self {
@@ -224,22 +244,14 @@ impl Tally {
 
     fn refuse(&mut self, row: &ActivityRow) {
         let call = &row.call;
-        let key = (call.code, row.rule.clone().map(|rule| (call.action.clone(), rule)));
+        // What an action's rules refuse is told apart by action, even if no single rule did.
+        let is_by_rules = row.rule.is_some() || call.code == Some(Code::NotAllowed);
+        let key = (call.code, call.action.clone().filter(|_| is_by_rules), row.rule.clone());
         let has_room = self.refusals.len() < SUMMARY_ROWS || self.refusals.contains_key(&key);
-        let key = if has_room { key } else { (call.code, None) };
-        let group = self.refusals.entry(key).or_insert_with_key(|(code, rule)| Refusals {
-            code: *code,
-            rule: rule.as_ref().map(|(_, rule)| rule.clone()),
-            action: rule.as_ref().and_then(|(action, _)| action.clone()),
-            count: 0,
-            example: Example {
-                time: call.time,
-                call_id: call.call_id.clone(),
-                agent: row.agent.clone(),
-                action: call.action.clone(),
-                target: text::target_line(call.target.as_deref().unwrap_or(&call.tool), None),
-                reason: row.reason.clone(),
-            },
+        let key = if has_room { key } else { (call.code, None, None) };
+        let group = self.refusals.entry(key).or_insert_with_key(|key| {
+            let (code, action, rule) = key.clone();
+            Refusals { code, rule, action, count: 0, example: Example::of(row) }
         });
         group.count += 1;
     }

@@ -61,7 +61,7 @@ fn leading(cells: [String; 6]) -> String {
     padded.collect()
 }
 
-fn start(text: &str, width: usize) -> String {
+pub fn start(text: &str, width: usize) -> String {
     if text.width() <= width {
         return text.to_owned();
     }

@@ -10,7 +10,7 @@ use sealpoint_core::text;
 use sealpoint_core::time::Time;
 use unicode_width::UnicodeWidthStr;
 
-use super::calls::both_ends;
+use super::calls::{both_ends, start};
 use super::source::{Source, warn_of_unreadable, warn_unless_verified};
 use crate::{Context, Done, Owner, output};
 
@@ -229,7 +229,9 @@ impl Table {
         }
         let line = |row: &Vec<String>| {
             let cells = row.iter().zip(&widths).map(|(cell, width)| {
-                let cell = both_ends(cell, *width);
+                // A push's ref comes before its repository, and matters more.
+                let cut = if cell.contains(" refs/") { start } else { both_ends };
+                let cell = cut(cell, *width);
                 format!("{cell}{}", " ".repeat(width.saturating_sub(cell.width())))
             });
             cells.collect::<Vec<_>>().join(GAP).trim_end().to_owned()

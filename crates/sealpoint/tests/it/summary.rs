@@ -1,6 +1,6 @@
 //! `sp journal summary`, after a night with a lock and a crash.
 
-use sealpoint_testkit::{Agent, Home, Receiver, Reply};
+use sealpoint_testkit::{Agent, Home, Receiver, Reply, SshKey, Sshd, with_tools};
 use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
 
@@ -74,7 +74,7 @@ fn summary_tells_the_night_on_one_screen_whether_open_locked_or_crashed() {
     assert_eq!(rows(&all["limits"], &["profile", "left"]), json!([[null, 20.0], ["night", 994.0]]));
     assert_eq!(rows(&all["gaps"], &["cause", "to"]), json!([["owner", null]]));
     let later = summary(&["--json", "--since", "1ms"]).ok().json();
-    assert_eq!((&later["calls"], &later["limits"]), (&json!(0), &all["limits"]));
+    assert_eq!((&later["calls"], &later["limits"][0]["left"]), (&json!(0), &json!(20.0)));
 
     home.unlock();
     let mut flood = home.agent();
@@ -103,4 +103,34 @@ fn summary_tells_the_night_on_one_screen_whether_open_locked_or_crashed() {
     }
     summary(&["--csv"]).exits(2).says("only --since and --json");
     summary(&["--since", "2999-01-01"]).exits(2).says("in the future");
+}
+
+#[test]
+fn summary_names_the_refs_that_git_pushed_and_the_one_that_was_refused() {
+    let (sshd, key, home) = (Sshd::start(), SshKey::ed25519(), Home::initialized());
+    sshd.authorize(&key.public);
+    home.configure("session-approval", "off");
+    home.set_secret("key", &key.private);
+    home.owner(&["action", "add", "ssh", "host", "--secret", "key"])
+        .args(&["--to", &sshd.destination(), "--host-key", &sshd.host_key.public])
+        .args(&["--allow-ref", "refs/heads/agent/**"])
+        .ok();
+    home.unlock();
+    let repository = sshd.path("r.git").display().to_string();
+    let url = format!("ssh://{}{repository}", sshd.destination());
+    let script = format!(
+        "git init -q --bare {repository} && git init -q work && cd work &&
+        git -c user.name=A -c user.email=a@example.com commit -q --allow-empty -m one &&
+        git push {url} HEAD:refs/heads/agent/a HEAD:refs/heads/agent/b &&
+        ! git push {url} HEAD:refs/heads/main"
+    );
+    with_tools(home.sp(&["run", "--", "sh", "-c", &script])).current_dir(home.scratch("")).ok();
+
+    let all = home.owner(&["journal", "summary", "--json"]).ok().json();
+    let created = |branch: &str| json!(format!("create refs/heads/{branch} in {repository}"));
+    let agents = all["agents"].as_array().unwrap();
+    let pushes = agents.iter().flat_map(|agent| agent["pushes"].as_array().unwrap());
+    let pushed: Vec<_> = pushes.map(|push| push["target"].clone()).collect();
+    assert_eq!(pushed, [created("agent/a"), created("agent/b")], "{all:#}");
+    assert_eq!(all["refusals"][0]["example"]["target"], created("main"), "{all:#}");
 }

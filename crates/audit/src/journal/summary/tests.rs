@@ -2,7 +2,6 @@
 
 use sealpoint_core::record::{CallRecord, Entry, Event, EventRecord, LockReason};
 
-use super::deed::Deed;
 use super::*;
 use crate::journal::{Journal, Unfinished};
 
