@@ -68,7 +68,7 @@ impl Preset {
     /// The harmless path that its description gives agents as an example, if it gives one.
     pub fn example(&self) -> Option<&str> {
         let (_, rest) = self.actions.first()?.about.as_ref()?.split_once("as in GET ")?;
-        Some(rest.split(' ').next()?.trim_end_matches(['.', ',']))
+        Some(rest.split(' ').next()?.trim_end_matches(['.', ',', ';']))
     }
 }
 
