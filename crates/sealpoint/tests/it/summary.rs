@@ -79,7 +79,7 @@ fn summary_tells_the_night_on_one_screen_whether_open_locked_or_crashed() {
     home.unlock();
     let mut flood = home.agent();
     for number in 0..60_u8 {
-        let name = format!("{}{}", "長".repeat(60), char::from(b'a' + number % 26));
+        let name = format!("{}{}", "長".repeat(40), char::from(b'a' + number % 26));
         let path = format!("/{}/{name}", char::from(b'a' + number / 26));
         flood.http(json!({"action": "api", "method": "PUT", "path": path})).ok();
     }
