@@ -37,6 +37,7 @@ mod limits;
 mod long_log;
 mod mcp;
 mod notify;
+mod overnight;
 mod passphrase;
 mod presets;
 mod profiles;
