@@ -124,7 +124,7 @@ fn job_that_is_stopped_or_killed_leaves_no_process_and_no_vault() {
         "{} status --json; setsid sleep 600 & echo \"{{\\\"pid\\\": $!}}\"; wait",
         binary().display()
     );
-    let ends: [(&str, fn(&Process)); 2] = [("term", Process::terminate), ("kill", Process::kill)];
+    let ends = [("term", Process::terminate as fn(&Process)), ("kill", Process::kill)];
     for (out, end) in ends {
         let mut job = place.script(&["--out", out], &script).spawn();
         let said =
