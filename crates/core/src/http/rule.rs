@@ -9,6 +9,7 @@ use super::arguments::{FORM, parse_method};
 use super::base::BaseUrl;
 use super::graphql::{self, Operation};
 use super::{HttpRequest, form, path, placeholder};
+use crate::arguments::Json;
 use crate::condition::{self, Expression, OF_HTTP, Trial};
 use crate::name::Invalid;
 use crate::refusal::Refusal;
@@ -121,9 +122,30 @@ pub(super) fn methods(request: &HttpRequest) -> Option<Vec<Method>> {
     }
     let body = request.body.as_deref().filter(|_| is_form);
     let encoded = request.query.iter().map(String::as_bytes).chain(body);
-    let mut overrides = encoded.flat_map(form::pairs).filter(|(name, _)| name == "_method");
-    let other = overrides.next().and_then(|(_, name)| parse_method(name.trim()));
+    // PHP drops a name's leading spaces, and reads its dots as underscores.
+    let named = (encoded.flat_map(form::pairs))
+        .filter(|(name, _)| matches!(name.trim_start(), "_method" | ".method"));
+    let mut overrides =
+        named.map(|(_, name)| parse_method(name.trim())).chain(methods_in_json(request)?);
+    let other = overrides.next().flatten();
     overrides.next().is_none().then(|| [request.method.clone()].into_iter().chain(other).collect())
+}
+
+/// What each `_method` member of a JSON body names; Laravel reads those too. `None` if the body may
+/// have one and can't be read.
+fn methods_in_json(request: &HttpRequest) -> Option<Vec<Option<Method>>> {
+    let is_json = request.media_type.as_ref().is_some_and(|kind| kind.contains("json"));
+    let body = request.body.as_deref().filter(|_| is_json).unwrap_or_default();
+    // The name, or an escape of one of its characters. Most bodies have neither, and are not parsed.
+    let signs = ["\"_method\"", "\\u005", "\\u006", "\\u007"];
+    if !signs.iter().any(|sign| memchr::memmem::find(body, sign.as_bytes()).is_some()) {
+        return Some(Vec::new());
+    }
+    let Json::Object(members) = Json::read(str::from_utf8(body).ok()?).ok()? else {
+        return Some(Vec::new());
+    };
+    let method = |json: &str| parse_method(Json::read(json).ok()?.scalar()?.trim());
+    Some(members.iter().filter(|(name, _)| name == "_method").map(|it| method(it.1)).collect())
 }
 
 /// Whether `path` matches `pattern`, in time that is the product of their lengths.

@@ -17,10 +17,17 @@ fn a_call_must_match_an_allow_and_deny_wins() {
         ("GET", "/Repos/a"),
         ("POST", "/repos/a/b/issues"),
         ("POST", "/repos/a/issues?_method=DELETE"),
+        ("POST", "/repos/a/issues?.method=DELETE"),
         ("GET", "/repos/vault"),
         ("POST", "/repos/vault/issues"),
     ] {
         agent.http(json!({"method": method, "path": path})).refused("not_allowed");
+    }
+    for body in [r#"{"_method": "delete"}"#, r#"{"_m\u0065thod": "PUT"}"#, r#"{"_method": "PUT""#] {
+        let headers = json!({"content-type": "application/json"});
+        let call =
+            json!({"method": "POST", "path": "/repos/a/issues", "headers": headers, "body": body});
+        agent.http(call).refused("not_allowed");
     }
     agent.http(json!({"path": "/repos/a/b?page=2"})).ok();
     agent.post("/repos/a%2Fb/issues").ok();
