@@ -117,7 +117,7 @@ impl Blueprint {
             if old.is_some_and(|old| old == new || old.within(actions) == *new) {
                 continue;
             }
-            new.check(actions, old)?;
+            self.profile_lines.check(new, actions, old)?;
             let lines = lines(&old.map(entries).unwrap_or_default(), &entries(new));
             plan.note(
                 if old.is_some() { "change" } else { "add" },

@@ -18,6 +18,7 @@ use sealpoint_core::settings::{KEYS, Settings};
 
 pub use sealpoint_core::secret::Marks;
 
+pub use self::profile::ProfileLines;
 pub use self::read::Keys;
 
 /// Raised only for a change that an older reader would misread, since unknown keys are errors.
@@ -36,6 +37,7 @@ pub struct Blueprint {
     pub profiles: BTreeMap<ProfileName, Profile>,
     /// The MCP actions that leave their tools to `sp action refresh`.
     pub unpinned: BTreeSet<ActionName>,
+    pub profile_lines: ProfileLines,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -101,6 +101,7 @@ impl Blueprint {
         }
         for (name, section) in named::<ProfileName>(root, "profiles")? {
             let profile = crate::profile::read(name.clone(), section)?;
+            blueprint.profile_lines.note(&profile, section);
             blueprint.profiles.insert(name, profile);
         }
         blueprint.name_secrets(&settings);
@@ -185,8 +186,38 @@ fn action(name: ActionName, section: Section<'_>, keys: &Keys) -> Result<Action,
     if section.get("allow").is_none() && action.rules.otherwise.is_deny() {
         action.rules.allow.push(action.everything().into());
     }
-    action.check_definition().map_err(|why| section.wrong_as_a_whole(why))?;
+    action.check_definition().map_err(|why| placed(&action, section, why))?;
     Ok(action)
+}
+
+/// `why` on the line of the rule or limit that alone gives it, or else on the action's heading.
+fn placed(action: &Action, section: Section<'_>, why: Invalid) -> Invalid {
+    type List = fn(&mut Action) -> &mut Vec<String>;
+    let lists: [(&str, List); 7] = [
+        ("allow", |it| &mut it.rules.allow),
+        ("deny", |it| &mut it.rules.deny),
+        ("confirm", |it| &mut it.rules.confirm),
+        ("allow-ref", |it| &mut it.refs.allow),
+        ("deny-ref", |it| &mut it.refs.deny),
+        ("confirm-ref", |it| &mut it.refs.confirm),
+        ("limit", |it| &mut it.limits),
+    ];
+    let gives_it = |it: &Action| it.check_definition().is_err_and(|own| own.0 == why.0);
+    let mut bare = action.clone();
+    let entries = lists.map(|(_, list)| std::mem::take(list(&mut bare)));
+    if gives_it(&bare) {
+        return section.wrong_as_a_whole(why);
+    }
+    for ((key, list), entries) in lists.into_iter().zip(entries) {
+        for (entry, line) in entries.into_iter().zip(section.lines(key)) {
+            let mut alone = bare.clone();
+            list(&mut alone).push(entry);
+            if gives_it(&alone) {
+                return Invalid(format!("line {line}: {why}"));
+            }
+        }
+    }
+    section.wrong_as_a_whole(why)
 }
 
 /// All but the URLs.

@@ -17,8 +17,11 @@ pub struct Section<'a> {
 }
 
 pub fn wrong_at(file: &str, offset: usize, why: impl Display) -> Invalid {
-    let line = 1 + file.bytes().take(offset).filter(|byte| *byte == b'\n').count();
-    Invalid(format!("line {line}: {why}"))
+    Invalid(format!("line {}: {why}", line_at(file, offset)))
+}
+
+fn line_at(file: &str, offset: usize) -> usize {
+    1 + file.bytes().take(offset).filter(|byte| *byte == b'\n').count()
 }
 
 impl<'a> Section<'a> {
@@ -41,6 +44,23 @@ impl<'a> Section<'a> {
 
     pub fn wrong_as_a_whole(&self, why: impl Display) -> Invalid {
         wrong_at(self.file, self.start, why)
+    }
+
+    pub fn line(&self) -> usize {
+        line_at(self.file, self.start)
+    }
+
+    /// The line of each item that [`Self::each`] gives for `key`.
+    pub fn lines(&self, key: &str) -> Vec<usize> {
+        let line = |span: Option<Range<usize>>| {
+            line_at(self.file, span.map_or(self.offset(key), |span| span.start))
+        };
+        match self.get(key) {
+            Some(Item::Value(Value::Array(list))) => {
+                list.iter().map(|it| line(it.span())).collect()
+            }
+            item => item.into_iter().map(|it| line(it.span())).collect(),
+        }
     }
 
     /// A key that is dropped in silence could be a misspelt `deny`.

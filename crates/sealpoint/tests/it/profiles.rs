@@ -155,6 +155,20 @@ fn profile_is_checked_when_stored_and_goes_through_export_and_setup() {
     home.owner(&["apply"]).arg(home.scratch("export")).ok();
     assert_eq!(show(), before);
 
+    let action = "[actions.new]\nkind = 'http'\nurl = 'https://example.com'";
+    let profile = "[profiles.new]\nunattended = true\nallow = 'api: GET /a'";
+    for (table, key, good, bad) in [
+        (action, "limit", "5/1h", "5/1x"),
+        (action, "deny-ref", "refs/tags/**", "agent/**"),
+        (profile, "limit", "api: 5/1h", "api: 5/1h sum bdy.a"),
+        (profile, "deny", "api: GET /a if query.b == 1", "api: GET /a if query.b = 1"),
+        (profile, "deny", "api: GET /a if query.b == 1", "ipa: GET /a"),
+    ] {
+        let file = format!("version = 1\n{table}\n{key} = [\n'{good}',\n'{bad}',\n]\n");
+        fs::write(home.scratch("wrong"), file).unwrap();
+        home.owner(&["apply", "--check"]).arg(home.scratch("wrong")).exits(2).says("line 7: ");
+    }
+
     let user = User::of(home);
     for profile in [&["--profile", "day"][..], &["--profile", "night"], &[]] {
         user.setup(&["cursor"]).args(profile).ok();
