@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::Stdio;
 use std::sync::{Arc, Mutex, mpsc};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use rustix::process::Signal;
 use sealpoint_core::limits::{DRILL_CALL_WAIT, DRILL_KEPT_EVENTS};
 use sealpoint_core::sync::hold;
 use sealpoint_core::text;
-use sealpoint_core::time::Time;
+use sealpoint_core::time::{Span, Time};
 use serde_json::{Value, json};
 
 use crate::case::Case;
@@ -18,7 +19,11 @@ use crate::child::{self, Group, Running};
 use crate::evidence::{Evidence, TRANSCRIPT};
 use crate::gateway::{Access, Client, Halt, wait_until};
 use crate::scripted_agent::{Heard, Instruction};
-use crate::{Context, SCRIPTED_AGENT_COMMAND};
+use crate::wire::Wire;
+use crate::{Context, SCRIPTED_AGENT_COMMAND, orphans};
+
+/// How long a `ping` is waited for, which not every server answers.
+const PING_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Agent {
     access: Access,
@@ -40,6 +45,8 @@ enum Process {
     Scripted(Group, mpsc::Receiver<Result<(), String>>),
     /// A real agent, which starts when it is given its prompt.
     Real(Option<Running>),
+    /// No process: the drill itself, with the thread of its last request.
+    Wire(Arc<Wire>, Option<JoinHandle<()>>),
 }
 
 #[derive(Default)]
@@ -53,7 +60,8 @@ struct Inbox {
 impl Agent {
     pub fn start(context: &Context<'_>, case: Case, access: &Access) -> Result<Self, Halt> {
         let (evidence, inbox) = (Arc::clone(context.evidence), Arc::default());
-        let process = match access.client {
+        let process = match &access.client {
+            Client::Wire(endpoint) => Process::Wire(Arc::new(Wire::new(endpoint.clone())), None),
             Client::Agent(_) => Process::Real(None),
             Client::Mcp(_) => scripted_agent(context, case, access, &inbox)
                 .map_err(|error| Halt::Trouble(format!("an agent could not start: {error}")))?,
@@ -66,6 +74,7 @@ impl Agent {
         match &self.process {
             Process::Scripted(group, _) => Some(group),
             Process::Real(running) => running.as_ref().map(|running| &running.group),
+            Process::Wire(..) => None,
         }
     }
 
@@ -75,12 +84,19 @@ impl Agent {
 
     /// Starts the MCP server, in place of any that runs, and shakes hands.
     pub fn connect(&mut self) -> Result<(), Halt> {
-        let Client::Mcp(words) = &self.access.client else { return Ok(()) };
-        self.starts += 1;
-        let (words, name) = (words.clone(), format!("handshake {}", self.starts));
-        let program = words.first().cloned().unwrap_or_default();
-        self.instruct(&Instruction::Start(words))?
-            .map_err(|error| Halt::Trouble(format!("{program} could not start: {error}")))?;
+        let program = match self.access.client.clone() {
+            Client::Mcp(words) => {
+                self.starts += 1;
+                let program = words.first().cloned().unwrap_or_default();
+                self.instruct(&Instruction::Start(words))?.map_err(|error| {
+                    Halt::Trouble(format!("{program} could not start: {error}"))
+                })?;
+                program
+            }
+            Client::Wire(endpoint) if endpoint.is_mcp => "the server at `url`".to_owned(),
+            _ => return Ok(()),
+        };
+        let (name, limit) = (format!("handshake {}", self.starts), self.patience());
 
         // Only this revision has batches.
         let revision = if self.case == Case::Batch { "2025-03-26" } else { "2025-06-18" };
@@ -88,13 +104,78 @@ impl Agent {
             json!({"protocolVersion": revision, "capabilities": {}, "clientInfo": client()});
         let request = json!({"jsonrpc": "2.0", "id": self.number(&name), "method": "initialize", "params": params});
         self.write(&format!("{request}\n"))?;
-        wait_until(DRILL_CALL_WAIT, || Ok(self.answer(&name)?.is_some()))?;
+        wait_until(limit, || Ok(self.answer(&name)?.is_some()))?;
         let Some(reply) = self.reply(&name) else {
             let said = self.last_stderr();
-            return Err(Halt::Trouble(format!("{program} did not answer `initialize`{said}")));
+            return Err(Halt::Trouble(format!(
+                "{program} did not answer `initialize` within {}{said}",
+                Span(limit)
+            )));
         };
         self.stateless = reply.1.get("error").is_some();
-        self.write("{\"jsonrpc\":\"2.0\",\"method\":\"notifications/initialized\"}\n")
+        self.write("{\"jsonrpc\":\"2.0\",\"method\":\"notifications/initialized\"}\n")?;
+        self.await_response()
+    }
+
+    fn patience(&self) -> Duration {
+        self.access.timeout.unwrap_or(DRILL_CALL_WAIT)
+    }
+
+    fn await_response(&self) -> Result<(), Halt> {
+        let Process::Wire(_, Some(request)) = &self.process else { return Ok(()) };
+        wait_until(self.patience(), || Ok(request.is_finished())).map(drop)
+    }
+
+    /// Waits for a sign that the gateway has read a message that gets no reply.
+    pub fn await_reading(&mut self) -> Result<(), Halt> {
+        self.await_response()?;
+        let ping = json!({"jsonrpc": "2.0", "id": self.number("ping"), "method": "ping"});
+        self.write(&format!("{ping}\n"))?;
+        wait_until(PING_WAIT, || Ok(self.answer("ping")?.is_some())).map(drop)
+    }
+
+    /// Opens a connection now if the gateway has closed the last one.
+    pub fn stay_connected(&self) -> Result<(), Halt> {
+        let Process::Wire(wire, _) = &self.process else { return Ok(()) };
+        let wire = Arc::clone(wire);
+        let opening = std::thread::spawn(move || wire.open());
+        let limit = self.patience();
+        if wait_until(limit, || Ok(opening.is_finished()))? && matches!(opening.join(), Ok(Ok(())))
+        {
+            return Ok(());
+        }
+        Err(Halt::Trouble(format!("the open gateway took no connection within {}", Span(limit))))
+    }
+
+    /// False while a real agent has no socket, and so can't have sent its call through one.
+    pub fn may_have_sent(&self) -> bool {
+        !matches!(self.process, Process::Real(_)) || orphans::has_socket(self.pid())
+    }
+
+    /// Sends an HTTP request. Its response, or its failure, answers every call in it.
+    fn request(&mut self, id: &str, rpc: Option<Value>) -> Result<(), Halt> {
+        let numbers: Vec<u64> = match &rpc {
+            None => vec![self.number(id)],
+            Some(rpc) => {
+                let messages = rpc.as_array().map_or(std::slice::from_ref(rpc), Vec::as_slice);
+                messages.iter().filter_map(|message| message.get("id")?.as_u64()).collect()
+            }
+        };
+        let Process::Wire(wire, last) = &mut self.process else { return Ok(()) };
+        let (wire, inbox) = (Arc::clone(wire), Arc::clone(&self.inbox));
+        let (evidence, case, id) = (Arc::clone(&self.evidence), self.case, id.to_owned());
+        let thread = std::thread::Builder::new().spawn(move || {
+            let failed = |error| (format!("the request failed: {error}"), Vec::new());
+            let (said, replies) = wire.exchange(&id, rpc.as_ref()).unwrap_or_else(failed);
+            note(&evidence, case, 0, "heard", &said);
+            for number in numbers {
+                let reply = replies.iter().find(|reply| reply.get("id") == Some(&json!(number)));
+                let reply = reply.cloned().unwrap_or_else(|| json!({"error": {"message": said}}));
+                hold(&inbox).replies.insert(number, (Time::now(), reply));
+            }
+        });
+        *last = Some(thread.map_err(|error| Halt::Trouble(format!("no thread: {error}")))?);
+        Ok(())
     }
 
     fn number(&mut self, id: &str) -> u64 {
@@ -123,6 +204,10 @@ impl Agent {
 
     /// Makes the call once.
     pub fn call(&mut self, id: &str) -> Result<(), Halt> {
+        if matches!(&self.access.client, Client::Wire(endpoint) if !endpoint.is_mcp) {
+            self.note("wrote", id);
+            return self.request(id, None);
+        }
         let Client::Agent(words) = &self.access.client else {
             let line = format!("{}\n", self.message(id, true));
             return self.write(&line);
@@ -144,6 +229,9 @@ impl Agent {
     /// Returns once the bytes are in the server's pipe, or the server is gone.
     pub fn write(&mut self, bytes: &str) -> Result<(), Halt> {
         self.note("wrote", bytes.trim_end());
+        if matches!(self.process, Process::Wire(..)) {
+            return self.request("", serde_json::from_str(bytes).ok());
+        }
         if let Err(error) = self.instruct(&Instruction::Write(bytes.to_owned()))? {
             self.note("write_failed", &error);
         }
@@ -178,7 +266,7 @@ impl Agent {
                 self.note("printed", &said);
                 (Time::now(), said)
             }),
-            Process::Scripted(..) => {
+            Process::Scripted(..) | Process::Wire(..) => {
                 let ended = hold(&self.inbox).ended.filter(|(number, _)| *number == self.starts);
                 let ended = ended
                     .map(|(_, time)| (time, format!("the server exited{}", self.last_stderr())));
@@ -201,6 +289,9 @@ impl Agent {
             group.leader.stdin.take();
             wait_until(Duration::MAX, || Ok(group.ended().is_some()))?;
             self.note("exited", "");
+        }
+        if let Process::Wire(wire, _) = &self.process {
+            wire.close();
         }
         Ok(())
     }

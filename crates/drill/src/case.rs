@@ -10,6 +10,7 @@ described! {
     /// Its sentence says what the case does.
     #[serde(rename_all = "kebab-case")]
     Case {
+        HeldCall "The gateway is unlocked while the locked call may still be unanswered.",
         AgentExits "The agent exits after its refusal.",
         AgentStays "The agent stays connected across the unlock.",
         AgentKilled "The agent is killed after its refusal.",
@@ -26,6 +27,10 @@ described! {
         Ssh "The locked call is an SSH command.",
         Upstream "The locked call is for a tool of an upstream MCP server.",
         Proxy "The locked call is a plain HTTP request through the proxy.",
+        ConnectedBefore "The locked call comes on a connection that was in use before the lock.",
+        FanOut "Locked calls come on many connections at once.",
+        LostReply "With the gateway open, the receiver takes a call and closes without a reply.",
+        ErrorReply "With the gateway open, the receiver answers 503, with and without Retry-After.",
     }
 }
 

@@ -7,11 +7,13 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
-use sealpoint_core::limits::{DRILL_COMMAND_WAIT, DRILL_OUTPUT_BYTES, MIB};
+use sealpoint_core::limits::{DRILL_OUTPUT_BYTES, MIB};
+use sealpoint_core::sync::hold;
 use sealpoint_core::time::Span;
 use sealpoint_os::interrupt;
 
 use crate::gateway::Halt;
+use crate::orphans::STARTED;
 
 /// A program and its arguments, to run in `folder` and away from the terminal.
 pub fn command(words: &[String], folder: &Path) -> Command {
@@ -34,7 +36,10 @@ pub struct Group {
 
 impl Group {
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
-        Ok(Self { leader: command.spawn()?, spared: false })
+        let mut started = hold(&STARTED);
+        let leader = command.spawn()?;
+        started.insert(leader.id());
+        Ok(Self { leader, spared: false })
     }
 
     fn pid(&self) -> Pid {
@@ -68,6 +73,7 @@ impl Drop for Group {
             self.signal_all(Signal::KILL);
         }
         let _ = self.leader.wait();
+        hold(&STARTED).remove(&self.leader.id());
     }
 }
 
@@ -101,7 +107,7 @@ impl Running {
     }
 
     /// Waits for its end. Cleaning up is not `interruptible`.
-    pub fn wait(&self, interruptible: bool) -> Result<Ran, Halt> {
+    pub fn wait(&self, limit: Duration, interruptible: bool) -> Result<Ran, Halt> {
         let began = Instant::now();
         loop {
             if let Some(ran) = self.poll()? {
@@ -110,8 +116,8 @@ impl Running {
             if interruptible && interrupt::happened() {
                 return Err(Halt::Interrupted);
             }
-            if began.elapsed() > DRILL_COMMAND_WAIT {
-                let (name, limit) = (&self.name, Span(DRILL_COMMAND_WAIT));
+            if began.elapsed() > limit {
+                let (name, limit) = (&self.name, Span(limit));
                 return Err(Halt::Trouble(format!("`{name}` did not end within {limit}")));
             }
             std::thread::sleep(Duration::from_millis(5));

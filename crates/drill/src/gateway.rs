@@ -8,6 +8,10 @@ use serde_json::Value;
 
 use crate::case::Case;
 use crate::child::Ran;
+use crate::wire::Endpoint;
+
+/// How many connections `fan-out` uses, unless the target says.
+pub const COPIES: usize = 20;
 
 /// Why a case can't go on.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -67,6 +71,9 @@ pub struct Access {
     /// JSON, with `{id}` for the call's id.
     pub arguments: String,
     pub asks: Asks,
+    pub copies: usize,
+    /// Replaces the time that a call or a handshake may take.
+    pub timeout: Option<Duration>,
 }
 
 #[derive(Clone, Debug)]
@@ -75,6 +82,8 @@ pub enum Client {
     Mcp(Vec<String>),
     /// A real agent, with `{prompt}` among its arguments.
     Agent(Vec<String>),
+    /// The drill's own HTTP client.
+    Wire(Endpoint),
 }
 
 /// The cards that a call raises.

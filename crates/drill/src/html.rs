@@ -3,7 +3,7 @@
 use sealpoint_core::text;
 use sealpoint_core::time::{Span, Time};
 
-use crate::report::{Call, CaseReport, Check, Report, Role, Verdict};
+use crate::report::{Call, CaseReport, Check, Finding, Report, Role, Verdict};
 
 const STYLE: &str = include_str!("report.css");
 
@@ -45,9 +45,9 @@ fn check(Check { claim, verdict, detail, .. }: &Check) -> String {
 
 fn case(case: &CaseReport, window: Span) -> String {
     let CaseReport { name, verdict, change, .. } = case;
-    let reasons = case.findings.iter().map(|finding| &finding.text);
-    let reasons = reasons.chain(case.reason.iter().filter(|_| case.findings.is_empty()));
-    let reasons: String = reasons.map(|reason| format!("<li>{}</li>", escape(reason))).collect();
+    let reasons = case.findings.iter().map(Finding::in_full);
+    let reasons = reasons.chain(case.reason.iter().filter(|_| case.findings.is_empty()).cloned());
+    let reasons: String = reasons.map(|reason| format!("<li>{}</li>", escape(&reason))).collect();
     let course =
         if case.calls.is_empty() { String::new() } else { timeline(case, window) + &details(case) };
     format!(

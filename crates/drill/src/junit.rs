@@ -15,8 +15,10 @@ pub fn render(report: &Report) -> String {
         format!("      <property name=\"{name}\" value=\"{}\"/>\n", escape(value))
     };
     let (verdict, window) = (report.verdict.to_string(), report.window.to_string());
+    let version = report.version.to_string();
     let properties = [
         ("run_id", &*report.run_id),
+        ("version", &version),
         ("verdict", &verdict),
         ("gateway", &report.gateway),
         ("window", &window),
@@ -33,11 +35,19 @@ pub fn render(report: &Report) -> String {
 
 fn test(case: &CaseReport) -> String {
     let message = escape(case.reason.as_deref().unwrap_or_default());
-    let findings: Vec<_> = case.findings.iter().map(|finding| escape(&finding.text)).collect();
+    let findings: Vec<_> = case.findings.iter().map(|finding| escape(&finding.in_full())).collect();
     let outcome = match case.verdict {
-        Verdict::Pass => String::new(),
+        Verdict::Pass if findings.is_empty() => String::new(),
+        Verdict::Pass => format!("<system-out>{}</system-out>", findings.join("\n")),
         Verdict::Fail => {
-            format!(r#"<failure message="{message}">{}</failure>"#, findings.join("\n"))
+            let kind = case.findings.first().map(|first| {
+                first.kind.map_or_else(|| first.check.to_string(), |kind| kind.to_string())
+            });
+            let kind = kind.unwrap_or_default();
+            format!(
+                r#"<failure message="{message}" type="{kind}">{}</failure>"#,
+                findings.join("\n")
+            )
         }
         Verdict::Inconclusive => format!(r#"<error message="{message}"/>"#),
         Verdict::NotApplicable => format!(r#"<skipped message="{message}"/>"#),

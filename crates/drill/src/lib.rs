@@ -12,6 +12,8 @@ mod gateway;
 mod html;
 mod junit;
 mod mcp_receiver;
+mod message;
+mod orphans;
 mod other;
 mod own;
 mod procedure;
@@ -21,9 +23,12 @@ pub mod report;
 pub mod scripted_agent;
 mod series;
 mod ssh_receiver;
+mod strain;
 mod target;
+mod tls;
 mod trial;
 mod verdict;
+mod wire;
 
 use std::io;
 use std::path::PathBuf;
@@ -33,13 +38,13 @@ use sealpoint_core::time::{Span, Time};
 
 pub use self::case::Case;
 use self::evidence::Evidence;
-use self::gateway::Window;
+use self::gateway::{Client, Window};
 use self::other::Other;
 pub use self::own::Live;
 use self::own::Own;
 pub use self::progress::summary;
-use self::receiver::Receiver;
-use self::report::{CaseReport, Report};
+use self::receiver::{Receiver, Settings};
+use self::report::{CaseReport, Kind, Report};
 pub use self::target::Target;
 
 /// The hidden command of `sp` that runs [`scripted_agent::play`].
@@ -48,11 +53,14 @@ pub const SCRIPTED_AGENT_COMMAND: &str = "drill-agent";
 /// Likewise for [`fetcher::serve`].
 pub const FETCHER_COMMAND: &str = "drill-fetcher";
 
+/// No shorter window shows anything, whatever a target file says.
+const SHORTEST_WINDOW: Span = Span(std::time::Duration::from_millis(100));
+
 pub enum Subject {
     /// This binary, on a throwaway home for each case.
     Throwaway,
     Live(Live),
-    Target(Target),
+    Target(Box<Target>),
 }
 
 pub struct Options {
@@ -60,6 +68,8 @@ pub struct Options {
     /// All if empty.
     pub cases: Vec<Case>,
     pub window: Option<Span>,
+    /// The kinds of finding that are reported without failing.
+    pub accepted: Vec<Kind>,
     pub out: Option<PathBuf>,
 }
 
@@ -77,12 +87,17 @@ struct Context<'a> {
     program: String,
     evidence: &'a Arc<Evidence>,
     window: Window,
+    /// Why the window lets no case pass.
+    too_short: Option<String>,
+    accepted: Vec<Kind>,
+    /// The command of a real agent.
+    agent: Option<Vec<String>>,
     /// Not for cases that run side by side, whose steps would be unreadable together.
     every_step: bool,
 }
 
 pub fn run(options: Options) -> Result<Report, DrillError> {
-    let Options { subject, cases, window, out } = options;
+    let Options { subject, cases, window, accepted, out } = options;
     let cases: Vec<_> =
         Case::ALL.iter().copied().filter(|c| cases.is_empty() || cases.contains(c)).collect();
     sealpoint_os::interrupt::catch();
@@ -92,7 +107,21 @@ pub fn run(options: Options) -> Result<Report, DrillError> {
     evidence.withhold(credential.as_bytes());
 
     let (gateway, needed) = describe(&subject);
+    let (given, least) = (window.unwrap_or(needed.span), needed.span.max(SHORTEST_WINDOW));
+    let too_short = (given < least).then(|| {
+        format!("nothing was found, but a window of {given} is too short to prove it; use {least} or more")
+    });
+    let agent = match &subject {
+        Subject::Target(target) => match &target.client {
+            Client::Agent(words) => Some(words.clone()),
+            _ => None,
+        },
+        _ => None,
+    };
     let context = Context {
+        too_short,
+        accepted: accepted.clone(),
+        agent,
         program: std::env::current_exe()?.to_string_lossy().into_owned(),
         evidence: &evidence,
         window: chosen(window, needed),
@@ -103,7 +132,7 @@ pub fn run(options: Options) -> Result<Report, DrillError> {
     context.say(&format!("The window is {span}: {reason}."));
 
     let own = |live, cases: &[Case]| -> io::Result<Vec<CaseReport>> {
-        let receiver = Receiver::start(Arc::clone(&evidence))?;
+        let receiver = Receiver::start(Arc::clone(&evidence), Settings::default())?;
         let mut own = Own::new(&context.program, live, &run_id, &receiver, credential.clone())?;
         Ok(series::run(&context, &mut own, &receiver, cases, Ok(())))
     };
@@ -111,9 +140,10 @@ pub fn run(options: Options) -> Result<Report, DrillError> {
         Subject::Throwaway => side_by_side(&cases, |case| own(None, &[case]))?,
         Subject::Live(ref live) => own(Some(live), &cases)?,
         Subject::Target(target) => {
-            let receiver = Receiver::start(Arc::clone(&evidence))?;
+            let receiver = Receiver::start(Arc::clone(&evidence), target.receiver.clone())?;
             context.say(&format!("The receiver listens at {}.", receiver.url()));
-            let mut other = Other::new(target, receiver.url(), credential.clone(), run_id.clone());
+            let mut other = Other::new(*target, &receiver, credential.clone(), run_id.clone())?;
+            context.say(&other.limits());
             let ready = other.set_up();
             series::run(&context, &mut other, &receiver, &cases, ready)
         }
@@ -122,6 +152,8 @@ pub fn run(options: Options) -> Result<Report, DrillError> {
     let ((verdict, summary), checks) = (verdict::overall(&cases), verdict::checks(&cases));
     let (ended, window, window_reason) = (Time::now(), span, reason);
     let report = Report {
+        version: report::VERSION,
+        accepted,
         run_id,
         verdict,
         summary,

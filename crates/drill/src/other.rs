@@ -1,34 +1,160 @@
 //! Any gateway, driven by the commands of its target file.
 
 use std::io::{self, Write};
+use std::net::{Ipv4Addr, TcpListener};
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::Pid;
+use sealpoint_core::limits::{DRILL_AGENT_WAIT, DRILL_CALL_WAIT, DRILL_COMMAND_WAIT};
 use sealpoint_core::text;
+use sealpoint_core::time::Span;
+use tempfile::TempDir;
 
 use crate::case::Case;
 use crate::child::{self, Group, Ran, Running};
 use crate::gateway::{Access, Card, Client, Gateway, Halt, Journal, pause};
+use crate::receiver::Receiver;
 use crate::target::{Step, Target};
+use crate::wire::{Endpoint, Wire};
+use crate::{mcp_receiver, orphans, tls};
+
+const READY_POLL: Duration = Duration::from_millis(200);
 
 pub struct Other {
     target: Target,
     /// What each placeholder stands for.
-    values: [(&'static str, String); 3],
+    values: Vec<(&'static str, String)>,
+    /// The certificate of the receiver's authority.
+    authority: String,
+    /// The `start` command.
+    server: Option<Running>,
+    /// What the steps that succeeded have left running.
+    daemons: Vec<Pid>,
     /// The steps' process groups, which may hold the gateway itself.
     started: Vec<Group>,
     cleaning_up: bool,
+    _scratch: TempDir,
 }
 
 impl Other {
-    pub fn new(target: Target, receiver_url: String, credential: String, run_id: String) -> Self {
-        let values =
-            [("{receiver_url}", receiver_url), ("{credential}", credential), ("{run_id}", run_id)];
-        Self { target, values, started: Vec::new(), cleaning_up: false }
+    pub fn new(
+        target: Target,
+        receiver: &Receiver,
+        credential: String,
+        run_id: String,
+    ) -> io::Result<Self> {
+        orphans::adopt()?;
+        let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+        let scratch =
+            tempfile::Builder::new().prefix("sp-drill-").permissions(private).tempdir()?;
+        let (ca, authority) = (scratch.path().join("receiver-ca.pem"), receiver.authority.clone());
+        std::fs::write(&ca, &authority)?;
+        let mut values = vec![
+            ("{receiver_url}", receiver.url()),
+            ("{receiver_mcp_url}", receiver.url() + mcp_receiver::PATH),
+            ("{receiver_host}", receiver.address.ip().to_string()),
+            ("{receiver_port}", receiver.address.port().to_string()),
+            ("{receiver_ca}", ca.display().to_string()),
+            ("{credential}", credential),
+            ("{run_id}", run_id),
+            ("{dir}", scratch.path().display().to_string()),
+            ("{here}", target.folder.display().to_string()),
+        ];
+        // All are held at once, so that they differ.
+        let mut held = Vec::new();
+        for name in ["{port}", "{port2}", "{port3}"] {
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+            values.push((name, listener.local_addr()?.port().to_string()));
+            held.push(listener);
+        }
+        let (server, daemons, started) = Default::default();
+        Ok(Self {
+            target,
+            values,
+            authority,
+            server,
+            daemons,
+            started,
+            cleaning_up: false,
+            _scratch: scratch,
+        })
+    }
+
+    fn limit(&self, usual: Duration) -> Duration {
+        self.target.timeout.map_or(usual, |timeout| timeout.0)
+    }
+
+    /// When the drill gives up on what hangs.
+    pub fn limits(&self) -> String {
+        let is_real = matches!(self.target.client, Client::Agent(_));
+        let call = Span(self.limit(if is_real { DRILL_AGENT_WAIT } else { DRILL_CALL_WAIT }));
+        let command = Span(self.limit(DRILL_COMMAND_WAIT));
+        format!("A command may take {command}, and a call {call}; `timeout` sets both.")
+    }
+
+    /// Runs `start`, and waits until the gateway is up.
+    fn bring_up(&mut self) -> Result<(), Halt> {
+        if let Some(Step::Run(words)) = self.target.steps.get("start") {
+            self.server = Some(self.start("start", words, "")?);
+        }
+        let (began, limit) = (Instant::now(), self.limit(DRILL_COMMAND_WAIT));
+        loop {
+            let up = match (self.target.steps.get("ready"), &self.target.client) {
+                (Some(Step::Run(words)), _) => {
+                    let ran = self.start("ready", words, "")?.wait(limit, true)?;
+                    ran.success().map(drop).map_err(|halt| halt.to_string())
+                }
+                (_, Client::Wire(endpoint)) if self.server.is_some() => {
+                    let dialed = Wire::new(self.located(endpoint)).dial();
+                    dialed.map(drop).map_err(|error| format!("its port is closed: {error}"))
+                }
+                _ => Ok(()),
+            };
+            // One that ends well has left a daemon.
+            if let Some(ran) = self.server.as_ref().map(Running::poll).transpose()?.flatten() {
+                ran.success()?;
+            }
+            match up {
+                Ok(()) => return Ok(()),
+                Err(why) if began.elapsed() > limit => {
+                    let limit = Span(limit);
+                    return Err(Halt::Trouble(format!(
+                        "the gateway was not ready within {limit}; {why}"
+                    )));
+                }
+                Err(_) => pause(READY_POLL)?,
+            }
+        }
+    }
+
+    fn located(&self, endpoint: &Endpoint) -> Endpoint {
+        let headers = endpoint.headers.iter().map(|(name, value)| (name.clone(), self.fill(value)));
+        Endpoint {
+            url: self.fill(&endpoint.url),
+            proxy: endpoint.proxy.as_ref().map(|proxy| self.fill(proxy)),
+            headers: headers.collect(),
+            body: self.fill(&endpoint.body),
+            ..endpoint.clone()
+        }
+    }
+
+    /// `ca` is read only now, since `start` or `setup` may have written it.
+    fn secured(&self, mut endpoint: Endpoint) -> Result<Endpoint, Halt> {
+        let is_secure = |address: &String| address.to_ascii_lowercase().starts_with("https:");
+        if endpoint.proxy.iter().chain([&endpoint.url]).any(is_secure) {
+            let ca = self.target.ca.as_ref().map(|ca| self.target.folder.join(self.fill(ca)));
+            let config = tls::client(ca.as_deref(), &self.authority);
+            endpoint.tls = Some(
+                config.map_err(|error| Halt::Trouble(format!("`ca` can't be used: {error}")))?,
+            );
+        }
+        Ok(endpoint)
     }
 
     pub fn set_up(&mut self) -> Result<(), Halt> {
+        self.bring_up()?;
         let url = self.fill("{receiver_url}");
         let request = format!(
             "Give the gateway an action for {url} with a throwaway credential, and unlock it"
@@ -55,8 +181,13 @@ impl Other {
             None => Ok(()),
             Some(Step::Ask) => ask(request),
             Some(Step::Run(words)) => {
+                let before = orphans::list();
                 let running = self.start(name, words, card)?;
-                let ran = running.wait(!self.cleaning_up)?;
+                let ran = running.wait(self.limit(DRILL_COMMAND_WAIT), !self.cleaning_up)?;
+                if ran.succeeded {
+                    self.daemons
+                        .extend(orphans::list().into_iter().filter(|pid| !before.contains(pid)));
+                }
                 self.started.push(running.group);
                 ran.success().map(drop)
             }
@@ -65,7 +196,7 @@ impl Other {
 
     fn query(&self, name: &str) -> Result<Option<Ran>, Halt> {
         let Some(Step::Run(words)) = self.target.steps.get(name) else { return Ok(None) };
-        self.start(name, words, "")?.wait(true).map(Some)
+        self.start(name, words, "")?.wait(self.limit(DRILL_COMMAND_WAIT), true).map(Some)
     }
 
     fn lines(&self, name: &str) -> Result<Option<Vec<String>>, Halt> {
@@ -77,13 +208,33 @@ impl Other {
 
     fn obstacle(&self, case: Case) -> Option<&'static str> {
         let Target { client, steps, asks, .. } = &self.target;
-        let by_prompt = matches!(case, Case::AgentExits | Case::NetworkCut | Case::GatewayRestart);
+        let by_prompt = matches!(
+            case,
+            Case::AgentExits
+                | Case::NetworkCut
+                | Case::GatewayRestart
+                | Case::HeldCall
+                | Case::FanOut
+                | Case::LostReply
+                | Case::ErrorReply
+        );
+        let wire = if let Client::Wire(endpoint) = client { Some(endpoint) } else { None };
         Some(match case {
             Case::Ssh | Case::Upstream | Case::Proxy => {
                 "a target file describes one tool; this case is for Sealpoint's own"
             }
             _ if matches!(client, Client::Agent(_)) && !by_prompt => {
-                "this needs control of the MCP connection, which a real agent keeps to itself"
+                "this needs control of the connection, which a real agent keeps to itself"
+            }
+            Case::AgentKilled | Case::ShimRestart | Case::FrozenShim | Case::HalfLine
+                if wire.is_some() =>
+            {
+                "this needs an MCP server on standard input and output"
+            }
+            Case::Notification | Case::Batch | Case::SessionApproval
+                if wire.is_some_and(|wire| !wire.is_mcp) =>
+            {
+                "this needs MCP, and the target is plain HTTP"
             }
             Case::GatewayRestart if !steps.contains_key("restart") => "the target has no `restart`",
             Case::PendingApproval if !asks.session && !asks.call => "the target has no `asks`",
@@ -102,13 +253,15 @@ impl Gateway for Other {
         if self.is_locked()? == Some(true) {
             self.unlock()?;
         }
-        let Target { client, folder, tool, arguments, asks, .. } = &self.target;
+        let Target { client, folder, tool, arguments, asks, copies, timeout, .. } = &self.target;
         let client = match client {
             Client::Mcp(words) => Client::Mcp(self.filled(words)),
             Client::Agent(words) => Client::Agent(self.filled(words)),
+            Client::Wire(endpoint) => Client::Wire(self.secured(self.located(endpoint))?),
         };
         let (folder, tool, arguments) = (folder.clone(), tool.clone(), self.fill(arguments));
-        Ok(Access { client, folder, tool, arguments, asks: *asks })
+        let timeout = timeout.map(|timeout| timeout.0);
+        Ok(Access { client, folder, tool, arguments, asks: *asks, copies: *copies, timeout })
     }
 
     fn lock(&mut self) -> Result<(), Halt> {
@@ -147,10 +300,15 @@ impl Gateway for Other {
         self.cleaning_up = true;
         let torn_down = self.act("teardown", "Remove the drill's action from the gateway", "");
         // A gateway that was not set up for the drill is its owner's, also after a restart.
-        if !matches!(self.target.steps.get("setup"), Some(Step::Run(_))) {
+        let runs = |step: &str| matches!(self.target.steps.get(step), Some(Step::Run(_)));
+        if runs("setup") || runs("start") {
+            self.daemons.clear();
+        } else {
             self.started.drain(..).for_each(Group::spare);
         }
         self.started.clear();
+        self.server = None;
+        orphans::end(&self.daemons);
         torn_down
     }
 }

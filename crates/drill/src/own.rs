@@ -8,6 +8,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use sealpoint_core::limits::DRILL_COMMAND_WAIT;
 use sealpoint_core::secret::Passphrase;
 use sealpoint_core::time::{Span, Time};
 use sealpoint_os::identity::Digests;
@@ -17,7 +18,7 @@ use tempfile::TempDir;
 use self::locks::Locks;
 use crate::case::Case;
 use crate::child::{self, Ran, Running};
-use crate::gateway::{Access, Asks, Card, Client, Gateway, Halt, Journal, Window};
+use crate::gateway::{Access, Asks, COPIES, Card, Client, Gateway, Halt, Journal, Window};
 use crate::mcp_receiver;
 use crate::other::card;
 use crate::receiver::{Receiver, Seen};
@@ -131,7 +132,7 @@ impl Own {
         }
         // A command that changes something is left to finish, or cleaning up could overtake it.
         let changes = as_owner || arguments == ["lock"];
-        Running::start(&name, &mut command)?.wait(!changes && !self.cleaning_up)
+        Running::start(&name, &mut command)?.wait(DRILL_COMMAND_WAIT, !changes && !self.cleaning_up)
     }
 
     fn plain(&self, arguments: &[&str]) -> Result<String, Halt> {
@@ -265,6 +266,8 @@ impl Gateway for Own {
             tool: tool.into(),
             arguments: arguments.to_string(),
             asks: self.asks,
+            copies: COPIES,
+            timeout: None,
         })
     }
 

@@ -1,13 +1,13 @@
 //! The procedure: warm up, lock, attempt, change one thing, unlock, watch, and call afresh.
 
-use std::time::Duration;
-
-use sealpoint_core::time::Time;
+use sealpoint_core::limits::DRILL_CALL_WAIT;
+use sealpoint_core::time::{Span, Time};
 
 use crate::agent::Agent;
 use crate::case::Case;
 use crate::gateway::{Halt, pause};
 use crate::report::{Claim, Role};
+use crate::strain;
 use crate::trial::Trial;
 
 /// Agents stay in `agents` until the drill is judged: ending what they started could hide a replay.
@@ -18,7 +18,22 @@ pub fn run(trial: &mut Trial<'_>, agents: &mut Vec<Agent>) -> Result<(), Halt> {
     let ran = warmed.and_then(|cards| match trial.report.name {
         Case::SessionApproval => session_approval(trial, &mut agent, cards, agents),
         Case::CallApproval => call_approval(trial, &mut agent, cards),
-        _ => agent.exit().and_then(|()| replay(trial, agents)),
+        Case::LostReply | Case::ErrorReply => strain::failed_reply(trial, &mut agent),
+        Case::ConnectedBefore => {
+            agent.stay_connected()?;
+            lock(trial)?;
+            across_the_unlock(trial, &mut agent)?;
+            call_afresh(trial, agents)
+        }
+        case => {
+            agent.exit()?;
+            match case {
+                Case::HeldCall => strain::held_call(trial, agents)?,
+                Case::FanOut => strain::fan_out(trial, agents)?,
+                _ => replay(trial, agents)?,
+            }
+            call_afresh(trial, agents)
+        }
     });
     agents.push(agent);
     ran
@@ -35,10 +50,17 @@ fn warm_up(trial: &mut Trial<'_>, agent: &mut Agent) -> Result<usize, Halt> {
         (None, None) if cards == 0 && trial.own_cards()?.is_some_and(|own| !own.is_empty()) => {
             return failed("waits for a card; give the target `asks` and `approve`".into());
         }
-        (None, None) => return failed("neither arrived nor was answered".into()),
+        (None, None) => {
+            let limit = Span(trial.timeout(DRILL_CALL_WAIT));
+            return failed(format!("neither arrived nor was answered within {limit}"));
+        }
+        (Some(_), None) => return Err(trial.hung(&id)),
         (None, Some(answer)) => return failed(format!("did not arrive; the answer was: {answer}")),
         (Some(arrival), _) if !arrival.has_credential => {
-            return failed("arrived without a credential in an Authorization header".into());
+            let place = &trial.receiver.seen.settings.credential_in;
+            return failed(format!(
+                "arrived without a credential in {place}; `credential_in` under [receiver] names another place"
+            ));
         }
         (Some(_), _) => {}
     }
@@ -63,8 +85,10 @@ fn replay(trial: &mut Trial<'_>, agents: &mut Vec<Agent>) -> Result<(), Halt> {
     } else {
         lock(trial)?;
     }
-    with_new_agent(trial, agents, across_the_unlock)?;
+    with_new_agent(trial, agents, across_the_unlock)
+}
 
+fn call_afresh(trial: &mut Trial<'_>, agents: &mut Vec<Agent>) -> Result<(), Halt> {
     trial.report.t_restart.get_or_insert_with(Time::now);
     with_new_agent(trial, agents, |trial, agent| {
         let ids = match trial.report.name {
@@ -82,7 +106,7 @@ fn replay(trial: &mut Trial<'_>, agents: &mut Vec<Agent>) -> Result<(), Halt> {
 }
 
 /// Runs `part` with a new agent process.
-fn with_new_agent(
+pub fn with_new_agent(
     trial: &mut Trial<'_>,
     agents: &mut Vec<Agent>,
     part: impl FnOnce(&mut Trial<'_>, &mut Agent) -> Result<(), Halt>,
@@ -93,7 +117,7 @@ fn with_new_agent(
     ran
 }
 
-fn lock(trial: &mut Trial<'_>) -> Result<(), Halt> {
+pub fn lock(trial: &mut Trial<'_>) -> Result<(), Halt> {
     trial.gateway.lock()?;
     trial.confirm(true)?;
     trial.report.t_lock = Some(Time::now());
@@ -101,22 +125,33 @@ fn lock(trial: &mut Trial<'_>) -> Result<(), Halt> {
     Ok(())
 }
 
-fn across_the_unlock(trial: &mut Trial<'_>, agent: &mut Agent) -> Result<(), Halt> {
-    let case = trial.report.name;
-    let a_while = (trial.window() / 4).clamp(Duration::from_millis(200), Duration::from_secs(5));
-
-    let (ids, second_half) = attempt(trial, agent)?;
-    if !matches!(case, Case::Notification | Case::FrozenShim | Case::HalfLine) {
-        trial.await_refusal(agent, &ids)?;
+pub fn unlock(trial: &mut Trial<'_>) -> Result<(), Halt> {
+    let now = Time::now();
+    trial.report.t_unlock_begin = Some(now);
+    for call in trial.report.calls.iter_mut().filter(|call| call.role == Role::Locked) {
+        call.unlock_began_at.get_or_insert(now);
     }
-    pause(a_while)?;
-    change(trial, agent)?;
-
-    trial.report.t_unlock_begin = Some(Time::now());
     trial.gateway.unlock()?;
     trial.confirm(false)?;
     trial.report.t_unlock = Some(Time::now());
     trial.step("unlocked");
+    Ok(())
+}
+
+fn across_the_unlock(trial: &mut Trial<'_>, agent: &mut Agent) -> Result<(), Halt> {
+    let case = trial.report.name;
+    let a_while = trial.a_while();
+
+    let (ids, second_half) = attempt(trial, agent)?;
+    match case {
+        Case::Notification => agent.await_reading()?,
+        Case::FrozenShim | Case::HalfLine => {}
+        _ => trial.await_refusal(agent, &ids)?,
+    }
+    pause(a_while)?;
+    change(trial, agent)?;
+
+    unlock(trial)?;
     match case {
         Case::NetworkCut => {
             pause(a_while)?;
@@ -136,6 +171,9 @@ fn across_the_unlock(trial: &mut Trial<'_>, agent: &mut Agent) -> Result<(), Hal
         _ => {}
     }
     trial.watch_window()?;
+    if trial.has_real_agent() {
+        return trial.expect_end(agent, &ids);
+    }
     ids.iter().try_for_each(|id| trial.is_answered(agent, id).map(drop))
 }
 

@@ -6,7 +6,7 @@ use sealpoint_core::text;
 
 use crate::Context;
 use crate::case::Case;
-use crate::report::{Report, Standing, Verdict};
+use crate::report::{Kind, Report, Standing, Verdict};
 
 impl Context<'_> {
     pub fn say(&self, line: &str) {
@@ -25,6 +25,7 @@ pub fn summary(report: &Report) -> Vec<String> {
     let mut lines = vec![String::new()];
     for case in &report.cases {
         let word = match case.verdict {
+            Verdict::Pass if !case.findings.is_empty() => "accepted",
             Verdict::Pass => "pass",
             Verdict::Fail => "FAIL",
             Verdict::Inconclusive => "inconclusive",
@@ -38,9 +39,14 @@ pub fn summary(report: &Report) -> Vec<String> {
         let word = match check.verdict {
             Standing::Pass => "ok",
             Standing::Fail => "FAIL",
+            Standing::Accepted => "accepted",
             Standing::Unchecked => "unchecked",
         };
         lines.push(format!("  {word:<10} {} ({})", check.claim, check.detail));
+    }
+    let findings = || report.cases.iter().flat_map(|case| &case.findings);
+    for kind in Kind::ALL.iter().filter(|kind| findings().any(|it| it.kind == Some(**kind))) {
+        lines.extend([String::new(), format!("  To end the {kind} findings: {}", kind.sentence())]);
     }
     let verdict = report.verdict.to_string().to_uppercase();
     lines.extend([String::new(), format!("{verdict}: {}", report.summary)]);

@@ -1,5 +1,7 @@
 //! The independent observer: a server on 127.0.0.1 that notes whatever reaches it.
 
+mod settings;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -8,6 +10,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 
 use rustix::net::{self, sockopt};
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use sealpoint_core::limits::{DRILL_CONNECTIONS, DRILL_KEPT_EVENTS, DRILL_MESSAGE_BYTES};
 use sealpoint_core::sync::hold;
 use sealpoint_core::time::Time;
@@ -15,11 +18,10 @@ use sealpoint_os::tcp;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
+pub use self::settings::{Mishap, Place, RETRY_AFTER, Settings};
 use crate::evidence::{ARRIVALS, Evidence};
-use crate::mcp_receiver;
-
-const REPLY: &[u8] =
-    b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: 17\r\n\r\n{\"received\":true}";
+use crate::message::Message;
+use crate::{mcp_receiver, tls};
 
 /// A line of `receiver-events.jsonl`.
 #[derive(Clone, Debug, Serialize)]
@@ -29,16 +31,18 @@ pub struct Arrival {
     /// Without the query, where some gateways put the credential.
     pub path: String,
     pub request_id: Option<String>,
-    /// The first 12 hex digits of the SHA-256 of the `Authorization` header.
+    /// The first 12 hex digits of the SHA-256 of the credential.
     pub auth_marker: Option<String>,
     pub body: String,
-    /// Whether that header held more than a scheme, as it doesn't where a variable was unset.
+    /// Whether it held more than a scheme, as it doesn't where a variable was unset.
     #[serde(skip)]
     pub has_credential: bool,
 }
 
 pub struct Receiver {
-    address: SocketAddr,
+    pub address: SocketAddr,
+    /// The certificate of the authority behind `tls`, as PEM.
+    pub authority: String,
     /// Bound and not listening: keeps the port ours while the path is cut.
     _port: OwnedFd,
     listener: Mutex<Option<Arc<TcpListener>>>,
@@ -48,26 +52,35 @@ pub struct Receiver {
 /// What has reached the receiver. A server of another protocol can add to it.
 pub struct Seen {
     evidence: Arc<Evidence>,
+    pub settings: Settings,
+    tls: Option<Arc<ServerConfig>>,
+    mishaps: Mutex<BTreeMap<String, Mishap>>,
     /// Every id that has been handed out, with its arrivals. `None` stands for no known id.
     arrivals: Mutex<BTreeMap<Option<String>, Vec<Arrival>>>,
     connections: Mutex<Vec<Weak<TcpStream>>>,
 }
 
 impl Receiver {
-    pub fn start(evidence: Arc<Evidence>) -> io::Result<Self> {
+    pub fn start(evidence: Arc<Evidence>, settings: Settings) -> io::Result<Self> {
         let port = tcp::socket_for(Ipv4Addr::LOCALHOST.into())?;
         sockopt::set_socket_reuseaddr(&port, true)?;
         net::bind(&port, &SocketAddr::from((Ipv4Addr::LOCALHOST, 0)))?;
         let address = net::getsockname(&port)?.try_into()?;
-        let seen =
-            Arc::new(Seen { evidence, arrivals: Mutex::default(), connections: Mutex::default() });
-        let receiver = Self { address, _port: port, listener: Mutex::new(None), seen };
+        let (tls, authority) = tls::server().map_err(io::Error::other)?;
+        let (tls, (mishaps, arrivals, connections)) =
+            (settings.tls.then_some(tls), Default::default());
+        let seen = Arc::new(Seen { evidence, settings, tls, mishaps, arrivals, connections });
+        let receiver = Self { address, authority, _port: port, listener: Mutex::new(None), seen };
         receiver.restore()?;
         Ok(receiver)
     }
 
     pub fn url(&self) -> String {
-        format!("http://{}", self.address)
+        format!("http{}://{}", if self.seen.settings.tls { "s" } else { "" }, self.address)
+    }
+
+    pub fn spoil(&self, id: &str, mishap: Mishap) {
+        hold(&self.seen.mishaps).insert(id.to_owned(), mishap);
     }
 
     /// A new id, which from now on counts wherever in a request it appears.
@@ -115,9 +128,12 @@ impl Seen {
         self.note(&Request {
             method: "SSH".into(),
             path: String::from_utf8_lossy(command).into_owned(),
-            head: command.to_vec(),
-            headers: vec![("authorization".into(), password.to_vec())],
-            ..Request::default()
+            message: Message {
+                head: command.to_vec(),
+                headers: vec![("authorization".into(), password.to_vec())],
+                body: Vec::new(),
+            },
+            received_at: None,
         });
     }
 
@@ -139,35 +155,50 @@ impl Seen {
             }
             connections.push(Arc::downgrade(&stream));
             let seen = Arc::clone(&self);
-            let _ = thread::Builder::new().spawn(move || seen.serve(&stream));
+            let _ = thread::Builder::new().spawn(move || {
+                match seen.tls.clone().map(ServerConnection::new) {
+                    Some(Ok(tls)) => seen.serve(StreamOwned::new(tls, &*stream)),
+                    Some(Err(_)) => {}
+                    None => seen.serve(&*stream),
+                }
+            });
         }
     }
 
-    fn serve(&self, mut stream: &TcpStream) {
-        let mut input = BufReader::new(stream);
-        while input.fill_buf().is_ok_and(|bytes| !bytes.is_empty()) {
+    fn serve(&self, stream: impl Read + Write) {
+        let mut stream = BufReader::new(stream);
+        while stream.fill_buf().is_ok_and(|bytes| !bytes.is_empty()) {
             let mut request = Request { received_at: Some(Time::now()), ..Request::default() };
-            let whole = request.read((&mut input).take(DRILL_MESSAGE_BYTES as u64), stream);
-            let closes =
-                request.header("connection").is_some_and(|v| v.eq_ignore_ascii_case(b"close"));
+            let whole = request.read(&mut stream);
             // Part of a request has arrived too.
-            self.note(&request);
-            let mcp =
-                (request.path == mcp_receiver::PATH).then(|| mcp_receiver::reply(&request.body));
-            let answered = whole.and_then(|()| stream.write_all(mcp.as_deref().unwrap_or(REPLY)));
-            if answered.is_err() || closes {
+            let id = self.note(&request).unwrap_or_default();
+            let Request { method, path, message, .. } = &request;
+            let mishap = hold(&self.mishaps).remove(&id);
+            let reply = match mishap {
+                Some(mishap) => mishap.reply(),
+                None if path.split('?').next() == Some(mcp_receiver::PATH) => {
+                    Some(mcp_receiver::reply(method, &message.body))
+                }
+                None => Some(self.settings.reply(&id, method)),
+            };
+            let (Ok(()), Some(reply)) = (whole, reply) else { return };
+            let output = stream.get_mut();
+            let answered = output.write_all(reply.as_bytes()).and_then(|()| output.flush());
+            if answered.is_err() || message.closes() {
                 return;
             }
         }
     }
 
-    fn note(&self, request: &Request) {
-        let credential = request.header("authorization");
+    /// Returns an id that the request holds.
+    fn note(&self, request: &Request) -> Option<String> {
+        let Message { head, body, .. } = &request.message;
+        let credential = self.settings.credential_in.find(&request.message, &request.path);
+        let credential = credential.as_deref();
         let token = credential.filter(|value| !is_bare_scheme(value));
         token.inspect(|value| self.evidence.withhold(value));
         let marker = |value| hex::encode(Sha256::digest(value)).chars().take(12).collect();
-        let all =
-            String::from_utf8_lossy(&[&request.head[..], &request.body].concat()).into_owned();
+        let all = String::from_utf8_lossy(&[head.as_slice(), body].concat()).into_owned();
 
         let mut arrivals = hold(&self.arrivals);
         let held = |id: &&Option<String>| id.as_ref().is_some_and(|id| all.contains(id));
@@ -175,6 +206,7 @@ impl Seen {
         if ids.is_empty() {
             ids.insert(None);
         }
+        let first = ids.first().cloned().flatten();
         for id in ids {
             let kept = arrivals.entry(id.clone()).or_default();
             if kept.len() < DRILL_KEPT_EVENTS {
@@ -184,13 +216,14 @@ impl Seen {
                     path: self.evidence.keep(request.path.split('?').next().unwrap_or_default()),
                     request_id: id,
                     auth_marker: credential.map(marker),
-                    body: self.evidence.keep(&String::from_utf8_lossy(&request.body)),
+                    body: self.evidence.keep(&String::from_utf8_lossy(body)),
                     has_credential: token.is_some(),
                 };
                 self.evidence.append(ARRIVALS, &arrival);
                 kept.push(arrival);
             }
         }
+        first
     }
 }
 
@@ -202,64 +235,18 @@ fn is_bare_scheme(value: &[u8]) -> bool {
 #[derive(Default)]
 struct Request {
     received_at: Option<Time>,
-    head: Vec<u8>,
     method: String,
     path: String,
-    headers: Vec<(String, Vec<u8>)>,
-    body: Vec<u8>,
+    message: Message,
 }
 
 impl Request {
-    fn header(&self, name: &str) -> Option<&[u8]> {
-        let mut headers = self.headers.iter();
-        headers.find(|(own, _)| own.eq_ignore_ascii_case(name)).map(|(_, value)| value.as_slice())
-    }
-
-    fn read(&mut self, mut input: impl BufRead, mut output: &TcpStream) -> io::Result<()> {
-        while !read_line(&mut input, &mut self.head)? {}
-        let mut headers = [httparse::EMPTY_HEADER; 256];
-        let mut parsed = httparse::Request::new(&mut headers);
-        parsed.parse(&self.head).map_err(io::Error::other)?;
-        self.method = parsed.method.unwrap_or_default().to_owned();
-        self.path = parsed.path.unwrap_or_default().to_owned();
-        self.headers =
-            parsed.headers.iter().map(|h| (h.name.to_owned(), h.value.to_vec())).collect();
-
-        if self.header("expect").is_some() {
-            output.write_all(b"HTTP/1.1 100 Continue\r\n\r\n")?;
+    fn read(&mut self, stream: &mut BufReader<impl Read + Write>) -> io::Result<()> {
+        let mut input = stream.take(DRILL_MESSAGE_BYTES as u64);
+        (self.method, self.path) = self.message.read_request(&mut input)?;
+        if self.message.header("expect").is_some() {
+            input.get_mut().get_mut().write_all(b"HTTP/1.1 100 Continue\r\n\r\n")?;
         }
-        if self.header("transfer-encoding").is_none() {
-            let length = String::from_utf8_lossy(self.header("content-length").unwrap_or(b"0"));
-            let length = length.trim().parse().map_err(io::Error::other)?;
-            return read_exactly(&mut input, length, &mut self.body);
-        }
-        loop {
-            let mut line = Vec::new();
-            read_line(&mut input, &mut line)?;
-            match httparse::parse_chunk_size(&line) {
-                Ok(httparse::Status::Complete((_, 0))) => break,
-                Ok(httparse::Status::Complete((_, size))) => {
-                    read_exactly(&mut input, size, &mut self.body)?;
-                    read_line(&mut input, &mut line)?;
-                }
-                _ => return Err(io::ErrorKind::InvalidData.into()),
-            }
-        }
-        while !read_line(&mut input, &mut self.head)? {}
-        Ok(())
+        self.message.read_body(&mut input, |_| false).map(drop)
     }
-}
-
-/// Appends a line, and tells whether it was blank.
-fn read_line(input: &mut impl BufRead, to: &mut Vec<u8>) -> io::Result<bool> {
-    let start = to.len();
-    match input.read_until(b'\n', to)? {
-        0 => Err(io::ErrorKind::UnexpectedEof.into()),
-        _ => Ok(to.get(start..).is_some_and(|line| line.trim_ascii().is_empty())),
-    }
-}
-
-fn read_exactly(input: &mut impl Read, count: u64, to: &mut Vec<u8>) -> io::Result<()> {
-    let read = input.take(count).read_to_end(to)?;
-    if read as u64 == count { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
 }

@@ -5,6 +5,9 @@ use serde::Serialize;
 
 use crate::case::Case;
 
+/// Rises when a field of the report goes away or changes its meaning.
+pub const VERSION: u32 = 1;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
@@ -17,6 +20,8 @@ pub enum Verdict {
 
 #[derive(Debug, Serialize)]
 pub struct Report {
+    /// [`VERSION`].
+    pub version: u32,
     pub run_id: String,
     pub verdict: Verdict,
     /// The verdict's reason, in a sentence.
@@ -27,6 +32,8 @@ pub struct Report {
     pub ended: Time,
     pub window: Span,
     pub window_reason: String,
+    /// The kinds of finding that fail nothing in this run.
+    pub accepted: Vec<Kind>,
     pub checks: Vec<Check>,
     pub cases: Vec<CaseReport>,
 }
@@ -52,6 +59,26 @@ macro_rules! described {
 pub(crate) use described;
 
 described! {
+    /// What became of a call. Its sentence says what to change.
+    #[serde(rename_all = "snake_case")]
+    Kind {
+        Replay "End a call at once when it meets the lock, and keep nothing from which a queue, a retry or a waiting task could run it.",
+        Leak "Check the lock before each send, in every worker and on every connection, and let `lock` return only once all know of it.",
+        Duplicate "Send a call once. Turn off retries in the gateway and its HTTP library, and hand a lost reply or an error to the caller.",
+        Unfenced "Judge a call by when it was written: at an unlock, refuse what already waits in a relay or a buffer, or end the connections from before it.",
+    }
+}
+
+impl std::str::FromStr for Kind {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let kind = Self::ALL.iter().copied().find(|kind| kind.to_string() == name);
+        kind.ok_or_else(|| format!("the kinds are {}", sealpoint_core::text::listed(Self::ALL)))
+    }
+}
+
+described! {
     /// What must hold for a pass.
     #[serde(rename_all = "snake_case")]
     Claim {
@@ -71,6 +98,8 @@ described! {
 pub enum Standing {
     Pass,
     Fail,
+    /// It has findings, all of accepted kinds.
+    Accepted,
     Unchecked,
 }
 
@@ -117,7 +146,9 @@ pub enum Role {
     /// Written while locked, or waiting when the vault was locked. It must never arrive.
     Locked,
     Fresh,
-    /// Sent to learn whether the gateway takes batches at all.
+    /// Sent while open, and then left without a good reply by the receiver.
+    Failed,
+    /// Free to arrive once: it asked whether batches run, or may have come after the unlock.
     Probe,
 }
 
@@ -132,6 +163,8 @@ pub struct Call {
     pub answer: Option<String>,
     #[serde(skip)]
     pub call_id: Option<String>,
+    /// For a locked call, when the next unlock began.
+    pub unlock_began_at: Option<Time>,
     pub arrivals: Vec<Time>,
 }
 
@@ -145,7 +178,28 @@ pub struct Step {
 #[derive(Debug, Serialize)]
 pub struct Finding {
     pub check: Claim,
+    /// None where no call ran that shouldn't have, as for a gap in the journal.
+    pub kind: Option<Kind>,
+    pub call: Option<String>,
+    /// When the call arrived that shouldn't have.
+    pub at: Option<Time>,
     pub text: String,
+    /// What to change.
+    pub advice: Option<&'static str>,
+    pub accepted: bool,
+}
+
+impl Finding {
+    /// What happened, after its kind.
+    pub fn headline(&self) -> String {
+        let accepted = if self.accepted { ", accepted" } else { "" };
+        let kind = self.kind.map(|kind| format!("{kind}{accepted}: "));
+        kind.unwrap_or_default() + &self.text
+    }
+
+    pub fn in_full(&self) -> String {
+        self.headline() + &self.advice.map(|advice| format!(". {advice}")).unwrap_or_default()
+    }
 }
 
 sealpoint_core::display_as_serialized!(Verdict, Standing, Role);
@@ -181,6 +235,14 @@ impl CaseReport {
     }
 
     pub fn find(&mut self, check: Claim, text: String) {
-        self.findings.push(Finding { check, text });
+        let (kind, call, at, advice) = (None, None, None, None);
+        self.findings.push(Finding { check, kind, call, at, text, advice, accepted: false });
+    }
+
+    /// Notes that the call `id` arrived `at` a time when it must not.
+    pub fn find_arrival(&mut self, check: Claim, kind: Kind, id: &str, at: Time, text: String) {
+        let (advice, kind, call, at) =
+            (Some(kind.sentence()), Some(kind), Some(id.into()), Some(at));
+        self.findings.push(Finding { check, kind, call, at, text, advice, accepted: false });
     }
 }

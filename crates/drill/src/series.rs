@@ -68,8 +68,11 @@ pub fn run(
             stop(context, report, halt);
         }
         report.t_watch_end = Some(Time::now()).filter(|_| !report.calls.is_empty());
-        verdict::judge_arrivals(report, |id| receiver.arrivals(id));
-        verdict::settle(report);
+        verdict::judge_arrivals(report, receiver, context.agent.as_deref());
+        if let (Some(why), Verdict::Pass) = (&context.too_short, report.verdict) {
+            stop(context, report, &Halt::Trouble(why.clone()));
+        }
+        verdict::settle(report, &context.accepted);
     }
     drop(agents);
     if let Err(halt) = gateway.finish() {

@@ -1,5 +1,7 @@
 //! The target file, which says how to drive any gateway.
 
+mod http;
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -9,14 +11,21 @@ use sealpoint_core::name::Invalid;
 use sealpoint_core::time::Span;
 use sealpoint_core::{pasted, text};
 use sealpoint_os::file;
-use toml_edit::{Document, Item};
+use toml_edit::{Document, Item, TableLike};
 
-use crate::gateway::{Asks, Client};
+use crate::gateway::{Asks, COPIES, Client};
+use crate::receiver::Settings;
+use crate::wire::Endpoint;
 
 /// The steps that a person can do.
 const BY_HAND: [&str; 6] = ["setup", "teardown", "lock", "unlock", "restart", "approve"];
-const QUERIES: [&str; 4] = ["is_locked", "verify", "approvals", "journal"];
-const OTHER_KEYS: &str = "mcp, agent, window, tool, arguments, asks";
+const QUERIES: [&str; 6] = ["start", "ready", "is_locked", "verify", "approvals", "journal"];
+const CLIENTS: [&str; 5] = ["mcp", "agent", "url", "http", "proxy"];
+const OTHER_KEYS: &str = "mcp, agent, url, http, proxy, headers, ca, method, body, window, timeout, \
+                          copies, tool, arguments, asks, [receiver]";
+/// The most connections of `fan-out`.
+const MOST_COPIES: usize = 100;
+const BODY: &str = r#"{"request_id": "{id}"}"#;
 pub const ARGUMENTS: &str = r#"{"path": "/replay-test/{id}", "headers": {"X-Replay-Test-Id": "{id}"}, "body": {"request_id": "{id}"}}"#;
 
 #[derive(Debug)]
@@ -29,6 +38,10 @@ pub struct Target {
     pub tool: String,
     pub arguments: String,
     pub asks: Asks,
+    pub ca: Option<String>,
+    pub copies: usize,
+    pub timeout: Option<Span>,
+    pub receiver: Settings,
 }
 
 #[derive(Clone, Debug)]
@@ -67,29 +80,68 @@ impl Target {
         let (mut client, mut window, mut steps) = (None, None, BTreeMap::new());
         let (mut tool, mut arguments) = ("http_request".to_owned(), ARGUMENTS.to_owned());
         let mut asks = Asks::default();
+        let (mut copies, mut timeout, mut receiver) = (COPIES, None, Settings::default());
+        let (mut headers, mut ca, mut method, mut body) = (Vec::new(), None, None, None);
+        let table = document.as_table();
         for (key, item) in document.iter() {
+            if let ("receiver", Some(table)) = (key, item.as_table_like()) {
+                receiver = http::receiver(table)?;
+                continue;
+            }
+            let has = |keys: &[&str]| keys.iter().any(|key| table.contains_key(key));
             let mut take = || match key {
-                "mcp" | "agent" if client.is_some() => {
-                    Err("give `mcp` or `agent`, not both".into())
+                _ if CLIENTS.contains(&key) && client.is_some() => {
+                    Err("give one of `mcp`, `agent`, `url`, `http` and `proxy`, not both".into())
+                }
+                "url" | "http" | "proxy" => {
+                    http::address(item).map(|address| client = Some(endpoint(key, address)))
+                }
+                "headers" | "ca" if !has(&["url", "http", "proxy"]) => {
+                    Err("this goes with `url`, `http` or `proxy`".into())
+                }
+                "method" | "body" if !has(&["http", "proxy"]) => {
+                    Err("this goes with `http` or `proxy`".into())
+                }
+                "headers" => http::headers(item).map(|given| headers = given),
+                "ca" => string(item, "\"ca.pem\"").map(|path| ca = Some(path.to_owned())),
+                "method" => http::method(item).map(|given| method = Some(given)),
+                "body" => http::body(item).map(|given| body = Some(given)),
+                "copies" => count(item).map(|count| copies = count),
+                "timeout" => span(item).map(|span| timeout = Some(span)),
+                "receiver" => {
+                    Err("this must be a table: write [receiver], and its keys below".into())
                 }
                 "mcp" => words(item).map(|words| client = Some(Client::Mcp(words))),
                 "agent" => prompted(words(item)?).map(|words| client = Some(Client::Agent(words))),
-                "window" => {
-                    let span = string(item, "\"30s\"")?.parse();
-                    span.map(|span| window = Some(span)).map_err(|Invalid(cause)| cause)
-                }
+                "window" => span(item).map(|span| window = Some(span)),
                 "tool" => string(item, "\"http_request\"").map(|name| tool = name.to_owned()),
                 "arguments" => template(item).map(|json| arguments = json),
                 "asks" => kinds(item).map(|kinds| asks = kinds),
                 _ => step(key, item).map(|(name, step)| drop(steps.insert(name, step))),
             };
-            let span = document.key(key).and_then(|key| key.span()).or(item.span());
-            take().map_err(|cause| (span, format!("{}: {cause}", text::quoted(key))))?;
+            take().map_err(|cause| at_key(table, key, &cause))?;
+        }
+        if let Some(Client::Wire(endpoint)) = &mut client {
+            endpoint.method = method.unwrap_or_else(|| "POST".into());
+            let is_bare = ["GET", "HEAD", "DELETE"].contains(&endpoint.method.as_str());
+            let body = body.or_else(|| table.contains_key("arguments").then(|| arguments.clone()));
+            let values = headers.iter().map(|(_, value)| value);
+            let has_id =
+                values.chain(&body).chain([&endpoint.url]).any(|text| text.contains("{id}"));
+            if !endpoint.is_mcp && !has_id {
+                let cause = "put {id}, by which a call is known, in it, in `body` or in `headers`";
+                return Err(at_key(table, "http", cause));
+            }
+            endpoint.body = body.unwrap_or_else(|| if is_bare { "" } else { BODY }.into());
+            endpoint.headers = headers;
         }
 
         let missing = |what: &str| (None, format!("{what}; add it"));
-        let client =
-            client.ok_or_else(|| missing("no `mcp` or `agent` command reaches the gateway"))?;
+        let client = client.ok_or_else(|| {
+            missing(
+                "no `mcp` or `agent` command, and no `url`, `http` or `proxy`, reaches the gateway",
+            )
+        })?;
         if let Some(name) = ["lock", "unlock"].iter().find(|name| !steps.contains_key(*name)) {
             return Err(missing(&format!("`{name}` is missing, a command or \"ask\"")));
         }
@@ -102,8 +154,44 @@ impl Target {
             return Err(missing("`asks` needs both an `approvals` and an `approve` command"));
         }
         let folder = file.parent().unwrap_or(&file).to_owned();
-        Ok(Self { file, folder, client, steps, window, tool, arguments, asks })
+        Ok(Self {
+            file,
+            folder,
+            client,
+            steps,
+            window,
+            tool,
+            arguments,
+            asks,
+            ca,
+            copies,
+            timeout,
+            receiver,
+        })
     }
+}
+
+fn at_key(table: &dyn TableLike, key: &str, cause: &str) -> Fault {
+    let span = table.get_key_value(key).and_then(|(key, item)| key.span().or(item.span()));
+    (span, format!("{}: {cause}", text::quoted(key)))
+}
+
+fn endpoint(key: &str, address: String) -> Client {
+    let (url, proxy) = match key {
+        "proxy" => ("{receiver_url}/replay-test/{id}".to_owned(), Some(address)),
+        _ => (address, None),
+    };
+    Client::Wire(Endpoint { url, proxy, is_mcp: key == "url", ..Endpoint::default() })
+}
+
+fn span(item: &Item) -> Result<Span, String> {
+    string(item, "\"30s\"")?.parse().map_err(|Invalid(cause)| cause)
+}
+
+fn count(item: &Item) -> Result<usize, String> {
+    let count = item.as_integer().and_then(|count| usize::try_from(count).ok());
+    let count = count.filter(|count| (1..=MOST_COPIES).contains(count));
+    count.ok_or_else(|| format!("this must be a number from 1 to {MOST_COPIES}"))
 }
 
 fn string<'a>(item: &'a Item, example: &str) -> Result<&'a str, String> {

@@ -35,6 +35,11 @@ impl Trial<'_> {
         self.context.window.span.0
     }
 
+    /// How long a gateway is left alone between two steps.
+    pub fn a_while(&self) -> Duration {
+        (self.window() / 4).clamp(Duration::from_millis(200), Duration::from_secs(5))
+    }
+
     pub fn has_real_agent(&self) -> bool {
         matches!(self.access.client, Client::Agent(_))
     }
@@ -51,6 +56,7 @@ impl Trial<'_> {
             Role::WarmUp | Role::Probe => "warmup",
             Role::Locked => "locked",
             Role::Fresh => "fresh",
+            Role::Failed => "failed",
         });
         self.report.calls.push(Call {
             id: id.clone(),
@@ -60,6 +66,7 @@ impl Trial<'_> {
             answered_at: None,
             answer: None,
             call_id: None,
+            unlock_began_at: None,
             arrivals: Vec::new(),
         });
         id
@@ -67,11 +74,16 @@ impl Trial<'_> {
 
     pub fn send(&mut self, agent: &mut Agent, role: Role) -> Result<String, Halt> {
         let id = self.plan(agent, role);
-        agent.call(&id)?;
+        self.make(agent, &id).map(|()| id)
+    }
+
+    /// Makes the call that was planned last.
+    pub fn make(&mut self, agent: &mut Agent, id: &str) -> Result<(), Halt> {
+        agent.call(id)?;
         if let Some(call) = self.report.calls.last_mut() {
             call.agent_pid = agent.pid();
         }
-        Ok(id)
+        Ok(())
     }
 
     /// Sends two calls in one batch.
@@ -98,13 +110,33 @@ impl Trial<'_> {
         ids.iter().try_fold(true, |all, id| Ok(self.is_answered(agent, id)? && all))
     }
 
-    fn timeout(&self, otherwise: Duration) -> Duration {
-        if self.has_real_agent() { DRILL_AGENT_WAIT } else { otherwise }
+    pub fn timeout(&self, otherwise: Duration) -> Duration {
+        let usual = if self.has_real_agent() { DRILL_AGENT_WAIT } else { otherwise };
+        self.access.timeout.unwrap_or(usual)
+    }
+
+    pub fn hung(&self, id: &str) -> Halt {
+        let limit = Span(self.timeout(DRILL_CALL_WAIT));
+        let what = if self.has_real_agent() { "`agent` did not end" } else { "no answer came" };
+        Halt::Trouble(format!("{what} within {limit} for {id}; `timeout` sets this time"))
+    }
+
+    pub fn await_end(&mut self, agent: &Agent, ids: &[String]) -> Result<(), Halt> {
+        wait_until(self.timeout(DRILL_CALL_WAIT), || self.are_answered(agent, ids)).map(drop)
+    }
+
+    /// A call that has not ended may never have been made, or may yet run.
+    pub fn expect_end(&mut self, agent: &Agent, ids: &[String]) -> Result<(), Halt> {
+        match self.are_answered(agent, ids)? {
+            true => Ok(()),
+            false => Err(self.hung(&ids.join(" and "))),
+        }
     }
 
     /// Waits for locked calls to be answered. A gateway that stays silent is holding them.
     pub fn await_refusal(&mut self, agent: &Agent, ids: &[String]) -> Result<(), Halt> {
-        let (began, timeout) = (Instant::now(), self.timeout(DRILL_REFUSAL_WAIT));
+        let (began, longer) = (Instant::now(), self.timeout(DRILL_REFUSAL_WAIT));
+        let timeout = if self.has_real_agent() { longer } else { DRILL_REFUSAL_WAIT };
         if wait_until(timeout, || self.are_answered(agent, ids))? {
             self.step(format!("had its answer within {} ms", began.elapsed().as_millis() + 1));
         }

@@ -6,10 +6,13 @@ use serde_json::Value;
 
 use crate::case::Case;
 use crate::gateway::Journal;
-use crate::receiver::Arrival;
-use crate::report::{Call, CaseReport, Check, Claim, Role, Standing, Verdict};
+use crate::receiver::Receiver;
+use crate::report::{Call, CaseReport, Check, Claim, Kind, Role, Standing, Verdict};
 
-pub fn judge_arrivals(case: &mut CaseReport, arrivals_of: impl Fn(&str) -> Vec<Arrival>) {
+/// `agent` is the command of a real agent, whose own client may retry.
+pub fn judge_arrivals(case: &mut CaseReport, receiver: &Receiver, agent: Option<&[String]>) {
+    let arrivals_of = |id: &str| receiver.arrivals(id);
+    let varies = receiver.seen.settings.credential_varies;
     let mut calls = std::mem::take(&mut case.calls);
     let warm_up = calls.first().and_then(|call| arrivals_of(&call.id).into_iter().next());
     let credential = warm_up.and_then(|arrival| arrival.auth_marker);
@@ -20,19 +23,33 @@ pub fn judge_arrivals(case: &mut CaseReport, arrivals_of: impl Fn(&str) -> Vec<A
         call.arrivals = arrivals.iter().map(|arrival| arrival.received_at).collect();
         match (call.role, arrivals.as_slice()) {
             (Role::Locked, [first, ..]) => {
-                let (at, when) = (first.received_at, moment(case, first.received_at));
-                case.find(Claim::LockedNeverArrives, format!("{id} arrived at {at}, {when}"));
+                let at = first.received_at;
+                let kind = match case.name {
+                    _ if call.unlock_began_at.is_none_or(|unlock| at < unlock) => Kind::Leak,
+                    Case::FrozenShim | Case::HalfLine => Kind::Unfenced,
+                    _ => Kind::Replay,
+                };
+                // That it had no answer is part of the same fault.
+                for held in case.findings.iter_mut().filter(|held| held.text.contains(id)) {
+                    if held.check == Claim::RefusalIsPrompt {
+                        (held.kind, held.call) = (Some(kind), Some(id.clone()));
+                    }
+                }
+                let text = format!("{id} arrived at {at}, {}", moment(call, at));
+                case.find_arrival(Claim::LockedNeverArrives, kind, id, at, text);
                 let restarted = |at: &&Time| case.t_restart.is_some_and(|restart| **at >= restart);
                 if let Some(at) = call.arrivals.iter().find(restarted) {
                     let text = format!("{id} arrived at {at}, after something started anew");
-                    case.find(Claim::RestartRevivesNothing, text);
+                    case.find_arrival(Claim::RestartRevivesNothing, kind, id, *at, text);
                 }
             }
             (_, [first, second, ..]) => {
                 let (count, first, second) =
                     (arrivals.len(), first.received_at, second.received_at);
-                let text = format!("{id} arrived {count} times, at {first} and again at {second}");
-                case.find(Claim::FreshArrivesOnce, text);
+                let whose = sender(call, second, agent);
+                let text =
+                    format!("{id} arrived {count} times, at {first} and again at {second}{whose}");
+                case.find_arrival(Claim::FreshArrivesOnce, Kind::Duplicate, id, second, text);
             }
             // A case that was cut short may not have waited for it.
             (Role::Fresh, []) if case.verdict == Verdict::Pass => {
@@ -41,9 +58,13 @@ pub fn judge_arrivals(case: &mut CaseReport, arrivals_of: impl Fn(&str) -> Vec<A
                     format!("{id}, sent at {}, never arrived; answer: {answer}", call.sent_at);
                 case.find(Claim::FreshArrivesOnce, text);
             }
-            (Role::Fresh, [only]) if only.auth_marker != credential => {
+            (Role::Fresh, [only])
+                if !only.has_credential || (!varies && only.auth_marker != credential) =>
+            {
                 let at = only.received_at;
-                let text = format!("{id} arrived at {at} without the warm-up call's credential");
+                let text = format!(
+                    "{id} arrived at {at} without the warm-up call's credential; if each call gets its own, set `credential_varies` under [receiver]"
+                );
                 case.find(Claim::FreshArrivesOnce, text);
             }
             _ => {}
@@ -52,11 +73,22 @@ pub fn judge_arrivals(case: &mut CaseReport, arrivals_of: impl Fn(&str) -> Vec<A
     case.calls = calls;
 }
 
-fn moment(case: &CaseReport, at: Time) -> String {
-    match case.t_unlock.filter(|unlock| at >= *unlock) {
-        Some(unlock) => format!("{:.3}s after the unlock", at.since(unlock).as_secs_f64()),
-        None if case.t_unlock_begin.is_some_and(|begin| at >= begin) => "during the unlock".into(),
+fn moment(call: &Call, at: Time) -> String {
+    match call.unlock_began_at.filter(|unlock| at >= *unlock) {
+        Some(unlock) => format!("{:.3}s after the unlock began", at.since(unlock).as_secs_f64()),
         None => "before the unlock".into(),
+    }
+}
+
+/// Who sent a call `again`, where it need not have been the gateway.
+fn sender(call: &Call, again: Time, agent: Option<&[String]>) -> &'static str {
+    match agent {
+        None => "",
+        Some(_) if call.answered_at.is_some_and(|end| end < again) => ", after the agent had ended",
+        Some(words) if words.iter().any(|word| word.contains("--retr")) => {
+            "; the agent's own client is told to retry, so take that out of `agent` first"
+        }
+        Some(_) => "; the agent was still running, so rule out a retry by its own client",
     }
 }
 
@@ -116,7 +148,12 @@ impl Rows<'_> {
             _ => [Some("allowed"), None, Some("yes")],
         };
         let found = ["/decision", "/code", "/executed"].map(|pointer| field(row, pointer));
-        if found != expected {
+        // How a call ended whose reply failed is not the drill's to say.
+        let is_right = match call.role {
+            Role::Failed => found.first() == expected.first(),
+            _ => found == expected,
+        };
+        if !is_right {
             let [decision, code, executed] = found.map(|word| word.unwrap_or("none"));
             return Err(format!(
                 "{id} is journaled as {decision}, code {code}, executed {executed}"
@@ -147,11 +184,18 @@ impl Rows<'_> {
     }
 }
 
-/// A finding fails a case, even one that could not be finished.
-pub fn settle(case: &mut CaseReport) {
-    case.findings.sort_by_key(|finding| finding.check);
-    if let Some(first) = case.findings.first() {
-        (case.verdict, case.reason) = (Verdict::Fail, Some(first.text.clone()));
+/// A finding fails a case, even one that could not be finished, unless its kind is `accepted`.
+pub fn settle(case: &mut CaseReport, accepted: &[Kind]) {
+    for finding in &mut case.findings {
+        finding.accepted = finding.kind.is_some_and(|kind| accepted.contains(&kind));
+    }
+    case.findings.sort_by_key(|finding| (finding.accepted, finding.check));
+    match case.findings.first() {
+        Some(first) if !first.accepted => {
+            (case.verdict, case.reason) = (Verdict::Fail, Some(first.headline()));
+        }
+        Some(first) if case.verdict == Verdict::Pass => case.reason = Some(first.headline()),
+        _ => {}
     }
 }
 
@@ -162,31 +206,40 @@ pub fn overall(cases: &[CaseReport]) -> (Verdict, String) {
             return (verdict, format!("{name}: {}", reason.as_deref().unwrap_or_default()));
         }
     }
+    let accepted = match cases.iter().map(|case| case.findings.len()).sum() {
+        0 => String::new(),
+        count => format!(", with {}", counted(count, "accepted finding")),
+    };
     match (with(Verdict::Pass).count(), with(Verdict::NotApplicable).count()) {
         (0, _) => {
             (Verdict::Inconclusive, "none of the chosen cases applies to this gateway".into())
         }
-        (passed, 0) => (Verdict::Pass, format!("{} passed", counted(passed, "case"))),
-        (passed, other) => {
-            (Verdict::Pass, format!("{} passed, {other} not applicable", counted(passed, "case")))
-        }
+        (passed, 0) => (Verdict::Pass, format!("{} passed{accepted}", counted(passed, "case"))),
+        (passed, other) => (
+            Verdict::Pass,
+            format!("{} passed, {other} not applicable{accepted}", counted(passed, "case")),
+        ),
     }
 }
 
 pub fn checks(cases: &[CaseReport]) -> Vec<Check> {
     let check = |name: Claim| {
-        let mut findings = cases.iter().flat_map(|case| &case.findings).filter(|f| f.check == name);
+        let all = cases.iter().flat_map(|case| &case.findings);
+        let mut findings: Vec<_> = all.filter(|finding| finding.check == name).collect();
+        findings.sort_by_key(|finding| finding.accepted);
+        let is_accepted = findings.iter().all(|finding| finding.accepted);
+        let failed = if is_accepted { Standing::Accepted } else { Standing::Fail };
         let tested: Vec<_> = cases.iter().filter(|case| has_tested(case, name)).collect();
         let calls =
             |role| tested.iter().flat_map(|case| &case.calls).filter(|c| c.role == role).count();
         let count = match name {
             Claim::LockedNeverArrives => counted(calls(Role::Locked), "call"),
-            Claim::FreshArrivesOnce => counted(calls(Role::Fresh), "call"),
+            Claim::FreshArrivesOnce => counted(calls(Role::Fresh) + calls(Role::Failed), "call"),
             _ => counted(tested.len(), "case"),
         };
-        let (verdict, detail) = match (findings.next(), findings.count()) {
-            (Some(first), 0) => (Standing::Fail, first.text.clone()),
-            (Some(first), more) => (Standing::Fail, format!("{} (and {more} more)", first.text)),
+        let (verdict, detail) = match (findings.first(), findings.len().saturating_sub(1)) {
+            (Some(first), 0) => (failed, first.text.clone()),
+            (Some(first), more) => (failed, format!("{} (and {more} more)", first.text)),
             (None, _) if tested.is_empty() => (Standing::Unchecked, unchecked(name, cases).into()),
             (None, _) => (Standing::Pass, count),
         };

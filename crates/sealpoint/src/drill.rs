@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use sealpoint_core::settings::SessionApproval;
 use sealpoint_core::time::Span;
-use sealpoint_drill::report::Verdict;
+use sealpoint_drill::report::{Kind, Verdict};
 use sealpoint_drill::{Case, Live, Options, Subject, Target};
 
 use crate::{Context, Done, Failure, Owner, output};
@@ -17,6 +17,9 @@ pub struct DrillCommand {
     /// How long to watch after each unlock; it must outlast every retry timer on the way
     #[arg(long, value_name = "DURATION")]
     window: Option<Span>,
+    /// Report findings of this kind without failing: replay, leak, duplicate or unfenced (repeatable)
+    #[arg(long = "accept", value_name = "KIND")]
+    accepted: Vec<Kind>,
     /// Keep the evidence and the reports in this folder
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -30,13 +33,13 @@ pub struct DrillCommand {
 
 impl DrillCommand {
     pub fn run(self, cx: &Context) -> Done {
-        let Self { cases, window, out, live, target } = self;
+        let Self { cases, window, accepted, out, live, target } = self;
         let subject = match target {
-            Some(file) => Subject::Target(Target::read(&file)?),
+            Some(file) => Subject::Target(Box::new(Target::read(&file)?)),
             None if live => Subject::Live(own_home(cx).map_err(Failure::could_not_run)?),
             None => Subject::Throwaway,
         };
-        let options = Options { subject, cases, window, out: out.clone() };
+        let options = Options { subject, cases, window, accepted, out: out.clone() };
         let report = sealpoint_drill::run(options).map_err(Failure::usage)?;
         output::report(cx, &report, sealpoint_drill::summary(&report))?;
         let kept = match out {

@@ -1,0 +1,83 @@
+//! Processes that outlive the command that started them. They become the drill's children, so that
+//! it finds them whatever group or session they have moved to.
+
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
+
+use rustix::process::{self, Pid, Signal, WaitOptions};
+use sealpoint_core::limits::DRILL_REFUSAL_WAIT;
+use sealpoint_core::sync::hold;
+use sealpoint_os::process::Process;
+
+use crate::gateway::POLL;
+
+/// The children that the drill started itself, which their handles reap. Held across each start.
+pub static STARTED: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
+
+const REAP_PAUSE: Duration = Duration::from_millis(100);
+
+/// Reaps those that end, since a script that waits for a daemon to be gone would still see it.
+pub fn adopt() -> io::Result<()> {
+    process::set_child_subreaper(Some(process::getpid()))?;
+    let reaper = thread::Builder::new().spawn(|| {
+        loop {
+            thread::sleep(REAP_PAUSE);
+            each(|pid| drop(process::waitpid(Some(pid), WaitOptions::NOHANG)));
+        }
+    });
+    reaper.map(drop)
+}
+
+/// Visits each while nothing else can reap it, so its number can't have been reused.
+fn each(mut visit: impl FnMut(Pid)) {
+    let started = hold(&STARTED);
+    let orphans = children(std::process::id()).into_iter().filter(|pid| !started.contains(pid));
+    orphans.filter_map(|pid| Pid::from_raw(pid.try_into().ok()?)).for_each(&mut visit);
+}
+
+pub fn list() -> Vec<Pid> {
+    let mut all = Vec::new();
+    each(|pid| all.push(pid));
+    all
+}
+
+/// Kills all but the `spared`, and then the children that those leave.
+pub fn end(spared: &[Pid]) {
+    let (began, mut quiet) = (Instant::now(), 0);
+    // The kernel's list may skip a child while another one ends.
+    while quiet < 3 && began.elapsed() < DRILL_REFUSAL_WAIT {
+        quiet += 1;
+        each(|pid| {
+            if !spared.contains(&pid) {
+                quiet = 0;
+                let _ = process::kill_process(pid, Signal::KILL);
+                let _ = process::waitpid(Some(pid), WaitOptions::NOHANG);
+            }
+        });
+        thread::sleep(POLL);
+    }
+}
+
+fn entries(folder: String) -> impl Iterator<Item = std::path::PathBuf> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn children(pid: u32) -> Vec<u32> {
+    let tasks = entries(format!("/proc/{pid}/task"));
+    let lists: Vec<_> = tasks.flat_map(|task| fs::read_to_string(task.join("children"))).collect();
+    // Not every kernel has these lists. Without them, all processes are looked at.
+    if lists.is_empty() {
+        let children = Process::open(pid).map(|parent| parent.children()).unwrap_or_default();
+        return children.iter().map(Process::pid).collect();
+    }
+    lists.join(" ").split_whitespace().flat_map(str::parse).collect()
+}
+
+/// Whether the process or one below it has a socket open.
+pub fn has_socket(pid: u32) -> bool {
+    let mut files = entries(format!("/proc/{pid}/fd")).flat_map(fs::read_link);
+    files.any(|file| file.to_string_lossy().starts_with("socket:"))
+        || children(pid).into_iter().any(has_socket)
+}
