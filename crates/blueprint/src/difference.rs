@@ -67,7 +67,7 @@ impl Blueprint {
             if old.is_some_and(ssh::jump::is_chosen) {
                 ssh::jump::set_chosen(&mut new, true);
             }
-            crate::rules::check(&new, old)?;
+            crate::rules::check(&new, old).map_err(|why| self.lines.in_action(&new, why))?;
             match old {
                 // An export replaces secret values in an action by their names.
                 Some(old) if *old == new || present.mask.with_names(old) == new => {}
@@ -117,7 +117,7 @@ impl Blueprint {
             if old.is_some_and(|old| old == new || old.within(actions) == *new) {
                 continue;
             }
-            self.profile_lines.check(new, actions, old)?;
+            self.lines.check_profile(new, actions, old)?;
             let lines = lines(&old.map(entries).unwrap_or_default(), &entries(new));
             plan.note(
                 if old.is_some() { "change" } else { "add" },

@@ -1,6 +1,7 @@
 //! Actions, profiles and settings as TOML: what `sp export` writes, `sp apply` reads, and presets are made of.
 
 pub mod difference;
+mod lines;
 pub mod preset;
 mod profile;
 mod read;
@@ -18,7 +19,7 @@ use sealpoint_core::settings::{KEYS, Settings};
 
 pub use sealpoint_core::secret::Marks;
 
-pub use self::profile::ProfileLines;
+pub use self::lines::Lines;
 pub use self::read::Keys;
 
 /// Raised only for a change that an older reader would misread, since unknown keys are errors.
@@ -37,7 +38,7 @@ pub struct Blueprint {
     pub profiles: BTreeMap<ProfileName, Profile>,
     /// The MCP actions that leave their tools to `sp action refresh`.
     pub unpinned: BTreeSet<ActionName>,
-    pub profile_lines: ProfileLines,
+    pub lines: Lines,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -97,11 +97,12 @@ impl Blueprint {
             if matches!(action.target, Target::Mcp(_)) && section.get("tools").is_none() {
                 blueprint.unpinned.insert(name.clone());
             }
+            blueprint.lines.note_action(&action, section);
             blueprint.actions.insert(name, action);
         }
         for (name, section) in named::<ProfileName>(root, "profiles")? {
             let profile = crate::profile::read(name.clone(), section)?;
-            blueprint.profile_lines.note(&profile, section);
+            blueprint.lines.note_profile(&profile, section);
             blueprint.profiles.insert(name, profile);
         }
         blueprint.name_secrets(&settings);

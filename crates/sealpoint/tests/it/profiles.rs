@@ -157,7 +157,10 @@ fn profile_is_checked_when_stored_and_goes_through_export_and_setup() {
 
     let action = "[actions.new]\nkind = 'http'\nurl = 'https://example.com'";
     let profile = "[profiles.new]\nunattended = true\nallow = 'api: GET /a'";
+    let server = "[actions.new]\nkind = 'mcp'\nurl = 'https://example.com/mcp'";
     for (table, key, good, bad) in [
+        (server, "deny", "merge if args.a == 1", "merge if args.a = 1"),
+        (action, "deny", "GET /a", "PSOT /a"),
         (action, "limit", "5/1h", "5/1x"),
         (action, "deny-ref", "refs/tags/**", "agent/**"),
         (profile, "limit", "api: 5/1h", "api: 5/1h sum bdy.a"),
