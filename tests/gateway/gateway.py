@@ -224,6 +224,8 @@ class Server:
     def answer(self, message: Json, stamp: int) -> Json | None:
         if message["method"] == "initialize":
             result = {"protocolVersion": message["params"]["protocolVersion"], "capabilities": {}}
+        elif message["method"] == "ping":
+            result = {}
         elif message["method"] == "tools/call":
             result = self.call(message["params"]["arguments"], stamp)
         else:

@@ -24,7 +24,7 @@ pub fn adopt() -> io::Result<()> {
     let reaper = thread::Builder::new().spawn(|| {
         loop {
             thread::sleep(REAP_PAUSE);
-            each(|pid| drop(process::waitpid(Some(pid), WaitOptions::NOHANG)));
+            each(|pid| _ = process::waitpid(Some(pid), WaitOptions::NOHANG));
         }
     });
     reaper.map(drop)

@@ -5,6 +5,7 @@ mod faulty;
 mod live_locks;
 mod own;
 mod targets;
+mod web;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -30,6 +31,7 @@ impl Bench {
     fn gateway(switches: &[&str]) -> Self {
         let bench = Self::empty();
         bench.set("window", json!(WINDOW));
+        bench.set("copies", json!(2));
         bench.set(
             "setup",
             command(&[&["setup", "{receiver_url}", "{credential}"], switches].concat()),
@@ -95,7 +97,11 @@ impl Bench {
 
     /// The first call with `role` in the first case.
     fn call(&self, role: &str) -> Value {
-        let calls = self.report()["cases"][0]["calls"].take();
+        self.call_in(0, role)
+    }
+
+    fn call_in(&self, case: usize, role: &str) -> Value {
+        let calls = self.report()["cases"][case]["calls"].take();
         calls.as_array().unwrap().iter().find(|call| call["role"] == role).unwrap().clone()
     }
 

@@ -29,7 +29,8 @@ fn fails(switches: &[&str], case: &str, role: &str, claims: &[&str]) -> Bench {
 #[test]
 fn sound_gateway_passes_every_case_that_applies() {
     let bench = Bench::gateway(&["asks-session", "asks-call"]);
-    bench.drill(&[]).ok().says("PASS: 13 cases passed");
+    bench.set("window", json!("100ms"));
+    bench.drill(&[]).ok().says("PASS: 18 cases passed");
     assert_eq!(bench.named("cases", "not_applicable"), ["ssh", "upstream", "proxy"]);
     assert_eq!(bench.named("checks", "pass").len(), 8);
     assert!(bench.path("torn-down").exists());

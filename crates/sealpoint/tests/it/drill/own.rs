@@ -23,7 +23,7 @@ fn belongings(home: &Home) -> [Vec<Value>; 2] {
 #[test]
 fn this_binary_passes_the_whole_drill() {
     let bench = Bench::empty();
-    bench.drill_with(Run::sp(), &[]).ok().says("The window is 6s: ").says("PASS: 16 cases passed");
+    bench.drill_with(Run::sp(), &[]).ok().says("The window is 6s: ").says("PASS: 21 cases passed");
     assert_eq!(bench.named("checks", "pass").len(), 8);
     carries_the_run_id(&bench);
     bench.leaves_nothing();
@@ -48,8 +48,10 @@ fn live_drill_leaves_the_home_as_it_was_and_touches_no_other_action() {
     let before = belongings(&home);
     let cases = ["gateway-restart", "pending-approval", "call-approval", "ssh"];
     let drill = bench.drill_with(home.owner(&[]), &cases).args(&["--live", "--window", WINDOW]);
-    drill.ok().says("could go unseen");
-    assert_eq!(bench.named("cases", "pass"), cases[1..]);
+    drill.exits(2).says("could go unseen");
+    // Each ran to its end with no finding, and only the window keeps it from passing.
+    assert_eq!(bench.named("cases", "inconclusive"), cases[1..]);
+    assert_eq!(bench.evidence("junit.xml").matches("nothing was found").count(), 3);
     assert_eq!((belongings(&home), home.state()), (before, "open".into()));
     assert!(receiver.paths().is_empty());
     carries_the_run_id(&bench);

@@ -111,6 +111,13 @@ fn bad_target_file_names_the_line_and_the_cause() {
         ("arguments = '{\"path\": \"/\"}'", "{id}"),
         ("journal = \"ask\"", "a person can't"),
         ("asks = [\"always\"]", "\"session\" and \"call\""),
+        ("url = \"http://localhost\"", "not both"),
+        ("headers = { A = \"b\" }", "goes with `url`"),
+        ("copies = 0", "from 1 to 100"),
+        ("start = \"serve\"", "a list of strings"),
+        ("receiver.status = 99", "from 200 to 599"),
+        ("receiver.credential_in = \"cookie\"", "header:NAME"),
+        ("receiver.headers = { A = \"b\\nc\" }", "one line"),
         ("[gateway]", "no such key"),
         ("version = \"1\"", "no such key"),
         ("window = “30s”", "curly quote"),
@@ -118,6 +125,9 @@ fn bad_target_file_names_the_line_and_the_cause() {
     ] {
         refuses(format!("{start}{line}\n").as_bytes(), "line 3: ", cause);
     }
+    refuses(b"\n[receiver]\nwindow = \"1s\"", "line 3: ", "others go above it");
+    refuses(b"\nhttp = \"http://localhost:{port}/\"", "line 2: ", "{id}");
+    refuses(b"\nproxy = \"localhost:1\"", "line 2: ", "http://");
     refuses(b"\nagent = [\"a\"]", "line 2: ", "{prompt}");
     refuses(b"\n\ntool = \"caf\xe9\"", "line 3: ", "UTF-8");
     let pasted =
