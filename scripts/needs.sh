@@ -49,6 +49,7 @@ need_published_servers() {
 }
 
 # Installs the requirements file $1 into the SDK clients' virtual environment, unless it is there.
+# $2 is an option for pip.
 need_python_packages() {
     if ! $clients/.venv/bin/python -c 'import pip' 2>/dev/null; then
         need python3 "Install Python 3.11 or later."
@@ -58,7 +59,7 @@ need_python_packages() {
             die "Python can't make a virtual environment (Debian: apt install python3-venv)."
     fi
     cmp -s "$clients/$1" "$clients/.venv/$1" && return
-    $clients/.venv/bin/python -m pip install --quiet --disable-pip-version-check -r "$clients/$1"
+    $clients/.venv/bin/python -m pip install --quiet --disable-pip-version-check ${2:+"$2"} -r "$clients/$1"
     cp "$clients/$1" "$clients/.venv/$1"
 }
 
@@ -159,6 +160,20 @@ need_agents() {
     clients=$clients/agents
     need_node_packages
     clients=${clients%/agents}
+}
+
+# Installs the programs that the files in targets/ drill: ContextForge, mcp-proxy, mcp-remote and Vault.
+need_gateways() {
+    clients=$clients/gateways
+    need_node_packages
+    # The tests import a small part of these packages.
+    need_python_packages requirements.txt --no-compile
+    clients=${clients%/gateways}
+    [ -x "$tools/vault/bin/vault" ] && return
+    need micromamba "The tests get Vault with it. Install it, or link Vault 2.0.1 into $tools/vault/bin."
+    rm -rf "$tools/vault"
+    micromamba create --quiet --yes --root-prefix "$tools/mamba" --prefix "$tools/vault" \
+        --override-channels --channel conda-forge vault=2.0.1
 }
 
 # Uses the system's cargo-deny, or else conda-forge's, or else builds one under target/.

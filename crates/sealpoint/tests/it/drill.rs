@@ -4,6 +4,7 @@ mod evidence;
 mod faulty;
 mod live_locks;
 mod own;
+mod real;
 mod targets;
 mod web;
 
