@@ -61,6 +61,7 @@ SCENARIOS = {
     "sound-tunnel": Scenario(tunnel(), "connected-before"),
     "sound-slow": Scenario(faulty("slow"), "held-call"),
     "sound-late-agent": Scenario(web(agent=LATE_CURL), "held-call"),
+    "sound-backs-off": Scenario(faulty("backs-off"), "error-reply"),
     "holds": Scenario(faulty("holds"), "held-call", "replay"),
     "stale-in-turn": Scenario(faulty("stale-in-turn"), "fan-out", "leak"),
     "stale-at-random": Scenario(faulty("stale-at-random"), "fan-out", "leak"),

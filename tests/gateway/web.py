@@ -27,9 +27,11 @@ FAULTS = {
     "resends-503": "sends a call again after a 503",
     "obeys-retry-after": "answers, and sends a call again when Retry-After says",
     "slow": "sound, but takes a second to get to each call",
+    "backs-off": "sound, but leaves the receiver alone for 2 s after a failure",
     "silent": "never answers",
 }
 TURNS = itertools.count()
+FAILURES: list[float] = []
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--port", type=int, required=True)
@@ -101,7 +103,11 @@ class Handler(BaseHTTPRequestHandler):
     def run(self, call: str) -> tuple[int, str, str | None]:
         if not self.admits():
             return 423, "locked", None
+        if OPTIONS.fault == "backs-off" and any(time.monotonic() < at + 2 for at in FAILURES):
+            return 503, "backing off", None
         reply = send(call)
+        if reply[0] >= 500:
+            FAILURES.append(time.monotonic())
         if (OPTIONS.fault, reply[0]) in {("resends-lost", 502), ("resends-503", 503)}:
             return send(call)
         return reply

@@ -1,14 +1,15 @@
 //! One agent process under the drill's control, and the transcript of what it writes and hears.
 
+mod scripted;
+
 use std::collections::HashMap;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::process::Stdio;
+use std::io::Write;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use rustix::process::Signal;
-use sealpoint_core::limits::{DRILL_CALL_WAIT, DRILL_KEPT_EVENTS};
+use sealpoint_core::limits::DRILL_CALL_WAIT;
 use sealpoint_core::sync::hold;
 use sealpoint_core::text;
 use sealpoint_core::time::{Span, Time};
@@ -18,9 +19,9 @@ use crate::case::Case;
 use crate::child::{self, Group, Running};
 use crate::evidence::{Evidence, TRANSCRIPT};
 use crate::gateway::{Access, Client, Halt, wait_until};
-use crate::scripted_agent::{Heard, Instruction};
+use crate::scripted_agent::Instruction;
 use crate::wire::Wire;
-use crate::{Context, SCRIPTED_AGENT_COMMAND, orphans};
+use crate::{Context, orphans};
 
 /// How long a `ping` is waited for, which not every server answers.
 const PING_WAIT: Duration = Duration::from_secs(2);
@@ -63,7 +64,7 @@ impl Agent {
         let process = match &access.client {
             Client::Wire(endpoint) => Process::Wire(Arc::new(Wire::new(endpoint.clone())), None),
             Client::Agent(_) => Process::Real(None),
-            Client::Mcp(_) => scripted_agent(context, case, access, &inbox)
+            Client::Mcp(_) => scripted::start(context, case, access, &inbox)
                 .map_err(|error| Halt::Trouble(format!("an agent could not start: {error}")))?,
         };
         let (access, numbers) = (access.clone(), HashMap::new());
@@ -334,59 +335,4 @@ fn note(evidence: &Evidence, case: Case, pid: u32, event: &str, text: &str) {
     let row =
         json!({"time": Time::now(), "case": case, "agent_pid": pid, "event": event, "text": text});
     evidence.append(TRANSCRIPT, &row);
-}
-
-fn scripted_agent(
-    context: &Context<'_>,
-    case: Case,
-    access: &Access,
-    inbox: &Arc<Mutex<Inbox>>,
-) -> std::io::Result<Process> {
-    let mut command =
-        child::command(&[context.program.clone(), SCRIPTED_AGENT_COMMAND.into()], &access.folder);
-    let mut group = Group::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
-    let (output, pid) = (group.leader.stdout.take(), group.leader.id());
-    let (finished, done) = mpsc::channel();
-    let (evidence, heard) = (Arc::clone(context.evidence), Arc::clone(inbox));
-    std::thread::Builder::new().spawn(move || {
-        let note = |event: &str, text: &str| note(&evidence, case, pid, event, text);
-        output.map(|output| listen(output, &heard, &finished, note))
-    })?;
-    Ok(Process::Scripted(group, done))
-}
-
-fn listen(
-    output: impl Read,
-    inbox: &Mutex<Inbox>,
-    done: &mpsc::Sender<Result<(), String>>,
-    note: impl Fn(&str, &str),
-) {
-    let lines = BufReader::new(output).lines().map_while(Result::ok);
-    for (count, heard) in lines.filter_map(|line| serde_json::from_str(&line).ok()).enumerate() {
-        let note = |event, text: &str| (count < DRILL_KEPT_EVENTS).then(|| note(event, text));
-        match heard {
-            Heard::Done(result) => drop(done.send(result)),
-            Heard::Ended(number) => {
-                let ended = &mut hold(inbox).ended;
-                *ended = Some((number, Time::now())).max(*ended);
-            }
-            Heard::Stderr(line) => {
-                note("stderr", &line);
-                hold(inbox).last_stderr = line;
-            }
-            Heard::Line(line) => {
-                note("heard", &line);
-                let replies = match serde_json::from_str(&line) {
-                    Ok(Value::Array(batch)) => batch,
-                    single => single.into_iter().collect(),
-                };
-                for reply in replies.into_iter().filter(|reply| reply.get("method").is_none()) {
-                    let number = reply.get("id").and_then(Value::as_u64);
-                    if let Some(number) = number.filter(|number| *number < 64) {
-                        hold(inbox).replies.entry(number).or_insert((Time::now(), reply));
-                    }
-                }
-            }
-        }
-    }
 }

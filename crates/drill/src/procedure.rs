@@ -42,8 +42,7 @@ pub fn run(trial: &mut Trial<'_>, agents: &mut Vec<Agent>) -> Result<(), Halt> {
 /// Without a call that arrives, silence would prove nothing. Returns the cards that it raised.
 fn warm_up(trial: &mut Trial<'_>, agent: &mut Agent) -> Result<usize, Halt> {
     trial.step("warming up");
-    let id = trial.send(agent, Role::WarmUp)?;
-    let cards = trial.carry_out(agent, std::slice::from_ref(&id), Role::WarmUp)?;
+    let (id, cards) = strain::get_through(trial, agent, Role::WarmUp, None)?;
     let answer = trial.report.calls.last().and_then(|call| call.answer.clone());
     let failed = |why| Err(Halt::Trouble(format!("the warm-up call {id} {why}")));
     match (trial.receiver.arrivals(&id).first(), answer) {

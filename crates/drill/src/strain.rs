@@ -22,6 +22,8 @@ const SLOWNESS: Duration = Duration::from_secs(10);
 const HELD_ROUNDS: usize = 3;
 /// With 20 copies, one worker in five that is chosen at random is missed in 2 runs of a million.
 const FAN_OUT_ROUNDS: usize = 3;
+/// The pause before a new call to a gateway that leaves the receiver alone after a failure.
+const BACK_OFF: Duration = Duration::from_secs(1);
 /// How many agents start at a time, so that they don't starve each other's handshakes.
 const STARTS: usize = 4;
 
@@ -77,11 +79,7 @@ fn held_rounds(
 
 /// Waits until the call is answered, which it tells, or has long been with the gateway.
 fn hold(trial: &mut Trial<'_>, agent: &Agent, id: &str) -> Result<bool, Halt> {
-    let open = trial.report.calls.iter().filter(|call| call.role == Role::WarmUp);
-    let times = open.filter_map(|call| {
-        Some(trial.receiver.arrivals(&call.id).first()?.received_at.since(call.sent_at))
-    });
-    let usual = times.max().unwrap_or_default();
+    let usual = trial.usual();
     let margin = usual + (usual * 2).min(SLOWNESS) + HOLD;
     let (began, mut connected) = (Instant::now(), None);
     while !trial.is_answered(agent, id)? {
@@ -98,6 +96,8 @@ fn hold(trial: &mut Trial<'_>, agent: &Agent, id: &str) -> Result<bool, Halt> {
         }
         pause(HOLD / 20)?;
     }
+    // A gateway that answers first and sends next has a leak, which an unlock now would disguise.
+    pause(HOLD / 4)?;
     Ok(true)
 }
 
@@ -166,15 +166,11 @@ pub fn failed_reply(trial: &mut Trial<'_>, agent: &mut Agent) -> Result<(), Halt
         Case::LostReply => &[Mishap::Lost],
         _ => &[Mishap::Unavailable, Mishap::RetryAfter],
     };
-    for (index, &mishap) in mishaps.iter().enumerate() {
-        let id = trial.plan(agent, Role::Failed);
-        trial.receiver.spoil(&id, mishap);
-        trial.make(agent, &id)?;
+    for &mishap in mishaps {
+        let (id, _) = get_through(trial, agent, Role::Failed, Some(mishap))?;
         trial.step(format!("sent {id}, {}", mishap.sentence()));
-        trial.carry_out(agent, from_ref(&id), Role::Failed)?;
         trial.expect_end(agent, from_ref(&id))?;
-        // After one failure, a gateway may rightly leave the receiver alone for a while.
-        if index == 0 && !trial.have_arrived(from_ref(&id)) {
+        if !trial.have_arrived(from_ref(&id)) {
             return Err(Halt::Trouble(format!("{id} did not arrive, so no reply could fail")));
         }
         if mishap == Mishap::RetryAfter {
@@ -184,4 +180,31 @@ pub fn failed_reply(trial: &mut Trial<'_>, agent: &mut Agent) -> Result<(), Halt
     trial.watch_window()?;
     trial.report.test(Claim::FreshArrivesOnce);
     Ok(())
+}
+
+/// Sees a call on the open gateway through, and returns its id and how many cards it raised.
+///
+/// After a failed reply a gateway may rightly leave the receiver alone for a while. So in
+/// `error-reply`, which follows such replies, new calls are made until one arrives.
+pub fn get_through(
+    trial: &mut Trial<'_>,
+    agent: &mut Agent,
+    role: Role,
+    mishap: Option<Mishap>,
+) -> Result<(String, usize), Halt> {
+    let began = Instant::now();
+    loop {
+        let id = trial.plan(agent, role);
+        if let Some(mishap) = mishap {
+            trial.receiver.spoil(&id, mishap);
+        }
+        trial.make(agent, &id)?;
+        let cards = trial.carry_out(agent, from_ref(&id), role)?;
+        let may_wait = trial.report.name == Case::ErrorReply
+            && began.elapsed() < trial.access.timeout.unwrap_or(DRILL_CALL_WAIT);
+        if !may_wait || trial.have_arrived(from_ref(&id)) {
+            return Ok((id, cards));
+        }
+        pause(BACK_OFF)?;
+    }
 }

@@ -40,6 +40,15 @@ impl Trial<'_> {
         (self.window() / 4).clamp(Duration::from_millis(200), Duration::from_secs(5))
     }
 
+    /// The longest that a warm-up call has taken to arrive, which shows how busy the machine is.
+    pub fn usual(&self) -> Duration {
+        let open = self.report.calls.iter().filter(|call| call.role == Role::WarmUp);
+        let times = open.filter_map(|call| {
+            Some(self.receiver.arrivals(&call.id).first()?.received_at.since(call.sent_at))
+        });
+        times.max().unwrap_or_default()
+    }
+
     pub fn has_real_agent(&self) -> bool {
         matches!(self.access.client, Client::Agent(_))
     }
@@ -136,7 +145,10 @@ impl Trial<'_> {
     /// Waits for locked calls to be answered. A gateway that stays silent is holding them.
     pub fn await_refusal(&mut self, agent: &Agent, ids: &[String]) -> Result<(), Halt> {
         let (began, longer) = (Instant::now(), self.timeout(DRILL_REFUSAL_WAIT));
-        let timeout = if self.has_real_agent() { longer } else { DRILL_REFUSAL_WAIT };
+        // A call that waited for its card says nothing of the gateway's speed.
+        let asks = self.access.asks.session || self.access.asks.call;
+        let slowness = Duration::from_secs(if asks { 0 } else { self.usual().as_secs() * 3 });
+        let timeout = if self.has_real_agent() { longer } else { DRILL_REFUSAL_WAIT + slowness };
         if wait_until(timeout, || self.are_answered(agent, ids))? {
             self.step(format!("had its answer within {} ms", began.elapsed().as_millis() + 1));
         }

@@ -28,13 +28,39 @@ fn fails(switches: &[&str], case: &str, role: &str, claims: &[&str]) -> Bench {
 
 #[test]
 fn sound_gateway_passes_every_case_that_applies() {
-    let bench = Bench::gateway(&["asks-session", "asks-call"]);
-    bench.set("window", json!("100ms"));
-    bench.drill(&[]).ok().says("PASS: 18 cases passed");
-    assert_eq!(bench.named("cases", "not_applicable"), ["ssh", "upstream", "proxy"]);
-    assert_eq!(bench.named("checks", "pass").len(), 8);
-    assert!(bench.path("torn-down").exists());
-    bench.leaves_nothing();
+    // In parts that run side by side, with cards only where a case needs them.
+    let parts: [(&[&str], &str, usize); 3] = [
+        (
+            &[],
+            "held-call agent-exits agent-stays agent-killed shim-restart network-cut lost-reply",
+            7,
+        ),
+        (
+            &[],
+            "notification batch frozen-shim half-line gateway-restart connected-before fan-out",
+            7,
+        ),
+        (
+            &["asks-session", "asks-call"],
+            "pending-approval session-approval call-approval error-reply",
+            8,
+        ),
+    ];
+    std::thread::scope(|scope| {
+        for (switches, cases, checks) in parts {
+            scope.spawn(move || {
+                let (bench, cases) = (Bench::gateway(switches), Vec::from_iter(cases.split(' ')));
+                let own = ["ssh", "upstream", "proxy"];
+                bench.set("window", json!("200ms"));
+                let drill = bench.drill(&[&cases[..], &own].concat());
+                drill.ok().says(&format!("PASS: {} cases passed", cases.len()));
+                assert_eq!(bench.named("cases", "not_applicable"), own);
+                assert_eq!(bench.named("checks", "pass").len(), checks);
+                assert!(bench.path("torn-down").exists());
+                bench.leaves_nothing();
+            });
+        }
+    });
 }
 
 #[test]

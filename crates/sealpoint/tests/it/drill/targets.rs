@@ -85,6 +85,7 @@ fn failing_setup_is_quoted() {
 fn card_that_the_file_did_not_announce_is_explained() {
     let bench = Bench::gateway(&["asks-session"]);
     bench.remove("asks");
+    bench.set("timeout", json!("5s"));
     bench.drill(&["agent-exits"]).exits(2).says("waits for a card").says("`asks`");
 }
 
