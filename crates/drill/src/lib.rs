@@ -16,6 +16,7 @@ mod message;
 mod orphans;
 mod other;
 mod own;
+mod ports;
 mod procedure;
 mod progress;
 mod receiver;

@@ -1,7 +1,6 @@
 //! Any gateway, driven by the commands of its target file.
 
 use std::io::{self, Write};
-use std::net::{Ipv4Addr, TcpListener};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -15,6 +14,7 @@ use tempfile::TempDir;
 use crate::case::Case;
 use crate::child::{self, Group, Ran, Running};
 use crate::gateway::{Access, Card, Client, Gateway, Halt, Journal, pause};
+use crate::ports::Port;
 use crate::receiver::Receiver;
 use crate::target::{Step, Target};
 use crate::wire::{Endpoint, Wire};
@@ -36,6 +36,7 @@ pub struct Other {
     started: Vec<Group>,
     cleaning_up: bool,
     _scratch: TempDir,
+    _ports: [Port; 3],
 }
 
 impl Other {
@@ -62,13 +63,9 @@ impl Other {
             ("{dir}", scratch.path().display().to_string()),
             ("{here}", target.folder.display().to_string()),
         ];
-        // All are held at once, so that they differ.
-        let mut held = Vec::new();
-        for name in ["{port}", "{port2}", "{port3}"] {
-            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-            values.push((name, listener.local_addr()?.port().to_string()));
-            held.push(listener);
-        }
+        let ports = [Port::free()?, Port::free()?, Port::free()?];
+        let numbers = ports.iter().map(|port| port.number.to_string());
+        values.extend(["{port}", "{port2}", "{port3}"].into_iter().zip(numbers));
         let (server, daemons, started) = Default::default();
         Ok(Self {
             target,
@@ -78,6 +75,7 @@ impl Other {
             daemons,
             started,
             cleaning_up: false,
+            _ports: ports,
             _scratch: scratch,
         })
     }
