@@ -26,8 +26,9 @@ start) # PORT
     JWT_SECRET_KEY=$(random) AUTH_ENCRYPTION_SECRET=$(random) PLATFORM_ADMIN_PASSWORD=Aa!$(random)
     export JWT_SECRET_KEY AUTH_ENCRYPTION_SECRET PLATFORM_ADMIN_PASSWORD
     echo "Authorization: Bearer $(token "$JWT_SECRET_KEY")" >authorization
-    # The receiver is on loopback, and the drill's agents have no account.
-    export SSRF_ALLOW_LOCALHOST=true MCP_REQUIRE_AUTH=false DATABASE_URL=sqlite:///./mcp.db
+    # The receiver is on loopback, the drill's agents have no account, and a 429 could hide a leak.
+    export SSRF_ALLOW_LOCALHOST=true MCP_REQUIRE_AUTH=false RATE_LIMITING_ENABLED=false
+    export DATABASE_URL=sqlite:///./mcp.db
     exec mcpgateway --host 127.0.0.1 --port "$1"
     ;;
 setup) # RECEIVER CREDENTIAL
