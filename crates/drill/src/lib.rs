@@ -144,6 +144,7 @@ pub fn run(options: Options) -> Result<Report, DrillError> {
             let receiver = Receiver::start(Arc::clone(&evidence), target.receiver.clone())?;
             context.say(&format!("The receiver listens at {}.", receiver.url()));
             let mut other = Other::new(*target, &receiver, credential.clone(), run_id.clone())?;
+            other.credentials().iter().for_each(|value| evidence.withhold(value.as_bytes()));
             context.say(&other.limits());
             let ready = other.set_up();
             series::run(&context, &mut other, &receiver, &cases, ready)

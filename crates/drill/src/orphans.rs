@@ -2,7 +2,7 @@
 //! it finds them whatever group or session they have moved to.
 
 use std::collections::BTreeSet;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
@@ -16,10 +16,15 @@ use crate::gateway::POLL;
 /// The children that the drill started itself, which their handles reap. Held across each start.
 pub static STARTED: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
 
+/// The sessions of the drill and of what was below it at its start, as after `gateway & exec sp drill`.
+/// Each of the drill's commands has a new session, so nothing that they start can be in these.
+static INHERITED: OnceLock<BTreeSet<u32>> = OnceLock::new();
+
 const REAP_PAUSE: Duration = Duration::from_millis(100);
 
 /// Reaps those that end, since a script that waits for a daemon to be gone would still see it.
 pub fn adopt() -> io::Result<()> {
+    INHERITED.get_or_init(|| sessions(std::process::id()).into_iter().collect());
     process::set_child_subreaper(Some(process::getpid()))?;
     let reaper = thread::Builder::new().spawn(|| {
         loop {
@@ -43,14 +48,14 @@ pub fn list() -> Vec<Pid> {
     all
 }
 
-/// Kills all but the `spared`, and then the children that those leave.
+/// Kills all that stem from the drill's commands but the `spared`, and then the children that those leave.
 pub fn end(spared: &[Pid]) {
     let (began, mut quiet) = (Instant::now(), 0);
     // The kernel's list may skip a child while another one ends.
     while quiet < 3 && began.elapsed() < DRILL_REFUSAL_WAIT {
         quiet += 1;
         each(|pid| {
-            if !spared.contains(&pid) {
+            if !spared.contains(&pid) && is_ours(pid) {
                 quiet = 0;
                 let _ = process::kill_process(pid, Signal::KILL);
                 let _ = process::waitpid(Some(pid), WaitOptions::NOHANG);
@@ -58,6 +63,22 @@ pub fn end(spared: &[Pid]) {
         });
         thread::sleep(POLL);
     }
+}
+
+fn is_ours(pid: Pid) -> bool {
+    let session = pid.as_raw_nonzero().get().try_into().ok().and_then(session);
+    session.zip(INHERITED.get()).is_some_and(|(own, inherited)| !inherited.contains(&own))
+}
+
+/// Those of a process and all below it, with their own numbers, which a session of their making gets.
+fn sessions(pid: u32) -> Vec<u32> {
+    children(pid).into_iter().flat_map(sessions).chain(session(pid)).chain([pid]).collect()
+}
+
+/// 0 if its leader is outside the container.
+fn session(pid: u32) -> Option<u32> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    String::from_utf8_lossy(&stat).rsplit_once(')')?.1.split_whitespace().nth(3)?.parse().ok()
 }
 
 fn entries(folder: String) -> impl Iterator<Item = std::path::PathBuf> {

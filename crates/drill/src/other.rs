@@ -92,6 +92,11 @@ impl Other {
         format!("A command may take {command}, and a call {call}; `timeout` sets both.")
     }
 
+    pub fn credentials(&self) -> Vec<String> {
+        let Client::Wire(endpoint) = &self.target.client else { return Vec::new() };
+        self.located(endpoint).credentials()
+    }
+
     /// Runs `start`, and waits until the gateway is up.
     fn bring_up(&mut self) -> Result<(), Halt> {
         if let Some(Step::Run(words)) = self.target.steps.get("start") {

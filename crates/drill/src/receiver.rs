@@ -212,7 +212,7 @@ impl Seen {
             if kept.len() < DRILL_KEPT_EVENTS {
                 let arrival = Arrival {
                     received_at: request.received_at.unwrap_or_else(Time::now),
-                    method: request.method.clone(),
+                    method: self.evidence.keep(&request.method),
                     path: self.evidence.keep(request.path.split('?').next().unwrap_or_default()),
                     request_id: id,
                     auth_marker: credential.map(marker),

@@ -75,8 +75,7 @@ impl Target {
     }
 
     fn parse(source: &str, file: PathBuf) -> Result<Self, Fault> {
-        let document =
-            Document::parse(source).map_err(|error| (error.span(), error.message().to_owned()))?;
+        let document = Document::parse(source).map_err(|error| syntax(source, &error))?;
         let (mut client, mut window, mut steps) = (None, None, BTreeMap::new());
         let (mut tool, mut arguments) = ("http_request".to_owned(), ARGUMENTS.to_owned());
         let mut asks = Asks::default();
@@ -169,6 +168,17 @@ impl Target {
             receiver,
         })
     }
+}
+
+/// Adds the key of the line, which the parser's own message lacks.
+fn syntax(source: &str, error: &toml_edit::TomlError) -> Fault {
+    let before = error.span().and_then(|span| source.get(..span.start));
+    let line = before.and_then(|before| source.split('\n').nth(before.matches('\n').count()));
+    let key = line.and_then(|line| line.split_once('=')).map(|(key, _)| key.trim());
+    let is_bare = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+    let key = key.filter(|key| !key.is_empty() && key.chars().all(is_bare));
+    let place = key.map(|key| format!(" (at {})", text::quoted(key))).unwrap_or_default();
+    (error.span(), format!("{}{place}", error.message()))
 }
 
 fn at_key(table: &dyn TableLike, key: &str, cause: &str) -> Fault {

@@ -28,6 +28,23 @@ pub struct Endpoint {
     pub tls: Option<Arc<ClientConfig>>,
 }
 
+impl Endpoint {
+    /// What the drill logs in with, which a gateway may repeat in an answer.
+    pub fn credentials(&self) -> Vec<String> {
+        let words = ["auth", "token", "key", "secret", "password", "cookie"];
+        let is_secret = |name: &str| words.iter().any(|it| name.to_ascii_lowercase().contains(it));
+        let headers = self.headers.iter().filter(|(name, _)| is_secret(name));
+        let mut all: Vec<_> = headers.map(|(_, value)| value.clone()).collect();
+        for url in self.proxy.iter().chain([&self.url]).flat_map(|address| parse(address)) {
+            let password = url.password().map(percent_encoding::percent_decode_str);
+            all.extend(password.map(|password| password.decode_utf8_lossy().into_owned()));
+            all.extend(login(&url));
+        }
+        all.retain(|value| !value.is_empty());
+        all
+    }
+}
+
 pub trait Duplex: Read + Write + Send {}
 impl<T: Read + Write + Send> Duplex for T {}
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use sealpoint_testkit::{Run, binary};
+use sealpoint_testkit::{Run, binary, until};
 use serde_json::json;
 
 use super::{Bench, WINDOW, python, text};
@@ -72,6 +72,31 @@ fn receiver_answers_as_told_over_tls_and_finds_the_credential_in_the_query() {
 
     bench.drill(&["agent-exits"]).args(&["--window", "1ms"]).exits(2).says("too short");
     assert_eq!(bench.named("checks", "pass"), [""; 0]);
+}
+
+#[test]
+fn process_that_the_drill_inherits_from_its_shell_lives_on() {
+    let bench = from_the_guide("");
+    let script = r#"(while [ -d "$0" ] && [ ! -e "$0/go" ]; do /bin/sleep 0.1; done; : > "$0/alive") \
+        >/dev/null 2>&1 & exec "$@""#;
+    let shell = Run::program("/bin/sh").args(&["-c", script]).arg(bench.path("")).arg(binary());
+    let drill = bench.drill_with(shell, &["half-line"]);
+    drill.arg("--target").arg(bench.path("target.toml")).exits(2).says("none of the chosen");
+    fs::write(bench.path("go"), "").unwrap();
+    until("the shell's other process to go on", || bench.path("alive").exists());
+    bench.leaves_nothing();
+}
+
+#[test]
+fn token_in_the_target_file_is_not_kept_and_bad_toml_names_its_key() {
+    let (bench, token) = (from_the_guide(""), "q7Zk2vXw9LmP4sRt");
+    bench.set("headers", json!([format!("X-Token: {token}")]));
+    bench.set("setup", json!(["/bin/sh", "-c", format!("echo refused {token}; exit 1")]));
+    bench.drill(&["agent-exits"]).exits(2).says("refused [REDACTED]");
+    assert!(!bench.evidence("report.json").contains(token));
+
+    fs::write(bench.path("target.toml"), "window = \"1s\"\ntool = fetch\n").unwrap();
+    bench.drill(&[]).exits(2).says("line 2: ").says("(at \"tool\")");
 }
 
 #[test]
