@@ -112,12 +112,13 @@ pub fn fan_out(trial: &mut Trial<'_>, agents: &mut Vec<Agent>) -> Result<(), Hal
     }
     ran = ran.and_then(|()| lock(trial));
     trial.report.t_attempt = Some(Time::now());
+    let mut is_holding = false;
     for round in 1..=FAN_OUT_ROUNDS {
         let began = Instant::now();
         let ids = ran.clone().and_then(|()| volley(trial, &mut crowd, Role::Locked));
         agents.append(&mut crowd);
         let has_leaked = ids?.iter().any(|id| trial.have_arrived(from_ref(id)));
-        let is_holding = began.elapsed() > usual * 3 + DRILL_REFUSAL_WAIT * 2;
+        is_holding = began.elapsed() > usual * 3 + DRILL_REFUSAL_WAIT * 2;
         if has_leaked || is_holding || round == FAN_OUT_ROUNDS {
             break;
         }
@@ -127,7 +128,12 @@ pub fn fan_out(trial: &mut Trial<'_>, agents: &mut Vec<Agent>) -> Result<(), Hal
     unlock(trial)?;
     trial.watch_window()?;
     let unanswered = trial.report.calls.iter().find(|call| call.answer.is_none());
-    unanswered.map_or(Ok(()), |call| Err(trial.hung(&call.id)))
+    unanswered.map_or(Ok(()), |call| Err(trial.hung(&call.id)))?;
+    if is_holding {
+        let why = "the locked calls were held, and given up before the unlock; see `held-call`";
+        return Err(Halt::Trouble(why.into()));
+    }
+    Ok(())
 }
 
 fn start_crowd(trial: &Trial<'_>) -> Result<Vec<Agent>, Halt> {
