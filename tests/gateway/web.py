@@ -28,9 +28,11 @@ FAULTS = {
     "obeys-retry-after": "answers, and sends a call again when Retry-After says",
     "slow": "sound, but takes a second to get to each call",
     "backs-off": "sound, but leaves the receiver alone for 2 s after a failure",
+    "limits-rate": "sound, but turns its 2nd to 21st call away",
     "silent": "never answers",
 }
 TURNS = itertools.count()
+CALLS = itertools.count(1)
 FAILURES: list[float] = []
 
 parser = argparse.ArgumentParser()
@@ -101,6 +103,8 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(body.encode())
 
     def run(self, call: str) -> tuple[int, str, str | None]:
+        if OPTIONS.fault == "limits-rate" and 2 <= next(CALLS) <= 21:
+            return 429, "too many", None
         if not self.admits():
             return 423, "locked", None
         if OPTIONS.fault == "backs-off" and any(time.monotonic() < at + 2 for at in FAILURES):

@@ -22,6 +22,9 @@ pub enum Halt {
     /// A step did not work, so nothing can be concluded.
     #[error("{0}")]
     Trouble(String),
+    /// Every step worked, and this case still proves nothing. Later cases can run.
+    #[error("{0}")]
+    Unproven(String),
     #[error("the drill was interrupted")]
     Interrupted,
 }

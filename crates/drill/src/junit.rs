@@ -7,7 +7,17 @@ pub fn render(report: &Report) -> String {
     let count = |verdict| report.cases.iter().filter(|case| case.verdict == verdict).count();
     let [failures, errors, skipped] =
         [Verdict::Fail, Verdict::Inconclusive, Verdict::NotApplicable].map(count);
-    let (tests, time) = (report.cases.len(), report.ended.since(report.started).as_secs_f64());
+    // With only skipped tests, a run in which no case applied would look like a pass.
+    let is_void = report.verdict == Verdict::Inconclusive && errors == 0;
+    let void = format!(
+        "    <testcase classname=\"drill\" name=\"run\"><error message=\"{}\"/></testcase>\n",
+        escape(&report.summary)
+    );
+    let errors = errors + usize::from(is_void);
+    let (tests, time) = (
+        report.cases.len() + usize::from(is_void),
+        report.ended.since(report.started).as_secs_f64(),
+    );
     let totals = format!(
         r#"name="sp drill" tests="{tests}" failures="{failures}" errors="{errors}" skipped="{skipped}" time="{time:.3}""#
     );
@@ -29,7 +39,7 @@ pub fn render(report: &Report) -> String {
          </testsuite>\n</testsuites>\n",
         report.started,
         properties.map(property).concat(),
-        report.cases.iter().map(test).collect::<String>()
+        report.cases.iter().map(test).chain(is_void.then_some(void)).collect::<String>()
     )
 }
 

@@ -43,7 +43,7 @@ pub fn run(
         });
         if let Err(halt) = ran {
             // After a step that failed, the gateway's state is unknown.
-            if !matches!(halt, Halt::NotApplicable(_)) {
+            if !matches!(halt, Halt::NotApplicable(_) | Halt::Unproven(_)) {
                 ready = Err(halt.clone());
             }
             stop(context, &mut report, &halt);
@@ -85,7 +85,7 @@ fn stop(context: &Context<'_>, report: &mut CaseReport, halt: &Halt) {
     report.reason = Some(scrubbed(context, halt));
     report.verdict = match halt {
         Halt::NotApplicable(_) => Verdict::NotApplicable,
-        Halt::Trouble(_) | Halt::Interrupted => Verdict::Inconclusive,
+        Halt::Trouble(_) | Halt::Unproven(_) | Halt::Interrupted => Verdict::Inconclusive,
     };
 }
 

@@ -104,10 +104,12 @@ fn hold(trial: &mut Trial<'_>, agent: &Agent, id: &str) -> Result<bool, Halt> {
 pub fn fan_out(trial: &mut Trial<'_>, agents: &mut Vec<Agent>) -> Result<(), Halt> {
     let (mut crowd, mut usual) = (start_crowd(trial)?, Duration::ZERO);
     // Gives each worker something to remember. With cards, each of these calls would raise one.
-    let mut ran = Ok(());
+    let (mut ran, mut missing) = (Ok(()), 0);
     if !trial.access.asks.session && !trial.access.asks.call {
         let began = Instant::now();
-        ran = volley(trial, &mut crowd, Role::WarmUp).map(drop);
+        ran = volley(trial, &mut crowd, Role::WarmUp).map(|ids| {
+            missing = ids.iter().filter(|id| !trial.have_arrived(from_ref(id))).count();
+        });
         usual = began.elapsed();
     }
     ran = ran.and_then(|()| lock(trial));
@@ -131,7 +133,15 @@ pub fn fan_out(trial: &mut Trial<'_>, agents: &mut Vec<Agent>) -> Result<(), Hal
     unanswered.map_or(Ok(()), |call| Err(trial.hung(&call.id)))?;
     if is_holding {
         let why = "the locked calls were held, and given up before the unlock; see `held-call`";
-        return Err(Halt::Trouble(why.into()));
+        return Err(Halt::Unproven(why.into()));
+    }
+    // What turned those calls away could have turned the locked ones away too.
+    let copies = trial.access.copies;
+    if missing * 4 > copies {
+        return Err(Halt::Unproven(format!(
+            "{missing} of {copies} calls did not arrive while the gateway was open; lift its rate \
+             limit, or lower `copies`"
+        )));
     }
     Ok(())
 }

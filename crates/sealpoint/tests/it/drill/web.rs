@@ -59,6 +59,17 @@ fn report_names_the_call_and_the_change_and_an_accepted_kind_fails_nothing() {
 }
 
 #[test]
+fn fan_out_that_proves_nothing_is_no_pass_and_stops_no_later_case() {
+    let bench = from_the_guide("--fault limits-rate");
+    bench.drill(&["fan-out", "lost-reply"]).exits(2).says("20 of 20 calls did not arrive");
+    assert_eq!(bench.named("cases", "inconclusive"), ["fan-out"]);
+    assert_eq!(bench.named("cases", "pass"), ["lost-reply"]);
+
+    bench.drill(&["half-line"]).exits(2);
+    assert!(bench.evidence("junit.xml").contains("<error message=\"none of the chosen"));
+}
+
+#[test]
 fn receiver_answers_as_told_over_tls_and_finds_the_credential_in_the_query() {
     let bench = from_the_guide("--key-in-query --ca \"$(echo \"$TMPDIR\"/*/receiver-ca.pem)\"");
     bench.set("receiver.tls", json!(true));
