@@ -30,7 +30,9 @@ def checked_chunks(response, body, length):
         signing_key = hmac.digest(signing_key, part.encode(), "sha256")
 
     def check(given, kind, *hashes):
-        text = "\n".join([f"AWS4-HMAC-SHA256-{kind}", headers["X-Amz-Date"], scope, previous, *hashes])
+        text = "\n".join(
+            [f"AWS4-HMAC-SHA256-{kind}", headers["X-Amz-Date"], scope, previous, *hashes]
+        )
         assert given == hmac.digest(signing_key, text.encode(), "sha256").hex(), kind
         return given
 
