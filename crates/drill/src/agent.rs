@@ -150,7 +150,7 @@ impl Agent {
 
     /// False while a real agent has no socket, and so can't have sent its call through one.
     pub fn may_have_sent(&self) -> bool {
-        !matches!(self.process, Process::Real(_)) || orphans::has_socket(self.pid())
+        !matches!(self.process, Process::Real(_)) || sealpoint_os::inspect::has_socket(self.pid())
     }
 
     /// Sends an HTTP request. Its response, or its failure, answers every call in it.

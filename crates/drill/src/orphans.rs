@@ -4,12 +4,12 @@
 use std::collections::BTreeSet;
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
-use std::{fs, io, thread};
+use std::{io, thread};
 
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use sealpoint_core::limits::DRILL_REFUSAL_WAIT;
 use sealpoint_core::sync::hold;
-use sealpoint_os::process::Process;
+use sealpoint_os::inspect::{children, session};
 
 use crate::gateway::POLL;
 
@@ -25,7 +25,7 @@ const REAP_PAUSE: Duration = Duration::from_millis(100);
 /// Reaps those that end, since a script that waits for a daemon to be gone would still see it.
 pub fn adopt() -> io::Result<()> {
     INHERITED.get_or_init(|| sessions(std::process::id()).into_iter().collect());
-    process::set_child_subreaper(Some(process::getpid()))?;
+    sealpoint_os::process::adopt_orphans()?;
     let reaper = thread::Builder::new().spawn(|| {
         loop {
             thread::sleep(REAP_PAUSE);
@@ -73,32 +73,4 @@ fn is_ours(pid: Pid) -> bool {
 /// Those of a process and all below it, with their own numbers, which a session of their making gets.
 fn sessions(pid: u32) -> Vec<u32> {
     children(pid).into_iter().flat_map(sessions).chain(session(pid)).chain([pid]).collect()
-}
-
-/// 0 if its leader is outside the container.
-fn session(pid: u32) -> Option<u32> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    String::from_utf8_lossy(&stat).rsplit_once(')')?.1.split_whitespace().nth(3)?.parse().ok()
-}
-
-fn entries(folder: String) -> impl Iterator<Item = std::path::PathBuf> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
-fn children(pid: u32) -> Vec<u32> {
-    let tasks = entries(format!("/proc/{pid}/task"));
-    let lists: Vec<_> = tasks.flat_map(|task| fs::read_to_string(task.join("children"))).collect();
-    // Not every kernel has these lists. Without them, all processes are looked at.
-    if lists.is_empty() {
-        let children = Process::open(pid).map(|parent| parent.children()).unwrap_or_default();
-        return children.iter().map(Process::pid).collect();
-    }
-    lists.join(" ").split_whitespace().flat_map(str::parse).collect()
-}
-
-/// Whether the process or one below it has a socket open.
-pub fn has_socket(pid: u32) -> bool {
-    let mut files = entries(format!("/proc/{pid}/fd")).flat_map(fs::read_link);
-    files.any(|file| file.to_string_lossy().starts_with("socket:"))
-        || children(pid).into_iter().any(has_socket)
 }

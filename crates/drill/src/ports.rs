@@ -3,8 +3,7 @@
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::ops::Range;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::os::unix::net::UnixDatagram;
 
 /// Below those that Linux hands out by default, one of which another program could be given before
 /// the gateway listens on it.
@@ -22,8 +21,7 @@ impl Port {
         let claim = |_| {
             let drawn = u16::from_ne_bytes(sealpoint_core::id::random::<2>());
             let number = PORTS.start + drawn % (PORTS.end - PORTS.start);
-            let name = SocketAddr::from_abstract_name(format!("sp-drill-port-{number}")).ok()?;
-            let claim = UnixDatagram::bind_addr(&name).ok()?;
+            let claim = sealpoint_os::socket::claim(&format!("sp-drill-port-{number}")).ok()?;
             TcpListener::bind((Ipv4Addr::LOCALHOST, number)).ok()?;
             Some(Self { number, _claim: claim })
         };

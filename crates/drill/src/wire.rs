@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 use sealpoint_core::limits::{DRILL_MESSAGE_BYTES, DRILL_REFUSAL_WAIT};
@@ -191,10 +190,7 @@ impl Wire {
 
     /// The idle connection unless the gateway has closed it, or else a new one.
     fn connection(&self) -> io::Result<Connection> {
-        let is_open = |idle: &Connection| {
-            let now = Timespec { tv_sec: 0, tv_nsec: 0 };
-            poll(&mut [PollFd::new(&*idle.socket, PollFlags::RDHUP)], Some(&now)) == Ok(0)
-        };
+        let is_open = |idle: &Connection| !sealpoint_os::tcp::is_closed_by_peer(&*idle.socket);
         if let Some(idle) = hold(&self.idle).take().filter(is_open) {
             return Ok(idle);
         }

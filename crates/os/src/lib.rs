@@ -7,6 +7,7 @@ pub mod foreground;
 pub mod holder;
 pub mod identity;
 pub mod input;
+pub mod inspect;
 pub mod interrupt;
 pub mod keeper;
 pub mod kernel;

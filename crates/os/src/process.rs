@@ -161,6 +161,11 @@ pub fn change_environment(command: &mut Command, variables: Vec<(OsString, Optio
     }
 }
 
+/// Makes this process the parent of each descendant whose own parent ends.
+pub fn adopt_orphans() -> io::Result<()> {
+    Ok(process::set_child_subreaper(Some(process::getpid()))?)
+}
+
 /// Raises the soft limit on open descriptors to the hard limit.
 pub fn raise_descriptor_limit() {
     let maximum = process::getrlimit(Resource::Nofile).maximum;

@@ -5,8 +5,9 @@ mod handover;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::OpenOptionsExt;
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
 use std::path::Path;
 
 use rustix::event::PollFlags;
@@ -18,6 +19,11 @@ use crate::process::Process;
 
 /// The most bytes of a path in a socket's address.
 const ADDRESS_BYTES: usize = 107;
+
+/// Takes a name that only one process of this network namespace can hold, until the socket closes.
+pub fn claim(name: &str) -> io::Result<UnixDatagram> {
+    UnixDatagram::bind_addr(&std::os::unix::net::SocketAddr::from_abstract_name(name)?)
+}
 
 pub fn listen(path: &Path) -> io::Result<UnixListener> {
     by_short_path(path, |path| UnixListener::bind(path))

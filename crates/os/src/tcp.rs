@@ -4,6 +4,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr, SocketAddrV4, TcpListener};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{self, AddressFamily, Shutdown, SocketFlags, SocketType};
 
 use crate::{diag, socket};
@@ -40,6 +41,12 @@ pub fn has_sent_all(socket: impl AsFd) -> bool {
     let status =
         unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::SIOCOUTQNSD as _, &raw mut unsent) };
     status == 0 && unsent == 0
+}
+
+/// Whether the other end has closed or reset the connection, whatever is still unread.
+pub fn is_closed_by_peer(socket: impl AsFd) -> bool {
+    let now = Timespec { tv_sec: 0, tv_nsec: 0 };
+    poll(&mut [PollFd::new(&socket, PollFlags::RDHUP)], Some(&now)) != Ok(0)
 }
 
 /// How many connections wait to be accepted.

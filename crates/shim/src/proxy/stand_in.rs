@@ -21,6 +21,7 @@ use base64::engine::general_purpose::STANDARD;
 use rustix::fs::{Access, access};
 use sealpoint_core::http::proxy::TunnelAnswer;
 use sealpoint_core::transcript::Stream;
+use sealpoint_os::inspect;
 use sealpoint_os::sandbox::INSIDE_VARIABLE;
 use sealpoint_wire::frame::{PREFIX_BYTES, Sizes};
 
@@ -42,7 +43,7 @@ pub(super) fn search_path(folder: &Path, program: &Path) -> io::Result<OsString>
     let links = folder.join(LINKS);
     fs::create_dir(&links)?;
     ["ssh", "scp"].iter().try_for_each(|name| symlink(program, links.join(name)))?;
-    symlink(format!("/proc/{}/environ", std::process::id()), links.join(git::ENVIRONMENT))?;
+    symlink(inspect::environment_file(std::process::id()), links.join(git::ENVIRONMENT))?;
     let before = env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
     env::join_paths([links].into_iter().chain(env::split_paths(&before))).map_err(io::Error::other)
 }

@@ -1,9 +1,10 @@
 //! The command that git would have run for `ssh`, had `sp run` not put the stand-in in its place.
 
-use std::path::{Path, PathBuf};
+use std::env;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::{env, fs};
 
+use sealpoint_os::inspect::{self, words};
 use sealpoint_os::process::Process;
 
 use super::{COMMAND, LINKS};
@@ -31,16 +32,10 @@ pub fn shell(command: &str) -> Command {
 pub fn caller() -> Option<u32> {
     let ancestors = std::iter::successors(Process::open(std::process::id()), Process::parent);
     let is_git = |pid: &u32| {
-        let name = fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
-        name.trim_end() == "git" || name.starts_with("git-")
+        let name = inspect::name(*pid);
+        name == "git" || name.starts_with("git-")
     };
     ancestors.skip(1).take(2).map(|process| process.pid()).find(is_git)
-}
-
-fn words(file: impl AsRef<Path>) -> Vec<String> {
-    let bytes = fs::read(file).unwrap_or_default();
-    let words = bytes.split(|byte| *byte == 0).filter(|word| !word.is_empty());
-    words.map(|word| String::from_utf8_lossy(word).into_owned()).collect()
 }
 
 /// A variable's value before this run, and any run around it, replaced it.
@@ -56,9 +51,9 @@ fn before_run(name: &str) -> Option<String> {
 
 /// `core.sshCommand`. Git keeps its `-c` options and its repository from `ssh`, so they are read from it.
 fn configured(git: u32) -> Option<String> {
-    let arguments = words(format!("/proc/{git}/cmdline"));
+    let arguments = inspect::arguments(git);
     let mut config = Command::new("git");
-    let variables = words(format!("/proc/{git}/environ"));
+    let variables = words(inspect::environment_file(git));
     let variables = variables.iter().filter_map(|variable| variable.split_once('='));
     config.envs(variables.filter(|(name, _)| name.starts_with("GIT_CONFIG") || *name == "GIT_DIR"));
     let mut rest = arguments.iter().skip(1);
