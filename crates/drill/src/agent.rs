@@ -15,13 +15,13 @@ use sealpoint_core::text;
 use sealpoint_core::time::{Span, Time};
 use serde_json::{Value, json};
 
+use crate::Context;
 use crate::case::Case;
 use crate::child::{self, Group, Running};
 use crate::evidence::{Evidence, TRANSCRIPT};
 use crate::gateway::{Access, Client, Halt, wait_until};
 use crate::scripted_agent::Instruction;
 use crate::wire::Wire;
-use crate::{Context, orphans};
 
 /// How long a `ping` is waited for, which not every server answers.
 const PING_WAIT: Duration = Duration::from_secs(2);
