@@ -2,7 +2,7 @@
 //!
 //! The first byte sets the size of a read; the rest is the input. Each read has a stamp of its own.
 
-#![no_main]
+#![cfg_attr(feature = "engine", no_main)]
 
 use std::sync::LazyLock;
 
@@ -76,4 +76,9 @@ fn read_messages(line: &str) {
         message::client(params.client_info);
         assert!(params.arguments.is_none_or(|arguments| line.contains(arguments.get())));
     }
+}
+
+#[cfg(not(feature = "engine"))]
+fn main() {
+    eprintln!("Run this with scripts/fuzz.");
 }

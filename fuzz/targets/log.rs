@@ -3,7 +3,7 @@
 //! The input is a flag and the frozen sample's four files, each after a byte 0x1e. With the flag `c`
 //! the rows' hashes are chained anew, as anyone can do without a key.
 
-#![no_main]
+#![cfg_attr(feature = "engine", no_main)]
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -110,4 +110,9 @@ fn rechain(segment: &mut [u8]) {
         previous = hex::encode(digest).into_bytes();
         hash.copy_from_slice(&previous);
     }
+}
+
+#[cfg(not(feature = "engine"))]
+fn main() {
+    eprintln!("Run this with scripts/fuzz.");
 }

@@ -2,7 +2,7 @@
 //!
 //! The first line is a rule, perhaps with a condition. The rest is a call's arguments as JSON, or else a path.
 
-#![no_main]
+#![cfg_attr(feature = "engine", no_main)]
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -108,4 +108,9 @@ fn as_served(path: &str) -> Vec<String> {
         }
     }
     segments
+}
+
+#[cfg(not(feature = "engine"))]
+fn main() {
+    eprintln!("Run this with scripts/fuzz.");
 }

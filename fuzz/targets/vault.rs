@@ -2,7 +2,7 @@
 //!
 //! The input is a vault file. It is read as it is, and again with its checksum put right.
 
-#![no_main]
+#![cfg_attr(feature = "engine", no_main)]
 
 use std::sync::LazyLock;
 
@@ -37,3 +37,8 @@ fuzz_target!(init: LazyLock::force(&KEY), |file: &[u8]| {
         }
     }
 });
+
+#[cfg(not(feature = "engine"))]
+fn main() {
+    eprintln!("Run this with scripts/fuzz.");
+}
