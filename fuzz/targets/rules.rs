@@ -13,7 +13,7 @@ use sealpoint_core::action::{Action, Target};
 use sealpoint_core::call::{self, Call, Request};
 use sealpoint_core::condition::split;
 use sealpoint_core::http::HttpTarget;
-use sealpoint_core::http::rule::{EVERYTHING, Rule};
+use sealpoint_core::http::rule::{EVERYTHING, Rule, exception};
 use sealpoint_core::permit::Ruled;
 use sealpoint_core::rules::Rules;
 use sealpoint_core::time::Span;
@@ -54,6 +54,10 @@ fuzz_target!(|text: &str| {
     let allows = ruling(&[rule], &[], &[]).is_ok();
     let denies = ruling(&[EVERYTHING], &[rule], &[]).is_err();
     let asks = ruling(&[EVERYTHING], &[], &[rule]).expect("all is allowed").asks();
+    if let Some(plain) = exception(rule) {
+        let is_named = ruling(&[plain], &[], &[]).is_ok();
+        return assert!(!allows && (asks || is_named), "an exception spares only what it names");
+    }
     assert!(denies || !allows, "what a rule would allow, it would deny");
     assert_eq!(asks, denies, "rules that restrict agree");
     if let (bare, Some(condition)) = split(rule) {
