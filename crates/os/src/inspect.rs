@@ -3,10 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use crate::process::{Stat, children_of};
+
 /// 0 if its leader is outside the container.
 pub fn session(pid: u32) -> Option<u32> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    String::from_utf8_lossy(&stat).rsplit_once(')')?.1.split_whitespace().nth(3)?.parse().ok()
+    Some(Stat::of(pid)?.session)
 }
 
 /// May skip a child while another one ends.
@@ -15,7 +16,7 @@ pub fn children(pid: u32) -> Vec<u32> {
     let lists: Vec<_> = tasks.flat_map(|task| fs::read_to_string(task.join("children"))).collect();
     // Not every kernel has these lists. Without them, all processes are looked at.
     if lists.is_empty() {
-        return crate::process::children_of(pid).collect();
+        return children_of(pid).collect();
     }
     lists.join(" ").split_whitespace().flat_map(str::parse).collect()
 }

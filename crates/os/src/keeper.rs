@@ -26,7 +26,7 @@ use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
 pub use self::tag::Tag;
 use self::tracer::Tracer;
 use crate::interrupt;
-use crate::process::Process;
+use crate::process::{Process, adopt_orphans};
 
 /// The hidden command of `sp` that runs [`keep`].
 pub const COMMAND: &str = "keep";
@@ -61,7 +61,7 @@ pub fn keep(
         return Ok(());
     }
     interrupt::catch();
-    process::set_child_subreaper(Some(process::getpid()))?;
+    adopt_orphans()?;
     let leader = start(Command::new(program).args(arguments), options.hide)?;
     let watched = watch(&lifeline, leader, options.confined);
     end_descendants();

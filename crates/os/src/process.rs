@@ -98,18 +98,23 @@ pub(crate) fn children_of(parent: u32) -> impl Iterator<Item = u32> {
     all_pids().filter(move |pid| Stat::of(*pid).is_some_and(|stat| stat.parent == parent))
 }
 
-struct Stat {
+pub(crate) struct Stat {
     parent: u32,
+    pub session: u32,
     start_ticks: u64,
 }
 
 impl Stat {
-    fn of(pid: u32) -> Option<Self> {
+    pub fn of(pid: u32) -> Option<Self> {
         let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
         // A process chooses its own name, brackets and spaces included, so count from the name's end.
         let rest = std::str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
         let field = |index| rest.split_ascii_whitespace().nth(index);
-        Some(Self { parent: field(1)?.parse().ok()?, start_ticks: field(19)?.parse().ok()? })
+        Some(Self {
+            parent: field(1)?.parse().ok()?,
+            session: field(3)?.parse().ok()?,
+            start_ticks: field(19)?.parse().ok()?,
+        })
     }
 }
 

@@ -11,7 +11,7 @@ use std::{fs, io, ptr, thread};
 use rustix::process::{self, Pid, WaitOptions};
 
 use crate::foreground::{self, Hears};
-use crate::process::Process;
+use crate::process::{Process, adopt_orphans};
 
 const REAP_PAUSE: Duration = Duration::from_millis(5);
 
@@ -69,7 +69,7 @@ pub fn fork() -> io::Result<Side> {
     if let Some(child) = crate::sandbox::fork()? {
         return Ok(Side::Starter(child));
     }
-    process::set_child_subreaper(Some(process::getpid()))?;
+    adopt_orphans()?;
     Ok(Side::Supervisor(Supervisor { starter }))
 }
 
