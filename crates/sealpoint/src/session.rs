@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
 use sealpoint_core::card::listed;
-use sealpoint_core::manifest::Manifest;
 use sealpoint_core::name::{ActionName, ProfileName};
 use sealpoint_core::profile::Scope;
 use sealpoint_core::reply::Session;
@@ -35,7 +34,7 @@ impl FrontDoor {
     /// The daemon would refuse every call, which the owner might not see until the morning.
     pub fn check_profile(&self, manifest: Option<&Path>) -> Done {
         let Some(name) = &self.profile else { return Ok(()) };
-        match manifest.and_then(|path| Manifest::parse(&std::fs::read(path).ok()?)) {
+        match manifest.and_then(sealpoint_shim::read_manifest) {
             Some(known) if !known.profiles.contains(name) => {
                 Err(usage!("there is no profile {name}, so nothing was run; see `sp profile list`"))
             }

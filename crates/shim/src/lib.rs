@@ -10,6 +10,6 @@ use sealpoint_core::limits::VAULT_BYTES;
 use sealpoint_core::manifest::Manifest;
 
 /// For a front door that has no daemon to ask.
-fn read_manifest(path: &std::path::Path) -> Option<Manifest> {
+pub fn read_manifest(path: &std::path::Path) -> Option<Manifest> {
     Manifest::parse(&sealpoint_os::file::start_of_regular(path, VAULT_BYTES)?)
 }
