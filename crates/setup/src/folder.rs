@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::client::{Client, Scope, here, user_home};
 use crate::server::Server;
 
-fn is_of_project(server: &Server, scope: Scope) -> bool {
+pub fn is_of_project(server: &Server, scope: Scope) -> bool {
     scope == Scope::Project || server.project.is_some()
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::Carry;
-use crate::client::{Scope, here, user_home};
+use crate::client::{here, user_home};
 use crate::config::Config;
 use crate::file;
 
@@ -31,7 +31,7 @@ impl Settings {
 
 impl Carry<'_> {
     pub(super) fn is_of_project(&self) -> bool {
-        self.config.scope == Scope::Project || self.server.project.is_some()
+        crate::folder::is_of_project(self.server, self.config.scope)
     }
 
     /// The projects in which the server may run: this folder, those above it, and the `known` ones.
