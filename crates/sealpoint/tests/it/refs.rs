@@ -4,7 +4,7 @@ mod doubt;
 
 use std::path::Path;
 
-use sealpoint_testkit::{Gitea, Home, Run, SshKey, Sshd, until, with_tools};
+use sealpoint_testkit::{Gitea, Home, Run, Sshd, until, with_tools};
 use serde_json::json;
 
 const RULES: [&str; 6] = [
@@ -121,14 +121,7 @@ fn gitea_preset_lets_an_unattended_agent_push_only_to_its_own_branches() {
 
 /// The action `host`, and the URL of the server's `r.git`, which has two commits on `main`.
 fn ssh_home(sshd: &Sshd, rules: &[&str]) -> (Home, String) {
-    let (home, key) = (home(), SshKey::ed25519());
-    sshd.authorize(&key.public);
-    home.set_secret("key", &key.private);
-    home.owner(&["action", "add", "ssh", "host", "--secret", "key", "--timeout", "80s"])
-        .args(&["--to", &sshd.destination(), "--host-key", &sshd.host_key.public])
-        .args(rules)
-        .ok();
-    home.unlock();
+    let home = crate::run::git::home_for(sshd, rules);
     let made = "git init -q -b main seed && for n in 1 2; do
         git -C seed -c user.name=A -c user.email=a@example.com commit -q --allow-empty -m $n; done &&
         git clone -q --bare seed r.git && git -C r.git config receive.advertisePushOptions true &&

@@ -78,7 +78,7 @@ fn git_clones_and_pushes_over_https_and_is_fenced() {
     assert!(!shell.ok("git -C one ls-remote").contains("other"));
 }
 
-fn home_for(sshd: &Sshd, rules: &[&str]) -> Home {
+pub fn home_for(sshd: &Sshd, rules: &[&str]) -> Home {
     let (home, key) = (Home::initialized(), SshKey::ed25519());
     sshd.authorize(&key.public);
     home.configure("session-approval", "off");
