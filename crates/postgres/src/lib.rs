@@ -1,0 +1,1 @@
+//! What a cluster keeps in PostgreSQL, and the connection to it.
