@@ -70,7 +70,7 @@ impl AuditKeys {
     }
 
     /// The signer for segments that name `public`, which may be a retired one.
-    pub(crate) fn signer_of(&self, public: &PublicKeys) -> Option<&Signer> {
+    pub fn signer_of(&self, public: &PublicKeys) -> Option<&Signer> {
         self.all().map(|(keys, _)| &keys.signer).find(|signer| signer.public == *public)
     }
 

@@ -21,6 +21,7 @@ pub mod recordings;
 mod rotation;
 mod row;
 mod segment;
+mod statement;
 mod tail;
 #[cfg(test)]
 mod tests;
@@ -37,5 +38,6 @@ pub use log::{Durable, Log};
 pub use reader::{Item, Reader};
 pub use rotation::Rotation;
 pub use row::{Hash, LogId};
+pub use statement::{Statement, Succession};
 pub use verify::{AcceptedBreak, EarlierKey, Expected, Report, Restore, UncleanStop, verify};
 pub use walk::Fault;

@@ -99,6 +99,11 @@ impl Log {
         hold(&self.shared.synced).revision
     }
 
+    /// Those to which its next row is encrypted.
+    pub fn keys(&self) -> PublicKeys {
+        hold(&self.shared.synced).keys
+    }
+
     /// The number of the last durable row.
     pub fn rows(&self) -> u64 {
         hold(&self.shared.synced).link.seq

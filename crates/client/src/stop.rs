@@ -17,6 +17,20 @@ pub type Locked = (State, &'static str);
 
 impl Local {
     pub fn lock(&self) -> Result<Locked> {
+        let is_replica = self.home.is_replica();
+        let op = if is_replica { Op::LockReplica } else { Op::Lock };
+        let locked = self.lock_here(op);
+        // The other replicas may take longer than a daemon that is then killed. Whatever became of this
+        // one, they must hear of the lock.
+        let all = is_replica.then(|| self.client(None).lock()).transpose();
+        match (locked?, all?) {
+            (_, Some(Status { state: State::Open, .. })) => Err(opened_again()),
+            ((state, _), Some(_)) => Ok((state, "The vault is locked on every replica.")),
+            (locked, None) => Ok(locked),
+        }
+    }
+
+    fn lock_here(&self, op: Op) -> Result<Locked> {
         let locked = match self.holder()? {
             // A mistyped home must not read as the real one being locked.
             Holder::Us(_) | Holder::Nobody if !self.home.has_vault() => return Err(self.no_vault()),
@@ -24,9 +38,9 @@ impl Local {
                 (State::Stopped, "Sealpoint is stopped; nothing can run.")
             }
             Holder::Silent(process) => killed(Some(&process))?,
-            Holder::Daemon(daemon) => match promptly(&daemon, Op::Lock) {
+            Holder::Daemon(daemon) => match promptly(&daemon, op) {
                 (Some(Reply::Status(Status { state: State::Open, .. })), _) => {
-                    return Err(OpError::refused("a later unlock has opened the vault again"));
+                    return Err(opened_again());
                 }
                 (Some(Reply::Failed(error @ OpError::Refused(_))), _) => return Err(error),
                 (Some(Reply::Status(status)), _) => (status.state, "The vault is locked."),
@@ -77,10 +91,14 @@ impl Client {
     /// Locks a server's vault. Nothing here can end a server that does not answer.
     pub fn lock_server(&self) -> Result<Locked> {
         match self.lock()?.state {
-            State::Open => Err(OpError::refused("a later unlock has opened the vault again")),
+            State::Open => Err(opened_again()),
             state => Ok((state, "The vault is locked. Only the server's own machine can open it.")),
         }
     }
+}
+
+fn opened_again() -> OpError {
+    OpError::refused("a later unlock has opened the vault again")
 }
 
 /// The reply, if one comes in time, and the daemon's process.

@@ -1,1 +1,16 @@
 //! Makes a home one of several replicas that share a vault and a lock.
+//!
+//! A replica's home stays a whole home, with its own audit chain and a copy of the vault. The database
+//! keeps and orders what the replicas share. Nothing in it is believed without a signature, but a lock.
+
+mod identity;
+mod locks;
+mod messages;
+mod published;
+mod replica;
+mod status;
+
+pub use identity::Identity;
+pub use published::{Published, Record};
+pub use replica::Replica;
+pub use status::Status;

@@ -32,7 +32,7 @@ pub fn authorize(
         // The one operation that gives out secrets. No sign-in and no touch stands in for the data key.
         (_, Op::Release { .. }) => false,
         // These grant nothing. Anyone may take rights away.
-        (_, Op::Lock | Op::Stop | Op::Deny(_) | Op::Revoke(_)) => true,
+        (_, Op::Lock | Op::LockReplica | Op::Stop | Op::Deny(_) | Op::Revoke(_)) => true,
         (_, Op::DenyWithReason { .. } | Op::EndGrant(_)) => true,
         (_, Op::Status | Op::Locks | Op::Cards | Op::Card(_) | Op::Sessions) => true,
         (_, Op::Recognize(_) | Op::FailedUnlock { .. } | Op::Challenge(_)) => true,
@@ -65,6 +65,8 @@ pub fn needs_passphrase(change: &Change) -> bool {
         Change::Configure { .. }
         | Change::Team(_)
         | Change::By(_)
+        | Change::AddReplica(_)
+        | Change::RemoveReplica(..)
         | Change::Adopt(_)
         | Change::Trust(_)
         | Change::AddPasskey(_)

@@ -6,13 +6,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::action::Action;
 use crate::adoption::Adoption;
+use crate::cluster::{Removal, Replica, ReplicaId};
 use crate::name::{ActionName, ProfileName, SecretName};
 use crate::passkey::Passkey;
 use crate::profile::Profile;
 use crate::redact::{holds_weak_password, is_redacted, is_setting};
 use crate::secret::{SecretValue, exposed};
 use crate::source::Fetch;
-use crate::ssh::jump;
 use crate::team::{Member, TeamChange};
 use crate::text;
 use crate::time::Time;
@@ -112,44 +112,10 @@ pub enum Change {
     AddPasskey(Passkey),
     RemovePasskey(String),
     Team(TeamChange),
+    AddReplica(Box<Replica>),
+    RemoveReplica(ReplicaId, Removal),
     /// Names who makes the other changes. Fails if that person has been removed or reset meanwhile.
     By(Member),
-}
-
-impl Change {
-    /// Whether a call on `action` would mean something else after this change.
-    pub fn touches(&self, action: &Action) -> bool {
-        match self {
-            Self::SetSecret { name, .. }
-            | Self::NewSecret { name, .. }
-            | Self::SetSource { name, .. }
-            | Self::RemoveSecret(name)
-            | Self::RollBackSecret(name)
-            | Self::SetConfirm { name, .. }
-            | Self::MarkSecret { name, .. } => action.secrets().contains(name),
-            Self::AddAction(new) => jump::closes(new, action),
-            Self::ReplaceAction { old, new } => {
-                old.name == action.name || jump::closes(new, action)
-            }
-            Self::RemoveAction(name) => *name == action.name,
-            // A rotated token is the same login, so it must not end calls or restart servers.
-            Self::SetLogin { action: own, renewal, .. } => !renewal && own.name == action.name,
-            Self::MarkUnproved { .. }
-            | Self::SetExpiry { .. }
-            | Self::Team(_)
-            | Self::By(_)
-            | Self::Adopt(_)
-            | Self::SetProfile { .. }
-            | Self::RemoveProfile(_)
-            | Self::RememberToken { .. }
-            | Self::ConfirmTargets { .. }
-            | Self::Configure { .. }
-            | Self::Trust(_)
-            | Self::Distrust(_)
-            | Self::AddPasskey(_)
-            | Self::RemovePasskey(_) => false,
-        }
-    }
 }
 
 /// A warning for the owner if `changes` store a value that won't be redacted from results.

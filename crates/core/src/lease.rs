@@ -5,6 +5,7 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
+use crate::cluster::Term;
 use crate::id::Epoch;
 use crate::refusal::Refusal;
 use crate::sync::hold;
@@ -53,13 +54,15 @@ pub struct Lease {
     epoch: Epoch,
     of_epoch: Right,
     own: Right,
+    /// Only a replica's lease also ends by time.
+    term: Option<Arc<Term>>,
 }
 
 impl Lease {
     /// The lease of a new epoch itself.
-    pub(crate) fn fresh() -> Self {
+    pub(crate) fn fresh(term: Option<Arc<Term>>) -> Self {
         let own = Right::default();
-        Self { epoch: Epoch::fresh(), of_epoch: own.clone(), own }
+        Self { epoch: Epoch::fresh(), of_epoch: own.clone(), own, term }
     }
 
     pub(crate) fn for_call(&self) -> Result<Self, Refusal> {
@@ -73,6 +76,10 @@ impl Lease {
 
     pub fn epoch(&self) -> Epoch {
         self.epoch
+    }
+
+    pub fn term(&self) -> Option<&Term> {
+        self.term.as_deref()
     }
 
     /// The lease that only a lock ends, for what calls share: connections, servers and kept results.
@@ -91,7 +98,8 @@ impl Lease {
 
     /// Runs `write`, which must not block, unless the lease has ended.
     pub fn while_open<T>(&self, write: impl FnOnce() -> T) -> Result<T, Refusal> {
-        self.own.while_held(|_| write())
+        let in_term = || self.term.as_ref().is_none_or(|term| term.holds());
+        self.own.while_held(|_| in_term().then(write))?.ok_or_else(Refusal::overtaken)
     }
 
     /// Aborts `outlet` when this lease ends.

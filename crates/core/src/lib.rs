@@ -15,6 +15,7 @@ pub mod call;
 pub mod call_end;
 pub mod card;
 pub mod change;
+pub mod cluster;
 pub mod condition;
 pub mod dotenv;
 pub mod excerpt;

@@ -1,4 +1,4 @@
-//! The names that the owner gives to actions, profiles, secrets, remote agents and people.
+//! The names that the owner gives to actions, profiles, secrets, remote agents, people and replicas.
 
 use std::fmt;
 use std::str::FromStr;
@@ -106,6 +106,15 @@ name!(
     64,
     |name| name.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9') || b"-_.@+".contains(&b)),
     "lower-case letters, digits, '-', '_', '.', '@' or '+'"
+);
+
+name!(
+    /// A replica's name.
+    ReplicaName,
+    "a replica",
+    32,
+    |name| name.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_')),
+    "lower-case letters, digits, '-' or '_'"
 );
 
 impl PersonName {

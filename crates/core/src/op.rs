@@ -69,7 +69,10 @@ pub enum Touch {
 #[serde(rename_all = "snake_case")]
 pub enum Op {
     Status,
+    /// In a cluster, it returns once no replica can send.
     Lock,
+    /// As `Lock`, and returns as soon as this replica can't.
+    LockReplica,
     /// How often a lock was asked for, whether or not the vault was open.
     Locks,
     Stop,
@@ -222,6 +225,15 @@ impl OpError {
 
     pub fn locked() -> Self {
         Self::refused("the vault is locked")
+    }
+
+    pub fn overtaken() -> Self {
+        Self::refused("a lock came meanwhile, so the vault stays locked")
+    }
+
+    /// Nothing was changed, since another replica's change came first.
+    pub fn outrun() -> Self {
+        Self::refused("another replica has changed the vault meanwhile; try again")
     }
 }
 

@@ -320,6 +320,20 @@ pub enum LockReason {
     SocketLost,
     Quarantine,
     Stop,
+    /// The cluster was locked from another replica, or this one was removed.
+    Replica,
+    /// This replica could not prove in time that its epoch is still open.
+    LeaseLost,
+    /// Another replica has replaced the data key.
+    Rekeyed,
+}
+
+impl LockReason {
+    /// Whether it locks a whole cluster, and not only the replica where it arose.
+    pub fn is_for_all(self) -> bool {
+        use LockReason::{LeaseLost, Quarantine, Rekeyed, Replica, Stop};
+        !matches!(self, Quarantine | Stop | Replica | LeaseLost | Rekeyed)
+    }
 }
 
 impl SessionStart {

@@ -5,8 +5,10 @@ use sealpoint_core::reply::Reply;
 use sealpoint_core::secret::DataKey;
 use sealpoint_engine::OwnerConnection;
 use sealpoint_os::lock::WriterLock;
-use sealpoint_store::{Home, Store};
+use sealpoint_store::Home;
 use sealpoint_vault::Sealed;
+
+use crate::host::{Assembled, assemble};
 
 /// A query needs only the key. Any other operation needs the home's lock.
 pub fn embedded(
@@ -17,9 +19,7 @@ pub fn embedded(
 ) -> Result<Reply, OpError> {
     match (lock, key, op) {
         (Some(lock), key, op) => {
-            let store = Store::open(home, lock)?;
-            let log = store.log();
-            let engine = crate::host::engine(home, store, None);
+            let Assembled { engine, log, .. } = assemble(home, lock, None)?;
             let reply = OwnerConnection::new(&engine).handle(key.cloned(), None, op);
             log.close();
             reply

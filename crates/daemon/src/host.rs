@@ -7,6 +7,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use sealpoint_actions::Keepers;
+use sealpoint_audit::Log;
+use sealpoint_cluster::{Identity, Published, Replica};
 use sealpoint_core::call_end::CallEnd;
 use sealpoint_core::fence::Mark;
 use sealpoint_core::id::{Epoch, RunId};
@@ -17,8 +19,9 @@ use sealpoint_core::refusal::Code;
 use sealpoint_core::sync::hold;
 use sealpoint_engine::ports::Host;
 use sealpoint_engine::{Engine, Listing};
+use sealpoint_os::lock::WriterLock;
 use sealpoint_os::{input, socket};
-use sealpoint_store::{Files, Home, Store};
+use sealpoint_store::{Files, Home, SharedVault, Store, StoreError};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
@@ -86,10 +89,30 @@ impl Hosted {
     }
 }
 
-pub fn engine(home: &Home, store: Store, host: Option<Arc<dyn Host>>) -> Arc<Engine> {
+/// A locked engine on a home, and what must be closed after it.
+pub struct Assembled {
+    pub engine: Arc<Engine>,
+    pub log: Log,
+    pub replica: Option<Arc<Replica>>,
+}
+
+pub fn assemble(
+    home: &Home,
+    lock: WriterLock,
+    host: Option<Arc<dyn Host>>,
+) -> Result<Assembled, StoreError> {
+    let identity = home.is_replica().then(|| Identity::read(home));
+    let member = identity.map(|it| it.and_then(|it| Ok((Published::open(home, &it)?, it))));
+    let member = member.transpose().map_err(StoreError::Op)?;
+    let shared = member.as_ref().map(|(it, _)| Box::new(it.clone()) as Box<dyn SharedVault>);
+    let store = Store::open_with(home, lock, shared)?;
+    let log = store.log();
     let listing = home.read_manifest().map_or_else(|| Listing::new(&[], &[]), Listing::stored);
-    let files = Arc::new(Files::new(home, store.log()));
-    Engine::new(files, Box::new(store), listing, Keepers::of(home.dir()), host)
+    let files = Arc::new(Files::new(home, log.clone()));
+    let engine = Engine::new(files, Box::new(store), listing, Keepers::of(home.dir()), host);
+    let replica =
+        member.map(|(published, identity)| Replica::join(home, identity, published, &engine));
+    Ok(Assembled { replica: replica.transpose().map_err(StoreError::Op)?, engine, log })
 }
 
 impl Daemon {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::host::{self, Daemon, Hosted};
+use crate::host::{Assembled, Daemon, Hosted, assemble};
 use crate::sockets::{Known, Sockets};
 use crate::{agent, owner};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -23,7 +23,7 @@ use sealpoint_engine::Engine;
 use sealpoint_engine::ports::Host;
 use sealpoint_os::lock::WriterLock;
 use sealpoint_os::process::say;
-use sealpoint_store::{Home, LOW_DISK_BYTES, Store, StoreError};
+use sealpoint_store::{Home, LOW_DISK_BYTES, StoreError};
 use tokio::runtime::{self};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Semaphore;
@@ -52,16 +52,17 @@ pub fn run(
     sealpoint_os::process::raise_descriptor_limit();
     sealpoint_os::memory::return_large_blocks();
     let folder = Known::at(home.dir())?;
-    let store = Store::open(home, lock)?;
-    let (log, version) = (store.log(), env!("CARGO_PKG_VERSION").to_owned());
-    log.note(Event::Start { pid: std::process::id(), version }.into());
-
     let mut builder = runtime::Builder::new_current_thread();
     let runtime = builder.enable_all().max_blocking_threads(BLOCKING_THREADS).build()?;
     let handle = runtime.handle().clone();
     let _entered = handle.enter();
     let daemon = Daemon::new(home, handle.clone());
-    let engine = host::engine(home, store, Some(Arc::<Daemon>::clone(&daemon)));
+    let Assembled { engine, log, replica } =
+        assemble(home, lock, Some(Arc::<Daemon>::clone(&daemon)))?;
+    let version = env!("CARGO_PKG_VERSION").to_owned();
+    log.note(Event::Start { pid: std::process::id(), version }.into());
+    // Locks that came while it was stopped must not fail the first unlock. It also starts without a database.
+    let _ = engine.cluster().map(|cluster| cluster.refresh());
     thread::Builder::new().name("calls".into()).spawn(move || {
         runtime.block_on(std::future::pending::<()>());
     })?;
@@ -80,6 +81,10 @@ pub fn run(
     daemon.listening.get_or_init(Instant::now);
     stop_on_signals(&engine, &daemon)?;
     let agents = accept_agents(&engine, &daemon, agents)?;
+    if let Some(replica) = &replica {
+        let daemon = Arc::clone(&daemon);
+        replica.start(move || daemon.before_unlock())?;
+    }
     match daemon.guest.get() {
         Some(guest) => guest.started(),
         None => {
@@ -91,6 +96,7 @@ pub fn run(
     let mut listeners = Listeners { home, folder, engine, daemon, sockets, agents, desktop };
     let ended = listeners.keep_watch();
     listeners.stop(&log);
+    replica.iter().for_each(|replica| replica.stop());
     ended
 }
 

@@ -30,7 +30,7 @@ use sealpoint_vault::{Rekeying, Vault};
 
 use self::draft::Draft;
 pub use self::queries::{BLUEPRINT_KEYS, query};
-use crate::ports::Written;
+use crate::ports::{Writer, Written};
 use crate::{Answer, Engine, Incoming, SessionQuota};
 
 impl Engine {
@@ -81,13 +81,18 @@ impl Engine {
     fn without_vault(self: &Arc<Self>, principal: &Principal, op: Op) -> Result<Reply, OpError> {
         match op {
             Op::Status => return Ok(Reply::Status(self.status())),
-            Op::Lock if self.lock_and_wait(LockReason::Owner) => {
-                return Ok(Reply::Status(self.status()));
-            }
-            Op::Lock => {
+            Op::Lock | Op::LockReplica => {
+                let ended = self.lock_and_wait(LockReason::Owner);
+                if let (Op::Lock, Some(cluster)) = (op, self.cluster()) {
+                    cluster.settle()?;
+                }
                 let why =
                     "the vault is locked, but a local MCP server has not ended yet; lock again";
-                return Err(OpError::refused(why));
+                return if ended {
+                    Ok(Reply::Status(self.status()))
+                } else {
+                    Err(OpError::refused(why))
+                };
             }
             Op::Locks => return Ok(Reply::Locks(self.locks())),
             Op::Stop => {
@@ -217,7 +222,8 @@ impl Engine {
                 })?;
             }
             (Op::Accept, Role::Owner(key)) => {
-                return self.with_writer(|writer| writer.accept(key)).map(Reply::Text);
+                let accept = || self.with_writer(|writer| writer.accept(key));
+                return self.revising(accept).map(Reply::Text);
             }
             _ => return Err(OpError::refused("this can't be done without the data key")),
         }
@@ -245,12 +251,15 @@ impl Engine {
         changes: Vec<String>,
         recovered: bool,
     ) -> Result<(), OpError> {
-        self.with_writer(|writer| {
-            let Written { vault, confirmed } = writer.rekey(key, rekeying, changes, recovered)?;
+        let rekey = |writer: &mut dyn Writer| {
+            let Written { vault, confirmed } =
+                writer.rekey(key, rekeying, changes.clone(), recovered)?;
+            self.cluster().into_iter().for_each(|cluster| cluster.rekeyed(&rekeying.key));
             self.rekeys.fetch_add(1, Ordering::SeqCst);
             self.gate.if_open(|open| std::mem::replace(&mut open.vault, Arc::new(vault)).wipe());
-            confirmed
-        })
+            Ok(confirmed)
+        };
+        self.revising(|| self.with_writer(rekey))?
     }
 
     /// It has a session of its own, and passes the same pipeline as an agent's call.

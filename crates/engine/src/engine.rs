@@ -4,11 +4,12 @@
 //! held across a wait, and a lock does without it.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Condvar, Mutex, mpsc};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, mpsc};
 
 use sealpoint_actions::vault_access::Renewals;
 use sealpoint_actions::{Keepers, Senders};
 use sealpoint_core::change::Change;
+use sealpoint_core::cluster::Term;
 use sealpoint_core::gate::Gate;
 use sealpoint_core::id::{Epoch, RunId};
 use sealpoint_core::limits::{ACKNOWLEDGE_WAIT, LOCK_BOOKKEEPING};
@@ -29,7 +30,7 @@ use crate::counting::Counting;
 use crate::feed::Feed;
 use crate::listing::Listing;
 use crate::notices::LastFailure;
-use crate::ports::{Host, Store, Writer, Written};
+use crate::ports::{Cluster, Host, Store, Writer, Written};
 use crate::quota::Quota;
 use crate::unlocked::Unlocked;
 use crate::using::Using;
@@ -50,6 +51,7 @@ pub struct Engine {
     pub(crate) rekeys: AtomicU64,
     pub(crate) notice_failure: LastFailure,
     pub(crate) host: Option<Arc<dyn Host>>,
+    pub(crate) cluster: OnceLock<Arc<dyn Cluster>>,
     keepers: Keepers,
     writer: Mutex<Box<dyn Writer>>,
     /// The writer's, readable while the writer waits for the disk.
@@ -80,6 +82,7 @@ impl Engine {
             rekeys: AtomicU64::new(0),
             notice_failure: LastFailure::default(),
             host,
+            cluster: OnceLock::new(),
             keepers,
             quarantine: Mutex::new(writer.quarantine()),
             writer: Mutex::new(writer),
@@ -115,7 +118,8 @@ impl Engine {
         self.host.as_deref().ok_or_else(|| OpError::refused("the daemon is stopped; run sp up"))
     }
 
-    pub(crate) fn locks(&self) -> u64 {
+    /// How often a lock was asked for.
+    pub fn locks(&self) -> u64 {
         hold(&self.connections).locks
     }
 
@@ -161,8 +165,7 @@ impl Engine {
 
     /// Opens the gate under a fresh epoch, unless it is open. Runs nothing and raises no card.
     ///
-    /// `locks` is their count as of the request: a lock that has come since then wins. Returns once a
-    /// call that is written next will count as fresh, or a front door has had its time.
+    /// `locks` is their count as of the request: a lock that has come since then wins.
     pub(crate) fn unlock(
         self: &Arc<Self>,
         key: &DataKey,
@@ -171,25 +174,38 @@ impl Engine {
     ) -> Result<(), OpError> {
         let host = self.host()?;
         host.before_unlock();
+        if let Some(cluster) = self.cluster() {
+            return cluster.unlock(key, locks, &|| host.is_connected(connection));
+        }
         let opened = self.with_writer(|writer| {
             let vault = writer.unseal(key)?;
             // A command that has given up has told its owner that the vault stayed locked.
-            Ok::<_, OpError>(host.is_connected(connection) && self.open_gate(writer, vault, locks)?)
+            Ok::<_, OpError>(
+                host.is_connected(connection) && self.open_gate(writer, vault, locks, None)?,
+            )
         })?;
         if !opened {
-            return Err(OpError::refused("a lock came meanwhile, so the vault stays locked"));
+            return Err(OpError::overtaken());
         }
-        self.epoch().into_iter().for_each(|epoch| host.after_unlock(epoch));
-        let behind = |all: &mut Connections| !all.have_adopted();
-        drop(self.adopted.wait_timeout_while(hold(&self.connections), ACKNOWLEDGE_WAIT, behind));
+        self.await_front_doors();
         Ok(())
     }
 
-    fn open_gate(
+    /// Returns once a call that is written next will count as fresh, or a front door has had its time.
+    pub fn await_front_doors(&self) {
+        if let (Some(host), Some(epoch)) = (&self.host, self.epoch()) {
+            host.after_unlock(epoch);
+        }
+        let behind = |all: &mut Connections| !all.have_adopted();
+        drop(self.adopted.wait_timeout_while(hold(&self.connections), ACKNOWLEDGE_WAIT, behind));
+    }
+
+    pub(crate) fn open_gate(
         self: &Arc<Self>,
         writer: &mut dyn Writer,
         vault: Vault,
         locks: u64,
+        term: Option<Arc<Term>>,
     ) -> Result<bool, OpError> {
         let open = self.epoch().is_some();
         if open || self.locks() != locks {
@@ -210,7 +226,9 @@ impl Engine {
         connections.set_team(vault.team(), &self.gate);
         connections.list(listing);
         let senders = Senders::new(self.keepers.clone(), Box::new(OpenVault(Arc::downgrade(self))));
-        if let Some(epoch) = self.gate.unlock(|_| Unlocked::new(vault, senders, counting, using)) {
+        if let Some(epoch) =
+            self.gate.unlock_for(term, |_| Unlocked::new(vault, senders, counting, using))
+        {
             self.feed.begin_epoch();
             connections.end_sessions(Some(epoch), EndReason::Unlocked);
         }
@@ -240,9 +258,10 @@ impl Engine {
         ended
     }
 
-    fn close_gate(&self, reason: LockReason) -> bool {
+    pub(crate) fn close_gate(&self, reason: LockReason) -> bool {
         let mut connections = hold(&self.connections);
         connections.locks += 1;
+        self.cluster().into_iter().for_each(|cluster| cluster.closed(reason));
         // Consoles need this mutex for their next view, so they see the outcome.
         self.feed.notify();
         let Some(mut open) = self.gate.lock() else { return false };
@@ -265,20 +284,26 @@ impl Engine {
 
     /// Stores `changes`, and ends the calls that they affect and that have not left.
     pub(crate) fn change(&self, vault: &Vault, changes: &[Change]) -> Result<(), OpError> {
-        self.with_writer(|writer| {
+        let change = |writer: &mut dyn Writer| {
             self.begin_counting(writer, vault, changes)?;
             let Written { vault: next, confirmed } = writer.change(vault, changes)?;
-            // After a lock it has no keys, and so can't mask a secret that was typed into an action.
-            let listing = Some(Listing::of(&next)).filter(|_| !next.is_wiped());
             let is_redirected = next.settings().notify_url != vault.settings().notify_url;
-            hold(&self.connections).set_team(next.team(), &self.gate);
-            self.gate.if_open(|open| open.revise(next, changes));
+            self.revise(next);
             hold(&self.notice_failure).take_if(|_| is_redirected);
-            if let Some(listing) = listing {
-                hold(&self.connections).list(listing);
-            }
-            confirmed
-        })
+            Ok(confirmed)
+        };
+        self.revising(|| self.with_writer(change))?
+    }
+
+    /// Takes over the stored vault's next revision. The caller holds the writer.
+    pub(crate) fn revise(&self, next: Vault) {
+        // After a lock it has no keys, and so can't mask a secret that was typed into an action.
+        let listing = Some(Listing::of(&next)).filter(|_| !next.is_wiped());
+        hold(&self.connections).set_team(next.team(), &self.gate);
+        self.gate.if_open(|open| open.revise(next));
+        if let Some(listing) = listing {
+            hold(&self.connections).list(listing);
+        }
     }
 
     /// Ends the grants if the wall clock was set, since they would last longer by as much.
@@ -294,7 +319,10 @@ impl Engine {
     pub fn tick(self: &Arc<Self>) {
         hold(&self.connections).expire(&self.gate);
         self.watch_clock();
-        if self.gate.if_open(|open| open.is_idle()) == Some(true) {
+        if self.gate.has_lapsed() {
+            self.lock(LockReason::LeaseLost);
+        }
+        if self.gate.if_open(|open| open.is_idle()) == Some(true) && !self.is_busy_elsewhere() {
             self.lock(LockReason::Idle);
         }
         self.announce();

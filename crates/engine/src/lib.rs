@@ -15,6 +15,7 @@ mod owner;
 mod pipeline;
 pub mod ports;
 mod quota;
+mod replica;
 mod results;
 mod team;
 mod unlocked;

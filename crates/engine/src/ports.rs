@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use sealpoint_core::call_end::CallEnd;
 use sealpoint_core::change::Change;
+use sealpoint_core::cluster::{Peer, ReplicaId};
 use sealpoint_core::id::{Epoch, RunId};
 use sealpoint_core::name::ActionName;
 use sealpoint_core::op::OpError;
@@ -14,6 +15,9 @@ use sealpoint_core::refusal::Code;
 use sealpoint_core::secret::{DataKey, JournalKey};
 use sealpoint_core::uses::Uses;
 use sealpoint_vault::{Rekeying, Vault};
+use serde_json::Value;
+
+use crate::Listing;
 
 /// The process that serves the engine. An engine without one can't be unlocked.
 pub trait Host: Send + Sync {
@@ -108,6 +112,9 @@ pub trait Writer: Send {
         recovered: bool,
     ) -> Result<Written, OpError>;
 
+    /// Copies the cluster's latest vault into a replica's home, and opens it with the keys of `open`.
+    fn catch_up(&mut self, open: Option<&Vault>) -> Result<CaughtUp, OpError>;
+
     fn checkpoint(&mut self, vault: &Vault) -> Result<(), OpError>;
 
     fn record(&mut self, key: &DataKey, event: Event) -> Result<(), OpError>;
@@ -128,6 +135,63 @@ pub trait Writer: Send {
 
     /// Returns the break that was accepted, if there was one.
     fn accept(&mut self, key: &DataKey) -> Result<Option<String>, OpError>;
+}
+
+/// The other replicas, and the database through which they share a vault and a lock.
+///
+/// A method that returns a `Result`, and [`Self::ask`], wait for the database. Call those with no mutex of
+/// the engine's held, and never from a task.
+pub trait Cluster: Send + Sync {
+    /// This replica's.
+    fn id(&self) -> &ReplicaId;
+
+    /// The gate was told to close. Must neither wait nor ask the engine anything.
+    fn closed(&self, reason: LockReason);
+
+    /// Opens the cluster and then this replica, unless a lock has come since there were `locks`, or the
+    /// command has given up.
+    fn unlock(
+        &self,
+        key: &DataKey,
+        locks: u64,
+        is_wanted: &dyn Fn() -> bool,
+    ) -> Result<(), OpError>;
+
+    /// Brings this replica up to what the database has now.
+    fn refresh(&self) -> Result<(), OpError>;
+
+    /// Returns once every replica obeys the locks and changes that were made here, or can't send.
+    fn settle(&self) -> Result<(), OpError>;
+
+    /// This replica has replaced the data key. Must not wait.
+    fn rekeyed(&self, key: &DataKey);
+
+    fn peers(&self) -> Vec<Peer>;
+
+    /// Why this replica can't serve, if a lock is not the reason.
+    fn problem(&self) -> Option<String>;
+
+    /// Asks one peer or all, once. The answer is `None` for one that gave none in time, though it may
+    /// have acted. No question may hold a call that could be sent.
+    fn ask(
+        &self,
+        to: Option<&ReplicaId>,
+        topic: &str,
+        question: &Value,
+    ) -> Vec<(ReplicaId, Option<Value>)>;
+
+    /// Has `answer` take the other replicas' questions on `topic`, each on a thread of its own.
+    fn answer(&self, topic: &'static str, answer: Answerer);
+}
+
+/// The asker is a replica that the vault vouches for.
+pub type Answerer = std::sync::Arc<dyn Fn(&ReplicaId, Value) -> Value + Send + Sync>;
+
+pub struct CaughtUp {
+    /// `None` if no vault was open, or if this one has another data key.
+    pub vault: Option<Vault>,
+    pub listing: Option<Listing>,
+    pub is_rekeyed: bool,
 }
 
 /// A vault that has replaced the stored one, and so is the one to use.

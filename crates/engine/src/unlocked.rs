@@ -6,12 +6,11 @@ use std::time::Duration;
 use sealpoint_actions::Senders;
 use sealpoint_core::approvals::Approvals;
 use sealpoint_core::call::Call;
-use sealpoint_core::change::Change;
 use sealpoint_core::record::Approver;
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::settings::SessionApproval;
 use sealpoint_os::clock;
-use sealpoint_vault::Vault;
+use sealpoint_vault::{Touched, Vault};
 
 use crate::counting::Counting;
 use crate::notices::Notices;
@@ -52,8 +51,8 @@ impl Unlocked {
         self.vault.settings().auto_lock.is_some_and(|after| idle >= after.0)
     }
 
-    /// Takes over the vault's next revision, and ends the rights that `changes` take away.
-    pub fn revise(&mut self, next: Vault, changes: &[Change]) {
+    /// Takes over the vault's next revision, and ends the rights that it takes away.
+    pub fn revise(&mut self, next: Vault) {
         let next = next.sharing_keys(&self.vault);
         let before = std::mem::replace(&mut self.vault, Arc::new(next));
         self.counting.revise(&self.vault);
@@ -64,28 +63,15 @@ impl Unlocked {
         if before.settings().notify_url != self.vault.settings().notify_url {
             self.notices.start_over();
         }
-        for (name, action) in before.actions() {
-            if changes.iter().any(|change| change.touches(action)) {
-                self.approvals.revise(name, &changed());
-                self.senders.forget(name);
-            }
+        let Touched { actions, secrets, profiles } = self.vault.touched_since(&before);
+        for name in actions {
+            self.approvals.revise(name, &changed());
+            self.senders.forget(name);
         }
         // Only now, when no call that began under the older source can still fetch from it.
-        for change in changes {
-            if let Change::SetSecret { name, .. }
-            | Change::SetSource { name, .. }
-            | Change::RemoveSecret(name)
-            | Change::RollBackSecret(name) = change
-            {
-                self.senders.fetched.forget(name);
-            }
-        }
-        for change in changes {
-            let (name, new) = match change {
-                Change::SetProfile { new, .. } => (&new.name, Some(&**new)),
-                Change::RemoveProfile(name) => (name, None),
-                _ => continue,
-            };
+        secrets.into_iter().for_each(|name| self.senders.fetched.forget(name));
+        for name in profiles {
+            let new = self.vault.profiles().get(name).map(|profile| &**profile);
             self.approvals.revise_profile(name, new, &changed());
         }
         for person in &before.team().people {

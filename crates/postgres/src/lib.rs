@@ -1,1 +1,14 @@
-//! What a cluster keeps in PostgreSQL, and the connection to it.
+//! What a cluster keeps in PostgreSQL, and the connection to it. `docs/formats/cluster-format.md`
+//! specifies the tables.
+//!
+//! Each operation is one statement, so a frozen replica holds no row lock and a pooler may come in between.
+//! Nothing is sent twice. A statement that has failed here may still commit, even much later.
+
+mod address;
+mod database;
+mod schema;
+mod state;
+
+pub use address::Address;
+pub use database::{Database, DatabaseError};
+pub use state::{Snapshot, StoredVault};

@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use sealpoint_audit::LogError;
+use sealpoint_core::op::OpError;
 use sealpoint_vault::VaultError;
 use sealpoint_vault::backup::BackupError;
 
@@ -13,6 +14,9 @@ pub enum StoreError {
     Vault(#[from] VaultError),
     #[error(transparent)]
     Log(#[from] LogError),
+    /// As a cluster or the engine is told it.
+    #[error(transparent)]
+    Op(OpError),
     #[error(
         "the home is quarantined: {0}. Put the right vault or audit folder back, or \
          record the break with `sp audit accept`"

@@ -55,6 +55,20 @@ impl Home {
         self.0.join("audit")
     }
 
+    /// Makes the home a replica: its identity, and where its cluster's database is.
+    pub fn replica(&self) -> PathBuf {
+        self.0.join("replica.json")
+    }
+
+    pub fn is_replica(&self) -> bool {
+        self.replica().symlink_metadata().is_ok()
+    }
+
+    /// Holds a folder for the audit chain of each other replica, named by its id.
+    pub fn chains(&self) -> PathBuf {
+        self.0.join("chains")
+    }
+
     /// Waits for backups that are under way, and holds off new ones until the result is dropped.
     /// For whoever moves the log's segments away.
     #[must_use]

@@ -22,4 +22,4 @@ pub use ports::Files;
 pub use replace::replace;
 pub use restore::{Backup, Restored};
 pub use space::{LOW_DISK_BYTES, free_bytes};
-pub use store::Store;
+pub use store::{SharedVault, Store, VaultFiles};

@@ -18,21 +18,25 @@ impl Home {
 
     /// Makes the file say what `vault` says.
     pub(crate) fn update_manifest(&self, vault: &Vault) -> Result<(), StoreError> {
-        let audit_keys = json!(public_keys(vault.audit_keys())?);
-        let mut manifest = Manifest::new(audit_keys, vault.routes(), vault.catalog());
-        manifest.profiles.extend(vault.profiles().keys().cloned());
-        manifest.team.clone_from(vault.team());
-        if !manifest.team.is_empty() {
-            manifest.profile_actions = profile_actions(vault.profiles());
-        }
-        // A lock may have come meanwhile, and without its keys the vault hides no typed secret.
-        if vault.is_wiped() {
-            return Err(VaultError::Locked.into());
-        }
-        let bytes = format!("{:#}\n", json!(manifest)).into_bytes();
+        let bytes = bytes(vault)?;
         if file::start_of_regular(&self.manifest(), VAULT_BYTES).is_some_and(|old| old == bytes) {
             return Ok(());
         }
         replace(&self.manifest(), &bytes)
     }
+}
+
+pub(crate) fn bytes(vault: &Vault) -> Result<Vec<u8>, StoreError> {
+    let audit_keys = json!(public_keys(vault.audit_keys())?);
+    let mut manifest = Manifest::new(audit_keys, vault.routes(), vault.catalog());
+    manifest.profiles.extend(vault.profiles().keys().cloned());
+    manifest.team.clone_from(vault.team());
+    if !manifest.team.is_empty() {
+        manifest.profile_actions = profile_actions(vault.profiles());
+    }
+    // A lock may have come meanwhile, and without its keys the vault hides no typed secret.
+    if vault.is_wiped() {
+        return Err(VaultError::Locked.into());
+    }
+    Ok(format!("{:#}\n", json!(manifest)).into_bytes())
 }

@@ -94,6 +94,10 @@ impl ports::Store for Files {
 
 impl From<StoreError> for OpError {
     fn from(error: StoreError) -> Self {
-        if error.is_bad_input() { Self::invalid(error) } else { Self::refused(error) }
+        match error {
+            StoreError::Op(error) => error,
+            _ if error.is_bad_input() => Self::invalid(error),
+            _ => Self::refused(error),
+        }
     }
 }

@@ -7,9 +7,11 @@ use serde_json::Value;
 
 use crate::StoreError;
 
-/// The contradiction that shows without a key, if any.
-pub fn without_key(log: &Log, vault_revision: u64) -> Option<String> {
-    log.contradiction().or_else(|| revisions(vault_revision, logged_revision(log)))
+/// The contradiction that shows without a key, if any. A replica's vault may be far ahead of its log.
+pub fn without_key(log: &Log, vault_revision: u64, is_replica: bool) -> Option<String> {
+    let logged = logged_revision(log);
+    let vault = if is_replica { vault_revision.min(logged) } else { vault_revision };
+    log.contradiction().or_else(|| revisions(vault, logged))
 }
 
 /// The contradiction between the log and an opened vault, if any.
@@ -18,12 +20,13 @@ pub fn with_key(
     keys: &PublicKeys,
     vault_revision: u64,
     remembered: Option<&Value>,
+    is_replica: bool,
 ) -> Result<Option<String>, StoreError> {
     let remembered = remembered.map(Checkpoint::deserialize).transpose();
     let remembered = remembered.map_err(|_| VaultError::Damaged("its anchor can't be read"))?;
     // This reads the log's tail again, so it comes first.
     let checked = log.check(keys, remembered.as_ref())?;
-    Ok(checked.err().or_else(|| without_key(log, vault_revision)))
+    Ok(checked.err().or_else(|| without_key(log, vault_revision, is_replica)))
 }
 
 pub fn logged_revision(log: &Log) -> u64 {

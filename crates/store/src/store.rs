@@ -1,6 +1,7 @@
 //! The one writer of a home. It orders its writes so that no crash looks like a rollback.
 
 mod breaks;
+mod replica;
 mod signing;
 mod writer;
 
@@ -11,6 +12,7 @@ use sealpoint_engine::ports::Written;
 use sealpoint_os::lock::WriterLock;
 use sealpoint_vault::{Sealed, Vault};
 
+pub use self::replica::{SharedVault, VaultFiles};
 use crate::keys::{LogKeys, SigningKeys, public_keys};
 use crate::quarantine::{self, logged_revision};
 use crate::replace::{replace, sync_name};
@@ -28,6 +30,8 @@ pub struct Store {
     checked: bool,
     /// From an unlock until the rows of its epoch are anchored.
     epoch_keys: Option<SigningKeys>,
+    /// Only in a replica's home.
+    shared: Option<Box<dyn SharedVault>>,
     _lock: WriterLock,
 }
 
@@ -44,6 +48,16 @@ fn replace_vault(home: &Home, vault: Vault) -> Result<Written, StoreError> {
 impl Store {
     /// Needs a readable vault file. A log that is damaged, missing or contradicted means quarantine.
     pub fn open(home: &Home, lock: WriterLock) -> Result<Self, StoreError> {
+        Self::open_with(home, lock, None)
+    }
+
+    /// As [`Self::open`], and for a replica's home too.
+    pub fn open_with(
+        home: &Home,
+        lock: WriterLock,
+        shared: Option<Box<dyn SharedVault>>,
+    ) -> Result<Self, StoreError> {
+        let is_replica = shared.is_some();
         let sealed = Sealed::read(&home.vault())?;
         let keys = LogKeys::of(&sealed)?;
         let log = Log::open_rotated(&home.audit(), &keys.current, keys.rotation.as_ref())?;
@@ -54,9 +68,10 @@ impl Store {
             quarantine: None,
             checked: false,
             epoch_keys: None,
+            shared,
             _lock: lock,
         };
-        store.set_quarantine(quarantine::without_key(&store.log, sealed.revision()));
+        store.set_quarantine(quarantine::without_key(&store.log, sealed.revision(), is_replica));
         Ok(store)
     }
 
@@ -71,7 +86,7 @@ impl Store {
         self.check(&vault)?;
         if sealed.is_outdated() {
             // A lock could not anchor the log in it.
-            self.write(&vault)?;
+            replace(&self.home.vault(), &vault.encode()?)?;
         }
         self.settle(&vault, &SigningKeys::of(&vault)?.signer);
         Ok(vault)
@@ -89,8 +104,13 @@ impl Store {
     }
 
     fn compare(&mut self, vault: &Vault) -> Result<(), StoreError> {
-        let keys = public_keys(vault.audit_keys())?;
-        let found = quarantine::with_key(&self.log, &keys, vault.revision(), vault.checkpoint())?;
+        if self.log.contradiction().is_none() {
+            self.follow_keys(vault)?;
+        }
+        let (keys, is_replica) = (public_keys(vault.audit_keys())?, self.shared.is_some());
+        let remembered = vault.checkpoint().filter(|_| !is_replica);
+        let found =
+            quarantine::with_key(&self.log, &keys, vault.revision(), remembered, is_replica)?;
         self.set_quarantine(found);
         self.checked = true;
         Ok(())
@@ -105,10 +125,6 @@ impl Store {
 
     fn refuse_in_quarantine(&self) -> Result<(), StoreError> {
         self.quarantine.clone().map_or(Ok(()), |reason| Err(StoreError::Quarantined(reason)))
-    }
-
-    fn write(&self, vault: &Vault) -> Result<(), StoreError> {
-        replace(&self.home.vault(), &vault.encode()?)
     }
 
     /// Brings the log and the manifest up to `vault`, as far as the disk allows. The
@@ -126,8 +142,10 @@ impl Store {
         }
         // If the log outlived the rename in a power cut, the vault would seem rolled back.
         sync_name(&self.home.vault())?;
-        let change = Event::VaultChange { revision, changes: vault.changes().to_vec() };
-        self.log.record_with(signer, change.into())?;
+        if self.is_author(vault) {
+            let change = Event::VaultChange { revision, changes: vault.changes().to_vec() };
+            self.log.record_with(signer, change.into())?;
+        }
         self.log.mark_revision(revision)?;
         self.sign(signer).map(drop)
     }

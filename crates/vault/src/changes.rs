@@ -136,6 +136,8 @@ impl Vault {
                 let body = self.body_mut();
                 Ok(Arc::make_mut(&mut body.team).apply(change, &body.profiles)?)
             }
+            Change::AddReplica(replica) => Ok(self.roster_mut().add(replica)?),
+            Change::RemoveReplica(id, removal) => Ok(self.roster_mut().remove(id, removal)?),
             Change::By(member) => match self.team().current(member, Time::now()) {
                 Some(person) => Ok(format!("by {}", person.name)),
                 None => invalid("your login has ended; ask for a new invitation".into()),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use sealpoint_core::action::Action;
 use sealpoint_core::adoption::Adoption;
+use sealpoint_core::cluster::Roster;
 use sealpoint_core::id::random;
 use sealpoint_core::name::{ActionName, SecretName};
 use sealpoint_core::passkey::Passkey;
@@ -71,6 +72,7 @@ impl Vault {
             first_audit_keys: None,
             key_check: keys.check,
             slots: Slots::new(id, &key, passphrase, Some(&code.recipient(id)?))?,
+            cluster: Roster::default(),
         };
         let audit_seed = keys.values.seal(&place(AUDIT_SEED), &audit_seed[..])?;
         let body = Body { audit_seed, ..Body::default() };
@@ -180,6 +182,10 @@ impl Vault {
     pub fn anchored(mut self, checkpoint: Value) -> Self {
         self.checkpoint = Some(Arc::new(checkpoint));
         self
+    }
+
+    pub fn unanchored(self) -> Self {
+        Self { checkpoint: None, ..self }
     }
 }
 

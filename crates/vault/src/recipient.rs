@@ -6,8 +6,9 @@ use hpke::kdf::HkdfSha256;
 use hpke::{Deserializable, Kem as _, OpModeR, OpModeS, Serializable};
 use sealpoint_core::secret::DataKey;
 use sealpoint_os::memory::Locked;
+use zeroize::Zeroizing;
 
-use crate::key::{Boxed, Key, VaultId, derive, place};
+use crate::key::{Boxed, KEY_BYTES, Key, VaultId, derive, place};
 use crate::{KeySeed, RecoveryCode, VaultError};
 
 type Kem = hpke::kem::X25519HkdfSha256;
@@ -19,15 +20,15 @@ const UNUSABLE: VaultError = VaultError::Damaged("a key slot can't be used");
 pub struct Recipient(pub Vec<u8>);
 
 impl Recipient {
-    /// The box around `key` at `place`, and the encapsulation from which the pair derives its key.
-    pub fn wrap(&self, place: &[u8], key: &DataKey) -> Result<(Boxed, Vec<u8>), VaultError> {
+    /// The box around `plain` at `place`, and the encapsulation from which the pair derives its key.
+    pub fn wrap(&self, place: &[u8], plain: &[u8]) -> Result<(Boxed, Vec<u8>), VaultError> {
         let public = Deserializable::from_bytes(&self.0).map_err(|_| UNUSABLE)?;
         let (encapsulated, context) =
             hpke::setup_sender::<ExportOnlyAead, HkdfSha256, Kem>(&OpModeS::Base, &public, place)
                 .map_err(|_| UNUSABLE)?;
         let mut slot_key = Locked::zeroed();
         context.export(EXPORT, &mut slot_key[..]).map_err(|_| UNUSABLE)?;
-        Ok((Key::new(slot_key).seal(place, key.expose())?, encapsulated.to_bytes().to_vec()))
+        Ok((Key::new(slot_key).seal(place, plain)?, encapsulated.to_bytes().to_vec()))
     }
 }
 
@@ -40,6 +41,11 @@ impl KeyPair {
 
     pub fn of_seed(id: VaultId, seed: &KeySeed) -> Result<Self, VaultError> {
         Self::derived(id, seed.expose(), "key seed")
+    }
+
+    pub fn of_random(bytes: &[u8; KEY_BYTES]) -> Self {
+        let (private, public) = Kem::derive_keypair(bytes);
+        Self(private, public)
     }
 
     fn derived(id: VaultId, secret: &[u8], label: &str) -> Result<Self, VaultError> {
@@ -58,6 +64,15 @@ impl KeyPair {
         encapsulated: &[u8],
         boxed: &Boxed,
     ) -> Result<Option<DataKey>, VaultError> {
+        Ok(self.unwrap(place, encapsulated, boxed)?.map(|key| DataKey::new(key.to_vec())))
+    }
+
+    pub fn unwrap(
+        &self,
+        place: &[u8],
+        encapsulated: &[u8],
+        boxed: &Boxed,
+    ) -> Result<Option<Zeroizing<Vec<u8>>>, VaultError> {
         let context = hpke::setup_receiver::<ExportOnlyAead, HkdfSha256, Kem>(
             &OpModeR::Base,
             &self.0,
@@ -67,7 +82,7 @@ impl KeyPair {
         .map_err(|_| UNUSABLE)?;
         let mut slot_key = Locked::zeroed();
         context.export(EXPORT, &mut slot_key[..]).map_err(|_| UNUSABLE)?;
-        Ok(Key::new(slot_key).open(place, boxed).map(|key| DataKey::new(key.to_vec())))
+        Ok(Key::new(slot_key).open(place, boxed))
     }
 }
 

@@ -7,6 +7,7 @@
 use std::path::Path;
 use std::{fs, io};
 
+use sealpoint_core::cluster::Roster;
 use sealpoint_core::limits::{VAULT_BYTES, VAULT_HEADER_BYTES};
 use sealpoint_core::secret::{DataKey, Passphrase};
 use sealpoint_os::file;
@@ -39,6 +40,8 @@ pub(crate) struct Header {
     pub first_audit_keys: Option<Value>,
     pub key_check: KeyCheck,
     pub slots: Slots,
+    #[serde(default, skip_serializing_if = "Roster::is_empty")]
+    pub cluster: Roster,
 }
 
 /// A vault file whose checksum holds. Until it is opened, what it says is not authenticated.

@@ -84,7 +84,7 @@ impl Slots {
         let boxed = boxed.seal(&slot_place(id), key.expose())?;
         let mut slots = vec![json!(Slot::Passphrase { argon2id: NEW_COST, salt, key: boxed })];
         if let Some(recipient) = recipient {
-            let (boxed, encapsulated) = recipient.wrap(&recovery_place(id), key)?;
+            let (boxed, encapsulated) = recipient.wrap(&recovery_place(id), key.expose())?;
             let values = Keys::derive(id, key.expose())?.values;
             slots.push(json!(Slot::Recovery {
                 encapsulated,
@@ -136,7 +136,7 @@ impl Slots {
         recipient: &Recipient,
     ) -> Result<(), VaultError> {
         self.check_new_key(&about.name)?;
-        let (boxed, encapsulated) = recipient.wrap(&key_place(id, &about.name), key)?;
+        let (boxed, encapsulated) = recipient.wrap(&key_place(id, &about.name), key.expose())?;
         let values = Keys::derive(id, key.expose())?.values;
         let recipient = values.seal(&key_recipient_place(&about.name), &recipient.0)?;
         self.0.push(json!(Slot::Key { about, encapsulated, key: boxed, recipient }));

@@ -123,6 +123,13 @@ impl Writer for Memory {
     ) -> Result<Written, OpError> {
         self.write(self.open(key)?.rekeyed(new)?)
     }
+    fn catch_up(
+        &mut self,
+        _: Option<&Vault>,
+    ) -> Result<sealpoint_engine::ports::CaughtUp, OpError> {
+        unreachable!("this is no replica")
+    }
+
     fn checkpoint(&mut self, _: &Vault) -> Result<(), OpError> {
         Ok(())
     }

@@ -13,6 +13,7 @@ mod backup;
 mod blueprint;
 mod cards;
 mod client_certs;
+mod cluster;
 mod conditions;
 mod cookies;
 mod credential_requests;

@@ -4,6 +4,7 @@ use sealpoint_audit::{Expected, Signer, verify};
 use sealpoint_core::change::Change;
 use sealpoint_core::record::Event;
 use sealpoint_core::secret::DataKey;
+use sealpoint_engine::ports::Written;
 use sealpoint_vault::Vault;
 use serde_json::json;
 
@@ -65,8 +66,9 @@ impl Store {
         let last = logged_revision(&self.log).clamp(vault.revision(), furthest);
         self.log.mark_revision(last)?;
         let checkpoint = json!(self.log.checkpoint(signer)?);
-        let vault = vault.clone().succeeding(last, vec![change.into()]).anchored(checkpoint);
-        self.write(&vault)?;
+        let next = vault.clone().succeeding(last, vec![change.into()]).anchored(checkpoint);
+        let Written { vault, confirmed } = self.commit(vault.revision(), next)?;
+        confirmed.map_err(StoreError::Op)?;
         self.check(&vault)?;
         self.settle(&vault, signer);
         Ok(())

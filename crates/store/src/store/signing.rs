@@ -16,10 +16,13 @@ use crate::{StoreError, quarantine};
 impl Store {
     /// Signs all rows so far and stores the checkpoint in the vault, so that a truncated log shows.
     pub(super) fn anchor(&mut self, keys: &SigningKeys) -> Result<(), StoreError> {
+        if self.shared.is_some() {
+            return self.sign_or_quarantine(&keys.signer);
+        }
         let sealed = Sealed::read(&self.home.vault())?;
         let remembered = sealed.anchor(&keys.anchor)?;
         let (public, revision) = (keys.signer.public(), sealed.revision());
-        let found = quarantine::with_key(&self.log, &public, revision, remembered.as_ref())?;
+        let found = quarantine::with_key(&self.log, &public, revision, remembered.as_ref(), false)?;
         self.set_quarantine(found);
         let checkpoint = json!(self.sign(&keys.signer)?);
         if remembered.as_ref() == Some(&checkpoint) {

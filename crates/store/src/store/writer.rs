@@ -7,11 +7,11 @@ use sealpoint_core::rate_limit::History;
 use sealpoint_core::record::Event;
 use sealpoint_core::secret::DataKey;
 use sealpoint_core::uses::Uses;
-use sealpoint_engine::ports::{Writer, Written};
+use sealpoint_engine::ports::{CaughtUp, Writer, Written};
 use sealpoint_os::process::say;
 use sealpoint_vault::{Rekeying, Sealed, Vault};
 
-use super::{Store, replace_vault};
+use super::Store;
 use crate::StoreError;
 use crate::keys::{SigningKeys, audit_keys};
 use crate::space::fill_reserve;
@@ -19,6 +19,7 @@ use crate::space::fill_reserve;
 impl Store {
     fn record_for(&mut self, vault: &Vault, event: &Event) -> Result<(), OpError> {
         let signer = SigningKeys::of(vault)?.signer;
+        self.follow_keys(vault)?;
         Ok(self.with_reserve(|store| Ok(store.log.record_with(&signer, event.clone().into())?))?)
     }
 }
@@ -67,7 +68,7 @@ impl Writer for Store {
         self.check(&current)?;
         let next = current.changed(changes).map_err(|error| current.unless_wiped(error))?;
         self.log_revision(&current, &signer)?;
-        let stored = replace_vault(&self.home, next)?;
+        let stored = self.commit(current.revision(), next)?;
         self.settle(&stored.vault, &signer);
         fill_reserve(&self.home);
         Ok(stored)
@@ -86,7 +87,7 @@ impl Writer for Store {
         let (next, revision) = (current.rekeyed(rekeying)?, current.revision());
         let old = SigningKeys::of(&current)?;
         self.compare(&current)?;
-        if recovered && self.quarantine.is_some() {
+        if recovered && self.quarantine.is_some() && self.shared.is_none() {
             let (stored, new) = self.rotate(&old, next)?;
             let _ =
                 self.log.record_with(&new.signer, Event::VaultChange { revision, changes }.into());
@@ -94,11 +95,19 @@ impl Writer for Store {
         }
         self.refuse_in_quarantine()?;
         self.log_revision(&current, &old.signer)?;
-        let (stored, new) = self.rotate(&old, next.succeeding(revision, changes))?;
+        let next = next.succeeding(revision, changes);
+        if self.shared.is_some() {
+            return Ok(self.rotate_shared(revision, &old.signer, next)?);
+        }
+        let (stored, new) = self.rotate(&old, next)?;
         self.settle(&stored.vault, &new.signer);
         // The change holds without this. With it, the log can't be cut back to the rotation unseen.
         let _ = self.anchor(&new);
         Ok(stored)
+    }
+
+    fn catch_up(&mut self, open: Option<&Vault>) -> Result<CaughtUp, OpError> {
+        Ok(self.catch_up(open)?)
     }
 
     fn checkpoint(&mut self, vault: &Vault) -> Result<(), OpError> {

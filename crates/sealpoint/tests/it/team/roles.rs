@@ -105,6 +105,7 @@ fn operations() -> Vec<(Op, Roles)> {
         Op::FetchFailure(_) => OWNER, Op::FetchFailure(name());
         Op::Record(_) => OWNER, Op::Record(Event::Stop);
         Op::Archive(_) => OWNER, Op::Archive(1);
+        Op::LockReplica => OWNER, Op::LockReplica;
         Op::Accept => OWNER, Op::Accept;
         Op::Lock => EITHER, Op::Lock;
     }
@@ -161,6 +162,8 @@ fn changes(me: &str) -> Vec<(Change, Roles)> {
         C::Trust(_) => OWNER, C::Trust(from(trusted));
         C::AddPasskey(_) => OWNER, C::AddPasskey(from(passkey));
         C::RemovePasskey(_) => OWNER, C::RemovePasskey("none".into());
+        C::AddReplica(_) => OWNER, C::AddReplica(from(json!({"id": "b.00000000", "keys": {}, "log": "", "added": Time::now()})));
+        C::RemoveReplica(..) => OWNER, C::RemoveReplica(from(json!("b.00000000")), from(json!({"time": Time::now(), "rows": 1, "head": ""})));
         C::By(_) => OWNER, C::By(member);
         C::Team(T::AddToken(_)) => ADMIN, C::Team(T::AddToken(from(token)));
         C::Team(T::RevokeToken(_)) => ADMIN, C::Team(T::RevokeToken(it("none")));

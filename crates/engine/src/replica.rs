@@ -1,0 +1,93 @@
+//! What an engine does as one of several replicas. The [`Cluster`] decides when its gate opens.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use sealpoint_core::cluster::{Load, Term};
+use sealpoint_core::op::OpError;
+use sealpoint_core::record::LockReason;
+use sealpoint_core::secret::DataKey;
+use sealpoint_core::sync::hold;
+
+use crate::Engine;
+use crate::ports::{CaughtUp, Cluster};
+
+impl Engine {
+    /// Call it before the engine gets its first operation.
+    pub fn join(&self, cluster: Arc<dyn Cluster>) {
+        let _ = self.cluster.set(cluster);
+    }
+
+    pub fn cluster(&self) -> Option<&dyn Cluster> {
+        self.cluster.get().map(|cluster| &**cluster)
+    }
+
+    /// Fails unless `key` would open the gate here.
+    pub fn check_key(&self, key: &DataKey) -> Result<(), OpError> {
+        self.with_writer(|writer| writer.unseal(key).map(drop))
+    }
+
+    /// Opens the gate under a fresh epoch of its own, which lasts as long as `term`. False if a lock has
+    /// come since there were `locks`.
+    pub fn begin_term(
+        self: &Arc<Self>,
+        key: &DataKey,
+        term: Arc<Term>,
+        locks: u64,
+    ) -> Result<bool, OpError> {
+        self.with_writer(|writer| {
+            let vault = writer.unseal(key)?;
+            self.open_gate(writer, vault, locks, Some(term))
+        })
+    }
+
+    /// Takes over the cluster's latest vault, and ends the rights that it no longer has.
+    pub fn catch_up(&self) -> Result<(), OpError> {
+        self.with_writer(|writer| {
+            let open = self.open_vault().ok();
+            let CaughtUp { vault, listing, is_rekeyed } = writer.catch_up(open.as_deref())?;
+            self.rekeys.fetch_add(is_rekeyed.into(), Ordering::SeqCst);
+            if let Some(next) = vault {
+                self.revise(next);
+                return Ok(());
+            }
+            if self.epoch().is_some() {
+                self.close_gate(LockReason::Rekeyed);
+            }
+            if let Some(listing) = listing {
+                let mut connections = hold(&self.connections);
+                connections.set_team(&listing.team, &self.gate);
+                connections.list(listing);
+            }
+            Ok::<_, OpError>(())
+        })?;
+        self.feed.notify();
+        Ok(())
+    }
+
+    pub fn load(&self) -> Load {
+        let open = self.gate.if_open(|open| (open.approvals.card_ids().len(), !open.is_idle()));
+        let (cards, is_busy) = open.unwrap_or_default();
+        Load { sessions: hold(&self.connections).running(), cards, is_busy }
+    }
+
+    /// Whether another replica has had a call within the `auto-lock` time.
+    pub(crate) fn is_busy_elsewhere(&self) -> bool {
+        self.cluster().is_some_and(|cluster| cluster.peers().iter().any(|peer| peer.load.is_busy))
+    }
+
+    /// Runs `write`, which makes the vault's next revision, until no other replica comes in between.
+    /// Returns once every replica has that revision or can't send.
+    pub(crate) fn revising<T>(&self, write: impl Fn() -> Result<T, OpError>) -> Result<T, OpError> {
+        const ATTEMPTS: usize = 20;
+        let Some(cluster) = self.cluster() else { return write() };
+        for _ in 0..ATTEMPTS {
+            cluster.refresh()?;
+            match write() {
+                Err(error) if error == OpError::outrun() => {}
+                written => return written.and_then(|done| cluster.settle().map(|()| done)),
+            }
+        }
+        Err(OpError::outrun())
+    }
+}
