@@ -16,7 +16,7 @@ use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, Shutdown, sockopt};
 use sealpoint_core::gate::{Abort, Lease};
 use sealpoint_core::sync::hold;
-use sealpoint_os::tcp;
+use sealpoint_os::{deadline, tcp};
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
@@ -77,24 +77,32 @@ impl GatedSocket {
         SocketHandle(Arc::clone(&self.outlet))
     }
 
+    /// `write` writes `parts` where there is no deadline.
     fn write_with(
         &self,
         cx: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
         write: impl Fn(&TcpStream) -> io::Result<usize>,
     ) -> Poll<io::Result<usize>> {
         let stream = self.outlet.stream()?;
         loop {
             ready!(stream.poll_write_ready(cx))?;
+            let lease = hold(&self.outlet.flow).lease.clone();
             let counted = || {
                 let mut flow = hold(&self.outlet.flow);
                 if flow.aborted {
                     return Err(aborted());
                 }
-                write(stream).inspect(|bytes| flow.written = flow.written.saturating_add(*bytes))
+                let written = match lease.deadline() {
+                    None => write(stream),
+                    Some(end) => {
+                        stream.try_io(Interest::WRITABLE, || deadline::write(stream, parts, end))
+                    }
+                };
+                written.inspect(|bytes| flow.written = flow.written.saturating_add(*bytes))
             };
-            let lease = hold(&self.outlet.flow).lease.clone();
             match lease.while_open(counted) {
-                Ok(Err(error)) if error.kind() == ErrorKind::WouldBlock => {}
+                Ok(Err(error)) if may_retry(&error) => {}
                 Ok(done) => return Poll::Ready(done),
                 Err(_) => {
                     self.outlet.reset();
@@ -189,6 +197,11 @@ fn read_available(stream: &TcpStream, buffer: &mut ReadBuf<'_>) -> io::Result<us
     short.map_or(read, Ok)
 }
 
+/// Whether a write has written nothing, and the lease decides on the next.
+pub(crate) fn may_retry(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
+}
+
 fn aborted() -> io::Error {
     ErrorKind::ConnectionAborted.into()
 }
@@ -223,7 +236,7 @@ impl AsyncWrite for GatedSocket {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.write_with(cx, |stream| stream.try_write(bytes))
+        self.write_with(cx, &[IoSlice::new(bytes)], |stream| stream.try_write(bytes))
     }
 
     fn poll_write_vectored(
@@ -231,7 +244,7 @@ impl AsyncWrite for GatedSocket {
         cx: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.write_with(cx, |stream| stream.try_write_vectored(parts))
+        self.write_with(cx, parts, |stream| stream.try_write_vectored(parts))
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -4,6 +4,7 @@
 //! write happens wholly before the right is taken away, or not at all.
 
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use crate::cluster::Term;
 use crate::id::Epoch;
@@ -78,8 +79,9 @@ impl Lease {
         self.epoch
     }
 
-    pub fn term(&self) -> Option<&Term> {
-        self.term.as_deref()
+    /// On a replica, the time by its term's clock from which a write must fail.
+    pub fn deadline(&self) -> Option<Duration> {
+        self.term.as_ref().map(|term| term.end().unwrap_or_default())
     }
 
     /// The lease that only a lock ends, for what calls share: connections, servers and kept results.

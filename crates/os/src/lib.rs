@@ -1,6 +1,7 @@
 //! What Sealpoint asks of the operating system. All `unsafe` and all that is Linux's own is here.
 
 pub mod clock;
+pub mod deadline;
 mod diag;
 pub mod file;
 pub mod foreground;

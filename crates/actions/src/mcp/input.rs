@@ -3,17 +3,18 @@
 //! It holds one message at a time. So the calls behind a busy server wait here and not in the pipe,
 //! and the one in the pipe can be taken back until the server has read it.
 
-use std::io::{self, ErrorKind, PipeWriter};
+use std::io::{self, ErrorKind, IoSlice, PipeWriter};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use sealpoint_core::sync::hold;
-use sealpoint_os::pipe;
+use sealpoint_os::{deadline, pipe};
 use tokio::net::unix::pipe::Sender;
 
 use super::OnDrop;
 use super::rpc::Outgoing;
 use crate::progress::Progress;
+use crate::socket::may_retry;
 
 /// Ends a line of which the server has read a part, so that it is no JSON wherever it was cut.
 const INVALID_END: &str = "!\n";
@@ -59,11 +60,19 @@ impl Input {
         let mut rest = line.as_bytes();
         while !rest.is_empty() {
             self.pipe.writable().await?;
-            let write =
-                || self.pipe.try_write(rest).inspect(|count| hold(&unread.written).0 += count);
-            match progress.lease().while_open(write).map_err(io::Error::other)? {
+            let lease = progress.lease();
+            let write = || {
+                let written = match lease.deadline() {
+                    None => self.pipe.try_write(rest),
+                    Some(end) => {
+                        self.pipe.try_io(|| deadline::write(&self.pipe, &[IoSlice::new(rest)], end))
+                    }
+                };
+                written.inspect(|count| hold(&unread.written).0 += count)
+            };
+            match lease.while_open(write).map_err(io::Error::other)? {
                 Ok(count) => rest = rest.get(count..).unwrap_or_default(),
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                Err(error) if may_retry(&error) => {}
                 Err(error) => return Err(error),
             }
         }
