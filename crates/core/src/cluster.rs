@@ -34,6 +34,10 @@ pub struct Timeline {
 }
 
 impl Timeline {
+    pub fn is_first(self) -> bool {
+        self.number == 1
+    }
+
     pub fn precedes(self, other: Self) -> bool {
         self.system == other.system && self.number < other.number
     }

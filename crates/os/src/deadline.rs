@@ -65,7 +65,8 @@ fn write_after(
         pause();
         // SAFETY: a `Part` has the layout of an `iovec`, and each of the first `count` is empty or
         // describes one of `parts`, which outlive the call.
-        let written = unsafe { libc::writev(to.as_fd().as_raw_fd(), pending.as_ptr().cast(), count) };
+        let written =
+            unsafe { libc::writev(to.as_fd().as_raw_fd(), pending.as_ptr().cast(), count) };
         match usize::try_from(written) {
             Ok(0) if count > 0 => Err(ErrorKind::Interrupted.into()),
             Ok(written) => Ok(written),
@@ -102,7 +103,9 @@ impl Timer {
         }
         let timer = Self(id);
         // SAFETY: the timer exists, and `when` outlives the call.
-        match unsafe { libc::timer_settime(id, libc::TIMER_ABSTIME, &raw const when, ptr::null_mut()) } {
+        match unsafe {
+            libc::timer_settime(id, libc::TIMER_ABSTIME, &raw const when, ptr::null_mut())
+        } {
             0 => Ok(timer),
             _ => Err(io::Error::last_os_error()),
         }

@@ -137,10 +137,17 @@ impl Cluster for Replica {
             let settled = {
                 let rounds = &mut *hold(&self.rounds);
                 self.round_in(rounds).map(|round| {
-                    let obeys =
-                        |it: &Status| it.is_stopped || it.ended >= ended && it.revision >= revision;
-                    round.others.iter().all(|(row, status)| {
-                        status.as_ref().is_some_and(obeys)
+                    // A failover may have lost the statuses that followed a stop, or all of a member's.
+                    let obeys = |it: &Status| {
+                        it.is_stopped && it.timeline == round.lock.timeline
+                            || it.ended >= ended && it.revision >= revision
+                    };
+                    let record = self.published.newest();
+                    let members = record.roster().members().map(|it| it.id.as_str());
+                    let rows = round.others.iter().map(|(row, _)| row.as_str());
+                    rows.chain(members).filter(|row| *row != self.id().as_str()).all(|row| {
+                        let status = round.others.iter().find(|it| it.0 == row);
+                        status.and_then(|it| it.1.as_ref()).is_some_and(obeys)
                             || rounds.watch.has_lapsed(row, committed, round.sent)
                     })
                 })

@@ -30,6 +30,8 @@ pub struct Rounds {
     /// The digest of the record that the engine has, and the last epoch of whose end it was told.
     obeyed: Vec<u8>,
     ended: i64,
+    /// That of the last read.
+    timeline: Option<Timeline>,
     /// The last status that was stored, when it was sent, and where it arrived.
     pub written: Option<(Status, Duration, Timeline)>,
     beat: i64,
@@ -48,8 +50,8 @@ pub struct Round {
 
 impl Rounds {
     pub fn new(database: Database, ended: i64) -> Self {
-        let (watch, serving, obeyed, verified) = Default::default();
-        Self { database, watch, serving, obeyed, ended, written: None, beat: 0, verified }
+        let (watch, serving, obeyed, timeline, verified) = Default::default();
+        Self { database, watch, serving, obeyed, ended, timeline, written: None, beat: 0, verified }
     }
 }
 
@@ -198,8 +200,11 @@ impl Replica {
         };
         // Also when the gate is closed, so that an unlock which was begun earlier fails.
         let has_ended = std::mem::replace(&mut rounds.ended, ended) < ended;
-        if has_ended || step != Step::Serve && engine.epoch().is_some() {
-            engine.lock_and_wait(if step == Step::Wait {
+        // After a failover the same number may be another epoch's, with a lock before it.
+        let has_moved =
+            rounds.timeline.replace(lock.timeline).is_some_and(|it| it != lock.timeline);
+        if has_ended || (has_moved || step != Step::Serve) && engine.epoch().is_some() {
+            engine.lock_and_wait(if step == Step::Wait || step == Step::Serve && !has_ended {
                 LockReason::LeaseLost
             } else {
                 LockReason::Replica

@@ -47,6 +47,12 @@ impl Watch {
     pub fn has_lapsed(&self, name: &str, committed: Duration, sent: Duration) -> bool {
         let Some(whole_since) = self.whole_since else { return false };
         let from = |seen: Duration| seen.min(committed.max(whole_since));
-        self.first_seen(name).is_none_or(|seen| sent >= from(seen) + LEASE_WAIT)
+        match self.first_seen(name) {
+            Some(seen) => sent >= from(seen) + LEASE_WAIT,
+            // It has never run, unless a failover has lost its first status.
+            None => {
+                self.timeline.is_some_and(Timeline::is_first) || sent >= whole_since + LEASE_WAIT
+            }
+        }
     }
 }
