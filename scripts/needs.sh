@@ -205,6 +205,19 @@ need_kubernetes() {
         --override-channels --channel conda-forge --no-deps kubernetes-server=1.34 etcd=3.4
 }
 
+# Uses Debian's PostgreSQL if that is installed, or else conda-forge's. The tests start it themselves.
+need_postgres() {
+    need_debian haproxy haproxy
+    need_debian pgbouncer pgbouncer
+    for initdb in /usr/lib/postgresql/*/bin/initdb "$tools/postgres/bin/initdb"; do
+        [ -x "$initdb" ] && return
+    done
+    need micromamba "The tests get PostgreSQL with it. Install it, or Debian's postgresql."
+    rm -rf "$tools/postgres" "$tools/postgres-template"
+    micromamba create --quiet --yes --root-prefix "$tools/mamba" --prefix "$tools/postgres" \
+        --override-channels --channel conda-forge postgresql
+}
+
 # Uses the system's cargo-deny, or else conda-forge's, or else builds one under target/.
 need_cargo_deny() {
     PATH=$PATH:$tools/deny/bin

@@ -5,6 +5,7 @@
 
 mod identity;
 mod locks;
+pub mod membership;
 mod messages;
 mod published;
 mod replica;
@@ -13,4 +14,5 @@ mod status;
 pub use identity::Identity;
 pub use published::{Published, Record};
 pub use replica::Replica;
+pub use sealpoint_postgres::Address;
 pub use status::Status;

@@ -55,6 +55,10 @@ impl Record {
             .ok_or_else(|| OpError::refused("the vault can't be signed"))
     }
 
+    pub(crate) fn of(home: &Home) -> Option<Self> {
+        file::start_of_regular(&path(home), RECORD_BYTES).and_then(Self::read)
+    }
+
     /// `None` unless the keys that it names have signed it.
     fn read(bytes: Vec<u8>) -> Option<Self> {
         let sealed = Sealed::parse(body(&bytes)?.vault.as_bytes()).ok()?;
@@ -115,8 +119,7 @@ struct Inner {
 
 impl Published {
     pub fn open(home: &Home, identity: &Identity) -> Result<Self, OpError> {
-        let record = file::start_of_regular(&path(home), RECORD_BYTES).and_then(Record::read);
-        let record = record.ok_or_else(|| {
+        let record = Record::of(home).ok_or_else(|| {
             OpError::invalid(format!(
                 "{} is missing or damaged; copy it from another replica",
                 path(home).display()

@@ -31,3 +31,11 @@ pub fn embedded(
         (None, ..) => Err(OpError::refused("this needs the owner's passphrase")),
     }
 }
+
+/// Brings a stopped replica's vault up to its cluster's, and passes on any lock that it still owes.
+pub fn refresh(home: &Home, lock: WriterLock) -> Result<(), OpError> {
+    let Assembled { engine, log, .. } = assemble(home, lock, None)?;
+    let refreshed = engine.cluster().map_or(Ok(()), |cluster| cluster.refresh());
+    log.close();
+    refreshed
+}

@@ -13,7 +13,7 @@ mod run;
 mod serve;
 mod sockets;
 
-pub use embedded::embedded;
+pub use embedded::{embedded, refresh};
 pub use host::{Guest, Hosted};
 pub use remote::RemoteDoor;
 pub use run::Inside;

@@ -83,6 +83,19 @@ impl Database {
         Ok(self.query_one("SELECT record FROM sealpoint.vault", &[])?.try_get(0)?)
     }
 
+    /// Whether it has no vault, once that with the digest `abandoned` is removed if no replica has run.
+    pub fn is_vacant(&self, abandoned: Option<&[u8]>) -> Result<bool> {
+        let row = self.query_one(
+            "WITH removed AS (
+                 DELETE FROM sealpoint.vault
+                 WHERE digest = $1 AND NOT EXISTS (SELECT FROM sealpoint.statuses) RETURNING revision
+             )
+             SELECT EXISTS (SELECT FROM removed) OR NOT EXISTS (SELECT FROM sealpoint.vault)",
+            &[(&abandoned, Type::BYTEA)],
+        )?;
+        Ok(row.try_get(0)?)
+    }
+
     /// False if the database has a vault already.
     pub fn create_vault(&self, vault: &StoredVault<'_>) -> Result<bool> {
         let sql = "INSERT INTO sealpoint.vault (revision, digest, record) VALUES ($1, $2, $3)

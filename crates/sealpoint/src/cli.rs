@@ -102,6 +102,9 @@ enum Command {
     Daemon(daemon::DaemonCommand),
     /// As `daemon`, and also serve remote agents and a team's people over HTTPS
     Serve(crate::serve::ServeCommand),
+    /// Run several replicas on PostgreSQL: make a cluster, add or remove a replica, or see them
+    #[command(subcommand)]
+    Cluster(crate::cluster::ClusterCommand),
     /// Add, list or revoke the tokens of remote agents
     #[command(subcommand)]
     Token(crate::token::TokenCommand),
@@ -294,6 +297,7 @@ impl Command {
             Self::Stop => "stop",
             Self::Daemon(_) => "daemon",
             Self::Serve(_) => "serve",
+            Self::Cluster(_) => "cluster",
             Self::Console(_) => "console",
             Self::Trust(_) => "trust",
             Self::Passkey(_) => "passkey",
@@ -307,6 +311,18 @@ impl Command {
             _ => return None,
         })
     }
+
+    /// `None` for a command that must not wait for a cluster's database, or else whether it reads the log.
+    fn reads_log(&self) -> Option<bool> {
+        match self {
+            Self::Lock | Self::Stop | Self::Status | Self::Daemon(_) | Self::Serve(_) => None,
+            Self::Approvals | Self::Deny { .. } | Self::Session(_) => None,
+            Self::Restore(_) | Self::Generate(_) | Self::Doctor { .. } => None,
+            Self::Journal(_) | Self::Audit(_) | Self::Backup(_) => Some(true),
+            Self::Rules(_) | Self::Secret(_) | Self::Cluster(_) => Some(true),
+            _ => Some(false),
+        }
+    }
 }
 
 impl Cli {
@@ -317,7 +333,15 @@ impl Cli {
         {
             return Err(only_local(&format!("`sp {name}`"), &url));
         }
-        let cx = || Context::open(home.clone(), json, passphrase_file, key, pin_file, &server);
+        let reads_log = command.reads_log();
+        let cx = || {
+            let cx = Context::open(home.clone(), json, passphrase_file, key, pin_file, &server)?;
+            let wanted = reads_log.filter(|_| !cx.is_remote());
+            if let Some(Err(why)) = wanted.map(|log| crate::cluster::catch_up(&cx.home, log)) {
+                output::warn(&format!("this replica's copies may be out of date: {why}"));
+            }
+            Done::Ok(cx)
+        };
         match command {
             // These need no home, and stay unhardened so that the daemon can identify them.
             Command::Mcp(door) => door.serve_mcp(home, &server),
@@ -341,6 +365,7 @@ impl Cli {
             Command::Stop => lifecycle::stop(&cx()?),
             Command::Daemon(command) => command.run(&cx()?),
             Command::Serve(command) => command.run(&cx()?),
+            Command::Cluster(command) => command.run(&cx()?),
             Command::Token(command) => command.run(&cx()?),
             Command::Workload(command) => command.run(&cx()?),
             Command::Person(command) => command.run(&cx()?),

@@ -11,6 +11,7 @@ mod backup;
 mod blueprint;
 mod browser;
 mod cli;
+mod cluster;
 mod config;
 mod confined;
 mod console;

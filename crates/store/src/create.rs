@@ -35,7 +35,7 @@ impl Store {
         code: &RecoveryCode,
     ) -> Result<NewVault, StoreError> {
         Self::check_vacant(home)?;
-        let _lock = take_private(home)?;
+        let _lock = home.take_private()?;
         // Another `sp init` may have finished since the first check.
         Self::check_vacant(home)?;
 
@@ -68,13 +68,15 @@ impl NewVault {
     }
 }
 
-/// Makes the home's folder if need be, takes its lock, and undoes any restore that was killed.
-pub(crate) fn take_private(home: &Home) -> Result<WriterLock, StoreError> {
-    let lock = make_private(home.dir()).and_then(|()| WriterLock::try_take(home.dir()));
-    let lock = lock.map_err(|cause| StoreError::Folder { path: home.dir().into(), cause })?;
-    let lock = lock.ok_or_else(|| StoreError::Busy(home.dir().into()))?;
-    swap::tidy(home)?;
-    Ok(lock)
+impl Home {
+    /// Makes the home's folder if need be, takes its lock, and undoes any restore that was killed.
+    pub fn take_private(&self) -> Result<WriterLock, StoreError> {
+        let lock = make_private(self.dir()).and_then(|()| WriterLock::try_take(self.dir()));
+        let lock = lock.map_err(|cause| StoreError::Folder { path: self.dir().into(), cause })?;
+        let lock = lock.ok_or_else(|| StoreError::Busy(self.dir().into()))?;
+        swap::tidy(self)?;
+        Ok(lock)
+    }
 }
 
 fn make_private(dir: &Path) -> io::Result<()> {

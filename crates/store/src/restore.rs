@@ -20,7 +20,6 @@ use serde::Serialize;
 
 use crate::archive;
 use crate::backup::Contents;
-use crate::create::take_private;
 use crate::{Home, Store, StoreError};
 
 /// A backup file, read up to the end of its header.
@@ -67,7 +66,7 @@ impl Backup {
         keep_access: bool,
     ) -> Result<Restored, StoreError> {
         let existed = home.dir().exists();
-        let _lock = take_private(home)?;
+        let _lock = home.take_private()?;
         if !replace {
             Store::check_vacant(home)?;
         }

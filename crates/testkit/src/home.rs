@@ -20,6 +20,7 @@ pub const SECRET: &str = "sp-test-4f9c1e7ab2d84c03";
 pub struct Home {
     dir: PathBuf,
     daemons: Mutex<Vec<Process>>,
+    started: Mutex<Vec<Running>>,
     /// Stops the daemon once the pipe closes, which it also does when the test is killed.
     sweeper: (Option<std::io::PipeWriter>, Running),
     root: TempDir,
@@ -40,7 +41,13 @@ impl Home {
         let sweeper = (Run::sp().arg("--home").arg(&dir).arg("stop"))
             .under_shell(r#"read -r _; exec "$@""#)
             .spawn_on(test_ended, std::process::Stdio::null());
-        Self { dir, daemons: Mutex::default(), sweeper: (Some(test_alive), sweeper), root }
+        Self {
+            dir,
+            daemons: Mutex::default(),
+            started: Mutex::default(),
+            sweeper: (Some(test_alive), sweeper),
+            root,
+        }
     }
 
     /// An empty vault, with the daemon stopped. It is a copy of `home/` in this crate, which
@@ -78,6 +85,48 @@ impl Home {
         home.add_action("api", receiver, &["--secret", "token"]);
         home.unlock();
         home
+    }
+
+    /// Makes it the replica `a` of a new cluster, and leaves it stopped.
+    #[track_caller]
+    pub fn join(&self, database: &str) {
+        self.owner(&["cluster", "init", "--name", "a", "--database", database]).ok();
+    }
+
+    /// A further replica, stopped. Its server has the same certificate as this one's.
+    #[track_caller]
+    pub fn replica(&self, name: &str) -> Self {
+        let replica = Self::empty();
+        self.owner(&["cluster", "add", name, "--out"]).arg(replica.dir()).ok();
+        for (from, to) in self.server_files().iter().zip(replica.server_files()) {
+            std::fs::copy(from, to).unwrap();
+        }
+        replica
+    }
+
+    /// The authority, the certificate and the key with which `sp serve` runs on it.
+    pub fn server_files(&self) -> [PathBuf; 3] {
+        let files = ["server-ca.pem", "server.pem", "server.key"].map(|it| self.scratch(it));
+        if !files[0].exists() {
+            for (file, pem) in files.iter().zip(crate::tls::pem_files()) {
+                std::fs::write(file, pem).unwrap();
+            }
+        }
+        files
+    }
+
+    /// Starts `sp daemon`, which is locked unless its cluster is open.
+    #[track_caller]
+    pub fn start(&self) -> Process {
+        let running = self.sp(&["daemon"]).spawn();
+        let daemon = running.process();
+        crate::until("the daemon to start", || {
+            assert!(daemon.is_alive(), "{}", running.stderr());
+            let pid = std::fs::read_to_string(self.dir.join("daemon.pid")).unwrap_or_default();
+            pid.trim() == daemon.pid().to_string()
+        });
+        self.started.lock().unwrap().push(running);
+        self.daemon()
     }
 
     /// `$SP_HOME`.

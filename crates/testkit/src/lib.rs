@@ -18,11 +18,13 @@
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
 mod agent;
+mod balancers;
 pub mod bus;
 mod gitea;
 mod home;
 mod login;
 pub mod mcp;
+mod postgres;
 mod process;
 mod receiver;
 mod relay;
@@ -37,10 +39,12 @@ mod tools;
 mod wait;
 
 pub use agent::Agent;
+pub use balancers::{Haproxy, Pgbouncer};
 pub use gitea::Gitea;
 pub use home::{Home, PASSPHRASE, SECRET};
 pub use login::Login;
 pub use mcp::Answer;
+pub use postgres::Postgres;
 pub use process::Process;
 pub use receiver::{Receiver, Request};
 pub use relay::Relay;
@@ -50,5 +54,5 @@ pub use served::Served;
 pub use sshd::{SSH_PASSWORD, SSH_USER, SshKey, Sshd};
 pub use terminal::Terminal;
 pub use tmux::Tmux;
-pub use tools::with_tools;
+pub use tools::{free_port, with_tools};
 pub use wait::{Latch, TIMEOUT, eventually, until};

@@ -55,6 +55,10 @@ impl Process {
         self.signal(Signal::INT);
     }
 
+    pub fn quit(&self) {
+        self.signal(Signal::QUIT);
+    }
+
     pub fn terminate(&self) {
         self.signal(Signal::TERM);
     }

@@ -15,6 +15,8 @@ pub struct Relay {
 
 #[derive(Default)]
 struct State {
+    /// `None` while it drops every connection.
+    target: Option<u16>,
     delay: Duration,
     is_proxy: bool,
     stall: Option<Latch>,
@@ -27,12 +29,13 @@ impl Relay {
     pub fn to(target: u16) -> Self {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         let relay = Self { port: listener.local_addr().unwrap().port(), state: Arc::default() };
+        relay.redirect(Some(target));
         let state = Arc::clone(&relay.state);
         thread::spawn(move || {
             for mut client in listener.incoming().flatten() {
-                let Ok(server) = TcpStream::connect((Ipv4Addr::LOCALHOST, target)) else {
-                    continue;
-                };
+                let target = state.lock().unwrap().target;
+                let server = target.map(|port| TcpStream::connect((Ipv4Addr::LOCALHOST, port)));
+                let Some(Ok(server)) = server else { continue };
                 if state.lock().unwrap().is_proxy {
                     let _ = client.read(&mut [0; 4096]);
                     let _ = client.write_all(b"HTTP/1.1 200 OK\r\n\r\n");
@@ -47,8 +50,18 @@ impl Relay {
 
     /// In each direction.
     pub fn delayed(self, delay: Duration) -> Self {
-        self.state.lock().unwrap().delay = delay;
+        self.set_delay(delay);
         self
+    }
+
+    pub fn set_delay(&self, delay: Duration) {
+        self.state.lock().unwrap().delay = delay;
+    }
+
+    /// Ends every connection, and leads new ones to `target`, or nowhere.
+    pub fn redirect(&self, target: Option<u16>) {
+        self.state.lock().unwrap().target = target;
+        self.cut();
     }
 
     /// Answers a `CONNECT` first, whichever host that names.
@@ -64,13 +77,17 @@ impl Relay {
     /// Holds back what `write` makes a client send, and all that follows in both directions, until
     /// the latch is released.
     pub fn stall<T>(&self, write: impl FnOnce() -> T) -> (Latch, T) {
-        let latch = Latch::new();
-        let mut state = self.state.lock().unwrap();
-        (state.stall, state.stalled) = (Some(latch.clone()), 0);
-        drop(state);
+        let latch = self.hold();
         let written = write();
         until("the client's bytes to reach the relay", || self.state.lock().unwrap().stalled > 0);
         (latch, written)
+    }
+
+    /// Holds back all bytes until the latch is released, even those of a sender that has given up.
+    pub fn hold(&self) -> Latch {
+        let (latch, mut state) = (Latch::new(), self.state.lock().unwrap());
+        (state.stall, state.stalled) = (Some(latch.clone()), 0);
+        latch
     }
 
     /// Ends every connection that it has now.

@@ -1,6 +1,5 @@
 //! `sp serve` on a home, with a certificate from a private authority.
 
-use std::net::TcpListener;
 use std::path::PathBuf;
 
 use crate::home::Home;
@@ -10,14 +9,14 @@ use crate::wait::until;
 pub struct Served<'a> {
     pub home: &'a Home,
     pub port: u16,
+    pub public: u16,
     pub running: Running,
 }
 
 impl<'a> Served<'a> {
     /// Takes the place of the home's daemon, and is locked at first.
     pub fn locked(home: &'a Home) -> Self {
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        Self::on_port(home, port)
+        Self::on_port(home, crate::free_port())
     }
 
     pub fn open(home: &'a Home) -> Self {
@@ -28,26 +27,25 @@ impl<'a> Served<'a> {
 
     /// A home's later servers have the same certificate.
     pub fn on_port(home: &'a Home, port: u16) -> Self {
+        Self::behind(home, port, port)
+    }
+
+    /// As [`Self::on_port`], for a server whose URL leads to a balancer on the port `public`.
+    pub fn behind(home: &'a Home, port: u16, public: u16) -> Self {
         home.stop();
-        let [ca, cert, key] =
-            ["server-ca.pem", "server.pem", "server.key"].map(|it| home.scratch(it));
-        if !ca.exists() {
-            for (file, pem) in [&ca, &cert, &key].into_iter().zip(crate::tls::pem_files()) {
-                std::fs::write(file, pem).unwrap();
-            }
-        }
-        let (listen, url) = (format!("127.0.0.1:{port}"), format!("https://localhost:{port}"));
+        let [_, cert, key] = home.server_files();
+        let (listen, url) = (format!("127.0.0.1:{port}"), format!("https://localhost:{public}"));
         let serve = home.sp(&["serve", "--listen", &listen, "--url", &url]);
         let running = serve.arg("--tls-cert").arg(cert).arg("--tls-key").arg(key).spawn();
         until("the server to start", || {
             assert!(running.process().is_alive(), "{}", running.stderr());
             home.dir().join("owner.sock").exists()
         });
-        Self { home, port, running }
+        Self { home, port, public, running }
     }
 
     pub fn url(&self) -> String {
-        format!("https://localhost:{}", self.port)
+        format!("https://localhost:{}", self.public)
     }
 
     pub fn ca_file(&self) -> PathBuf {

@@ -20,3 +20,8 @@ pub fn with_tools(run: Run) -> Run {
     run.env("PATH", format!("{tools}/usr/sbin:{tools}/usr/bin:{path}:/usr/sbin"))
         .env("LD_LIBRARY_PATH", libraries)
 }
+
+/// One on loopback that was free a moment ago.
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}

@@ -19,7 +19,7 @@ fn strangers_displace_only_each_other_and_a_connection_keeps_its_epoch() {
     // Room for 16 strangers, 8 of them from one address, and for 48 known connections.
     let running = serve.arg("--behind-proxy").under_shell(r#"ulimit -n 256; exec "$@""#).spawn();
     assert!(event(&running, "few_descriptors").contains("48 connections"));
-    let served = Served { home: &home, port, running };
+    let served = Served { home: &home, port, public: port, running };
     let token = fs::read_to_string(served.token("laptop", &[])).unwrap();
     let right = format!("authorization: Bearer {token}\r\n");
     // Without an upgrade, a caller who is known gets 426.
