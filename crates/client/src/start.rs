@@ -13,8 +13,8 @@ use sealpoint_store::Home;
 
 use crate::{Client, Local};
 
-/// All that a background daemon inherits but for secret managers' variables, since
-/// a shell's environment often holds tokens.
+/// All that a background daemon inherits but for secret managers' variables and `PGPASSFILE`,
+/// since a shell's environment often holds tokens.
 const INHERITED: &[&str] = &[
     // Which certificates it trusts.
     "SSL_CERT_FILE",
@@ -74,6 +74,9 @@ fn spawn(home: &Home) -> Result<Child, String> {
     command.args(["daemon", "--background", "--home"]).arg(home.dir()).current_dir("/").env_clear();
     command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
     command.envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_managers)));
+    // The daemon works in another folder.
+    let passwords = std::env::var_os("PGPASSFILE").and_then(|file| std::path::absolute(file).ok());
+    command.envs(passwords.map(|file| ("PGPASSFILE", file)));
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
     let spawned = process::detach(&mut command).spawn();
     spawned.map_err(|error| format!("{} can't be run: {error}", program.display()))

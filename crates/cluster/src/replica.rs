@@ -147,8 +147,9 @@ impl Replica {
     }
 
     fn run(&self) {
-        let mut said = None;
+        let (mut said, mut is_migrated) = (None, false);
         while hold(&self.state).life != Life::Stopped {
+            is_migrated = is_migrated || Database::new(&self.identity.database).upgrade().is_ok();
             let pause = match self.round() {
                 Err(_) => RETRY,
                 Ok(_) if self.messages.awaits_answers() => QUICK_POLL,

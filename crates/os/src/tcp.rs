@@ -3,6 +3,7 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr, SocketAddrV4, TcpListener};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{self, AddressFamily, Shutdown, SocketFlags, SocketType};
@@ -22,6 +23,14 @@ pub fn reset(socket: impl AsFd) {
     if net::connect_unspec(&socket).is_err() {
         let _ = net::shutdown(&socket, Shutdown::Both);
     }
+}
+
+/// Has the kernel end a connection, busy or idle, whose other machine is silent for `wait`.
+pub fn end_after_silence(socket: impl AsFd, wait: Duration) {
+    let _ = net::sockopt::set_socket_keepalive(&socket, true);
+    let _ = net::sockopt::set_tcp_keepidle(&socket, wait / 2);
+    let _ = net::sockopt::set_tcp_keepintvl(&socket, Duration::from_secs(1));
+    let _ = net::sockopt::set_tcp_user_timeout(&socket, wait.as_millis().try_into().unwrap_or(0));
 }
 
 /// Has a socket acknowledge what it has received without the usual delay.

@@ -1,4 +1,10 @@
-CREATE SCHEMA IF NOT EXISTS sealpoint;
+-- The migration makes this a trigger of each table.
+CREATE FUNCTION sealpoint.durable() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_catalog.set_config('synchronous_commit', 'on', true);
+    RETURN NULL;
+END
+$$;
 
 CREATE TABLE sealpoint.version (
     only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),

@@ -1,76 +1,77 @@
 //! One connection, made when it is needed and dropped at its first failure.
 
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use sealpoint_core::op::OpError;
 use sealpoint_core::sync::hold;
-use tokio::runtime::{Builder, Runtime};
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Client, NoTls, Row};
+use tokio_postgres::{Client, Error, Row};
 
-use crate::Address;
+use crate::connection::Connection;
+use crate::error::{NO_CLUSTER, SILENT};
+use crate::{Address, DatabaseError, schema};
 
-const STATEMENT_WAIT: Duration = Duration::from_secs(3);
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct DatabaseError(pub String);
+/// Less than a lease. A statement that moves many bytes gets more: see `Connection`.
+pub(crate) const STATEMENT_WAIT: Duration = Duration::from_secs(3);
+/// For a statement that moves few bytes but gives the server much to do.
+pub(crate) const SLOW_STATEMENT_WAIT: Duration = Duration::from_secs(60);
 
 pub(crate) type Params<'a> = [(&'a (dyn ToSql + Sync), Type)];
 
 /// Every method blocks, so none may be called from a task. One statement runs at a time.
 pub struct Database {
     address: Address,
-    connection: Mutex<Option<(Client, Runtime)>>,
+    state: Mutex<State>,
 }
 
-impl From<tokio_postgres::Error> for DatabaseError {
-    fn from(error: tokio_postgres::Error) -> Self {
-        Self(format!("the database failed: {error:?}"))
-    }
-}
-
-impl From<DatabaseError> for OpError {
-    fn from(error: DatabaseError) -> Self {
-        Self::refused(error)
-    }
+#[derive(Default)]
+struct State {
+    /// One on which the schema was found to have this version.
+    connection: Option<Connection>,
+    /// When the database was last found to be away.
+    outage: Option<(Instant, DatabaseError)>,
 }
 
 impl Database {
     pub fn new(address: &Address) -> Self {
-        Self { address: address.clone(), connection: Mutex::default() }
+        Self { address: address.clone(), state: Mutex::default() }
     }
 
     pub(crate) fn query(&self, sql: &str, params: &Params<'_>) -> Result<Vec<Row>, DatabaseError> {
-        self.run(async |client| client.query_typed(sql, params).await)
+        self.run(STATEMENT_WAIT, async |client| client.query_typed(sql, params).await)
     }
 
     /// For a statement that always gives one row.
     pub(crate) fn query_one(&self, sql: &str, params: &Params<'_>) -> Result<Row, DatabaseError> {
-        let empty = || DatabaseError("the database holds no cluster; check its URL".into());
-        self.query(sql, params)?.pop().ok_or_else(empty)
+        self.query(sql, params)?.pop().ok_or_else(|| DatabaseError(NO_CLUSTER.into()))
+    }
+
+    /// A connection of its own, whatever the schema's version.
+    pub(crate) fn connect(&self) -> Result<Connection, DatabaseError> {
+        Connection::open(&self.address)
     }
 
     pub(crate) fn run<T>(
         &self,
-        work: impl AsyncFnOnce(&Client) -> Result<T, tokio_postgres::Error>,
+        wait: Duration,
+        work: impl AsyncFnOnce(&Client) -> Result<T, Error>,
     ) -> Result<T, DatabaseError> {
-        let mut held = hold(&self.connection);
-        let (client, runtime) = held.take().map_or_else(|| self.connect(), Ok)?;
-        let done =
-            runtime.block_on(async { tokio::time::timeout(STATEMENT_WAIT, work(&client)).await });
-        let done = done.map_err(|_| DatabaseError("the database does not answer".into()))??;
-        *held = Some((client, runtime));
-        Ok(done)
-    }
-
-    fn connect(&self) -> Result<(Client, Runtime), DatabaseError> {
-        let runtime = Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(|why| DatabaseError(why.to_string()))?;
-        let (client, connection) =
-            runtime.block_on(tokio_postgres::connect(&self.address.0, NoTls))?;
-        runtime.spawn(connection);
-        Ok((client, runtime))
+        let asked = Instant::now();
+        let mut state = hold(&self.state);
+        // Those who queued behind a statement that timed out don't each wait as long again.
+        if let Some((_, why)) = state.outage.as_ref().filter(|(found, _)| *found > asked) {
+            return Err(why.clone());
+        }
+        let kept = state.connection.take().filter(|connection| !connection.is_closed());
+        let connection = kept.map_or_else(|| self.connect().and_then(schema::checked), Ok);
+        let mut connection =
+            connection.inspect_err(|why| state.outage = Some((Instant::now(), why.clone())))?;
+        let done = connection.run(wait, work);
+        match &done {
+            Ok(_) => state.connection = Some(connection),
+            Err(why) if why.0 == SILENT => state.outage = Some((Instant::now(), why.clone())),
+            Err(_) => {}
+        }
+        done
     }
 }

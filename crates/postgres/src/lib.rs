@@ -5,10 +5,17 @@
 //! Nothing is sent twice. A statement that has failed here may still commit, even much later.
 
 mod address;
+mod connection;
 mod database;
+mod error;
+mod password;
 mod schema;
+mod socket;
 mod state;
+mod tls;
 
 pub use address::Address;
-pub use database::{Database, DatabaseError};
+pub use database::Database;
+pub use error::DatabaseError;
+pub use schema::STEPS;
 pub use state::{Snapshot, StoredVault};
