@@ -31,6 +31,14 @@ use crate::{Events, Holder, Local, Result};
 /// Opens a connection to a server, as one of its people.
 pub type Dial = Arc<dyn Fn() -> Result<UnixStream> + Send + Sync>;
 
+/// Cards or sessions.
+#[derive(Default)]
+pub struct Listed<T> {
+    pub items: T,
+    /// Why some may be missing: a replica did not answer.
+    pub missing: Option<OpError>,
+}
+
 #[derive(Clone)]
 enum Reach {
     Home(Local),
@@ -201,8 +209,20 @@ impl Client {
         ask!(self, Op::Unlock { if_locks })
     }
 
-    pub fn cards(&self) -> Result<Vec<CardId>> {
-        ask!(self, Op::Cards, Reply::Cards(cards) => cards)
+    fn list(&self, op: Op) -> Result<Listed<Reply>> {
+        Ok(match self.send(op)? {
+            Reply::Partial(list, why) => {
+                Listed { items: *list, missing: Some(OpError::refused(why)) }
+            }
+            items => Listed { items, missing: None },
+        })
+    }
+
+    pub fn cards(&self) -> Result<Listed<Vec<CardId>>> {
+        match self.list(Op::Cards)? {
+            Listed { items: Reply::Cards(items), missing } => Ok(Listed { items, missing }),
+            _ => Err(other_version()),
+        }
     }
 
     pub fn card(&self, id: CardId) -> Result<Option<Card>> {
@@ -230,8 +250,11 @@ impl Client {
         ask!(self, Op::Detach)
     }
 
-    pub fn sessions(&self) -> Result<Vec<Session>> {
-        ask!(self, Op::Sessions, Reply::Sessions(sessions) => sessions)
+    pub fn sessions(&self) -> Result<Listed<Vec<Session>>> {
+        match self.list(Op::Sessions)? {
+            Listed { items: Reply::Sessions(items), missing } => Ok(Listed { items, missing }),
+            _ => Err(other_version()),
+        }
     }
 
     pub fn revoke(&self, session: SessionId) -> Result<()> {

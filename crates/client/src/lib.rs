@@ -15,7 +15,7 @@ pub mod trial;
 
 use sealpoint_core::time::Span;
 
-pub use client::{Client, Dial};
+pub use client::{Client, Dial, Listed};
 pub use events::Events;
 pub use local::{Holder, Local};
 pub use stop::Locked;

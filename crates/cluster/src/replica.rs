@@ -58,6 +58,8 @@ struct State {
     life: Life,
     /// The others' signed statuses, each with the time when it was first seen.
     statuses: BTreeMap<ReplicaId, (Status, Duration)>,
+    /// When the last read was sent, and the members that it showed to have stopped or lapsed.
+    read: Option<(Duration, Vec<ReplicaId>)>,
     problem: Option<String>,
     is_hurried: bool,
 }
@@ -108,6 +110,7 @@ impl Replica {
                 key_used: Duration::ZERO,
                 life: Life::Stopped,
                 statuses: BTreeMap::new(),
+                read: None,
                 problem: None,
                 is_hurried: false,
             }),

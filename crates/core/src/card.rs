@@ -65,6 +65,9 @@ pub struct Card {
     pub waiting: usize,
     /// `None` if it can't be approved for a time.
     pub grant: Option<Offer>,
+    /// In a cluster: the replica that has its call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replica: Option<String>,
 }
 
 fn one() -> usize {
@@ -115,6 +118,9 @@ impl Card {
         let folder = agent.cwd.as_ref().filter(|_| self.kind != CardKind::Session);
         let folder = folder.map(|folder| format!(" in {folder}")).unwrap_or_default();
         add("Session", &format!("{}{folder}", self.session_id));
+        if let Some(replica) = &self.replica {
+            add("Replica", replica);
+        }
         if self.kind == CardKind::Session && agent.remote.is_none() {
             add("SHA-256", agent.sha256.as_deref().unwrap_or("unknown"));
             if let Some(script) = &agent.script {

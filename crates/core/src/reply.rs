@@ -32,6 +32,8 @@ pub enum Reply {
     Cards(Vec<CardId>),
     Card(Option<Box<Card>>),
     Sessions(Vec<Session>),
+    /// Cards or sessions, and why some may be missing: a replica did not answer.
+    Partial(Box<Reply>, String),
     /// One answer for each text or value. `None` if the vault is locked.
     Matches(Option<Vec<bool>>),
     /// A warning about a change, the break that was accepted, or an export.
@@ -74,6 +76,29 @@ pub struct Status {
     /// Where `sp serve` serves it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
+    /// In a cluster: the replica that answers. The counts are those of all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replica: Option<String>,
+    /// Why that replica can't serve, if a lock is not the reason.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
+    /// The replicas that may have cards and sessions, and do not answer.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub silent: Vec<String>,
+}
+
+impl Status {
+    /// What is wrong between this replica and its cluster, as a sentence.
+    pub fn trouble(&self) -> Option<String> {
+        let replica = self.replica.as_ref()?;
+        match (&self.problem, self.silent.join(", ")) {
+            (Some(why), _) => Some(format!("Replica {replica} can't serve: {why}.")),
+            (None, silent) if silent.is_empty() => None,
+            (None, silent) => Some(format!(
+                "No answer from replica {silent}, so cards and sessions may be missing or out of date."
+            )),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -90,6 +115,9 @@ pub struct Session {
     pub profiles: Vec<ProfileName>,
     #[serde(default)]
     pub grants: Vec<Grant>,
+    /// In a cluster: the replica that has it, or several with commas between them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replica: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

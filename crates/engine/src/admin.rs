@@ -14,13 +14,12 @@ mod ssh_keys;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use sealpoint_core::approvals::Approval;
 use sealpoint_core::authorize::authorize;
 use sealpoint_core::id::{Epoch, Ticket};
 use sealpoint_core::limits::{CLIENT_NAME_CHARS, RECOGNIZED_TEXTS};
 use sealpoint_core::mcp::Project;
-use sealpoint_core::op::{Hidden, Op, OpError, Principal, Query, Role, Touch};
-use sealpoint_core::record::{Approver, EndReason, Event, LockReason};
+use sealpoint_core::op::{Hidden, Op, OpError, Principal, Query, Role};
+use sealpoint_core::record::{Event, LockReason};
 use sealpoint_core::reply::Reply;
 use sealpoint_core::secret::DataKey;
 use sealpoint_core::sync::hold;
@@ -28,6 +27,7 @@ use sealpoint_core::text;
 use sealpoint_core::time::Time;
 use sealpoint_vault::{Rekeying, Vault};
 
+pub(crate) use self::answers::{Asker, absence};
 use self::draft::Draft;
 pub use self::queries::{BLUEPRINT_KEYS, query};
 use crate::ports::{Writer, Written};
@@ -35,7 +35,17 @@ use crate::{Answer, Engine, Incoming, SessionQuota};
 
 impl Engine {
     /// The host vouches for the principal's role, except for the data key, which is checked here.
-    pub fn admin(self: &Arc<Self>, principal: &Principal, mut op: Op) -> Result<Reply, OpError> {
+    pub fn admin(self: &Arc<Self>, principal: &Principal, op: Op) -> Result<Reply, OpError> {
+        self.admin_for(principal, op, false)
+    }
+
+    /// A console waits less long for other replicas than a command does.
+    pub(crate) fn admin_for(
+        self: &Arc<Self>,
+        principal: &Principal,
+        mut op: Op,
+        is_console: bool,
+    ) -> Result<Reply, OpError> {
         let authorized = authorize(principal, &op, || Ok(self.open_vault()?.definitions()))?;
         match &mut op {
             // A person's name comes first, since they may remove themselves.
@@ -48,10 +58,20 @@ impl Engine {
             _ => {}
         }
         let only_reads = op.only_reads();
-        let deed = principal.role.person().and_then(|member| Some((&member.name, self.deed(&op)?)));
-        let reply = self.without_vault(principal, op);
-        if let (Some((person, did)), Ok(_)) = (deed, &reply) {
-            self.note_person(person, did);
+        let locks = matches!(op, Op::Lock) && self.epoch().is_some();
+        let reply = match op {
+            Op::Cards
+            | Op::Card(_)
+            | Op::Approve { .. }
+            | Op::Sessions
+            | Op::Revoke(_)
+            | Op::Deny(_)
+            | Op::DenyWithReason { .. }
+            | Op::EndGrant(_) => self.answer_anywhere(principal, &op, is_console),
+            op => self.without_vault(principal, op),
+        };
+        if let Some(member) = principal.role.person().filter(|_| locks && reply.is_ok()) {
+            self.note_person(&member.name, "lock".to_owned());
         }
         if !only_reads {
             self.feed.notify();
@@ -59,28 +79,26 @@ impl Engine {
         reply
     }
 
-    /// An operation in words, if no row of its own would name the person who asks for it.
-    fn deed(&self, op: &Op) -> Option<String> {
-        let asked = |card| {
-            self.card(card).map(|it| {
-                format!("the {} card of session {} on {}", it.kind, it.session_id, it.action)
-            })
+    /// The vault that `principal` has proved a right to.
+    fn vault_for(&self, principal: &Principal) -> Result<Arc<Vault>, OpError> {
+        let vault = match &principal.role {
+            Role::Owner(key) => Arc::new(self.store.open(key)?),
+            _ => self.open_vault()?,
         };
-        Some(match op {
-            Op::Lock if self.epoch().is_some() => "lock".to_owned(),
-            Op::Approve { card, grant: None, .. } => format!("approve {}", asked(card)?),
-            Op::Approve { card, .. } => format!("approve and grant {}", asked(card)?),
-            Op::Deny(card) | Op::DenyWithReason { card, .. } => format!("deny {}", asked(card)?),
-            Op::Revoke(session) => format!("revoke session {session}"),
-            Op::EndGrant(grant) => format!("end grant {grant}"),
-            _ => return None,
-        })
+        // Their roles may be the manifest's word, if the vault has opened since they were read.
+        if let Role::Person { member, roles, .. } = &principal.role {
+            let person = vault.team().current(member, Time::now());
+            if !roles.is_subset(&person.ok_or(OpError::SignedOut)?.roles) {
+                return Err(OpError::refused("your roles have changed; try again"));
+            }
+        }
+        Ok(vault)
     }
 
     /// The operations that work in any state. None waits for the vault's writer.
     fn without_vault(self: &Arc<Self>, principal: &Principal, op: Op) -> Result<Reply, OpError> {
         match op {
-            Op::Status => return Ok(Reply::Status(self.status())),
+            Op::Status => return Ok(Reply::Status(self.whole_status())),
             Op::Lock | Op::LockReplica => {
                 let ended = self.lock_and_wait(LockReason::Owner);
                 if let (Op::Lock, Some(cluster)) = (op, self.cluster()) {
@@ -99,19 +117,6 @@ impl Engine {
                 self.lock(LockReason::Stop);
                 self.host()?.stop();
             }
-            Op::Cards => return Ok(Reply::Cards(self.cards())),
-            Op::Card(id) => return Ok(Reply::Card(self.card(&id).map(Box::new))),
-            Op::Deny(card) => self.deny(&card, None)?,
-            Op::DenyWithReason { card, reason } => self.deny(&card, Some(reason))?,
-            Op::EndGrant(grant) => self.end_grant(&grant)?,
-            Op::Sessions => {
-                return Ok(Reply::Sessions(hold(&self.connections).sessions(&self.gate)));
-            }
-            Op::Revoke(session) => {
-                if !hold(&self.connections).bar(&session, EndReason::Revoked, &self.gate) {
-                    return Err(OpError::refused("no such session runs; see sp session list"));
-                }
-            }
             Op::Recognize(texts) => return self.recognize(&texts).map(Reply::Matches),
             Op::FailedUnlock { command } => {
                 let command = text::clip(&command, CLIENT_NAME_CHARS);
@@ -122,17 +127,7 @@ impl Engine {
             Op::Challenge(_) => {}
             Op::OpenConsole | Op::Detach if principal.role.person().is_some() => {}
             op => {
-                let vault = match &principal.role {
-                    Role::Owner(key) => Arc::new(self.store.open(key)?),
-                    _ => self.open_vault()?,
-                };
-                // Their roles may be the manifest's word, if the vault has opened since they were read.
-                if let Role::Person { member, roles, .. } = &principal.role {
-                    let person = vault.team().current(member, Time::now());
-                    if !roles.is_subset(&person.ok_or(OpError::SignedOut)?.roles) {
-                        return Err(OpError::refused("your roles have changed; try again"));
-                    }
-                }
+                let vault = self.vault_for(principal)?;
                 let reply = self.with_vault(principal, &vault, op)?;
                 let is_person = principal.role.person().is_some();
                 return if is_person { people::shown(&vault, reply) } else { Ok(reply) };
@@ -147,17 +142,11 @@ impl Engine {
         vault: &Vault,
         op: Op,
     ) -> Result<Reply, OpError> {
-        let by = match principal.role {
-            Role::Owner(_) => Approver::Passphrase,
-            Role::Passkey | Role::Console(Touch::Card(_)) => Approver::Passkey,
-            Role::Person { touch: Touch::Card(_), .. } => Approver::Passkey,
-            Role::Person { .. } => Approver::Person,
-            _ => Approver::Console,
-        };
         match (op, &principal.role) {
             (Op::OpenConsole | Op::ReadJournal, _) => {}
             (Op::Detach, _) => self.store.note(Event::ConsoleDetached.into()),
             (Op::SignIn, _) => {
+                let by = answers::approver(&principal.role);
                 let key = self.store.sign_in(vault, Event::SignIn { by })?;
                 return Ok(Reply::SignedIn(Hidden(key), Box::new(queries::inventory(vault)?)));
             }
@@ -177,12 +166,6 @@ impl Engine {
                 warnings.extend(vault.unredacted(&changes));
                 let warning = (!warnings.is_empty()).then(|| warnings.join(" "));
                 return self.change(vault, &changes).map(|()| Reply::Text(warning));
-            }
-            (Op::Approve { card, scope, grant }, _) => {
-                let member = principal.role.person();
-                let approval =
-                    Approval { by, person: member.map(|it| it.name.clone()), scope, grant };
-                return self.approve(vault, &card, approval, member).map(Reply::Approved);
             }
             (Op::FetchFailure(name), Role::Owner(_)) => {
                 let failure = self.gate.if_open(|open| open.senders.fetched.failure(&name));

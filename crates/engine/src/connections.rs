@@ -354,6 +354,7 @@ impl Connections {
                     actions,
                     profiles,
                     grants,
+                    replica: None,
                 }
             })
             .collect();

@@ -1,7 +1,7 @@
 //! The engine's state, and how it goes between locked and open.
 //!
-//! Mutexes are taken in the order writer, clock, connections, gate, feed. Only the writer's is ever
-//! held across a wait, and a lock does without it.
+//! Mutexes are taken in the order writer, clock, connections, gate, mirror, feed. Only the writer's is
+//! ever held across a wait, and a lock does without it.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, mpsc};
@@ -30,6 +30,7 @@ use crate::counting::Counting;
 use crate::feed::Feed;
 use crate::listing::Listing;
 use crate::notices::LastFailure;
+use crate::peers::Mirror;
 use crate::ports::{Cluster, Host, Store, Writer, Written};
 use crate::quota::Quota;
 use crate::unlocked::Unlocked;
@@ -47,6 +48,7 @@ pub struct Engine {
     pub(crate) renewals: Renewals,
     pub(crate) repeats: Mutex<Repeats>,
     pub(crate) feed: Feed,
+    pub(crate) mirror: Mutex<Mirror>,
     /// How often the data key was replaced. A console that signed in before has no rights.
     pub(crate) rekeys: AtomicU64,
     pub(crate) notice_failure: LastFailure,
@@ -79,6 +81,7 @@ impl Engine {
             renewals: Renewals::default(),
             repeats: Mutex::default(),
             feed: Feed::default(),
+            mirror: Mutex::default(),
             rekeys: AtomicU64::new(0),
             notice_failure: LastFailure::default(),
             host,
@@ -100,6 +103,7 @@ impl Engine {
         self.gate.if_open(|open| open.vault.settings().clone())
     }
 
+    /// This replica's alone.
     pub fn status(&self) -> Status {
         let cards = self.gate.if_open(|open| open.approvals.card_ids().len());
         let reason = hold(&self.quarantine).clone();
@@ -111,7 +115,8 @@ impl Engine {
         let sessions = hold(&self.connections).running();
         let notice_failed = hold(&self.notice_failure).as_ref().map(|(time, _)| *time);
         let url = self.host.as_ref().and_then(|host| host.url());
-        Status { state, reason, sessions, cards: cards.unwrap_or(0), notice_failed, url }
+        let cards = cards.unwrap_or(0);
+        Status { state, reason, sessions, cards, notice_failed, url, ..Status::default() }
     }
 
     pub(crate) fn host(&self) -> Result<&dyn Host, OpError> {
@@ -267,6 +272,7 @@ impl Engine {
         let Some(mut open) = self.gate.lock() else { return false };
         // This also reaches whoever has borrowed the vault and now waits for the disk.
         open.vault.wipe();
+        hold(&self.mirror).forget_work();
         self.feed.end_epoch();
         open.counting.note(&*self.store);
         open.using.upkeep(&*self.store);

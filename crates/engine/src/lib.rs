@@ -12,6 +12,7 @@ mod feed;
 mod listing;
 mod notices;
 mod owner;
+mod peers;
 mod pipeline;
 pub mod ports;
 mod quota;

@@ -17,6 +17,7 @@ use sealpoint_passkey::{Challenge, Demand};
 use sealpoint_vault::Vault;
 
 use crate::Engine;
+use crate::feed::Position;
 
 pub struct OwnerConnection {
     engine: Arc<Engine>,
@@ -34,7 +35,7 @@ struct Console {
     /// The web console signs out at a lock. The terminal console stays, and locks when it leaves.
     is_web: bool,
     signed_in: Generation,
-    feed_position: u64,
+    feed_position: Position,
 }
 
 /// No value recurs, so a sign-in that has ended stays ended.
@@ -105,38 +106,42 @@ impl OwnerConnection {
         let role = self.authenticate(key, touch)?;
         let principal =
             Principal { role, connection: self.id.clone(), program: self.program.clone() };
-        let reply = self.engine.admin(&principal, op)?;
+        let reply = self.engine.admin_for(&principal, op, self.is_console())?;
 
         if detaches {
             self.console = None;
             self.engine.feed.leave();
         }
         if let Some(is_web) = is_web {
-            let position = self.console.as_ref().map(|console| console.feed_position);
+            let position = self.console.take().map(|console| console.feed_position);
             let feed_position = position.unwrap_or_else(|| self.engine.feed.watch());
             self.console = Some(Console { is_web, signed_in, feed_position });
         }
-        challenged.map_or(Ok(reply), |card| self.begin_ceremony(card))
+        challenged.map_or(Ok(reply), |card| self.begin_ceremony(&principal, card))
     }
 
     /// What a console shows now, with the calls that have ended since its last view.
     pub fn view(&mut self) -> Option<View> {
         let (signed_out, engine) = (self.is_signed_out(), &self.engine);
         let (calls, missed) = engine.feed.since(&mut self.console.as_mut()?.feed_position);
-        let status = engine.status();
+        let status = engine.whole_status();
         if signed_out {
             let status = if self.member.is_some() { Status::default() } else { status };
             return Some(View { status, signed_out, ..View::default() });
         }
         let revision = engine.gate.if_open(|open| open.vault.revision());
-        let sessions = hold(&engine.connections).sessions(&engine.gate);
+        let sessions = engine.sessions();
         let may = |op| self.member.as_ref().is_none_or(|member| engine.may(member, &op).is_ok());
-        let cards = if may(Op::Cards) { engine.cards() } else { Vec::new() };
+        let with_cards = may(Op::Cards);
+        let cards = if with_cards { engine.cards() } else { Vec::new() };
         let (calls, missed) =
             if may(Op::ReadJournal) { (calls, missed) } else { Default::default() };
         let rows = engine.store.rows();
         let limits = engine.limit_states();
-        Some(View { status, signed_out, revision, rows, cards, sessions, calls, missed, limits })
+        let mut view =
+            View { status, signed_out, revision, rows, cards, sessions, calls, missed, limits };
+        engine.add_mirrored(&mut view, with_cards);
+        Some(view)
     }
 
     fn generation(&self) -> Generation {
@@ -170,11 +175,18 @@ impl OwnerConnection {
         })
     }
 
-    fn begin_ceremony(&mut self, card: Option<CardId>) -> Result<Reply, OpError> {
+    fn begin_ceremony(
+        &mut self,
+        principal: &Principal,
+        card: Option<CardId>,
+    ) -> Result<Reply, OpError> {
         let vault = self.engine.open_vault().map_err(|_| {
             OpError::refused("the vault is locked, and a passkey can't open it; use the passphrase")
         })?;
-        if card.as_ref().is_some_and(|card| !self.engine.cards().contains(card)) {
+        if let Some(card) = card.clone()
+            && let Reply::Card(None) =
+                self.engine.admin_for(principal, Op::Card(card), self.is_console())?
+        {
             return Err(AnswerError::Gone.into());
         }
         let demand = if card.is_some() { Demand::Presence } else { Demand::Identity };

@@ -168,6 +168,9 @@ pub trait Cluster: Send + Sync {
 
     fn peers(&self) -> Vec<Peer>;
 
+    /// The others that may have sessions: all but those that have stopped, or whose lease has surely lapsed.
+    fn may_serve(&self) -> Vec<ReplicaId>;
+
     /// Why this replica can't serve, if a lock is not the reason.
     fn problem(&self) -> Option<String>;
 

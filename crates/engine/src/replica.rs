@@ -14,7 +14,8 @@ use crate::ports::{CaughtUp, Cluster};
 
 impl Engine {
     /// Call it before the engine gets its first operation.
-    pub fn join(&self, cluster: Arc<dyn Cluster>) {
+    pub fn join(self: &Arc<Self>, cluster: Arc<dyn Cluster>) {
+        self.answer_peers(&*cluster);
         let _ = self.cluster.set(cluster);
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use clap::Args;
-use sealpoint_client::Client;
+use sealpoint_client::{Client, Listed};
 use sealpoint_core::action::{Action, Target};
 use sealpoint_core::approvals::AnswerError;
 use sealpoint_core::grant::Terms;
@@ -43,22 +43,39 @@ pub struct Approve {
 
 pub fn list(cx: &Context) -> Done {
     let (mut none, server) = (true, cx.server.as_ref().map(|server| server.url.to_string()));
-    if let Some(daemon) = cx.daemon()? {
+    if let Some(daemon) = running(cx)? {
         let daemon = daemon.connected()?;
-        for id in daemon.cards()? {
+        let Listed { items, missing } = daemon.cards()?;
+        for id in items {
             let Some(card) = daemon.card(id)? else { continue };
             output::report(cx, &card, sealpoint_console::card::lines(&card))?;
             output::notes(cx, sealpoint_console::card::commands(&card, server.as_deref()));
             output::note(cx, "");
             none = false;
         }
+        missing.map_or(Ok(()), Err)?;
     }
     output::notes(cx, none.then_some("No card is waiting."));
     Ok(())
 }
 
+/// The daemon to ask about cards and sessions. `None` if there can't be any.
+pub fn running(cx: &Context) -> Done<Option<Client>> {
+    let daemon = cx.daemon()?;
+    if daemon.is_none()
+        && cx.home.is_replica()
+        && cx.local().sealed()?.roster().members().count() > 1
+    {
+        return Err(refused!(
+            "this replica is stopped, and so can't ask the others about their cards and sessions; \
+             start it, or use one that runs"
+        ));
+    }
+    Ok(daemon)
+}
+
 fn daemon(cx: &Context) -> Done<Client> {
-    cx.daemon()?.ok_or_else(|| Failure::refused(AnswerError::Gone))
+    running(cx)?.ok_or_else(|| Failure::refused(AnswerError::Gone))
 }
 
 impl Approve {

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use sealpoint_client::{Client, Locked};
+use sealpoint_cluster::Identity;
 use sealpoint_core::reply::{State, Status};
 use sealpoint_core::text::listed;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::login::Login;
 use crate::{Context, Done, Owner, output, serve};
@@ -72,16 +73,31 @@ fn report(cx: &Context, (state, sentence): Locked) -> Done {
     output::done(cx, sentence, json!({"state": state}))
 }
 
+const CLOSED: &str = "this replica refuses every call";
+
+/// What a replica adds to a status, as fields and as lines whose labels are `width` wide.
+fn of_replica(status: &Status, width: usize) -> (Value, Vec<String>) {
+    let Status { replica: Some(replica), problem, silent, .. } = status else {
+        return (Value::Null, Vec::new());
+    };
+    let facts = [("Replica:", Some(replica.clone())), ("Cluster:", status.trouble())];
+    let lines =
+        facts.into_iter().filter_map(|(label, fact)| Some(format!("{label:width$}{}", fact?)));
+    (json!({"replica": replica, "problem": problem, "silent": silent}), lines.collect())
+}
+
 fn server_status(cx: &Context) -> Done {
     let login = Login::open(cx)?;
     let (client, url) = (login.client().connected()?, login.server.url.to_string());
-    let (Status { state, reason, sessions, cards, .. }, person) =
-        (client.status()?, client.person()?);
+    let (status, person) = (client.status()?, client.person()?);
+    let (more_fields, more_lines) = of_replica(&status, 9);
+    let Status { state, reason, sessions, cards, problem, .. } = status;
     let vault = (state == State::Open).then(|| client.inventory().ok()).flatten();
     let roles = vault.as_ref().and_then(|it| it.team.person(&person)).map(|it| &it.roles);
     let meaning = match state {
         State::Open => format!("sessions: {sessions}, cards waiting: {cards}"),
         State::Quarantined => reason.clone().unwrap_or_default(),
+        _ if problem.is_some() => CLOSED.to_owned(),
         _ => "every call is refused; sp unlock on the server's machine opens it".to_owned(),
     };
     let held = roles.map(|roles| format!(" ({})", listed(roles))).unwrap_or_default();
@@ -94,7 +110,7 @@ fn server_status(cx: &Context) -> Done {
         "state": state, "server": url, "person": person, "roles": roles, "reason": reason,
         "sessions": sessions, "cards": cards,
     });
-    output::report(cx, fields, said)
+    output::report(cx, output::joined(fields, more_fields), said.into_iter().chain(more_lines))
 }
 
 pub fn status(cx: &Context) -> Done {
@@ -102,12 +118,16 @@ pub fn status(cx: &Context) -> Done {
         return server_status(cx);
     }
     let daemon = cx.local().daemon()?;
-    let status = daemon.as_ref().map(Client::status).transpose()?.unwrap_or_default();
+    let mut status = daemon.as_ref().map(Client::status).transpose()?.unwrap_or_default();
+    if daemon.is_none() && cx.home.is_replica() {
+        status.replica = Some(Identity::read(&cx.home)?.id.name().to_owned());
+    }
+    let (more_fields, more_lines) = of_replica(&status, 15);
     let pid = daemon.as_ref().and_then(Client::pid);
-    let (Status { state, reason, sessions, cards, url, .. }, home) = (status, &cx.home);
+    let (Status { state, reason, sessions, cards, url, problem, .. }, home) = (status, &cx.home);
     if cx.json {
         let locks = daemon.and_then(|daemon| daemon.locks().ok());
-        output::json(&json!({
+        let fields = json!({
             "state": state,
             "pid": pid,
             "agent_socket": home.agent_socket().to_string_lossy(),
@@ -118,12 +138,17 @@ pub fn status(cx: &Context) -> Done {
             "cards": cards,
             "locks": locks,
             "url": url,
-        }));
+        });
+        output::json(&output::joined(fields, more_fields));
         return Ok(());
     }
     let meaning = match state {
         State::Open => format!("sessions: {sessions}, cards waiting: {cards}"),
+        State::Locked if problem.is_some() => CLOSED.to_owned(),
         State::Locked => "every call is refused; sp up or sp unlock opens it".to_owned(),
+        State::Stopped if home.is_replica() => {
+            "other replicas may be open; see sp cluster status".to_owned()
+        }
         State::Stopped if serve::last_url(home).is_some() => "sp serve starts it".to_owned(),
         State::Stopped if home.has_vault() => "sp up or sp unlock starts it".to_owned(),
         State::Stopped => "there is no vault yet; sp up creates one".to_owned(),
@@ -136,6 +161,7 @@ pub fn status(cx: &Context) -> Done {
     };
     output::line(format!("State:         {state} ({meaning})"));
     output::line(format!("Home:          {}", home.dir().display()));
+    output::lines(more_lines);
     if let Some(pid) = pid {
         output::line(format!("Daemon:        pid {pid}"));
     }

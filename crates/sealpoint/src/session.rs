@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
+use sealpoint_client::Listed;
 use sealpoint_core::card::listed;
 use sealpoint_core::name::{ActionName, ProfileName};
 use sealpoint_core::profile::Scope;
@@ -12,7 +13,7 @@ use serde_json::json;
 
 use crate::cli::ServerFlags;
 use crate::gateway::{TokenFlag, Way};
-use crate::{Context, Done, output};
+use crate::{Context, Done, approvals, output};
 
 // The flags that `sp mcp` and `sp run` share.
 #[derive(Args)]
@@ -73,10 +74,16 @@ pub enum SessionCommand {
 
 impl SessionCommand {
     pub fn run(self, cx: &Context) -> Done {
-        let daemon = cx.daemon()?;
+        let daemon = approvals::running(cx)?;
         match (self, daemon) {
             (Self::List, None) => print(cx, &[]),
-            (Self::List, Some(daemon)) => print(cx, &daemon.sessions()?),
+            (Self::List, Some(daemon)) => {
+                let Listed { items, missing } = daemon.sessions()?;
+                if missing.is_none() || !items.is_empty() {
+                    print(cx, &items)?;
+                }
+                Ok(missing.map_or(Ok(()), Err)?)
+            }
             (Self::Revoke { .. } | Self::EndGrant { .. }, None) => {
                 Err(refused!("Sealpoint is stopped, so no session is running"))
             }
@@ -102,9 +109,11 @@ fn print(cx: &Context, sessions: &[Session]) -> Done {
             session.agent.pid.map_or_else(|| "-".to_owned(), |pid| pid.to_string()),
             listed(session.actions.as_deref(), "all"),
             sealpoint_core::text::listed(&session.profiles),
+            session.replica.clone().unwrap_or_default(),
         ]
     };
-    let headings = ["SESSION", "STARTED", "STATE", "AGENT", "PID", "ACTIONS", "PROFILE"];
+    let replica = if sessions.iter().any(|it| it.replica.is_some()) { "REPLICA" } else { "" };
+    let headings = ["SESSION", "STARTED", "STATE", "AGENT", "PID", "ACTIONS", "PROFILE", replica];
     output::list(
         cx,
         headings,

@@ -118,6 +118,7 @@ fn session(cx: &Context, id: &str) -> Done<Session> {
     let sessions =
         cx.local().daemon()?.map(|daemon| daemon.sessions()).transpose()?.unwrap_or_default();
     sessions
+        .items
         .into_iter()
         .find(|session| session.session_id.to_string() == id)
         .ok_or_else(|| refused!("no session {} runs; see sp session list", text::quoted(id)))

@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use sealpoint_core::cluster::{Held, LEASE_WAIT, Peer, ReplicaId};
+use sealpoint_core::cluster::{BEAT, Held, LEASE_WAIT, Peer, ReplicaId};
 use sealpoint_core::op::OpError;
 use sealpoint_core::record::LockReason;
 use sealpoint_core::secret::DataKey;
@@ -170,6 +170,16 @@ impl Cluster for Replica {
     fn peers(&self) -> Vec<Peer> {
         let peer = |(id, Status { is_open, load, .. })| Peer { id, is_open, load };
         self.running().into_iter().map(peer).collect()
+    }
+
+    fn may_serve(&self) -> Vec<ReplicaId> {
+        let (record, now) = (self.published.newest(), clock::since_boot());
+        let state = hold(&self.state);
+        // Any of them may have started since an older read.
+        let read = state.read.as_ref().filter(|(sent, _)| now < *sent + BEAT);
+        let may_serve = |id: &&ReplicaId| read.is_none_or(|(_, over)| !over.contains(*id));
+        let others = record.roster().members().map(|it| &it.id).filter(|id| *id != self.id());
+        others.filter(may_serve).cloned().collect()
     }
 
     fn problem(&self) -> Option<String> {

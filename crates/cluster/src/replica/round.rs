@@ -1,7 +1,7 @@
 //! One round: read the database, mend what it has lost, obey it, and only then extend the lease and
 //! write a status.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -98,7 +98,7 @@ impl Replica {
             return Ok(None);
         }
         rounds.watch.observe(snapshot.lock.timeline, &snapshot.statuses, received);
-        self.share_statuses(rounds);
+        self.share_statuses(rounds, &record, snapshot.lock.timeline, sent);
 
         if rounds.obeyed != record.digest {
             engine.catch_up()?;
@@ -159,12 +159,19 @@ impl Replica {
         rows.map(|(row, (_, read))| (row.clone(), read.as_ref().map(|it| it.1.clone()))).collect()
     }
 
-    fn share_statuses(&self, rounds: &Rounds) {
+    fn share_statuses(&self, rounds: &Rounds, record: &Record, timeline: Timeline, sent: Duration) {
         let statuses = rounds.verified.iter().filter_map(|(row, (_, read))| {
             let (id, status) = read.clone()?;
             Some((id, (status, rounds.watch.first_seen(row)?)))
         });
-        hold(&self.state).statuses = statuses.collect();
+        let statuses: BTreeMap<ReplicaId, (Status, Duration)> = statuses.collect();
+        let is_over = |id: &ReplicaId| {
+            statuses.get(id).is_some_and(|(it, _)| it.is_stopped && it.timeline == timeline)
+                || rounds.watch.has_lapsed(id.as_str(), sent, sent)
+        };
+        let over = record.roster().members().map(|it| it.id.clone()).filter(is_over).collect();
+        let mut state = hold(&self.state);
+        (state.statuses, state.read) = (statuses, Some((sent, over)));
     }
 
     /// Reads the messages, decides, and closes the gate unless it may stay open.

@@ -63,6 +63,7 @@ function Session({ session, ended }: { session: RunningSession; ended: boolean }
       {agent.remote?.claim && <p class="dim">Claims to be {agent.remote.claim} (unverified)</p>}
       <p class="dim">
         Since <Time of={session.started} />
+        {session.replica && `, on replica ${session.replica}`}
         {agent.pid !== null && `, pid ${String(agent.pid)}`}
         {client && `. Claims to be ${client.name}`}. {state === "admitted" ? "May" : "If admitted, may"} use {actions?.join(", ") ?? "all actions"}
         {profiles.length > 0 && `, within the profile ${profiles.join(" and ")}`}.

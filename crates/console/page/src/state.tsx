@@ -28,7 +28,11 @@ export const LockButton = ({ label }: { label: string }): VNode | null =>
     <button type="button" class="danger" onClick={() => void lock()}>{locking.value ? "Locking…" : label}</button>
   ) : null;
 
-export const Locked = (): VNode => (
+export const Locked = (): VNode => view.value?.cut_off ? (
+  <Empty title="This replica is closed">
+    It refuses every call, and keeps none. Other replicas may be open: see <code>sp cluster status</code>.
+  </Empty>
+) : (
   <Empty title="The vault is locked">
     Every call is refused, and none is kept. {IS_TEAM ? <>Its owner opens it on the server, with <code>sp unlock</code>.</> : <>Open it with <code>sp up</code>.</>}
   </Empty>
@@ -45,6 +49,7 @@ export function Trouble(): VNode {
       {state.value === "stopped" && (
         <p class="notice">Sealpoint has stopped, and the console with it. This page won&apos;t see a later <code>sp up</code> until you run <code>sp console</code> again.</p>
       )}
+      {view.value?.trouble && <p class="banner">{view.value.trouble}</p>}
       {(reason ?? broken) && (
         <p class="banner">
           {broken && !reason?.includes(broken.reason) && `The audit log fails verification, so rows may be missing or false: ${faultText(broken)}. `}

@@ -67,6 +67,7 @@ export interface Session {
 export interface RunningSession extends Session {
   state: string;
   grants: Grant[];
+  replica?: string;
 }
 
 export interface Grant {
@@ -81,6 +82,9 @@ export interface View {
   count: number;
   state: State;
   reason: string | null;
+  /** What is wrong in the cluster, and whether that keeps this replica from serving. */
+  trouble: string | null;
+  cut_off: boolean;
   silent: boolean;
   revision: number | null;
   rows: number;

@@ -47,6 +47,9 @@ pub struct App<'a> {
     pub state: State,
     /// Why the home is in quarantine.
     pub quarantine: Option<String>,
+    /// What is wrong in the cluster, and whether that keeps this replica closed.
+    pub trouble: Option<String>,
+    pub is_cut_off: bool,
     /// The passphrase has changed since this console showed it.
     pub signed_out: bool,
     pub cards: Cards,
@@ -96,6 +99,8 @@ impl<'a> App<'a> {
             wants_key: false,
             state: State::Open,
             quarantine: None,
+            trouble: None,
+            is_cut_off: false,
             signed_out: false,
             cards: Cards::default(),
             calls: Calls::default(),
@@ -172,6 +177,8 @@ impl<'a> App<'a> {
     }
 
     fn take_in(&mut self, News { view, inventory, cards }: News) -> bool {
+        self.trouble = view.status.trouble();
+        self.is_cut_off = view.status.state == State::Locked && view.status.problem.is_some();
         self.enter(view.status.state, view.signed_out);
         self.quarantine = view.status.reason;
         self.calls.missed += view.missed;
@@ -209,6 +216,7 @@ impl<'a> App<'a> {
             _ if signed_out => "This console is signed out.",
             State::Open => "The vault is open.",
             State::Quarantined => "The home is in quarantine.",
+            State::Locked if self.is_cut_off => "This replica is closed.",
             State::Locked | State::Stopped => "The vault is locked.",
         };
         self.say(now, if self.can_act() { GOOD } else { PLAIN });

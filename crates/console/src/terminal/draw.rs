@@ -25,6 +25,10 @@ const QUARANTINED: &[&str] = &[
     "     sp status",
     "     sp audit accept",
 ];
+const CUT_OFF: &[&str] = &[
+    "It refuses every call, and keeps none. Other replicas may be open:",
+    "     sp cluster status",
+];
 
 type Hints = Vec<(&'static str, &'static str)>;
 
@@ -50,11 +54,15 @@ pub fn all(app: &mut App<'_>, page: &mut Buffer) -> Option<Position> {
             let reason = app.quarantine.as_deref().unwrap_or_default();
             list::explain("Quarantine", &[&[reason, ""], QUARANTINED].concat(), body, page);
         }
+        None if app.is_cut_off && app.cards.ids.is_empty() => {
+            let why = app.trouble.as_deref().unwrap_or_default();
+            list::explain("Closed", &[&[why, ""], CUT_OFF].concat(), body, page);
+        }
         None if app.tab == Tab::Calls => calls(app, body, page),
         None => tabs::list(app).draw(app.chosen.as_deref(), body, page),
     }
     let width = usize::from(area.width) - 1;
-    if let Some(text) = banner(app) {
+    if let Some(text) = banner(app).or_else(|| app.trouble.clone().filter(|_| !app.is_cut_off)) {
         Line::styled(format!(" {}", wrap::cell(&text, width)), URGENT).render(alert, page);
     }
     // Under a form, a notice about an earlier step would read as that form's result.

@@ -44,6 +44,8 @@ pub struct Lines<'a> {
     /// `None` without a terminal; cards are then answered with `sp approve`.
     keys: Option<Keys>,
     state: State,
+    /// What was last said to be wrong in the cluster.
+    trouble: Option<String>,
     /// The passphrase has changed since this console showed it.
     signed_out: bool,
     asking: Option<Asking>,
@@ -83,6 +85,7 @@ impl<'a> Lines<'a> {
             link,
             keys: None,
             state: State::Open,
+            trouble: None,
             signed_out: false,
             asking: None,
             vanished: None,
@@ -204,7 +207,13 @@ impl<'a> Lines<'a> {
     }
 
     fn show_state(&mut self, status: Status) -> io::Result<()> {
-        if std::mem::replace(&mut self.state, status.state) == self.state {
+        let was_troubled = self.trouble.is_some();
+        if std::mem::replace(&mut self.trouble, status.trouble()) != self.trouble {
+            say(self.trouble.as_deref().unwrap_or("This replica hears the others again."))?;
+        }
+        let is_news = std::mem::replace(&mut self.state, status.state) != self.state
+            || was_troubled && self.trouble.is_none() && self.state != State::Open;
+        if !is_news {
             return Ok(());
         }
         let hint = match &self.keys {
@@ -215,6 +224,7 @@ impl<'a> Lines<'a> {
         say(&match (self.state, status.reason) {
             (State::Open, _) => "The vault is open.".to_owned(),
             (_, Some(reason)) => format!("In quarantine: {reason}. See sp status."),
+            (_, None) if status.problem.is_some() => "This replica refuses every call.".to_owned(),
             (_, None) => format!("The vault is locked. {hint}"),
         })
     }

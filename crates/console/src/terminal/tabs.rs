@@ -228,6 +228,7 @@ fn session(session: &Session) -> Row {
         (usable, PLAIN),
     ];
     let mut facts = vec![("Session", session.session_id.to_string())];
+    facts.extend(session.replica.clone().map(|replica| ("Replica", replica)));
     facts.extend(
         agent.remote.as_ref().map_or(vec![("Program", known(&agent.exe))], |it| it.facts()),
     );

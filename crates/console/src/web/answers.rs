@@ -57,6 +57,7 @@ pub fn view(sign_in: &SignIn, Seen { seen }: Seen) -> Handled {
     let View { status, revision, rows, cards, sessions, limits, .. } = sign_in.view()?;
     Ok(json!({
         "count": count, "state": status.state, "reason": status.reason,
+        "trouble": status.trouble(), "cut_off": status.problem.is_some(),
         "silent": sign_in.events.is_silent(), "revision": revision, "rows": rows, "cards": cards,
         "sessions": sessions, "limits": limits, "you": team::you(sign_in)?,
     }))

@@ -29,7 +29,9 @@ pub fn for_person(sign_in: &SignIn, name: &str, body: &[u8]) -> Handled {
             Ok(json!({"state": state, "cards": cards}))
         }
         "lock" => {
-            let (state, said) = sign_in.daemon.lock_server()?;
+            // The sign-in's own connection may be waiting for another replica.
+            let apart = sign_in.teammate().and_then(|teammate| teammate.connect().ok());
+            let (state, said) = apart.as_ref().unwrap_or(&sign_in.daemon).lock_server()?;
             Ok(json!({"state": state, "said": said}))
         }
         "team" => team::list(sign_in),

@@ -70,6 +70,7 @@ impl<C: Confirmable> Approvals<C> {
             approved: first.approved.clone(),
             waiting: behind().count(),
             grant: self.offer(first),
+            replica: None,
             repeats: behind().find_map(|call| call.pending.repeats.clone()),
         })
     }

@@ -1,6 +1,6 @@
 //! Passkeys, on Chromium's virtual authenticator.
 
-use sealpoint_testkit::{Home, PASSPHRASE, Receiver, Reply, until};
+use sealpoint_testkit::{Home, PASSPHRASE, Postgres, Receiver, Reply, until};
 use serde_json::{Value, json};
 
 use super::{Browser, Kind, serve};
@@ -78,6 +78,28 @@ fn with_verify_only_a_touch_for_that_very_card_approves_it() {
     agent.answer(call).ok();
     assert_eq!(receiver.paths(), ["/wanted"]);
     assert_eq!(home.sessions()[0]["admitted_by"], "passkey");
+}
+
+#[test]
+fn a_touch_approves_another_replicas_card() {
+    let (receiver, db) = (Receiver::http(), Postgres::start());
+    let a = Home::asking(&receiver);
+    a.join(&db.url());
+    let b = a.replica("b");
+    b.start();
+    a.unlock();
+    let console = serve(&a);
+    let mut page = Browser::signed_in(Kind::CHROMIUM, &console);
+    page.enrol();
+    a.configure("session-approval", "verify");
+
+    let mut agent = b.agent();
+    let call = agent.begin_post("/wanted");
+    let card = a.card("session");
+    a.owner(&["approve", card["id"].as_str().unwrap()]).exits(1).says("passkey");
+    page.press("1").sees("/wanted").sees("on replica b").click("Approve with passkey");
+    agent.answer(call).ok();
+    assert_eq!(a.sessions()[0]["admitted_by"], "passkey");
 }
 
 #[test]
