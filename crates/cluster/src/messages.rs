@@ -113,10 +113,11 @@ impl Messages {
             Body::Key(held, Hidden(key)) => return Some((held, key)),
             Body::Answer { id, answer } => drop(hold(&self.waiting).get(&id)?.send((from, answer))),
             Body::Question { id, topic, question } => {
-                let answerer = Arc::clone(hold(&self.answerers).get(&*topic)?);
+                // A replica without a server lacks some topics, and must not leave the asker waiting.
+                let answerer = hold(&self.answerers).get(&*topic).cloned();
                 let slot = Answering::take(self)?;
                 let _ = std::thread::Builder::new().name("answer".into()).spawn(move || {
-                    let answer = answerer(&from, question);
+                    let answer = answerer.map_or(Value::Null, |it| it(&from, question));
                     slot.messages().send(&from, &from_key, Body::Answer { id, answer })
                 });
             }

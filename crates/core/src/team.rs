@@ -205,6 +205,16 @@ impl Bearer {
         }
     }
 
+    /// Whose sessions it may use. A workload keeps them when its JWT is renewed.
+    pub fn owner(&self) -> Hash {
+        match self {
+            Self::Token(token) => token.issued.hash,
+            Self::Workload { workload, subject, .. } => {
+                Hash::of(&format!("workload {} {subject}", workload.name))
+            }
+        }
+    }
+
     pub fn expires(&self) -> Time {
         match self {
             Self::Token(token) => token.issued.expires,

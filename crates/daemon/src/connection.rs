@@ -12,7 +12,9 @@ use sealpoint_core::id::{RunId, Ticket};
 use sealpoint_core::limits::{CLIENT_NAME_CHARS, DOOR_WAIT, STREAM_PIECE_BYTES, UNANSWERED_CALLS};
 use sealpoint_core::mcp::Project;
 use sealpoint_core::op::{Principal, Role};
+use sealpoint_core::profile::Scope;
 use sealpoint_core::refusal::{Code, Refusal};
+use sealpoint_core::team::Hash;
 use sealpoint_core::text;
 use sealpoint_engine::{Answer, Cancellation, Content, Engine, Incoming, Reservation};
 use sealpoint_wire::PROTOCOL;
@@ -39,8 +41,8 @@ pub struct Session {
 /// How doors can join a connection, once it has said that it runs a command.
 pub enum Entrance {
     Socket(UnixListener),
-    /// Remote doors wait for what is sent here.
-    Key(watch::Sender<Option<Inside>>),
+    /// Remote doors wait for what is sent here. Those on other replicas share the session of this key.
+    Key(watch::Sender<Option<Inside>>, Option<Hash>),
 }
 
 /// Dropping it disconnects the front door.
@@ -158,9 +160,13 @@ impl<'a> AgentConnection<'a> {
             parent: run.clone(),
             project: if is_sandbox { project.sandboxed() } else { project.clone() },
             parent_present: self.present.subscribe(),
+            within: Scope::default(),
         };
         match entrance {
-            Entrance::Key(waiting) => drop(waiting.send_replace(Some(inside))),
+            Entrance::Key(waiting, key) => {
+                key.into_iter().for_each(|key| self.engine.share(run, key));
+                waiting.send_replace(Some(inside));
+            }
             Entrance::Socket(listener) => {
                 let (engine, daemon) = (Arc::clone(self.engine), Arc::clone(self.daemon));
                 let admit = move |stream, inside| admit(&engine, &daemon, stream, Some(inside));
@@ -224,6 +230,9 @@ impl<'a> AgentConnection<'a> {
         let agent = self.agent().await?;
         // A call that the gate will refuse takes no quota from those that can run.
         let fresh = stamp.is_some() && stamp == self.engine.epoch();
+        if fresh {
+            self.engine.meet(&self.session.run, &agent).await;
+        }
         let slot = fresh.then(|| self.engine.quota.call(&self.session.shared.quota)).transpose();
         let crowded = bytes.as_ref().err().or(slot.as_ref().err()).cloned();
 

@@ -2,6 +2,8 @@
 //!
 //! Its token decides who it is. It has no process and no project here, and is sent no mark.
 
+mod elsewhere;
+
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
@@ -41,18 +43,22 @@ pub struct RemoteDoor {
     /// By this, doors with the same token may join it.
     pub key: Option<Hash>,
     pub inside: Option<Inside>,
+    /// For a stock client: names its session on every replica.
+    pub session: Option<Hash>,
 }
 
 #[derive(Default)]
 pub struct RemoteDoors {
     pub grace: OnceLock<Duration>,
     connected: Mutex<HashMap<RunId, Connected>>,
+    shed: watch::Sender<()>,
 }
 
 struct Connected {
     bearer: Bearer,
     key: Option<Hash>,
     entrance: watch::Receiver<Option<Inside>>,
+    stands_in: bool,
 }
 
 /// The end of a run's token. Its connections stay until the calls that began before are answered.
@@ -79,6 +85,8 @@ impl Hosted {
     /// An agent that hears of an unlock only after it must take its next call for an old one. So the
     /// first unlock waits for those that an earlier server may have left.
     pub fn expect_remote_agents(&self) {
+        self.engine.answer_for_sessions();
+        self.answer_for_runs();
         let team = self.engine.team();
         if !team.tokens.is_empty() || !team.workloads.is_empty() {
             let _ = self.daemon.remote.grace.set(REMOTE_RECONNECT_GRACE);
@@ -87,22 +95,36 @@ impl Hosted {
 
     /// The run of the connection that has this key and this token, once it has stated its scope.
     pub async fn run_to_join(&self, key: Hash, bearer: &Bearer) -> Result<Inside, Refusal> {
-        let is_it = |door: &&Connected| door.key == Some(key) && door.bearer == *bearer;
-        let found =
-            hold(&self.daemon.remote.connected).values().find(is_it).map(|it| it.entrance.clone());
-        let opened = async {
-            let mut entrance = found?;
-            entrance.wait_for(Option::is_some).await.ok()?.clone()
+        let key = bound(key, bearer);
+        let inside = match self.entrance(|door| door.key == Some(key) && door.bearer == *bearer).await {
+            None => self.run_elsewhere(key, bearer).await,
+            here => here,
         };
-        tokio::time::timeout(WELCOME_WAIT, opened).await.ok().flatten().ok_or_else(|| {
+        inside.ok_or_else(|| {
             let message = "The sp run around this program has lost its connection to the server.";
             Refusal::new(Code::GatewayUnavailable, message)
         })
     }
 
+    async fn entrance(&self, is_it: impl Fn(&Connected) -> bool) -> Option<Inside> {
+        let mut entrance = {
+            let connected = hold(&self.daemon.remote.connected);
+            connected.values().find(|door| !door.stands_in && is_it(door))?.entrance.clone()
+        };
+        let opened = async { entrance.wait_for(Option::is_some).await.ok()?.clone() };
+        tokio::time::timeout(WELCOME_WAIT, opened).await.ok().flatten()
+    }
+
+    /// Closes the connection of each door that makes a new one by itself, once its calls are answered.
+    /// False if there is none.
+    pub fn shed_remote(&self) -> bool {
+        self.daemon.remote.shed.send(()).is_ok()
+    }
+
     /// Serves the agent socket's frames on the stream that this returns, until it is dropped.
     pub fn serve_remote(&self, door: RemoteDoor) -> Result<DuplexStream, Refusal> {
-        let RemoteDoor { bearer, address, claim, key, inside } = door;
+        let RemoteDoor { bearer, address, claim, key, inside, session } = door;
+        let key = key.map(|key| bound(key, &bearer));
         let Self { engine, daemon, .. } = self.clone();
         let mut connected = hold(&self.daemon.remote.connected);
         check_room(&connected, &bearer)?;
@@ -120,9 +142,13 @@ impl Hosted {
         let claim = claim.map(|said| text::clip(&text::line(&said), RECORDED_CHARS));
         let agent = Agent::from(Remote { claim, ..bearer.remote(address) });
         let parent = inside.as_ref().map(|inside| &inside.parent);
-        let run = engine.connect_remote(bearer.clone(), parent, notify)?;
+        let within = inside.as_ref().map(|inside| inside.within.clone()).unwrap_or_default();
+        let run = engine.connect_remote(bearer.clone(), parent, &within, notify)?;
+        session.into_iter().for_each(|session| engine.share(&run, session));
         let (opening, entrance) = watch::channel(None);
-        connected.insert(run.clone(), Connected { bearer, key, entrance });
+        connected.insert(run.clone(), Connected { bearer, key, entrance, stands_in: false });
+        let entrance = Entrance::Key(opening, key.filter(|_| inside.is_none()));
+        let shed = key.map(|_| daemon.remote.shed.subscribe());
 
         let session = Session {
             run: run.clone(),
@@ -135,6 +161,11 @@ impl Hosted {
         self.runtime().spawn(async move {
             let (input, output) = tokio::io::split(ours);
             let mut connection = AgentConnection::new(&engine, &daemon, session, outbox.clone());
+            let shed = async {
+                shed?.changed().await.ok()?;
+                shared.lapse.calls.closed().await;
+                Some(())
+            };
             let follow = async {
                 tokio::select! {
                     biased;
@@ -142,11 +173,12 @@ impl Hosted {
                         outbox.tell_last(ToDoor::TurnedAway(why)).await
                     }
                     () = Inside::parent_left(inside.as_ref()) => {}
+                    Some(()) = shed => {}
                 }
             };
             tokio::select! {
                 biased;
-                _ = connection.read(input, Some(Entrance::Key(opening))) => {}
+                _ = connection.read(input, Some(entrance)) => {}
                 () = writer.run(output) => {}
                 () = follow => {}
             }
@@ -155,6 +187,11 @@ impl Hosted {
         });
         Ok(theirs)
     }
+}
+
+/// A door's key counts only with its token.
+fn bound(key: Hash, bearer: &Bearer) -> Hash {
+    Hash::of(&format!("run {} {key}", bearer.owner()))
 }
 
 fn check_room(connected: &HashMap<RunId, Connected>, bearer: &Bearer) -> Result<(), Refusal> {

@@ -14,6 +14,7 @@ use sealpoint_core::agent::Agent;
 use sealpoint_core::id::RunId;
 use sealpoint_core::limits::{DOORS_PER_RUN, WATCH_INTERVAL};
 use sealpoint_core::mcp::Project;
+use sealpoint_core::profile::Scope;
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_engine::SessionQuota;
 use sealpoint_os::process::Process;
@@ -48,6 +49,8 @@ pub struct Inside {
     /// That connection's, and already a sandbox's if it has said that it starts one.
     pub(crate) project: Project,
     pub(crate) parent_present: watch::Receiver<()>,
+    /// The scope of a run in between that is connected to another replica.
+    pub(crate) within: Scope,
 }
 
 /// Dropping it closes the socket.

@@ -4,6 +4,7 @@
 //! an `sp run` has no session of its own, and is in the run's.
 
 mod remote;
+mod shared;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,9 +18,10 @@ use sealpoint_core::record::{EndReason, Entry, SessionEnd, SessionStart};
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::reply::{Session, SessionState};
 use sealpoint_core::sync::hold;
-use sealpoint_core::team::{Bearer, Team};
+use sealpoint_core::team::{Bearer, Hash, Team};
 use sealpoint_core::time::Time;
 
+use self::shared::Shared;
 use crate::ports::Store;
 use crate::unlocked::Unlocked;
 use crate::{Engine, Listing};
@@ -53,6 +55,7 @@ pub struct Connections {
     listing: Listing,
     narrowed: Narrowed,
     all: HashMap<RunId, Connection>,
+    shared: Shared,
 }
 
 /// One connection of a front door, or one command of the owner's.
@@ -76,6 +79,12 @@ pub struct Connection {
     /// A remote agent's token while that holds, and afterwards why it doesn't.
     bearer: Option<Box<Bearer>>,
     lapsed: Option<Refusal>,
+    /// Names its session on every replica.
+    key: Option<Hash>,
+    /// Whether it was barred, and admitted, when the other replicas were last told.
+    told: (bool, bool),
+    /// For a run that is connected to another replica. It has no input of its own to drain.
+    pub stands_in: bool,
 }
 
 /// The session that a call belongs to.
@@ -180,6 +189,7 @@ impl Connections {
             listing,
             narrowed: HashMap::new(),
             all: HashMap::new(),
+            shared: Shared::default(),
         }
     }
 
@@ -218,6 +228,7 @@ impl Connections {
 
     /// Takes over the vault's team, and ends the connections whose tokens it lacks.
     pub fn set_team(&mut self, team: &Arc<Team>, gate: &Gate<Unlocked>) {
+        self.shared.forget_admissions();
         if self.listing.team != *team {
             self.listing.team = Arc::clone(team);
             let now = Time::now();
@@ -228,7 +239,7 @@ impl Connections {
     /// The lock has changed: every session ends, and every front door is told.
     pub fn end_sessions(&mut self, epoch: Option<Epoch>, reason: EndReason) {
         self.epoch = epoch;
-
+        self.shared.forget_admissions();
         for connection in self.all.values_mut() {
             connection.end_session(reason, &*self.store);
             connection.barred_in = None;
@@ -238,9 +249,7 @@ impl Connections {
 
     pub fn have_adopted(&self) -> bool {
         let Some(epoch) = self.epoch else { return true };
-        self.all
-            .values()
-            .all(|connection| connection.notify.is_none() || connection.adopted == Some(epoch))
+        self.all.values().all(|it| it.notify.is_none() || it.stands_in || it.adopted == Some(epoch))
     }
 
     /// The connection whose session `door` is in.
@@ -270,13 +279,18 @@ impl Connections {
         client: Option<Client>,
         gate: &Gate<Unlocked>,
     ) -> (SessionId, Option<Refusal>) {
+        let shared_id = self.shared_id(connection);
         let Some(connection) = self.all.get_mut(connection) else {
             return (SessionId::fresh(), Some(Refusal::barred()));
         };
         if let Some(id) = connection.session_id().or(connection.barred_in.as_ref()) {
             return (id.clone(), connection.bar());
         }
-        let id = SessionId::fresh();
+        let id = shared_id.unwrap_or_else(SessionId::fresh);
+        if let Some(key) = connection.key {
+            let bar = self.shared.barred(key).or(self.shared.barred(Hash::of(id.as_str())));
+            connection.barred |= bar.is_some();
+        }
         let start = SessionStart {
             time: Time::now(),
             session_id: id.clone(),
@@ -323,14 +337,24 @@ impl Connections {
 
     /// Ends a session, and refuses its connection any other. False if no session has that id.
     pub fn bar(&mut self, session: &SessionId, reason: EndReason, gate: &Gate<Unlocked>) -> bool {
-        let found =
-            self.all.iter_mut().find(|(_, connection)| connection.session_id() == Some(session));
-        let Some((id, connection)) = found else { return false };
-        (connection.barred, connection.barred_in) = (true, Some(session.clone()));
-        connection.tell(Notice::Barred);
-        let id = id.clone();
-        self.end(&id, reason, gate);
+        let found = self.all.iter().find(|(_, connection)| connection.session_id() == Some(session));
+        let Some(id) = found.map(|(id, _)| id.clone()) else {
+            // It may be another replica's, and come here later.
+            self.shared.bar(Hash::of(session.as_str()), reason);
+            return false;
+        };
+        self.bar_connection(&id, reason, gate);
         true
+    }
+
+    fn bar_connection(&mut self, id: &RunId, reason: EndReason, gate: &Gate<Unlocked>) {
+        let Some(connection) = self.all.get_mut(id) else { return };
+        (connection.barred, connection.barred_in) = (true, connection.session_id().cloned());
+        connection.tell(Notice::Barred);
+        if let Some(key) = connection.key {
+            self.shared.bar(key, reason);
+        }
+        self.end(id, reason, gate);
     }
 
     pub fn running(&self) -> usize {

@@ -332,6 +332,7 @@ impl Engine {
             self.lock(LockReason::Idle);
         }
         self.announce();
+        self.spread_sessions();
     }
 
     /// The host calls this on a timer, and on a thread that may wait for the disk.

@@ -385,8 +385,11 @@ async fn look_up(
         Answer::actions(log.id(), &vault, &bounds?, &engine.limit_states(), &engine.redactor()?)
     } else {
         let (id, offset) = crate::results::wanted(arguments)?;
-        let outcome = engine.gate.enter(lease, |open| open.results.find(log.session(), &id))??;
-        Answer::page(&id, &outcome, offset)?.again()
+        let page = match engine.gate.enter(lease, |open| open.results.find(log.session(), &id))? {
+            Ok(outcome) => Answer::page(&id, &outcome, offset),
+            Err(none) => engine.page_elsewhere(log.session(), &id, offset).await.ok_or(none)?,
+        };
+        page?.again()
     };
     log.allow(KeptRequest::default(), None, Vec::new()).await?;
     lease.check().map(|()| answer)

@@ -174,6 +174,9 @@ pub trait Cluster: Send + Sync {
     /// Why this replica can't serve, if a lock is not the reason.
     fn problem(&self) -> Option<String>;
 
+    /// Whether another replica serves an epoch whose end this one has not heard of.
+    fn is_open_elsewhere(&self) -> bool;
+
     /// Asks one peer or all, once. The answer is `None` for one that gave none in time, though it may
     /// have acted. No question may hold a call that could be sent.
     fn ask(

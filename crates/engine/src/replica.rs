@@ -34,10 +34,14 @@ impl Engine {
         self: &Arc<Self>,
         key: &DataKey,
         term: Arc<Term>,
+        cluster_epoch: i64,
         locks: u64,
     ) -> Result<bool, OpError> {
         self.with_writer(|writer| {
             let vault = writer.unseal(key)?;
+            if self.epoch().is_none() {
+                hold(&self.connections).begin_cluster_epoch(cluster_epoch);
+            }
             self.open_gate(writer, vault, locks, Some(term))
         })
     }

@@ -13,10 +13,11 @@ use sealpoint_core::rate_limit::LimitState;
 use sealpoint_core::redact::Redactor;
 use sealpoint_core::refusal::{Code, Executed, Refusal};
 use sealpoint_vault::Vault;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
+#[derive(Serialize, Deserialize)]
 pub struct Answer {
     structured: Map<String, Value>,
     text: String,

@@ -186,6 +186,12 @@ impl Cluster for Replica {
         hold(&self.state).problem.clone()
     }
 
+    fn is_open_elsewhere(&self) -> bool {
+        let standing = hold(&self.state).standing.clone();
+        let serves = |it: &Status| it.is_open && it.held.is_some_and(|it| it.epoch > standing.ended());
+        standing.undelivered() == 0 && self.running().iter().any(|(_, status)| serves(status))
+    }
+
     fn ask(
         &self,
         to: Option<&ReplicaId>,

@@ -103,7 +103,7 @@ impl Replica {
             && serving.failure.as_ref().is_none_or(|(_, retry)| now >= *retry)
         {
             let term = Arc::new(Term::new(until, clock::since_boot));
-            let opened = engine.begin_term(&key, Arc::clone(&term), locks);
+            let opened = engine.begin_term(&key, Arc::clone(&term), held.epoch, locks);
             serving.failure = opened.as_ref().err().map(|why| (why.to_string(), now + BEAT));
             if opened == Ok(true) {
                 let engine = Arc::clone(engine);

@@ -1,10 +1,13 @@
 //! Answers by a team's people: cards that take several, and what ends when a person's right does.
 
-use super::{AnswerError, Approvals, Waiting};
+use super::{AnswerError, Approval, Approvals, Waiting};
 use crate::card::CardKind;
 use crate::grant::Confirmable;
+use crate::id::SessionId;
 use crate::name::PersonName;
+use crate::record::Entry;
 use crate::refusal::Refusal;
+use crate::time::Time;
 
 impl<C> Waiting<C> {
     /// How many different people must approve it.
@@ -36,6 +39,25 @@ impl<C: Confirmable> Approvals<C> {
         }
         call.approved.push(person);
         Ok(call.approvers().saturating_sub(call.approved.len()))
+    }
+
+    /// The person who admitted a session.
+    pub fn admitter(&self, session: &SessionId) -> Option<&PersonName> {
+        self.sessions.get(session)?.admitter.as_ref()
+    }
+
+    /// As [`Self::admit`], by an answer to the session's card on another replica.
+    pub fn admit_as(
+        &mut self,
+        session: &SessionId,
+        Approval { by, person, scope, .. }: Approval,
+        now: Time,
+        record: impl FnMut(Entry),
+    ) {
+        if let Some(rights) = self.sessions.get_mut(session).filter(|it| it.admitted_by.is_none()) {
+            rights.admitter = person;
+            self.admit(session, by, &scope, now, record);
+        }
     }
 
     /// Takes back a person's approvals, admissions and grants, and ends the calls that rest on them

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use sealpoint_core::gate::Gate;
 use sealpoint_core::id::RunId;
+use sealpoint_core::profile::Scope;
 use sealpoint_core::record::EndReason;
 use sealpoint_core::refusal::Refusal;
 use sealpoint_core::sync::hold;
@@ -15,17 +16,20 @@ use crate::Engine;
 use crate::unlocked::Unlocked;
 
 impl Engine {
-    /// As [`Self::connect`] and [`Self::connect_inside`], for a remote agent, within its profile.
+    /// As [`Self::connect`] and [`Self::connect_inside`], for a remote agent, within its profile
+    /// and `within`.
     pub fn connect_remote(
         &self,
         bearer: Bearer,
         parent: Option<&RunId>,
+        within: &Scope,
         notify: impl Fn(Notice<'_>) + Send + 'static,
     ) -> Result<RunId, Refusal> {
         let mut connections = hold(&self.connections);
         connections.team().admits(&bearer, Time::now())?;
         let mut connection = parent.map(|parent| connections.inside(parent)).unwrap_or_default();
         connection.narrow(&bearer.scope());
+        connection.narrow(within);
         let (notify, bearer) = (Some(Box::new(notify) as _), Some(Box::new(bearer)));
         Ok(connections.add(Connection { notify, bearer, ..connection }))
     }
