@@ -96,10 +96,11 @@ impl Hosted {
     /// The run of the connection that has this key and this token, once it has stated its scope.
     pub async fn run_to_join(&self, key: Hash, bearer: &Bearer) -> Result<Inside, Refusal> {
         let key = bound(key, bearer);
-        let inside = match self.entrance(|door| door.key == Some(key) && door.bearer == *bearer).await {
-            None => self.run_elsewhere(key, bearer).await,
-            here => here,
-        };
+        let inside =
+            match self.entrance(|door| door.key == Some(key) && door.bearer == *bearer).await {
+                None => self.run_elsewhere(key, bearer).await,
+                here => here,
+            };
         inside.ok_or_else(|| {
             let message = "The sp run around this program has lost its connection to the server.";
             Refusal::new(Code::GatewayUnavailable, message)

@@ -337,7 +337,8 @@ impl Connections {
 
     /// Ends a session, and refuses its connection any other. False if no session has that id.
     pub fn bar(&mut self, session: &SessionId, reason: EndReason, gate: &Gate<Unlocked>) -> bool {
-        let found = self.all.iter().find(|(_, connection)| connection.session_id() == Some(session));
+        let found =
+            self.all.iter().find(|(_, connection)| connection.session_id() == Some(session));
         let Some(id) = found.map(|(id, _)| id.clone()) else {
             // It may be another replica's, and come here later.
             self.shared.bar(Hash::of(session.as_str()), reason);

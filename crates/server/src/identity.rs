@@ -2,6 +2,7 @@
 
 mod attempt;
 mod codes;
+mod elsewhere;
 mod fetch;
 mod issuers;
 pub mod jwt;
@@ -17,6 +18,7 @@ use sealpoint_core::id::random;
 use sealpoint_core::sync::hold;
 use sealpoint_os::clock;
 
+pub use self::elsewhere::answer_peers;
 pub use self::sign_in::{offers_sign_in, redeem, respond, serves};
 use crate::log;
 

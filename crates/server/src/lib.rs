@@ -13,6 +13,7 @@ mod listener;
 mod log;
 mod mcp;
 mod metrics;
+mod peers;
 mod people;
 mod routes;
 mod tls;
@@ -21,6 +22,7 @@ mod websocket;
 
 use std::io;
 use std::net::TcpListener;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
 use rustix::process::{Resource, getrlimit};
@@ -51,6 +53,7 @@ struct Shared {
     crowd: Arc<Crowd>,
     guesses: Guesses,
     calls: Mutex<metrics::Calls>,
+    leases_lost: AtomicU64,
     phase: watch::Sender<Phase>,
     hosted: Hosted,
     url: ServerUrl,
@@ -90,6 +93,7 @@ pub fn start(Config { listener, url, tls, logs_json }: Config, hosted: Hosted) -
         crowd: Crowd::new(descriptors.map_or(Room::FULL, Room::within)),
         guesses: Guesses::new(),
         calls: Mutex::default(),
+        leases_lost: AtomicU64::new(0),
         phase: watch::Sender::default(),
         console: web::Console::new(&url),
         mcp: mcp::Sessions::default(),
@@ -100,6 +104,12 @@ pub fn start(Config { listener, url, tls, logs_json }: Config, hosted: Hosted) -
     runtime.spawn(web::sweep(Arc::clone(&shared)));
     runtime.spawn(mcp::sweep(Arc::clone(&shared)));
     runtime.spawn(life::report_strangers(Arc::clone(&shared)));
+    if shared.hosted.engine.cluster().is_some() {
+        mcp::SESSION.listen(&shared);
+        web::answer_peers(&shared);
+        identity::answer_peers(&shared);
+        runtime.spawn(peers::shed_agents(Arc::clone(&shared)));
+    }
     let (orders, received) = mpsc::unbounded_channel();
     runtime.spawn(listener::accept(listener, watched, received, Arc::clone(&shared)));
     shared.hosted.attach(Box::new(Life { shared: Arc::clone(&shared), address, orders }));

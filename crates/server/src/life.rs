@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::os::unix::net::UnixDatagram;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -98,7 +99,15 @@ impl Guest for Life {
     fn locked(&self, reason: LockReason) {
         let said = format!("the vault is locked ({reason})");
         match reason {
-            LockReason::Owner | LockReason::Stop => log::info("locked", said),
+            LockReason::Owner | LockReason::Replica | LockReason::Stop => log::info("locked", said),
+            LockReason::LeaseLost => {
+                self.shared.leases_lost.fetch_add(1, Ordering::Relaxed);
+                log::warn(
+                    "lease_lost",
+                    "this replica could not renew its lease, and has ended its calls and sessions. \
+                     It opens again by itself once the database shows that the cluster is open",
+                );
+            }
             _ => log::warn("locked", said),
         }
     }

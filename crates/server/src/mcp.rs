@@ -5,6 +5,7 @@
 //! closed under a request, which would make a client or a proxy send that request again.
 
 mod body;
+mod elsewhere;
 mod link;
 mod listen;
 mod post;
@@ -21,6 +22,8 @@ use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::team::{Bearer, Hash};
 use sealpoint_daemon::RemoteDoor;
 
+pub use self::elsewhere::SESSION;
+use self::elsewhere::{Asked, everywhere};
 use self::link::Link;
 pub use self::sessions::{Sessions, sweep};
 use crate::exchange::{Denied, Peer, Reply, Request, bearer_token};
@@ -93,10 +96,10 @@ async fn respond(
         (&Method::GET, Some(id)) => {
             // On this status a client goes on without the stream.
             let busy = |why| Denied::new(StatusCode::METHOD_NOT_ALLOWED, why);
-            Ok(listen::changes(shared.mcp.resume(&caller, id).map_err(busy)?))
+            Ok(listen::changes(shared.mcp.resume(&caller, id).await.map_err(busy)?))
         }
         (&Method::DELETE, Some(id)) => {
-            shared.mcp.end(&caller, id);
+            everywhere(shared, caller.key(id), Asked::End).await;
             Ok(reply::empty(StatusCode::OK))
         }
         _ => {
@@ -121,28 +124,27 @@ fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 }
 
 impl Caller<'_> {
-    /// Whose sessions it may use. A workload keeps them when its JWT is renewed.
     fn owner(&self) -> Hash {
-        match &self.bearer {
-            Bearer::Token(token) => token.issued.hash,
-            Bearer::Workload { workload, subject, .. } => {
-                Hash::of(&format!("workload {} {subject}", workload.name))
-            }
-        }
+        self.bearer.owner()
+    }
+
+    fn key(&self, id: &str) -> sessions::Key {
+        (self.owner(), id.to_owned())
     }
 
     fn was_given(&self, id: &str) -> bool {
         sessions::is_for(self.owner(), id)
     }
 
-    /// A new connection to the engine, with no rights.
-    fn connect(&self) -> Result<Arc<Link>, Refusal> {
+    /// A new connection to the engine, with no rights of its own.
+    fn connect(&self, session: Option<Hash>) -> Result<Arc<Link>, Refusal> {
         let stream = self.shared.hosted.serve_remote(RemoteDoor {
             bearer: self.bearer.clone(),
             address: self.peer.address.to_string(),
             claim: header(&self.head.headers, USER_AGENT.as_str()).map(str::to_owned),
             key: None,
             inside: None,
+            session,
         })?;
         Ok(Link::over(stream))
     }

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::Mutex;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use http::StatusCode;
 use sealpoint_core::call_end::CallEnd;
 use sealpoint_core::refusal::Code;
 use sealpoint_core::reply::State;
@@ -12,7 +14,7 @@ use sealpoint_core::sync::hold;
 use serde_json::json;
 
 use crate::exchange::{Reply, content};
-use crate::{Shared, log};
+use crate::{Shared, log, peers};
 
 /// In seconds. A call's time includes its wait for a card.
 const BUCKETS: [f64; 11] = [0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 60.0, 300.0];
@@ -89,10 +91,17 @@ impl Page {
     }
 }
 
-/// 200 in every state: a locked server must stay in the load balancer, to refuse calls for good.
+/// A locked server must stay in the load balancer, to refuse calls for good. A replica that can't serve
+/// for another reason must not.
 pub fn health(shared: &Shared) -> Reply {
-    let state = shared.hosted.engine.status().state;
-    content("application/json", json!({"status": "ok", "state": state}).to_string() + "\n")
+    let (state, is_fit) = (shared.hosted.engine.status().state, peers::hindrance(shared).is_none());
+    let status = if is_fit { "ok" } else { "unavailable" };
+    let mut reply =
+        content("application/json", json!({"status": status, "state": state}).to_string() + "\n");
+    if !is_fit {
+        *reply.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+    }
+    reply
 }
 
 pub fn report(shared: &Shared) -> Reply {
@@ -101,8 +110,19 @@ pub fn report(shared: &Shared) -> Reply {
     for state in [State::Open, State::Locked, State::Quarantined] {
         page.sample(&format!("{{state=\"{state}\"}}"), u8::from(state == status.state));
     }
-    page.family("sessions", "gauge", "Running sessions.").sample("", status.sessions);
-    page.family("cards", "gauge", "Cards that wait for an answer.").sample("", status.cards);
+    let load = shared.hosted.engine.load();
+    page.family("sessions", "gauge", "Running sessions.").sample("", load.sessions);
+    page.family("cards", "gauge", "Cards that wait for an answer.").sample("", load.cards);
+    if let Some(cluster) = shared.hosted.engine.cluster() {
+        page.family("replica_healthy", "gauge", "0 while it can't serve, unless for a lock.");
+        page.sample("", u8::from(peers::hindrance(shared).is_none()));
+        let others = cluster.peers();
+        let open = others.iter().filter(|peer| peer.is_open).count();
+        page.family("replica_peers", "gauge", "Other replicas that run.");
+        page.sample("{state=\"open\"}", open).sample("{state=\"locked\"}", others.len() - open);
+        page.family("replica_leases_lost_total", "counter", "Leases that it could not renew.");
+        page.sample("", shared.leases_lost.load(Ordering::Relaxed));
+    }
 
     let Calls { ends, within, seconds } = hold(&shared.calls).clone();
     page.family("calls_total", "counter", "Calls that have ended.");

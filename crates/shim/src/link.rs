@@ -11,6 +11,7 @@ pub mod token;
 use std::io;
 use std::os::unix::net::{UnixListener, UnixStream as StdStream};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -40,6 +41,8 @@ use crate::unavailable::unavailable;
 pub(crate) const REMOTE_WELCOME_WAIT: Duration = Duration::from_secs(5);
 /// How long a run's socket tells why the server took no connection. By then the run has made a new one.
 const TURNING_AWAY: Duration = RECONNECT.saturating_mul(10);
+/// Attempts in a row, of which a load balancer takes each to another replica.
+const REPLICAS_TRIED: usize = 3;
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
 pub struct Link {
@@ -184,12 +187,35 @@ impl Shared {
             (KEY_HEADER, key.clone()),
         ];
         headers.extend(inside.map(|run| (JOIN_HEADER, run.key.clone())));
-        let url = self.server.url.to_string();
-        let stream = async { outward(&Origin::split(&url).map_err(io::Error::other)?.0).await };
-        let opened = self.server.websocket_over(stream, PATH, SUBPROTOCOL, &headers).await;
-        let socket = opened.map_err(|error| self.explain(&error));
+        let socket = self.open(&headers).await.map_err(|error| self.explain(&error));
         let socket = socket.inspect_err(|why| hold(backoff).failed(why))?;
         Ok((socket, Run { key, token, backoff: Mutex::default() }))
+    }
+
+    /// No byte of a call has been passed on yet, so a further attempt repeats none.
+    async fn open(&self, headers: &[(&str, String)]) -> Result<WebSocket, ConnectError> {
+        let (url, began, mut attempts) = (self.server.url.to_string(), Instant::now(), 0);
+        loop {
+            let is_reached = AtomicBool::new(false);
+            let stream = async {
+                let stream = outward(&Origin::split(&url).map_err(io::Error::other)?.0).await;
+                is_reached.store(stream.is_ok(), Ordering::Relaxed);
+                stream
+            };
+            let opened = self.server.websocket_over(stream, PATH, SUBPROTOCOL, headers).await;
+            let another_may_serve = match &opened {
+                Ok(_) => false,
+                Err(ConnectError::Refused { status, .. }) => matches!(status, 502 | 503),
+                Err(ConnectError::Unreachable(_)) => is_reached.load(Ordering::Relaxed),
+            };
+            attempts += 1;
+            if !another_may_serve
+                || attempts >= REPLICAS_TRIED
+                || began.elapsed() > REMOTE_WELCOME_WAIT
+            {
+                return opened;
+            }
+        }
     }
 
     fn explain(&self, error: &ConnectError) -> Refusal {

@@ -188,7 +188,8 @@ impl Cluster for Replica {
 
     fn is_open_elsewhere(&self) -> bool {
         let standing = hold(&self.state).standing.clone();
-        let serves = |it: &Status| it.is_open && it.held.is_some_and(|it| it.epoch > standing.ended());
+        let serves =
+            |it: &Status| it.is_open && it.held.is_some_and(|it| it.epoch > standing.ended());
         standing.undelivered() == 0 && self.running().iter().any(|(_, status)| serves(status))
     }
 

@@ -65,7 +65,8 @@ impl Hosted {
         let (parent, project, parent_present) = (id.clone(), Project::Unknown, present.subscribe());
         let inside = Inside { run, parent, project, parent_present, within };
         let (bearer, entrance) = (bearer.clone(), watch::channel(Some(inside.clone())).1);
-        connected.insert(id.clone(), Connected { bearer, key: Some(key), entrance, stands_in: true });
+        connected
+            .insert(id.clone(), Connected { bearer, key: Some(key), entrance, stands_in: true });
 
         let hosted = self.clone();
         self.runtime().spawn(async move {

@@ -1,7 +1,7 @@
 //! A team's server: remote agents, people and their approvals.
 
 mod journal;
-mod mcp;
+pub mod mcp;
 mod operations;
 mod people;
 mod remote;

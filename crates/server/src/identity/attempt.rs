@@ -7,13 +7,14 @@ use sealpoint_core::id::random;
 use sealpoint_core::settings::IdentityProvider;
 use sealpoint_core::team::Hash;
 use sealpoint_core::time::Time;
+use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
 /// How long a person may take at the provider.
 pub const ATTEMPT_LASTS: Duration = Duration::from_secs(10 * 60);
 
 /// What the sign-in is for.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Purpose {
     Console,
     Terminal,
@@ -25,7 +26,8 @@ pub struct Attempt {
     pub challenge: Hash,
     pub began: Time,
     text: String,
-    /// Has taken in the provider and `text`.
+    /// Its own, from the server's key, the provider and `text`. Another replica goes on with it.
+    pub key: Vec<u8>,
     mac: Hmac<Sha256>,
 }
 
@@ -47,14 +49,25 @@ impl Attempt {
         Self::read(key, provider, text).filter(|attempt| attempt.has("state", tag))
     }
 
+    /// With the [`Self::key`] from the replica that made `state`.
+    pub fn take_over(key: Vec<u8>, state: &str) -> Option<Self> {
+        let (text, tag) = state.split_once('.')?;
+        Self::under(key, text).filter(|attempt| attempt.has("state", tag))
+    }
+
     fn read(key: &[u8], provider: &IdentityProvider, text: &str) -> Option<Self> {
+        let bound = format!("{}\n{}\n{text}\n", provider.issuer, provider.client_id);
+        let mac = Hmac::<Sha256>::new_from_slice(key).ok()?.chain_update(bound);
+        Self::under(mac.finalize().into_bytes().to_vec(), text)
+    }
+
+    fn under(key: Vec<u8>, text: &str) -> Option<Self> {
         let mut parts = text.split('-');
         let purpose = if parts.next()? == "c" { Purpose::Console } else { Purpose::Terminal };
         let challenge = parts.next()?.parse().ok()?;
         let began = Time(Default::default()).plus(Duration::from_secs(parts.next()?.parse().ok()?));
-        let bound = format!("{}\n{}\n{text}\n", provider.issuer, provider.client_id);
-        let mac = Hmac::<Sha256>::new_from_slice(key).ok()?.chain_update(bound);
-        Some(Self { purpose, challenge, began, text: text.to_owned(), mac })
+        let mac = Hmac::<Sha256>::new_from_slice(&key).ok()?;
+        Some(Self { purpose, challenge, began, text: text.to_owned(), key, mac })
     }
 
     pub fn state(&self) -> String {

@@ -17,6 +17,7 @@ use url::form_urlencoded;
 
 use super::attempt::{ATTEMPT_LASTS, Attempt, Purpose};
 use super::codes::{CODE_LASTS, Vouched};
+use super::elsewhere;
 use super::provider::{CALLBACK, Provider, form, refusal};
 use crate::exchange::{Denied, Peer, Reply, Request, bearer_token, content};
 use crate::{Shared, websocket};
@@ -96,7 +97,7 @@ async fn finish(shared: &Shared, peer: &Peer, headers: &HeaderMap, query: &str) 
         Err(denied) => return failed(Purpose::Terminal, &denied.reason),
     };
     let state = field(query, "state").unwrap_or_default();
-    let Some(attempt) = Attempt::resume(&shared.identity.key, &provider.settings, &state) else {
+    let Some(attempt) = elsewhere::resume(shared, &state).await else {
         peer.guessed().await;
         return failed(Purpose::Terminal, "the server doesn't know this sign-in; begin again");
     };
@@ -148,7 +149,9 @@ async fn vouch(
     let proof = Proof::Account { subject: subject.clone(), email: person.email.clone() };
     let member = person.member(proof, Time::now().plus(PROVIDER_LOGIN_LASTS.0));
     let vouched = Vouched { member: member.clone(), subject };
-    let code = shared.identity.codes.issue(attempt, vouched, account.logged_in);
+    let is_new = elsewhere::spend(shared, &member.name, account.logged_in).await;
+    let code =
+        is_new.then(|| shared.identity.codes.issue(attempt, vouched, account.logged_in)).flatten();
     // Last, so that the provider's code and the login are used up. Whoever began has the cookie.
     if !browser_cookie(headers).is_some_and(|value| attempt.has("browser", value)) {
         return Err("that sign-in did not begin in this browser; begin again".into());
@@ -171,7 +174,7 @@ fn newcomer<'a>(team: &'a Team, email: &str) -> Result<&'a Person, String> {
 
 /// The person whose code the console's page has brought back.
 pub async fn redeem(shared: &Shared, code: &str, verifier: &str) -> Result<Member, Denied> {
-    admit(shared, take(shared, Purpose::Console, code, verifier)?, None).await
+    admit(shared, take(shared, Purpose::Console, code, verifier).await?, None).await
 }
 
 /// The bearer token is `CODE.VERIFIER`. A WebSocket that opens says that the login is stored.
@@ -181,7 +184,7 @@ async fn enrol(shared: &Shared, peer: &Peer, request: Request) -> Result<Reply, 
     let login = login.and_then(|hash| hash.to_str().ok()?.parse::<Hash>().ok());
     let incomplete = || Denied::unauthorized("This takes a code and a login; see sp login.");
     let ((code, verifier), login) = proof.zip(login).ok_or_else(incomplete)?;
-    let vouched = take(shared, Purpose::Terminal, code, verifier);
+    let vouched = take(shared, Purpose::Terminal, code, verifier).await;
     match vouched {
         Ok(_) => peer.known(),
         Err(_) => peer.guessed().await,
@@ -190,9 +193,16 @@ async fn enrol(shared: &Shared, peer: &Peer, request: Request) -> Result<Reply, 
     admit(shared, vouched, Some(Issued::of(login, PROVIDER_LOGIN_LASTS))).await.map(|_| reply)
 }
 
-fn take(shared: &Shared, purpose: Purpose, code: &str, verifier: &str) -> Result<Vouched, Denied> {
+async fn take(
+    shared: &Shared,
+    purpose: Purpose,
+    code: &str,
+    verifier: &str,
+) -> Result<Vouched, Denied> {
     let wrong = "That code is wrong, used up, too old or from another sign-in. Try again.";
-    shared.identity.codes.take(purpose, code, verifier).ok_or_else(|| Denied::unauthorized(wrong))
+    elsewhere::take(shared, purpose, code, verifier)
+        .await
+        .ok_or_else(|| Denied::unauthorized(wrong))
 }
 
 /// Writes the vault only for a login, and for a person's first sign-in.

@@ -137,6 +137,10 @@ impl Link {
         hold(&self.inner.state).refuse_next = Some(why);
     }
 
+    pub fn client(&self) -> Option<Client> {
+        hold(&self.inner.state).client.clone()
+    }
+
     pub fn introduce(&self, client: Client) {
         if hold(&self.inner.state).client.replace(client.clone()).as_ref() != Some(&client) {
             send(&self.outgoing, &ToDaemon::Client(client), &[], None);

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use http::header::ACCEPT;
 use http::{HeaderMap, HeaderValue};
@@ -24,6 +25,7 @@ use sealpoint_mcp::tools;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
 use super::body::Body;
+use super::elsewhere::{Asked, everywhere, request_name};
 use super::link::{Link, Listener};
 use super::reply::{self, Answers};
 use super::{Caller, SESSION_HEADER, header, listen, sessions};
@@ -52,7 +54,7 @@ struct Found {
 }
 
 pub(super) async fn take(caller: &Caller<'_>, body: Incoming) -> Result<Reply, Denied> {
-    let headers = &caller.head.headers;
+    let (headers, arrived) = (&caller.head.headers, Instant::now());
     let body = caller.shared.mcp.room.read(caller.owner(), body, LINE_BYTES).await?;
     let post = match Post::read(&body.text, body.rejection.is_none(), mirrored(headers)) {
         Ok(post) => post,
@@ -64,7 +66,7 @@ pub(super) async fn take(caller: &Caller<'_>, body: Incoming) -> Result<Reply, D
         return Ok(reply::rejected(post.reject(400, &RpcError::invalid(message))));
     }
     let id = header(headers, SESSION_HEADER).filter(|_| !post.is_stateless());
-    let Found { link, new_name } = match find(caller, &post, id) {
+    let Found { link, new_name } = match find(caller, &post, id).await {
         Ok(found) => found,
         Err(why) => return Ok(refuse(&post, &body, why, 200)),
     };
@@ -72,11 +74,24 @@ pub(super) async fn take(caller: &Caller<'_>, body: Incoming) -> Result<Reply, D
     if let (Kind::Listen(tools), Some(id)) = (post.kind, &post.id) {
         return Ok(listen::subscription(link, Subscription::new(id, tools), tools));
     }
-    post.cancels.iter().for_each(|id| link.cancel_request(id));
+    let key = id.map(|id| caller.key(id));
+    match &key {
+        Some(key) if !post.cancels.is_empty() => {
+            let ids = post.cancels.iter().map(|id| id.json().to_owned()).collect();
+            everywhere(caller.shared, key.clone(), Asked::Cancel(ids)).await;
+        }
+        _ => post.cancels.iter().for_each(|id| link.cancel_request(id)),
+    }
 
     let (listener, events) = mpsc::unbounded_channel();
     let repeated = (!link.claim(&post.calls, &listener)).then(|| {
         Refusal::new(Code::InvalidArguments, "Another call with this id is still in flight.")
+    });
+    // After the claim, so that a cancellation finds either that or this.
+    let cancelled = key.and_then(|key| {
+        let ends = &caller.shared.mcp.ends;
+        let mut heard = post.calls.iter().filter_map(|id| ends.take(request_name(&key, id)));
+        heard.any(|at| at >= arrived).then(Refusal::cancelled)
     });
     let is_call = post.kind == Kind::Call;
     let door = Door {
@@ -92,7 +107,7 @@ pub(super) async fn take(caller: &Caller<'_>, body: Incoming) -> Result<Reply, D
         server.update_tools(link.tools());
     }
     server.replies.agreed = link.revision(post.revision).or(Some(UNNAMED_REVISION));
-    let rejection = body.rejection.clone().or(repeated);
+    let rejection = body.rejection.clone().or(repeated).or(cancelled);
     server.take(StampedLine { stamp: caller.peer.epoch, text: &body.text, rejection });
     drop((body, link));
 
@@ -113,16 +128,20 @@ fn should_shake_hands(caller: &Caller<'_>) -> bool {
         && caller.head.uri.query() != Some("stateless")
 }
 
-fn find(caller: &Caller<'_>, post: &Post, id: Option<&str>) -> Result<Found, Refusal> {
+async fn find(caller: &Caller<'_>, post: &Post, id: Option<&str>) -> Result<Found, Refusal> {
     let all = &caller.shared.mcp;
     let new = |(name, link)| Found { link, new_name: Some(name) };
     let link = match (post.kind, id) {
         (Kind::Initialize, _) => return all.begin(caller).map(new),
-        (_, Some(id)) if caller.was_given(id) => all.resume(caller, id)?,
+        (_, Some(id)) if caller.was_given(id) => all.resume(caller, id).await?,
         (_, Some(_)) => return Err(sessions::foreign()),
         (Kind::Call, None) => {
             let handle = post.handle.as_deref().filter(|handle| !handle.is_empty());
-            match handle.and_then(|handle| all.find(caller, handle)) {
+            let running = match handle {
+                Some(handle) => all.by_handle(caller, handle).await?,
+                None => None,
+            };
+            match running {
                 Some(link) => link,
                 None => {
                     let found = new(all.offer(caller)?);
@@ -133,7 +152,7 @@ fn find(caller: &Caller<'_>, post: &Post, id: Option<&str>) -> Result<Found, Ref
                 }
             }
         }
-        (_, None) => caller.connect()?,
+        (_, None) => caller.connect(None)?,
     };
     Ok(Found { link, new_name: None })
 }

@@ -12,9 +12,11 @@ use sealpoint_core::time::Time;
 
 use super::Caller;
 use super::body::Room;
+use super::elsewhere::{Asked, Ends, Known, SESSION};
 use super::link::Link;
 use crate::Shared;
 
+const NONCE_CHARS: usize = 32;
 const MCP_SESSIONS: usize = 2048;
 /// Under one token or workload.
 const MCP_SESSIONS_PER_AGENT: usize = 1024;
@@ -25,7 +27,8 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 /// At least this many of the latest tokens are told from those that were never valid.
 const REMEMBERED_TOKENS: usize = 8192;
 
-type Key = (Hash, String);
+/// Its owner, and its id or its handle.
+pub type Key = (Hash, String);
 
 #[derive(Default)]
 pub struct Sessions {
@@ -33,6 +36,7 @@ pub struct Sessions {
     /// The newer and the older half.
     tokens: Mutex<[HashSet<Hash>; 2]>,
     pub(super) room: Room,
+    pub(super) ends: Ends,
 }
 
 struct Session {
@@ -65,30 +69,71 @@ impl Sessions {
         Ok((handle.clone(), self.add(caller, handle, false)?))
     }
 
-    pub(super) fn find(&self, caller: &Caller<'_>, id: &str) -> Option<Arc<Link>> {
+    pub(super) fn find(&self, key: &Key) -> Option<Arc<Link>> {
         let mut all = hold(&self.all);
-        let session = all.get_mut(&(caller.owner(), id.to_owned())).filter(|it| !it.is_over())?;
+        let session = all.get_mut(key).filter(|it| !it.is_over())?;
         session.is_claimed = true;
         Some(Arc::clone(&session.link))
     }
 
     /// The session of an id that the caller was given. If that has ended, an empty one takes the id:
     /// only a 404 would make the client ask for another, and then it would send its call again.
-    pub(super) fn resume(&self, caller: &Caller<'_>, id: &str) -> Result<Arc<Link>, Refusal> {
-        if let Some(link) = self.find(caller, id) {
+    pub(super) async fn resume(&self, caller: &Caller<'_>, id: &str) -> Result<Arc<Link>, Refusal> {
+        let key = caller.key(id);
+        if let Some(link) = self.find(&key) {
             return Ok(link);
         }
-        let before = hold(&self.all).remove(&(caller.owner(), id.to_owned()));
-        let link = self.add(caller, id.to_owned(), true)?;
-        // One that is still listed has only outlived a workload's previous JWT.
-        if before.is_none() {
+        let mut known = SESSION.ask(caller.shared, None, (key.clone(), Asked::Find)).await.given;
+        known.extend(self.ends.take(shared_key(&key)).map(|_| Known::Ended));
+        let has_ended = match caller.shared.hosted.engine.cluster() {
+            // If nobody knows it, its replica may have died.
+            Some(_) => known.iter().any(|it| matches!(it, Known::Ended)),
+            // One that is still listed has only outlived a workload's previous JWT.
+            None => !hold(&self.all).contains_key(&key),
+        };
+        let link = self.take_up(caller, key, known)?;
+        if has_ended {
             link.refuse_next(ended());
         }
         Ok(link)
     }
 
-    pub(super) fn end(&self, caller: &Caller<'_>, id: &str) {
-        if let Some(session) = hold(&self.all).remove(&(caller.owner(), id.to_owned())) {
+    /// The session of a handle, unless it runs on no replica.
+    pub(super) async fn by_handle(
+        &self,
+        caller: &Caller<'_>,
+        handle: &str,
+    ) -> Result<Option<Arc<Link>>, Refusal> {
+        let (key, here) = (caller.key(handle), self.find(&caller.key(handle)));
+        if here.is_some() || handle.len() != NONCE_CHARS {
+            return Ok(here);
+        }
+        let known = SESSION.ask(caller.shared, None, (key.clone(), Asked::Find)).await.given;
+        (!known.is_empty()).then(|| self.take_up(caller, key, known)).transpose()
+    }
+
+    fn take_up(
+        &self,
+        caller: &Caller<'_>,
+        key: Key,
+        known: Vec<Known>,
+    ) -> Result<Arc<Link>, Refusal> {
+        // Another request may have done so while the other replicas were asked.
+        if let Some(link) = self.find(&key) {
+            return Ok(link);
+        }
+        hold(&self.all).remove(&key);
+        let link = self.add(caller, key.1, true)?;
+        for known in known {
+            if let Known::Running(Some(client)) = known {
+                link.introduce(client);
+            }
+        }
+        Ok(link)
+    }
+
+    pub(super) fn end(&self, key: &Key) {
+        if let Some(session) = hold(&self.all).remove(key) {
             session.link.close();
         }
     }
@@ -108,7 +153,7 @@ impl Sessions {
             };
             all.remove(&key);
         }
-        let link = caller.connect()?;
+        let link = caller.connect(Some(shared_key(&caller.key(&id))))?;
         let session =
             Session { link: Arc::clone(&link), bearer: caller.bearer.clone(), is_claimed };
         all.insert((caller.owner(), id), session);
@@ -138,6 +183,11 @@ pub async fn sweep(shared: Arc<Shared>) {
     }
 }
 
+/// What the engines of all replicas know it by.
+pub(super) fn shared_key((owner, id): &Key) -> Hash {
+    Hash::of(&format!("mcp {owner} {id}"))
+}
+
 fn nonce() -> String {
     format!("{:032x}", u128::from_le_bytes(random()))
 }
@@ -149,7 +199,8 @@ fn id_for(owner: Hash, nonce: &str) -> String {
 }
 
 pub(super) fn is_for(owner: Hash, id: &str) -> bool {
-    id.split_once('.').is_some_and(|(nonce, _)| nonce.len() == 32 && id == id_for(owner, nonce))
+    id.split_once('.')
+        .is_some_and(|(nonce, _)| nonce.len() == NONCE_CHARS && id == id_for(owner, nonce))
 }
 
 pub(super) fn ended() -> Refusal {

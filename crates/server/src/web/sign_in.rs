@@ -19,8 +19,9 @@ use serde_json::json;
 use tokio::sync::Semaphore;
 
 use super::teammate::Visitor;
-use super::{REQUESTS_AT_ONCE, SignedIn};
+use super::{REQUESTS_AT_ONCE, SignedIn, elsewhere};
 use crate::exchange::Peer;
+use crate::peers::Topic;
 use crate::{Shared, identity};
 
 pub const REQUESTS: [&str; 5] = ["ways", "challenge", "sign-in", "invitation", "accept"];
@@ -28,6 +29,12 @@ pub const REQUESTS: [&str; 5] = ["ways", "challenge", "sign-in", "invitation", "
 const SIGN_IN_LASTS: Duration = Duration::from_secs(12 * 3600);
 /// Of all people together. Each keeps a few threads.
 const TEAM_SIGN_INS: usize = 256;
+
+/// Only the replica that began a ceremony can end it, and it does so once.
+pub static PASSKEY: Topic<[String; 2], Member> =
+    Topic::new("passkey", |shared, answer| check(shared, &answer).ok());
+pub static ENROLMENT: Topic<[String; 3], Passkey> =
+    Topic::new("enrolment", |shared, answer| finish(shared, &answer).ok());
 
 pub struct Ceremonies {
     sign_ins: SignIns,
@@ -86,21 +93,24 @@ pub async fn answer(shared: Arc<Shared>, peer: &Peer, name: &str, body: &[u8]) -
 async fn identify(shared: &Arc<Shared>, credential: Credential) -> Handled<Member> {
     match credential {
         Credential::Passkey { ceremony, answer } => {
-            let shared = Arc::clone(shared);
-            blocking(move || {
-                let team = shared.hosted.engine.team();
-                let checked =
-                    shared.console.ceremonies.sign_ins.check(&ceremony, &answer, &team.people);
-                let (person, passkey) = checked.map_err(Problem::refused)?;
-                Ok(member(person, passkey))
-            })
-            .await
+            let answer = [ceremony, answer];
+            let (server, own) = (Arc::clone(shared), answer.clone());
+            match blocking(move || check(&server, &own)).await {
+                Err(wrong) => PASSKEY.find(shared, answer).await.ok_or(wrong),
+                member => member,
+            }
         }
         Credential::Provider { code, verifier } => {
             let member = identity::redeem(shared, &code, &verifier).await;
             member.map_err(|denied| Problem::refused(denied.reason))
         }
     }
+}
+
+fn check(shared: &Shared, [ceremony, answer]: &[String; 2]) -> Handled<Member> {
+    let team = shared.hosted.engine.team();
+    let checked = shared.console.ceremonies.sign_ins.check(ceremony, answer, &team.people);
+    checked.map(|(person, passkey)| member(person, passkey)).map_err(Problem::refused)
 }
 
 fn member(person: &Person, passkey: &Passkey) -> Member {
@@ -121,12 +131,13 @@ async fn admit(shared: Arc<Shared>, peer: &Peer, mut member: Member) -> Handled 
         let by_passkey = matches!(member.proof, Proof::Passkey(_));
         let means = if by_passkey { "a passkey" } else { "the identity provider" };
         let did = format!("sign in to the web console with {means}, from {address}");
-        let visitor = Visitor { hosted: hosted.clone(), member, address };
+        let visitor = Visitor { hosted: hosted.clone(), member: member.clone(), address };
         let sign_in = SignIn::of(Arc::new(visitor), hosted.home())?;
         hosted.engine.note_person(&name, did);
         let requests = Arc::new(Semaphore::new(REQUESTS_AT_ONCE));
-        let signed_in = Arc::new(SignedIn { name: name.clone(), sign_in, requests });
-        Ok(json!({"token": console.sign_ins.add_among(signed_in, |other| other.name == name)}))
+        let signed_in = Arc::new(SignedIn { member, sign_in, requests });
+        let token = console.sign_ins.add_among(signed_in, |other| other.member.name == name);
+        Ok(json!({"token": elsewhere::addressed(&shared, token)}))
     })
     .await
 }
@@ -155,21 +166,28 @@ async fn begin_enrolment(shared: &Shared, peer: &Peer, form: Invitation) -> Hand
     Ok(json!({"options": options}))
 }
 
+/// `person` is their id.
+fn finish(shared: &Shared, [person, answer, device]: &[String; 3]) -> Handled<Passkey> {
+    let enrolment = hold(&shared.console.ceremonies.enrolments).remove(person);
+    let enrolment =
+        enrolment.ok_or_else(|| Problem::refused("no enrolment is under way; try again"))?;
+    Ok(enrolment.finish(answer, device, &shared.console.origin)?)
+}
+
 /// Only storing the passkey uses the invitation up.
 async fn enrol(shared: Arc<Shared>, peer: &Peer, form: Invitation) -> Handled {
     let (person, hash) = invited(&shared, peer, &form).await?;
-    let enrolment = hold(&shared.console.ceremonies.enrolments).remove(&person.id);
-    let enrolment =
-        enrolment.ok_or_else(|| Problem::refused("no enrolment is under way; try again"))?;
-    let (server, name) = (Arc::clone(&shared), person.name.clone());
-    let passkey = blocking(move || {
-        let device = text::clip(&text::line(form.device.trim()), CLIENT_NAME_CHARS);
-        let device = if device.is_empty() { "Passkey" } else { &device };
-        let passkey = enrolment.finish(&form.answer, device, &server.console.origin)?;
-        let by = EnrolledBy::Invitation(hash);
-        server.hosted.engine.enrol(name, by, None, Some(passkey.clone()))?;
-        Ok(passkey)
-    })
-    .await?;
+    let device = text::clip(&text::line(form.device.trim()), CLIENT_NAME_CHARS);
+    let device = if device.is_empty() { "Passkey".to_owned() } else { device };
+    let answer = [person.id.clone(), form.answer, device];
+    let (server, own) = (Arc::clone(&shared), answer.clone());
+    let passkey = match blocking(move || finish(&server, &own)).await {
+        Ok(passkey) => passkey,
+        Err(wrong) => ENROLMENT.find(&shared, answer).await.ok_or(wrong)?,
+    };
+    let (engine, name, made) =
+        (Arc::clone(&shared.hosted.engine), person.name.clone(), passkey.clone());
+    blocking(move || Ok(engine.enrol(name, EnrolledBy::Invitation(hash), None, Some(made))?))
+        .await?;
     admit(shared, peer, member(&person, &passkey)).await
 }

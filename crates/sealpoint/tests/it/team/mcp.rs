@@ -1,7 +1,7 @@
 //! `/mcp`: the lock, sessions and refusals, with requests that are written byte by byte.
 
 mod clients;
-mod wire;
+pub mod wire;
 
 use std::io::Write;
 

@@ -31,38 +31,38 @@ pub fn provider(served: &Served, mode: &str) -> Running {
     provider
 }
 
-struct Browser {
+pub struct Browser {
     ca: PathBuf,
     cookies: PathBuf,
 }
 
 impl Browser {
     /// One without cookies.
-    fn new(served: &Served, name: &str) -> Self {
+    pub fn new(served: &Served, name: &str) -> Self {
         let cookies = served.home.scratch(&format!("{name}.cookies"));
         std::fs::write(&cookies, "").unwrap();
         Self { ca: served.ca_file(), cookies }
     }
 
-    fn curl(&self, args: &[&str]) -> String {
+    pub fn curl(&self, args: &[&str]) -> String {
         let curl = Run::program("curl").args(&["-sS", "--cacert"]).arg(&self.ca);
         curl.arg("-b").arg(&self.cookies).arg("-c").arg(&self.cookies).args(args).ok().stdout
     }
 
     /// Where `url` redirects to.
-    fn next(&self, url: &str, flags: &[&str]) -> String {
+    pub fn next(&self, url: &str, flags: &[&str]) -> String {
         self.curl(&[&["-o", "/dev/null", "-w", "%{redirect_url}", url], flags].concat())
     }
 
     /// Logs in at the provider's `link`, and gives the address to which that sends the browser back.
-    fn logs_in(&self, link: &str, account: &str) -> String {
+    pub fn logs_in(&self, link: &str, account: &str) -> String {
         let form = self.next(link, &[]);
         assert!(form.contains("/interaction/"), "no login was asked for: {form}");
         self.next(&self.next(&format!("{form}?account={}", account.replace(' ', "+")), &[]), &[])
     }
 
     /// The page on which a terminal's `link` ends.
-    fn follows(&self, link: &str, account: &str) -> String {
+    pub fn follows(&self, link: &str, account: &str) -> String {
         self.curl(&[&self.logs_in(&self.next(link, &[]), account)])
     }
 }
