@@ -137,10 +137,11 @@ impl Cluster for Replica {
             let settled = {
                 let rounds = &mut *hold(&self.rounds);
                 self.round_in(rounds).map(|round| {
-                    // A failover may have lost the statuses that followed a stop, or all of a member's.
+                    // A failover may have lost what followed a status, or all of a member's, and may
+                    // give the same numbers out again.
                     let obeys = |it: &Status| {
-                        it.is_stopped && it.timeline == round.lock.timeline
-                            || it.ended >= ended && it.revision >= revision
+                        it.timeline == round.lock.timeline
+                            && (it.is_stopped || it.ended >= ended && it.revision >= revision)
                     };
                     let record = self.published.newest();
                     let members = record.roster().members().map(|it| it.id.as_str());
