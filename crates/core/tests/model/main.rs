@@ -5,6 +5,7 @@
 // A panic is how a test fails.
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
+mod cluster;
 mod daemon;
 mod replay;
 mod rights;
