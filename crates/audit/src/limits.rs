@@ -1,7 +1,10 @@
 //! Reads what has been used of the limits, from the log's end back to its newest counts.
 //!
 //! Anyone can add a row without the key, so those are passed over. No call leaves on such a row.
+//!
+//! In a replica, and in a home that was restored from a cluster, the other chains have their say too.
 
+use std::fs;
 use std::path::Path;
 
 use sealpoint_core::inventory::Inventory;
@@ -20,6 +23,8 @@ use crate::walk::Walk;
 
 /// How far a vault that gets its first limit looks back, for what a removed one had used.
 const RECENT_SEGMENTS: usize = 2;
+/// How far another replica's chain is read. Each change of keys begins a segment.
+const CHAIN_SEGMENTS: usize = 4;
 
 /// What is left of each limit of `inventory`, by the log in `dir`. It needs no daemon.
 pub fn states(
@@ -31,7 +36,7 @@ pub fn states(
     if limits.is_empty() {
         return Ok(Vec::new());
     }
-    let (history, _) = read(dir, key, &Segment::list(dir)?, usize::MAX)?;
+    let history = with_chains(read(dir, key, &Segment::list(dir)?, usize::MAX)?.0, dir, key);
     let uptime = clock::since_boot();
     let ledger =
         Ledger::resume(history, &limits, Clock::new(clock::boot_id(), uptime, Time::now()));
@@ -42,6 +47,7 @@ pub fn states(
 pub fn history(dir: &Path, key: &JournalKey) -> Result<History, LogError> {
     let segments = Segment::list(dir)?;
     let (history, needed) = read(dir, key, &segments, usize::MAX)?;
+    let history = with_chains(history, dir, key);
     if is_whole(dir, key, needed, history.counts.is_some())? {
         return Ok(history);
     }
@@ -51,7 +57,17 @@ pub fn history(dir: &Path, key: &JournalKey) -> Result<History, LogError> {
 
 /// As much of the history as the newest segments hold.
 pub fn recent_history(dir: &Path, key: &JournalKey) -> Result<History, LogError> {
-    Ok(read(dir, key, &Segment::list(dir)?, RECENT_SEGMENTS)?.0)
+    Ok(with_chains(read(dir, key, &Segment::list(dir)?, RECENT_SEGMENTS)?.0, dir, key))
+}
+
+/// Adds the chains beside the log in `dir`, as far as they can be read.
+fn with_chains(mut history: History, dir: &Path, key: &JournalKey) -> History {
+    for entry in fs::read_dir(dir.with_file_name("chains")).into_iter().flatten().flatten() {
+        let chain = entry.path();
+        let segments = Segment::list(&chain).unwrap_or_default();
+        history.merge(read(&chain, key, &segments, CHAIN_SEGMENTS).unwrap_or_default().0);
+    }
+    history
 }
 
 /// Reads at most `most` segments, newest first. Also gives those that it read.

@@ -26,7 +26,7 @@ pub struct Identity {
     seed: [u8; 32],
     /// The same in every replica.
     #[serde(with = "hex")]
-    cluster_secret: [u8; 32],
+    pub(crate) cluster_secret: [u8; 32],
 }
 
 impl Identity {

@@ -3,6 +3,7 @@
 //! A replica's home stays a whole home, with its own audit chain and a copy of the vault. The database
 //! keeps and orders what the replicas share. Nothing in it is believed without a signature, but a lock.
 
+mod cells;
 mod identity;
 mod locks;
 pub mod membership;
@@ -11,6 +12,7 @@ mod published;
 mod replica;
 mod status;
 
+pub use cells::seed_limits;
 pub use identity::Identity;
 pub use published::{Published, Record};
 pub use replica::Replica;

@@ -2,11 +2,12 @@
 
 use std::fs;
 
-use sealpoint_audit::{Checkpoint, Log};
+use sealpoint_audit::{Checkpoint, Log, limits};
 use sealpoint_core::change::Change;
 use sealpoint_core::cluster::{self, LockState, Removal, ReplicaId};
 use sealpoint_core::name::ReplicaName;
 use sealpoint_core::op::OpError;
+use sealpoint_core::rate_limit::Limits;
 use sealpoint_core::secret::DataKey;
 use sealpoint_core::time::Time;
 use sealpoint_os::lock::WriterLock;
@@ -14,7 +15,7 @@ use sealpoint_postgres::{Address, Database};
 use sealpoint_store::{Home, SharedVault, Store, StoreError, VaultFiles, audit_keys, replace};
 use serde_json::json;
 
-use crate::{Identity, Published, Record, Status};
+use crate::{Identity, Published, Record, Status, seed_limits};
 
 type Result<T> = std::result::Result<T, OpError>;
 
@@ -64,6 +65,10 @@ fn move_in(home: &Home, store: &mut Store, key: &DataKey, identity: Identity) ->
     let vault = store.unseal(key)?;
     let signer = audit_keys(&vault)?.into_signer();
     let chain = store.log().checkpoint(&signer).map_err(StoreError::Log)?;
+    let has_limits = !Limits::of(vault.actions(), vault.profiles()).is_empty();
+    let read = if has_limits { limits::history } else { limits::recent_history };
+    let counts = read(&home.audit(), &audit_keys(&vault)?.journal_key()).map_err(StoreError::Log)?;
+    seed_limits(&identity, counts)?;
     let mut next = vault.changed(&[entry(&identity, &chain)])?;
     next.roster_mut().author = Some(identity.id.clone());
     let record = Record::sign(VaultFiles::of(&next)?, &signer, &identity.cluster_key()?)?;

@@ -23,6 +23,7 @@ use sealpoint_postgres::Database;
 use sealpoint_store::Home;
 
 use self::round::Rounds;
+use crate::cells::Cells;
 use crate::locks::Locks;
 use crate::messages::Messages;
 use crate::{Identity, Published, Status};
@@ -40,6 +41,7 @@ pub struct Replica {
     signer: Signer,
     engine: Weak<Engine>,
     messages: Arc<Messages>,
+    cells: Cells,
     /// A connection of its own, so that no round delays a lock.
     locking: Database,
     locks: Mutex<Locks>,
@@ -101,6 +103,7 @@ impl Replica {
             signer: identity.signer(),
             engine: Arc::downgrade(engine),
             messages: Arc::new(Messages::new(&identity)),
+            cells: Cells::new(&identity)?,
             locking: Database::new(&identity.database),
             locks: Mutex::new(locks),
             rounds: Mutex::new(Rounds::new(Database::new(&identity.database), standing.ended())),

@@ -75,6 +75,10 @@ impl Lease {
         self.own.end(why);
     }
 
+    pub(crate) fn under(&self, term: Arc<Term>) -> Self {
+        Self { term: Some(term), ..self.clone() }
+    }
+
     pub fn epoch(&self) -> Epoch {
         self.epoch
     }

@@ -6,11 +6,13 @@
 
 use std::ops::Deref;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
+use crate::cluster::Term;
 use crate::gate::Lease;
 use crate::id::CallId;
-use crate::rate_limit::{Charge, Demand, Ledger};
+use crate::rate_limit::{Charge, Demand, Ledger, Taken};
 use crate::record::{CallRecord, Decision, Entry};
 use crate::redact::Redactor;
 use crate::refusal::{Code, Refusal};
@@ -171,6 +173,14 @@ impl<C> Allowed<C> {
         };
         Ok(Counted { allowed: self, charge })
     }
+
+    /// For a replica's call, whose charge is in the cluster's ledger.
+    pub fn count_shared(self, taken: Taken) -> Result<Counted<C>, Refusal> {
+        if taken.call != self.id {
+            return Err(unrecorded("the charge is another call's"));
+        }
+        Ok(Counted { allowed: self, charge: Some(taken.charge) })
+    }
 }
 
 impl<C> Counted<C> {
@@ -219,6 +229,11 @@ impl SendLease {
     /// As [`Lease::of_epoch`].
     pub fn of_epoch(&self) -> Self {
         Self(self.0.of_epoch())
+    }
+
+    /// The same lease under another term, which must never outlast its own.
+    pub fn under(&self, term: Arc<Term>) -> Self {
+        Self(self.0.under(term))
     }
 }
 

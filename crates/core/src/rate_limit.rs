@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use self::amount::Amount;
+pub use self::ledger::shared::{Exchanged, Share, SharedCounts, Taken};
 pub use self::ledger::{Charge, Clock, Counts, History, Ledger};
 use self::limit::Limit;
 use crate::action::{Action, Actions};
@@ -62,7 +63,7 @@ struct Meter {
 }
 
 /// What one call would use of each limit that it falls under.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Demand(Vec<(Arc<Meter>, Amount)>);
 
 impl Demand {

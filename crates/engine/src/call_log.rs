@@ -251,7 +251,7 @@ impl<'a> CallLog<'a> {
         };
         if let (Some((charge, epoch)), Executed::No) = (self.charge.take(), executed) {
             // After a lock it stays counted.
-            let _ = self.engine.gate.enter(&epoch, |open| open.counting.give_back(charge));
+            self.engine.give_back(charge, &epoch).await;
         }
         self.engine.gate.if_open(|open| open.using.uses.end(self.id(), executed));
         let refused = self.row.decision == Decision::Refused;

@@ -1,12 +1,17 @@
 //! Keeps the ledger of the limits in step with the vault and the log.
 //!
 //! A call's charge is in its own row. The whole ledger is written at an unlock, at a lock, before an
-//! archive and every so many rows, so that an unlock reads little of the log.
+//! archive and every so many rows, so that an unlock reads little of the log. A replica's ledger is
+//! a copy of the cluster's, and is written to its log in the same way.
+
+mod shared;
 
 use std::sync::Arc;
 
 use sealpoint_core::call::Call;
 use sealpoint_core::change::Change;
+use sealpoint_core::gate::Lease;
+use sealpoint_core::id::CallId;
 use sealpoint_core::op::OpError;
 use sealpoint_core::permit::{Allowed, Counted};
 use sealpoint_core::rate_limit::{Charge, Clock, Demand, Ledger, LimitState, Limits};
@@ -16,8 +21,9 @@ use sealpoint_core::time::Time;
 use sealpoint_os::clock;
 use sealpoint_vault::Vault;
 
+use self::shared::Shared;
 use crate::Engine;
-use crate::ports::{Store, Writer};
+use crate::ports::{Cluster, Store, Writer};
 use crate::unlocked::Unlocked;
 
 /// After so many rows of any kind, the next upkeep writes the counts again.
@@ -29,6 +35,8 @@ pub struct Counting {
     ledger: Option<Ledger>,
     /// The log's row from which the counts are to be written again.
     due: u64,
+    /// Only in a replica.
+    shared: Option<Arc<Shared>>,
 }
 
 fn limits_of(vault: &Vault) -> Limits {
@@ -45,48 +53,52 @@ fn counts(ledger: &mut Ledger) -> Event {
 
 impl Counting {
     /// Reads the log only for a vault that has a limit.
-    pub fn resume(writer: &mut dyn Writer, vault: &Vault) -> Result<Self, OpError> {
-        let limits = limits_of(vault);
-        let history = (!limits.is_empty()).then(|| writer.history(vault)).transpose()?;
+    pub fn resume(writer: &mut dyn Writer, vault: &Vault, cluster: Option<&Arc<dyn Cluster>>) -> Result<Self, OpError> {
+        let limits = Arc::new(limits_of(vault));
+        let history = match cluster {
+            _ if limits.is_empty() => None,
+            // Only for a database that has lost the counts. This chain may never have had any.
+            Some(_) => Some(writer.recent_history(vault)?),
+            None => Some(writer.history(vault)?),
+        };
+        let shared = cluster.map(|cluster| {
+            Shared::new(Arc::clone(cluster), history.clone().unwrap_or_default(), &limits)
+        });
         let ledger = history.map(|history| Ledger::resume(history, &limits, now()));
-        Ok(Self { limits: Arc::new(limits), ledger, due: 0 })
+        Ok(Self { limits, ledger, due: 0, shared })
     }
 
     pub fn revise(&mut self, vault: &Vault) {
         self.limits = Arc::new(limits_of(vault));
+        self.shared.iter().for_each(|shared| shared.adopt(&self.limits));
         if let Some(ledger) = &mut self.ledger {
             ledger.adopt(&self.limits);
         }
     }
 
-    pub fn check(&self, demand: &Demand) -> Result<(), Refusal> {
-        self.ledger.as_ref().map_or(Ok(()), |ledger| ledger.check(demand, clock::since_boot()))
-    }
-
-    pub fn count(
-        &mut self,
-        call: Allowed<Call>,
-        demand: &Demand,
-    ) -> Result<Counted<Call>, Refusal> {
-        call.count(demand, self.ledger.as_mut(), clock::since_boot)
-    }
-
-    pub fn give_back(&mut self, charge: Charge) {
-        if let Some(ledger) = &mut self.ledger {
-            ledger.give_back(charge);
-            self.due = 0;
+    /// In a replica, as it was last read.
+    fn ledger(&mut self) -> Option<&mut Ledger> {
+        if let Some(mut news) = self.shared.as_ref().and_then(|shared| shared.news()) {
+            news.adopt(&self.limits);
+            self.ledger = Some(news);
         }
+        self.ledger.as_mut()
     }
 
     /// Their texts may spell out a secret.
-    pub fn states(&self) -> Vec<LimitState> {
-        let states = |ledger: &Ledger| ledger.states(&self.limits, clock::since_boot());
-        self.ledger.as_ref().map(states).unwrap_or_default()
+    fn states(&mut self) -> Vec<LimitState> {
+        let limits = Arc::clone(&self.limits);
+        self.ledger().map(|ledger| ledger.states(&limits, clock::since_boot())).unwrap_or_default()
+    }
+
+    /// The cluster's ledger, if there is anything to count in it.
+    fn shared(&self) -> Option<Arc<Shared>> {
+        self.shared.clone().filter(|_| !self.limits.is_empty())
     }
 
     /// If this row is lost, the earlier counts and the charges since still hold.
     pub fn note(&mut self, store: &dyn Store) {
-        if let Some(ledger) = &mut self.ledger {
+        if let Some(ledger) = self.ledger() {
             store.note(counts(ledger).into());
             self.due = store.rows().saturating_add(ROWS_BETWEEN_COUNTS);
         }
@@ -109,6 +121,65 @@ fn brings_limit(change: &Change) -> bool {
 }
 
 impl Engine {
+    /// Brings a replica's copy of the counts up to the cluster's.
+    pub(crate) async fn read_counts(&self, lease: &Lease) -> Result<(), Refusal> {
+        match self.gate.enter(lease, |open| open.counting.shared())? {
+            Some(shared) => shared.read(lease).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses a call that doesn't fit now, and takes nothing.
+    pub(crate) async fn check_limits(&self, demand: &Demand, lease: &Lease) -> Result<(), Refusal> {
+        self.read_counts(lease).await?;
+        self.gate.enter(lease, |open| {
+            open.counting.ledger().map_or(Ok(()), |it| it.check(demand, clock::since_boot()))
+        })?
+    }
+
+    pub(crate) async fn count(
+        &self,
+        id: &CallId,
+        call: Allowed<Call>,
+        demand: &Demand,
+        lease: &Lease,
+    ) -> Result<Counted<Call>, Refusal> {
+        if !demand.is_empty()
+            && let Some(shared) = self.gate.enter(lease, |open| open.counting.shared.clone())?
+        {
+            return call.count_shared(Box::pin(shared.take(id, demand, lease)).await?);
+        }
+        self.gate.enter(lease, |open| {
+            call.count(demand, open.counting.ledger.as_mut(), clock::since_boot)
+        })?
+    }
+
+    /// For a call of which nothing left. If this fails, the call stays counted.
+    pub(crate) async fn give_back(&self, charge: Charge, epoch: &Lease) {
+        let Ok(shared) = self.gate.enter(epoch, |open| open.counting.shared.clone()) else { return };
+        if let Some(shared) = &shared {
+            let _ = Box::pin(shared.give_back(charge.clone(), epoch)).await;
+        }
+        let _ = self.gate.enter(epoch, |open| {
+            open.counting.due = 0;
+            if let (Some(ledger), None) = (&mut open.counting.ledger, shared) {
+                ledger.give_back(charge);
+            }
+        });
+    }
+
+    /// Has a replica learn what the others have used, and tells its consoles. Waits for nothing.
+    pub(crate) fn follow_counts(&self) {
+        let has_changed = self.gate.if_open(|open| {
+            open.counting.shared()?.poll();
+            let before = open.counting.ledger.as_ref().map(Ledger::version);
+            Some(open.counting.ledger().map(|ledger| ledger.version()) != before)
+        });
+        if has_changed.flatten() == Some(true) {
+            self.feed.notify();
+        }
+    }
+
     /// What is left of each limit. Nothing while the vault is locked.
     pub fn limit_states(&self) -> Vec<LimitState> {
         let states = self.gate.if_open(|open| open.counting.states()).filter(|it| !it.is_empty());
@@ -130,7 +201,7 @@ impl Engine {
             matches!(change, Change::AddAction(action)
                 if vault.profiles().values().any(|it| !it.limits_for(&action.name).is_empty()))
         };
-        if !changes.iter().any(|change| brings_limit(change) || revives(change)) {
+        if self.cluster().is_some() || !changes.iter().any(|it| brings_limit(it) || revives(it)) {
             return Ok(());
         }
         let has_ledger = self.gate.if_open(|open| open.counting.ledger.is_some());
@@ -149,9 +220,9 @@ impl Engine {
         writer: &mut dyn Writer,
         vault: &Vault,
     ) -> Result<(), OpError> {
-        let open = |open: &mut Unlocked| open.counting.ledger.as_mut().map(counts);
+        let open = |open: &mut Unlocked| open.counting.ledger().map(counts);
         self.carry(writer, vault, open, |writer| {
-            Ok(Counting::resume(writer, vault)?.ledger.as_mut().map(counts))
+            Ok(Counting::resume(writer, vault, self.cluster.get())?.ledger.as_mut().map(counts))
         })
     }
 

@@ -217,7 +217,7 @@ impl Engine {
             return Ok(open);
         }
         let listing = Listing::of(&vault);
-        let mut counting = Counting::resume(writer, &vault)?;
+        let mut counting = Counting::resume(writer, &vault, self.cluster.get())?;
         let mut using = Using::resume(writer, &vault);
         writer.begin_epoch(&vault)?;
         counting.note(&*self.store);
@@ -331,6 +331,7 @@ impl Engine {
         if self.gate.if_open(|open| open.is_idle()) == Some(true) && !self.is_busy_elsewhere() {
             self.lock(LockReason::Idle);
         }
+        self.follow_counts();
         self.announce();
         self.spread_sessions();
     }

@@ -92,7 +92,8 @@ impl Engine {
     /// Takes a call to its end, and records all but its last row. `tell` gets the target's progress
     /// reports, and now and then `None` while the call waits for a card.
     ///
-    /// The first poll takes the call as far as its card, so that a cancellation that follows finds it.
+    /// The first poll takes the call as far as its card or the cluster's counts, so that a cancellation
+    /// that follows finds it.
     pub async fn call(
         &self,
         principal: &Principal,
@@ -134,6 +135,10 @@ async fn pipeline(
     let mut unjudged = (admitted, call);
     let (cleared, demand) = loop {
         let (pending, demand, deadline) = judge(engine, unjudged, log)?;
+        if !demand.is_empty() {
+            let fits = Box::pin(engine.check_limits(&demand, &lease)).await;
+            fits.map_err(|refusal| masked(engine, refusal))?;
+        }
 
         // The session, then the confirmation.
         log.check_session()?;
@@ -151,8 +156,7 @@ async fn pipeline(
     };
 
     // The count. Other calls may have used up a limit while this one waited.
-    let permit = cleared.permit;
-    let counted = engine.gate.enter(&lease, |open| open.counting.count(permit, &demand))?;
+    let counted = engine.count(log.id(), cleared.permit, &demand, &lease).await;
     let counted = counted.map_err(|refusal| masked(engine, refusal))?;
     log.counted(&counted, &lease);
 
@@ -229,7 +233,7 @@ fn plan(
     }
 }
 
-/// Applies the rules and limits of the call's action and profiles, also outside the gate's mutex.
+/// Applies the rules of the call's action and profiles and finds its limits, also outside the gate's mutex.
 fn judge(
     engine: &Engine,
     (permit, mut call): (Admitted, Call),
@@ -247,10 +251,6 @@ fn judge(
     log.judged(&permit);
     let call = permit.call();
     let demand = limits.demand(call).map_err(|refusal| masked(engine, refusal))?;
-    if !demand.is_empty() {
-        let fits = engine.gate.enter(permit.lease(), |open| open.counting.check(&demand))?;
-        fits.map_err(|refusal| masked(engine, refusal))?;
-    }
     let secrets: Vec<_> = call.secrets().iter().filter(|s| vault.confirms(s)).cloned().collect();
     let shown = if !permit.asks() && secrets.is_empty() && proposal.is_none() {
         Shown { summary: text::line(&target), lines: Vec::new() }
@@ -380,6 +380,8 @@ async fn look_up(
     log.check_session()?;
     let lease = admitted.lease();
     let answer = if tool == LIST_ACTIONS {
+        // If this fails, the counts are those that were last read.
+        let _ = engine.read_counts(lease).await;
         let (vault, bounds) =
             engine.gate.enter(lease, |open| (Arc::clone(&open.vault), log.bounds(open)))?;
         Answer::actions(log.id(), &vault, &bounds?, &engine.limit_states(), &engine.redactor()?)

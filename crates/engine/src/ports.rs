@@ -13,6 +13,7 @@ use sealpoint_core::rate_limit::History;
 use sealpoint_core::record::{Entry, Event, LockReason, RecordingSeal};
 use sealpoint_core::refusal::Code;
 use sealpoint_core::secret::{DataKey, JournalKey};
+use sealpoint_core::time::Time;
 use sealpoint_core::uses::Uses;
 use sealpoint_vault::{Rekeying, Vault};
 use serde_json::Value;
@@ -166,6 +167,15 @@ pub trait Cluster: Send + Sync {
     /// This replica has replaced the data key. Must not wait.
     fn rekeyed(&self, key: &DataKey);
 
+    /// The cluster's epoch, while this replica has its key.
+    fn held_epoch(&self) -> Option<i64>;
+
+    /// A value that the database can neither read nor forge. It can lose it, or show an earlier one.
+    fn cell(&self, name: &str) -> Result<Cell, OpError>;
+
+    /// False if the cell is no longer `old`. After an error, it may yet be replaced.
+    fn swap(&self, name: &str, old: &Cell, value: &[u8]) -> Result<bool, OpError>;
+
     fn peers(&self) -> Vec<Peer>;
 
     /// The others that may have sessions: all but those that have stopped, or whose lease has surely lapsed.
@@ -192,6 +202,18 @@ pub trait Cluster: Send + Sync {
 
 /// The asker is a replica that the vault vouches for.
 pub type Answerer = std::sync::Arc<dyn Fn(&ReplicaId, Value) -> Value + Send + Sync>;
+
+/// Holds the counts of all limits.
+pub const LIMITS_CELL: &str = "limits";
+
+pub struct Cell {
+    /// `None` if the cell is missing or forged.
+    pub value: Option<Vec<u8>>,
+    /// Differs after each swap. `None` if the cell is missing.
+    pub digest: Option<Vec<u8>>,
+    /// By the database's clock.
+    pub now: Time,
+}
 
 pub struct CaughtUp {
     /// `None` if no vault was open, or if this one has another data key.

@@ -31,6 +31,11 @@ CREATE TABLE sealpoint.statuses (
     status bytea NOT NULL
 );
 
+CREATE TABLE sealpoint.cells (
+    name bytea PRIMARY KEY,
+    sealed bytea NOT NULL
+);
+
 CREATE TABLE sealpoint.messages (
     number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     recipient text NOT NULL,

@@ -5,6 +5,7 @@
 //! Nothing is sent twice. A statement that has failed here may still commit, even much later.
 
 mod address;
+mod cells;
 mod connection;
 mod database;
 mod error;
@@ -15,6 +16,7 @@ mod state;
 mod tls;
 
 pub use address::Address;
+pub use cells::StoredCell;
 pub use database::Database;
 pub use error::DatabaseError;
 pub use schema::STEPS;

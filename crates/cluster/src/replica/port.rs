@@ -8,7 +8,7 @@ use sealpoint_core::op::OpError;
 use sealpoint_core::record::LockReason;
 use sealpoint_core::secret::DataKey;
 use sealpoint_core::sync::hold;
-use sealpoint_engine::ports::{Answerer, Cluster};
+use sealpoint_engine::ports::{Answerer, Cell, Cluster};
 use sealpoint_os::clock;
 use sealpoint_os::memory::Locked;
 use serde_json::Value;
@@ -166,6 +166,18 @@ impl Cluster for Replica {
     fn rekeyed(&self, key: &DataKey) {
         let mut state = hold(&self.state);
         state.key = state.key.take().and_then(|_| Locked::from_slice(key.expose()));
+    }
+
+    fn held_epoch(&self) -> Option<i64> {
+        self.epoch()
+    }
+
+    fn cell(&self, name: &str) -> Result<Cell, OpError> {
+        self.cells.read(name)
+    }
+
+    fn swap(&self, name: &str, old: &Cell, value: &[u8]) -> Result<bool, OpError> {
+        self.cells.swap(name, old, value)
     }
 
     fn peers(&self) -> Vec<Peer> {

@@ -3,6 +3,8 @@
 //! The ledger has a time of its own, in microseconds. It follows the time since boot, so setting the
 //! wall clock frees nothing. Only the time from one boot to the next is read from the wall clock.
 
+pub(super) mod shared;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -11,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::amount::Amount;
 use super::tally::{Tally, micros};
 use super::{Demand, LimitState, Limits, Meter};
+use crate::cluster::ReplicaId;
 use crate::refusal::Refusal;
 use crate::time::{Span, Time};
 
@@ -49,6 +52,8 @@ pub struct Charge {
     /// No two charges or counts have the same.
     at: u64,
     amounts: BTreeMap<String, Amount>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    by: Option<ReplicaId>,
 }
 
 /// The whole ledger. It holds the charges up to `at`, even one whose row follows it in the log.
@@ -57,10 +62,20 @@ pub struct Counts {
     at: u64,
     clock: Clock,
     counters: BTreeMap<String, Tally>,
+    /// How often a cluster has replaced its counts.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    version: u64,
+    /// The last charge that it holds of each replica.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    marks: BTreeMap<ReplicaId, u64>,
+}
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
 }
 
 /// A log's newest counts, and the charges in the rows after them.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct History {
     pub counts: Option<Counts>,
     pub charges: Vec<Charge>,
@@ -73,18 +88,25 @@ pub struct Ledger {
     started: Clock,
     /// The last time that it gave to a charge or to counts.
     last: u64,
+    /// As in [`Counts`].
+    version: u64,
+    marks: BTreeMap<ReplicaId, u64>,
 }
 
 impl Ledger {
     pub fn resume(History { counts, mut charges }: History, limits: &Limits, clock: Clock) -> Self {
-        let (counters, last, start) = match counts {
-            Some(it) => (it.counters, it.at, it.at.saturating_add(clock.since(&it.clock))),
-            None => (BTreeMap::new(), 0, clock.wall.0.as_microsecond().try_into().unwrap_or(0)),
+        let start = match &counts {
+            Some(it) => it.at.saturating_add(clock.since(&it.clock)),
+            None => clock.wall.0.as_microsecond().try_into().unwrap_or(0),
         };
-        let mut ledger = Self { counters, start, started: clock, last };
+        let (counters, last, version, marks) =
+            counts.map(|it| (it.counters, it.at, it.version, it.marks)).unwrap_or_default();
+        let mut ledger = Self { counters, start, started: clock, last, version, marks };
         ledger.adopt(limits);
         charges.sort_by_key(|charge| charge.at);
-        charges.iter().filter(|charge| charge.at > last).for_each(|charge| ledger.enter(charge));
+        for charge in charges.iter().filter(|charge| charge.by.is_some() || charge.at > last) {
+            ledger.enter_if_missing(charge);
+        }
         ledger.start = ledger.start.max(ledger.last);
         ledger
     }
@@ -118,15 +140,27 @@ impl Ledger {
         (LEDGER_BUCKETS / self.counters.len().max(1)).clamp(1, COUNTER_BUCKETS)
     }
 
-    fn enter(&mut self, Charge { at, amounts }: &Charge) {
-        let most = self.buckets_each();
+    /// False for a replica's charge that it holds already.
+    fn enter_if_missing(&mut self, charge: &Charge) -> bool {
+        let mark = charge.by.as_ref().and_then(|by| self.marks.get(by));
+        let is_missing = mark.is_none_or(|mark| charge.at > *mark);
+        if is_missing {
+            self.enter(charge);
+        }
+        is_missing
+    }
+
+    /// A charge that was lost may come after later ones. It then counts as made after them.
+    fn enter(&mut self, Charge { at, amounts, by }: &Charge) {
+        self.marks.extend(by.clone().map(|by| (by, *at)));
+        let (at, most) = (self.last.saturating_add(1).max(*at), self.buckets_each());
         for (counter, amount) in amounts {
             let tally = self.counters.entry(counter.clone());
             let tally = tally.or_insert_with(|| Tally::new(UNKNOWN_WINDOW));
-            tally.add(*at, *amount);
-            tally.shrink(most, *at);
+            tally.add(at, *amount);
+            tally.shrink(most, at);
         }
-        self.last = *at;
+        self.last = at;
     }
 
     fn used(&self, meter: &Meter, now: u64) -> Amount {
@@ -160,15 +194,19 @@ impl Ledger {
 
     /// Takes all of `demand` or none.
     pub(crate) fn take(&mut self, demand: &Demand, uptime: Duration) -> Result<Charge, Refusal> {
+        self.take_as(None, demand, uptime)
+    }
+
+    fn take_as(&mut self, by: Option<ReplicaId>, demand: &Demand, uptime: Duration) -> Result<Charge, Refusal> {
         self.check(demand, uptime)?;
         let amounts = demand.0.iter().map(|(meter, amount)| (meter.counter.clone(), *amount));
-        let charge = Charge { at: self.next_time(uptime), amounts: amounts.collect() };
+        let charge = Charge { at: self.next_time(uptime), amounts: amounts.collect(), by };
         self.enter(&charge);
         Ok(charge)
     }
 
     /// For a call of which nothing left. The log learns of it with the next counts.
-    pub fn give_back(&mut self, Charge { at, amounts }: Charge) {
+    pub fn give_back(&mut self, Charge { at, amounts, .. }: Charge) {
         for (counter, amount) in amounts {
             self.counters.entry(counter).and_modify(|tally| tally.take_back(at, amount));
         }
@@ -181,7 +219,13 @@ impl Ledger {
         self.counters.values_mut().for_each(|tally| tally.shrink(most, at));
         let mut counters = self.counters.clone();
         counters.retain(|_, tally| !tally.is_empty());
-        Counts { at, clock: Clock::new(self.started.boot.clone(), uptime, wall), counters }
+        let clock = Clock::new(self.started.boot.clone(), uptime, wall);
+        Counts { at, clock, counters, version: self.version, marks: self.marks.clone() }
+    }
+
+    /// Tells one state of a cluster's ledger from the next.
+    pub fn version(&self) -> u64 {
+        self.version
     }
 
     /// By action, each one's own first.
