@@ -1,7 +1,9 @@
 //! What the senders need of the vault beyond a call's own secrets. The engine provides it.
 
 use std::collections::HashMap;
+use std::pin::Pin;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use sealpoint_core::action::Action;
 use sealpoint_core::change::Change;
@@ -39,6 +41,32 @@ pub trait VaultAccess: Send + Sync {
     fn renewal(&self, action: &ActionName, stored: &SecretValue) -> Option<SecretValue>;
 
     fn renewals(&self) -> Renewals;
+
+    /// Waits until no other replica renews this login, and catches up with the vault. `None` outside
+    /// a cluster.
+    fn cluster_turn(&self, action: &ActionName, lease: &SendLease) -> Option<TakingTurn>;
+}
+
+pub type Waiting<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+pub type TakingTurn = Waiting<Result<Box<dyn ClusterTurn>, Refusal>>;
+
+/// One replica's turn at a login. `stored` is the login as the vault has it, and times are since boot.
+pub trait ClusterTurn: Send + Sync {
+    /// Lapses before another replica can take the turn over.
+    fn lease(&self) -> &SendLease;
+
+    /// The login that any replica has set aside to replace `stored`.
+    fn renewal(&self, stored: &SecretValue) -> Option<SecretValue>;
+
+    fn set_aside(&mut self, stored: &SecretValue, next: &SecretValue);
+
+    /// The latest access token since the unlock, and when its use ends.
+    fn token(&self, stored: &SecretValue) -> Option<(SecretValue, Option<Duration>)>;
+
+    fn share(&mut self, stored: &SecretValue, token: &SecretValue, until: Option<Duration>);
+
+    /// Passes on what was set aside or shared. A turn that is dropped passes on nothing.
+    fn release(self: Box<Self>) -> Waiting<()>;
 }
 
 /// Who is renewing which action's login. A renewal can outlast its epoch, and the next epoch must not

@@ -19,6 +19,7 @@ mod quota;
 mod replica;
 mod results;
 mod team;
+mod turns;
 mod unlocked;
 mod using;
 mod vault_access;

@@ -16,6 +16,7 @@ impl Engine {
     /// Call it before the engine gets its first operation.
     pub fn join(self: &Arc<Self>, cluster: Arc<dyn Cluster>) {
         self.answer_peers(&*cluster);
+        crate::turns::answer_peers(&*cluster, Arc::clone(&self.store));
         let _ = self.cluster.set(cluster);
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
-use sealpoint_actions::vault_access::{Renewals, VaultAccess};
+use sealpoint_actions::vault_access::{Renewals, TakingTurn, VaultAccess};
 use sealpoint_core::action::Action;
 use sealpoint_core::change::Change;
 use sealpoint_core::http::proxy::Proxy;
@@ -13,7 +13,7 @@ use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::secret::{SecretValue, Secrets};
 use sealpoint_vault::{Vault, renewal};
 
-use crate::Engine;
+use crate::{Engine, turns};
 
 pub struct OpenVault(pub Weak<Engine>);
 
@@ -74,6 +74,11 @@ impl VaultAccess for OpenVault {
 
     fn renewals(&self) -> Renewals {
         self.0.upgrade().map(|engine| engine.renewals.clone()).unwrap_or_default()
+    }
+
+    fn cluster_turn(&self, action: &ActionName, lease: &SendLease) -> Option<TakingTurn> {
+        let cluster = Arc::clone(self.0.upgrade()?.cluster.get()?);
+        Some(Box::pin(turns::take(cluster, action.clone(), lease.clone())))
     }
 }
 

@@ -33,6 +33,7 @@ use crate::http::connector::Connector;
 use crate::http::request::CLIENT;
 use crate::progress::Progress;
 use crate::refusal::{failed, unusable};
+use crate::vault_access::ClusterTurn;
 
 #[derive(Clone)]
 pub struct OAuthClient {
@@ -90,6 +91,13 @@ impl OAuthClient {
         let Self { connector, lease, .. } = self.clone();
         let stored = tokio::task::spawn_blocking(move || connector.vault.store(&changes, &lease));
         stored.await.map_err(|_| failed("The token could not be stored."))?
+    }
+
+    /// `None` outside a cluster.
+    pub async fn cluster_turn(&self) -> Result<Option<Box<dyn ClusterTurn>>, Refusal> {
+        let taking = self.connector.vault.cluster_turn(&self.action.name, &self.lease);
+        let Some(taking) = taking else { return Ok(None) };
+        taking.await.map(Some)
     }
 
     pub fn token_endpoint(&self) -> Result<Endpoint, Refusal> {

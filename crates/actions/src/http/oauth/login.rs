@@ -27,7 +27,7 @@ use super::client::{OAuthClient, Post};
 use super::discovery::{Discovered, discover, distrusted, same_issuer};
 use super::grant::{self, Method};
 use super::stored::Login;
-use super::{Slot, Token, advice};
+use super::{Slot, Token, Turn, advice};
 use crate::refusal::{failed, unauthorized};
 
 const METHODS: &str = "token_endpoint_auth_methods_supported";
@@ -232,6 +232,8 @@ pub async fn finish(
     };
 
     let mut turn = slot.turn.lock().await;
+    // Or another replica's renewal of the old login could replace this one.
+    let shared = oauth.cluster_turn().await?;
     let mut fields = vec![
         ("grant_type", b"authorization_code".as_slice()),
         ("code", code.as_bytes()),
@@ -245,7 +247,11 @@ pub async fn finish(
     login.refresh_token.clone_from(&issued.refresh);
     let token = Token::new(issued, &client, Some(&login))?;
     oauth.store([vec![login.change(&oauth, false)], token.changes(&oauth.action)].concat()).await?;
-    *turn = Default::default();
+    if let Some(mut shared) = shared {
+        shared.share(&login.encode(), &token.value, token.until);
+        shared.release().await;
+    }
+    *turn = Turn { last: Some(token.value.clone()), ..Turn::default() };
     *hold(&slot.token) = Some(token);
     let lasting = login.refresh_token.is_some();
     Ok(json!({"issuer": login.issuer, "scopes": login.scopes, "lasting": lasting}))

@@ -70,8 +70,10 @@ struct Slot {
 struct Turn {
     /// When the last renewal failed, and why. Calls that waited for it get the same error.
     failure: Option<(Duration, Refusal)>,
-    /// A rotated login that the disk has not taken yet. The stored one is spent.
-    unsaved: Option<Login>,
+    /// A stored login that is spent, and the rotated one that the disk has not taken yet.
+    unsaved: Option<(SecretValue, Login)>,
+    /// The last token that it had, which has expired or was turned down when another is wanted.
+    last: Option<SecretValue>,
 }
 
 struct Token {
@@ -190,10 +192,14 @@ impl Slot {
 impl Token {
     fn new(issued: Issued, client: &Client, login: Option<&Login>) -> Result<Arc<Self>, Refusal> {
         let until = issued.until(login.is_none_or(|login| login.refresh_token.is_some()));
+        Ok(Self::lasting(issued.access?, until, client, login))
+    }
+
+    fn lasting(value: SecretValue, until: Option<Duration>, client: &Client, login: Option<&Login>) -> Arc<Self> {
         let sources = login.into_iter().flat_map(Login::secrets).chain(client.basic());
         let sources = sources.chain(client.assertion.clone()).collect();
         let login = login.map(|login| login.id.clone());
-        Ok(Arc::new(Self { value: issued.access?, role: None, login, until, sources }))
+        Arc::new(Self { value, role: None, login, until, sources })
     }
 
     /// What must be stored before it is used. It stays valid at its issuer after a lock, and a target

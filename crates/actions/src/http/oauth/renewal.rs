@@ -2,17 +2,21 @@
 //!
 //! So once the request has left, its answer is read even after a lock, and set aside on disk until the
 //! vault can take it. No failure deletes anything: only the issuer knows whether a login is over.
+//!
+//! Replicas take turns, and use each other's access token, since an issuer may end one with the next.
 
 use std::sync::Arc;
 
 use sealpoint_core::http::credential::Auth;
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::secret::{SecretValue, Secrets};
+use sealpoint_os::clock;
 
 use super::client::OAuthClient;
 use super::stored::Login;
 use super::{Token, Turn, advice};
 use crate::refusal::unauthorized;
+use crate::vault_access::ClusterTurn;
 
 pub(super) async fn refresh(
     oauth: &OAuthClient,
@@ -20,14 +24,36 @@ pub(super) async fn refresh(
     secrets: &Secrets,
     turn: &mut Turn,
 ) -> Result<Arc<Token>, Refusal> {
+    let _across_locks = oauth.connector.vault.renewals().turn(&oauth.action.name).await;
+    let mut shared = oauth.cluster_turn().await?;
+    let token = renew(oauth, auth, secrets, turn, &mut shared).await;
+    if let Some(shared) = shared {
+        shared.release().await;
+    }
+    token.inspect(|token| turn.last = Some(token.value.clone()))
+}
+
+async fn renew(
+    oauth: &OAuthClient,
+    auth: &Auth,
+    secrets: &Secrets,
+    turn: &mut Turn,
+    shared: &mut Option<Box<dyn ClusterTurn>>,
+) -> Result<Arc<Token>, Refusal> {
     let OAuthClient { connector, action, lease, .. } = oauth;
-    let _across_locks = connector.vault.renewals().turn(&action.name).await;
     let lapsed = |why: &str| {
         unauthorized(format!("{why} The user must run sp action login {}.", action.name))
     };
     let stored = connector.vault.login(action, lease)?;
     let stored = stored.ok_or_else(|| lapsed("This action has no login."))?;
-    let (mut login, stored) = catch_up(oauth, stored, turn).await?;
+    let elsewhere = shared.as_ref().and_then(|shared| shared.renewal(&stored));
+    let (mut login, stored) = catch_up(oauth, stored, elsewhere, turn).await?;
+    if let Some((value, until)) = shared.as_ref().and_then(|shared| shared.token(&stored))
+        && turn.last.as_ref() != Some(&value)
+        && until.is_none_or(|until| clock::since_boot() < until)
+    {
+        return Ok(Token::lasting(value, until, &login.client(auth, secrets)?, Some(&login)));
+    }
     let spent = login.refresh_token.clone();
     let spent = spent
         .ok_or_else(|| lapsed("The login has ended, and its issuer gave no refresh token."))?;
@@ -36,7 +62,8 @@ pub(super) async fn refresh(
     let mut fields =
         vec![("grant_type", b"refresh_token".as_slice()), ("refresh_token", spent.as_bytes())];
     fields.extend(login.resource());
-    let lasting = OAuthClient { outlasts_lock: true, ..oauth.clone() };
+    let lease = shared.as_ref().map_or(lease, |shared| shared.lease()).clone();
+    let lasting = OAuthClient { outlasts_lock: true, lease, ..oauth.clone() };
     let issued = client.ask(&lasting, &fields, &[spent.as_bytes()]).await;
     let issued = issued.map_err(|why| match why.code {
         Code::AuthorizationNeeded => lapsed(&advice::added(why).message),
@@ -55,11 +82,15 @@ pub(super) async fn refresh(
     {
         if rotated {
             let (OAuthClient { connector, action, .. }, next) = (lasting, login.encode());
+            shared.iter_mut().for_each(|shared| shared.set_aside(&stored, &next));
+            turn.unsaved = Some((stored.clone(), login));
             let set_aside = move || connector.vault.set_aside(&action.name, &stored, &next);
             let _ = tokio::task::spawn_blocking(set_aside).await;
-            turn.unsaved = Some(login);
         }
         return Err(unstored);
+    }
+    if let (Some(shared), Ok(token)) = (shared, &token) {
+        shared.share(&if rotated { login.encode() } else { stored }, &token.value, token.until);
     }
     token
 }
@@ -68,11 +99,12 @@ pub(super) async fn refresh(
 async fn catch_up(
     oauth: &OAuthClient,
     stored: SecretValue,
+    elsewhere: Option<SecretValue>,
     turn: &mut Turn,
 ) -> Result<(Login, SecretValue), Refusal> {
     let login = Login::decode(&stored)?;
-    let on_disk = oauth.connector.vault.renewal(&oauth.action.name, &stored);
-    let unsaved = turn.unsaved.clone().filter(|unsaved| unsaved.id == login.id);
+    let on_disk = oauth.connector.vault.renewal(&oauth.action.name, &stored).or(elsewhere);
+    let unsaved = turn.unsaved.clone().filter(|(spent, _)| *spent == stored).map(|(_, next)| next);
     let Some(later) = unsaved.or(on_disk.as_ref().map(Login::decode).transpose()?) else {
         return Ok((login, stored));
     };
