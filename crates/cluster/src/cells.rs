@@ -27,7 +27,8 @@ impl Cells {
         Ok(Self {
             database: Database::new(&identity.database),
             key: identity.cluster_key()?,
-            names: Sha256::new_with_prefix("sealpoint cell\0").chain_update(identity.cluster_secret),
+            names: Sha256::new_with_prefix("sealpoint cell\0")
+                .chain_update(identity.cluster_secret),
         })
     }
 

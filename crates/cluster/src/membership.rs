@@ -67,7 +67,8 @@ fn move_in(home: &Home, store: &mut Store, key: &DataKey, identity: Identity) ->
     let chain = store.log().checkpoint(&signer).map_err(StoreError::Log)?;
     let has_limits = !Limits::of(vault.actions(), vault.profiles()).is_empty();
     let read = if has_limits { limits::history } else { limits::recent_history };
-    let counts = read(&home.audit(), &audit_keys(&vault)?.journal_key()).map_err(StoreError::Log)?;
+    let counts =
+        read(&home.audit(), &audit_keys(&vault)?.journal_key()).map_err(StoreError::Log)?;
     seed_limits(&identity, counts)?;
     let mut next = vault.changed(&[entry(&identity, &chain)])?;
     next.roster_mut().author = Some(identity.id.clone());

@@ -53,7 +53,11 @@ fn counts(ledger: &mut Ledger) -> Event {
 
 impl Counting {
     /// Reads the log only for a vault that has a limit.
-    pub fn resume(writer: &mut dyn Writer, vault: &Vault, cluster: Option<&Arc<dyn Cluster>>) -> Result<Self, OpError> {
+    pub fn resume(
+        writer: &mut dyn Writer,
+        vault: &Vault,
+        cluster: Option<&Arc<dyn Cluster>>,
+    ) -> Result<Self, OpError> {
         let limits = Arc::new(limits_of(vault));
         let history = match cluster {
             _ if limits.is_empty() => None,
@@ -156,7 +160,9 @@ impl Engine {
 
     /// For a call of which nothing left. If this fails, the call stays counted.
     pub(crate) async fn give_back(&self, charge: Charge, epoch: &Lease) {
-        let Ok(shared) = self.gate.enter(epoch, |open| open.counting.shared.clone()) else { return };
+        let Ok(shared) = self.gate.enter(epoch, |open| open.counting.shared.clone()) else {
+            return;
+        };
         if let Some(shared) = &shared {
             let _ = Box::pin(shared.give_back(charge.clone(), epoch)).await;
         }

@@ -6,10 +6,11 @@
 use std::sync::{Arc, Mutex};
 
 use sealpoint_actions::Senders;
+use sealpoint_core::cluster::ReplicaId;
 use sealpoint_core::gate::Right;
 use sealpoint_core::id::Epoch;
 use sealpoint_core::name::{ActionName, ProfileName};
-use sealpoint_core::notice::schedule::{Due, Schedule};
+use sealpoint_core::notice::schedule::{Due, REFUSAL_PAUSE, Schedule};
 use sealpoint_core::notice::{Cause, NOTICE_CARDS, Notice, WaitingCard};
 use sealpoint_core::op::OpError;
 use sealpoint_core::permit::SendLease;
@@ -22,9 +23,11 @@ use sealpoint_core::time::Time;
 use sealpoint_os::clock;
 use sealpoint_os::process::say;
 use sealpoint_vault::Vault;
+use serde_json::json;
 use tokio::sync::Semaphore;
 
 use crate::Engine;
+use crate::ports::Cluster;
 use crate::unlocked::{Unlocked, changed};
 
 /// How much is told of a failure, which may quote a server's certificate.
@@ -75,8 +78,11 @@ impl Engine {
         if let Some((notice, turn)) = due.flatten()
             && let Ok(delivery) = self.delivery(epoch)
         {
+            let cluster = self.cluster.get().cloned();
             host.runtime().spawn(async move {
-                let _ = delivery.send(notice).await;
+                if !is_another_replicas(cluster, &notice).await {
+                    let _ = delivery.send(notice).await;
+                }
                 drop(turn);
             });
         }
@@ -143,6 +149,31 @@ impl Engine {
         lease.rest_on(&wanted)?;
         Ok(Delivery { lease, vault, senders, last_failure: Arc::clone(&self.notice_failure) })
     }
+}
+
+/// A card is announced by the replica that holds it, and a cause of refusals by the first that claims it.
+/// While the database fails, each announces its own.
+async fn is_another_replicas(cluster: Option<Arc<dyn Cluster>>, notice: &Notice) -> bool {
+    let (Some(cluster), Notice::Refused { cause, frees, .. }) = (cluster, notice) else {
+        return false;
+    };
+    let name = match cause {
+        Cause::Limit { action, profile, limit } => json!(["limit", action, profile, limit]),
+        Cause::Unattended { action, profile } => json!(["unattended", action, profile]),
+    };
+    let name = format!("notice {name}");
+    let pause = frees.map_or(REFUSAL_PAUSE, |frees| frees.since(Time::now()));
+    let claim = move || {
+        let cell = cluster.cell(&name).ok()?;
+        let claimed: Option<(ReplicaId, Time)> =
+            cell.value.as_deref().and_then(|json| serde_json::from_slice(json).ok());
+        if claimed.is_some_and(|(by, until)| by != *cluster.id() && cell.now < until) {
+            return Some(false);
+        }
+        let own = json!([cluster.id(), cell.now.plus(pause)]).to_string();
+        cluster.swap(&name, &cell, own.as_bytes()).ok()
+    };
+    matches!(tokio::task::spawn_blocking(claim).await, Ok(Some(false)))
 }
 
 fn due(open: &mut Unlocked) -> Option<Notice> {

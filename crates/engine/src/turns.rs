@@ -97,7 +97,8 @@ pub async fn take(
     let keeper = Keeper { cluster, action, cell, id, lease: lease.of_epoch() };
     let (reply, taken) = oneshot::channel();
     // Without a thread, `reply` is dropped.
-    let _ = std::thread::Builder::new().name("renewal".into()).spawn(move || keeper.run(lease, reply));
+    let _ =
+        std::thread::Builder::new().name("renewal".into()).spawn(move || keeper.run(lease, reply));
     let turn = taken.await.map_err(|_| unavailable(OpError::refused("no thread can start")))??;
     Ok(Box::new(turn))
 }
@@ -117,7 +118,8 @@ impl Keeper {
         let mut left = Left::default();
         if found.holder.is_some() {
             let answers = self.cluster.ask(None, TOPIC, &json!(self.action));
-            left.set_aside.extend(answers.iter().filter_map(|it| Some(it.1.as_ref()?.as_str()?.to_owned())));
+            left.set_aside
+                .extend(answers.iter().filter_map(|it| Some(it.1.as_ref()?.as_str()?.to_owned())));
             found.set_aside.extend(left.set_aside.iter().cloned());
             self.beat(&term);
         }

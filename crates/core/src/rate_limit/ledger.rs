@@ -197,7 +197,12 @@ impl Ledger {
         self.take_as(None, demand, uptime)
     }
 
-    fn take_as(&mut self, by: Option<ReplicaId>, demand: &Demand, uptime: Duration) -> Result<Charge, Refusal> {
+    fn take_as(
+        &mut self,
+        by: Option<ReplicaId>,
+        demand: &Demand,
+        uptime: Duration,
+    ) -> Result<Charge, Refusal> {
         self.check(demand, uptime)?;
         let amounts = demand.0.iter().map(|(meter, amount)| (meter.counter.clone(), *amount));
         let charge = Charge { at: self.next_time(uptime), amounts: amounts.collect(), by };

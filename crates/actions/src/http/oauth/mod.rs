@@ -195,7 +195,12 @@ impl Token {
         Ok(Self::lasting(issued.access?, until, client, login))
     }
 
-    fn lasting(value: SecretValue, until: Option<Duration>, client: &Client, login: Option<&Login>) -> Arc<Self> {
+    fn lasting(
+        value: SecretValue,
+        until: Option<Duration>,
+        client: &Client,
+        login: Option<&Login>,
+    ) -> Arc<Self> {
         let sources = login.into_iter().flat_map(Login::secrets).chain(client.basic());
         let sources = sources.chain(client.assertion.clone()).collect();
         let login = login.map(|login| login.id.clone());

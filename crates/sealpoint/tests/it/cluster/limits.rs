@@ -28,7 +28,8 @@ fn racing_replicas_send_exactly_the_limit_and_nothing_resets_the_count() {
     let (db, receiver, hook) = (Postgres::start(), Receiver::http(), Receiver::http());
     let a = Home::open(&receiver);
     let limits = ["100/1h POST /counted", "1/1d POST /refunds sum body.amount", "9/1h POST /kept"];
-    let edit = a.owner(&["action", "edit", "api", "--confirm", "POST /counted if query.asks == '1'"]);
+    let edit =
+        a.owner(&["action", "edit", "api", "--confirm", "POST /counted if query.asks == '1'"]);
     limits.iter().fold(edit, |edit, limit| edit.args(&["--limit", limit])).ok();
     a.owner(&["profile", "add", "night", "--limit", "api: 2/1h POST /night"]).ok();
     a.agent().post("/counted").ok();
@@ -40,7 +41,8 @@ fn racing_replicas_send_exactly_the_limit_and_nothing_resets_the_count() {
     a.start();
     c.start();
     b.unlock();
-    let night = |home: &Home| Agent::on_pipes(home.sp(&["mcp", "--profile", "night"])).initialized();
+    let night =
+        |home: &Home| Agent::on_pipes(home.sp(&["mcp", "--profile", "night"])).initialized();
     let mut agents = [&a, &b, &c].map(night);
 
     let post = |path: &str| json!({"method": "POST", "path": path});
