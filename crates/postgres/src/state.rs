@@ -30,13 +30,15 @@ fn timeline(row: &Row) -> Result<Timeline> {
 
 impl Database {
     pub fn snapshot(&self, replica: &str) -> Result<Snapshot> {
+        // Without the limits the planner expects billions of rows, and has the statement compiled.
         let row = self.query_one(
             "WITH taken AS (DELETE FROM sealpoint.messages WHERE recipient = $1 RETURNING *)
              SELECT version, epoch, open, revision, digest, system, number,
                  ARRAY(SELECT replica FROM sealpoint.statuses ORDER BY replica) AS replicas,
                  ARRAY(SELECT status FROM sealpoint.statuses ORDER BY replica) AS statuses,
                  ARRAY(SELECT sealed FROM taken ORDER BY taken.number) AS messages
-             FROM sealpoint.version, sealpoint.lock, sealpoint.vault, sealpoint.timeline()",
+             FROM (TABLE sealpoint.version LIMIT 1) AS v, (TABLE sealpoint.lock LIMIT 1) AS l,
+                 (SELECT revision, digest FROM sealpoint.vault LIMIT 1) AS r, sealpoint.timeline()",
             &[(&replica, Type::TEXT)],
         )?;
         schema::check(row.try_get("version")?)?;
