@@ -7,6 +7,7 @@ pub mod archive;
 mod attended;
 mod checkpoint;
 mod cipher;
+pub mod copying;
 mod error;
 pub mod extract;
 mod interruption;

@@ -13,6 +13,7 @@ use sealpoint_core::record::{Entry, Event};
 use sealpoint_core::sync::hold;
 
 use crate::checkpoint::Checkpoint;
+use crate::copying::End;
 use crate::error::LogError;
 use crate::keys::{PublicKeys, Signer};
 use crate::queue::{self, Job, Receipt, Shared, WriterState};
@@ -107,6 +108,13 @@ impl Log {
     /// The number of the last durable row.
     pub fn rows(&self) -> u64 {
         hold(&self.shared.synced).link.seq
+    }
+
+    /// Where the durable rows end. `None` until the first row after a crash or a break.
+    pub fn end(&self) -> Option<End> {
+        let tail = hold(&self.shared.synced);
+        let segment = tail.segment.filter(|_| tail.start.as_ref().is_none_or(|it| it.clean))?;
+        Some(End { segment: segment.0, length: tail.offset, rows: tail.link.seq })
     }
 
     /// Queues a row at once. Rows that fail are counted, and the count is logged when it can be.

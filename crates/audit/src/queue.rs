@@ -114,6 +114,7 @@ pub(crate) fn serve(jobs: Receiver<Job>, shared: &Shared) {
             Some(Job::Close(done)) => {
                 // A log that can't be closed shows as an unclean stop, which is the truth.
                 let _ = state.writer.close();
+                shared.update(&mut state.writer);
                 drop((held.take(), jobs));
                 return drop(done);
             }

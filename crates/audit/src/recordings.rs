@@ -23,7 +23,7 @@ use zeroize::Zeroizing;
 const HEADER: &str = "sealpoint recording 1\n";
 const EXTENSION: &str = "rec";
 /// More than any recording takes with its command, its timings and its base64.
-const FILE_BYTES: usize = 4 * RECORDING_BYTES;
+pub const FILE_BYTES: usize = 4 * RECORDING_BYTES;
 /// What a file takes on the disk at least.
 const BLOCK_BYTES: u64 = 4096;
 /// Bytes written between two checks of the folder's size.
@@ -70,7 +70,7 @@ impl Recordings {
         Self { dir, unchecked_bytes: AtomicU64::new(TIDY_BYTES) }
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         // An id may come from a row that anyone could have added.
         let name: String =
             name.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '-').collect();
@@ -166,6 +166,10 @@ impl Recordings {
             }
         }
         Ok(pruned)
+    }
+
+    pub fn names(&self) -> io::Result<Vec<String>> {
+        Ok(self.list()?.into_iter().map(|file| file.call).collect())
     }
 
     fn list(&self) -> io::Result<Vec<Stored>> {

@@ -4,6 +4,7 @@
 //! keeps and orders what the replicas share. Nothing in it is believed without a signature, but a lock.
 
 mod cells;
+mod chains;
 mod identity;
 mod locks;
 pub mod membership;
@@ -13,6 +14,7 @@ mod replica;
 mod status;
 
 pub use cells::seed_limits;
+pub use chains::{Copier, ReplicaStore, download_chains, drop_archived, fetch_chains, share_removal, store_chain};
 pub use identity::Identity;
 pub use published::{Published, Record};
 pub use replica::Replica;

@@ -73,6 +73,7 @@ fn move_in(home: &Home, store: &mut Store, key: &DataKey, identity: Identity) ->
     let mut next = vault.changed(&[entry(&identity, &chain)])?;
     next.roster_mut().author = Some(identity.id.clone());
     let record = Record::sign(VaultFiles::of(&next)?, &signer, &identity.cluster_key()?)?;
+    crate::store_chain(home, &identity)?;
     record.write(home)?;
     if !Database::new(&identity.database).create_vault(&record.stored())? {
         return Err(OpError::refused("another cluster has taken that database; name an empty one"));
@@ -100,7 +101,10 @@ pub fn add(
         let log = Log::create(&out.audit(), &signer).map_err(StoreError::Log)?;
         let chain = log.checkpoint(&signer).map_err(StoreError::Log);
         log.close();
-        change(entry(&identity, &chain?))
+        let chain = chain?;
+        // First, so that the roster never lists a chain that the database lacks.
+        crate::store_chain(out, &identity)?;
+        change(entry(&identity, &chain))
     };
     // Only what this command has made is in there.
     enrol().inspect_err(|_| drop(fs::remove_dir_all(out.audit())))?;

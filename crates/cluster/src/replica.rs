@@ -38,6 +38,8 @@ const SILENCE: Duration = BEAT.saturating_mul(3);
 pub struct Replica {
     pub identity: Identity,
     pub published: Published,
+    /// How the database contradicts this home's chain. The gate stays closed meanwhile.
+    pub(crate) conflict: Mutex<Option<&'static str>>,
     signer: Signer,
     engine: Weak<Engine>,
     messages: Arc<Messages>,
@@ -100,6 +102,7 @@ impl Replica {
         let (locks, standing) = Locks::open(home)?;
         let replica = Arc::new(Self {
             published,
+            conflict: Mutex::default(),
             signer: identity.signer(),
             engine: Arc::downgrade(engine),
             messages: Arc::new(Messages::new(&identity)),

@@ -19,9 +19,10 @@ pub fn embedded(
 ) -> Result<Reply, OpError> {
     match (lock, key, op) {
         (Some(lock), key, op) => {
-            let Assembled { engine, log, .. } = assemble(home, lock, None)?;
+            let Assembled { engine, log, copier, .. } = assemble(home, lock, None)?;
             let reply = OwnerConnection::new(&engine).handle(key.cloned(), None, op);
             log.close();
+            copier.iter().for_each(|copier| copier.finish());
             reply
         }
         // Opening the vault shows that this is the owner, who may ask anything.

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use sealpoint_actions::Keepers;
 use sealpoint_audit::Log;
-use sealpoint_cluster::{Identity, Published, Replica};
+use sealpoint_cluster::{Copier, Identity, Published, Replica, ReplicaStore};
 use sealpoint_core::call_end::CallEnd;
 use sealpoint_core::fence::Mark;
 use sealpoint_core::id::{Epoch, RunId};
@@ -17,7 +17,7 @@ use sealpoint_core::name::PersonName;
 use sealpoint_core::record::LockReason;
 use sealpoint_core::refusal::Code;
 use sealpoint_core::sync::hold;
-use sealpoint_engine::ports::Host;
+use sealpoint_engine::ports::{self, Host};
 use sealpoint_engine::{Engine, Listing};
 use sealpoint_os::lock::WriterLock;
 use sealpoint_os::{input, socket};
@@ -94,6 +94,7 @@ pub struct Assembled {
     pub engine: Arc<Engine>,
     pub log: Log,
     pub replica: Option<Arc<Replica>>,
+    pub copier: Option<Arc<Copier>>,
 }
 
 pub fn assemble(
@@ -108,11 +109,17 @@ pub fn assemble(
     let store = Store::open_with(home, lock, shared)?;
     let log = store.log();
     let listing = home.read_manifest().map_or_else(|| Listing::new(&[], &[]), Listing::stored);
-    let files = Arc::new(Files::new(home, log.clone()));
+    let copier = member.as_ref().map(|(_, identity)| Copier::new(home, identity, log.clone()));
+    let copier = copier.transpose().map_err(StoreError::Op)?;
+    let files = Files::new(home, log.clone());
+    let files: Arc<dyn ports::Store> = match copier.clone() {
+        Some(copier) => Arc::new(ReplicaStore { files, copier }),
+        None => Arc::new(files),
+    };
     let engine = Engine::new(files, Box::new(store), listing, Keepers::of(home.dir()), host);
     let replica =
         member.map(|(published, identity)| Replica::join(home, identity, published, &engine));
-    Ok(Assembled { replica: replica.transpose().map_err(StoreError::Op)?, engine, log })
+    Ok(Assembled { replica: replica.transpose().map_err(StoreError::Op)?, engine, log, copier })
 }
 
 impl Daemon {

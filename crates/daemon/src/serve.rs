@@ -57,12 +57,15 @@ pub fn run(
     let handle = runtime.handle().clone();
     let _entered = handle.enter();
     let daemon = Daemon::new(home, handle.clone());
-    let Assembled { engine, log, replica } =
+    let Assembled { engine, log, replica, copier } =
         assemble(home, lock, Some(Arc::<Daemon>::clone(&daemon)))?;
     let version = env!("CARGO_PKG_VERSION").to_owned();
     log.note(Event::Start { pid: std::process::id(), version }.into());
     // Locks that came while it was stopped must not fail the first unlock. It also starts without a database.
     let _ = engine.cluster().map(|cluster| cluster.refresh());
+    if let Some((copier, replica)) = copier.as_ref().zip(replica.as_ref()) {
+        copier.start(replica)?;
+    }
     thread::Builder::new().name("calls".into()).spawn(move || {
         runtime.block_on(std::future::pending::<()>());
     })?;
@@ -96,6 +99,7 @@ pub fn run(
     let mut listeners = Listeners { home, folder, engine, daemon, sockets, agents, desktop };
     let ended = listeners.keep_watch();
     listeners.stop(&log);
+    copier.iter().for_each(|copier| copier.finish());
     replica.iter().for_each(|replica| replica.stop());
     ended
 }

@@ -174,7 +174,11 @@ impl Engine {
                 return Ok(Reply::Text(failure.and_then(scrubbed)));
             }
             (Op::TestNotice, _) => self.test_notice()?,
-            (Op::Checkpoint, _) => self.with_writer(|writer| writer.checkpoint(vault))?,
+            (Op::Checkpoint, _) => {
+                self.with_writer(|writer| writer.checkpoint(vault))?;
+                // The signature holds without the database, which gets it once it is back.
+                let _ = self.store.commit_all();
+            }
             (Op::Call { stamp, tool, arguments, folder }, role) => {
                 // A person must not choose where on the server a local program runs.
                 let folder = folder.filter(|_| role.person().is_none());
@@ -203,6 +207,7 @@ impl Engine {
                     self.carry_uses(writer, vault)?;
                     writer.mark_archived(key, through)
                 })?;
+                self.store.commit_all()?;
             }
             (Op::Accept, Role::Owner(key)) => {
                 let accept = || self.with_writer(|writer| writer.accept(key));

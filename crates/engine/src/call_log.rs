@@ -206,6 +206,10 @@ impl<'a> CallLog<'a> {
         self.row.decision = Decision::Allowed;
         self.row.approved_by = approved_by;
         self.row.detail = detail;
+        // The row is in the log by now, so a refusal here gets a row for its outcome.
+        if let Some(committing) = store.commit() {
+            committing.await?;
+        }
         // The next checkpoint will find this too and lock. Until then, no call may rely on that log.
         if store.is_contradicted() { Err(quarantined()) } else { Ok(receipt) }
     }

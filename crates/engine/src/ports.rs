@@ -1,5 +1,6 @@
 //! What the engine needs of its host and of storage.
 
+use std::pin::Pin;
 use std::time::Duration;
 
 use sealpoint_core::call_end::CallEnd;
@@ -11,7 +12,7 @@ use sealpoint_core::op::OpError;
 use sealpoint_core::permit::DurableLog;
 use sealpoint_core::rate_limit::History;
 use sealpoint_core::record::{Entry, Event, LockReason, RecordingSeal};
-use sealpoint_core::refusal::Code;
+use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::secret::{DataKey, JournalKey};
 use sealpoint_core::time::Time;
 use sealpoint_core::uses::Uses;
@@ -61,6 +62,17 @@ pub trait Store: DurableLog + Send + Sync {
     /// Waits until the rows so far are durable.
     fn flush(&self) -> Result<(), OpError>;
 
+    /// In a replica, resolves once the durable rows are in the cluster's database too, by a commit that
+    /// found the replica's epoch open. No call may leave without that.
+    fn commit(&self) -> Option<Committing> {
+        None
+    }
+
+    /// In a replica, waits until the database has all rows so far, their head and the recordings.
+    fn commit_all(&self) -> Result<(), OpError> {
+        Ok(())
+    }
+
     /// Records a sign-in under the vault's signing key, and gives the key that reads the journals.
     fn sign_in(&self, vault: &Vault, event: Event) -> Result<JournalKey, OpError>;
 
@@ -83,6 +95,8 @@ pub trait Store: DurableLog + Send + Sync {
 
     fn renewal(&self, action: &ActionName) -> Option<Vec<u8>>;
 }
+
+pub type Committing = Pin<Box<dyn Future<Output = Result<(), Refusal>> + Send>>;
 
 /// The one writer of the vault. It keeps the vault and the log consistent. Every method may wait
 /// for the disk, so no lock waits for it.

@@ -7,6 +7,7 @@
 mod address;
 mod cells;
 mod connection;
+mod chains;
 mod database;
 mod error;
 mod password;
@@ -20,4 +21,5 @@ pub use cells::StoredCell;
 pub use database::Database;
 pub use error::DatabaseError;
 pub use schema::STEPS;
+pub use chains::{Appended, ChainEnd, RecordingChange, Span, StoredChain};
 pub use state::{Snapshot, StoredVault};

@@ -210,6 +210,9 @@ fn archive(cx: &Context, dir: &Path, until: Time) -> Done {
     };
     owner.client.archive(copied.last_row)?;
     copied.remove_originals()?;
+    if let Err(why) = sealpoint_cluster::drop_archived(&cx.home) {
+        output::warn(&format!("the database keeps these rows until this replica's daemon reaches it: {why}"));
+    }
     let said =
         format!("Moved rows {} to {} to {}.", copied.first_row, copied.last_row, dir.display());
     output::done(cx, &said, json!(copied))

@@ -72,8 +72,7 @@ pub fn catch_up(home: &Home, reads_log: bool) -> Result<(), OpError> {
     if let Ok(Some(lock)) = WriterLock::try_take(home.dir()) {
         sealpoint_daemon::refresh(home, lock)?;
     }
-    let _ = reads_log;
-    Ok(())
+    if reads_log { sealpoint_cluster::fetch_chains(home) } else { Ok(()) }
 }
 
 fn init(cx: &Context, database: Address, name: &ReplicaName) -> Done {

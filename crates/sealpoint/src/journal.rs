@@ -161,11 +161,15 @@ fn prune(cx: &Context, until: Time) -> Done {
     cx.require_local("`sp journal prune`")?;
     let owner = Owner::prove(cx, "journal prune")?;
     let until = std::time::UNIX_EPOCH + until.since(Time(jiff::Timestamp::UNIX_EPOCH));
-    let record = |event| owner.client.record(event);
+    sealpoint_cluster::fetch_chains(&cx.home)?;
+    let record = |event: sealpoint_core::record::Event| -> Done {
+        owner.client.record(event.clone())?;
+        Ok(sealpoint_cluster::share_removal(&cx.home, &event)?)
+    };
     let pruned = Recordings::new(cx.home.recordings()).prune(Some(until), record);
     let pruned = pruned.map_err(|error| match error {
         PruneError::Files(error) => refused!("pruning stopped: {error}"),
-        PruneError::Unrecorded(failure) => failure.into(),
+        PruneError::Unrecorded(failure) => failure,
     })?;
     let said = format!("Removed {} recordings, {} bytes.", pruned.recordings, pruned.bytes);
     output::done(cx, &said, json!(pruned))

@@ -74,6 +74,15 @@ impl Replica {
         timeline: Timeline,
         record: &Record,
     ) {
+        let conflict = *hold(&self.conflict);
+        if let Some(why) = conflict {
+            if engine.epoch().is_some() {
+                engine.lock(LockReason::LeaseLost);
+            }
+            rounds.serving.failure = Some((why.into(), clock::since_boot()));
+            rounds.serving.problem = Some(why.into());
+            return;
+        }
         // Read first, so that a lock which comes after the key was seen keeps the gate closed.
         let locks = engine.locks();
         let holding = {
