@@ -69,7 +69,8 @@ pub fn is_archived_before(
         let mut is_archived = false;
         if is_trusted(walk.header.log, &walk.header.keys) {
             walk.run(|_, fact| {
-                is_archived |= matches!(fact, Fact::Archived(through) if through >= first.saturating_sub(1));
+                is_archived |=
+                    matches!(fact, Fact::Archived(through) if through >= first.saturating_sub(1));
             })?;
         }
         if is_archived {

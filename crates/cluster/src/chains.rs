@@ -13,7 +13,7 @@ mod tidying;
 use std::fs;
 use std::path::Path;
 
-use sealpoint_audit::copying::End;
+use sealpoint_audit::copying::{End, segment_path};
 use sealpoint_core::op::OpError;
 use sealpoint_core::record::Event;
 use sealpoint_postgres::Database;
@@ -78,6 +78,23 @@ pub fn download_chains(home: &Home, into: &Path) -> Result<(), OpError> {
 /// Removes from the database the segments that `sp audit archive` has moved out of this home.
 pub fn drop_archived(home: &Home) -> Result<(), OpError> {
     in_replica(home, |identity, database| tidying::tidy(database, &identity.id, &home.audit()))
+}
+
+/// Fails if the home has lost or changed rows that the database has. A break that is accepted pins the
+/// home's files, so no other copy of the chain would verify after it.
+pub fn check_copy(home: &Home) -> Result<(), OpError> {
+    in_replica(home, |Identity { id, .. }, database| {
+        tidying::tidy(database, id, &home.audit())?;
+        let Some(segment) = tidying::first_difference(database, id, &home.audit())? else {
+            return Ok(());
+        };
+        Err(OpError::refused(format!(
+            "the database has rows that {} lacks or contradicts, so no break can be accepted. Stop \
+             this replica and put the file back from chains/{id} in another's home, or run `sp \
+             cluster rm` and `sp cluster add` there",
+            segment_path(&home.audit(), segment).display()
+        )))
+    })
 }
 
 /// Has every replica remove the recordings that `event` names. Call it once that is in the log.

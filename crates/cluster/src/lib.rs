@@ -14,7 +14,10 @@ mod replica;
 mod status;
 
 pub use cells::seed_limits;
-pub use chains::{Copier, ReplicaStore, download_chains, drop_archived, fetch_chains, share_removal, store_chain};
+pub use chains::{
+    Copier, ReplicaStore, check_copy, download_chains, drop_archived, fetch_chains, share_removal,
+    store_chain,
+};
 pub use identity::Identity;
 pub use published::{Published, Record};
 pub use replica::Replica;

@@ -35,8 +35,9 @@ pub fn embedded(
 
 /// Brings a stopped replica's vault up to its cluster's, and passes on any lock that it still owes.
 pub fn refresh(home: &Home, lock: WriterLock) -> Result<(), OpError> {
-    let Assembled { engine, log, .. } = assemble(home, lock, None)?;
+    let Assembled { engine, log, copier, .. } = assemble(home, lock, None)?;
     let refreshed = engine.cluster().map_or(Ok(()), |cluster| cluster.refresh());
     log.close();
+    copier.iter().filter(|_| refreshed.is_ok()).for_each(|copier| copier.finish());
     refreshed
 }

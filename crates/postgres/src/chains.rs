@@ -160,7 +160,12 @@ impl Database {
         )?;
         let span = |row: &Row| {
             let (start, stop) = (number(row, "start")?, number(row, "stop")?);
-            Ok(Span { segment: number(row, "segment")?, start, stop, pieces: number(row, "pieces")? })
+            Ok(Span {
+                segment: number(row, "segment")?,
+                start,
+                stop,
+                pieces: number(row, "pieces")?,
+            })
         };
         rows.iter().map(span).collect()
     }
@@ -254,7 +259,8 @@ impl Database {
 
     /// Its first `most` bytes.
     pub fn recording(&self, name: &str, most: usize) -> Result<Option<Vec<u8>>> {
-        let sql = "SELECT (SELECT substring(bytes FOR $2) FROM sealpoint.recordings WHERE name = $1)";
+        let sql =
+            "SELECT (SELECT substring(bytes FOR $2) FROM sealpoint.recordings WHERE name = $1)";
         Ok(self.query_one(sql, &[(&name, Type::TEXT), (&(most as i32), Type::INT4)])?.try_get(0)?)
     }
 }

@@ -6,8 +6,8 @@
 
 mod address;
 mod cells;
-mod connection;
 mod chains;
+mod connection;
 mod database;
 mod error;
 mod password;
@@ -18,8 +18,8 @@ mod tls;
 
 pub use address::Address;
 pub use cells::StoredCell;
+pub use chains::{Appended, ChainEnd, RecordingChange, Span, StoredChain};
 pub use database::Database;
 pub use error::DatabaseError;
 pub use schema::STEPS;
-pub use chains::{Appended, ChainEnd, RecordingChange, Span, StoredChain};
 pub use state::{Snapshot, StoredVault};

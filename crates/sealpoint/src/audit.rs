@@ -211,7 +211,9 @@ fn archive(cx: &Context, dir: &Path, until: Time) -> Done {
     owner.client.archive(copied.last_row)?;
     copied.remove_originals()?;
     if let Err(why) = sealpoint_cluster::drop_archived(&cx.home) {
-        output::warn(&format!("the database keeps these rows until this replica's daemon reaches it: {why}"));
+        output::warn(&format!(
+            "the database keeps these rows until this replica's daemon reaches it: {why}"
+        ));
     }
     let said =
         format!("Moved rows {} to {} to {}.", copied.first_row, copied.last_row, dir.display());
@@ -219,7 +221,9 @@ fn archive(cx: &Context, dir: &Path, until: Time) -> Done {
 }
 
 fn accept(cx: &Context) -> Done {
-    let reason = Owner::prove(cx, "audit accept")?.client.accept()?;
+    let owner = Owner::prove(cx, "audit accept")?;
+    sealpoint_cluster::check_copy(&cx.home)?;
+    let reason = owner.client.accept()?;
     let sentence = match &reason {
         Some(reason) => format!("Accepted, and recorded for good: {reason}."),
         None => "The vault and the log agree; there is nothing to accept.".to_owned(),

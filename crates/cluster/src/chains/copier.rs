@@ -131,7 +131,9 @@ impl Copier {
         let end = self.log.end().ok_or_else(unsure)?;
         let sent = loop {
             if began.elapsed() > COMMIT_WAIT {
-                break Err(OpError::refused("the database is too far behind this replica's audit log"));
+                break Err(OpError::refused(
+                    "the database is too far behind this replica's audit log",
+                ));
             }
             match sender.send_piece(&self.for_calls, end, with_head) {
                 Ok(Some(committed)) => break Ok(committed),
@@ -152,9 +154,12 @@ impl Copier {
     fn keep_sending(&self) {
         let (mut checked, mut has_failed) = (Instant::now(), false);
         loop {
-            let is_idle = |waiters: &mut Option<Vec<Waiter>>| waiters.as_ref().is_some_and(Vec::is_empty);
-            let woken = self.has_waiters.wait_timeout_while(hold(&self.waiters), COPY_DELAY, is_idle);
-            let taken = woken.unwrap_or_else(PoisonError::into_inner).0.as_mut().map(std::mem::take);
+            let is_idle =
+                |waiters: &mut Option<Vec<Waiter>>| waiters.as_ref().is_some_and(Vec::is_empty);
+            let woken =
+                self.has_waiters.wait_timeout_while(hold(&self.waiters), COPY_DELAY, is_idle);
+            let taken =
+                woken.unwrap_or_else(PoisonError::into_inner).0.as_mut().map(std::mem::take);
             let Some(waiters) = taken else { return };
             let is_due = checked.elapsed() >= COPY_INTERVAL;
             let is_behind = || self.log.end().is_some_and(|end| !hold(&self.sender).has_sent(end));

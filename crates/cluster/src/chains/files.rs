@@ -21,13 +21,16 @@ pub const TIP_BYTES: u64 = 1024;
 pub fn failed(verb: &'static str, path: &Path) -> impl FnOnce(io::Error) -> OpError {
     move |why| {
         let path = path.display();
-        OpError::refused(format!("can't {verb} {path}: {why}; check its permissions and the free space"))
+        OpError::refused(format!(
+            "can't {verb} {path}: {why}; check its permissions and the free space"
+        ))
     }
 }
 
 /// Asks for no metadata, which would make the writer's next sync slower.
 pub fn read(dir: &Path, segment: u64, start: u64, stop: u64) -> Result<Vec<u8>, OpError> {
-    let (path, mut bytes) = (segment_path(dir, segment), vec![0; stop.saturating_sub(start) as usize]);
+    let (path, mut bytes) =
+        (segment_path(dir, segment), vec![0; stop.saturating_sub(start) as usize]);
     if !bytes.is_empty() {
         let read = File::open(&path).and_then(|file| file.read_exact_at(&mut bytes, start));
         read.map_err(failed("read", &path))?;

@@ -66,7 +66,8 @@ impl Mirrors {
             return Ok(());
         }
         write_head(&chain, &dir)?;
-        let old: Vec<_> = copying::segments(&dir)?.into_iter().filter(|it| *it < chain.first).collect();
+        let old: Vec<_> =
+            copying::segments(&dir)?.into_iter().filter(|it| *it < chain.first).collect();
         let is_judged = self.reached.get(&replica.id).is_some_and(|it| it.first == chain.first);
         if !old.is_empty() && !is_judged {
             // A backup must see the segments either all here or all gone. The next fetch tries again.
@@ -87,7 +88,8 @@ impl Mirrors {
 /// Whether the vault vouches for a segment with this header as one of `replica`'s.
 fn is_of(record: &Record, replica: &Replica, log: LogId, keys: &PublicKeys) -> bool {
     let successions = record.roster().successions.iter();
-    let successions: Vec<_> = successions.filter_map(|it| Succession::deserialize(it).ok()).collect();
+    let successions: Vec<_> =
+        successions.filter_map(|it| Succession::deserialize(it).ok()).collect();
     LogId::deserialize(&replica.log).is_ok_and(|listed| listed == log)
         && PublicKeys::deserialize(record.sealed.audit_keys())
             .is_ok_and(|current| Succession::lead(&successions, keys, &current))

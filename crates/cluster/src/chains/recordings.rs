@@ -82,7 +82,8 @@ impl SharedRecordings {
     /// Makes the changes that this home has not seen.
     pub fn fetch(&self, database: &Database) -> Result<(), OpError> {
         let (path, folder) = (self.seen_path(), self.home.recordings());
-        let stored = start_of_regular(&path, NUMBER_BYTES).and_then(|it| String::from_utf8(it).ok());
+        let stored =
+            start_of_regular(&path, NUMBER_BYTES).and_then(|it| String::from_utf8(it).ok());
         let mut seen = stored.and_then(|it| it.trim().parse().ok()).unwrap_or(0);
         loop {
             let changes = database.recording_changes(seen)?;

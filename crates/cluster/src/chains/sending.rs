@@ -67,9 +67,12 @@ impl Sender {
             let (segment, start) = next.ok_or_else(|| OpError::refused(CONFLICT))?;
             let (new, bytes) = self.piece(segment, start, end)?;
             let is_last = (new.segment, new.length) == (end.segment, end.length);
-            let head = (is_last && with_head).then(|| copying::head_within(&self.dir, end)).flatten();
+            let head =
+                (is_last && with_head).then(|| copying::head_within(&self.dir, end)).flatten();
             let (id, head) = (self.id.as_str(), head.as_deref());
-            if let Appended::Committed(open) = database.append_chain(id, (&old, &new), &bytes, head)? {
+            if let Appended::Committed(open) =
+                database.append_chain(id, (&old, &new), &bytes, head)?
+            {
                 self.copied = Some(new);
                 return Ok(is_last.then_some(Committed { open }));
             }
@@ -91,7 +94,8 @@ impl Sender {
             // The copy is empty, or so old that its end has been archived since.
             let first = copying::segments(&self.dir)?.first().copied().unwrap_or(end.segment);
             let fits = copied.tip.is_empty()
-                || copied.segment < first && copying::is_archived_before(&self.dir, first, |_, _| true)?;
+                || copied.segment < first
+                    && copying::is_archived_before(&self.dir, first, |_, _| true)?;
             return Ok(fits.then_some((first, 0)));
         };
         if settled < copied.length || self.end_at(copied.segment, copied.length)? != *copied {
@@ -118,7 +122,8 @@ impl Sender {
 
     fn end_at(&self, segment: u64, length: u64) -> Result<ChainEnd, OpError> {
         let last = files::read(&self.dir, segment, length.saturating_sub(TIP_BYTES), length)?;
-        let place = Sha256::new().chain_update(segment.to_be_bytes()).chain_update(length.to_be_bytes());
+        let place =
+            Sha256::new().chain_update(segment.to_be_bytes()).chain_update(length.to_be_bytes());
         Ok(ChainEnd { segment, length, tip: place.chain_update(last).finalize().to_vec() })
     }
 }

@@ -15,7 +15,8 @@ use sealpoint_vault::Vault;
 use super::Copier;
 
 /// The cause may name the database's host, so it goes to the daemon's log and not to the agent.
-const UNCOMMITTED: &str = "The call could not be recorded in the cluster's database, so it was not sent.";
+const UNCOMMITTED: &str =
+    "The call could not be recorded in the cluster's database, so it was not sent.";
 
 pub struct ReplicaStore {
     pub files: Files,
