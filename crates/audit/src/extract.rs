@@ -4,6 +4,7 @@
 //! signed statement that this range is the period's. `docs/formats/extract-format.md` specifies it.
 
 mod check;
+mod cluster;
 mod line;
 mod write;
 
@@ -13,6 +14,7 @@ use sealpoint_core::time::Time;
 use serde::{Deserialize, Serialize};
 
 pub use self::check::{Contents, ExtractReport, verify};
+pub use self::cluster::{OfChain, write_all};
 pub use self::write::{check_destination, write};
 use crate::keys::{Fingerprint, Signature};
 use crate::row::{Hash, LogId};

@@ -1,25 +1,31 @@
 //! The three journals. Each joins the log's entries into rows, in bounded memory.
 
 mod activity;
+mod chains;
 mod events;
 mod history;
+mod merged;
 mod newest;
 mod recording;
 mod search;
 mod sessions;
+mod states;
 pub mod summary;
 mod window;
 
 pub use activity::{Activity, ActivityRow};
+pub use chains::{CHAINS, Chain, Chains};
 pub use events::{EventRow, Events};
 pub use history::{History, Moment, StateChange, Step};
-pub use newest::{Page, archived_rows, backwards, newest, newest_before, sequel};
+pub use merged::{Merged, Placed, each_item};
+pub use newest::{Page, archived_rows, newest, newest_before, sequel};
 pub use recording::{Cause, Unavailable, excerpt, recording};
 use sealpoint_core::id::SessionId;
 use sealpoint_core::time::Time;
 pub use search::Search;
 use serde::Serialize;
 pub use sessions::{SessionRow, Sessions};
+pub use states::{State, States, Turn};
 
 use crate::reader::Item;
 use crate::recordings::Recordings;
@@ -48,6 +54,7 @@ pub enum Unfinished {
 pub trait JournalRow: Serialize {
     fn seq(&self) -> u64;
     fn time(&self) -> Time;
+    fn is_keyless(&self) -> bool;
     fn session(&self) -> Option<&SessionId>;
 
     /// Whether later entries may still change it.

@@ -80,14 +80,11 @@ impl AuditKeys {
 
     /// The half that reads entries.
     pub fn journal_key(&self) -> JournalKey {
-        let mut packed = Vec::with_capacity(PACKED_BYTES * (1 + self.retired.len()));
-        for (keys, last_row) in self.all() {
-            packed.extend(keys.public().ed25519);
-            packed.extend(keys.public().x25519);
-            packed.extend(keys.reading.to_bytes());
-            packed.extend(last_row.to_be_bytes());
-        }
-        JournalKey::new(packed)
+        let part = |(keys, last_row): (&Self, u64)| {
+            let reading = Zeroizing::new(keys.reading.to_bytes().into());
+            SegmentKey { public: keys.public(), reading, last_row }
+        };
+        SegmentKey::pack(&self.all().map(part).collect::<Vec<_>>())
     }
 
     fn all(&self) -> impl Iterator<Item = (&Self, u64)> {
@@ -124,7 +121,19 @@ impl SegmentKey {
         Self::all(key).any(|own| own.public.fingerprint() == signer && row <= own.last_row)
     }
 
-    fn all(key: &JournalKey) -> impl Iterator<Item = Self> {
+    pub fn pack(all: &[Self]) -> JournalKey {
+        let mut packed = Vec::with_capacity(PACKED_BYTES * all.len());
+        for Self { public, reading, last_row } in all {
+            packed.extend(public.ed25519);
+            packed.extend(public.x25519);
+            packed.extend(reading.iter());
+            packed.extend(last_row.to_be_bytes());
+        }
+        JournalKey::new(packed)
+    }
+
+    /// The current one, and then the retired ones from the oldest on.
+    pub fn all(key: &JournalKey) -> impl Iterator<Item = Self> {
         let unpack = |packed: &[u8; PACKED_BYTES]| {
             let ([ed25519, x25519, reading], last_row) = packed.as_chunks() else { return None };
             Some(Self {

@@ -19,6 +19,7 @@ mod queue;
 mod reader;
 pub mod reading;
 pub mod recordings;
+mod retirement;
 mod rotation;
 mod row;
 mod segment;

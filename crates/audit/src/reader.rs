@@ -15,6 +15,7 @@ use crate::attended;
 use crate::cipher::{Ratchet, RowKey};
 use crate::error::LogError;
 use crate::keys::{AuditKeys, SegmentKey};
+use crate::retirement;
 use crate::row::{FORMAT, Hash, Header, Kind, Link, LogId, Row};
 use crate::segment::{Line, Lines, Segment};
 use crate::walk::Walk;
@@ -158,6 +159,9 @@ impl Decoder {
 
     pub fn open_segment(&mut self, dir: &Path, segment: Segment) -> Result<Lines, LogError> {
         self.position = segment.0 - 1;
+        if retirement::is_open(&self.key) {
+            self.key = retirement::in_chain(dir, &self.key)?;
+        }
         self.attended = attended::rows(dir, segment, &self.key)?;
         Lines::open(dir, segment)
     }

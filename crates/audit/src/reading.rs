@@ -3,6 +3,7 @@
 //! Questions and answers cross the network as they are, so no answer holds a key.
 
 mod cursor;
+mod position;
 mod rows;
 mod source;
 mod stream;
@@ -15,14 +16,14 @@ use sealpoint_core::text;
 use sealpoint_core::time::Time;
 use sealpoint_core::transcript::Recording;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
+pub use self::position::{Marks, Position};
 pub use self::rows::Choice;
 pub use self::source::Files;
-use self::source::{Source, warn_of_unreadable, warn_unless_verified};
-pub use self::stream::Position;
+use self::source::{Source, warn_of_unreadable};
 use crate::journal::summary::{SUMMARY_PERIOD, Summary};
-use crate::journal::{self, Activity, Events, Sessions, Unavailable};
+use crate::journal::{self, Activity, Events, Placed, Sessions, Unavailable};
 use crate::recordings::Recordings;
 use crate::{Checkpoint, Report};
 
@@ -64,6 +65,8 @@ pub enum Which {
 #[serde(rename_all = "snake_case")]
 pub enum Said {
     Warning(String),
+    /// The rows say which of these replicas wrote them. More may be added.
+    Replicas(Vec<String>),
     /// Rows follow, if there are any.
     Begin,
     Row(Value),
@@ -88,7 +91,7 @@ pub struct WholeCall {
 }
 
 impl Question {
-    pub fn answer(&self, files: &Files, asker: &dyn Asker) -> Read {
+    pub fn answer(&self, files: &Files<'_>, asker: &dyn Asker) -> Read {
         let source = &Source::new(files, asker)?;
         match *self {
             Self::Rows { journal, ref choice, last, follow } => match journal {
@@ -98,25 +101,26 @@ impl Question {
             },
             Self::Call(ref id) => asker.tell(Said::Call(Box::new(call(source, id)?))),
             Self::Summary { since } => asker.tell(Said::Summary(Box::new(summary(source, since)?))),
-            Self::Stream { after, follow } => stream::tell(source, after, follow),
+            Self::Stream { ref after, follow } => stream::tell(source, after.as_ref(), follow),
         }
     }
 }
 
 fn call(source: &Source<'_>, id: &str) -> Read<WholeCall> {
-    let found = source.newest::<Activity>(1, |row| row.call.call_id.as_str() == id)?;
-    let row = found.rows.into_iter().next().ok_or_else(|| {
+    let (found, _) = source.newest::<Activity>(1, |_, row| row.call.call_id.as_str() == id)?;
+    let Placed { chain, row, .. } = found.into_iter().next().ok_or_else(|| {
         OpError::refused(format!(
             "the journal has no call {}; see `sp journal activity`, or name an --archive",
             text::quoted(id)
         ))
     })?;
     let (recordings, key) = (Recordings::new(source.files.recordings.clone()), source.asker.key()?);
-    let mut logs = vec![source.dir, source.files.log.as_path()];
-    logs.dedup();
+    // Any replica may have removed the recording.
+    let others = source.home.all.iter().filter(|it| it.dir != chain.dir);
+    let logs: Vec<_> = [chain].into_iter().chain(others).map(|it| it.dir.as_path()).collect();
     let whole = |part| journal::excerpt(&recordings, &row, part, &logs, &key);
     Ok(WholeCall {
-        row: json!(row),
+        row: chain.labelled(&row),
         request: whole(Part::Request)?,
         result: whole(Part::Result)?,
         recording: journal::recording(&recordings, &row, &logs, &key)?,
@@ -127,14 +131,14 @@ fn summary(source: &Source<'_>, since: Option<Time>) -> Read<Summary> {
     let now = Time::now();
     let since = since.unwrap_or(Time(now.0.checked_sub(SUMMARY_PERIOD).unwrap_or(now.0)));
     let (key, limits) = (source.asker.key()?, source.asker.limits()?);
-    let read = |stopped| Summary::read(source.dir, &key, since, stopped, limits.clone());
+    let read = |stopped| Summary::read(&source.chains, &key, since, stopped, limits.clone());
     // A daemon that starts meanwhile has not crashed.
     let was_stopped = source.is_stopped();
     let mut summary = read(was_stopped)?;
     if was_stopped && !source.is_stopped() {
         summary = read(false)?;
     }
-    warn_unless_verified(source.asker, source.dir, summary.from)?;
+    source.warn_unless_all_verified(&summary.reach)?;
     warn_of_unreadable(source.asker, summary.unreadable_rows)?;
     Ok(summary)
 }

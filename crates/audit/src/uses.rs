@@ -3,6 +3,7 @@
 //! As for the limits, rows that were written without the key count for nothing.
 
 use std::path::Path;
+use std::time::Duration;
 
 use sealpoint_core::record::{Decision, Entry, Event, EventRecord};
 use sealpoint_core::secret::JournalKey;
@@ -10,6 +11,7 @@ use sealpoint_core::uses::Uses;
 
 use crate::cipher::ENCAPSULATION_BYTES;
 use crate::error::LogError;
+use crate::journal::Chains;
 use crate::reader::{self, Item};
 use crate::row::{Kind, Row};
 use crate::segment::{Line, Lines, Segment};
@@ -17,6 +19,36 @@ use crate::walk::Walk;
 
 /// Format 1 has no sums. What lies before this many of its segments stays unknown.
 const FORMAT_1_SEGMENTS: usize = 2;
+
+/// A new replica's first row is this close to its place in the vault.
+const FIRST_ROW: Duration = Duration::from_secs(60);
+
+/// The uses by all of a home's chains. `own` spares the reading of its own.
+pub fn of_all(chains: &Chains, key: &JournalKey, mut own: Option<Uses>) -> Result<Uses, LogError> {
+    let mut all: Option<Uses> = None;
+    for chain in &chains.all {
+        let mut uses = match own.take_if(|_| chain.is_own) {
+            Some(uses) => uses,
+            None => match read(&chain.dir, &chain.key(key)?)? {
+                // It has never had the key.
+                (_, 0) if chain.added.is_some() => continue,
+                (uses, _) => uses,
+            },
+        };
+        if let Some(added) = chain.added {
+            uses.had_none_before(added.plus(FIRST_ROW));
+        }
+        all = Some(match all {
+            Some(all) => all.joined(uses),
+            None => uses,
+        });
+    }
+    let mut all = all.unwrap_or_default();
+    if !chains.missing.is_empty() {
+        all.miss();
+    }
+    Ok(all)
+}
 
 /// The uses by the log in `dir`, and the first row that was needed for them. It needs no daemon.
 pub fn read(dir: &Path, key: &JournalKey) -> Result<(Uses, u64), LogError> {

@@ -86,6 +86,22 @@ impl Uses {
         self.last.retain(|name, _| is_stored(name));
     }
 
+    /// No use is missing at all if none is from `time` on, as in the chain of a replica that was added then.
+    pub fn had_none_before(&mut self, time: Time) {
+        let ever = Time(jiff::Timestamp::UNIX_EPOCH);
+        self.since = self.since.map(|since| if since <= time { ever } else { since });
+    }
+
+    /// With the uses of another replica.
+    pub fn joined(mut self, other: Self) -> Self {
+        self.since = self.since.zip(other.since).map(|(own, other)| own.max(other));
+        self.running.extend(other.running);
+        for (name, time) in other.last {
+            self.count(Running { time, secrets: vec![name] });
+        }
+        self
+    }
+
     fn settle(&mut self) {
         std::mem::take(&mut self.running).into_values().for_each(|call| self.count(call));
     }

@@ -152,7 +152,7 @@ impl Engine {
             }
             (Op::Query(Query::Inventory), _) => {
                 let mut inventory = queries::inventory(vault)?;
-                self.fill_uses(&mut inventory);
+                self.fill_uses(vault, &mut inventory);
                 return Ok(Reply::Inventory(Box::new(inventory)));
             }
             (Op::Query(question), _) => return query(vault, question),

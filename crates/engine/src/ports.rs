@@ -78,6 +78,11 @@ pub trait Store: DurableLog + Send + Sync {
 
     fn journal_key(&self, vault: &Vault) -> Result<JournalKey, OpError>;
 
+    /// Adds the secrets' uses on other replicas to this one's `own`.
+    fn with_other_uses(&self, _vault: &Vault, own: Uses) -> Uses {
+        own
+    }
+
     /// Marks the rows from here on as written without the vault's key.
     fn drop_signing_key(&self);
 

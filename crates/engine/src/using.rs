@@ -37,8 +37,10 @@ impl Using {
 
 impl Engine {
     /// Does nothing while the vault is locked. Whoever has the journals' key can then read the log.
-    pub(crate) fn fill_uses(&self, inventory: &mut Inventory) {
+    pub(crate) fn fill_uses(&self, vault: &Vault, inventory: &mut Inventory) {
         if let Some(uses) = self.gate.if_open(|open| open.using.uses.clone()) {
+            let is_shared = !vault.roster().is_empty();
+            let uses = if is_shared { self.store.with_other_uses(vault, uses) } else { uses };
             uses.fill(inventory);
         }
     }

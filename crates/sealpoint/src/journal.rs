@@ -13,7 +13,7 @@ mod summary;
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use sealpoint_audit::reading::{Question, Said, Which};
+use sealpoint_audit::reading::{Position, Question, Said, Which};
 use sealpoint_audit::recordings::{PruneError, Recordings};
 use sealpoint_core::limits::JOURNAL_WINDOW_ROWS;
 use sealpoint_core::time::Time;
@@ -23,7 +23,7 @@ use serde_json::json;
 use self::filter::Filter;
 
 pub use self::filter::moment;
-use self::layout::Format;
+use self::layout::{Format, ReplicaColumn};
 use crate::{Context, Done, Owner, output};
 
 #[derive(Args)]
@@ -51,9 +51,9 @@ pub struct JournalCommand {
     /// Print CSV that is safe to open in a spreadsheet
     #[arg(long)]
     csv: bool,
-    /// For `stream`: only what follows the line with this `seq`
+    /// For `stream`: only what follows the line with this `seq`, or in a cluster this `cursor`
     #[arg(long, value_name = "SEQ")]
-    after: Option<u64>,
+    after: Option<Position>,
     /// For `stream`: append to this file, and go on where the last run ended
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
@@ -138,11 +138,13 @@ impl JournalCommand {
             }
             _ => return Err(usage!("only `sp journal show` takes a call's id")),
         };
+        let mut replicas = None;
         let print = |said: Said| -> Done {
             match (said, layout) {
                 (Said::Warning(warning), _) => output::warn(&warning),
-                (Said::Begin, Some(layout)) => layout.print_headings(format),
-                (Said::Row(row), Some(layout)) => layout.print_row(&row, format),
+                (Said::Replicas(names), _) => replicas = Some(ReplicaColumn::of(&names)),
+                (Said::Begin, Some(layout)) => layout.print_headings(format, replicas),
+                (Said::Row(row), Some(layout)) => layout.print_row(&row, format, replicas),
                 (Said::Call(call), _) => show::run(cx, *call, asciicast)?,
                 (Said::Summary(summary), _) => summary::print(cx, &summary)?,
                 _ => {}

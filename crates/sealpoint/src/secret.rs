@@ -95,8 +95,8 @@ pub fn with_uses(cx: &Context, owner: &Owner) -> Done<Inventory> {
         return Ok(inventory);
     }
     let key = cx.home.audit_keys(owner.key()?)?.journal_key();
-    match sealpoint_audit::uses::read(&cx.home.audit(), &key) {
-        Ok((uses, _)) => uses.fill(&mut inventory),
+    match cx.home.journals().and_then(|it| sealpoint_audit::uses::of_all(&it, &key, None)) {
+        Ok(uses) => uses.fill(&mut inventory),
         Err(why) => output::warn(&format!("the last uses are unknown: {why}; see sp audit verify")),
     }
     Ok(inventory)

@@ -5,6 +5,7 @@ mod backup;
 mod create;
 mod error;
 mod home;
+mod journals;
 mod keys;
 mod manifest;
 mod ports;

@@ -8,6 +8,7 @@ use sealpoint_core::op::OpError;
 use sealpoint_core::permit::{Durable, DurableLog};
 use sealpoint_core::record::{Entry, Event, RecordingSeal};
 use sealpoint_core::secret::{DataKey, JournalKey};
+use sealpoint_core::uses::Uses;
 use sealpoint_engine::ports;
 use sealpoint_os::file;
 use sealpoint_os::process::say;
@@ -59,6 +60,14 @@ impl ports::Store for Files {
 
     fn journal_key(&self, vault: &Vault) -> Result<JournalKey, OpError> {
         Ok(audit_keys(vault)?.journal_key())
+    }
+
+    fn with_other_uses(&self, vault: &Vault, mut own: Uses) -> Uses {
+        let all = self.journal_key(vault).and_then(|key| {
+            Ok(sealpoint_audit::uses::of_all(&self.home.journals()?, &key, Some(own.clone()))?)
+        });
+        own.miss();
+        all.unwrap_or(own)
     }
 
     fn drop_signing_key(&self) {

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
+use super::cluster::{self, OfChain};
 use super::line::{self, Plaintext};
 use super::{FORMAT, KEYS, LOG, Period, ROWS, STATEMENT, Statement};
 use crate::cipher::RowKey;
@@ -31,6 +32,9 @@ pub struct ExtractReport {
     #[serde(flatten)]
     pub log: Report,
     pub extract: Option<Contents>,
+    /// For a cluster's extract, which has no log of its own.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub chains: Vec<OfChain<ExtractReport>>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -83,11 +87,21 @@ fn split<T>(checked: Result<T, Stop>) -> Result<Result<T, Fault>, LogError> {
 pub fn verify(
     dir: &Path,
     expected: &Expected,
-    progress: impl FnMut(u64, u64),
+    mut progress: impl FnMut(u64, u64),
+) -> Result<ExtractReport, LogError> {
+    let verify = if cluster::is_meant(dir) { cluster::verify } else { verify_chain };
+    verify(dir, expected, &mut progress)
+}
+
+pub(super) fn verify_chain(
+    dir: &Path,
+    expected: &Expected,
+    progress: &mut dyn FnMut(u64, u64),
 ) -> Result<ExtractReport, LogError> {
     let failed = |log, fault| ExtractReport {
         log: Report { ok: false, fault: Some(fault), ..log },
         extract: None,
+        chains: Vec::new(),
     };
     let statement = match split(read_statement(dir))? {
         Ok(statement) => statement,
@@ -96,7 +110,7 @@ pub fn verify(
     let whole = Expected { from: None, ..expected.clone() };
     let log = crate::verify::verify(&dir.join(LOG), &whole, progress)?;
     if !log.ok {
-        return Ok(ExtractReport { log, extract: None });
+        return Ok(ExtractReport { log, extract: None, chains: Vec::new() });
     }
     let checked = check_signature(dir, &statement, &log).and_then(|()| check_rows(dir, &statement));
     let contents = match split(checked)? {
@@ -110,7 +124,7 @@ pub fn verify(
             contents.unreadable
         ))
     });
-    Ok(ExtractReport { log: Report { ok: fault.is_none(), fault, ..log }, extract: Some(contents) })
+    Ok(ExtractReport { log: Report { ok: fault.is_none(), fault, ..log }, extract: Some(contents), chains: Vec::new() })
 }
 
 fn read_statement(dir: &Path) -> Result<Statement, Stop> {

@@ -6,6 +6,7 @@ use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use sealpoint_core::secret::JournalKey;
 use sealpoint_core::time::Time;
 use sealpoint_os::file::sync_folder;
 use sha2::{Digest, Sha256};
@@ -15,7 +16,8 @@ use super::line::{self, Plaintext};
 use super::{FORMAT, KEYS, LOG, Period, ROWS, STATEMENT, Statement};
 use crate::checkpoint::Head;
 use crate::error::LogError;
-use crate::keys::{AuditKeys, Signature};
+use crate::journal::Chain;
+use crate::keys::{AuditKeys, PublicKeys, SegmentKey, Signature};
 use crate::reader::{Decoder, Opened};
 use crate::row::{self, Hash, Link};
 use crate::segment::{self, Line, Lines, Segment};
@@ -41,12 +43,27 @@ pub fn write(
     period: Period,
     keys: &AuditKeys,
 ) -> Result<Contents, LogError> {
-    check_destination(to)?;
-    let (mut folders, log) = (DirBuilder::new(), to.join(LOG));
+    write_chain(&Chain::plain(dir), archives, to, period, keys)
+}
+
+/// Creates `to`, and the folder `within` it. Of two runs into one folder, only one gets past this.
+pub(super) fn claim(to: &Path, within: &Path) -> Result<(), LogError> {
+    let mut folders = DirBuilder::new();
     folders.mode(0o700).recursive(true).create(to).map_err(LogError::io("create", to))?;
-    // Of two runs into one folder, only one gets past this.
-    folders.recursive(false).create(&log).map_err(LogError::io("create", &log))?;
-    let written = copy_log(dir, archives, &log).and_then(|()| fill(to, period, keys));
+    folders.recursive(false).create(within).map_err(LogError::io("create", within))
+}
+
+pub(super) fn write_chain(
+    chain: &Chain,
+    archives: &[PathBuf],
+    to: &Path,
+    period: Period,
+    keys: &AuditKeys,
+) -> Result<Contents, LogError> {
+    check_destination(to)?;
+    let log = to.join(LOG);
+    claim(to, &log)?;
+    let written = copy_log(&chain.dir, archives, &log).and_then(|()| fill(chain, to, period, keys));
     if written.is_err() {
         for name in [STATEMENT, ROWS, KEYS] {
             let _ = fs::remove_file(to.join(name));
@@ -86,8 +103,8 @@ fn whole_lines(dir: &Path, segment: Segment) -> Result<u64, LogError> {
     Ok(lines.offset)
 }
 
-fn fill(to: &Path, period: Period, keys: &AuditKeys) -> Result<Contents, LogError> {
-    let (dir, key) = (to.join(LOG), keys.public().fingerprint());
+fn fill(chain: &Chain, to: &Path, period: Period, keys: &AuditKeys) -> Result<Contents, LogError> {
+    let (dir, reading) = (to.join(LOG), &chain.key(&keys.journal_key())?);
     let report = verify(&dir, &Expected::default(), |_, _| {})?;
     if let Some(fault) = &report.fault {
         return refuse(format!(
@@ -95,15 +112,21 @@ fn fill(to: &Path, period: Period, keys: &AuditKeys) -> Result<Contents, LogErro
              every later archive too"
         ));
     }
-    let (Some(log), Some(time)) =
-        (report.log.filter(|_| report.key == Some(key)), report.signed_at)
-    else {
+    // A replica that has not had the key since it changed is still under the old one.
+    let is_in_use = |public: &PublicKeys| match chain.is_own {
+        true => *public == keys.public(),
+        false => SegmentKey::served(reading, public.fingerprint(), report.rows),
+    };
+    let public = Walk::around(&dir, u64::MAX)?.map(|walk| walk.header.keys).filter(is_in_use);
+    let signer = public.and_then(|public| keys.signer_of(&public));
+    let (Some(signer), Some(log), Some(time)) = (signer, report.log, report.signed_at) else {
         return Err(LogError::ForeignKey);
     };
+    let key = signer.public().fingerprint();
     check_not_archived(&dir, period, report.first_row)?;
 
     let (mut first_row, mut last) = (0, Link::ORIGIN);
-    each_entry(&dir, keys, 1, report.signed_rows, |link, opened| {
+    each_entry(&dir, reading, 1, report.signed_rows, |link, opened| {
         let plain = opened.as_ref().and_then(|opened| Plaintext::read(&opened.json));
         if plain.is_some_and(|plain| period.contains(plain.time)) {
             first_row = if first_row == 0 { link.seq } else { first_row };
@@ -119,7 +142,7 @@ fn fill(to: &Path, period: Period, keys: &AuditKeys) -> Result<Contents, LogErro
         first_row,
         last_row: last.seq,
         head: last.hash,
-        rows_sha256: disclose(to, keys, first_row, last.seq)?,
+        rows_sha256: disclose(to, reading, first_row, last.seq)?,
         time,
         signature: Signature([0; 64]),
     };
@@ -127,7 +150,7 @@ fn fill(to: &Path, period: Period, keys: &AuditKeys) -> Result<Contents, LogErro
         refuse(format!("{fault}; extract the periods before and after that row separately"))
     })?;
     // The statement comes last, so that what a crash leaves never verifies.
-    statement.signature = keys.sign(&statement.text());
+    statement.signature = signer.sign(&statement.text());
     segment::publish(to, STATEMENT, (row::json(&statement) + "\n").as_bytes())?;
     let _ = sync_folder(&to.join(".."));
     Ok(Contents { log_first_row: report.first_row, ..contents })
@@ -147,10 +170,10 @@ fn check_not_archived(dir: &Path, period: Period, first_row: u64) -> Result<(), 
 }
 
 /// Writes the entries of these rows and their keys. Returns the digest of the entries' file.
-fn disclose(to: &Path, keys: &AuditKeys, first_row: u64, last_row: u64) -> Result<Hash, LogError> {
+fn disclose(to: &Path, key: &JournalKey, first_row: u64, last_row: u64) -> Result<Hash, LogError> {
     let (mut rows, mut row_keys) = (Output::create(to.join(ROWS))?, Output::create(to.join(KEYS))?);
     let mut digest = Sha256::new();
-    each_entry(&to.join(LOG), keys, first_row, last_row, |Link { seq, .. }, opened| {
+    each_entry(&to.join(LOG), key, first_row, last_row, |Link { seq, .. }, opened| {
         let readable = opened.and_then(|Opened { key, json, keyless }| {
             Some((Plaintext::read(&json)?.line(seq, keyless), hex::encode(&key.0[..])))
         });
@@ -166,12 +189,12 @@ fn disclose(to: &Path, keys: &AuditKeys, first_row: u64, last_row: u64) -> Resul
 
 fn each_entry(
     dir: &Path,
-    keys: &AuditKeys,
+    key: &JournalKey,
     first_row: u64,
     last_row: u64,
     mut take: impl FnMut(Link, Option<Opened>) -> Result<(), LogError>,
 ) -> Result<(), LogError> {
-    let mut decoder = Decoder::new(keys.journal_key());
+    let mut decoder = Decoder::new(key.clone());
     for segment in check::segments_of(dir, first_row, last_row)? {
         let mut lines = decoder.open_segment(dir, segment)?;
         while let Line::Whole(line) = lines.next()? {
@@ -186,27 +209,27 @@ fn each_entry(
 }
 
 /// A new file that only its owner can read.
-struct Output {
+pub(super) struct Output {
     file: BufWriter<File>,
     path: PathBuf,
 }
 
 impl Output {
-    fn create(path: PathBuf) -> Result<Self, LogError> {
+    pub fn create(path: PathBuf) -> Result<Self, LogError> {
         let file = File::options().write(true).create_new(true).mode(0o600).open(&path);
         Ok(Self { file: BufWriter::new(file.map_err(LogError::io("create", &path))?), path })
     }
 
-    fn add(&mut self, text: &str) -> Result<(), LogError> {
+    pub fn add(&mut self, text: &str) -> Result<(), LogError> {
         self.file.write_all(text.as_bytes()).map_err(LogError::io("write", &self.path))
     }
 
-    fn finish(mut self) -> Result<(), LogError> {
+    pub fn finish(mut self) -> Result<(), LogError> {
         let synced = self.file.flush().and_then(|()| self.file.get_ref().sync_all());
         synced.map_err(LogError::io("write", &self.path))
     }
 }
 
-fn refuse<T>(why: String) -> Result<T, LogError> {
+pub(super) fn refuse<T>(why: String) -> Result<T, LogError> {
     Err(LogError::Unextractable(why))
 }

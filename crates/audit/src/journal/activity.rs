@@ -99,6 +99,10 @@ impl JournalRow for ActivityRow {
         self.call.time
     }
 
+    fn is_keyless(&self) -> bool {
+        self.keyless
+    }
+
     fn session(&self) -> Option<&SessionId> {
         Some(&self.call.session_id)
     }

@@ -29,6 +29,10 @@ impl JournalRow for EventRow {
         self.record.time
     }
 
+    fn is_keyless(&self) -> bool {
+        self.keyless
+    }
+
     fn session(&self) -> Option<&SessionId> {
         match &self.record.event {
             Event::Grant { session_id, .. } | Event::GrantEnded { session_id, .. } => {

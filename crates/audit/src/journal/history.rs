@@ -41,9 +41,19 @@ impl StateChange {
         match self.step {
             Step::Start => "Sealpoint started".to_owned(),
             Step::Unlock => "Vault opened".to_owned(),
-            Step::Lock(why) => format!("Vault locked ({})", why.to_string().replace('_', " ")),
+            Step::Lock(why) => format!("Vault locked ({})", lock_words(&why.to_string())),
             Step::Stop => "Sealpoint stopped".to_owned(),
         }
+    }
+}
+
+/// A lock's reason, from the way JSON spells it.
+pub(super) fn lock_words(reason: &str) -> String {
+    match reason {
+        "replica" => "by another replica".to_owned(),
+        "lease_lost" => "no contact with the database".to_owned(),
+        "rekeyed" => "new keys from another replica".to_owned(),
+        reason => reason.replace('_', " "),
     }
 }
 
@@ -59,6 +69,13 @@ impl JournalRow for Moment {
         match self {
             Self::Call(call) => call.time(),
             Self::State(change) => change.time,
+        }
+    }
+
+    fn is_keyless(&self) -> bool {
+        match self {
+            Self::Call(call) => call.keyless,
+            Self::State(change) => change.keyless,
         }
     }
 

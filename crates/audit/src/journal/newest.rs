@@ -1,18 +1,19 @@
 //! A journal from its end. Segments are read newest first, and only until the page is full.
 
 use std::collections::HashSet;
-use std::ops::ControlFlow;
 use std::path::Path;
 
 use sealpoint_core::limits::JOURNAL_WINDOW_ROWS;
 use sealpoint_core::record::{Decision, Entry};
 use sealpoint_core::secret::JournalKey;
+use sealpoint_core::time::Time;
 
-use super::{Journal, Unfinished};
+use super::{Journal, JournalRow, Unfinished};
 use crate::archive;
 use crate::error::LogError;
 use crate::reader::{self, Item};
 use crate::segment::Segment;
+use crate::walk::Walk;
 
 pub struct Page<R> {
     /// Newest first.
@@ -58,42 +59,83 @@ pub fn newest_before<J: Journal>(
     later: Vec<Item>,
     wanted: impl Fn(&J::Row) -> bool,
 ) -> Result<Page<J::Row>, LogError> {
-    let mut rows = Vec::new();
-    let (from, unreadable) = backwards::<J>(dir, key, later, |row| {
-        if rows.len() < count && wanted(&row) {
-            rows.push(row);
-        }
-        if rows.len() < count { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-    })?;
-    Ok(Page { rows, from, unreadable })
+    let (mut all, mut rows) = (Backwards::<J>::new(dir, key.clone(), later)?, Vec::new());
+    while rows.len() < count
+        && let Some((_, row)) = all.older()?
+    {
+        rows.extend(wanted(&row).then_some(row));
+    }
+    Ok(Page { rows, from: all.from, unreadable: all.unreadable })
 }
 
-/// Gives `visit` each row, newest first, until it breaks off. Returns a [`Page`]'s `from` and
-/// `unreadable`.
-pub fn backwards<J: Journal>(
-    dir: &Path,
-    key: &JournalKey,
-    mut later: Vec<Item>,
-    mut visit: impl FnMut(J::Row) -> ControlFlow<()>,
-) -> Result<(Option<u64>, u64), LogError> {
-    let (mut earlier, mut unreadable) = (Segment::list(dir)?, 0);
-    while let Some(segment) = earlier.pop() {
+/// The rows of one chain, newest first, each with about the time at which it was logged.
+pub(super) struct Backwards<'a, J: Journal> {
+    dir: &'a Path,
+    key: JournalKey,
+    unread: Vec<Segment>,
+    /// What follows those.
+    later: Vec<Item>,
+    /// What is left of the segment that was read last, oldest first.
+    rows: Vec<(Time, J::Row)>,
+    has_left: bool,
+    /// As in a [`Page`].
+    pub from: Option<u64>,
+    pub unreadable: u64,
+}
+
+impl<'a, J: Journal> Backwards<'a, J> {
+    pub fn new(dir: &'a Path, key: JournalKey, later: Vec<Item>) -> Result<Self, LogError> {
+        let (unread, rows) = (Segment::list(dir)?, Vec::new());
+        Ok(Self { dir, key, unread, later, rows, has_left: false, from: None, unreadable: 0 })
+    }
+
+    pub fn peek(&mut self) -> Result<Option<&(Time, J::Row)>, LogError> {
+        while self.rows.is_empty() && !self.has_left {
+            let segment = self.unread.pop();
+            self.from = segment.map(|segment| segment.0);
+            match segment {
+                Some(segment) => self.read(segment)?,
+                None => self.leave(),
+            }
+        }
+        Ok(self.rows.last())
+    }
+
+    pub fn older(&mut self) -> Result<Option<(Time, J::Row)>, LogError> {
+        self.peek()?;
+        Ok(self.rows.pop())
+    }
+
+    pub fn leave(&mut self) {
+        (self.rows, self.has_left) = (Vec::new(), true);
+    }
+
+    fn read(&mut self, segment: Segment) -> Result<(), LogError> {
         let (mut journal, mut endings) = (J::default(), Endings::default());
         let mut feed = |item: Item| {
-            unreadable += u64::from(matches!(item, Item::Unreadable));
+            self.unreadable += u64::from(matches!(item, Item::Unreadable));
             endings.notice(&item);
             journal.feed(item);
         };
-        reader::read_segment(dir, &earlier, segment, key, &mut feed)?;
-        later.into_iter().for_each(feed);
-        later = endings.items;
+        reader::read_segment(self.dir, &self.unread, segment, &self.key, &mut feed)?;
+        std::mem::take(&mut self.later).into_iter().for_each(feed);
+        self.later = endings.items;
 
-        let rows: Vec<_> = std::iter::from_fn(|| journal.pop(Unfinished::Done)).collect();
-        if rows.into_iter().rev().try_for_each(&mut visit).is_break() {
-            return Ok((Some(segment.0), unreadable));
+        // A call is dated when it arrives and logged when it is decided, and anyone can append a row
+        // with any date. Neither may hold back the rows around it, so these times only rise.
+        let mut reached = Walk::begin(self.dir, segment)?.ok().map(|walk| walk.header.time);
+        while let Some(row) = journal.pop(Unfinished::Done) {
+            let order = reached.map_or(row.time(), |reached| reached.max(row.time()));
+            reached = if row.is_keyless() { reached } else { Some(order) };
+            self.rows.push((order, row));
         }
+        let mut next: Option<Time> = None;
+        for (order, _) in self.rows.iter_mut().rev() {
+            *order = next.map_or(*order, |next| next.min(*order));
+            next = Some(*order);
+        }
+        Ok(())
     }
-    Ok((None, unreadable))
 }
 
 /// How many rows come before the first that `dir` holds.

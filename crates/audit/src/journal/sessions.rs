@@ -49,6 +49,10 @@ impl JournalRow for SessionRow {
         self.started
     }
 
+    fn is_keyless(&self) -> bool {
+        self.keyless
+    }
+
     fn session(&self) -> Option<&SessionId> {
         Some(&self.session_id)
     }

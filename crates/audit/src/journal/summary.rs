@@ -10,9 +10,8 @@ mod gaps;
 mod tests;
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
-use std::path::Path;
 use std::time::Duration;
 
 use sealpoint_core::call_end::CallEnd;
@@ -29,10 +28,8 @@ use self::agents::Agents;
 pub use self::agents::{ActionCounts, AgentSummary, Deeds};
 use self::deed::Deed;
 pub use self::gaps::Gap;
-use self::gaps::Gaps;
-use super::{ActivityRow, History, JournalRow, Moment, archived_rows, backwards};
+use super::{ActivityRow, Chain, History, JournalRow, Merged, Moment, Placed, States, archived_rows};
 use crate::error::LogError;
-use crate::reader::Item;
 
 /// The period of a summary unless another is asked for.
 pub const SUMMARY_PERIOD: Duration = Duration::from_secs(24 * 3600);
@@ -65,9 +62,9 @@ pub struct Summary {
     pub unreadable_rows: u64,
     /// Whether the period may reach into rows that have been archived.
     pub archived: bool,
-    /// The first row that was read, unless all were.
+    /// The first row that was read of each chain, unless all were.
     #[serde(skip)]
-    pub from: Option<u64>,
+    pub reach: Vec<Option<u64>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -115,17 +112,25 @@ pub struct Column {
 impl Summary {
     /// `stopped` says that no daemon runs, so that a log which doesn't end with a stop tells of a crash.
     pub fn read(
-        dir: &Path,
+        chains: &[Chain],
         key: &JournalKey,
         since: Time,
         stopped: bool,
         limits: Vec<LimitState>,
     ) -> Result<Self, LogError> {
         let mut tally = Tally::new(since, Time::now(), stopped);
-        let later = stopped.then_some(Item::NewWriter).into_iter().collect();
-        let (from, unreadable_rows) = backwards::<History>(dir, key, later, |it| tally.take(&it))?;
-        let archived = !tally.has_reached_start && archived_rows(dir)? > 0;
-        Ok(Self { from, unreadable_rows, archived, ..tally.finish(limits) })
+        let mut moments = Merged::<History>::new(chains, key, |chain| chain.later(stopped))?;
+        while let Some(Placed { chain, row, .. }) = moments.older()? {
+            if tally.take(chain, &row).is_break() {
+                moments.leave(chain);
+            }
+        }
+        let mut archived = false;
+        for chain in chains.iter().filter(|chain| !tally.past_start.contains(chain.id())) {
+            archived |= archived_rows(&chain.dir)? > 0;
+        }
+        let (reach, unreadable_rows) = (moments.reach(), moments.unreadable());
+        Ok(Self { reach, unreadable_rows, archived, ..tally.finish(limits) })
     }
 }
 
@@ -184,8 +189,9 @@ struct Tally {
     chart: Vec<Column>,
     agents: Agents,
     refusals: HashMap<Grounds, Refusals>,
-    gaps: Gaps,
-    has_reached_start: bool,
+    states: States,
+    /// The chains that have been read back to the period's start.
+    past_start: HashSet<String>,
 }
 
 /// A code, an action and a rule.
@@ -201,24 +207,24 @@ impl Tally {
             chart: vec![Column::default(); SUMMARY_COLUMNS],
             agents: Agents::default(),
             refusals: HashMap::new(),
-            gaps: Gaps::new(since, stopped),
-            has_reached_start: false,
+            states: States::new(stopped),
+            past_start: HashSet::new(),
         }
     }
 
-    fn take(&mut self, moment: &Moment) -> ControlFlow<()> {
-        self.gaps.take(moment);
-        let keyless = match moment {
-            Moment::Call(row) => row.keyless,
-            Moment::State(change) => change.keyless,
-        };
+    /// Breaks off once nothing older in `chain` matters.
+    fn take(&mut self, chain: &Chain, moment: &Moment) -> ControlFlow<()> {
+        self.states.take(chain, moment);
+        let keyless = moment.is_keyless();
         if let Moment::Call(row) = moment
             && row.time() >= self.since
         {
             self.count(row);
         }
         // Anyone can append a row with an early date, so only one written with the key ends the reading.
-        self.has_reached_start |= !keyless && moment.time() < self.since;
+        if !keyless && moment.time() < self.since {
+ self.past_start.insert(chain.id().to_owned());
+ }
         if !keyless && moment.time().plus(LATEST_DECISION) < self.since {
             return ControlFlow::Break(());
         }
@@ -261,7 +267,7 @@ impl Tally {
         let mut refusals: Vec<_> = self.refusals.into_values().collect();
         refusals.sort_by_key(|group| Reverse((group.count, group.example.time)));
         limits.sort_by(|a, b| (a.left / a.max).total_cmp(&(b.left / b.max)));
-        let (gaps, more_gaps) = self.gaps.finish();
+        let (gaps, more_gaps) = gaps::find(self.states.finish(), self.since);
         Summary {
             since: self.since,
             until: self.until,
@@ -275,7 +281,7 @@ impl Tally {
             keyless: self.keyless,
             unreadable_rows: 0,
             archived: false,
-            from: None,
+            reach: Vec::new(),
         }
     }
 }

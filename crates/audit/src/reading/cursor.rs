@@ -3,11 +3,11 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use sealpoint_core::limits::JOURNAL_POLL;
 use sealpoint_core::op::OpError;
 
 use super::Read;
 use super::source::{Source, warn_of_unreadable};
+use crate::journal::Chain;
 use crate::{Item, LogError, Reader};
 
 /// The log goes on under new keys a moment before the open vault has them.
@@ -16,7 +16,9 @@ const REKEYING: Duration = Duration::from_secs(1);
 pub(super) struct Cursor<'a> {
     source: &'a Source<'a>,
     follows: bool,
-    reader: Option<Reader>,
+    pub chain: Chain,
+    /// Which of the source's readers is its own.
+    slot: usize,
     /// The last row that was read.
     pub row: u64,
     /// A fresh key has been tried since the last entry that opened.
@@ -25,32 +27,27 @@ pub(super) struct Cursor<'a> {
 }
 
 impl<'a> Cursor<'a> {
-    pub fn after(source: &'a Source<'a>, row: u64, follows: bool) -> Self {
-        Self { source, follows, reader: None, row, has_rekeyed: false, unreadable: 0 }
+    pub fn after(source: &'a Source<'a>, chain: Chain, row: u64, follows: bool) -> Self {
+        let slot = source.readers.borrow().len();
+        source.readers.borrow_mut().push(None);
+        Self { source, follows, chain, slot, row, has_rekeyed: false, unreadable: 0 }
     }
 
-    /// Returns once the asker may be told a row. Only a follower waits for that.
-    pub fn await_leave(&mut self) -> Read {
-        while self.source.asker.is_paused()? {
-            if !self.follows {
-                return Err(OpError::locked());
-            }
-            self.reader = None;
-            sleep(JOURNAL_POLL);
-        }
-        Ok(())
+    fn swap(&self, reader: Option<Reader>) -> Option<Reader> {
+        std::mem::replace(self.source.readers.borrow_mut().get_mut(self.slot)?, reader)
     }
 
     /// The next item, or `None` where the log ends for now.
     pub fn read(&mut self) -> Read<Option<Item>> {
-        let Source { asker, dir, .. } = *self.source;
+        let asker = self.source.asker;
         loop {
-            self.await_leave()?;
-            let reader = match self.reader.take() {
+            self.source.await_leave(self.follows)?;
+            let reader = match self.swap(None) {
                 Some(reader) => Ok(reader),
-                None => match asker.key() {
+                None => match self.source.key(&self.chain) {
                     Err(_) if asker.is_paused()? => continue,
-                    key => Reader::after(dir, key?, self.row),
+ Err(why) if why == OpError::from(LogError::Interrupted) => continue,
+                    key => Reader::after(&self.chain.dir, key?, self.row),
                 },
             };
             let (item, reader) = match reader.and_then(|mut it| Ok((it.read()?, it))) {
@@ -71,7 +68,7 @@ impl<'a> Cursor<'a> {
                 None => warn_of_unreadable(asker, std::mem::take(&mut self.unreadable))?,
             }
             self.row = reader.row();
-            self.reader = Some(reader);
+            self.swap(Some(reader));
             return Ok(item);
         }
     }

@@ -1,66 +1,132 @@
-//! Every entry of the three journals, in the log's order.
+//! Every entry of the three journals, in the order of each chain.
 //!
-//! Nothing is joined, so a line is final once it is written, and its number says where to go on.
+//! Nothing is joined, so a line is final once it is written, and its number or its cursor says where to go on.
 
-use sealpoint_core::limits::JOURNAL_POLL;
 use sealpoint_core::op::OpError;
 use sealpoint_core::record::{Entry, Event};
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::cursor::Cursor;
-use super::source::{Source, warn_unless_verified};
+use super::position::{Mark, Marks, Position};
+use super::source::Source;
 use super::{Read, Said};
-use crate::journal::archived_rows;
-use crate::{Hash, Item};
+use crate::Item;
+use crate::journal::{Chain, archived_rows};
 
-/// The last line that the reader has. Each line of the stream reads as one.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Position {
-    pub seq: u64,
-    /// It tells whether the log is still the one that the line came from.
-    pub hash: Option<Hash>,
+struct Lane<'a> {
+    cursor: Cursor<'a>,
+    /// The last row that the reader had at first. A copy of another replica's chain may end before it.
+    after: Mark,
+    next: Option<Item>,
+    is_at_end: bool,
 }
 
-pub(super) fn tell(source: &Source<'_>, after: Option<Position>, follow: bool) -> Read {
-    let (asker, archived) = (source.asker, archived_rows(source.dir)?);
-    let Position { seq: last, hash: known } =
-        after.unwrap_or(Position { seq: archived, hash: None });
-    if last < archived {
-        return Err(OpError::refused(format!(
-            "rows {} to {archived} are archived; have the owner stream them with --archive DIR, and \
-             go on with --after {archived}",
-            last + 1
-        )));
-    }
-    let diverged = || {
-        OpError::refused(format!(
-            "the log has no row {last} as the stream had it, as after a restore; see `sp audit \
-             verify`, and begin a new stream with --after a row that both have"
-        ))
-    };
-    let first = last.max(archived.saturating_add(1));
-    let mut cursor = Cursor::after(source, first - 1, follow);
-    if last == first {
-        // The row may be one that no journal lists, such as a signature.
-        let mut probe = Cursor::after(source, first - 1, false);
-        let is_known = match probe.read()? {
-            Some(Item::Entry { seq, hash, .. }) => seq == last && Some(hash) == known,
-            _ => false,
-        };
-        if probe.row < last || (known.is_some() && !is_known) {
-            return Err(diverged());
+impl<'a> Lane<'a> {
+    /// A stream that `is_new` begins with the first row that is not archived.
+    fn open(
+        source: &'a Source<'a>,
+        chain: Chain,
+        marks: &mut Marks,
+        is_new: bool,
+        follow: bool,
+    ) -> Read<Self> {
+        let archived = archived_rows(&chain.dir)?;
+        let after = marks.0.get(chain.id()).cloned().unwrap_or_default();
+        if after.seq < archived {
+            marks.0.insert(chain.id().to_owned(), Mark::new(archived, None));
         }
-        cursor.row = last;
+        if after.seq < archived && !is_new {
+            let (whose, rest) = match chain.is_shared {
+                true => (format!(" of {}", chain.title()), marks.to_string()),
+                false => (String::new(), archived.to_string()),
+            };
+            return Err(OpError::refused(format!(
+                "rows {} to {archived}{whose} are archived; have the owner stream them with \
+                 --archive DIR, and go on with --after {rest}",
+                after.seq + 1
+            )));
+        }
+        if after.seq > archived {
+            // The row may be one that no journal lists, such as a signature.
+            let mut probe = Cursor::after(source, chain.clone(), after.seq - 1, false);
+            let hash = match probe.read()? {
+                Some(Item::Entry { seq, hash, .. }) if seq == after.seq => Some(hash),
+                _ => None,
+            };
+            let differs = if probe.row < after.seq { chain.is_own } else { !after.fits(hash) };
+            if differs {
+                return Err(diverged(&chain, &after));
+            }
+            if probe.row < after.seq {
+                source.warn_unless_verified(&chain, Some(probe.row))?;
+                let cursor = Cursor::after(source, chain, probe.row, follow);
+                return Ok(Self { cursor, after, next: None, is_at_end: false });
+            }
+        }
+        source.warn_unless_verified(&chain, Some(after.seq.max(archived.saturating_add(1))))?;
+        let cursor = Cursor::after(source, chain, after.seq.max(archived), follow);
+        Ok(Self { cursor, after: Mark::default(), next: None, is_at_end: false })
     }
-    warn_unless_verified(asker, source.dir, Some(first))?;
+
+    /// Reads up to the next entry that the reader lacks.
+    fn fill(&mut self) -> Read {
+        while self.next.is_none() && !self.is_at_end {
+            match self.cursor.read()? {
+                Some(Item::Entry { seq, hash, .. }) if seq <= self.after.seq => {
+                    if seq == self.after.seq && !self.after.fits(Some(hash)) {
+                        return Err(diverged(&self.cursor.chain, &self.after));
+                    }
+                }
+                Some(item) => self.next = Some(item),
+                None => self.is_at_end = true,
+            }
+        }
+        Ok(())
+    }
+}
+
+fn diverged(chain: &Chain, after: &Mark) -> OpError {
+    OpError::refused(format!(
+        "{} has no row {} as the stream had it, as after a restore; see `sp audit verify`, and \
+         begin a new stream with --after a row that both have",
+        chain.title(),
+        after.seq
+    ))
+}
+
+pub(super) fn tell(source: &Source<'_>, after: Option<&Position>, follow: bool) -> Read {
+    let (asker, mut known) = (source.asker, source.home.clone());
+    let archive = source.chains.first().filter(|_| source.files.archive.is_some());
+    let first = archive.map_or(source.home.first_id(), Chain::id);
+    let mut marks = after.map(|after| after.marks(first)).unwrap_or_default();
+    let is_shared = source.chains.iter().any(|chain| chain.is_shared);
+    if !is_shared && after.is_some_and(|after| after.cursor.is_some()) {
+        return Err(OpError::refused(
+            "that cursor is a cluster's, and this home has none; give --after a line's `seq`",
+        ));
+    }
+    let mut lanes = Vec::new();
+    for chain in &source.chains {
+        lanes.push(Lane::open(source, chain.clone(), &mut marks, after.is_none(), follow)?);
+    }
     let mut is_behind = true;
     loop {
-        while let Some(item) = cursor.read()? {
-            if let Some(line) = line(item) {
-                asker.tell(Said::Row(line))?;
-                is_behind = true;
+        loop {
+            lanes.iter_mut().try_for_each(Lane::fill)?;
+            let waiting = lanes.iter_mut().filter(|lane| lane.next.is_some());
+            let oldest = waiting.min_by_key(|lane| lane.next.as_ref().and_then(Item::time));
+            let Some(Lane { cursor, next, .. }) = oldest else { break };
+            let (chain, Some(item)) = (&cursor.chain, next.take()) else { continue };
+            let Item::Entry { seq, hash, .. } = item else { continue };
+            let Some(mut line) = line(item) else { continue };
+            marks.0.insert(chain.id().to_owned(), Mark::new(seq, Some(hash)));
+            if let Some(fields) = line.as_object_mut().filter(|_| chain.is_shared) {
+                fields.insert("replica".into(), json!(chain.name()));
+                fields.insert("cursor".into(), json!(marks));
             }
+            source.await_leave(follow)?;
+            asker.tell(Said::Row(line))?;
+            is_behind = true;
         }
         if std::mem::take(&mut is_behind) {
             asker.tell(Said::CaughtUp)?;
@@ -68,7 +134,18 @@ pub(super) fn tell(source: &Source<'_>, after: Option<Position>, follow: bool) -
         if !follow {
             return Ok(());
         }
-        std::thread::sleep(JOURNAL_POLL);
+        for chain in source.poll(&mut known)? {
+            let Some(lane) = lanes.iter_mut().find(|it| it.cursor.chain.dir == chain.dir) else {
+                lanes.push(Lane::open(source, chain, &mut marks, false, follow)?);
+                continue;
+            };
+            // The home may have joined a cluster meanwhile.
+            if let Some(mark) = marks.0.remove(lane.cursor.chain.id()) {
+                marks.0.insert(chain.id().to_owned(), mark);
+            }
+            lane.cursor.chain = chain;
+        }
+        lanes.iter_mut().for_each(|lane| lane.is_at_end = false);
     }
 }
 
@@ -106,6 +183,8 @@ fn withhold_keys(fields: &mut Map<String, Value>) {
 
 #[cfg(test)]
 mod tests {
+    use serde::Deserialize;
+
     use super::*;
 
     #[test]

@@ -97,6 +97,7 @@ export function CallDetails({ call }: { call: CallRow }): VNode {
           ["Approvers", call.approvers?.join(", ")],
           ["Repeats", repeats && <Link to={{ screen: "activity", search: repeats }}>{repeats}</Link>],
           ["Call", call_id],
+          ["Replica", call.replica],
           ["Session", <Link key="session" to={{ screen: "sessions", search: session_id }}>{session_id}</Link>],
           [`Row ${String(call.seq)}`, <code key="hash">{call.hash}</code>],
           ["Written", call.keyless ? "without the key, as while the vault is locked; anyone who can write the log could have" : "with the key"],

@@ -28,6 +28,9 @@ interface JournalProps<R> {
 /** The mark on a row that anyone who can write the log could have written. */
 export const Keyless = ({ of }: { of: Row }): VNode | null => (of.keyless ? <Badge tone="warn">keyless</Badge> : null);
 
+/** In a cluster, the replica that wrote a row. */
+export const Replica = ({ of }: { of: Row }): VNode | null => (of.replica ? <small class="profile" title="Replica">{of.replica}</small> : null);
+
 export function Line({ open, children }: { open?: () => void; children: ComponentChildren }): VNode {
   const press = (event: KeyboardEvent): void => {
     if (event.key !== "Enter") return;
@@ -93,6 +96,7 @@ export function Journal<R extends Row>({ title, noun, command, table, columns, r
       )}
       {problem && <p class="problem" role="alert">{problem}</p>}
       {shown && shown.unreadable > 0 && <p class="banner">Left out: {counted(shown.unreadable, "row")}, damaged or from another vault.</p>}
+      {shown?.warnings.map((warning) => <p key={warning} class="banner">Warning: {warning}.</p>)}
       <div class="fresh">
         {fresh && <button type="button" class="primary" onClick={showFresh}>{freshCalls > 0 ? counted(freshCalls, `new ${noun}`) : counted(fresh.found, "new row")}</button>}
       </div>

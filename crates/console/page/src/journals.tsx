@@ -5,8 +5,9 @@ import type { VNode } from "preact";
 import { IS_TEAM } from "./api";
 import { CallDetails, Result } from "./call";
 import { Details, show } from "./dialogs";
-import { Journal, Keyless, Line } from "./journal";
+import { Journal, Keyless, Line, Replica } from "./journal";
 import { Badge, Empty, Facts, Link, Time, program, whose } from "./parts";
+import { keyOf } from "./reader";
 import { Timeline } from "./timeline";
 import type { CallRow, EventRow, SessionRow, StateRow } from "./types";
 
@@ -15,7 +16,7 @@ const ALARMING = ["failed_unlock", "quarantine", "accepted_break", "rows_lost", 
 
 const CallLine = ({ call }: { call: CallRow }): VNode => (
   <Line open={() => { show(<CallDetails call={call} />); }}>
-    <td><Time of={call.time} /></td>
+    <td><Time of={call.time} /><Replica of={call} /></td>
     <td><Result of={call} /></td>
     <td class="short" title={[call.agent, call.profile].filter(Boolean).join(", with the profile ")}>{call.agent}{call.profile && <small class="profile">{call.profile}</small>}</td>
     <td><strong>{call.action}</strong></td>
@@ -27,7 +28,7 @@ const CallLine = ({ call }: { call: CallRow }): VNode => (
 
 const StateLine = ({ row }: { row: StateRow }): VNode => (
   <tr class="state">
-    <td><Time of={row.time} /></td>
+    <td><Time of={row.time} /><Replica of={row} /></td>
     <td colSpan={6}>{row.words.state}</td>
   </tr>
 );
@@ -36,7 +37,7 @@ export const Activity = (): VNode => (
   <Journal<CallRow | StateRow>
     {...CALLS}
     title="Activity"
-    row={(row) => ("call_id" in row ? <CallLine key={row.seq} call={row} /> : <StateLine key={row.seq} row={row} />)}
+    row={(row) => ("call_id" in row ? <CallLine key={keyOf(row)} call={row} /> : <StateLine key={keyOf(row)} row={row} />)}
     counts={(row) => "call_id" in row}
     above={<Timeline />}
     nothing={<Empty title="No calls yet">Every call appears here, allowed or refused. Try one with <code>sp action test NAME PATH</code>.</Empty>}
@@ -48,7 +49,7 @@ export const Recordings = (): VNode => (
     {...CALLS}
     title="Recordings"
     noun="recording"
-    row={(call) => <CallLine key={call.seq} call={call} />}
+    row={(call) => <CallLine key={keyOf(call)} call={call} />}
     nothing={<Empty title="No recordings yet">Each SSH command is recorded with its output. Add a server with <code>sp action add ssh</code>.</Empty>}
   />
 );
@@ -78,7 +79,7 @@ const SessionDetails = ({ session_id, agent, client, actions, profiles, seq, has
 
 const SessionLine = ({ session }: { session: SessionRow }): VNode => (
   <Line open={() => { show(<SessionDetails {...session} />); }}>
-    <td><Time of={session.started} /></td>
+    <td><Time of={session.started} /><Replica of={session} /></td>
     <td class="short"><strong>{program(session.agent)}</strong>{session.profiles.length > 0 && <small class="profile">{session.profiles.join(", ")}</small>}</td>
     <td><code>{session.session_id}</code></td>
     <td class="wide">{session.agent.remote ? whose(session.agent.remote) : <code>{session.agent.cwd}</code>}</td>
@@ -96,7 +97,7 @@ export const Sessions = (): VNode => (
     command="sessions"
     table="sessions"
     columns={["Started", "Program", "Session", IS_TEAM ? "Where" : "Folder", "Admitted by", "End"]}
-    row={(session) => <SessionLine key={session.seq} session={session} />}
+    row={(session) => <SessionLine key={keyOf(session)} session={session} />}
     nothing={<Empty title="No sessions yet">A session is one run of one agent. It begins with that agent&apos;s first call.</Empty>}
   />
 );
@@ -109,8 +110,8 @@ export const Events = (): VNode => (
     table="events"
     columns={["Time", "Event", "Details"]}
     row={(event) => (
-      <Line key={event.seq}>
-        <td><Time of={event.time} /></td>
+      <Line key={keyOf(event)}>
+        <td><Time of={event.time} /><Replica of={event} /></td>
         <td><Badge tone={ALARMING.includes(event.kind) ? "bad" : "plain"}>{event.words.event}</Badge></td>
         <td class="wide">{event.words.details} <Keyless of={event} /></td>
       </Line>

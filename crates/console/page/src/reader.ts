@@ -16,11 +16,26 @@ export interface Query {
   until: string | undefined;
 }
 
-export interface Shown<R> extends Pick<Page<R>, "rows" | "progress" | "unreadable" | "archived"> {
+export interface Shown<R> extends Pick<Page<R>, "rows" | "progress" | "unreadable" | "archived" | "warnings"> {
   /** Whether there are older rows. */
   more: boolean;
   /** What has come since. It lacks some rows if `found` is more than their number. */
   fresh?: Pick<Page<R>, "rows" | "found" | "progress"> | undefined;
+}
+
+export const keyOf = ({ chain, seq }: Row): string => `${chain}:${String(seq)}`;
+
+const descending = (first: string, second: string): number => Number(first < second) - Number(first > second);
+
+/** As the server merges the chains. */
+const newestFirst = (first: Row, second: Row): number =>
+  descending(first.order ?? "", second.order ?? "") || descending(first.chain, second.chain) || second.seq - first.seq;
+
+/** For each chain, the row before which nothing is shown. */
+function edges({ rows, progress }: Shown<Row>): Record<string, number> {
+  const edge = Object.fromEntries(Object.entries(progress).map(([chain, { head }]) => [chain, head + 1]));
+  for (const { chain, seq } of rows) edge[chain] = Math.min(edge[chain] ?? seq, seq);
+  return edge;
 }
 
 export class Reader<R extends Row> {
@@ -49,10 +64,13 @@ export class Reader<R extends Row> {
     if (this.readingOlder.value) return;
     this.readingOlder.value = true;
     void this.#inTurn(async () => {
-      const before = this.shown.value?.rows.at(-1)?.seq;
+      const asked = this.shown.value;
+      if (!asked) return;
+      const before = edges(asked);
       const { rows, found } = await this.#ask({ before });
       const shown = this.shown.value;
-      if (shown && shown.rows.at(-1)?.seq === before) this.shown.value = { ...shown, rows: [...shown.rows, ...rows], more: found > rows.length };
+      if (!shown || JSON.stringify(edges(shown)) !== JSON.stringify(before)) return;
+      this.shown.value = { ...shown, rows: [...shown.rows, ...rows].sort(newestFirst), more: found > rows.length };
     }).finally(() => (this.readingOlder.value = false));
   }
 
@@ -61,7 +79,7 @@ export class Reader<R extends Row> {
     if (!shown?.fresh) return;
     const { rows: added, found, progress } = shown.fresh;
     const hasGap = found > added.length;
-    const all = [...added, ...(hasGap ? [] : shown.rows)].sort((first, second) => second.seq - first.seq);
+    const all = [...added, ...(hasGap ? [] : shown.rows)].sort(newestFirst);
     const rows = all.slice(0, Math.max(PAGE_ROWS, shown.rows.length));
     this.shown.value = { ...shown, rows, progress, more: shown.more || hasGap || rows.length < all.length, fresh: undefined };
   }
@@ -75,13 +93,13 @@ export class Reader<R extends Row> {
       return;
     }
     if (shown.progress !== since) return this.#refresh();
-    const ended = new Map(page.known.map((row) => [row.seq, row]));
-    const rows = shown.rows.map((row) => ended.get(row.seq) ?? row);
+    const ended = new Map(page.known.map((row) => [keyOf(row), row]));
+    const rows = shown.rows.map((row) => ended.get(keyOf(row)) ?? row);
     // A call may match only now that it has ended.
-    const oldest = shown.more ? (rows.at(-1)?.seq ?? 0) : 0;
-    const late = page.known.filter((row) => row.seq > oldest && !rows.includes(row));
+    const oldest = shown.more ? edges(shown) : {};
+    const late = page.known.filter((row) => row.seq > (oldest[row.chain] ?? 0) && !rows.includes(row));
     const fresh = { rows: [...page.rows, ...late], found: page.found + late.length, progress: page.progress };
-    this.shown.value = { ...shown, rows, fresh, archived: page.archived };
+    this.shown.value = { ...shown, rows, fresh, archived: page.archived, warnings: page.warnings };
     if (fresh.found === 0 || rows.length === 0 || this.mayMove()) this.showFresh();
   }
 

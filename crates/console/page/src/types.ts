@@ -126,6 +126,11 @@ export interface Card {
 }
 
 export interface Row {
+  /** The id of its chain, the same on every replica. */
+  chain: string;
+  /** Only in a cluster: who wrote it, and about when. */
+  replica?: string | null;
+  order?: string;
   seq: number;
   keyless: boolean;
   running: boolean;
@@ -176,7 +181,8 @@ export interface Page<R> {
   rows: R[];
   found: number;
   known: R[];
-  progress: object;
+  progress: Record<string, { head: number }>;
+  warnings: string[];
   unreadable: number;
   archived: number;
 }

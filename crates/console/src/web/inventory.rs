@@ -22,7 +22,8 @@ pub fn list(sign_in: &SignIn) -> Handled {
     let mut inventory = current(sign_in)?;
     // A locked daemon knows of no uses.
     if sign_in.view()?.status.state != State::Open
-        && let Ok((uses, _)) = uses::read(&sign_in.home.audit(), &sign_in.journal_key()?)
+        && let Ok(chains) = sign_in.home.journals()
+        && let Ok(uses) = uses::of_all(&chains, &sign_in.journal_key()?, None)
     {
         uses.fill(&mut inventory);
     }

@@ -1,14 +1,13 @@
 //! Pages of the journals, and the chain's status, read from the files by this process.
 
 use std::cell::LazyCell;
-use std::collections::BTreeSet;
-use std::ops::ControlFlow::{Break, Continue};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering;
 
 use http::StatusCode;
 use jiff::tz::TimeZone;
 use sealpoint_audit::journal::{
-    self, Activity, ActivityRow, EventRow, Events, History, Journal, JournalRow, Moment, Search,
+    self, Activity, ActivityRow, EventRow, Events, History, Journal, JournalRow, Merged, Moment, Placed, Search,
     SessionRow, Sessions,
 };
 use sealpoint_audit::recordings::Recordings;
@@ -32,13 +31,30 @@ pub struct Wanted {
     #[serde(default)]
     search: String,
     /// Only rows with a lower `seq`.
-    before: Option<u64>,
+    before: Option<Before>,
     until: Option<Time>,
     /// Asks only for what is new to a page that has these rows.
-    since: Option<Progress>,
+    since: Option<BTreeMap<String, Progress>>,
 }
 
-/// How far a page has read.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Before {
+    Row(u64),
+    /// By the chain's id, since the next request may reach another replica. Other chains are left out.
+    Each(BTreeMap<String, u64>),
+}
+
+impl Before {
+    fn row(&self, chain: &str) -> u64 {
+        match self {
+            Self::Row(row) => *row,
+            Self::Each(rows) => rows.get(chain).copied().unwrap_or(0),
+        }
+    }
+}
+
+/// How far a page has read in one chain.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Progress {
     /// The newest row.
@@ -125,14 +141,15 @@ fn rows<J: Journal<Row: Worded>>(
     fits: impl Fn(&J::Row) -> bool,
 ) -> Handled {
     let key = sign_in.journal_key()?;
-    let (log, recordings) = (sign_in.home.audit(), Recordings::new(sign_in.home.recordings()));
+    let chains = sign_in.home.journals().map_err(Problem::refused)?;
+    let recordings = Recordings::new(sign_in.home.recordings());
     let terms: Vec<_> =
         terms(&wanted.search)?.iter().map(|it| Search::new(it, &recordings)).collect();
     let zone = TimeZone::system();
-    let matches = |row: &J::Row| {
-        let words =
-            LazyCell::new(|| json!([row.words(), zone.to_datetime(row.time().0).to_string()]));
-        wanted.before.is_none_or(|before| row.seq() < before)
+    let matches = |Placed { chain, row, .. }: &Placed<'_, J::Row>| {
+        let time = || zone.to_datetime(row.time().0).to_string();
+        let words = LazyCell::new(|| json!([row.words(), time(), chain.name()]));
+        wanted.before.as_ref().is_none_or(|before| row.seq() < before.row(chain.id()))
             && wanted.until.is_none_or(|until| row.time() <= until)
             && fits(row)
             && terms.iter().all(|term| term.is_in(&words) || term.finds(row))
@@ -140,42 +157,64 @@ fn rows<J: Journal<Row: Worded>>(
 
     let turn = sign_in.searches.fetch_add(1, Ordering::SeqCst) + 1;
     let is_overtaken = || sign_in.searches.load(Ordering::SeqCst) != turn;
-    let since = wanted.since.clone().unwrap_or_default();
-    let oldest = since.running.first().copied().unwrap_or(since.head.saturating_add(1));
-    let (mut now, mut found) = (Progress { head: since.head, ..Progress::default() }, 0);
-    let (mut rows, mut known) = (Vec::new(), Vec::new());
-    let read = journal::backwards::<J>(&log, &key, Vec::new(), |row| {
-        let is_full = wanted.since.is_none() && found > CONSOLE_PAGE_ROWS;
-        if row.seq() < oldest || is_full || is_overtaken() {
-            return Break(());
+    let (since, unread) = (wanted.since.clone().unwrap_or_default(), Progress::default());
+    let mut all =
+        Merged::<J>::new(&chains.all, &key, |it| it.later(false)).map_err(Problem::refused)?;
+    let mut now = since.clone();
+    for (chain, newest) in all.heads().map_err(Problem::refused)? {
+        // This replica's copy of a chain may be behind what another replica has shown.
+        if let Some(before @ Before::Each(_)) = &wanted.before
+            && !chain.is_own
+            && newest.seq().saturating_add(1) < before.row(chain.id())
+        {
+            return Err(Problem::refused("this replica lacks some of those rows yet; try again"));
         }
-        now.head = now.head.max(row.seq());
-        if row.is_running() && now.running.len() < JOURNAL_WINDOW_ROWS {
-            now.running.insert(row.seq());
+        let progress = now.entry(chain.id().to_owned()).or_default();
+        progress.head = progress.head.max(newest.seq());
+        progress.running.retain(|row| *row > newest.seq());
+    }
+    let (mut rows, mut known, mut found) = (Vec::new(), Vec::new(), 0);
+    while (wanted.since.is_some() || found <= CONSOLE_PAGE_ROWS)
+        && !is_overtaken()
+        && let Some(placed) = all.older().map_err(Problem::refused)?
+    {
+        let (id, seq) = (placed.chain.id(), placed.row.seq());
+        let since = since.get(id).unwrap_or(&unread);
+        if seq < since.running.first().copied().unwrap_or(since.head.saturating_add(1)) {
+            all.leave(placed.chain);
+            continue;
         }
-        if row.seq() > since.head && matches(&row) {
+        if let Some(now) = now.get_mut(id).filter(|_| placed.row.is_running())
+            && now.running.len() < JOURNAL_WINDOW_ROWS
+        {
+            now.running.insert(seq);
+        }
+        if seq > since.head && matches(&placed) {
             found += 1;
-            rows.extend((found <= CONSOLE_PAGE_ROWS).then(|| shown(&row)));
-        } else if since.running.contains(&row.seq()) && matches(&row) {
-            known.push(shown(&row));
+            rows.extend((found <= CONSOLE_PAGE_ROWS).then(|| shown(&placed)));
+        } else if since.running.contains(&seq) && matches(&placed) {
+            known.push(shown(&placed));
         }
-        Continue(())
-    });
-    let (_, unreadable) = read.map_err(Problem::refused)?;
+    }
     if is_overtaken() {
         return Err(Problem::new(StatusCode::CONFLICT, "a later search has ended this one"));
     }
+    let mut archived = 0;
+    for chain in &chains.all {
+        archived += journal::archived_rows(&chain.dir).map_err(Problem::refused)?;
+    }
     Ok(json!({
-        "rows": rows, "found": found, "known": known, "unreadable": unreadable,
-        "progress": now,
-        "archived": journal::archived_rows(&log).map_err(Problem::refused)?,
+        "rows": rows, "found": found, "known": known, "unreadable": all.unreadable(),
+        "progress": now, "archived": archived, "warnings": chains.warnings(),
     }))
 }
 
-fn shown(row: &impl Worded) -> Value {
-    let mut fields = json!(row);
+fn shown(Placed { chain, order, row }: &Placed<'_, impl Worded>) -> Value {
+    let mut fields = chain.labelled(row);
     if let Some(fields) = fields.as_object_mut() {
         fields.extend([("words".into(), row.words()), ("running".into(), row.is_running().into())]);
+        fields.insert("chain".into(), chain.id().into());
+        fields.extend(chain.is_shared.then(|| ("order".to_owned(), json!(order))));
     }
     fields
 }

@@ -1,6 +1,6 @@
 //! What was recorded of one call.
 
-use sealpoint_audit::journal::{self, Activity};
+use sealpoint_audit::journal::{self, Activity, Chain, Merged};
 use sealpoint_audit::recordings::Recordings;
 use sealpoint_core::excerpt::Part;
 use serde::Deserialize;
@@ -15,16 +15,17 @@ pub struct Recorded {
 }
 
 pub fn of_call(sign_in: &SignIn, Recorded { call_id }: Recorded) -> Handled {
-    let (log, key) = (sign_in.home.audit(), &sign_in.journal_key()?);
-    let found = journal::newest::<Activity>(&log, key, 1, false, |row| {
-        row.call.call_id.as_str() == call_id
-    });
+    let key = &sign_in.journal_key()?;
+    let chains = sign_in.home.journals().map_err(Problem::refused)?.all;
+    let found = Merged::<Activity>::new(&chains, key, |chain: &Chain| chain.later(false))
+        .and_then(|mut rows| rows.page(1, |_, row| row.call.call_id.as_str() == call_id));
+    let logs: Vec<_> = chains.iter().map(|chain| chain.dir.as_path()).collect();
     let none = || Problem::refused("that call has no recording");
-    let row = found.map_err(Problem::refused)?.rows.pop().ok_or_else(none)?;
+    let row = found.map_err(Problem::refused)?.pop().ok_or_else(none)?.row;
     let recordings = Recordings::new(sign_in.home.recordings());
-    let opened = journal::recording(&recordings, &row, &[&log], key).map_err(Problem::refused)?;
+    let opened = journal::recording(&recordings, &row, &logs, key).map_err(Problem::refused)?;
     let whole = |part| {
-        let fields = journal::excerpt(&recordings, &row, part, &[&log], key);
+        let fields = journal::excerpt(&recordings, &row, part, &logs, key);
         fields.map(in_lines).map_err(Problem::refused)
     };
     let (request, result) = (whole(Part::Request)?, whole(Part::Result)?);

@@ -24,7 +24,8 @@ pub fn read(sign_in: &SignIn, Period { last }: Period) -> Handled {
         _ => limits::states(&log, key, sign_in.last_inventory()?).map_err(Problem::refused)?,
     };
     let since = Time(Time::now().0.checked_sub(last.0).map_err(Problem::refused)?);
-    let summary = Summary::read(&log, key, since, false, left).map_err(Problem::refused)?;
+    let chains = sign_in.home.journals().map_err(Problem::refused)?;
+    let summary = Summary::read(&chains.all, key, since, false, left).map_err(Problem::refused)?;
     let labels: Vec<_> = summary.gaps.iter().map(|gap| gap.label()).collect();
     Ok(json!({"summary": summary, "gap_labels": labels}))
 }

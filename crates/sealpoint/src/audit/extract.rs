@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use sealpoint_audit::extract::{self, Contents, ExtractReport, Period, ROWS};
+use sealpoint_audit::extract::{self, Contents, ExtractReport, OfChain, Period, ROWS};
 use sealpoint_audit::{Expected, Fault};
 use sealpoint_core::record::Event;
 use sealpoint_core::time::Time;
@@ -41,8 +41,12 @@ impl ExtractCommand {
         owner.client.checkpoint()?;
         let keys = cx.home.audit_keys(owner.key()?)?;
         let period = Period { since, until };
-        let contents = extract::write(&cx.home.audit(), &archive, &out, period, &keys)?;
+        let (contents, chains) =
+            extract::write_all(&cx.home.journals()?, &archive, &out, period, &keys)?;
         warn_of(&contents);
+        for OfChain { replica, found } in &chains {
+            warn_of_archived(&format!(" of {}", replica.as_deref().unwrap_or("this home")), found);
+        }
         let (file, key) = (out.join(ROWS), keys.public().fingerprint());
         let said = [
             format!("Wrote {} to {}.", extent(&contents), file.display()),
@@ -50,12 +54,14 @@ impl ExtractCommand {
             format!("To check it: sp audit verify {} --key {key}", out.display()),
         ];
         let facts = json!({"ok": true, "file": file.to_string_lossy(), "key": key});
-        output::report(cx, output::joined(facts, json!(contents)), said)
+        let each = (!chains.is_empty()).then(|| json!({"chains": chains}));
+        let facts = output::joined(output::joined(facts, json!(contents)), json!(each));
+        output::report(cx, facts, said)
     }
 }
 
 fn warn_of(contents: &Contents) {
-    let Contents { outside_period, unreadable, log_first_row, .. } = *contents;
+    let Contents { outside_period, unreadable, .. } = *contents;
     if outside_period > 0 {
         output::warn(&format!(
             "{outside_period} of the entries have a time outside the period; they lie between \
@@ -68,9 +74,15 @@ fn warn_of(contents: &Contents) {
              will report them and fail; choose a period without them"
         ));
     }
+    warn_of_archived("", contents);
+}
+
+fn warn_of_archived(whose: &str, contents: &Contents) {
+    let log_first_row = contents.log_first_row;
     if log_first_row > 1 && contents.period.since.is_none() {
         output::warn(&format!(
-            "the rows before {log_first_row} are archived and left out; --archive DIR adds them"
+            "the rows{whose} before {log_first_row} are archived and left out; --archive DIR adds \
+             them"
         ));
     }
 }
@@ -78,6 +90,9 @@ fn warn_of(contents: &Contents) {
 fn extent(contents: &Contents) -> String {
     match *contents {
         Contents { entries: 0, .. } => "no entry".into(),
+        // Those of several chains.
+        Contents { entries: 1, last_row: 0, .. } => "1 entry".into(),
+        Contents { entries, last_row: 0, .. } => format!("{entries} entries"),
         Contents { entries: 1, first_row, .. } => format!("1 entry (row {first_row})"),
         Contents { entries, first_row, last_row, .. } => {
             format!("{entries} entries (rows {first_row} to {last_row})")
@@ -116,6 +131,15 @@ fn describe(report: &ExtractReport, expected: &Expected) {
         0 => "OK: the owner has signed that the period has no entry.".into(),
         _ => format!("OK: {ROWS} holds {}, as logged and with none missing.", extent(contents)),
     });
+    if !report.chains.is_empty() {
+        for OfChain { replica, found } in &report.chains {
+            output::line(format!("The chain of {}:", replica.as_deref().unwrap_or("the home")));
+            let mut own = expected.clone();
+            own.checkpoint.take_if(|given| Some(given.log) != found.log.log);
+            describe(found, &own);
+        }
+        return;
+    }
     let Period { since, until } = contents.period;
     let since = since.map_or(format!("row {}", contents.log_first_row), |it| it.to_string());
     let until = until.map_or(contents.made, |until| until.min(contents.made));

@@ -16,13 +16,14 @@ const KEYLESS: &str = "  (keyless)";
 const LEADING: [(&str, usize); 6] =
     [("TIME (UTC)", 14), ("CALL_ID", 21), ("AGENT", 7), ("OUTCOME", 9), ("WHY", 17), ("ACTION", 7)];
 
-pub fn print_headings() {
-    output::line(leading(LEADING.map(|(heading, _)| heading.to_owned())) + "TARGET");
+pub fn print_headings(lead: &str) {
+    output::line(lead.to_owned() + &leading(LEADING.map(|(heading, _)| heading.to_owned())) + "TARGET");
 }
 
-pub fn print_row(row: &Value) {
+pub fn print_row(lead: &str, row: &Value) {
     let columns = rustix::termios::tcgetwinsize(std::io::stdout()).map_or(0, |size| size.ws_col);
-    output::line(line(row, COLUMNS.max(columns.into())).trim_end());
+    let room = COLUMNS.max(columns.into()).saturating_sub(lead.width());
+    output::line(format!("{lead}{}", line(row, room)).trim_end());
 }
 
 fn line(row: &Value, columns: usize) -> String {

@@ -8,7 +8,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use sealpoint_audit::reading::Position;
-use sealpoint_core::limits::ROW_BYTES;
+use sealpoint_core::limits::{KIB, ROW_BYTES};
 use sealpoint_core::text;
 use serde_json::{Value, json};
 
@@ -18,8 +18,10 @@ use crate::{Done, Failure};
 const LINE_START: &[u8] = br#"{"seq":"#;
 /// Room for a whole line and a torn one, with every character escaped.
 const TAIL_BYTES: u64 = 8 * ROW_BYTES as u64;
-/// The position is padded to this, and so is replaced in place by one small write.
+/// The position is padded to a multiple of this, and so is replaced in place by one small write.
 const POSITION_BYTES: usize = 128;
+/// Room for the position in the largest cluster.
+const CURSOR_BYTES: u64 = 32 * KIB as u64;
 /// The most lines between two commits.
 const BATCH_LINES: usize = 1024;
 
@@ -53,7 +55,7 @@ impl Feed {
         })?;
         let noted = noted(&position_file).map_err(|why| unusable(&beside, &why))?;
         let written = last_line(&file).map_err(|why| unusable(path, &why))?;
-        let reached = noted.into_iter().chain(written).max_by_key(|position| position.seq);
+        let reached = noted.into_iter().chain(written).reduce(Position::max);
         let batch = Some((file, 0));
         let mut feed = Self { path: path.to_owned(), position_file, reached, batch };
         feed.commit()?;
@@ -74,10 +76,13 @@ impl Feed {
 
     /// The lines are on the disk before the position that counts them.
     pub fn commit(&mut self) -> Done {
-        let (Some((file, _)), Some(reached)) = (self.batch.take(), self.reached) else {
+        let (Some((file, _)), Some(reached)) = (self.batch.take(), &self.reached) else {
             return Ok(());
         };
-        let position = format!("{:1$}\n", json!(reached).to_string(), POSITION_BYTES - 1);
+        let position = json!(reached).to_string();
+        let before = self.position_file.metadata().map_or(0, |file| file.len().min(CURSOR_BYTES));
+        let length = (position.len() + 1).next_multiple_of(POSITION_BYTES).max(before as usize);
+        let position = format!("{position:0$}\n", length - 1);
         file.sync_data()
             .and_then(|()| self.position_file.write_all_at(position.as_bytes(), 0))
             .and_then(|()| self.position_file.sync_data())
@@ -102,7 +107,7 @@ fn foreign() -> io::Error {
 
 fn noted(file: &File) -> io::Result<Option<Position>> {
     let mut bytes = Vec::new();
-    file.take(POSITION_BYTES as u64).read_to_end(&mut bytes)?;
+    file.take(CURSOR_BYTES).read_to_end(&mut bytes)?;
     (!bytes.is_empty()).then(|| serde_json::from_slice(&bytes).map_err(|_| foreign())).transpose()
 }
 
@@ -117,7 +122,7 @@ fn last_line(mut file: &File) -> io::Result<Option<Position>> {
     let last = lines.next().map(serde_json::from_slice::<Position>).transpose();
     let last = last.map_err(|_| foreign())?;
     let is_ours = torn.iter().zip(LINE_START).all(|(byte, own)| byte == own || *byte == 0);
-    if !is_ours || last.is_some_and(|last| last.hash.is_none()) {
+    if !is_ours || last.as_ref().is_some_and(|last| last.hash.is_none()) {
         return Err(foreign());
     }
     if !torn.is_empty() {

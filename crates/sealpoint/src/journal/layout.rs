@@ -33,7 +33,8 @@ const DETAILS: &str = "details";
 const KEYLESS: &str = "keyless";
 /// What a spreadsheet may take for the start of a formula. Some take the full-width forms too.
 const FORMULA_SIGNS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
-const COMMON: [&str; 5] = ["time", "kind", "seq", "hash", KEYLESS];
+const REPLICA: &str = "replica";
+const COMMON: [&str; 6] = ["time", "kind", "seq", "hash", KEYLESS, REPLICA];
 const TIME: usize = "2026-03-01T09:30:00.000000Z".len();
 const SESSION: usize = "s-0123456789abcdef".len();
 
@@ -68,33 +69,64 @@ pub const EVENTS: Layout = Layout {
     csv: &["time", "kind", DETAILS, "seq", "hash", KEYLESS],
 };
 
+/// The width of the column that a cluster's tables begin with.
+#[derive(Clone, Copy)]
+pub struct ReplicaColumn(usize);
+
+impl ReplicaColumn {
+    pub fn of(names: &[String]) -> Self {
+        Self(names.iter().map(String::len).fold(REPLICA.len(), usize::max))
+    }
+}
+
 impl Layout {
-    pub fn print_headings(&self, format: Format) {
+    pub fn print_headings(&self, format: Format, replicas: Option<ReplicaColumn>) {
+        let first = replicas.map(|ReplicaColumn(width)| (REPLICA, width));
         match (format, &self.text) {
-            (Format::Text, Table::Calls) => calls::print_headings(),
-            (Format::Text, Table::Columns(columns)) => print_aligned(columns, str::to_uppercase),
-            (Format::Csv, _) => output::line(self.csv.join(",")),
+            (Format::Text, Table::Calls) => calls::print_headings(&lead(first, str::to_uppercase)),
+            (Format::Text, Table::Columns(columns)) => {
+                print_aligned(&after(first, columns), str::to_uppercase)
+            }
+            (Format::Csv, _) => output::line(self.csv_columns(replicas).join(",")),
             (Format::Json, _) => {}
         }
     }
 
-    pub fn print_row(&self, row: &Value, format: Format) {
+    pub fn print_row(&self, row: &Value, format: Format, replicas: Option<ReplicaColumn>) {
+        let first = replicas.map(|ReplicaColumn(width)| (REPLICA, width));
         match (format, &self.text) {
-            (Format::Text, Table::Calls) => calls::print_row(row),
+            (Format::Text, Table::Calls) => calls::print_row(&lead(first, |it| cell(row, it)), row),
             (Format::Text, Table::Columns(columns)) => {
-                print_aligned(columns, |column| match column {
+                print_aligned(&after(first, columns), |column| match column {
                     KEYLESS if row.get(KEYLESS) == Some(&Value::Bool(true)) => KEYLESS.into(),
                     KEYLESS => String::new(),
                     _ => in_words(row, column).unwrap_or_else(|| cell(row, column)),
                 })
             }
             (Format::Csv, _) => {
-                let cells: Vec<_> = self.csv.iter().map(|column| csv(&cell(row, column))).collect();
+                let columns = self.csv_columns(replicas);
+                let cells: Vec<_> = columns.iter().map(|column| csv(&cell(row, column))).collect();
                 output::line(cells.join(","));
             }
             (Format::Json, _) => output::json(row),
         }
     }
+
+    /// The replica comes last, so that every other column keeps its place.
+    fn csv_columns(&self, replicas: Option<ReplicaColumn>) -> Vec<&'static str> {
+        self.csv.iter().copied().chain(replicas.map(|_| REPLICA)).collect()
+    }
+}
+
+type Column = (&'static str, usize);
+
+fn after(first: Option<Column>, columns: &[Column]) -> Vec<Column> {
+    first.into_iter().chain(columns.iter().copied()).collect()
+}
+
+/// What a line of the calls' table begins with.
+fn lead(first: Option<Column>, cell: impl Fn(&str) -> String) -> String {
+    first.map(|(column, width)| format!("{:width$}  ", cell(column))).unwrap_or_default()
 }
 
 fn print_aligned(columns: &[(&str, usize)], cell: impl Fn(&str) -> String) {

@@ -30,7 +30,7 @@ pub fn ask(
     let (take, failure) = (RefCell::new(take), RefCell::new(None));
     let local = Local { cx, owner, key: owner.key()?, take, failure };
     let files = Files {
-        log: cx.home.audit(),
+        chains: &|| cx.home.journals(),
         recordings: cx.home.recordings(),
         archive: archive.map(Path::to_owned),
         pid_file: Some(cx.home.pid_file()),

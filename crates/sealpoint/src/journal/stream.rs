@@ -27,17 +27,16 @@ struct Stream {
 pub fn run(
     cx: &Context,
     archive: Option<&Path>,
-    after: Option<u64>,
+    after: Option<Position>,
     out: Option<&Path>,
     follow: bool,
 ) -> Done {
     let feed = out.map(Feed::open).transpose()?;
-    let given = after.map(|seq| Position { seq, hash: None });
-    let reached = feed.as_ref().and_then(|feed| feed.reached);
-    let after = given.into_iter().chain(reached).max_by_key(|position| position.seq);
+    let reached = feed.as_ref().and_then(|feed| feed.reached.clone());
+    let after = after.into_iter().chain(reached).reduce(Position::max);
     let (mut stream, mut wait) = (Stream { after, feed, trouble: None }, JOURNAL_POLL);
     loop {
-        let question = Question::Stream { after: stream.after, follow };
+        let question = Question::Stream { after: stream.after.clone(), follow };
         let take = |said| stream.take(said);
         let ended = match cx.is_remote() {
             true => remote::ask(cx, &Wanted::Journal(question), take),
@@ -64,7 +63,7 @@ impl Stream {
             Said::Row(line) => {
                 let position = Position::deserialize(&line).map_err(|_| remote::unexpected())?;
                 match &mut self.feed {
-                    Some(feed) => feed.append(&line, position)?,
+                    Some(feed) => feed.append(&line, position.clone())?,
                     None => output::json(&line),
                 }
                 self.after = Some(position);

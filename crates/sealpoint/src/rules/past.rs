@@ -2,9 +2,9 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use sealpoint_audit::journal::archived_rows;
+use sealpoint_audit::journal::{Chains, archived_rows, each_item};
 use sealpoint_audit::recordings::Recordings;
-use sealpoint_audit::{Expected, Item, Reader, verify};
+use sealpoint_audit::{Expected, Item, verify};
 use sealpoint_core::id::SessionId;
 use sealpoint_core::mask::Mask;
 use sealpoint_core::profile::Scope;
@@ -25,6 +25,7 @@ const KNOWN_SESSIONS: usize = 16 * ENDED_SESSIONS;
 pub struct History<'a> {
     cx: &'a Context,
     owner: &'a Owner,
+    chains: Chains,
     pub recordings: Recordings,
     /// An old row may hold what has been stored as a secret since.
     pub mask: Mask,
@@ -36,6 +37,9 @@ pub struct Session {
     is_admitted: bool,
 }
 
+/// A chain's sessions, and the latest of them to have ended.
+type Known = (HashMap<SessionId, Session>, VecDeque<SessionId>);
+
 pub struct Past<'a> {
     pub row: &'a CallRecord,
     /// `None` if its start is not in the log.
@@ -46,32 +50,35 @@ pub struct Past<'a> {
 
 impl<'a> History<'a> {
     pub fn open(cx: &'a Context, owner: &'a Owner) -> Done<Self> {
-        let log = cx.home.audit();
-        if let Some(fault) = verify(&log, &Expected::default(), |_, _| {})?.fault {
-            output::warn(&format!(
-                "the log fails verification, so calls may be missing or false: {fault}; see `sp \
-                 audit verify`"
-            ));
-        }
-        if let archived @ 1.. = archived_rows(&log)? {
-            output::warn(&format!("the first {archived} rows are archived, and left out"));
+        let chains = cx.home.journals()?;
+        chains.warnings().iter().for_each(|warning| output::warn(warning));
+        for chain in &chains.all {
+            let log = chain.title();
+            if let Some(fault) = verify(&chain.dir, &Expected::default(), |_, _| {})?.fault {
+                output::warn(&format!(
+                    "{log} fails verification, so calls may be missing or false: {fault}; see `sp \
+                     audit verify`"
+                ));
+            }
+            if let archived @ 1.. = archived_rows(&chain.dir)? {
+                let whose = if chain.is_shared { format!(" of {log}") } else { String::new() };
+                output::warn(&format!("the first {archived} rows{whose} are archived, and left out"));
+            }
         }
         let mask = cx.local().sealed()?.open(owner.key()?)?.mask();
-        Ok(Self { cx, owner, recordings: Recordings::new(cx.home.recordings()), mask })
+        Ok(Self { cx, owner, chains, recordings: Recordings::new(cx.home.recordings()), mask })
     }
 
     pub fn each(&self, mut visit: impl FnMut(Past<'_>)) -> Done {
-        let home = &self.cx.home;
-        let mut reader = Reader::new(&home.audit(), home.audit_keys(self.owner.key()?)?);
-        let (mut sessions, mut ended) = (HashMap::<SessionId, Session>::new(), VecDeque::new());
-        while let Some(item) = reader.read()? {
+        let key = self.cx.home.audit_keys(self.owner.key()?)?.journal_key();
+        each_item(&self.chains.all, &key, |(sessions, ended): &mut Known, item| {
             let (entry, keyless) = match item {
                 Item::Entry { entry, keyless, .. } => (entry, keyless),
                 Item::NewWriter => {
                     sessions.clear();
-                    continue;
+                    return;
                 }
-                Item::Unreadable => continue,
+                Item::Unreadable => return,
             };
             match *entry {
                 Entry::Call(row) if is_on_an_action(&row.tool) => {
@@ -101,7 +108,7 @@ impl<'a> History<'a> {
                 }
                 _ => {}
             }
-        }
+        })?;
         Ok(())
     }
 

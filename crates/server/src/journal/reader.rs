@@ -21,6 +21,9 @@ use super::{Answer, QUESTION_BYTES, Wanted};
 /// For the question to come, and for the reader to take the answer's end.
 const READER_WAIT: Duration = Duration::from_secs(60);
 
+/// How much of a stream's cursor the log gets.
+const CURSOR_CHARS: usize = 1024;
+
 pub struct Auditor {
     pub hosted: Hosted,
     pub member: Member,
@@ -87,8 +90,8 @@ impl Auditor {
         self.hosted.engine.note_person(&self.member.name, did);
         match wanted {
             Wanted::Journal(question) => {
-                let (log, recordings) = (home.audit(), home.recordings());
-                question.answer(&Files { log, recordings, archive: None, pid_file: None }, self)
+                let (chains, recordings) = (&|| home.journals(), home.recordings());
+                question.answer(&Files { chains, recordings, archive: None, pid_file: None }, self)
             }
             Wanted::Verify(expected) => {
                 let report = Box::new(home.verify_log(expected, |_, _| {})?);
@@ -154,7 +157,8 @@ fn deed(wanted: &Wanted) -> String {
         }
         Wanted::Journal(Question::Summary { .. }) => "read the summary".into(),
         Wanted::Journal(Question::Stream { after, .. }) => {
-            format!("stream the journals after row {}", after.map_or(0, |after| after.seq))
+            let after = after.as_ref().map_or("row 0".to_owned(), ToString::to_string);
+            format!("stream the journals after {}", text::clip(&after, CURSOR_CHARS))
         }
         Wanted::Verify(_) => "verify the log".into(),
         Wanted::Checkpoint => "read the checkpoint".into(),

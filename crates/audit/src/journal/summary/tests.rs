@@ -3,6 +3,7 @@
 use sealpoint_core::record::{CallRecord, Entry, Event, EventRecord, LockReason};
 
 use super::*;
+use crate::Item;
 use crate::journal::{Journal, Unfinished};
 
 const HOUR: u64 = 3600;
@@ -30,15 +31,19 @@ fn call(hour: u64, number: usize, decision: Decision) -> Entry {
 
 /// Of hours 10 to 20. Each entry comes with whether it is keyless.
 fn summary(entries: impl IntoIterator<Item = (Entry, bool)>, stopped: bool) -> Summary {
-    let (mut history, mut tally) =
-        (History::default(), Tally::new(at(10 * HOUR), at(20 * HOUR), stopped));
+    let (mut tally, chain) =
+        (Tally::new(at(10 * HOUR), at(20 * HOUR), stopped), Chain::plain("unused".as_ref()));
+    let _ = moments(entries).iter().rev().try_for_each(|moment| tally.take(&chain, moment));
+    tally.finish(Vec::new())
+}
+
+fn moments(entries: impl IntoIterator<Item = (Entry, bool)>) -> Vec<Moment> {
+    let mut history = History::default();
     let hash = serde_json::from_value("0".repeat(64).into()).unwrap();
     for ((entry, keyless), seq) in entries.into_iter().zip(1..) {
         history.feed(Item::Entry { seq, hash, entry: Box::new(entry), keyless });
     }
-    let moments: Vec<_> = std::iter::from_fn(|| history.pop(Unfinished::Done)).collect();
-    let _ = moments.iter().rev().try_for_each(|moment| tally.take(moment));
-    tally.finish(Vec::new())
+    std::iter::from_fn(|| history.pop(Unfinished::Done)).collect()
 }
 
 #[test]
@@ -86,6 +91,39 @@ fn gaps_run_from_a_lock_or_a_crash_to_the_next_unlock() {
         (12, Some(14), "down after a crash"),
         (2, Some(11), "locked (idle)"),
     ];
+    let hour = |hour| at(hour * HOUR);
+    assert_eq!(found, expected.map(|(from, to, why)| (hour(from), to.map(hour), why.to_owned())));
+}
+
+#[test]
+fn cluster_has_a_gap_only_while_no_replica_is_open() {
+    let start = || Event::Start { pid: 1, version: String::new() };
+    let lock = |reason| Event::Lock { reason };
+    let entries = [
+        ("a", call(8, 1, Decision::Allowed)),
+        ("b", call(9, 2, Decision::Allowed)),
+        // It has crashed, and the other went on.
+        ("b", event(11, start())),
+        ("b", event(11, Event::Unlock)),
+        ("a", event(12, lock(LockReason::Stop))),
+        ("a", event(12, Event::Stop)),
+        ("b", event(13, lock(LockReason::LeaseLost))),
+        ("b", event(14, Event::Unlock)),
+        ("a", event(15, start())),
+        ("a", event(15, Event::Unlock)),
+        // The other has died unnoticed.
+        ("a", event(17, lock(LockReason::Owner))),
+    ];
+    let mut tally = Tally::new(at(10 * HOUR), at(20 * HOUR), false);
+    for (name, entry) in entries.into_iter().rev() {
+        let replica = format!("{name}.00000000").try_into().ok();
+        let chain = Chain { replica, is_own: name == "a", ..Chain::plain(name.as_ref()) };
+        let _ = tally.take(&chain, &moments([(entry, false)])[0]);
+    }
+    let found = tally.finish(Vec::new()).gaps;
+    let found: Vec<_> = found.iter().map(|gap| (gap.from, gap.to, gap.label())).collect();
+    let expected =
+        [(17, None, "locked (owner)"), (13, Some(14), "locked (no contact with the database)")];
     let hour = |hour| at(hour * HOUR);
     assert_eq!(found, expected.map(|(from, to, why)| (hour(from), to.map(hour), why.to_owned())));
 }
