@@ -124,7 +124,11 @@ pub(super) fn verify_chain(
             contents.unreadable
         ))
     });
-    Ok(ExtractReport { log: Report { ok: fault.is_none(), fault, ..log }, extract: Some(contents), chains: Vec::new() })
+    Ok(ExtractReport {
+        log: Report { ok: fault.is_none(), fault, ..log },
+        extract: Some(contents),
+        chains: Vec::new(),
+    })
 }
 
 fn read_statement(dir: &Path) -> Result<Statement, Stop> {

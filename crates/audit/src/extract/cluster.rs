@@ -148,7 +148,8 @@ fn of(chain: &Chain, error: LogError) -> LogError {
 
 /// Row numbers belong to one chain, so the sum has none.
 fn total<'a>(each: impl Iterator<Item = &'a Contents>) -> Option<Contents> {
-    let unnumbered = |it: &Contents| Contents { first_row: 0, last_row: 0, log_first_row: 1, ..*it };
+    let unnumbered =
+        |it: &Contents| Contents { first_row: 0, last_row: 0, log_first_row: 1, ..*it };
     each.map(unnumbered).reduce(|sum, more| Contents {
         made: sum.made.min(more.made),
         entries: sum.entries + more.entries,
@@ -196,7 +197,9 @@ fn merge(
     }
     loop {
         let waiting = inputs.iter_mut().filter(|(_, input)| !input.line.is_empty());
-        let Some((name, input)) = waiting.min_by_key(|(_, input)| input.time) else { return Ok(()) };
+        let Some((name, input)) = waiting.min_by_key(|(_, input)| input.time) else {
+            return Ok(());
+        };
         let fields = String::from_utf8_lossy(input.line.strip_suffix(b"}\n").unwrap_or_default());
         take(&format!("{fields},\"replica\":{name}}}\n"))?;
         input.advance()?;

@@ -25,6 +25,8 @@ const OWN: &str = "own";
 pub struct Chain {
     pub dir: PathBuf,
     pub replica: Option<ReplicaId>,
+    /// The ids that it had in earlier clusters, before its home was restored.
+    pub earlier: Vec<ReplicaId>,
     pub is_own: bool,
     /// The home has or had a cluster, so rows say whose they are.
     pub is_shared: bool,
@@ -37,7 +39,15 @@ pub struct Chain {
 impl Chain {
     pub fn plain(dir: &Path) -> Self {
         let (dir, replica, added) = (dir.to_owned(), None, None);
-        Self { dir, replica, is_own: true, is_shared: false, has_ended: false, added }
+        Self {
+            dir,
+            replica,
+            earlier: Vec::new(),
+            is_own: true,
+            is_shared: false,
+            has_ended: false,
+            added,
+        }
     }
 
     /// The same on every replica.
@@ -110,9 +120,15 @@ impl Chains {
             let mut places = roster.replicas.iter().enumerate();
             let listed = places.find(|(_, it)| Some(&it.id) == replica.as_ref());
             let is_removed = listed.is_some_and(|(_, it)| it.removed.is_some());
-            let added = listed.filter(|(place, _)| *place > 0).map(|(_, it)| it.added);
+            let before = |(place, own): (usize, &Replica)| {
+                let same = roster.replicas.iter().take(place).filter(|it| it.log == own.log);
+                same.map(|it| it.id.clone()).collect::<Vec<_>>()
+            };
+            let earlier = listed.map(before).unwrap_or_default();
+            let is_new = |(place, _): &(usize, &Replica)| *place > 0 && earlier.is_empty();
+            let added = listed.filter(is_new).map(|(_, it)| it.added);
             let has_ended = !is_own && (is_removed || !is_replica);
-            Chain { dir, replica, is_own, is_shared, has_ended, added }
+            Chain { dir, replica, earlier, is_own, is_shared, has_ended, added }
         };
         let mut all = vec![chain(own.to_owned(), writer.clone(), true)];
         for id in folders.iter().filter(|id| Some(*id) != writer.as_ref()) {
@@ -125,7 +141,8 @@ impl Chains {
             // A restored home that began a cluster anew has carried its chain on under another id.
             let mut is_held = false;
             for chain in &all {
-                is_held = is_held || self::writer(&chain.dir, std::slice::from_ref(replica))?.is_some();
+                is_held =
+                    is_held || self::writer(&chain.dir, std::slice::from_ref(replica))?.is_some();
             }
             missing.extend((!is_held).then(|| replica.id.clone()));
         }
@@ -160,7 +177,9 @@ impl Chains {
         });
         let is_listed = |id: &&ReplicaId| self.roster.replicas.iter().any(|it| it.id == **id);
         let unlisted = self.folders.iter().filter(|id| !is_listed(id)).map(|id| {
-            format!("the vault lists no replica {id}, so its rows may be false; see `sp audit verify`")
+            format!(
+                "the vault lists no replica {id}, so its rows may be false; see `sp audit verify`"
+            )
         });
         missing.chain(unlisted).collect()
     }

@@ -28,7 +28,9 @@ use self::agents::Agents;
 pub use self::agents::{ActionCounts, AgentSummary, Deeds};
 use self::deed::Deed;
 pub use self::gaps::Gap;
-use super::{ActivityRow, Chain, History, JournalRow, Merged, Moment, Placed, States, archived_rows};
+use super::{
+    ActivityRow, Chain, History, JournalRow, Merged, Moment, Placed, States, archived_rows,
+};
 use crate::error::LogError;
 
 /// The period of a summary unless another is asked for.
@@ -223,8 +225,8 @@ impl Tally {
         }
         // Anyone can append a row with an early date, so only one written with the key ends the reading.
         if !keyless && moment.time() < self.since {
- self.past_start.insert(chain.id().to_owned());
- }
+            self.past_start.insert(chain.id().to_owned());
+        }
         if !keyless && moment.time().plus(LATEST_DECISION) < self.since {
             return ControlFlow::Break(());
         }

@@ -46,7 +46,7 @@ impl<'a> Cursor<'a> {
                 Some(reader) => Ok(reader),
                 None => match self.source.key(&self.chain) {
                     Err(_) if asker.is_paused()? => continue,
- Err(why) if why == OpError::from(LogError::Interrupted) => continue,
+                    Err(why) if why == OpError::from(LogError::Interrupted) => continue,
                     key => Reader::after(&self.chain.dir, key?, self.row),
                 },
             };

@@ -112,7 +112,9 @@ impl FromStr for Marks {
             (is_id && is_hash).then(|| (id.to_owned(), Mark { seq, hash: hash.to_owned() }))
         };
         let marks = text.splitn(CHAINS + 1, ',').map(mark).collect::<Option<_>>();
-        marks.map(Self).ok_or("give the `seq` of a line of the stream, or in a cluster its `cursor`")
+        marks
+            .map(Self)
+            .ok_or("give the `seq` of a line of the stream, or in a cluster its `cursor`")
     }
 }
 

@@ -33,9 +33,9 @@ impl Choice {
             && (self.action.is_none() || row.call().is_some_and(|call| call.action == self.action))
             && (!self.refused || row.call().is_some_and(|call| call.decision == Decision::Refused))
             && self.grep.as_ref().is_none_or(|text| {
- let search = Search::new(text, recordings);
- search.is_in(&json!(chain.name())) || search.finds(row)
- })
+                let search = Search::new(text, recordings);
+                search.is_in(&json!(chain.name())) || search.finds(row)
+            })
     }
 }
 
@@ -97,7 +97,8 @@ pub(super) fn tell<J: Journal>(
             let oldest = waiting.min_by_key(|lane| lane.next.as_ref().map(JournalRow::time));
             let Some(Lane { cursor, next, .. }) = oldest else { break };
             source.await_leave(follow)?;
-            if let Some(row) = next.take().filter(|it| choice.admits(&cursor.chain, it, recordings)) {
+            if let Some(row) = next.take().filter(|it| choice.admits(&cursor.chain, it, recordings))
+            {
                 asker.tell(Said::Row(cursor.chain.labelled(&row)))?;
             }
         }

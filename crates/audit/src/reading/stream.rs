@@ -31,6 +31,11 @@ impl<'a> Lane<'a> {
         follow: bool,
     ) -> Read<Self> {
         let archived = archived_rows(&chain.dir)?;
+        for id in &chain.earlier {
+            if let Some(mark) = marks.0.remove(id.as_str()) {
+                marks.0.insert(chain.id().to_owned(), mark);
+            }
+        }
         let after = marks.0.get(chain.id()).cloned().unwrap_or_default();
         if after.seq < archived {
             marks.0.insert(chain.id().to_owned(), Mark::new(archived, None));

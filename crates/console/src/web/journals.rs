@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering;
 use http::StatusCode;
 use jiff::tz::TimeZone;
 use sealpoint_audit::journal::{
-    self, Activity, ActivityRow, EventRow, Events, History, Journal, JournalRow, Merged, Moment, Placed, Search,
-    SessionRow, Sessions,
+    self, Activity, ActivityRow, EventRow, Events, History, Journal, JournalRow, Merged, Moment,
+    Placed, Search, SessionRow, Sessions,
 };
 use sealpoint_audit::recordings::Recordings;
 use sealpoint_audit::{Expected, PublicKeys, verify};

@@ -17,7 +17,9 @@ const LEADING: [(&str, usize); 6] =
     [("TIME (UTC)", 14), ("CALL_ID", 21), ("AGENT", 7), ("OUTCOME", 9), ("WHY", 17), ("ACTION", 7)];
 
 pub fn print_headings(lead: &str) {
-    output::line(lead.to_owned() + &leading(LEADING.map(|(heading, _)| heading.to_owned())) + "TARGET");
+    output::line(
+        lead.to_owned() + &leading(LEADING.map(|(heading, _)| heading.to_owned())) + "TARGET",
+    );
 }
 
 pub fn print_row(lead: &str, row: &Value) {

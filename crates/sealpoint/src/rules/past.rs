@@ -62,7 +62,9 @@ impl<'a> History<'a> {
             }
             if let archived @ 1.. = archived_rows(&chain.dir)? {
                 let whose = if chain.is_shared { format!(" of {log}") } else { String::new() };
-                output::warn(&format!("the first {archived} rows{whose} are archived, and left out"));
+                output::warn(&format!(
+                    "the first {archived} rows{whose} are archived, and left out"
+                ));
             }
         }
         let mask = cx.local().sealed()?.open(owner.key()?)?.mask();

@@ -51,7 +51,8 @@ pub(super) fn find(turns: Vec<Turn>, since: Time) -> (Vec<Gap>, u64) {
             Some(Step::Stop) => "stop".to_owned(),
             Some(Step::Lock(reason)) => reason.to_string(),
         };
-        let gap = current.get_or_insert(Gap { from: time, to: None, cause, crashed: step.is_none() });
+        let gap =
+            current.get_or_insert(Gap { from: time, to: None, cause, crashed: step.is_none() });
         gap.crashed |= state == State::Crashed;
     }
     gaps.extend(current);

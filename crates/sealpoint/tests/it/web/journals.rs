@@ -1,6 +1,6 @@
 //! The journals: their search, their links, the timeline, and the reader's place under live traffic.
 
-use sealpoint_testkit::{Home, Latch, Receiver, Reply};
+use sealpoint_testkit::{Home, Latch, Postgres, Receiver, Reply};
 use serde_json::json;
 
 use super::{Browser, Kind, serve, under_traffic};
@@ -8,6 +8,34 @@ use super::{Browser, Kind, serve, under_traffic};
 in_both_browsers!(reader_keeps_the_place_under_traffic);
 
 const ROWS: &str = "document.querySelectorAll('tbody tr')";
+
+#[test]
+fn pages_of_a_cluster_hold_each_replicas_rows_once() {
+    let (database, receiver) = (Postgres::start(), Receiver::http());
+    let a = Home::open(&receiver);
+    a.join(&database.url());
+    let b = a.replica("b");
+    a.start();
+    b.start();
+    a.unlock();
+    let mut agents = [a.agent(), b.agent()];
+    for n in 0..110 {
+        agents[n % 2].post(&format!("/n/{n}.")).ok();
+    }
+    let console = serve(&a);
+    let mut page = Browser::signed_in(Kind::CHROMIUM, &console);
+    page.press("2").sees("/n/109.").misses("/n/0.");
+    agents[1].post("/n/110.").ok();
+    page.sees("/n/110.").click("Show older").sees("/n/0.");
+    let calls = "[...document.querySelectorAll('tr.opens')].reverse()";
+    let cells = "['[title=Replica]', 'code'].map((cell) => it.querySelector(cell).textContent)";
+    let replica = |n: usize| if n.is_multiple_of(2) && n < 110 { "a" } else { "b" };
+    let made = |n: usize| json!([replica(n), format!("POST /n/{n}.")]);
+    assert_eq!(
+        page.run(&format!("return {calls}.map((it) => {cells})")),
+        json!((0..=110).map(made).collect::<Vec<_>>())
+    );
+}
 
 #[test]
 fn search_finds_what_the_screen_shows() {
