@@ -210,6 +210,7 @@ fn credentials(user: &Path) -> Vec<(PathBuf, PathBuf)> {
         })
     };
     let names = CREDENTIALS.iter().flat_map(|name| [Some(user.join(name)), moved(name)]).flatten();
+    let names = names.chain(std::env::var_os("PGPASSFILE").map(PathBuf::from));
     names.filter_map(|name| Some((name.clone(), name.canonicalize().ok()?))).collect()
 }
 

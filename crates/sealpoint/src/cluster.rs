@@ -64,6 +64,13 @@ impl ClusterCommand {
     }
 }
 
+/// What no agent may see of `home`: its folder, and the files that let it into its cluster's database.
+pub fn private_paths(home: Home) -> Vec<PathBuf> {
+    let identity = home.is_replica().then(|| sealpoint_cluster::Identity::read(&home).ok());
+    let files = identity.flatten().map(|it| it.database.secret_files()).unwrap_or_default();
+    [home.dir().to_owned()].into_iter().chain(files).collect()
+}
+
 /// Brings a replica's copies up to the database. A running daemon keeps the vault current by itself.
 pub fn catch_up(home: &Home, reads_log: bool) -> Result<(), OpError> {
     if !home.is_replica() {

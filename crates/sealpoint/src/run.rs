@@ -122,7 +122,7 @@ impl RunCommand {
                 folder: folder.path(),
                 program: &program,
                 socket: &run_socket,
-                homes: homes.map(|home| home.dir().to_owned()).chain(others).collect(),
+                homes: homes.flat_map(crate::cluster::private_paths).chain(others).collect(),
                 token_file: token_file.as_deref(),
                 warn: output::warn,
             };

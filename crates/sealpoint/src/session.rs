@@ -50,7 +50,7 @@ impl FrontDoor {
     pub fn serve_mcp(self, home: Option<PathBuf>, server: &ServerFlags) -> Done {
         let way = Way::choose(self.socket.clone(), home.clone(), server, &self.token, None)?;
         let homes = [Home::resolve(home), Home::resolve(None)].into_iter().flatten();
-        let private = homes.map(|home| home.dir().to_owned()).chain(way.token_file).collect();
+        let private = homes.flat_map(crate::cluster::private_paths).chain(way.token_file).collect();
         sealpoint_shim::mcp::serve(way.gateway, way.manifest, self.scope(), private)
             .map_err(|error| usage!("sp mcp lost its input or output: {error}"))
     }
