@@ -96,6 +96,11 @@ impl Postgres {
         run.ok().stdout.trim_end().to_owned()
     }
 
+    /// Runs it in the background, as the superuser.
+    pub fn session(&self, sql: &str) -> Running {
+        self.client("psql").args(&["-qAtXc", sql]).spawn()
+    }
+
     /// A script that puts the schema `sealpoint` back as it is now.
     pub fn dump(&self) -> String {
         self.client("pg_dump").args(&["--clean", "--if-exists", "--schema=sealpoint"]).ok().stdout
