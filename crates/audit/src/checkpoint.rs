@@ -12,7 +12,7 @@ use crate::error::LogError;
 use crate::keys::{Fingerprint, PublicKeys, Signature, Signer};
 use crate::rotation::Rotations;
 use crate::row::{self, Hash, Link, LogId};
-use crate::segment;
+use crate::segment::{self, Segment};
 use crate::tail::Tail;
 use crate::walk::Walk;
 
@@ -56,6 +56,13 @@ impl Checkpoint {
             Ok(json) => Ok(serde_json::from_value(json).ok()),
             Err(_) => Err(LogError::NotACheckpoint(path.to_owned())),
         }
+    }
+
+    /// Whether any segment in `dir` names this checkpoint's log. That proves nothing yet.
+    pub fn is_of(&self, dir: &Path) -> bool {
+        let names =
+            |it| matches!(Walk::begin(dir, it), Ok(Ok(walk)) if walk.header.log == self.log);
+        Segment::list(dir).is_ok_and(|all| all.into_iter().any(names))
     }
 
     pub(crate) fn link(&self) -> Link {

@@ -41,5 +41,7 @@ pub use reader::{Item, Reader};
 pub use rotation::Rotation;
 pub use row::{Hash, LogId};
 pub use statement::{Statement, Succession};
-pub use verify::{AcceptedBreak, EarlierKey, Expected, Report, Restore, UncleanStop, verify};
+pub use verify::{
+    AcceptedBreak, ChainReport, EarlierKey, Expected, Report, Restore, UncleanStop, verify,
+};
 pub use walk::Fault;

@@ -8,7 +8,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use self::chain::{Chain, Claim, missing_rows};
-pub use self::report::{AcceptedBreak, EarlierKey, Report, Restore, UncleanStop};
+pub use self::report::{AcceptedBreak, ChainReport, EarlierKey, Report, Restore, UncleanStop};
 use crate::checkpoint::{Checkpoint, HEAD, Head};
 use crate::error::LogError;
 use crate::keys::Fingerprint;

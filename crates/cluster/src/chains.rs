@@ -13,13 +13,15 @@ mod tidying;
 use std::fs;
 use std::path::Path;
 
-use sealpoint_audit::copying::{End, segment_path};
+use sealpoint_audit::copying::End;
+use sealpoint_core::cluster::ReplicaId;
 use sealpoint_core::op::OpError;
 use sealpoint_core::record::Event;
 use sealpoint_postgres::Database;
 use sealpoint_store::Home;
 
 pub use self::copier::Copier;
+pub(crate) use self::files::failed;
 use self::mirror::Mirrors;
 use self::recordings::SharedRecordings;
 use self::sending::Sender;
@@ -49,11 +51,17 @@ pub fn fetch_chains(home: &Home) -> Result<(), OpError> {
     })
 }
 
+/// Copies the log in `dir`, which nothing is writing to, as the chain of `id`.
+pub(crate) fn send_folder(database: &Database, id: &ReplicaId, dir: &Path) -> Result<(), OpError> {
+    let (mut sender, end) = (Sender::new(dir.to_owned(), id), End::at_rest(dir)?);
+    while sender.send_piece(database, end, true)?.is_none() {}
+    Ok(())
+}
+
 /// Copies the whole chain and the recordings of a home that nothing is writing to.
 pub fn store_chain(home: &Home, identity: &Identity) -> Result<(), OpError> {
-    let (database, end) = (Database::new(&identity.database), End::at_rest(&home.audit())?);
-    let mut sender = Sender::new(home, &identity.id);
-    while sender.send_piece(&database, end, true)?.is_none() {}
+    let database = Database::new(&identity.database);
+    send_folder(&database, &identity.id, &home.audit())?;
     let recordings = SharedRecordings::new(home, identity)?;
     recordings.send_missing(&database, &recordings.names()?)
 }
@@ -78,23 +86,6 @@ pub fn download_chains(home: &Home, into: &Path) -> Result<(), OpError> {
 /// Removes from the database the segments that `sp audit archive` has moved out of this home.
 pub fn drop_archived(home: &Home) -> Result<(), OpError> {
     in_replica(home, |identity, database| tidying::tidy(database, &identity.id, &home.audit()))
-}
-
-/// Fails if the home has lost or changed rows that the database has. A break that is accepted pins the
-/// home's files, so no other copy of the chain would verify after it.
-pub fn check_copy(home: &Home) -> Result<(), OpError> {
-    in_replica(home, |Identity { id, .. }, database| {
-        tidying::tidy(database, id, &home.audit())?;
-        let Some(segment) = tidying::first_difference(database, id, &home.audit())? else {
-            return Ok(());
-        };
-        Err(OpError::refused(format!(
-            "the database has rows that {} lacks or contradicts, so no break can be accepted. Stop \
-             this replica and put the file back from chains/{id} in another's home, or run `sp \
-             cluster rm` and `sp cluster add` there",
-            segment_path(&home.audit(), segment).display()
-        )))
-    })
 }
 
 /// Has every replica remove the recordings that `event` names. Call it once that is in the log.

@@ -10,16 +10,19 @@ mod locks;
 pub mod membership;
 mod messages;
 mod published;
+mod reconcile;
 mod replica;
 mod status;
+mod verify;
 
 pub use cells::seed_limits;
 pub use chains::{
-    Copier, ReplicaStore, check_copy, download_chains, drop_archived, fetch_chains, share_removal,
-    store_chain,
+    Copier, ReplicaStore, download_chains, drop_archived, fetch_chains, share_removal, store_chain,
 };
 pub use identity::Identity;
 pub use published::{Published, Record};
+pub use reconcile::{Reconciled, reconcile};
 pub use replica::Replica;
 pub use sealpoint_postgres::Address;
 pub use status::Status;
+pub use verify::{snapshot, verify};

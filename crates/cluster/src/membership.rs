@@ -15,6 +15,7 @@ use sealpoint_postgres::{Address, Database};
 use sealpoint_store::{Home, SharedVault, Store, StoreError, VaultFiles, audit_keys, replace};
 use serde_json::json;
 
+use crate::chains::send_folder;
 use crate::{Identity, Published, Record, Status, seed_limits};
 
 type Result<T> = std::result::Result<T, OpError>;
@@ -62,7 +63,7 @@ pub fn init(
 }
 
 fn move_in(home: &Home, store: &mut Store, key: &DataKey, identity: Identity) -> Result<ReplicaId> {
-    let vault = store.unseal(key)?;
+    let mut vault = store.unseal(key)?;
     let signer = audit_keys(&vault)?.into_signer();
     let chain = store.log().checkpoint(&signer).map_err(StoreError::Log)?;
     let has_limits = !Limits::of(vault.actions(), vault.profiles()).is_empty();
@@ -70,12 +71,21 @@ fn move_in(home: &Home, store: &mut Store, key: &DataKey, identity: Identity) ->
     let counts =
         read(&home.audit(), &audit_keys(&vault)?.journal_key()).map_err(StoreError::Log)?;
     seed_limits(&identity, counts)?;
+    // A home that has left a cluster lists its own chain already, and hands the others on.
+    vault.roster_mut().replicas.retain(|it| it.log != json!(chain.log));
+    let database = Database::new(&identity.database);
+    for cluster::Replica { id, .. } in &vault.roster().replicas {
+        let dir = home.chains().join(id.as_str());
+        send_folder(&database, id, &dir).map_err(|why| {
+            OpError::refused(format!("the chain of {} can't be handed on: {why}", id.name()))
+        })?;
+    }
     let mut next = vault.changed(&[entry(&identity, &chain)])?;
     next.roster_mut().author = Some(identity.id.clone());
     let record = Record::sign(VaultFiles::of(&next)?, &signer, &identity.cluster_key()?)?;
     crate::store_chain(home, &identity)?;
     record.write(home)?;
-    if !Database::new(&identity.database).create_vault(&record.stored())? {
+    if !database.create_vault(&record.stored())? {
         return Err(OpError::refused("another cluster has taken that database; name an empty one"));
     }
     identity.write(home)?;

@@ -141,6 +141,19 @@ impl Published {
 
     /// Takes the database's record, if it is a later revision of this vault.
     pub(crate) fn fetch(&self, database: &Database) -> Result<(), OpError> {
+        self.keep(self.stored(database)?)
+    }
+
+    /// The later of the home's record and the database's. Writes nothing, so it is safe beside a daemon.
+    pub(crate) fn peek(&self, database: &Database) -> Result<Arc<Record>, OpError> {
+        let own = self.newest();
+        if database.snapshot("")?.revision < own.revision {
+            return Ok(own);
+        }
+        self.stored(database).map(Arc::new)
+    }
+
+    fn stored(&self, database: &Database) -> Result<Record, OpError> {
         let (record, own) = (Record::read(database.vault()?), self.newest());
         let record = record.filter(|record| record.descends_from(&own)).ok_or_else(|| {
             OpError::refused(
@@ -155,7 +168,7 @@ impl Published {
                 own.revision
             )));
         }
-        self.keep(record)
+        Ok(record)
     }
 
     fn keep(&self, record: Record) -> Result<(), OpError> {

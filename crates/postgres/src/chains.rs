@@ -208,6 +208,13 @@ impl Database {
         .map(drop)
     }
 
+    /// For a copy that is about to be sent anew.
+    pub fn remove_chain(&self, replica: &str) -> Result<()> {
+        let sql = "WITH pieces AS (DELETE FROM sealpoint.pieces WHERE replica = $1)
+                   DELETE FROM sealpoint.chains WHERE replica = $1";
+        self.query(sql, &[(&replica, Type::TEXT)]).map(drop)
+    }
+
     pub fn remove_segment(&self, replica: &str, segment: u64) -> Result<()> {
         let sql = "DELETE FROM sealpoint.pieces WHERE replica = $1 AND segment = $2";
         self.query(sql, &[(&replica, Type::TEXT), (&segment.cast_signed(), Type::INT8)]).map(drop)

@@ -7,7 +7,10 @@ use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
 use sealpoint_audit::reading::Said;
-use sealpoint_audit::{Checkpoint, Expected, Fault, Fingerprint, Report};
+use sealpoint_audit::{ChainReport, Checkpoint, Expected, Fault, Fingerprint, Report};
+use sealpoint_client::Holder;
+use sealpoint_cluster::Reconciled;
+use sealpoint_core::op::OpError;
 use sealpoint_core::time::Time;
 use sealpoint_server::journal::Wanted;
 use serde_json::json;
@@ -91,25 +94,30 @@ fn verify(
         Some(dir) if sealpoint_audit::extract::is_extract(dir) => {
             return extract::verify(cx, dir, &expected, given == Some(None));
         }
-        Some(dir) => sealpoint_audit::verify(dir, &expected, show_progress),
-        None if cx.is_remote() => {
-            Ok(verify_on_server(cx, expected).map_err(Failure::could_not_run)?)
-        }
-        None => cx.home.verify_log(&expected, show_progress),
+        Some(dir) => sealpoint_audit::verify(dir, &expected, show_progress).map_err(Failure::from),
+        None if cx.is_remote() => verify_on_server(cx, expected).map_err(Failure::could_not_run),
+        None => sealpoint_cluster::verify(&cx.home, &expected, show_progress)
+            .map_err(|why| Failure::from(why).could_not_run()),
     };
     // A fault or an error ends the check with the bar still drawn.
     show_progress(0, 0);
     let mut report = report?;
-    if report.ok && given == Some(None) {
-        report.ok = false;
-        report.fault = Some(Fault::general("the given checkpoint is malformed"));
-    }
+    report.fail((given == Some(None)).then(|| Fault::general("the given checkpoint is malformed")));
     if cx.json {
         output::json(&report);
     } else {
         describe(&report, key.is_some() || checkpoint.is_some());
     }
-    if report.ok { Ok(()) } else { Err(Failure::silent(1)) }
+    if report.ok {
+        Ok(())
+    } else {
+        Err(Failure::silent(if is_incomplete(&report) { 2 } else { 1 }))
+    }
+}
+
+/// The database was away, and the home's own copies showed no damage.
+fn is_incomplete(report: &Report) -> bool {
+    report.database_error.is_some() && report.fault.as_ref().is_some_and(|fault| fault.advises)
 }
 
 fn verify_on_server(cx: &Context, expected: Expected) -> Done<Report> {
@@ -137,11 +145,22 @@ fn show_progress(done: u64, total: u64) {
 fn describe(report: &Report, pinned: bool) {
     let field = |name: &str, value: String| output::line(format!("  {name:<17}{value}"));
     if let Some(fault) = &report.fault {
-        output::line(format!("FAILED: {fault}."));
-        if !fault.advises {
-            output::line(
+        let verdict = if is_incomplete(report) { "INCOMPLETE" } else { "FAILED" };
+        output::line(format!("{verdict}: {fault}."));
+        report.chains.iter().for_each(describe_chain);
+        if let Some(why) = report.database_error.as_ref().filter(|_| !is_incomplete(report)) {
+            output::line(format!("Only this home's copies were checked: {why}."));
+        }
+        let is_running = |chain: &ChainReport| !chain.ok && !chain.own && !chain.removed;
+        match report.chains.iter().find(|chain| is_running(chain)) {
+            _ if fault.advises => {}
+            Some(ChainReport { replica, .. }) => output::line(format!(
+                "Replica {replica} has the original; start it, and run `sp audit verify` there. A \
+                 faulty copy in this home's `chains` is fetched anew once you move it away."
+            )),
+            None => output::line(
                 "Restore the log from a good copy, or record the break with `sp audit accept`.",
-            );
+            ),
         }
         return;
     }
@@ -178,8 +197,27 @@ fn describe(report: &Report, pinned: bool) {
     for restore in &report.restores {
         field("restored", format!("{}; a new log begins at row {}", restore.time, restore.row));
     }
+    report.chains.iter().for_each(describe_chain);
     if !pinned {
         output::line("Anyone can make a log that agrees with itself: pass --key or --checkpoint.");
+    }
+}
+
+fn describe_chain(chain: &ChainReport) {
+    let ChainReport { replica, rows, signed_rows, .. } = chain;
+    let found = match &chain.fault {
+        Some(fault) => format!("fails: {fault}"),
+        None => format!("{rows} rows, {signed_rows} of them signed"),
+    };
+    let role = match (chain.own, chain.removed) {
+        (true, _) => " (this home)",
+        (false, true) => " (removed)",
+        (false, false) => "",
+    };
+    output::line(format!("  {:<17}{replica}{role}: {found}", "chain"));
+    for accepted in chain.accepted_breaks.iter().filter(|_| !chain.own) {
+        let (row, time) = (accepted.row, accepted.time);
+        output::line(format!("    accepted break at row {row}, {time}: {}", accepted.reason));
     }
 }
 
@@ -222,11 +260,24 @@ fn archive(cx: &Context, dir: &Path, until: Time) -> Done {
 
 fn accept(cx: &Context) -> Done {
     let owner = Owner::prove(cx, "audit accept")?;
-    sealpoint_cluster::check_copy(&cx.home)?;
-    let reason = owner.client.accept()?;
+    let stop = || {
+        output::warn("this replica's log and the database's copy differ, so its daemon is stopped");
+        cx.local().stop().map_err(OpError::refused)?;
+        match cx.local().holder().map_err(OpError::refused)? {
+            Holder::Us(lock) => Ok(lock),
+            _ => Err(OpError::refused("a daemon has started again; stop its service first")),
+        }
+    };
+    let Reconciled { reason, resent } = sealpoint_cluster::reconcile(&cx.home, owner.key()?, stop)?;
+    let reasons: Vec<_> = reason.into_iter().chain(owner.client.accept()?).collect();
+    let reason = (!reasons.is_empty()).then(|| reasons.join("; "));
     let sentence = match &reason {
         Some(reason) => format!("Accepted, and recorded for good: {reason}."),
         None => "The vault and the log agree; there is nothing to accept.".to_owned(),
     };
-    output::done(cx, &sentence, json!({"accepted": reason.is_some(), "reason": reason}))
+    let resent = resent.iter().map(|id| {
+        format!("The database's copy of the chain of {} was replaced with this home's.", id.name())
+    });
+    let said: Vec<_> = resent.chain([sentence]).collect();
+    output::done(cx, &said.join(" "), json!({"accepted": reason.is_some(), "reason": reason}))
 }

@@ -26,6 +26,9 @@ pub struct Backup {
     /// Replace an earlier backup of that name
     #[arg(long)]
     force: bool,
+    /// On a replica: take this home's copies of the vault and the chains as they are
+    #[arg(long)]
+    pub without_database: bool,
 }
 
 impl Backup {
@@ -48,7 +51,16 @@ impl Backup {
             Failure::from(failure).report();
         }
         let draft = Draft::new_in(folder).map_err(unwritable)?;
-        let contents = Snapshot::take(&cx.home, key)?.write(key, draft.file(), &path)?;
+        let snapshot = match self.without_database {
+            true => Snapshot::take(&cx.home, key)?,
+            false => sealpoint_cluster::snapshot(&cx.home, key)?,
+        };
+        for missing in snapshot.missing_chains() {
+            warn(&format!("the backup lacks the chain of replica {}", missing.name()));
+        }
+        let contents = snapshot.write(key, draft.file(), &path)?;
+        // It keeps an archiving waiting.
+        drop(snapshot);
         let unwritten = |cause| StoreError::Unwritten { path: path.clone(), cause };
         draft.file().sync_all().map_err(unwritten)?;
         let bytes = draft.file().metadata().map(|file| file.len()).ok();
@@ -127,6 +139,7 @@ impl Restore {
             Some(_) => "key",
             None => "passphrase",
         };
+        let was_replica = cx.home.is_replica();
         let restored = backup.restore(&cx.home, &key, opened_with, self.force, self.keep_access)?;
         output::changed();
         if let Some(reason) = &restored.accepted_break {
@@ -137,6 +150,13 @@ impl Restore {
         let (time, holds) = (restored.contents.time, described(&restored.contents));
         let mut said = vec![format!("Restored the backup of {time} to {home}: {holds}.")];
         said.extend(aside.iter().map(|aside| format!("What was there before is now in {aside}.")));
+        if was_replica || restored.left_cluster {
+            said.push(
+                "This home is on files and in no cluster. The other replicas go on as they are: \
+                 stop them, or remove there with `sp cluster rm` the one that this replaces."
+                    .into(),
+            );
+        }
         said.extend(restored.shut_out.iter().flat_map(|team| readmission(cx, team)));
         let next = match self.recovery.wanted() {
             true => "The vault is locked. Choose a new passphrase with `sp passphrase --recover`.",
@@ -215,9 +235,10 @@ fn readmission(cx: &Context, team: &Team) -> Vec<String> {
 fn described(contents: &Contents) -> String {
     let count = |n: u64, what: &str| format!("{n} {what}{}", if n == 1 { "" } else { "s" });
     format!(
-        "{}, {}, the audit log and {}",
+        "{}, {}, {} and {}",
         count(contents.secrets as u64, "secret"),
         count(contents.actions as u64, "action"),
+        contents.chains.map_or("the audit log".into(), |all| count(all as u64, "audit chain")),
         count(contents.recordings, "recording")
     )
 }

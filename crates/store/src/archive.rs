@@ -6,6 +6,7 @@
 use std::io::{self, Read, Write};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use sealpoint_core::cluster::ReplicaId;
 use sealpoint_core::limits::KIB;
 use sealpoint_vault::backup::BackupError;
 
@@ -21,11 +22,14 @@ impl Name {
             !stem.is_empty() && stem.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'-')
         };
         let segment = |stem: &str| stem.len() == 16 && stem.bytes().all(|c| c.is_ascii_digit());
+        let of_log =
+            |file: &str| file == "head.json" || file.strip_suffix(".log").is_some_and(segment);
         let known = match path.split_once('/') {
             None => path == "vault",
-            Some(("audit", file)) => {
-                file == "head.json" || file.strip_suffix(".log").is_some_and(segment)
-            }
+            Some(("audit", file)) => of_log(file),
+            Some(("chains", rest)) => rest.split_once('/').is_some_and(|(id, file)| {
+                ReplicaId::try_from(id.to_owned()).is_ok() && of_log(file)
+            }),
             Some(("recordings", file)) => file.strip_suffix(".rec").is_some_and(plain),
             Some(_) => false,
         };
@@ -102,8 +106,13 @@ mod tests {
             add(&mut archive, &Name(path.into()), UNIX_EPOCH, &b"x"[..]).unwrap();
             next_file(&mut &archive[..]).is_ok()
         };
-        for path in ["vault", "audit/head.json", "audit/0000000000000001.log", "recordings/c-1.rec"]
-        {
+        for path in [
+            "vault",
+            "audit/head.json",
+            "audit/0000000000000001.log",
+            "recordings/c-1.rec",
+            "chains/b.0123abcd/head.json",
+        ] {
             assert!(read(path), "{path}");
         }
         for path in [
@@ -119,6 +128,10 @@ mod tests {
             "recordings/../../a.rec",
             "recordings/a/b.rec",
             "recordings/.rec",
+            "chains/../head.json",
+            "chains/b/head.json",
+            "chains/b.0123abcd/../../vault",
+            "replica.json",
             "recordings/a\0.rec",
         ] {
             assert!(!read(path), "{path}");

@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 use std::time::SystemTime;
 
+use sealpoint_core::cluster::ReplicaId;
 use sealpoint_core::limits::{CHECKPOINT_BYTES, SEGMENT_BYTES};
 use sealpoint_core::secret::DataKey;
 use sealpoint_core::time::Time;
@@ -17,7 +18,7 @@ use crate::{Home, StoreError};
 
 /// How often a snapshot is begun again because the vault changed meanwhile.
 const ATTEMPTS: usize = 20;
-const HEAD: &str = "audit/head.json";
+const HEAD: &str = "head.json";
 
 /// What a backup holds.
 #[derive(Debug, Serialize)]
@@ -27,22 +28,26 @@ pub struct Contents {
     pub secrets: usize,
     pub actions: usize,
     pub recordings: u64,
+    /// Those that the vault lists, if it is or was a cluster's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chains: Option<usize>,
 }
 
 impl Contents {
     pub(crate) fn of(vault: &Vault, time: Time, recordings: u64) -> Self {
         let (secrets, actions) = (vault.secrets().len(), vault.actions().len());
-        Self { time, revision: vault.revision(), secrets, actions, recordings }
+        let chains = Some(vault.roster().replicas.len()).filter(|listed| *listed > 0);
+        Self { time, revision: vault.revision(), secrets, actions, recordings, chains }
     }
 }
 
-/// A vault and a log that agree, as they would after a power cut at `time`.
+/// A vault and its chains that agree, as they would after a power cut at `time`.
 pub struct Snapshot {
     home: Home,
     time: Time,
     vault: Vault,
-    head: Option<Vec<u8>>,
-    /// The log only grows, so each segment's length is enough to keep.
+    heads: Vec<(Name, Vec<u8>)>,
+    /// A chain only grows, so each segment's length is enough to keep.
     segments: Vec<(Name, u64)>,
     /// Keeps `sp audit archive` from removing them meanwhile.
     _kept: Option<File>,
@@ -53,15 +58,41 @@ impl Snapshot {
         let _kept = home.keep_segments();
         for _ in 0..ATTEMPTS {
             // In this order: the vault refers to the head, and the head to the segments.
-            let vault = home.open_vault(key)?;
-            let head = head(home).map_err(StoreError::unread(&home.dir().join(HEAD)))?;
-            let segments = segments(home).map_err(StoreError::unread(&home.audit()))?;
+            let mut vault = home.open_vault(key)?;
+            let (mut heads, mut segments) = (Vec::new(), Vec::new());
+            let own = home.own_chain(vault.roster());
+            if own.is_none() && home.is_replica() {
+                return Err(StoreError::unread(&home.replica())(io::ErrorKind::InvalidData.into()));
+            }
+            for folder in logs(home, own.as_ref()).map_err(StoreError::unread(&home.chains()))? {
+                let (dir, name) = (home.dir().join(&folder), format!("{folder}/{HEAD}"));
+                let head = head(&dir.join(HEAD)).map_err(StoreError::unread(&dir.join(HEAD)))?;
+                heads.extend(Name::parse(&name).zip(head));
+                segments.extend(measure(home, &folder).map_err(StoreError::unread(&dir))?);
+            }
+            // That is how a home without `replica.json` knows whose chain is in its `audit/`.
+            vault.roster_mut().author = own;
             if Sealed::read(&home.vault())?.revision() == vault.revision() {
                 let time = Time::now();
-                return Ok(Self { home: home.clone(), time, vault, head, segments, _kept });
+                return Ok(Self { home: home.clone(), time, vault, heads, segments, _kept });
             }
         }
         Err(StoreError::Busy(home.dir().into()))
+    }
+
+    pub fn revision(&self) -> u64 {
+        self.vault.revision()
+    }
+
+    /// The listed replicas of whose chains it has no row.
+    pub fn missing_chains(&self) -> impl Iterator<Item = &ReplicaId> {
+        let roster = self.vault.roster();
+        let is_here = move |id: &ReplicaId| {
+            let folder = format!("chains/{id}/");
+            roster.author.as_ref() == Some(id)
+                || self.segments.iter().any(|(name, _)| name.path().starts_with(&folder))
+        };
+        roster.replicas.iter().map(|replica| &replica.id).filter(move |id| !is_here(id))
     }
 
     /// Writes the backup to `output`, which errors call `path`.
@@ -74,11 +105,9 @@ impl Snapshot {
         let unwritten = |cause| StoreError::unwritten(path)(cause);
         let mut backup =
             BackupWriter::begin(output, &self.vault, key, self.time).map_err(unwritten)?;
-        for (name, bytes) in [("vault", Some(&self.vault.encode()?)), (HEAD, self.head.as_ref())] {
-            if let Some((name, bytes)) = Name::parse(name).zip(bytes) {
-                archive::add(&mut backup, &name, SystemTime::now(), &bytes[..])
-                    .map_err(unwritten)?;
-            }
+        let vault = Name::parse("vault").zip(Some(self.vault.encode()?));
+        for (name, bytes) in vault.iter().chain(&self.heads) {
+            archive::add(&mut backup, name, SystemTime::now(), &bytes[..]).map_err(unwritten)?;
         }
         let mut add = |name: &Name, length: u64| {
             let source = self.home.dir().join(name.path());
@@ -108,17 +137,30 @@ impl Snapshot {
     }
 }
 
-fn head(home: &Home) -> io::Result<Option<Vec<u8>>> {
-    let Some(file) = open(&home.dir().join(HEAD))? else { return Ok(None) };
+/// The folders of the home's log and, if the roster lists that as `own`, of the other chains.
+fn logs(home: &Home, own: Option<&ReplicaId>) -> io::Result<Vec<String>> {
+    let mut folders = vec!["audit".to_owned()];
+    if own.is_some() && home.chains().is_dir() {
+        for folder in fs::read_dir(home.chains())? {
+            let name = folder?.file_name().into_string().ok();
+            let id = name.and_then(|name| ReplicaId::try_from(name).ok());
+            folders.extend(id.filter(|id| Some(id) != own).map(|id| format!("chains/{id}")));
+        }
+    }
+    Ok(folders)
+}
+
+fn head(path: &Path) -> io::Result<Option<Vec<u8>>> {
+    let Some(file) = open(path)? else { return Ok(None) };
     let mut bytes = Vec::new();
     file.take(CHECKPOINT_BYTES as u64).read_to_end(&mut bytes)?;
     Ok(Some(bytes))
 }
 
 /// All are listed before any is measured: one that has a successor has stopped growing.
-fn segments(home: &Home) -> io::Result<Vec<(Name, u64)>> {
-    let mut names = names(home, "audit")?.collect::<io::Result<Vec<_>>>()?;
-    names.retain(|name| name.path() != HEAD);
+fn measure(home: &Home, folder: &str) -> io::Result<Vec<(Name, u64)>> {
+    let mut names = names(home, folder)?.collect::<io::Result<Vec<_>>>()?;
+    names.retain(|name| !name.path().ends_with(HEAD));
     names.sort_unstable_by(|a, b| a.path().cmp(b.path()));
     let measured =
         |name: Name| fs::metadata(home.dir().join(name.path())).map(|file| (name, file.len()));
@@ -136,7 +178,7 @@ fn segments(home: &Home) -> io::Result<Vec<(Name, u64)>> {
 }
 
 /// The files of `folder` that belong in a backup. A missing folder has none.
-fn names(home: &Home, folder: &'static str) -> io::Result<impl Iterator<Item = io::Result<Name>>> {
+fn names(home: &Home, folder: &str) -> io::Result<impl Iterator<Item = io::Result<Name>>> {
     let listing = match fs::read_dir(home.dir().join(folder)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
         listing => Some(listing?),

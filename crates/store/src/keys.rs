@@ -1,8 +1,6 @@
 //! The log's keys, as a vault holds them.
 
-use sealpoint_audit::{
-    AuditKeys, Expected, Fault, Log, LogError, PublicKeys, Report, Rotation, Signer, verify,
-};
+use sealpoint_audit::{AuditKeys, Log, PublicKeys, Report, Rotation, Signer};
 use sealpoint_core::record::Event;
 use sealpoint_core::secret::DataKey;
 use sealpoint_vault::{AnchorKey, Sealed, Vault, VaultError};
@@ -27,23 +25,6 @@ impl Home {
     /// For the commands that read or move the log's files themselves.
     pub fn audit_keys(&self, key: &DataKey) -> Result<AuditKeys, StoreError> {
         audit_keys(&self.open_vault(key)?)
-    }
-
-    /// Also requires that the log is under the vault's key.
-    pub fn verify_log(
-        &self,
-        expected: &Expected,
-        progress: impl FnMut(u64, u64),
-    ) -> Result<Report, LogError> {
-        // Read first, so that the log is at least as new as they are.
-        let keys = Sealed::read(&self.vault()).and_then(|vault| LogKeys::of(&vault)).ok();
-        let mut report = verify(&self.audit(), expected, progress)?;
-        if report.ok && keys.is_some_and(|keys| !keys.own(&report)) {
-            report.ok = false;
-            report.fault =
-                Some(Fault::general("the log's key is not the vault's, or has been replaced"));
-        }
-        Ok(report)
     }
 
     /// Opening the file also proves that `key` is the owner's. Works in quarantine too.

@@ -14,6 +14,7 @@ mod replace;
 mod restore;
 mod space;
 mod store;
+mod verify;
 
 pub use backup::{Contents, Snapshot};
 pub use error::StoreError;
@@ -24,3 +25,4 @@ pub use replace::replace;
 pub use restore::{Backup, Restored};
 pub use space::{LOW_DISK_BYTES, free_bytes};
 pub use store::{SharedVault, Store, VaultFiles};
+pub use verify::Verifier;

@@ -40,6 +40,9 @@ pub struct Restored {
     /// Where the files went that were in the way.
     #[serde(skip)]
     pub set_aside: Option<PathBuf>,
+    /// The backup is a replica's, and its cluster may still be running.
+    #[serde(skip)]
+    pub left_cluster: bool,
 }
 
 impl Backup {
@@ -93,10 +96,18 @@ impl Backup {
             DirBuilder::new().mode(0o700).create(folder).map_err(StoreError::unwritten(folder))?;
         }
         let contents = self.unpack(key, Some(draft))?;
+        if draft.chains().is_dir() {
+            let unread = |cause| StoreError::unread(&draft.chains())(cause);
+            for chain in fs::read_dir(draft.chains()).map_err(unread)? {
+                swap::sync(&chain.map_err(unread)?.path())?;
+            }
+            swap::sync(&draft.chains())?;
+        }
         folders.iter().try_for_each(|folder| swap::sync(folder))?;
         let lock = WriterLock::try_take(draft.dir()).map_err(StoreError::unwritten(draft.dir()))?;
-        let mut store =
-            Store::open(draft, lock.ok_or_else(|| StoreError::Busy(draft.dir().into()))?)?;
+        let lock = lock.ok_or_else(|| StoreError::Busy(draft.dir().into()))?;
+        let left_cluster = Sealed::read(&draft.vault())?.roster().members().next().is_some();
+        let mut store = Store::open_as(draft, lock, None, left_cluster)?;
         let event = Event::Restore { backup_time: contents.time, opened_with: opened_with.into() };
         let team = Team::clone(draft.open_vault(key)?.team());
         let shut_out = Some(team).filter(|team| !keep_access && !team.is_empty());
@@ -106,7 +117,7 @@ impl Backup {
         let accepted_break = accepted_break?;
         // Elsewhere a home may lack it for a while, but the swap counts on every part.
         draft.update_manifest(&draft.open_vault(key)?)?;
-        Ok(Restored { contents, accepted_break, shut_out, set_aside: None })
+        Ok(Restored { contents, accepted_break, shut_out, set_aside: None, left_cluster })
     }
 
     /// Reads to the end, which is what shows that the backup is whole.
@@ -155,5 +166,8 @@ fn withdrawals(team: &Team) -> Vec<Change> {
 }
 
 fn create(path: &Path) -> io::Result<File> {
+    if let Some(folder) = path.parent().filter(|folder| !folder.exists()) {
+        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    }
     File::options().write(true).create_new(true).mode(0o600).open(path)
 }

@@ -12,6 +12,7 @@ use sealpoint_engine::ports::Written;
 use sealpoint_os::lock::WriterLock;
 use sealpoint_vault::{Sealed, Vault};
 
+pub(crate) use self::replica::SUCCESSIONS;
 pub use self::replica::{SharedVault, VaultFiles};
 use crate::keys::{LogKeys, SigningKeys, public_keys};
 use crate::quarantine::{self, logged_revision};
@@ -32,6 +33,8 @@ pub struct Store {
     epoch_keys: Option<SigningKeys>,
     /// Only in a replica's home.
     shared: Option<Box<dyn SharedVault>>,
+    /// Also while a replica's backup is restored: the log may lag behind the vault's revision and keys.
+    is_replica: bool,
     _lock: WriterLock,
 }
 
@@ -58,6 +61,15 @@ impl Store {
         shared: Option<Box<dyn SharedVault>>,
     ) -> Result<Self, StoreError> {
         let is_replica = shared.is_some();
+        Self::open_as(home, lock, shared, is_replica)
+    }
+
+    pub(crate) fn open_as(
+        home: &Home,
+        lock: WriterLock,
+        shared: Option<Box<dyn SharedVault>>,
+        is_replica: bool,
+    ) -> Result<Self, StoreError> {
         let sealed = Sealed::read(&home.vault())?;
         let keys = LogKeys::of(&sealed)?;
         let log = Log::open_rotated(&home.audit(), &keys.current, keys.rotation.as_ref())?;
@@ -69,6 +81,7 @@ impl Store {
             checked: false,
             epoch_keys: None,
             shared,
+            is_replica,
             _lock: lock,
         };
         store.set_quarantine(quarantine::without_key(&store.log, sealed.revision(), is_replica));
@@ -107,7 +120,7 @@ impl Store {
         if self.log.contradiction().is_none() {
             self.follow_keys(vault)?;
         }
-        let (keys, is_replica) = (public_keys(vault.audit_keys())?, self.shared.is_some());
+        let (keys, is_replica) = (public_keys(vault.audit_keys())?, self.is_replica);
         let remembered = vault.checkpoint().filter(|_| !is_replica);
         let found =
             quarantine::with_key(&self.log, &keys, vault.revision(), remembered, is_replica)?;

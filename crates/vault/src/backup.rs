@@ -22,6 +22,8 @@ use crate::{KeySeed, NamedKey, RecoveryCode, Vault, VaultError};
 /// How a backup of any version starts.
 pub const MAGIC: &str = "sealpoint-backup ";
 const VERSION: u32 = 1;
+/// For a vault that lists chains, so that a version which knows of none refuses the backup.
+const VERSION_WITH_CHAINS: u32 = 2;
 /// Part of the format. Only the last chunk is shorter.
 const CHUNK_BYTES: usize = 64 * KIB;
 const TAG_BYTES: usize = 16;
@@ -86,9 +88,10 @@ pub struct BackupWriter<W> {
 impl<W: Write> BackupWriter<W> {
     /// Whatever opens `vault` now will open the backup. `key` is the vault's.
     pub fn begin(mut output: W, vault: &Vault, key: &DataKey, time: Time) -> io::Result<Self> {
+        let version = if vault.roster().is_empty() { VERSION } else { VERSION_WITH_CHAINS };
         let (vault, slots) = (vault.header.id, vault.header.slots.clone());
         let header = Header { time, vault, salt: random(), slots };
-        let front = format!("{MAGIC}{VERSION}\n{}\n", serde_json::to_string(&header)?);
+        let front = format!("{MAGIC}{version}\n{}\n", serde_json::to_string(&header)?);
         let sum = checksum(&[&front]);
         output.write_all((front + &sum).as_bytes())?;
         Ok(Self { output, chunks: Chunks::new(&header, &sum, key)?, plain: Vec::new() })
@@ -141,8 +144,8 @@ impl<R: BufRead> SealedBackup<R> {
         };
         let version = line()?;
         match version.strip_prefix(MAGIC).and_then(|digits| digits.trim_end().parse().ok()) {
-            Some(VERSION) => {}
-            Some(later) if later > VERSION => return Err(BackupError::Newer),
+            Some(VERSION | VERSION_WITH_CHAINS) => {}
+            Some(later) if later > VERSION_WITH_CHAINS => return Err(BackupError::Newer),
             _ => return Err(BackupError::Foreign),
         }
         let (header, sum) = (line()?, line()?);

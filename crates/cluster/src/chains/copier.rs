@@ -65,7 +65,7 @@ impl Copier {
             id: identity.id.clone(),
             log,
             replica: OnceLock::new(),
-            sender: Mutex::new(Sender::new(home, &identity.id)),
+            sender: Mutex::new(Sender::new(home.audit(), &identity.id)),
             for_calls: Database::new(&identity.database),
             for_the_rest: Database::new(&identity.database),
             waiters: Mutex::default(),

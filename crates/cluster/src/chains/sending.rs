@@ -9,7 +9,6 @@ use sealpoint_audit::copying::{self, End};
 use sealpoint_core::cluster::ReplicaId;
 use sealpoint_core::op::OpError;
 use sealpoint_postgres::{Appended, ChainEnd, Database};
-use sealpoint_store::Home;
 use sha2::{Digest, Sha256};
 
 use super::files::{self, PIECE_BYTES, TIP_BYTES};
@@ -17,8 +16,8 @@ use super::files::{self, PIECE_BYTES, TIP_BYTES};
 /// How often in a row a piece may be misplaced.
 const ATTEMPTS: usize = 4;
 const CONFLICT: &str = "the database has rows of this replica's audit chain that its home lacks or \
-    contradicts, so the home was rolled back, or a copy of it has run. Stop it and keep its audit \
-    folder; on another replica, run `sp cluster rm` and `sp cluster add`";
+    contradicts, so the home was rolled back, or a copy of it has run. If a copy has, run `sp cluster rm` \
+    and `sp cluster add` on another replica; otherwise run `sp audit accept` here";
 
 pub struct Sender {
     id: ReplicaId,
@@ -39,8 +38,8 @@ pub struct Committed {
 }
 
 impl Sender {
-    pub fn new(home: &Home, id: &ReplicaId) -> Self {
-        Self { id: id.clone(), dir: home.audit(), copied: None, conflict: None, is_in_doubt: false }
+    pub fn new(dir: PathBuf, id: &ReplicaId) -> Self {
+        Self { id: id.clone(), dir, copied: None, conflict: None, is_in_doubt: false }
     }
 
     pub fn has_sent(&self, end: End) -> bool {

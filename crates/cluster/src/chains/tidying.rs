@@ -5,7 +5,7 @@ use std::path::Path;
 use sealpoint_audit::copying;
 use sealpoint_core::cluster::ReplicaId;
 use sealpoint_core::op::OpError;
-use sealpoint_postgres::{Database, Span};
+use sealpoint_postgres::Database;
 
 use super::files::{self, PIECE_BYTES};
 
@@ -45,26 +45,4 @@ pub fn tidy(database: &Database, id: &ReplicaId, dir: &Path) -> Result<(), OpErr
         }
     }
     Ok(())
-}
-
-/// The first segment of which the database has bytes that `dir` lacks or contradicts.
-pub fn first_difference(
-    database: &Database,
-    id: &ReplicaId,
-    dir: &Path,
-) -> Result<Option<u64>, OpError> {
-    for Span { segment, start, stop, .. } in database.spans(id.as_str())? {
-        if files::length(dir, segment)?.is_none_or(|length| length < stop) {
-            return Ok(Some(segment));
-        }
-        for from in (start..stop).step_by(PIECE_BYTES as usize) {
-            let to = stop.min(from + PIECE_BYTES);
-            if database.read_segment(id.as_str(), segment, from, to)?
-                != files::read(dir, segment, from, to)?
-            {
-                return Ok(Some(segment));
-            }
-        }
-    }
-    Ok(None)
 }

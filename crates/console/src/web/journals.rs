@@ -6,18 +6,17 @@ use std::sync::atomic::Ordering;
 
 use http::StatusCode;
 use jiff::tz::TimeZone;
+use sealpoint_audit::Expected;
 use sealpoint_audit::journal::{
     self, Activity, ActivityRow, EventRow, Events, History, Journal, JournalRow, Merged, Moment,
     Placed, Search, SessionRow, Sessions,
 };
 use sealpoint_audit::recordings::Recordings;
-use sealpoint_audit::{Expected, PublicKeys, verify};
 use sealpoint_core::call_end::CallEnd;
 use sealpoint_core::limits::{CONSOLE_PAGE_ROWS, CONSOLE_SEARCH_WORDS, JOURNAL_WINDOW_ROWS};
 use sealpoint_core::name::Invalid;
 use sealpoint_core::text;
 use sealpoint_core::time::Time;
-use sealpoint_vault::Sealed;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -237,8 +236,6 @@ fn terms(search: &str) -> Result<Vec<String>, Invalid> {
 pub fn chain(sign_in: &SignIn) -> Handled {
     // This needs no key, but it is for those who may have one.
     sign_in.journal_key()?;
-    let sealed = Sealed::read(&sign_in.home.vault());
-    let keys = sealed.ok().and_then(|it| PublicKeys::deserialize(it.audit_keys()).ok());
-    let expected = Expected { key: keys.map(|keys| keys.fingerprint()), ..Expected::default() };
-    Ok(json!(verify(&sign_in.home.audit(), &expected, |_, _| {}).map_err(Problem::refused)?))
+    let report = sealpoint_cluster::verify(&sign_in.home, &Expected::default(), |_, _| {});
+    Ok(json!(report.map_err(Problem::refused)?))
 }

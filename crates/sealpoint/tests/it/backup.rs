@@ -184,7 +184,7 @@ fn a_damaged_backup_changes_nothing_even_with_force() {
     fs::write(&file, flipped).unwrap();
     restoring(&empty, &file).arg("--check").exits(1).says("damaged");
     restoring(&empty, &file).exits(1).says("damaged");
-    fs::write(&file, "sealpoint-backup 2\n").unwrap();
+    fs::write(&file, "sealpoint-backup 3\n").unwrap();
     restoring(&empty, &file).exits(2).says("newer version");
     for foreign in [&home.dir().join("vault"), Path::new("/dev/zero")] {
         restoring(&empty, foreign).exits(2).says("not a backup");

@@ -94,7 +94,7 @@ impl Auditor {
                 question.answer(&Files { chains, recordings, archive: None, pid_file: None }, self)
             }
             Wanted::Verify(expected) => {
-                let report = Box::new(home.verify_log(expected, |_, _| {})?);
+                let report = Box::new(sealpoint_cluster::verify(home, expected, |_, _| {})?);
                 let advises = report.fault.as_ref().is_some_and(|fault| fault.advises);
                 self.tell(Said::Report { report, advises })
             }

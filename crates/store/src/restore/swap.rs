@@ -19,8 +19,22 @@ use crate::{Home, StoreError};
 const DRAFT: &str = "restore.new";
 /// In the draft: the number in the name of the folder that takes the old parts.
 const NOTE: &str = "set-aside";
-/// What a restore puts in place, in this order. A draft has them all.
-const PARTS: [&str; 4] = ["audit", "recordings", "manifest.json", "vault"];
+/// What a restore sets aside, and what it puts in place, in this order.
+const PARTS: [&str; 9] = [
+    AUDIT,
+    CHAINS,
+    "recordings",
+    "recordings.seen",
+    "replica.json",
+    "published",
+    "locks",
+    "manifest.json",
+    "vault",
+];
+/// A draft has all of these. Of the others, it can only have [`CHAINS`].
+const IN_EVERY_DRAFT: [&str; 4] = [AUDIT, "recordings", "manifest.json", "vault"];
+const AUDIT: &str = "audit";
+const CHAINS: &str = "chains";
 
 pub fn draft(home: &Home) -> Home {
     home.within(DRAFT)
@@ -44,7 +58,8 @@ pub fn swap(home: &Home) -> Result<Option<PathBuf>, StoreError> {
         sync(home.dir())?;
     }
     old.iter().rev().try_for_each(|part| move_part(part, home, &aside))?;
-    match PARTS.iter().try_for_each(|part| move_part(part, &draft, home)) {
+    let mut new = PARTS.iter().filter(|part| IN_EVERY_DRAFT.contains(*part) || has(&draft, part));
+    match new.try_for_each(|part| move_part(part, &draft, home)) {
         Err(StoreError::Unwritten { cause, .. }) if !draft.has_vault() => {
             Err(StoreError::Unsynced { path: home.vault(), cause })
         }
@@ -86,7 +101,11 @@ impl Home {
 
 fn undo(home: &Home, aside: &Home) -> Result<(), StoreError> {
     let draft = draft(home);
-    for part in PARTS.iter().filter(|part| !has(&draft, part) && has(home, part)) {
+    // Only while the new log is in the home are all old parts surely out of it.
+    if !has(&draft, AUDIT) && has(home, CHAINS) {
+        move_part(CHAINS, home, &draft)?;
+    }
+    for part in IN_EVERY_DRAFT.iter().filter(|part| !has(&draft, part) && has(home, part)) {
         move_part(part, home, &draft)?;
     }
     for part in PARTS.iter().filter(|part| has(aside, part)) {

@@ -17,7 +17,7 @@ use crate::keys::{LogKeys, SigningKeys, audit_keys, public_keys};
 use crate::{StoreError, manifest, replace};
 
 /// A replica that has missed more changes of keys than this must be added anew.
-const SUCCESSIONS: usize = 32;
+pub(crate) const SUCCESSIONS: usize = 32;
 
 /// Where a cluster's vault is kept.
 pub trait SharedVault: Send {
@@ -39,6 +39,13 @@ impl VaultFiles {
     pub fn of(vault: &Vault) -> Result<Self, StoreError> {
         Ok(Self { vault: vault.clone().unanchored().encode()?, manifest: manifest::bytes(vault)? })
     }
+}
+
+/// Says in the roster that `new` replaces `old`, under which the chains that it lists still are.
+pub(super) fn list_succession(vault: &mut Vault, old: &Signer, new: &Signer) {
+    let successions = &mut vault.roster_mut().successions;
+    successions.push(json!(Succession::sign(old, &new.public())));
+    successions.drain(..successions.len().saturating_sub(SUCCESSIONS));
 }
 
 impl Store {
@@ -67,9 +74,7 @@ impl Store {
     ) -> Result<Written, StoreError> {
         let seed = fresh_audit_seed();
         let new = AuditKeys::derive(&seed).into_signer();
-        let successions = &mut next.roster_mut().successions;
-        successions.push(json!(Succession::sign(old, &new.public())));
-        successions.drain(..successions.len().saturating_sub(SUCCESSIONS));
+        list_succession(&mut next, old, &new);
         let keys = json!(new.public());
         let next = next.rotated(sealpoint_vault::Succession {
             seed,
@@ -86,7 +91,7 @@ impl Store {
 
     /// Rotates a replica's chain if it is still under keys that `vault` has retired.
     pub(super) fn follow_keys(&mut self, vault: &Vault) -> Result<(), StoreError> {
-        if self.shared.is_none() || self.log.keys() == public_keys(vault.audit_keys())? {
+        if !self.is_replica || self.log.keys() == public_keys(vault.audit_keys())? {
             return Ok(());
         }
         let (all, new) = (audit_keys(vault)?, SigningKeys::of(vault)?);

@@ -7,6 +7,7 @@ use sealpoint_engine::ports::Written;
 use sealpoint_vault::{Sealed, Succession, Vault, fresh_audit_seed};
 use serde_json::json;
 
+use super::replica::list_succession;
 use super::{Store, replace_vault};
 use crate::keys::SigningKeys;
 use crate::replace::replace;
@@ -36,13 +37,20 @@ impl Store {
     pub(super) fn rotate(
         &mut self,
         old: &SigningKeys,
-        next: Vault,
+        mut next: Vault,
     ) -> Result<(Written, SigningKeys), StoreError> {
         let seed = fresh_audit_seed();
         let signer = AuditKeys::derive(&seed).into_signer();
         let new = SigningKeys { signer, anchor: next.anchor_key() };
         let (home, keys) = (self.home.clone(), json!(new.signer.public()));
-        let commit = move |rotation: Option<&Rotation>, last_row| {
+        if !next.roster().is_empty() {
+            list_succession(&mut next, &old.signer, &new.signer);
+        }
+        // The old key has also signed the chains of a cluster that this home has left.
+        let pins = next.roster().replicas.iter().filter_map(|it| it.removed.as_ref());
+        let pinned_rows = pins.map(|pin| pin.rows).max().unwrap_or(0);
+        let commit = move |rotation: Option<&Rotation>, last_row: u64| {
+            let last_row = last_row.max(pinned_rows);
             let rotation = rotation.map(|rotation| json!(rotation));
             replace_vault(&home, next.rotated(Succession { seed, keys, rotation, last_row })?)
         };

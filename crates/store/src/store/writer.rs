@@ -155,11 +155,6 @@ impl Writer for Store {
     }
 
     fn accept(&mut self, key: &DataKey) -> Result<Option<String>, OpError> {
-        let vault = self.home.open_vault(key)?;
-        let signer = SigningKeys::of(&vault)?.signer;
-        let Some(reason) = self.with_reserve(|store| store.fault(&vault))? else { return Ok(None) };
-        self.with_reserve(|store| Ok(store.log.accept(&signer, &reason)?))?;
-        self.with_reserve(|store| store.rebind(&vault, &signer, "accept a break"))?;
-        Ok(Some(reason))
+        Ok(self.accept_break(key)?)
     }
 }

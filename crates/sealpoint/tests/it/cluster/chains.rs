@@ -184,7 +184,6 @@ fn mirrors_follow_only_signed_removals_and_a_home_that_was_rolled_back_sends_not
     b.start();
     b.owner(&["unlock"]).exits(1).says("the home was rolled back");
     a.sp(&["cluster", "status"]).ok().says("the home was rolled back");
-    b.owner(&["audit", "accept"]).exits(1).says("no break can be accepted");
     b.agent().post("/forked").refused("vault_locked");
     b.stop();
     assert_eq!(stored(&db, &b), before);
