@@ -29,8 +29,8 @@ use crate::ports::Cluster;
 const TOPIC: &str = "cards";
 /// How long a command waits for the others: until the lease of a silent one has lapsed.
 const COMMAND_WAIT: Duration = LEASE_WAIT.saturating_add(Duration::from_millis(2500));
-/// A console gets no view while it waits, and would soon take its daemon for silent.
-const CONSOLE_WAIT: Duration = Duration::from_millis(1400);
+/// A console gets no view while it waits: for the outcome of an answer, or for a card that it has not seen.
+const CONSOLE_WAIT: Duration = Duration::from_secs(4);
 const CONSOLE_READ_WAIT: Duration = Duration::from_millis(500);
 /// A question can be lost. One that only reads is soon asked again, and any other once its answer is overdue.
 const READ_AGAIN: Duration = Duration::from_millis(750);

@@ -135,7 +135,7 @@ impl Asking<'_> {
         }
         let (holder, found) = self.find_card(asker, card)?.ok_or(AnswerError::Gone)?;
         found.reply?;
-        let (began, wait) = (Instant::now(), self.wait.min(APPROVAL_WAIT));
+        let (began, wait) = (Instant::now(), APPROVAL_WAIT);
         let permit = found.permit.map(|permit| Permit { lasts: wait * 3 / 4, ..permit });
         let question = Question::Op { asker: asker.clone(), op, permit };
         let mut heard: Heard<Option<Found>> =

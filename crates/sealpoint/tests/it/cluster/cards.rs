@@ -9,7 +9,7 @@ use crate::terminal::{ARMED, console};
 /// question for its card.
 const HOLD_APPROVALS: &str = "
     CREATE TABLE public.lengths (bytes int);
-    CREATE FUNCTION public.hold() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+    CREATE FUNCTION public.hold() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS $$ BEGIN
         INSERT INTO public.lengths VALUES (length(NEW.sealed));
         IF length(NEW.sealed) > (SELECT min(bytes) + 100 FROM public.lengths) THEN
             NEW.recipient := 'held ' || NEW.recipient;
@@ -61,7 +61,7 @@ fn any_replica_answers_for_all_and_says_what_it_does_not_know() {
     let call = agent.begin_post("/late");
     let card = a.card("call");
     db.sql(HOLD_APPROVALS);
-    a.owner(&["approve", id(&card)]).exits(1).says("unknown");
+    a.owner(&["approve", id(&card)]).exits(1).says("took the approval is unknown");
     let count = |of: &str| {
         let sql = format!("SELECT count(*) FROM sealpoint.messages WHERE recipient LIKE '{of}'");
         db.sql(&sql).trim().to_owned()

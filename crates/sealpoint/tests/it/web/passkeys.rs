@@ -98,6 +98,7 @@ fn a_touch_approves_another_replicas_card() {
     let card = a.card("session");
     a.owner(&["approve", card["id"].as_str().unwrap()]).exits(1).says("passkey");
     page.press("1").sees("/wanted").sees("on replica b").click("Approve with passkey");
+    page.sees("Approved");
     agent.answer(call).ok();
     assert_eq!(a.sessions()[0]["admitted_by"], "passkey");
 }
