@@ -68,6 +68,7 @@ impl Replica {
                 "the database keeps losing what is written; check who writes to it",
             ))
         });
+        hold(&self.state).read.take_if(|_| round.is_err());
         let problem = round.as_ref().err().map(ToString::to_string);
         hold(&self.state).problem = problem.or_else(|| rounds.serving.problem.clone());
         round

@@ -114,6 +114,7 @@ fn any_replica_answers_for_all_and_says_what_it_does_not_know() {
     assert_eq!(receiver.paths(), ["/first", "/granted", "/twice"]);
 
     db.stop();
+    until("the loss to show", || a.status()["problem"].is_string());
     a.sp(&["approvals"]).exits(1).says("replica b did not answer");
     a.sp(&["status"]).ok().says("Replica a can't serve");
 }
