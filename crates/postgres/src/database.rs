@@ -46,6 +46,10 @@ impl Database {
         self.query(sql, params)?.pop().ok_or_else(|| DatabaseError(NO_CLUSTER.into()))
     }
 
+    pub(crate) fn disconnect(&self) {
+        hold(&self.state).connection = None;
+    }
+
     /// A connection of its own, whatever the schema's version.
     pub(crate) fn connect(&self) -> Result<Connection, DatabaseError> {
         Connection::open(&self.address)

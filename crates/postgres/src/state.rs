@@ -41,7 +41,7 @@ impl Database {
                  (SELECT revision, digest FROM sealpoint.vault LIMIT 1) AS r, sealpoint.timeline()",
             &[(&replica, Type::TEXT)],
         )?;
-        schema::check(row.try_get("version")?)?;
+        schema::check(row.try_get("version")?).inspect_err(|_| self.disconnect())?;
         let replicas: Vec<String> = row.try_get("replicas")?;
         let (epoch, open) = (row.try_get("epoch")?, row.try_get("open")?);
         Ok(Snapshot {

@@ -8,7 +8,9 @@ use std::path::Path;
 use sealpoint_postgres::{Address, Database, STEPS, StoredVault};
 use sealpoint_testkit::{Home, Pgbouncer, Postgres, Receiver, free_port, until};
 
-const PASSWORD: &str = r"tide:9\ mill";
+/// What the server stores for `LINE`'s password and for `second`, with one iteration in place of 4,096.
+const FIRST: &str = "SCRAM-SHA-256$1:c2FsdA==$YIS6Ex45GW2QpbgUwIRCpVBvbbS6HUw+WduGkDxGz/I=:j1LGM/smBt3wBoy2NXMG2kVnjJU2JQvoKUZPTq1bXSE=";
+const SECOND: &str = "SCRAM-SHA-256$1:c2FsdA==$kYR31404pO5gfdxTgu3sFpjQFyhGGbk6aldruYqmVEc=:d7l6qKFIj23048hVzZLLxAccKYPFxa3jsno+20bnBUA=";
 const LINE: &str = r"*:*:postgres:sp:tide\:9\\ mill";
 
 fn open(url: &str) -> Database {
@@ -50,7 +52,7 @@ fn it_signs_in_with_tls_and_a_password_file_that_no_agent_gets() {
         &format!("hba_file={rules}"),
         &format!("unix_socket_directories={folder}"),
     ]);
-    server.sql(&format!("ALTER ROLE sp PASSWORD '{PASSWORD}'; CREATE ROLE certified LOGIN"));
+    server.sql(&format!("ALTER ROLE sp PASSWORD '{FIRST}'; CREATE ROLE certified LOGIN"));
     let (url, port, passwords) = (server.url(), server.port, project.join("passwords"));
     let migrate = |more: &str| open(&format!("{url}?passfile={folder}/passwords&{more}")).migrate();
 
@@ -103,7 +105,7 @@ fn it_signs_in_with_tls_and_a_password_file_that_no_agent_gets() {
     write(&passwords, 0o600, "*:*:*:*:second\n");
     let sessions = "FROM pg_stat_activity WHERE application_name = 'sealpoint'";
     server.sql(&format!(
-        "ALTER ROLE sp PASSWORD 'second'; SELECT pg_terminate_backend(pid, 5000) {sessions}"
+        "ALTER ROLE sp PASSWORD '{SECOND}'; SELECT pg_terminate_backend(pid, 5000) {sessions}"
     ));
     home.lock();
     assert_eq!(server.sql("SELECT open FROM sealpoint.lock"), "f");
