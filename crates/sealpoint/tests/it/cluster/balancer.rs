@@ -221,7 +221,7 @@ fn people_sign_in_through_any_replica_and_a_shim_leaves_one_that_has_no_database
     }
     let [view, other] = on_both("view", &json!({}));
     assert_eq!((&view["state"], &view["you"]), (&json!("open"), &other["you"]), "{view}");
-    let test = json!({"action": "api", "what": "GET /tested", "stamp": view["you"]["stamp"]});
+    let test = json!({"action": "api", "what": "/tested", "stamp": view["you"]["stamp"]});
     for result in on_both("test", &test) {
         assert!(result["heading"].is_string(), "{result} {view}");
     }
