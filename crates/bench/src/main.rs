@@ -5,6 +5,7 @@
 
 mod calls;
 mod client;
+mod cluster;
 mod crowd;
 mod floor;
 mod http;
@@ -20,7 +21,7 @@ mod table;
 use std::process::ExitCode;
 
 /// The parts, and whether each runs unasked.
-const PARTS: [(&str, fn(), bool); 15] = [
+const PARTS: [(&str, fn(), bool); 16] = [
     ("call", calls::one, true),
     ("rules", calls::ruled, true),
     ("load", calls::many, true),
@@ -35,6 +36,7 @@ const PARTS: [(&str, fn(), bool); 15] = [
     ("actions", crowd::actions, false),
     ("agents", crowd::agents, false),
     ("remote", remote::run, false),
+    ("cluster", cluster::run, false),
     ("soak", soak::run, false),
 ];
 

@@ -163,6 +163,27 @@ impl Postgres {
         assert_eq!(self.sql("SELECT pg_promote()"), "t");
     }
 
+    /// The seconds that each of `count` runs of `sql` takes, by pgbench's log.
+    pub fn time_each(&self, sql: &str, count: usize) -> Vec<f64> {
+        let logs = tempfile::tempdir().unwrap();
+        let flags = ["--no-vacuum", "--protocol=extended", "--log", "--file=-", "--transactions"];
+        self.client("pgbench").args(&flags).arg(count.to_string()).stdin(sql).current_dir(logs.path()).ok();
+        let log = std::fs::read_dir(logs.path()).unwrap().flatten().next().expect("pgbench's log");
+        let micros = |line: &str| line.split(' ').nth(2).unwrap().parse::<f64>().unwrap();
+        std::fs::read_to_string(log.path()).unwrap().lines().map(|it| micros(it) / 1e6).collect()
+    }
+
+    /// The processor time of those of its processes that still run.
+    pub fn cpu_seconds(&self) -> f64 {
+        let pid = self.running.lock().unwrap().as_ref().expect("a running server").process().pid();
+        let children = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
+        let nanos = |child: &str| {
+            let times = std::fs::read_to_string(format!("/proc/{child}/schedstat")).ok()?;
+            times.split(' ').next()?.parse::<f64>().ok()
+        };
+        children.split_whitespace().filter_map(nanos).sum::<f64>() / 1e9
+    }
+
     pub fn scratch(&self) -> &Path {
         self.root.path()
     }

@@ -11,4 +11,5 @@ mod journals;
 mod limits;
 mod lock;
 mod renewals;
+mod storm;
 mod verify;

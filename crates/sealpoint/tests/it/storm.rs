@@ -6,7 +6,7 @@
 
 mod agent;
 pub mod dice;
-mod judge;
+pub mod judge;
 mod kinds;
 
 use std::io::{Read, Write};
@@ -17,6 +17,7 @@ use std::time::Instant;
 
 use sealpoint_testkit::{Home, Receiver, until};
 
+pub use self::agent::Call;
 use self::agent::{Caller, Move};
 use self::dice::Dice;
 
@@ -140,7 +141,7 @@ impl Drop for Owner<'_> {
     }
 }
 
-fn setting(name: &str, default: usize) -> usize {
+pub fn setting(name: &str, default: usize) -> usize {
     let number = |text: String| text.parse().unwrap_or_else(|_| panic!("{name} must be a number"));
     std::env::var(name).map_or(default, number)
 }
@@ -170,5 +171,5 @@ fn storm_leaves_no_stale_arrival_no_duplicate_and_no_arrival_without_a_row() {
     home.stop();
     receiver.wait_until_idle();
 
-    judge::judge(&calls, &receiver.paths(), home);
+    judge::judge(&calls, &receiver.paths(), home, 10);
 }

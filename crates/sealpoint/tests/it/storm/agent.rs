@@ -35,6 +35,17 @@ pub struct Call {
     pub executed: Option<String>,
 }
 
+impl Call {
+    pub fn hear(&mut self, agent: &mut Agent) {
+        let answer = agent.answer(self.path.as_str());
+        let executed = answer.structured()["error"]["executed"].as_str().unwrap_or_else(|| {
+            answer.ok();
+            "yes"
+        });
+        self.executed = Some(executed.to_owned());
+    }
+}
+
 pub struct Caller<'a> {
     number: usize,
     home: &'a Home,
@@ -138,14 +149,7 @@ impl<'a> Caller<'a> {
     }
 
     fn hear(&mut self) {
-        for call in &mut self.calls[self.heard..] {
-            let answer = self.agent.answer(call.path.as_str());
-            let executed = answer.structured()["error"]["executed"].as_str().unwrap_or_else(|| {
-                answer.ok();
-                "yes"
-            });
-            call.executed = Some(executed.to_owned());
-        }
+        self.calls[self.heard..].iter_mut().for_each(|call| call.hear(&mut self.agent));
         self.heard = self.calls.len();
     }
 

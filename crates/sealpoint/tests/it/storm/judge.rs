@@ -27,7 +27,8 @@ impl Call {
     }
 }
 
-pub fn judge(calls: &[Call], paths: &[String], home: &Home) {
+/// One in `share` of the calls must have arrived, and as many must have been written while locked.
+pub fn judge(calls: &[Call], paths: &[String], home: &Home, share: usize) {
     let mut arrivals = HashMap::<&str, Vec<usize>>::new();
     for (closed, paths) in paths.split(|path| path == CLOSED).enumerate() {
         for path in paths.iter().filter(|path| *path != FLUSH) {
@@ -70,7 +71,7 @@ pub fn judge(calls: &[Call], paths: &[String], home: &Home) {
     forbid("false answers", &|call| call.said(if arrived(call) { "no" } else { "yes" }));
     assert!(faults.is_empty(), "{faults:#?}");
     assert_eq!(arrivals.len(), sent.len(), "something arrived that no agent wrote");
-    assert!(locked.len().min(sent.len()) >= calls.len() / 10, "the storm proved too little");
+    assert!(locked.len().min(sent.len()) >= calls.len() / share, "the storm proved too little");
 
     let report = at_length(home.sp(&["audit", "verify", "--json"])).exits(0).json();
     println!("{} rows verify, with {} unclean stops", report["rows"], report["unclean_stop_count"]);
