@@ -25,7 +25,8 @@ fn commit(database: &Postgres) -> f64 {
 fn rate(clients: &mut [Client]) -> f64 {
     let width = WIDTH.div_ceil(clients.len());
     thread::scope(|scope| {
-        let loads: Vec<_> = clients.iter_mut().map(|it| scope.spawn(move || it.load(width, 1.0))).collect();
+        let loads: Vec<_> =
+            clients.iter_mut().map(|it| scope.spawn(move || it.load(width, 1.0))).collect();
         loads.into_iter().map(|load| load.join().unwrap()).sum()
     })
 }
@@ -34,13 +35,15 @@ fn compare(size: &str, files: &Rig, homes: &[&Home], database: &Postgres) {
     let mut on_files = [agent(&files.home)];
     let mut ours: Vec<_> = homes.iter().map(|home| agent(home)).collect();
     let mut round = || {
-        let (replica, file) = (samples(CALLS, || ours[0].call()), samples(CALLS, || on_files[0].call()));
+        let (replica, file) =
+            (samples(CALLS, || ours[0].call()), samples(CALLS, || on_files[0].call()));
         [median(&replica), median(&file), commit(database)]
     };
     round();
     let medians = rounds(round);
     let whole: Vec<_> = medians.iter().map(|[replica, file, _]| (*replica, *file)).collect();
-    let added: Vec<_> = medians.iter().map(|[replica, file, commit]| (replica - file, *commit)).collect();
+    let added: Vec<_> =
+        medians.iter().map(|[replica, file, commit]| (replica - file, *commit)).collect();
     beside(&format!("One call, median, {size}"), "On files", Seconds, &whole, Unset);
     beside("What that adds", "One commit", Seconds, &added, AtMost(1.0));
 

@@ -126,7 +126,7 @@ fn last_seen(status: &Status) -> Option<Time> {
     jiff::Timestamp::from_microsecond(status.beat).ok().map(Time)
 }
 
-fn state_of(status: Option<&Status>) -> &'static str {
+pub fn state_of(status: Option<&Status>) -> &'static str {
     match status {
         None => "new",
         Some(status) if status.is_stopped => "stopped",

@@ -1,6 +1,7 @@
 //! `sp doctor`: finds what is wrong with a set-up, and says how to mend it. It changes nothing.
 
 mod clients;
+mod cluster;
 mod exposure;
 mod home;
 mod kernel;
@@ -62,6 +63,7 @@ pub fn run(cx: &Context, asks: bool) -> Done {
         checks.extend(home::server(&cx.home));
         checks.extend(notices::check(&cx.home));
     }
+    checks.extend(cluster::check(&cx.home));
     checks.extend(home::disk(&cx.home));
     checks.extend(home::permissions(&cx.home));
     checks.extend(clients::check(&cx.home, &configs));

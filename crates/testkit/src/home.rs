@@ -7,6 +7,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::agent::Agent;
+use crate::postgres::Postgres;
 use crate::process::Process;
 use crate::receiver::Receiver;
 use crate::run::{Run, Running};
@@ -23,6 +24,7 @@ pub struct Home {
     started: Mutex<Vec<Running>>,
     /// Stops the daemon once the pipe closes, which it also does when the test is killed.
     sweeper: (Option<std::io::PipeWriter>, Running),
+    database: Option<Postgres>,
     root: TempDir,
 }
 
@@ -46,17 +48,23 @@ impl Home {
             daemons: Mutex::default(),
             started: Mutex::default(),
             sweeper: (Some(test_alive), sweeper),
+            database: None,
             root,
         }
     }
 
     /// An empty vault, with the daemon stopped. It is a copy of `home/` in this crate, which
     /// `sp init` made with one pass of Argon2 in place of three, so each command takes half as long.
+    /// With `SP_TEST_STORE=postgres` it is the one replica of a cluster.
     pub fn initialized() -> Self {
-        let home = Self::empty();
+        let mut home = Self::empty();
         let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("home");
         let private = r#"umask 077; cp -R "$1" "$2""#;
         Run::program("sh").args(&["-c", private, "sh"]).arg(sample).arg(&home.dir).ok();
+        if std::env::var_os("SP_TEST_STORE").is_some_and(|store| store == "postgres") {
+            let url = home.database.insert(Postgres::start()).url();
+            home.join(&url);
+        }
         home
     }
 

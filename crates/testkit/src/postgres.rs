@@ -167,7 +167,12 @@ impl Postgres {
     pub fn time_each(&self, sql: &str, count: usize) -> Vec<f64> {
         let logs = tempfile::tempdir().unwrap();
         let flags = ["--no-vacuum", "--protocol=extended", "--log", "--file=-", "--transactions"];
-        self.client("pgbench").args(&flags).arg(count.to_string()).stdin(sql).current_dir(logs.path()).ok();
+        self.client("pgbench")
+            .args(&flags)
+            .arg(count.to_string())
+            .stdin(sql)
+            .current_dir(logs.path())
+            .ok();
         let log = std::fs::read_dir(logs.path()).unwrap().flatten().next().expect("pgbench's log");
         let micros = |line: &str| line.split(' ').nth(2).unwrap().parse::<f64>().unwrap();
         std::fs::read_to_string(log.path()).unwrap().lines().map(|it| micros(it) / 1e6).collect()

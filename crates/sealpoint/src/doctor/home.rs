@@ -104,7 +104,8 @@ pub fn disk(home: &Home) -> Option<Check> {
 pub fn permissions(home: &Home) -> Vec<Check> {
     let Ok(real) = home.dir().canonicalize() else { return Vec::new() };
     let dir = home.dir().to_owned();
-    let private = [dir, home.vault(), home.audit(), home.recordings(), home.owner_socket()];
+    let private =
+        [dir, home.vault(), home.audit(), home.recordings(), home.replica(), home.owner_socket()];
     let mut found: Vec<_> = private.iter().filter_map(|path| not_private(path)).collect();
     found.extend(real.ancestors().skip(1).filter_map(replaceable));
     found.extend(std::env::current_exe().iter().filter_map(|program| replaceable(program)));

@@ -35,7 +35,7 @@ fn a_home_moves_in_whole_and_its_replicas_follow_every_change() {
     a.owner(&["cluster", "add", "c", "--out"]).arg(b.dir()).exits(1).says("not empty");
     a.owner(&["cluster", "add", "b", "--out"])
         .arg(a.scratch("again"))
-        .exits(1)
+        .exits(2)
         .says("replica b already");
     assert_eq!(states(&a), ["a stopped", "b new"]);
 

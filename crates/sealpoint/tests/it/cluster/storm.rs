@@ -63,12 +63,18 @@ impl Storm<'_> {
         let held = (trouble == Trouble::HeldLink).then(|| link.hold());
         match trouble {
             Trouble::None | Trouble::HeldLink => {}
-            Trouble::SlowLink => link.set_delay(Duration::from_millis(10 + self.dice.below(90) as u64)),
+            Trouble::SlowLink => {
+                link.set_delay(Duration::from_millis(10 + self.dice.below(90) as u64))
+            }
             Trouble::Kill => process.kill(),
             Trouble::Freeze => process.freeze(),
             Trouble::CutLink => link.redirect(None),
             Trouble::Restart => {
-                if self.dice.below(2) == 0 { self.database.primary.stop() } else { self.database.primary.crash() }
+                if self.dice.below(2) == 0 {
+                    self.database.primary.stop()
+                } else {
+                    self.database.primary.crash()
+                }
                 self.dice.pause(1500);
                 self.database.primary.resume();
             }
@@ -111,7 +117,8 @@ impl Storm<'_> {
 
     fn all_are(&self, state: &str) -> bool {
         let status = self.homes[0].sp(&["cluster", "status", "--json"]).output();
-        status.code == Some(0) && status.json()["replicas"].as_array().unwrap().iter().all(|it| it["state"] == state)
+        status.code == Some(0)
+            && status.json()["replicas"].as_array().unwrap().iter().all(|it| it["state"] == state)
     }
 
     fn await_arrivals(&self) {
@@ -120,7 +127,13 @@ impl Storm<'_> {
     }
 }
 
-fn play(number: usize, shim: Run, mut dice: Dice, phase: &AtomicUsize, over: &AtomicBool) -> Vec<Call> {
+fn play(
+    number: usize,
+    shim: Run,
+    mut dice: Dice,
+    phase: &AtomicUsize,
+    over: &AtomicBool,
+) -> Vec<Call> {
     let (mut agent, mut calls) = (Agent::on_pipes(shim).initialized(), Vec::<Call>::new());
     while !over.load(SeqCst) {
         let heard = calls.len();
@@ -152,22 +165,29 @@ fn three_replicas_leave_no_stale_arrival_no_duplicate_and_no_arrival_without_a_r
     let homes = site::homes(&database, observer.port);
     let (servers, _balancer) = site::balanced(&homes);
     let token = servers[0].token("storm", &[]);
-    let remote = (0..REMOTE_AGENTS).map(|_| servers[0].sp("agent", &["mcp", "--token-file"]).arg(&token));
+    let remote =
+        (0..REMOTE_AGENTS).map(|_| servers[0].sp("agent", &["mcp", "--token-file"]).arg(&token));
     // A replica's own agent can't go elsewhere, so its calls pile up while that replica is frozen.
     let shims: Vec<_> = remote.chain(homes.iter().map(|home| home.sp(&["mcp"]))).collect();
 
     let (phase, over, mut dice) = (&AtomicUsize::new(0), &AtomicBool::new(false), Dice::new(seed));
     let agents: Vec<_> = shims.into_iter().map(|shim| (shim, dice.fork())).collect();
     let arrivals = setting("SP_STORM_ARRIVALS", 30);
-    let mut storm = Storm { homes: &homes, servers, database, observer: &observer, phase, dice, arrivals };
+    let mut storm =
+        Storm { homes: &homes, servers, database, observer: &observer, phase, dice, arrivals };
     let calls: Vec<_> = std::thread::scope(|scope| {
         let ending = Ending(over);
-        let start = |(number, (shim, dice))| scope.spawn(move || play(number, shim, dice, phase, over));
+        let start =
+            |(number, (shim, dice))| scope.spawn(move || play(number, shim, dice, phase, over));
         let agents: Vec<_> = agents.into_iter().enumerate().map(start).collect();
         storm.unlock(&homes[0]);
         for (cycle, trouble) in TROUBLES.into_iter().cycle().take(cycles).enumerate() {
             storm.cycle(trouble);
-            println!("{cycle} {trouble:?}: {} s, {} arrivals", began.elapsed().as_secs(), observer.count());
+            println!(
+                "{cycle} {trouble:?}: {} s, {} arrivals",
+                began.elapsed().as_secs(),
+                observer.count()
+            );
         }
         drop(ending);
         agents.into_iter().flat_map(|agent| agent.join().unwrap()).collect()

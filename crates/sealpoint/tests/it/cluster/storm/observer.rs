@@ -26,7 +26,8 @@ impl State {
             self.connections.push((stream, Vec::new()));
         }
         self.connections.retain_mut(|(stream, unread)| {
-            let is_open = stream.read_to_end(unread).is_err_and(|it| it.kind() == ErrorKind::WouldBlock);
+            let is_open =
+                stream.read_to_end(unread).is_err_and(|it| it.kind() == ErrorKind::WouldBlock);
             // A body has no blank line, and ends up before the next request's method.
             while let Some(end) = unread.windows(4).position(|it| it == b"\r\n\r\n") {
                 let head = String::from_utf8(unread.drain(..end + 4).collect()).unwrap();
@@ -44,7 +45,8 @@ impl Observer {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
         let port = listener.local_addr().unwrap().port();
-        let state = Arc::new(Mutex::new(State { listener, connections: Vec::new(), paths: Vec::new() }));
+        let state =
+            Arc::new(Mutex::new(State { listener, connections: Vec::new(), paths: Vec::new() }));
         let shared = Arc::downgrade(&state);
         std::thread::spawn(move || {
             while shared.upgrade().map(|state| state.lock().unwrap().drain()).is_some() {

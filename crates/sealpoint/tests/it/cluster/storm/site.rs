@@ -2,7 +2,9 @@
 
 use std::net::TcpStream;
 
-use sealpoint_testkit::{Haproxy, Home, Pgbouncer, Postgres, Relay, SECRET, Served, free_port, until};
+use sealpoint_testkit::{
+    Haproxy, Home, Pgbouncer, Postgres, Relay, SECRET, Served, free_port, until,
+};
 
 pub const REPLICAS: usize = 3;
 
@@ -20,7 +22,8 @@ impl Database {
     pub fn start() -> Self {
         let primary = Postgres::with(&["wal_keep_size=256MB"]);
         let [replication, address] = [(); 2].map(|()| Relay::to(primary.port));
-        let (standby, pooler) = (primary.standby_through(replication.port()), Pgbouncer::before(address.port()));
+        let (standby, pooler) =
+            (primary.standby_through(replication.port()), Pgbouncer::before(address.port()));
         let links = [(); REPLICAS].map(|()| Relay::to(pooler.port));
         Self { primary, standby, replication, address, links, pooler }
     }
@@ -50,7 +53,9 @@ impl Database {
 pub fn homes(database: &Database, target: u16) -> [Home; REPLICAS] {
     let a = Home::initialized();
     let url = format!("http://127.0.0.1:{target}");
-    a.owner(&["action", "add", "http", "api", "--url", &url, "--secret", "token"]).stdin(SECRET).ok();
+    a.owner(&["action", "add", "http", "api", "--url", &url, "--secret", "token"])
+        .stdin(SECRET)
+        .ok();
     a.configure("session-approval", "off");
     let addresses = database.links.each_ref().map(|link| Postgres::url_at(link.port()));
     a.join(&addresses[0]);
