@@ -27,12 +27,12 @@ fn race(agents: &mut [Agent], each: usize, request: &Value) {
 fn racing_replicas_send_exactly_the_limit_and_nothing_resets_the_count() {
     let (db, receiver, hook) = (Postgres::start(), Receiver::http(), Receiver::http());
     let a = Home::open(&receiver);
-    let limits = ["100/1h POST /counted", "1/1d POST /refunds sum body.amount", "9/1h POST /kept"];
-    let edit =
-        a.owner(&["action", "edit", "api", "--confirm", "POST /counted if query.asks == '1'"]);
+    let limits =
+        ["100/1h POST /counted/*", "1/1d POST /refunds sum body.amount", "9/1h POST /kept"];
+    let edit = a.owner(&["action", "edit", "api", "--confirm", "POST /counted/asks"]);
     limits.iter().fold(edit, |edit, limit| edit.args(&["--limit", limit])).ok();
     a.owner(&["profile", "add", "night", "--limit", "api: 2/1h POST /night"]).ok();
-    a.agent().post("/counted").ok();
+    a.agent().post("/counted/a").ok();
     a.join(&db.url());
     let (b, c) = (a.replica("b"), a.replica("c"));
     b.start();
@@ -40,25 +40,25 @@ fn racing_replicas_send_exactly_the_limit_and_nothing_resets_the_count() {
     assert_eq!(left(&mut b.agent()), [99.0, 1.0, 9.0]);
     a.start();
     c.start();
-    b.unlock();
+    until("all are open", || a.state() == "open" && c.state() == "open");
     let night =
         |home: &Home| Agent::on_pipes(home.sp(&["mcp", "--profile", "night"])).initialized();
     let mut agents = [&a, &b, &c].map(night);
 
     let post = |path: &str| json!({"method": "POST", "path": path});
-    race(&mut agents, 18, &post("/counted"));
-    race(&mut agents, 18, &post("/counted"));
+    race(&mut agents, 18, &post("/counted/a"));
+    race(&mut agents, 18, &post("/counted/a"));
     race(&mut agents, 2, &post("/night"));
     let headers = json!({"content-type": "application/json"});
     let refund = json!({"method": "POST", "path": "/refunds", "headers": headers, "body": "{\"amount\": 0.3}"});
     race(&mut agents, 2, &refund);
     let arrived = |path: &str| receiver.paths().iter().filter(|it| *it == path).count();
-    assert_eq!(["/counted", "/night", "/refunds"].map(arrived), [100, 2, 3]);
+    assert_eq!(["/counted/a", "/night", "/refunds"].map(arrived), [100, 2, 3]);
 
     // No card is raised past the limit, and the cluster gives one notice.
     a.configure("notify-url", &hook.url());
     for agent in &mut agents {
-        agent.post("/counted?asks=1").refused(REACHED);
+        agent.post("/counted/asks").refused(REACHED);
     }
     until("the notice", || !hook.requests().is_empty());
 

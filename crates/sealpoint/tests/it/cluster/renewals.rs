@@ -61,7 +61,7 @@ fn no_refresh_token_is_spent_twice_or_lost() {
     issuer.log_in(a.owner(&["action", "login", "crm"])).exits(0);
     agents[1].answer(waiting).refused("not_allowed");
     let grants = issuer.grants().len();
-    runs(&mut agents[1]);
+    agents.iter_mut().for_each(runs);
     assert_eq!(issuer.grants().len(), grants);
 
     // What one replica has set aside at a lock, another finds after that one has stopped.
@@ -76,7 +76,7 @@ fn no_refresh_token_is_spent_twice_or_lost() {
     a.stop();
     b.unlock();
     let mut agents = [&b, &c].map(Home::agent);
-    runs(&mut agents[0]);
+    agents.iter_mut().for_each(runs);
     let spent = issuer.grants().into_iter().map(|grant| field(&grant, "refresh_token"));
     let spent: Vec<_> = spent.filter(|token| !token.is_empty()).collect();
     assert_eq!(BTreeSet::from_iter(&spent).len(), spent.len(), "{spent:?}");
@@ -95,7 +95,6 @@ fn no_refresh_token_is_spent_twice_or_lost() {
     answer.release();
     daemon.thaw();
     assert!(agents[0].answer(frozen).code().is_some());
-    until("it serves again", || b.state() == "open");
-    runs(&mut b.agent());
+    until("it serves again", || b.agent().call("crm__run", json!({"n": 0})).code().is_none());
     assert_eq!(issuer.grants().len(), grants + 2);
 }
