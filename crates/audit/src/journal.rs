@@ -14,7 +14,7 @@ pub mod summary;
 mod window;
 
 pub use activity::{Activity, ActivityRow};
-pub use chains::{CHAINS, Chain, Chains};
+pub use chains::{CHAINS, Chain, Chains, growth};
 pub use events::{EventRow, Events};
 pub use history::{History, Moment, StateChange, Step};
 pub use merged::{Merged, Placed, each_item};

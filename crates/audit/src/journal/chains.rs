@@ -185,6 +185,15 @@ impl Chains {
     }
 }
 
+/// A number that changes whenever a chain in `others` grows.
+pub fn growth(others: &Path) -> u64 {
+    let of = |id: &ReplicaId| {
+        let dir = others.join(id.as_str());
+        Segment::list(&dir).ok()?.last().map(|last| last.0.saturating_add(last.size(&dir)))
+    };
+    folders(others).unwrap_or_default().iter().filter_map(of).fold(0, u64::saturating_add)
+}
+
 /// Those in `others` that hold a segment.
 fn folders(others: &Path) -> Result<Vec<ReplicaId>, LogError> {
     let entries = match fs::read_dir(others) {

@@ -8,6 +8,7 @@ use sealpoint_core::permit::{Durable, DurableLog};
 use sealpoint_core::record::{Entry, Event, RecordingSeal};
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::secret::{DataKey, JournalKey};
+use sealpoint_core::uses::Uses;
 use sealpoint_engine::ports::{Committing, Store};
 use sealpoint_store::Files;
 use sealpoint_vault::Vault;
@@ -72,6 +73,10 @@ impl Store for ReplicaStore {
 
     fn journal_key(&self, vault: &Vault) -> Result<JournalKey, OpError> {
         self.files.journal_key(vault)
+    }
+
+    fn with_other_uses(&self, vault: &Vault, own: Uses) -> Uses {
+        self.files.with_other_uses(vault, own)
     }
 
     fn drop_signing_key(&self) {

@@ -55,6 +55,8 @@ pub struct Seen {
 pub fn view(sign_in: &SignIn, Seen { seen }: Seen) -> Handled {
     let count = sign_in.events.wait(seen);
     let View { status, revision, rows, cards, sessions, limits, .. } = sign_in.view()?;
+    // The page reads the journals again when this changes.
+    let rows = rows.saturating_add(sealpoint_audit::journal::growth(&sign_in.home.chains()));
     Ok(json!({
         "count": count, "state": status.state, "reason": status.reason,
         "trouble": status.trouble(), "cut_off": status.problem.is_some(),
