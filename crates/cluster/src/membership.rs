@@ -82,7 +82,7 @@ fn move_in(home: &Home, store: &mut Store, key: &DataKey, identity: Identity) ->
     }
     let mut next = vault.changed(&[entry(&identity, &chain)])?;
     next.roster_mut().author = Some(identity.id.clone());
-    let record = Record::sign(VaultFiles::of(&next)?, &signer, &identity.cluster_key()?)?;
+    let record = Record::sign(None, VaultFiles::of(&next)?, &signer, &identity.cluster_key()?)?;
     crate::store_chain(home, &identity)?;
     record.write(home)?;
     if !database.create_vault(&record.stored())? {

@@ -2,6 +2,7 @@
 //!
 //! Each replica keeps the newest in its home, and gives it back to a database that has lost it.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
@@ -23,12 +24,16 @@ const FORMAT: u32 = 1;
 const PURPOSE: &str = "vault";
 const MANIFEST: &str = "manifest";
 const RECORD_BYTES: usize = 4 * VAULT_BYTES;
+/// How many earlier revisions a record names.
+const ANCESTORS: usize = 256;
 
 #[derive(Serialize, Deserialize)]
 struct Body {
     format: u32,
     vault: String,
     manifest: String,
+    /// The start of each one's digest, by its revision.
+    ancestors: BTreeMap<i64, String>,
 }
 
 /// One revision.
@@ -38,6 +43,20 @@ pub struct Record {
     pub revision: i64,
     pub sealed: Sealed,
     keys: PublicKeys,
+    ancestors: BTreeMap<i64, String>,
+}
+
+fn short(digest: &[u8]) -> String {
+    hex::encode(digest.get(..8).unwrap_or(digest))
+}
+
+/// A failover has lost a change, and another was made before a replica could give it back.
+fn forked(revision: i64) -> OpError {
+    OpError::refused(format!(
+        "the database has lost this replica's revision {revision} of the vault, and has gone on \
+         without it. Make the last changes in its `sp journal events` again on another replica, \
+         and remove and add this one"
+    ))
 }
 
 fn body(bytes: &[u8]) -> Option<Body> {
@@ -47,9 +66,24 @@ fn body(bytes: &[u8]) -> Option<Body> {
 }
 
 impl Record {
-    pub fn sign(files: VaultFiles, signer: &Signer, key: &ClusterKey) -> Result<Self, OpError> {
+    pub fn sign(
+        parent: Option<&Self>,
+        files: VaultFiles,
+        signer: &Signer,
+        key: &ClusterKey,
+    ) -> Result<Self, OpError> {
+        let mut ancestors = parent.map(|it| it.ancestors.clone()).unwrap_or_default();
+        ancestors.extend(parent.map(|it| (it.revision, short(&it.digest))));
+        if ancestors.len() > ANCESTORS {
+            ancestors.pop_first();
+        }
         let vault = String::from_utf8(files.vault).map_err(OpError::refused)?;
-        let body = Body { format: FORMAT, vault, manifest: key.seal(MANIFEST, &files.manifest)? };
+        let body = Body {
+            format: FORMAT,
+            vault,
+            manifest: key.seal(MANIFEST, &files.manifest)?,
+            ancestors,
+        };
         let body = serde_json::to_vec(&body).map_err(OpError::refused)?;
         Self::read(Statement::write(signer, PURPOSE, &body))
             .ok_or_else(|| OpError::refused("the vault can't be signed"))
@@ -61,12 +95,20 @@ impl Record {
 
     /// `None` unless the keys that it names have signed it.
     fn read(bytes: Vec<u8>) -> Option<Self> {
-        let sealed = Sealed::parse(body(&bytes)?.vault.as_bytes()).ok()?;
+        let Body { vault, ancestors, .. } = body(&bytes)?;
+        let sealed = Sealed::parse(vault.as_bytes()).ok()?;
         let keys = PublicKeys::deserialize(sealed.audit_keys()).ok()?;
         let (revision, digest) =
             (sealed.revision().try_into().ok()?, Sha256::digest(&bytes).to_vec());
         let is_signed = Statement::read(&bytes)?.is_by(&keys, PURPOSE);
-        is_signed.then_some(Self { bytes, digest, revision, sealed, keys })
+        is_signed.then_some(Self { bytes, digest, revision, sealed, keys, ancestors })
+    }
+
+    /// Whether it is that revision or was made from it, as far as it names its ancestors.
+    fn follows(&self, revision: i64, digest: &[u8]) -> bool {
+        let is_unnamed = self.ancestors.first_key_value().is_some_and(|(it, _)| revision < *it);
+        let is_named = self.ancestors.get(&revision) == Some(&short(digest));
+        self.digest == digest || is_named || is_unnamed
     }
 
     /// Whether the keys of `earlier` vouch for this one's.
@@ -144,6 +186,20 @@ impl Published {
         self.keep(self.stored(database)?)
     }
 
+    /// Gives a database that has the earlier `revision` the newest again. False if it has moved on.
+    pub(crate) fn give_back(
+        &self,
+        database: &Database,
+        revision: i64,
+        digest: &[u8],
+    ) -> Result<bool, OpError> {
+        let own = self.newest();
+        if !own.follows(revision, digest) {
+            return Err(forked(own.revision));
+        }
+        Ok(database.replace_vault(digest, &own.stored())?)
+    }
+
     /// The later of the home's record and the database's. Writes nothing, so it is safe beside a daemon.
     pub(crate) fn peek(&self, database: &Database) -> Result<Arc<Record>, OpError> {
         let own = self.newest();
@@ -161,12 +217,11 @@ impl Published {
                  writes to it, and its URL in replica.json",
             )
         })?;
-        if record.revision <= own.revision && record.digest != own.digest {
-            return Err(OpError::refused(format!(
-                "the database has lost revision {} of the vault, and holds another; make the last \
-                 change again on another replica",
-                own.revision
-            )));
+        // This replica may have made a change since the database was read.
+        if !record.follows(own.revision, &own.digest)
+            && !own.follows(record.revision, &record.digest)
+        {
+            return Err(forked(own.revision));
         }
         Ok(record)
     }
@@ -187,14 +242,15 @@ impl SharedVault for Published {
     }
 
     fn publish(&self, base: u64, files: VaultFiles, signer: &Signer) -> Result<(), OpError> {
-        let (old, new) = (self.newest(), Record::sign(files, signer, &self.0.key)?);
+        let old = self.newest();
+        let new = Record::sign(Some(&old), files, signer, &self.0.key)?;
         if old.sealed.revision() != base {
             return Err(OpError::outrun());
         }
         let unsure = |why: OpError| {
             OpError::refused(format!("the change may or may not have been made, so check: {why}"))
         };
-        let replaced = self.0.database.replace_vault(Some(&old.digest), &new.stored());
+        let replaced = self.0.database.replace_vault(&old.digest, &new.stored());
         if !replaced.map_err(|why| unsure(why.into()))? {
             return Err(OpError::outrun());
         }

@@ -105,11 +105,11 @@ impl Database {
         self.write_vault(sql, vault, None)
     }
 
-    /// Replaces the vault that has the digest `old`, or without one any earlier revision.
-    pub fn replace_vault(&self, old: Option<&[u8]>, new: &StoredVault<'_>) -> Result<bool> {
+    /// Replaces the vault that has the digest `old`.
+    pub fn replace_vault(&self, old: &[u8], new: &StoredVault<'_>) -> Result<bool> {
         let sql = "UPDATE sealpoint.vault SET revision = $1, digest = $2, record = $3
-                   WHERE revision < $1 AND digest = coalesce($4, digest) RETURNING revision";
-        self.write_vault(sql, new, old)
+                   WHERE revision < $1 AND digest = $4 RETURNING revision";
+        self.write_vault(sql, new, Some(old))
     }
 
     fn write_vault(&self, sql: &str, vault: &StoredVault<'_>, old: Option<&[u8]>) -> Result<bool> {

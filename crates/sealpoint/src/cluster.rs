@@ -111,6 +111,8 @@ fn add(cx: &Context, name: &ReplicaName, out: &Home) -> Done {
     let owner = Owner::prove(cx, "cluster add")?;
     let change = |change| owner.client.change(vec![change]).map(drop);
     membership::add(&cx.home, owner.key()?, name, out, change)?;
+    // Its status says that it is stopped, so that no lock waits for it.
+    let _ = catch_up(out, false);
     let dir = out.dir().to_string_lossy();
     let said = [
         format!("Made the home of the replica {name} in {dir}."),

@@ -135,7 +135,7 @@ impl Replica {
         let own = self.published.newest();
         if snapshot.revision < own.revision {
             // Or this replica has just written it, after the snapshot.
-            return Ok(rounds.database.replace_vault(None, &own.stored())?);
+            return self.published.give_back(&rounds.database, snapshot.revision, &snapshot.digest);
         }
         if snapshot.digest != own.digest {
             self.published.fetch(&rounds.database)?;

@@ -37,7 +37,7 @@ fn a_home_moves_in_whole_and_its_replicas_follow_every_change() {
         .arg(a.scratch("again"))
         .exits(2)
         .says("replica b already");
-    assert_eq!(states(&a), ["a stopped", "b new"]);
+    assert_eq!(states(&a), ["a stopped", "b stopped"]);
 
     // A change from a stopped replica, and changes that race.
     b.start();

@@ -166,3 +166,29 @@ fn nothing_written_into_the_database_opens_a_gate_or_undoes_a_change() {
     assert_eq!(std::fs::read(b.dir().join("vault")).unwrap(), own);
     assert_eq!(receiver.paths(), [""; 0]);
 }
+
+#[test]
+fn change_that_a_failover_lost_is_given_back_or_else_reported_and_never_overwritten() {
+    let (database, a) = (Postgres::start(), Home::initialized());
+    a.join(&database.url());
+    let b = a.replica("b");
+    let lose = |change: &dyn Fn()| {
+        database.sql("DROP TABLE IF EXISTS old; CREATE TABLE old AS TABLE sealpoint.vault");
+        change();
+        database.sql(
+            "BEGIN; DELETE FROM sealpoint.vault; INSERT INTO sealpoint.vault TABLE old; COMMIT",
+        );
+    };
+    let timeout = |home: &Home| home.owner(&["config", "get", "approval-timeout"]).ok();
+    lose(&|| a.configure("approval-timeout", "71s"));
+    timeout(&a);
+    assert_eq!(timeout(&b).stdout, timeout(&a).stdout);
+
+    lose(&|| ["72s", "73s"].into_iter().for_each(|it| a.configure("approval-timeout", it)));
+    // `b`'s vault is first behind `a`'s, then level with it, then ahead.
+    for value in ["11s", "12s", "13s"] {
+        b.configure("approval-timeout", value);
+        a.owner(&["config", "set", "auto-lock", "off"]).exits(1).says("has gone on without it");
+        timeout(&b).says(value);
+    }
+}

@@ -165,8 +165,8 @@ fn three_replicas_leave_no_stale_arrival_no_duplicate_and_no_arrival_without_a_r
     let homes = site::homes(&database, observer.port);
     let (servers, _balancer) = site::balanced(&homes);
     let token = servers[0].token("storm", &[]);
-    let remote =
-        (0..REMOTE_AGENTS).map(|_| servers[0].sp("agent", &["mcp", "--token-file"]).arg(&token));
+    let remote = (0..REMOTE_AGENTS)
+        .map(|_| servers[0].sp("agent", &["mcp", "--token-file", token.to_str().unwrap()]));
     // A replica's own agent can't go elsewhere, so its calls pile up while that replica is frozen.
     let shims: Vec<_> = remote.chain(homes.iter().map(|home| home.sp(&["mcp"]))).collect();
 
