@@ -68,3 +68,18 @@ fn a_backup_leads_out_to_files_and_into_another_database_with_every_chain() {
     assert_eq!((rows.len(), &rows[0]["target"]), (1, &"POST /on-files".into()));
     assert_eq!(rows[0]["keyless"], false);
 }
+
+#[test]
+fn the_frozen_backup_of_a_cluster_still_restores_and_a_lost_chain_can_be_accepted() {
+    let home = Home::empty();
+    let frozen = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/frozen/backup-2");
+    home.owner(&["restore"]).arg(frozen).ok().says("1 secret, 0 actions, 3 audit chains");
+    assert_eq!(verified(&home), ["b", "a", "c"]);
+    assert!(home.journal("events").iter().any(|row| row["kind"] == "init"));
+
+    fs::remove_dir_all(mirror(&home, "c")).unwrap();
+    home.sp(&["audit", "verify"]).exits(1).says("removed replica c");
+    home.owner(&["audit", "accept"]).ok().says("removed replica c");
+    assert_eq!(verified(&home), ["b", "a"]);
+    home.unlock();
+}
