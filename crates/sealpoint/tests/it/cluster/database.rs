@@ -194,6 +194,8 @@ fn it_outlasts_odd_settings_restarts_and_failovers_and_migrates_once() {
     pooled.migrate().unwrap();
     assert_eq!(pooled.lock(200).unwrap(), 201);
 
+    // A standby answers no serializable statement, not even the one that promotes it.
+    server.sql("ALTER ROLE postgres SET default_transaction_isolation = 'read committed'");
     let standby = server.standby();
     fails(open(&standby.url()).lock(0), "standby");
     let both =
