@@ -24,7 +24,8 @@ fn pages_of_a_cluster_hold_each_replicas_rows_once() {
     }
     let console = serve(&a);
     let mut page = Browser::signed_in(Kind::CHROMIUM, &console);
-    page.press("2").sees("/n/109.").misses("/n/0.");
+    // New rows wait while the pointer is on the table.
+    page.point(5.0, 5.0).press("2").sees("/n/109.").misses("/n/0.");
     agents[1].post("/n/110.").ok();
     page.sees("/n/110.").click("Show older").sees("/n/0.");
     let calls = "[...document.querySelectorAll('tr.opens')].reverse()";
