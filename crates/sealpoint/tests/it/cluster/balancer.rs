@@ -162,6 +162,7 @@ fn an_agents_session_is_one_on_all_replicas_and_outlasts_its_first() {
 
     // A replica that starts is left out until it is open.
     let _again = Plain::on_port(&a, first.port);
+    until("it to listen", || std::net::TcpStream::connect(("127.0.0.1", first.port)).is_ok());
     assert!(get(first.port, "/healthz").ends_with("503"));
     for mut agent in [shim(), shim()] {
         agent.call("list_actions", json!({})).ok();

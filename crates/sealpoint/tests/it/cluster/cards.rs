@@ -37,7 +37,7 @@ fn any_replica_answers_for_all_and_says_what_it_does_not_know() {
         b.sp(command).exits(1).says("use one that runs");
     }
     assert_eq!(b.status()["replica"], "b");
-    b.start();
+    let second = Served::locked(&b);
     let served = Served::open(&a);
     let ann = served.login("ann", &["--role", "approver"]);
 
@@ -79,7 +79,7 @@ fn any_replica_answers_for_all_and_says_what_it_does_not_know() {
     let card = a.card("call");
     ann.sp(&["approve", id(&card)]).ok().says("1 more person");
     ann.sp(&["approve", id(&card)]).exits(1).says("already");
-    b.approve(&card);
+    second.login("bob", &["--role", "approver"]).sp(&["approve", id(&card)]).ok();
     agent.answer(call).ok();
     let events = b.owner(&["journal", "events"]).ok();
     assert_eq!(events.stdout.matches("ann: approve the call card").count(), 1);
