@@ -9,7 +9,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError, RwLock, Weak};
 use std::time::{Duration, Instant};
 
-use futures_channel::oneshot;
 use sealpoint_audit::Log;
 use sealpoint_core::cluster::ReplicaId;
 use sealpoint_core::op::OpError;
@@ -18,6 +17,7 @@ use sealpoint_core::sync::hold;
 use sealpoint_os::process::say;
 use sealpoint_postgres::Database;
 use sealpoint_store::Home;
+use tokio::sync::oneshot;
 
 use super::mirror::Mirrors;
 use super::recordings::SharedRecordings;
@@ -31,8 +31,8 @@ const COPY_DELAY: Duration = Duration::from_millis(100);
 const COPY_INTERVAL: Duration = Duration::from_secs(1);
 /// How often the whole copy is checked for gaps, if nothing gives cause.
 const TIDY_INTERVAL: Duration = Duration::from_secs(60);
-/// No further statement is begun for a call, a checkpoint or a stop that has waited so long.
-const COMMIT_WAIT: Duration = Duration::from_secs(3);
+/// How long a call waits for its commit. A checkpoint or a stop begins no further statement after it.
+pub(super) const COMMIT_WAIT: Duration = Duration::from_secs(3);
 /// A statement that fails sooner may only have found its connection closed, and is tried once more.
 const QUICK_FAILURE: Duration = Duration::from_millis(250);
 

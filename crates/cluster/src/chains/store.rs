@@ -12,8 +12,9 @@ use sealpoint_core::uses::Uses;
 use sealpoint_engine::ports::{Committing, Store};
 use sealpoint_store::Files;
 use sealpoint_vault::Vault;
+use tokio::time::timeout;
 
-use super::Copier;
+use super::copier::{COMMIT_WAIT, Copier};
 
 /// The cause may name the database's host, so it goes to the daemon's log and not to the agent.
 const UNCOMMITTED: &str =
@@ -35,9 +36,9 @@ impl Store for ReplicaStore {
         let held = self.copier.replica().and_then(|replica| replica.epoch());
         let committing = held.map(|_| self.copier.commit());
         Some(Box::pin(async move {
-            match committing.ok_or_else(Refusal::locked)?.await {
-                Ok(Some(committed)) if committed.open == held => Ok(()),
-                Ok(None) => Err(Refusal::new(Code::AuditUnavailable, UNCOMMITTED)),
+            match timeout(COMMIT_WAIT, committing.ok_or_else(Refusal::locked)?).await {
+                Ok(Ok(Some(committed))) if committed.open == held => Ok(()),
+                Ok(Ok(None)) | Err(_) => Err(Refusal::new(Code::AuditUnavailable, UNCOMMITTED)),
                 _ => Err(Refusal::locked()),
             }
         }))
