@@ -54,14 +54,14 @@ impl Sender {
         with_head: bool,
     ) -> Result<Option<Committed>, OpError> {
         for _ in 0..ATTEMPTS {
-            let old = match self.copied.take() {
-                Some(copied) => copied,
+            let (old, is_own) = match self.copied.take() {
+                Some(copied) => (copied, true),
                 None => {
                     self.is_in_doubt = true;
-                    database.chains(&[self.id.as_str()])?.pop().map(|it| it.end).unwrap_or_default()
+                    (self.stored_end(database)?, false)
                 }
             };
-            let next = self.next_place(&old, end)?;
+            let next = self.next_place(&old, is_own, end)?;
             self.conflict = next.is_none().then_some(CONFLICT);
             let (segment, start) = next.ok_or_else(|| OpError::refused(CONFLICT))?;
             let (new, bytes) = self.piece(segment, start, end)?;
@@ -79,6 +79,10 @@ impl Sender {
         Err(OpError::refused("something else writes this replica's chain in the database"))
     }
 
+    fn stored_end(&self, database: &Database) -> Result<ChainEnd, OpError> {
+        Ok(database.chains(&[self.id.as_str()])?.pop().map(|it| it.end).unwrap_or_default())
+    }
+
     /// How much of `segment` is durable.
     fn settled(&self, segment: u64, end: End) -> Result<Option<u64>, OpError> {
         if segment < end.segment {
@@ -87,8 +91,9 @@ impl Sender {
         Ok((segment == end.segment).then_some(end.length))
     }
 
-    /// Where the home goes on after `copied`, unless that is no place in its chain.
-    fn next_place(&self, copied: &ChainEnd, end: End) -> Result<Option<(u64, u64)>, OpError> {
+    /// Where the home goes on after `copied`, unless that is no place in its chain. One that `is_own` was
+    /// made from these files, and is not compared with them again.
+    fn next_place(&self, copied: &ChainEnd, is_own: bool, end: End) -> Result<Option<(u64, u64)>, OpError> {
         let Some(settled) = self.settled(copied.segment, end)? else {
             // The copy is empty, or so old that its end has been archived since.
             let first = copying::segments(&self.dir)?.first().copied().unwrap_or(end.segment);
@@ -97,7 +102,7 @@ impl Sender {
                     && copying::is_archived_before(&self.dir, first, |_, _| true)?;
             return Ok(fits.then_some((first, 0)));
         };
-        if settled < copied.length || self.end_at(copied.segment, copied.length)? != *copied {
+        if settled < copied.length || !is_own && !self.has(copied)? {
             return Ok(None);
         }
         if copied.length < settled || copied.segment == end.segment {
@@ -110,19 +115,29 @@ impl Sender {
     fn piece(&self, segment: u64, start: u64, end: End) -> Result<(ChainEnd, Vec<u8>), OpError> {
         let gone = || OpError::refused("the audit log's files changed while they were copied");
         let settled = self.settled(segment, end)?.ok_or_else(gone)?;
-        let mut bytes = files::read(&self.dir, segment, start, settled.min(start + PIECE_BYTES))?;
+        // One read gives both the piece and its tip.
+        let from = start.saturating_sub(TIP_BYTES);
+        let mut bytes = files::read(&self.dir, segment, from, settled.min(start + PIECE_BYTES))?;
+        let before = bytes.len().min((start - from) as usize);
         if start + PIECE_BYTES < settled
             && let Some(line_end) = bytes.iter().rposition(|byte| *byte == b'\n')
+            && line_end >= before
         {
             bytes.truncate(line_end + 1);
         }
-        Ok((self.end_at(segment, start + bytes.len() as u64)?, bytes))
+        Ok((end_after(segment, from + bytes.len() as u64, &bytes), bytes.split_off(before)))
     }
 
-    fn end_at(&self, segment: u64, length: u64) -> Result<ChainEnd, OpError> {
+    fn has(&self, end: &ChainEnd) -> Result<bool, OpError> {
+        let ChainEnd { segment, length, .. } = *end;
         let last = files::read(&self.dir, segment, length.saturating_sub(TIP_BYTES), length)?;
-        let place =
-            Sha256::new().chain_update(segment.to_be_bytes()).chain_update(length.to_be_bytes());
-        Ok(ChainEnd { segment, length, tip: place.chain_update(last).finalize().to_vec() })
+        Ok(end_after(segment, length, &last) == *end)
     }
+}
+
+/// `bytes` end at `length`, and begin no later than the tip.
+fn end_after(segment: u64, length: u64, bytes: &[u8]) -> ChainEnd {
+    let last = bytes.rchunks(TIP_BYTES as usize).next().unwrap_or_default();
+    let place = Sha256::new().chain_update(segment.to_be_bytes()).chain_update(length.to_be_bytes());
+    ChainEnd { segment, length, tip: place.chain_update(last).finalize().to_vec() }
 }
