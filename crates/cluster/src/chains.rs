@@ -24,7 +24,7 @@ pub use self::copier::Copier;
 pub(crate) use self::files::failed;
 use self::mirror::Mirrors;
 use self::recordings::SharedRecordings;
-use self::sending::Sender;
+pub(crate) use self::sending::Sender;
 pub use self::store::ReplicaStore;
 use crate::{Identity, Published};
 

@@ -9,6 +9,7 @@ use sealpoint_postgres::Database;
 use sealpoint_store::{Home, Snapshot, Verifier};
 use sealpoint_vault::Sealed;
 
+use crate::chains::Sender;
 use crate::{Identity, Published, download_chains, fetch_chains};
 
 /// A replica sends its head once a second, and accepts a break a moment before the vault shows it.
@@ -83,6 +84,8 @@ pub fn snapshot(home: &Home, key: &DataKey) -> Result<Snapshot, OpError> {
     };
     let identity = Identity::read(home)?;
     let database = Database::new(&identity.database);
+    // The home's own chain goes in from its `audit/`.
+    Sender::new(home.audit(), &identity.id).check(&database).map_err(stale)?;
     for _ in 0..SNAPSHOT_ATTEMPTS {
         let wanted = Published::open(home, &identity)?.peek(&database).map_err(stale)?;
         let wanted = wanted.sealed.revision();

@@ -79,6 +79,24 @@ impl Sender {
         Err(OpError::refused("something else writes this replica's chain in the database"))
     }
 
+    /// Fails if the home lacks the last rows of the copy, and has not archived them. Sends nothing.
+    pub fn check(&self, database: &Database) -> Result<(), OpError> {
+        let copied = self.stored_end(database)?;
+        let is_whole = match files::length(&self.dir, copied.segment)? {
+            Some(length) => length >= copied.length && self.has(&copied)?,
+            None => self.first_after(&copied)?.is_some(),
+        };
+        is_whole.then_some(()).ok_or_else(|| OpError::refused(CONFLICT))
+    }
+
+    /// The home's first segment, if the copy is empty, or so old that its end has been archived since.
+    fn first_after(&self, copied: &ChainEnd) -> Result<Option<u64>, OpError> {
+        let Some(&first) = copying::segments(&self.dir)?.first() else { return Ok(None) };
+        let fits = copied.tip.is_empty()
+            || copied.segment < first && copying::is_archived_before(&self.dir, first, |_, _| true)?;
+        Ok(fits.then_some(first))
+    }
+
     fn stored_end(&self, database: &Database) -> Result<ChainEnd, OpError> {
         Ok(database.chains(&[self.id.as_str()])?.pop().map(|it| it.end).unwrap_or_default())
     }
@@ -95,12 +113,7 @@ impl Sender {
     /// made from these files, and is not compared with them again.
     fn next_place(&self, copied: &ChainEnd, is_own: bool, end: End) -> Result<Option<(u64, u64)>, OpError> {
         let Some(settled) = self.settled(copied.segment, end)? else {
-            // The copy is empty, or so old that its end has been archived since.
-            let first = copying::segments(&self.dir)?.first().copied().unwrap_or(end.segment);
-            let fits = copied.tip.is_empty()
-                || copied.segment < first
-                    && copying::is_archived_before(&self.dir, first, |_, _| true)?;
-            return Ok(fits.then_some((first, 0)));
+            return Ok(self.first_after(copied)?.map(|first| (first, 0)));
         };
         if settled < copied.length || !is_own && !self.has(copied)? {
             return Ok(None);

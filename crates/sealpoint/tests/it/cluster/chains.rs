@@ -186,6 +186,7 @@ fn mirrors_follow_only_signed_removals_and_a_home_that_was_rolled_back_sends_not
     a.sp(&["cluster", "status"]).ok().says("the home was rolled back");
     b.agent().post("/forked").refused("vault_locked");
     b.stop();
+    b.owner(&["backup"]).arg(b.scratch("backup")).exits(1).says("no backup was made");
     assert_eq!(stored(&db, &b), before);
     a.owner(&["cluster", "rm", "b"]).ok();
     let b = a.replica("b");
