@@ -12,7 +12,7 @@ use std::sync::{Arc, Condvar, Mutex, Weak};
 use std::time::Duration;
 
 use sealpoint_audit::Signer;
-use sealpoint_core::cluster::{BEAT, ReplicaId, Standing};
+use sealpoint_core::cluster::{BEAT, Held, ReplicaId, Standing};
 use sealpoint_core::op::OpError;
 use sealpoint_core::sync::hold;
 use sealpoint_engine::Engine;
@@ -145,7 +145,11 @@ impl Replica {
 
     /// The cluster's epoch, while this replica has its key.
     pub fn epoch(&self) -> Option<i64> {
-        hold(&self.state).standing.held().map(|held| held.epoch)
+        self.held().map(|held| held.epoch)
+    }
+
+    pub(crate) fn held(&self) -> Option<Held> {
+        hold(&self.state).standing.held()
     }
 
     fn may_open(&self) {

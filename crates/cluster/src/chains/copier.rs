@@ -193,11 +193,18 @@ impl Copier {
     fn keep_mirroring(&self) {
         let mut mirrors = Mirrors::new(&self.home, &self.id);
         let (mut fetched, mut tidied, mut said) = (None::<Instant>, Instant::now(), None);
+        let mut timeline = None;
         while hold(&self.waiters).is_some() {
             let _ = self.send_recordings();
             if fetched.is_none_or(|at| at.elapsed() >= COPY_INTERVAL)
                 && let Some(replica) = self.replica()
             {
+                // A failover may lose a recording and no row, and fail no statement.
+                if let Some(held) = replica.held()
+                    && timeline.replace(held.timeline).is_some_and(|it| it != held.timeline)
+                {
+                    self.is_in_doubt.store(true, Ordering::SeqCst);
+                }
                 // That the database is away is the replica's to say.
                 if let Ok(faults) = mirrors.fetch(&self.for_the_rest, &replica.published.newest()) {
                     let has_conflict = hold(&replica.conflict).is_some();
