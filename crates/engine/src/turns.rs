@@ -123,6 +123,8 @@ impl Keeper {
             found.set_aside.extend(left.set_aside.iter().cloned());
             self.beat(&term);
         }
+        // Nobody asks the others again after this turn, so even one that fails must pass that on.
+        let gathered = Left { set_aside: left.set_aside.clone(), token: None };
         let (release, released) = mpsc::channel();
         let turn = self.cluster.refresh().map_err(unavailable).map(|()| {
             let (lease, epoch) = (lease.under(Arc::clone(&term)), self.cluster.held_epoch());
@@ -133,7 +135,7 @@ impl Keeper {
             match released.recv_timeout(BEAT) {
                 Ok((left, done)) => break (left, Some(done)),
                 Err(mpsc::RecvTimeoutError::Timeout) => self.beat(&term),
-                Err(mpsc::RecvTimeoutError::Disconnected) => break (Left::default(), None),
+                Err(mpsc::RecvTimeoutError::Disconnected) => break (gathered, None),
             }
         };
         self.release(&left, done);

@@ -93,7 +93,8 @@ impl Sender {
     fn first_after(&self, copied: &ChainEnd) -> Result<Option<u64>, OpError> {
         let Some(&first) = copying::segments(&self.dir)?.first() else { return Ok(None) };
         let fits = copied.tip.is_empty()
-            || copied.segment < first && copying::is_archived_before(&self.dir, first, |_, _| true)?;
+            || copied.segment < first
+                && copying::is_archived_before(&self.dir, first, |_, _| true)?;
         Ok(fits.then_some(first))
     }
 
@@ -111,7 +112,12 @@ impl Sender {
 
     /// Where the home goes on after `copied`, unless that is no place in its chain. One that `is_own` was
     /// made from these files, and is not compared with them again.
-    fn next_place(&self, copied: &ChainEnd, is_own: bool, end: End) -> Result<Option<(u64, u64)>, OpError> {
+    fn next_place(
+        &self,
+        copied: &ChainEnd,
+        is_own: bool,
+        end: End,
+    ) -> Result<Option<(u64, u64)>, OpError> {
         let Some(settled) = self.settled(copied.segment, end)? else {
             return Ok(self.first_after(copied)?.map(|first| (first, 0)));
         };
@@ -151,6 +157,7 @@ impl Sender {
 /// `bytes` end at `length`, and begin no later than the tip.
 fn end_after(segment: u64, length: u64, bytes: &[u8]) -> ChainEnd {
     let last = bytes.rchunks(TIP_BYTES as usize).next().unwrap_or_default();
-    let place = Sha256::new().chain_update(segment.to_be_bytes()).chain_update(length.to_be_bytes());
+    let place =
+        Sha256::new().chain_update(segment.to_be_bytes()).chain_update(length.to_be_bytes());
     ChainEnd { segment, length, tip: place.chain_update(last).finalize().to_vec() }
 }
