@@ -228,7 +228,6 @@ impl Connections {
 
     /// Takes over the vault's team, and ends the connections whose tokens it lacks.
     pub fn set_team(&mut self, team: &Arc<Team>, gate: &Gate<Unlocked>) {
-        self.shared.forget_admissions();
         if self.listing.team != *team {
             self.listing.team = Arc::clone(team);
             let now = Time::now();
@@ -339,12 +338,15 @@ impl Connections {
     pub fn bar(&mut self, session: &SessionId, reason: EndReason, gate: &Gate<Unlocked>) -> bool {
         let found =
             self.all.iter().find(|(_, connection)| connection.session_id() == Some(session));
-        let Some(id) = found.map(|(id, _)| id.clone()) else {
+        let Some((id, key)) = found.map(|(id, connection)| (id.clone(), connection.key)) else {
             // It may be another replica's, and come here later.
             self.shared.bar(Hash::of(session.as_str()), reason);
             return false;
         };
-        self.bar_connection(&id, reason, gate);
+        match key {
+            Some(key) => self.bar_parts(key, reason, gate),
+            None => self.bar_connection(&id, reason, gate),
+        }
         true
     }
 
@@ -352,9 +354,6 @@ impl Connections {
         let Some(connection) = self.all.get_mut(id) else { return };
         (connection.barred, connection.barred_in) = (true, connection.session_id().cloned());
         connection.tell(Notice::Barred);
-        if let Some(key) = connection.key {
-            self.shared.bar(key, reason);
-        }
         self.end(id, reason, gate);
     }
 

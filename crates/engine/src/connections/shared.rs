@@ -15,9 +15,8 @@ use sealpoint_core::name::PersonName;
 use sealpoint_core::profile::Scope;
 use sealpoint_core::record::{Approver, EndReason};
 use sealpoint_core::refusal::Refusal;
-use sealpoint_core::settings::SessionApproval;
 use sealpoint_core::sync::hold;
-use sealpoint_core::team::{Hash, Person, TeamRole};
+use sealpoint_core::team::Hash;
 use sealpoint_core::time::Time;
 use sealpoint_os::clock;
 use serde::{Deserialize, Serialize};
@@ -47,9 +46,11 @@ struct Standing {
 struct Admission {
     session: SessionId,
     by: Approver,
-    /// With [`Person::id`]. `None` for the owner.
-    person: Option<(PersonName, String)>,
+    /// `None` for the owner.
+    person: Option<PersonName>,
     scope: Scope,
+    /// The vault's. Under any other, a change may have taken the admission back.
+    revision: u64,
 }
 
 #[derive(Default)]
@@ -63,7 +64,7 @@ pub(super) struct Shared {
 
 impl Shared {
     pub fn bar(&mut self, name: Hash, reason: EndReason) {
-        if self.epoch.is_some() && self.barred(name).is_none() {
+        if self.barred(name).is_none() {
             push(&mut self.bars, (name, reason));
         }
     }
@@ -72,7 +73,7 @@ impl Shared {
         self.bars.iter().find(|(barred, _)| *barred == name).map(|(_, reason)| *reason)
     }
 
-    /// A lock or a change may have taken them back.
+    /// They end with the epoch.
     pub fn forget_admissions(&mut self) {
         self.admissions.clear();
     }
@@ -91,22 +92,9 @@ impl Admission {
         let (session, approvals) = (part.session_id()?, &open.approvals);
         let by = approvals.admitted_by(session);
         let by = by.filter(|by| matches!(by, Passphrase | Console | Passkey | Person))?;
-        let person = match approvals.admitter(session) {
-            Some(name) => Some((name.clone(), open.vault.team().person(name)?.id.clone())),
-            None => None,
-        };
+        let person = approvals.admitter(session).cloned();
         let scope = approvals.session(session)?.scope();
-        Some(Self { session: session.clone(), by, person, scope })
-    }
-
-    /// By this replica's vault, which may be newer than the sender's.
-    fn holds(&self, open: &Unlocked) -> bool {
-        let approves = |(name, id): &(PersonName, String)| {
-            let is_it = |it: &Person| it.id == *id && it.roles.contains(&TeamRole::Approver);
-            open.vault.team().person(name).is_some_and(is_it)
-        };
-        let takes_touch = open.vault.settings().session_approval == SessionApproval::Verify;
-        self.person.as_ref().is_none_or(approves) && (self.by == Approver::Passkey || !takes_touch)
+        Some(Self { session: session.clone(), by, person, scope, revision: open.vault.revision() })
     }
 }
 
@@ -125,9 +113,11 @@ impl Connections {
     }
 
     fn standing(&self, key: Hash, gate: &Gate<Unlocked>) -> Standing {
-        let mut parts = self.all.values().filter(|part| part.key == Some(key));
-        let own = gate.if_open(|open| parts.find_map(|part| Admission::of(part, open))).flatten();
-        Standing { key, barred: self.shared.barred(key), admission: own }
+        let parts = || self.all.values().filter(|part| part.key == Some(key));
+        let own = gate.if_open(|open| parts().find_map(|part| Admission::of(part, open))).flatten();
+        // A run that connects again says itself that it was barred.
+        let said = parts().any(|part| part.barred).then_some(EndReason::Revoked);
+        Standing { key, barred: self.shared.barred(key).or(said), admission: own }
     }
 
     /// Takes over what another replica knows, and what was heard of before.
@@ -137,16 +127,22 @@ impl Connections {
         if let Some(admission) = admission {
             push(admissions, (key, admission, now + ADMISSION_REMEMBERED_FOR));
         }
-        if let Some(reason) = barred {
-            self.shared.bar(key, reason);
+        match barred {
+            Some(reason) => self.bar_parts(key, reason, gate),
+            None => self.running_parts(key).iter().for_each(|id| self.admit_part(id, gate)),
         }
-        let parts = self.all.iter().filter(|(_, part)| part.key == Some(key) && !part.barred);
-        for id in parts.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
-            match barred {
-                Some(reason) => self.bar_connection(&id, reason, gate),
-                None => self.admit_part(&id, gate),
-            }
-        }
+    }
+
+    /// A replica has two while a client's old connection outlasts the start of its next.
+    fn running_parts(&self, key: Hash) -> Vec<RunId> {
+        let runs = |part: &Connection| !part.barred || part.session.is_some();
+        let parts = self.all.iter().filter(|(_, part)| part.key == Some(key) && runs(part));
+        parts.map(|(id, _)| id.clone()).collect()
+    }
+
+    pub(super) fn bar_parts(&mut self, key: Hash, reason: EndReason, gate: &Gate<Unlocked>) {
+        self.shared.bar(key, reason);
+        self.running_parts(key).iter().for_each(|id| self.bar_connection(id, reason, gate));
     }
 
     fn admit_part(&self, id: &RunId, gate: &Gate<Unlocked>) {
@@ -156,9 +152,9 @@ impl Connections {
         });
         let Some((_, admission, _)) = heard else { return };
         gate.if_open(|open| {
-            if admission.holds(open) {
-                let Admission { session, by, person, scope } = admission.clone();
-                let (person, record) = (person.map(|it| it.0), |entry| self.store.note(entry));
+            let Admission { session, by, person, scope, revision } = admission.clone();
+            if revision == open.vault.revision() {
+                let record = |entry| self.store.note(entry);
                 let approval = Approval { by, person, scope, grant: None };
                 open.approvals.admit_as(&session, approval, Time::now(), record);
             }
