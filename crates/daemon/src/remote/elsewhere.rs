@@ -10,7 +10,7 @@ use sealpoint_core::sync::hold;
 use sealpoint_core::team::{Bearer, Hash};
 use sealpoint_engine::Notice;
 use serde_json::json;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use super::{Connected, check_room};
 use crate::host::Hosted;
@@ -19,6 +19,8 @@ use crate::run::{Inside, Run};
 const TOPIC: &str = "run";
 /// How often a stand-in that has no door asks whether its run goes on.
 const RUN_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+/// Further ones wait. Each can keep one of another replica's answering threads for seconds.
+const QUESTIONS_AT_ONCE: usize = 4;
 
 impl Hosted {
     pub(super) fn answer_for_runs(&self) {
@@ -37,9 +39,13 @@ impl Hosted {
 
     /// As [`sealpoint_engine::Engine::run_around`], from the replica that has the connection `key`.
     async fn find_run(&self, key: Hash) -> Option<(Hash, Scope, Scope)> {
+        static TURNS: Semaphore = Semaphore::const_new(QUESTIONS_AT_ONCE);
         self.engine.cluster()?;
-        let engine = Arc::clone(&self.engine);
-        let ask = move || engine.cluster().map(|cluster| cluster.ask(None, TOPIC, &json!(key)));
+        let (engine, turn) = (Arc::clone(&self.engine), TURNS.acquire().await);
+        let ask = move || {
+            let _turn = turn;
+            engine.cluster().map(|cluster| cluster.ask(None, TOPIC, &json!(key)))
+        };
         let answers = tokio::task::spawn_blocking(ask).await.ok()??;
         answers.into_iter().find_map(|(_, answer)| serde_json::from_value(answer?).ok())
     }

@@ -21,6 +21,7 @@ use sealpoint_core::time::Time;
 use sealpoint_os::clock;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
 use super::{Connection, Connections};
@@ -32,6 +33,8 @@ const PAGE: &str = "session-page";
 /// Of each kind, for sessions that may yet come here.
 const REMEMBERED_SESSIONS: usize = 8192;
 const ADMISSION_REMEMBERED_FOR: Duration = Duration::from_secs(3600);
+/// Further ones wait, so that agents can't take all of the threads that calls need too.
+const QUESTIONS_AT_ONCE: usize = 8;
 
 /// What a replica knows of a session.
 #[derive(Serialize, Deserialize)]
@@ -84,6 +87,16 @@ fn push<T>(list: &mut VecDeque<T>, item: T) {
         list.pop_front();
     }
     list.push_back(item);
+}
+
+async fn in_turn<T: Send + 'static>(ask: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    static TURNS: Semaphore = Semaphore::const_new(QUESTIONS_AT_ONCE);
+    let turn = TURNS.acquire().await;
+    let asked = spawn_blocking(move || {
+        let _turn = turn;
+        ask()
+    });
+    asked.await.ok()
 }
 
 impl Admission {
@@ -210,7 +223,7 @@ impl Engine {
     pub async fn meet(self: &Arc<Self>, door: &RunId, agent: &Agent) {
         if let Some(key) = self.cluster().and_then(|_| self.unadmitted_part(door, agent)) {
             let engine = Arc::clone(self);
-            let _ = spawn_blocking(move || engine.exchange(key)).await;
+            in_turn(move || engine.exchange(key)).await;
         }
     }
 
@@ -260,7 +273,7 @@ impl Engine {
             return None;
         }
         let question = json!((session, call, offset));
-        let answers = spawn_blocking(move || cluster.ask(None, PAGE, &question)).await.ok()?;
+        let answers = in_turn(move || cluster.ask(None, PAGE, &question)).await?;
         answers.into_iter().find_map(|(_, answer)| serde_json::from_value(answer?).ok())
     }
 
