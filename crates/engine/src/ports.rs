@@ -14,6 +14,7 @@ use sealpoint_core::rate_limit::History;
 use sealpoint_core::record::{Entry, Event, LockReason, RecordingSeal};
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::secret::{DataKey, JournalKey};
+use sealpoint_core::team::Hash;
 use sealpoint_core::time::Time;
 use sealpoint_core::uses::Uses;
 use sealpoint_vault::{Rekeying, Vault};
@@ -194,6 +195,9 @@ pub trait Cluster: Send + Sync {
 
     /// False if the cell is no longer `old`. After an error, it may yet be replaced.
     fn swap(&self, name: &str, old: &Cell, value: &[u8]) -> Result<bool, OpError>;
+
+    /// The same on every replica, and unknown to anyone else. Never waits.
+    fn tag(&self, text: &str) -> Hash;
 
     fn peers(&self) -> Vec<Peer>;
 

@@ -25,7 +25,7 @@ pub struct Topic<Q, A> {
 
 pub struct Answers<A> {
     pub given: Vec<A>,
-    /// No replica that runs has stayed silent.
+    /// No replica that may be serving has stayed silent, or could not be asked.
     pub are_all: bool,
 }
 
@@ -64,7 +64,15 @@ impl<Q: Serialize + DeserializeOwned + 'static, A: Serialize + DeserializeOwned 
         let turn = self.turns.acquire().await;
         let asked = tokio::task::spawn_blocking(move || {
             let _turn = turn;
-            engine.cluster().map(|cluster| cluster.ask(to.as_ref(), name, &question))
+            let cluster = engine.cluster()?;
+            let mut all = cluster.ask(to.as_ref(), name, &question);
+            // A replica that is cut off sees none of them run, and so asks nobody.
+            for id in cluster.may_serve() {
+                if to.as_ref().is_none_or(|to| *to == id) && all.iter().all(|it| it.0 != id) {
+                    all.push((id, None));
+                }
+            }
+            Some(all)
         });
         let answers = asked.await.ok().flatten();
         let are_all = answers.as_ref().is_some_and(|all| all.iter().all(|(_, it)| it.is_some()));

@@ -8,6 +8,7 @@ use sealpoint_core::op::OpError;
 use sealpoint_core::record::LockReason;
 use sealpoint_core::secret::DataKey;
 use sealpoint_core::sync::hold;
+use sealpoint_core::team::Hash;
 use sealpoint_engine::ports::{Answerer, Cell, Cluster};
 use sealpoint_os::clock;
 use sealpoint_os::memory::Locked;
@@ -178,6 +179,10 @@ impl Cluster for Replica {
 
     fn swap(&self, name: &str, old: &Cell, value: &[u8]) -> Result<bool, OpError> {
         self.cells.swap(name, old, value)
+    }
+
+    fn tag(&self, text: &str) -> Hash {
+        Hash::of(&format!("tag {text} {}", hex::encode(self.identity.cluster_secret)))
     }
 
     fn peers(&self) -> Vec<Peer> {

@@ -10,7 +10,8 @@ use sealpoint_console::web::{Handled, Problem, SignIn, for_person, inert, parse}
 use sealpoint_core::cluster::ReplicaId;
 use sealpoint_core::id::Epoch;
 use sealpoint_core::limits::CONSOLE_REQUEST_BYTES;
-use sealpoint_core::team::Member;
+use sealpoint_core::team::{Hash, Member};
+use sealpoint_os::clock;
 use serde_json::{Map, Value, json};
 
 use super::teammate::Visitor;
@@ -24,40 +25,50 @@ use crate::{Shared, peers};
 const RUN_HERE: [&str; 6] = ["test", "lock", "change", "change-team", "chain", "summary"];
 /// In place of waiting for the next event, for which the replicas would poll their database fast.
 const VIEW_PAUSE: Duration = Duration::from_millis(250);
+/// From when the sign-in's replica has vouched, by its own clock. The database can delay a message.
+const APPROVAL_COUNTS_FOR: Duration = Duration::from_secs(3);
 
 /// An answer, or a status and its reason.
 type Relayed = Result<Value, (u16, String)>;
 /// As `Engine::epochs`.
 type Epochs = Option<(Epoch, i64)>;
 
-pub static WHO: Topic<String, (Member, Epochs)> = Topic::new("console-who", who);
-pub static REQUEST: Topic<[String; 3], Relayed> = Topic::new("console-request", relayed);
+pub static WHO: Topic<String, (Member, Epochs, Duration)> = Topic::new("console-who", who);
+pub static REQUEST: Topic<([String; 3], Duration), Relayed> =
+    Topic::new("console-request", relayed);
 
-/// A sign-in's token as the page gets it.
+/// A sign-in's token as the page gets it. Without its tag, no replica is asked about it.
 pub fn addressed(shared: &Shared, token: String) -> String {
-    match shared.hosted.engine.cluster() {
-        Some(cluster) => format!("{token}@{}", cluster.id()),
-        None => token,
-    }
+    let Some(cluster) = shared.hosted.engine.cluster() else { return token };
+    let address = format!("{token}@{}", cluster.id());
+    format!("{address}@{}", cluster.tag(&address))
 }
 
 /// The token itself, and the replica that holds it if that is another.
 pub fn split<'a>(shared: &Shared, token: &'a str) -> (&'a str, Option<ReplicaId>) {
-    match shared.hosted.engine.cluster().zip(token.split_once('@')) {
-        Some((cluster, (token, holder))) => {
-            (token, ReplicaId::try_from(holder.to_owned()).ok().filter(|id| id != cluster.id()))
-        }
-        None => (token, None),
-    }
+    let parts = shared.hosted.engine.cluster().and_then(|cluster| {
+        let (address, tag) = token.rsplit_once('@')?;
+        // As hashes, so that the time of the comparison tells nothing.
+        let is_ours = Hash::of(tag) == Hash::of(&cluster.tag(address).to_string());
+        let (token, holder) = address.split_once('@').filter(|_| is_ours)?;
+        Some((token, ReplicaId::try_from(holder.to_owned()).ok().filter(|id| id != cluster.id())))
+    });
+    parts.unwrap_or((token, None))
 }
 
-fn who(shared: &Shared, token: String) -> Option<(Member, Epochs)> {
-    Some((find(shared, &token)?.member.clone(), shared.hosted.engine.epochs()))
+fn who(shared: &Shared, token: String) -> Option<(Member, Epochs, Duration)> {
+    Some((find(shared, &token)?.member.clone(), shared.hosted.engine.epochs(), clock::since_boot()))
 }
 
-fn relayed(shared: &Shared, [token, name, body]: [String; 3]) -> Option<Relayed> {
+fn relayed(shared: &Shared, (request, vouched): ([String; 3], Duration)) -> Option<Relayed> {
+    let [token, name, body] = request;
     let signed_in = find(shared, &token)?;
     let done = signed_in.take_turn().and_then(|_turn| {
+        if name == "approve" && clock::since_boot().saturating_sub(vouched) >= APPROVAL_COUNTS_FOR {
+            let late =
+                "the approval reached another replica too late, and does not count; try again";
+            return Err(Problem::new(StatusCode::GATEWAY_TIMEOUT, late));
+        }
         check_open(&name, shared.hosted.engine.epoch().is_some())?;
         carry_out(shared, &signed_in, &token, &name, body.as_bytes())
     });
@@ -77,7 +88,7 @@ pub async fn answer(
     if asked.given.is_empty() {
         peer.guessed().await;
     }
-    let (member, theirs) = only(&shared, asked, "try again")?;
+    let (member, theirs, vouched) = only(&shared, asked, "try again")?;
     peer.known();
     let mut body = exchange::read(body, CONSOLE_REQUEST_BYTES).await?;
     check_open(&name, ours.is_some())?;
@@ -100,7 +111,7 @@ pub async fn answer(
         tokio::time::sleep(VIEW_PAUSE).await;
         body = "{}".to_owned();
     }
-    let asked = REQUEST.ask(&shared, Some(holder), [token, name, body]).await;
+    let asked = REQUEST.ask(&shared, Some(holder), ([token, name, body], vouched)).await;
     only(&shared, asked, "it may yet carry this out")?.map_err(|(status, message)| {
         Problem::new(StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY), message)
     })

@@ -220,6 +220,10 @@ fn people_sign_in_through_any_replica_and_a_shim_leaves_one_that_has_no_database
         assert!(browser.curl(&["-L", &edited]).contains("has been used"));
         api("", "ways", json!({}));
     }
+    let untagged = format!("{}@{}", token.rsplit_once('@').unwrap().0, Hash::of("a guess"));
+    for _ in 0..2 {
+        assert_eq!(api(&untagged, "status", json!({}))["error"], "you are not signed in");
+    }
     let [view, other] = on_both("view", &json!({}));
     assert_eq!((&view["state"], &view["you"]), (&json!("open"), &other["you"]), "{view}");
     let test = json!({"action": "api", "what": "/tested", "stamp": view["you"]["stamp"]});
