@@ -1,6 +1,6 @@
 //! One replica at work: its state, and the thread that keeps it in step with the database.
 //!
-//! Mutexes are taken in the order `rounds`, the engine's, `state`. Only `state` is never held across a wait.
+//! Mutexes are taken in the order `rounds`, `locking` or the engine's, `state`. Only `state` is never held across a wait.
 
 mod port;
 mod round;
@@ -45,7 +45,7 @@ pub struct Replica {
     messages: Arc<Messages>,
     cells: Cells,
     /// A connection of its own, so that no round delays a lock.
-    locking: Database,
+    locking: Mutex<Database>,
     locks: Mutex<Locks>,
     rounds: Mutex<Rounds>,
     state: Mutex<State>,
@@ -107,7 +107,7 @@ impl Replica {
             engine: Arc::downgrade(engine),
             messages: Arc::new(Messages::new(&identity)),
             cells: Cells::new(&identity)?,
-            locking: Database::new(&identity.database),
+            locking: Mutex::new(Database::new(&identity.database)),
             locks: Mutex::new(locks),
             rounds: Mutex::new(Rounds::new(Database::new(&identity.database), standing.ended())),
             state: Mutex::new(State {
@@ -211,16 +211,19 @@ impl Replica {
 
     /// Writes the locks that were asked for here to the database.
     fn deliver(&self) -> Result<(), OpError> {
+        // One at a time. Two that counted the same lock would take a later one for delivered.
+        let database = hold(&self.locking);
         let standing = hold(&self.state).standing.clone();
         if standing.undelivered() == 0 {
             return Ok(());
         }
         // The database comes first, since the disk may stall.
-        let delivered = self.locking.lock(standing.ended()).map(|epoch| {
+        let delivered = database.lock(standing.ended()).map(|epoch| {
             let mut state = hold(&self.state);
             state.standing.delivered(standing.undelivered(), epoch);
             state.tidy();
         });
+        drop(database);
         let _ = self.remember_locks();
         Ok(delivered?)
     }
