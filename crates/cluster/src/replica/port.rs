@@ -35,8 +35,9 @@ impl Replica {
         self.published.newest().roster().member(self.id()).map(drop).ok_or_else(removed)
     }
 
-    /// Takes up the epoch that another replica serves, or else begins one.
-    fn begin(&self, key: &DataKey, is_wanted: &dyn Fn() -> bool) -> Result<Held, OpError> {
+    /// Takes up the epoch that another replica serves, or else begins one. False if it has done
+    /// neither, since the epoch has changed or the owner has left.
+    fn begin(&self, key: &DataKey, is_wanted: &dyn Fn() -> bool) -> Result<bool, OpError> {
         let (engine, rounds) = (self.engine()?, &mut *hold(&self.rounds));
         let round = self.round_in(rounds)?;
         self.check_member()?;
@@ -50,27 +51,29 @@ impl Replica {
                 Held { epoch: shown.epoch.saturating_add(1), ..shown }
             }
             (true, false) => return Err(OpError::outrun()),
-            (false, _) => return Err(OpError::overtaken()),
+            (false, _) => return Ok(false),
         };
         rounds.serving.failure = None;
-        self.hold_key(held, key).then_some(held).ok_or_else(OpError::overtaken)
+        Ok(self.hold_key(held, key))
     }
 
-    fn await_open(&self, held: Held) -> Result<(), OpError> {
+    /// An unlock on another replica may replace this one's epoch, and then sends the key for its own.
+    fn await_open(&self, has_begun: bool) -> Result<(), OpError> {
         let (engine, began) = (self.engine()?, clock::since_boot());
         loop {
             pause(began);
             let rounds = &mut *hold(&self.rounds);
             let round = self.round_in(rounds);
-            if self.epoch() != Some(held.epoch) {
-                return Err(OpError::overtaken());
-            }
-            let is_done =
-                |it: &Status| it.held == Some(held) && (it.is_open || it.problem.is_some());
+            let held = hold(&self.state).standing.held();
+            let is_done = |it: &Status| it.held == held && (it.is_open || it.problem.is_some());
             let is_late = clock::since_boot() > began + OPEN_WAIT;
-            if rounds.serving.is_open(&engine) {
+            if held.is_some() && rounds.serving.is_open(&engine) {
                 if is_late || self.running().iter().all(|(_, status)| is_done(status)) {
                     return Ok(());
+                }
+            } else if held.is_none() || !has_begun {
+                if is_late || !round.is_ok_and(|it| it.lock.open) {
+                    return Err(OpError::overtaken());
                 }
             } else if engine.epoch().is_none() && (is_late || rounds.serving.failure.is_some()) {
                 // An unlock that has failed must not take effect later.
@@ -110,12 +113,12 @@ impl Cluster for Replica {
         let engine = self.engine()?;
         self.may_open();
         let is_wanted = || is_wanted() && engine.locks() == locks;
-        let held = match self.begin(key, &is_wanted) {
+        let has_begun = match self.begin(key, &is_wanted) {
             // The next round tells another replica's unlock from its lock.
             Err(error) if error == OpError::outrun() => self.begin(key, &is_wanted),
             begun => begun,
         };
-        self.await_open(held?)
+        self.await_open(has_begun?)
     }
 
     fn refresh(&self) -> Result<(), OpError> {
