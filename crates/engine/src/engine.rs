@@ -328,7 +328,7 @@ impl Engine {
         if self.gate.has_lapsed() {
             self.lock(LockReason::LeaseLost);
         }
-        if self.gate.if_open(|open| open.is_idle()) == Some(true) && !self.is_busy_elsewhere() {
+        if self.is_idle_everywhere() {
             self.lock(LockReason::Idle);
         }
         self.follow_counts();

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use sealpoint_core::cluster::{Load, Term};
+use sealpoint_core::cluster::{Load, ReplicaId, Term};
 use sealpoint_core::op::OpError;
 use sealpoint_core::record::LockReason;
 use sealpoint_core::secret::DataKey;
 use sealpoint_core::sync::hold;
+use sealpoint_os::clock;
 
 use crate::Engine;
 use crate::ports::{CaughtUp, Cluster};
@@ -77,9 +78,20 @@ impl Engine {
         Load { sessions: hold(&self.connections).running(), cards, is_busy }
     }
 
-    /// Whether another replica has had a call within the `auto-lock` time.
-    pub(crate) fn is_busy_elsewhere(&self) -> bool {
-        self.cluster().is_some_and(|cluster| cluster.peers().iter().any(|peer| peer.load.is_busy))
+    /// Whether it is open, and no replica has had a call within the `auto-lock` time.
+    pub(crate) fn is_idle_everywhere(&self) -> bool {
+        let peers = self.cluster().map(Cluster::peers).unwrap_or_default();
+        let busy = peers.iter().filter(|it| it.load.is_busy).map(|it| it.id.clone()).collect();
+        let serves =
+            |id: &ReplicaId| peers.iter().any(|it| it.id == *id && (it.is_open || it.load.is_busy));
+        let is_idle = self.gate.if_open(|open| {
+            // One that has stopped or fallen silent may have had a call just before.
+            if !std::mem::replace(&mut open.busy_peers, busy).iter().all(serves) {
+                open.last_call = clock::since_boot();
+            }
+            open.busy_peers.is_empty() && open.is_idle()
+        });
+        is_idle == Some(true)
     }
 
     /// Runs `write`, which makes the vault's next revision, until no other replica comes in between.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use sealpoint_actions::Senders;
 use sealpoint_core::approvals::Approvals;
 use sealpoint_core::call::Call;
+use sealpoint_core::cluster::ReplicaId;
 use sealpoint_core::record::Approver;
 use sealpoint_core::refusal::{Code, Refusal};
 use sealpoint_core::settings::SessionApproval;
@@ -29,6 +30,8 @@ pub struct Unlocked {
     pub recognized: usize,
     /// As time since boot, which counts sleep too.
     pub last_call: Duration,
+    /// The other replicas that last said that they had had a call within the `auto-lock` time.
+    pub busy_peers: Vec<ReplicaId>,
 }
 
 impl Unlocked {
@@ -43,6 +46,7 @@ impl Unlocked {
             notices: Notices::new(),
             recognized: 0,
             last_call: clock::since_boot(),
+            busy_peers: Vec::new(),
         }
     }
 

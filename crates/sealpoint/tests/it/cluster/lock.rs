@@ -1,5 +1,7 @@
 //! One lock for all replicas: through a freeze, an outage, a failover and a database that lies.
 
+use std::time::{Duration, Instant};
+
 use sealpoint_testkit::{Agent, Home, Latch, Postgres, Receiver, Relay, Reply, eventually, until};
 
 fn pair(receiver: &Receiver, database: &str) -> (Home, Home) {
@@ -70,6 +72,35 @@ fn replica_frozen_through_a_lock_and_an_unlock_sends_nothing_old_and_serves_agai
     b.stop();
     b.lock();
     assert_eq!(a.state(), "locked");
+}
+
+#[test]
+fn unlocks_that_race_both_succeed_and_an_idle_replica_stays_open_when_the_busy_one_stops() {
+    let (database, receiver) = (Postgres::start(), Receiver::http());
+    let (a, b) = pair(&receiver, &database.url());
+    a.lock();
+    // Both have read the lock before either can open it.
+    database.sql(
+        "CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS $$
+             BEGIN PERFORM pg_sleep(0.3); RETURN NEW; END $$;
+         CREATE TRIGGER slow BEFORE UPDATE ON sealpoint.lock FOR EACH ROW EXECUTE FUNCTION slow()",
+    );
+    let racing = [&a, &b].map(|home| home.owner(&["unlock"]).spawn());
+    racing.into_iter().for_each(|mut it| drop(it.wait().exits(0)));
+    assert_eq!([a.state(), b.state()], ["open", "open"]);
+    database.sql("DROP TRIGGER slow ON sealpoint.lock");
+
+    let mut agent = a.agent();
+    a.configure("auto-lock", "2s");
+    let began = Instant::now();
+    until("b to be idle", || {
+        agent.post("/busy").ok();
+        began.elapsed() > Duration::from_millis(2200)
+    });
+    let last_call = Instant::now();
+    a.stop();
+    until("b to lock", || b.state() == "locked");
+    assert!(last_call.elapsed() > Duration::from_millis(1500), "a's last call must count");
 }
 
 #[test]
@@ -148,6 +179,8 @@ fn nothing_written_into_the_database_opens_a_gate_or_undoes_a_change() {
     };
     for epoch in ["(SELECT epoch FROM old_lock)", "epoch + 1"] {
         put_back(epoch);
+        // A change returns once both have acted on all that they have read.
+        b.configure("approval-timeout", "71s");
         agent.post("/reopened").refused("vault_locked");
         assert_eq!([a.state(), b.state()], ["locked", "locked"]);
     }
