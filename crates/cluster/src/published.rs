@@ -247,14 +247,19 @@ impl SharedVault for Published {
         if old.sealed.revision() != base {
             return Err(OpError::outrun());
         }
-        let unsure = |why: OpError| {
+        let unsure = |why| {
             OpError::refused(format!("the change may or may not have been made, so check: {why}"))
         };
         let replaced = self.0.database.replace_vault(&old.digest, &new.stored());
-        if !replaced.map_err(|why| unsure(why.into()))? {
+        if !replaced.map_err(unsure)? {
             return Err(OpError::outrun());
         }
-        self.keep(new).map_err(unsure)
+        self.keep(new).map_err(|_| {
+            OpError::refused(
+                "the change holds, but this replica can't store it, and stops until it can; check \
+                 its free space and permissions",
+            )
+        })
     }
 
     fn latest(&self) -> Result<VaultFiles, OpError> {

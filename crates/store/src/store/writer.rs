@@ -113,7 +113,10 @@ impl Writer for Store {
     fn checkpoint(&mut self, vault: &Vault) -> Result<(), OpError> {
         let signer = SigningKeys::of(vault)?.signer;
         if !self.checked {
-            self.check(vault)?;
+            // A replica may have caught up since `vault` was opened.
+            let current = vault.reopen(&Sealed::read(&self.home.vault())?)?;
+            self.check(&current)?;
+            let _ = self.log_revision(&current, &signer);
         }
         Ok(self.with_reserve(|store| store.sign_or_quarantine(&signer))?)
     }

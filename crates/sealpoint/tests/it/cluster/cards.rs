@@ -86,9 +86,12 @@ fn any_replica_answers_for_all_and_says_what_it_does_not_know() {
 
     // The action is made here, and its card waits there.
     let wish = json!({"name": "shop", "url": receiver.url(), "reason": "To list orders."});
-    let call = agent.begin("request_credential", wish);
+    let mut asker = b.agent();
+    let call = asker.begin("request_credential", wish);
+    a.approve(&a.card("session"));
     a.owner(&["approve", id(&a.card("credential"))]).stdin("typed-by-the-owner-4711").ok();
-    agent.answer(call).ok();
+    asker.answer(call).ok();
+    drop(asker);
 
     // A console shows the other's calls and cards.
     let screen = console(&a);

@@ -73,5 +73,6 @@ fn a_home_moves_in_whole_and_its_replicas_follow_every_change() {
     b.sp(&["lock"]).exits(1).says("removed");
     assert_eq!(states(&a), ["a open"]);
     assert_eq!(receiver.paths(), ["/on-files", "/second", "/rekeyed"]);
+    a.row("events", |row| row["changes"][0] == "add replica a");
     a.row("activity", |row| row["target"] == "POST /on-files");
 }
