@@ -329,7 +329,11 @@ impl Gateway for Own {
     fn lock(&mut self) -> Result<(), Halt> {
         self.check_undisturbed()?;
         self.locks = self.locks.map(Locks::one_more);
-        self.plain(&["lock"]).map(drop)
+        self.plain(&["lock"])?;
+        if let Some(locks) = self.locks {
+            self.locks = Some(locks.settled(&self.status()?));
+        }
+        Ok(())
     }
 
     fn unlock(&mut self) -> Result<(), Halt> {

@@ -9,6 +9,9 @@ use serde_json::Value;
 
 use crate::gateway::Halt;
 
+/// On a replica `sp lock` asks twice, and each request may come back from the database as another.
+const PER_CLUSTER_LOCK: u64 = 4;
+
 /// A daemon, and how often it has been asked to lock.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Locks {
@@ -34,6 +37,15 @@ impl Locks {
 
     pub fn one_more(self) -> Self {
         Self { count: self.count + 1, ..self }
+    }
+
+    /// After `one_more` and the lock itself: takes over a replica's count, if one lock explains it.
+    pub fn settled(self, status: &Value) -> Self {
+        let is_replica = status.get("replica").is_some_and(Value::is_string);
+        let is_explained = |now: &Self| {
+            now.pid == self.pid && (self.count..self.count + PER_CLUSTER_LOCK).contains(&now.count)
+        };
+        Self::of(status).ok().flatten().filter(|now| is_replica && is_explained(now)).unwrap_or(self)
     }
 
     pub fn check(self, status: &Value) -> Result<(), Halt> {

@@ -1,7 +1,7 @@
 //! A real lock during `sp drill --live` holds, whoever asks for it and whenever.
 
 use sealpoint_testkit::bus::{Bus, LOGIND, Peer};
-use sealpoint_testkit::{Home, Receiver, Running, until};
+use sealpoint_testkit::{Home, Postgres, Receiver, Running, until};
 
 use super::Bench;
 
@@ -40,6 +40,24 @@ fn the_owners_lock_holds_whether_the_drill_had_the_vault_open_or_locked() {
         home.lock();
         gives_way(drill, &home, "locked");
     }
+}
+
+#[test]
+fn on_a_replica_the_drill_undoes_its_own_lock_and_not_one_from_another() {
+    let (database, a) = (Postgres::start(), Home::open(&Receiver::http()));
+    a.join(&database.url());
+    let b = a.replica("b");
+    a.unlock();
+    let bench = Bench::empty();
+    let drill = bench.drill_with(a.owner(&[]), &["agent-stays"]);
+    let drill = drill.args(&["--live", "--window", "200ms"]).exits(2);
+    assert!(bench.evidence("junit.xml").contains("nothing was found"), "{}", drill.text());
+    assert_eq!(a.state(), "open");
+
+    let bench = Bench::empty();
+    let drill = frozen_at(LOCKED, &bench, &a);
+    b.sp(&["lock"]).ok();
+    gives_way(drill, &a, "locked");
 }
 
 #[test]
