@@ -101,11 +101,16 @@ pub fn add(
     change: impl FnOnce(Change) -> Result<()>,
 ) -> Result<ReplicaId> {
     let identity = Identity::read(home)?.further(name);
+    let shown = out.dir().display();
     if fs::read_dir(out.dir()).is_ok_and(|mut files| files.next().is_some()) {
-        let out = out.dir().display();
-        return Err(OpError::refused(format!("{out} is not empty; name a new folder with --out")));
+        return Err(OpError::refused(format!("{shown} is not empty; name a new folder with --out")));
     }
-    let _lock = out.take_private()?;
+    let _lock = out.take_private().map_err(|why| match why {
+        StoreError::Folder { cause, .. } => OpError::invalid(format!(
+            "can't make {shown} a private folder: {cause}; name another with --out"
+        )),
+        why => OpError::from(why),
+    })?;
     let enrol = || {
         let signer = home.audit_keys(key)?.into_signer();
         let log = Log::create(&out.audit(), &signer).map_err(StoreError::Log)?;
@@ -163,6 +168,13 @@ pub struct Overview {
     pub revision: i64,
     /// `None` for one that has never started.
     pub replicas: Vec<(ReplicaId, Option<Status>)>,
+}
+
+impl Overview {
+    /// Whether this home's own replica was removed.
+    pub fn is_removed(&self) -> bool {
+        self.replicas.iter().all(|(id, _)| *id != self.own)
+    }
 }
 
 /// Needs neither a key nor a daemon.

@@ -142,7 +142,11 @@ pub fn state_of(status: Option<&Status>) -> &'static str {
 }
 
 fn status(cx: &Context) -> Done {
-    let Overview { own, database, lock, revision, replicas } = membership::overview(&cx.home)?;
+    let overview = membership::overview(&cx.home)?;
+    if overview.is_removed() {
+        output::warn("this replica was removed from its cluster, so this list may be out of date");
+    }
+    let Overview { own, database, lock, revision, replicas } = overview;
     let rows = replicas.iter().map(|(id, status)| {
         let (state, seen) = (state_of(status.as_ref()), status.as_ref().and_then(last_seen));
         let running = status.as_ref().filter(|_| !matches!(state, "stopped" | "silent"));

@@ -20,6 +20,11 @@ pub fn check(home: &Home) -> Vec<Check> {
             return vec![Check::problem(NAME, message, fix)];
         }
     };
+    if overview.is_removed() {
+        let message = "This replica was removed from its cluster, and refuses every call.";
+        let fix = "Stop it and delete its home. `sp cluster add` on another replica makes a new one.";
+        return vec![Check::problem(NAME, message, fix)];
+    }
     let found = overview.replicas.iter().filter_map(|(id, status)| {
         let (name, state) = (id.name(), state_of(status.as_ref()));
         let problem = status.as_ref().and_then(|status| status.problem.as_ref());

@@ -33,6 +33,7 @@ fn a_home_moves_in_whole_and_its_replicas_follow_every_change() {
 
     let b = a.replica("b");
     a.owner(&["cluster", "add", "c", "--out"]).arg(b.dir()).exits(1).says("not empty");
+    a.owner(&["cluster", "add", "c", "--out"]).arg(a.passphrase_file()).exits(2).says("--out");
     a.owner(&["cluster", "add", "b", "--out"])
         .arg(a.scratch("again"))
         .exits(2)
@@ -71,6 +72,8 @@ fn a_home_moves_in_whole_and_its_replicas_follow_every_change() {
     agent.post("/removed").refused("vault_locked");
     b.owner(&["unlock"]).exits(1).says("removed");
     b.sp(&["lock"]).exits(1).says("removed");
+    b.sp(&["doctor"]).exits(1).says("was removed from its cluster");
+    b.sp(&["cluster", "status"]).ok().says("was removed from its cluster");
     assert_eq!(states(&a), ["a open"]);
     assert_eq!(receiver.paths(), ["/on-files", "/second", "/rekeyed"]);
     a.row("events", |row| row["changes"][0] == "add replica a");
