@@ -103,7 +103,9 @@ pub fn add(
     let identity = Identity::read(home)?.further(name);
     let shown = out.dir().display();
     if fs::read_dir(out.dir()).is_ok_and(|mut files| files.next().is_some()) {
-        return Err(OpError::refused(format!("{shown} is not empty; name a new folder with --out")));
+        return Err(OpError::refused(format!(
+            "{shown} is not empty; name a new folder with --out"
+        )));
     }
     let _lock = out.take_private().map_err(|why| match why {
         StoreError::Folder { cause, .. } => OpError::invalid(format!(

@@ -45,7 +45,11 @@ impl Locks {
         let is_explained = |now: &Self| {
             now.pid == self.pid && (self.count..self.count + PER_CLUSTER_LOCK).contains(&now.count)
         };
-        Self::of(status).ok().flatten().filter(|now| is_replica && is_explained(now)).unwrap_or(self)
+        Self::of(status)
+            .ok()
+            .flatten()
+            .filter(|now| is_replica && is_explained(now))
+            .unwrap_or(self)
     }
 
     pub fn check(self, status: &Value) -> Result<(), Halt> {

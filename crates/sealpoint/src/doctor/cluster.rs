@@ -22,7 +22,8 @@ pub fn check(home: &Home) -> Vec<Check> {
     };
     if overview.is_removed() {
         let message = "This replica was removed from its cluster, and refuses every call.";
-        let fix = "Stop it and delete its home. `sp cluster add` on another replica makes a new one.";
+        let fix =
+            "Stop it and delete its home. `sp cluster add` on another replica makes a new one.";
         return vec![Check::problem(NAME, message, fix)];
     }
     let found = overview.replicas.iter().filter_map(|(id, status)| {
