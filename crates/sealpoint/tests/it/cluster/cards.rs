@@ -92,6 +92,7 @@ fn any_replica_answers_for_all_and_says_what_it_does_not_know() {
     a.owner(&["approve", id(&a.card("credential"))]).stdin("typed-by-the-owner-4711").ok();
     asker.answer(call).ok();
     drop(asker);
+    a.owner(&["action", "rm", "shop"]).ok();
 
     // A console shows the other's calls and cards.
     let screen = console(&a);
