@@ -33,7 +33,13 @@ impl Locks {
         let unusable = |why: io::Error| {
             OpError::refused(format!("can't use {}: {why}; check the home", path.display()))
         };
-        let file = File::options().read(true).write(true).create(true).mode(0o600).open(&path);
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .open(&path);
         let file = file.map_err(unusable)?;
         let stored = io::read_to_string(io::Read::take(&file, 64)).unwrap_or_else(|_| "?".into());
         let is_new = stored.is_empty();

@@ -23,6 +23,8 @@ const ATTEMPTS: usize = 8;
 /// A status in which only the load has changed waits so long after the last.
 const LOAD_INTERVAL: Duration = Duration::from_millis(100);
 
+type Verified = Option<(ReplicaId, Status)>;
+
 pub struct Rounds {
     pub database: Database,
     pub watch: Watch,
@@ -36,7 +38,7 @@ pub struct Rounds {
     pub written: Option<(Status, Duration, Timeline)>,
     beat: i64,
     /// Each row that was read, so that its signature is checked once.
-    verified: HashMap<String, (Vec<u8>, Option<(ReplicaId, Status)>)>,
+    verified: HashMap<String, (Vec<u8>, Verified)>,
 }
 
 /// What a round has found.

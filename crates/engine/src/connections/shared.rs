@@ -280,7 +280,8 @@ impl Engine {
     /// Answers the other replicas about shared sessions from here on.
     pub fn answer_for_sessions(self: &Arc<Self>) {
         let Some(cluster) = self.cluster() else { return };
-        let answerers: [(_, fn(&Self, Value) -> Option<Value>); 2] =
+        type Answerer = fn(&Engine, Value) -> Option<Value>;
+        let answerers: [(_, Answerer); 2] =
             [(STANDING, Self::answer_standing), (PAGE, Self::answer_page)];
         for (topic, answer) in answerers {
             let engine = Arc::downgrade(self);
