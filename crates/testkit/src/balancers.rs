@@ -52,7 +52,12 @@ impl Haproxy {
         let root = tempfile::tempdir().unwrap();
         let file = root.path().join("haproxy.cfg");
         std::fs::write(&file, format!("global\n  maxconn 1000\n  nbthread 1\n{config}\n")).unwrap();
-        let running = listening(Run::program("haproxy").args(&["-db", "-f"]).arg(file), port);
+        let running = listening(
+            Run::program("setpriv")
+                .args(&["--pdeathsig", "KILL", "haproxy", "-db", "-f"])
+                .arg(file),
+            port,
+        );
         Self { port, running, _root: root }
     }
 }
@@ -80,7 +85,9 @@ impl Pgbouncer {
         );
         std::fs::write(&file, config).unwrap();
         // It refuses to run as root.
-        let run = Run::program("unshare").args(&["--map-user=1000", "pgbouncer"]).arg(file);
+        let run = Run::program("unshare")
+            .args(&["--map-user=1000", "setpriv", "--pdeathsig", "KILL", "pgbouncer"])
+            .arg(file);
         Self { port, running: listening(run, port), _root: root }
     }
 

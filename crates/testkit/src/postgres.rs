@@ -32,8 +32,9 @@ fn program(name: &str) -> Run {
         versions.map(|it| it.path().join("bin")).chain([unpacked().join("postgres/bin")]);
     let bin =
         folders.find(|bin| bin.join("initdb").exists()).expect("PostgreSQL; run scripts/test");
-    // It refuses to run as root.
+    // It refuses to run as root, and must end with a test that is killed.
     let run = Run::program("unshare").args(&["--map-user=1000", "--map-group=1000"]);
+    let run = run.args(&["setpriv", "--pdeathsig", "QUIT"]).env("PGDATABASE", "postgres");
     with_tools(run.arg(bin.join(name)))
 }
 
