@@ -1,4 +1,4 @@
--- The migration makes this a trigger of each table.
+-- The migration makes this a trigger of most tables.
 CREATE FUNCTION sealpoint.durable() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM pg_catalog.set_config('synchronous_commit', 'on', true);
@@ -74,6 +74,9 @@ CREATE FUNCTION sealpoint.append(
     new_head bytea
 ) RETURNS bigint LANGUAGE plpgsql AS $$
 BEGIN
+    IF current_setting('synchronous_commit') = 'off' THEN
+        PERFORM pg_catalog.set_config('synchronous_commit', 'on', true);
+    END IF;
     IF old_tip = '' THEN
         INSERT INTO sealpoint.chains VALUES (who, 0, 0, '') ON CONFLICT DO NOTHING;
     END IF;

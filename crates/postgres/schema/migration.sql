@@ -27,10 +27,12 @@ BEGIN
         EXECUTE steps[step];
     END LOOP;
 
-    -- A commit waits for the disk whatever the server's default. Only a message may be lost.
+    -- A commit waits for the disk whatever the server's default. A message may be lost, and `append`
+    -- sees to its own tables, since their triggers would cost each call a quarter of a commit.
     FOR bare IN
         SELECT oid FROM pg_class
-        WHERE relnamespace = 'sealpoint'::regnamespace AND relkind = 'r' AND relname <> 'messages'
+        WHERE relnamespace = 'sealpoint'::regnamespace AND relkind = 'r'
+            AND relname NOT IN ('messages', 'chains', 'pieces')
             AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = pg_class.oid AND tgname = 'durable')
     LOOP
         EXECUTE format(

@@ -199,21 +199,23 @@ impl Replica {
             id == own || status.is_some_and(|status| status.timeline == lock.timeline)
         };
         let all_arrived = roster.members().all(|replica| has_arrived(&replica.id));
-        let (step, ended) = {
+        let (step, ended, life) = {
             let mut state = hold(&self.state);
             if roster.member(own).is_none() {
                 state.standing.forget();
             }
             let step = state.standing.observe(lock, all_arrived);
             state.tidy();
-            (step, state.standing.ended())
+            (step, state.standing.ended(), state.life)
         };
-        // Also when the gate is closed, so that an unlock which was begun earlier fails.
         let has_ended = std::mem::replace(&mut rounds.ended, ended) < ended;
         // After a failover the same number may be another epoch's, with a lock before it.
         let has_moved =
             rounds.timeline.replace(lock.timeline).is_some_and(|it| it != lock.timeline);
-        if has_ended || (has_moved || step != Step::Serve) && engine.epoch().is_some() {
+        // Also when the gate is closed, so that an unlock which was begun earlier fails. A lock from
+        // before the daemon's start is older than any of those.
+        let counts = has_ended && life != Life::Stopped;
+        if counts || (has_ended || has_moved || step != Step::Serve) && engine.epoch().is_some() {
             engine.lock_and_wait(if step == Step::Wait || step == Step::Serve && !has_ended {
                 LockReason::LeaseLost
             } else {

@@ -72,6 +72,11 @@ fn replica_frozen_through_a_lock_and_an_unlock_sends_nothing_old_and_serves_agai
     b.stop();
     b.lock();
     assert_eq!(a.state(), "locked");
+
+    // A service's unlock goes ahead only if no lock has come since its daemon started.
+    a.lock();
+    b.start();
+    assert_eq!(b.status()["locks"], 0);
 }
 
 #[test]
