@@ -36,7 +36,7 @@ enum Trouble {
 /// CI's run is the first few of these.
 const TROUBLES: [Trouble; 10] = {
     use Trouble::*;
-    [SlowLink, Restart, HeldLink, Failover, Kill, Freeze, CutLink, None, None, None]
+    [HeldLink, Restart, Freeze, Failover, Kill, SlowLink, CutLink, None, None, None]
 };
 
 struct Storm<'a> {
