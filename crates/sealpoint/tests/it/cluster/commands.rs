@@ -1,6 +1,9 @@
 //! `sp cluster`, and what the owner's other commands do in a cluster.
 
-use sealpoint_testkit::{Home, Postgres, Receiver, SECRET, until};
+use std::fs;
+use std::path::Path;
+
+use sealpoint_testkit::{Home, Postgres, Receiver, Run, SECRET, until};
 use serde_json::Value;
 
 fn states(home: &Home) -> Vec<String> {
@@ -58,11 +61,11 @@ fn a_home_moves_in_whole_and_its_replicas_follow_every_change() {
 
     // A new data key reaches the other replica, which goes on under new audit keys.
     let new = a.scratch("new-passphrase");
-    std::fs::write(&new, "nine rested herons leave the weir\n").unwrap();
+    fs::write(&new, "nine rested herons leave the weir\n").unwrap();
     a.owner(&["passphrase", "--new-passphrase-file"]).arg(&new).ok();
     b.owner(&["secret", "list"]).exits(1).says("wrong passphrase");
     for home in [&a, &b] {
-        std::fs::copy(&new, home.passphrase_file()).unwrap();
+        fs::copy(&new, home.passphrase_file()).unwrap();
     }
     until("b to get the new key", || agent.post("/rekeyed").code().is_none());
     b.sp(&["audit", "verify"]).ok();
@@ -78,4 +81,26 @@ fn a_home_moves_in_whole_and_its_replicas_follow_every_change() {
     assert_eq!(receiver.paths(), ["/on-files", "/second", "/rekeyed"]);
     a.row("events", |row| row["changes"][0] == "add replica a");
     a.row("activity", |row| row["target"] == "POST /on-files");
+}
+
+#[test]
+fn the_frozen_replica_its_database_and_its_extract_still_open() {
+    let frozen = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/frozen/cluster-1");
+    let (database, b) = (Postgres::start(), Home::empty());
+    let dump = fs::read_to_string(frozen.join("database.sql")).unwrap();
+    database.sql(&format!("SET ROLE sp;\n{dump}"));
+    Run::program("cp").arg("-R").arg(frozen.join("home")).arg(b.dir()).ok();
+    let file = b.dir().join("replica.json");
+    let moved =
+        fs::read_to_string(&file).unwrap().replace(":5471/", &format!(":{}/", database.port));
+    fs::write(file, moved).unwrap();
+
+    b.unlock();
+    assert_eq!(states(&b), ["a stopped", "b open"]);
+    let calls = b.journal("activity");
+    let calls: Vec<_> =
+        calls.iter().map(|it| format!("{} {}", it["replica"], it["target"])).collect();
+    assert_eq!(calls, [r#""b" "GET /from-b""#, r#""a" "GET /from-a""#]);
+    b.sp(&["audit", "verify"]).ok();
+    b.sp(&["audit", "verify"]).arg(frozen.join("extract")).ok();
 }

@@ -196,5 +196,5 @@ fn three_replicas_leave_no_stale_arrival_no_duplicate_and_no_arrival_without_a_r
     observer.mark(judge::CLOSED);
 
     // One replica's journal must have the rows of all.
-    judge::judge(&calls, &observer.paths(), &homes[0], 25);
+    judge::judge(&calls, &observer.paths(), &homes[0], 100);
 }
