@@ -68,15 +68,17 @@ impl SetupCommand {
                 "there is no profile {name} yet, so every call will be refused; see `sp profile add`"
             ));
         }
-        let (registration, others) = Registration::prepare_all(&gateway, &configs, profile)?;
         if self.adopt {
+            let (registration, others) =
+                Registration::prepare_all(&gateway, configs.clone(), profile)?;
             return adopt::run(cx, &configs, registration, &others, profile, self.yes);
         }
+        let has_tokens = configs.iter().flat_map(Config::servers).any(|it| !it.tokens().is_empty());
+        let (registration, others) = Registration::prepare_all(&gateway, configs, profile)?;
         let changed = register(cx, &registration, &others)?;
         output::report(cx, registration.json(changed), registration.report(&gateway, changed))?;
         let (name, flag) = (self.client.name(), scope.flag());
-        let mut others = configs.iter().flat_map(Config::servers);
-        if is_local && others.any(|server| !server.tokens().is_empty()) {
+        if is_local && has_tokens {
             let advice = format!("`sp setup {name}{flag} --adopt` moves them into the vault");
             output::note(cx, format!("Other servers there have tokens in plain text; {advice}."));
         }

@@ -54,7 +54,7 @@ impl Launch {
             .map(|path| Config::read(recipe.client, Scope::User, path))
             .collect();
         // Also with a server: the sandbox has no such home, so the entry takes the run's socket.
-        let config = Registration::prepare(&Gateway::Home(home.clone()), &configs?, None)?.config;
+        let config = Registration::prepare(&Gateway::Home(home.clone()), configs?, None)?.config;
         let mut plan = Plan { recipe, project, config, launch, found: Findings::default() };
         for folder in recipe.folders {
             plan.substitute(folder)?;

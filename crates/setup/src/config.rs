@@ -1,5 +1,6 @@
 //! One client's config file: the servers in it, and edits that leave every other byte alone.
 
+use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -27,8 +28,9 @@ pub struct Config {
     pub client: Client,
     pub scope: Scope,
     pub path: PathBuf,
-    /// As on the disk, if it is there.
-    stored: Option<String>,
+    /// Of what is on the disk, if it is there.
+    stored: Option<file::Digest>,
+    has_mark: bool,
     /// As edited, without a byte order mark.
     text: String,
     value: Value,
@@ -38,11 +40,15 @@ impl Config {
     /// A missing file reads like an empty one.
     pub fn read(client: Client, scope: Scope, path: PathBuf) -> Result<Self, Unusable> {
         let (text, value) = (String::new(), Value::Null);
-        let mut config = Self { client, scope, path, stored: None, text, value };
-        config.stored = file::read(&config.path)
+        let mut config = Self { client, scope, path, stored: None, has_mark: false, text, value };
+        let stored = file::read(&config.path)
             .map_err(|why| config.unusable(format!("can't be read: {why}")))?;
-        let stored = config.stored.as_deref().unwrap_or_default();
-        config.text = stored.strip_prefix(MARK).unwrap_or(stored).to_owned();
+        config.stored = stored.as_deref().map(|text| file::digest(&[text]));
+        config.text = stored.unwrap_or_default();
+        config.has_mark = config.text.starts_with(MARK);
+        if config.has_mark {
+            config.text.remove(0);
+        }
         config.value = config.parse(&config.text).map_err(|why| config.unusable(why))?;
         match config.value.get(config.key()) {
             None | Some(Value::Object(_) | Value::Null) => Ok(config),
@@ -177,31 +183,34 @@ impl Config {
     }
 
     pub fn set(&mut self, place: &[String], new: &Value) -> Result<(), Unusable> {
-        let mut expected = self.value.clone();
-        let slot = place.iter().try_fold(&mut expected, |value, key| {
-            if value.is_null() {
-                *value = Map::new().into();
-            }
-            Some(value.as_object_mut()?.entry(key).or_insert(Value::Null))
-        });
-        match slot {
-            Some(slot) if slot == new => return Ok(()),
-            Some(slot) => slot.clone_from(new),
-            None => return Err(self.unusable("has something else where the entry belongs".into())),
+        if self.at(place) == Some(new) {
+            return Ok(());
         }
         let set = if self.is_toml() { toml::set } else { json::set };
-        self.apply(set(&self.text, place, new), expected)
+        let change = |value: &mut Value| {
+            let slot = place.iter().try_fold(value, |value, key| {
+                if value.is_null() {
+                    *value = Map::new().into();
+                }
+                Some(value.as_object_mut()?.entry(key).or_insert(Value::Null))
+            });
+            slot.ok_or("has something else where the entry belongs")?.clone_from(new);
+            Ok(())
+        };
+        self.edit(change, |text| set(text, place, new))
     }
 
     pub fn remove(&mut self, place: &[String]) -> Result<(), Unusable> {
-        let mut expected = self.value.clone();
-        let Some((name, above)) = place.split_last() else { return Ok(()) };
-        let parent = above.iter().try_fold(&mut expected, |value, key| value.get_mut(key));
-        if parent.and_then(|parent| parent.as_object_mut()?.shift_remove(name)).is_none() {
+        let Some((name, above)) = place.split_last().filter(|_| self.at(place).is_some()) else {
             return Ok(());
-        }
+        };
         let remove = if self.is_toml() { toml::remove } else { json::remove };
-        self.apply(remove(&self.text, place), expected)
+        let change = |value: &mut Value| {
+            let parent = above.iter().try_fold(value, |value, key| value.get_mut(key));
+            parent.and_then(|parent| parent.as_object_mut()?.shift_remove(name));
+            Ok(())
+        };
+        self.edit(change, |text| remove(text, place))
     }
 
     /// Adds `item` at the end of the list at `place`, which is made if it is missing.
@@ -210,7 +219,8 @@ impl Config {
         if self.at(place).is_none() && !self.is_toml() {
             return self.set(place, &vec![item.clone()].into());
         }
-        self.edit_list(place, push(&self.text, place, item), |items| items.push(item.clone()))
+        let change = |value: &mut Value| list(value, place).map(|items| items.push(item.clone()));
+        self.edit(change, |text| push(text, place, item))
     }
 
     /// Takes the last `item` out of the list at `place`.
@@ -220,44 +230,46 @@ impl Config {
             return Ok(());
         };
         let pull = if self.is_toml() { toml::pull } else { json::pull };
-        self.edit_list(place, pull(&self.text, place, at), |items| drop(items.remove(at)))
+        let change = |value: &mut Value| list(value, place).map(|items| drop(items.remove(at)));
+        self.edit(change, |text| pull(text, place, at))
     }
 
-    fn edit_list(
+    /// Takes the `splices` only if the result parses to exactly what `change` makes of the value.
+    ///
+    /// A file can have 64 MiB, so this holds one text and one tree at a time, and compares their hashes.
+    fn edit(
         &mut self,
-        place: &[String],
-        splices: Option<Vec<Splice>>,
-        edit: impl FnOnce(&mut Vec<Value>),
+        change: impl FnOnce(&mut Value) -> Result<(), String>,
+        splices: impl FnOnce(&str) -> Option<Vec<Splice>>,
     ) -> Result<(), Unusable> {
-        let mut expected = self.value.clone();
-        let list = place.iter().try_fold(&mut expected, |value, key| {
-            Some(value.as_object_mut()?.entry(key).or_insert(Value::Array(Vec::new())))
-        });
-        let Some(Value::Array(items)) = list else {
-            return Err(self.unusable(format!("has no list at {}", place.join("."))));
-        };
-        edit(items);
-        self.apply(splices, expected)
-    }
-
-    /// Takes an edit only if the result parses to exactly what was meant.
-    fn apply(&mut self, splices: Option<Vec<Splice>>, expected: Value) -> Result<(), Unusable> {
-        let text = splices.and_then(|splices| spliced(&self.text, splices));
-        let value = text.as_ref().and_then(|text| self.parse(text).ok());
+        let (hasher, is_toml) = (RandomState::new(), self.is_toml());
         // TOML has no trace of a table or a list of tables that only its last member implied.
-        let is_meant = |value: &Value| {
-            *value == expected
-                || (self.is_toml() && without_empty(value) == without_empty(&expected))
+        let hash = |value: &Value| match is_toml {
+            true => hasher.hash_one(without_empty(value)),
+            false => hasher.hash_one(value),
         };
-        match (text, value.filter(is_meant)) {
-            (Some(text), Some(value)) => {
-                (self.text, self.value) = (text, value);
-                Ok(())
+        let mut value = self.value.take();
+        let meant = change(&mut value).map(|()| hash(&value));
+        drop(value);
+        let edited = meant.and_then(|meant| {
+            let unsafe_edit =
+                "repeats a key, or spells its servers in a way that can't be edited safely";
+            let splices = splices(&self.text);
+            let (range, old) =
+                splices.and_then(|it| splice(&mut self.text, it)).ok_or(unsafe_edit)?;
+            self.parse(&self.text).ok().filter(|value| hash(value) == meant).ok_or_else(|| {
+                self.text.replace_range(range, &old);
+                unsafe_edit.to_owned()
+            })
+        });
+        match edited {
+            Ok(value) => self.value = value,
+            Err(why) => {
+                self.value = self.parse(&self.text).unwrap_or_default();
+                return Err(self.unusable(why));
             }
-            _ => Err(self.unusable(
-                "repeats a key, or spells its servers in a way that can't be edited safely".into(),
-            )),
         }
+        Ok(())
     }
 
     /// Returns whether the file changed.
@@ -271,13 +283,11 @@ impl Config {
     }
 
     fn write(&self, private: bool) -> Result<bool, Unusable> {
-        let stored = self.stored.as_deref();
-        let mark = if stored.is_some_and(|text| text.starts_with(MARK)) { MARK } else { "" };
-        let new = format!("{mark}{}", self.text);
-        if stored.unwrap_or_default() == new {
+        let new = [if self.has_mark { MARK } else { "" }, &self.text];
+        if self.stored.unwrap_or_else(|| file::digest(&[])) == file::digest(&new) {
             return Ok(false);
         }
-        file::replace(&self.path, stored, &new, private)
+        file::replace(&self.path, self.stored, &new, private)
             .map(|()| true)
             .map_err(|why| self.unusable(format!("can't be written: {why}")))
     }
@@ -298,14 +308,26 @@ fn without_empty(value: &Value) -> Value {
     fields.filter(|(_, field)| !is_empty(field)).collect()
 }
 
-fn spliced(text: &str, mut splices: Vec<Splice>) -> Option<String> {
+/// The list at `place`, which is made if it is missing.
+fn list<'a>(value: &'a mut Value, place: &[String]) -> Result<&'a mut Vec<Value>, String> {
+    let list = place.iter().try_fold(value, |value, key| {
+        Some(value.as_object_mut()?.entry(key).or_insert(Value::Array(Vec::new())))
+    });
+    list.and_then(Value::as_array_mut).ok_or_else(|| format!("has no list at {}", place.join(".")))
+}
+
+/// Changes `text`, and gives the splice that undoes that.
+fn splice(text: &mut String, mut splices: Vec<Splice>) -> Option<Splice> {
     splices.sort_by_key(|(range, _)| range.start);
     let newline = if text.contains("\r\n") { "\r\n" } else { "\n" };
-    let (mut edited, mut copied) = (String::new(), 0);
+    let start = splices.first().map_or(0, |(range, _)| range.start);
+    let (mut edited, mut copied) = (String::new(), start);
     for (range, new) in splices {
         edited.push_str(text.get(copied..range.start.max(copied))?);
         edited.push_str(&new.replace('\n', newline));
         copied = range.end.max(copied);
     }
-    Some(edited + text.get(copied..)?)
+    let old = text.get(start..copied)?.to_owned();
+    text.replace_range(start..copied, &edited);
+    Some((start..start + edited.len(), old))
 }

@@ -1,26 +1,33 @@
 //! Reads and replaces a file that belongs to another program.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use sealpoint_core::limits::{CLIENT_CONFIG_BYTES, LOCK_WAIT, MIB};
 use sealpoint_os::file::{Draft, start_of, sync_folder};
+use sha2::{Digest as _, Sha256};
 
 /// As many as the kernel follows.
 const LINKS: usize = 40;
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
+fn exists(path: &Path) -> io::Result<bool> {
+    match path.metadata() {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        // Opening a pipe would wait for ever.
+        Ok(meta) if !meta.is_file() => Err(io::Error::other("it is not a regular file")),
+        other => other.map(|_| true),
+    }
+}
+
 /// `None` if there is no such file.
 pub fn read(path: &Path) -> io::Result<Option<String>> {
-    match path.metadata() {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-        // Opening a pipe would wait for ever.
-        Ok(meta) if !meta.is_file() => return Err(io::Error::other("it is not a regular file")),
-        other => other?,
-    };
+    if !exists(path)? {
+        return Ok(None);
+    }
     let bytes = start_of(path, CLIENT_CONFIG_BYTES + 1)?;
     if bytes.len() > CLIENT_CONFIG_BYTES {
         return Err(io::Error::other(format!("it is over {} MiB", CLIENT_CONFIG_BYTES / MIB)));
@@ -29,9 +36,30 @@ pub fn read(path: &Path) -> io::Result<Option<String>> {
     text.map(Some).ok_or_else(|| io::Error::other("it is not saved as UTF-8"))
 }
 
-/// Puts `new` in the place of `old` in one step, with the old mode and owner. A link stays a link.
+/// Tells whether a file still has the text that it had, without a copy of that.
+pub type Digest = [u8; 32];
+
+pub fn digest(parts: &[&str]) -> Digest {
+    parts.iter().fold(Sha256::new(), Sha256::chain_update).finalize().into()
+}
+
+/// `None` if there is no such file.
+fn digest_of(path: &Path) -> io::Result<Option<Digest>> {
+    if !exists(path)? {
+        return Ok(None);
+    }
+    let (mut file, mut hash) = (BufReader::new(File::open(path)?), Sha256::new());
+    while let piece @ [_, ..] = file.fill_buf()? {
+        hash.update(piece);
+        let length = piece.len();
+        file.consume(length);
+    }
+    Ok(Some(hash.finalize().into()))
+}
+
+/// Puts the parts `new` in the place of `old` in one step, with the old mode and owner. A link stays a link.
 /// A `private` file loses the permissions of its group and of others.
-pub fn replace(path: &Path, old: Option<&str>, new: &str, private: bool) -> io::Result<()> {
+pub fn replace(path: &Path, old: Option<Digest>, new: &[&str], private: bool) -> io::Result<()> {
     let target = behind_links(path)?;
     let folder = target.parent().ok_or(ErrorKind::InvalidInput)?;
     let before = target.metadata().ok();
@@ -41,7 +69,7 @@ pub fn replace(path: &Path, old: Option<&str>, new: &str, private: bool) -> io::
     fs::create_dir_all(folder)?;
     let _lock = lock_folder(folder);
     let draft = Draft::new_in(folder)?;
-    draft.file().write_all(new.as_bytes())?;
+    new.iter().try_for_each(|part| draft.file().write_all(part.as_bytes()))?;
     if let Some(meta) = before {
         fchown(draft.file(), Some(meta.uid()), Some(meta.gid()))?;
         let mode = if private { meta.mode() & 0o700 } else { meta.mode() };
@@ -49,7 +77,7 @@ pub fn replace(path: &Path, old: Option<&str>, new: &str, private: bool) -> io::
     }
     draft.file().sync_all()?;
     // A running client may write the file too, and shares no lock with us.
-    if read(&target)?.as_deref() != old {
+    if digest_of(&target)? != old {
         return Err(io::Error::other("another program has just changed it"));
     }
     draft.replace(&target)?;

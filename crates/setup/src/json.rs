@@ -29,7 +29,11 @@ const DIALECT: ParseOptions = ParseOptions {
 };
 
 pub fn parse(text: &str) -> Result<Value, String> {
-    Ok(root(text)?.map_or_else(|| json!({}), |root| ast::Value::Object(root).into()))
+    // Not by way of the syntax tree, which would take as much memory again.
+    match jsonc_parser::parse_to_serde_value(text, &DIALECT) {
+        Ok(object @ Value::Object(_)) => Ok(object),
+        _ => Ok(root(text)?.map_or_else(|| json!({}), |root| ast::Value::Object(root).into())),
+    }
 }
 
 /// `None` for a file with nothing but blanks and comments.

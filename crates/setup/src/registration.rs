@@ -45,26 +45,24 @@ impl Registration {
     /// Each of VS Code's files has readers of its own, so each gets the entry. The main one is first.
     pub fn prepare_all(
         gateway: &Gateway,
-        configs: &[Config],
+        mut configs: Vec<Config>,
         profile: Option<&ProfileName>,
     ) -> Result<(Self, Vec<Self>), OpError> {
-        match configs.split_first_chunk::<1>() {
-            Some((main @ [first], others)) if first.client == Client::Vscode => {
-                let others = others.chunks(1).map(|one| Self::prepare(gateway, one, profile));
-                Ok((Self::prepare(gateway, main, profile)?, others.collect::<Result<_, _>>()?))
-            }
-            _ => Ok((Self::prepare(gateway, configs, profile)?, Vec::new())),
-        }
+        let has_readers = configs.first().is_some_and(|first| first.client == Client::Vscode);
+        let others = configs.split_off(if has_readers { 1 } else { configs.len() });
+        let others = others.into_iter().map(|one| Self::prepare(gateway, vec![one], profile));
+        Ok((Self::prepare(gateway, configs, profile)?, others.collect::<Result<_, _>>()?))
     }
 
     /// Brings an entry that exists up to date, and keeps what the user has added to it.
     pub fn prepare(
         gateway: &Gateway,
-        configs: &[Config],
+        configs: Vec<Config>,
         profile: Option<&ProfileName>,
     ) -> Result<Self, OpError> {
-        let config = configs.iter().find(|config| config.own().is_some()).or(configs.first());
-        let mut config = config.ok_or_else(|| OpError::invalid("there is no config"))?.clone();
+        let place = configs.iter().position(|config| config.own().is_some()).unwrap_or_default();
+        let config = configs.into_iter().nth(place);
+        let mut config = config.ok_or_else(|| OpError::invalid("there is no config"))?;
         let (client, own) = (config.client, config.own());
         if own.as_ref().is_some_and(|own| !own.is_sealpoint()) {
             return Err(name_taken(&config));

@@ -52,7 +52,7 @@ pub fn run(
         let transfer = Transfer::begin(&cx.home, &owner.client, output::warn)?;
         // The client may have written its file while the question waited.
         let fresh: Vec<_> = configs.iter().map(Config::read_again).collect::<Result<_, _>>()?;
-        let (main, others) = Registration::prepare_all(&gateway, &fresh, profile)?;
+        let (main, others) = Registration::prepare_all(&gateway, fresh, profile)?;
         changed = super::register(cx, &main, &others)?;
         for step in &mut steps {
             let Ok(plan) = &mut step.plan else { continue };
