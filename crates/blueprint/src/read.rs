@@ -19,7 +19,7 @@ use sealpoint_core::text;
 use sealpoint_core::time::Span;
 use toml_edit::{Document, Item};
 
-use crate::section::{Section, wrong_at};
+use crate::section::{File, Section};
 use crate::{Blueprint, Roster, Secret, VERSION};
 
 const POLICY: [&str; 14] = [
@@ -68,11 +68,11 @@ impl Blueprint {
     pub fn read(file: &str, keys: &Keys) -> Result<Self, Invalid> {
         let tidy =
             pasted::toml(file).map_err(|(line, why)| Invalid(format!("line {line}: {why}")))?;
-        let file = tidy.as_str();
+        let file = &File::new(&tidy);
         // The library's own rendering would repeat the line, which may hold a pasted token.
-        let document = Document::parse(file).map_err(|error| {
+        let document = Document::parse(tidy.as_str()).map_err(|error| {
             let why = format!("this is not valid TOML: {}", error.message());
-            wrong_at(file, error.span().map_or(0, |span| span.start), why)
+            file.wrong_at(error.span().map_or(0, |span| span.start), why)
         })?;
         let root = Section::root(file, document.as_table());
         let version = root

@@ -10,22 +10,34 @@ use toml_edit::{Item, TableLike, Value};
 
 #[derive(Clone, Copy)]
 pub struct Section<'a> {
-    file: &'a str,
+    file: &'a File<'a>,
     table: &'a dyn TableLike,
     /// The offset of its own key.
     start: usize,
 }
 
-pub fn wrong_at(file: &str, offset: usize, why: impl Display) -> Invalid {
-    Invalid(format!("line {}: {why}", line_at(file, offset)))
+/// A file's text, with where its lines end.
+pub struct File<'a> {
+    text: &'a str,
+    line_ends: Vec<usize>,
 }
 
-fn line_at(file: &str, offset: usize) -> usize {
-    1 + file.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+impl<'a> File<'a> {
+    pub fn new(text: &'a str) -> Self {
+        Self { text, line_ends: text.match_indices('\n').map(|(offset, _)| offset).collect() }
+    }
+
+    pub fn wrong_at(&self, offset: usize, why: impl Display) -> Invalid {
+        Invalid(format!("line {}: {why}", self.line_at(offset)))
+    }
+
+    fn line_at(&self, offset: usize) -> usize {
+        1 + self.line_ends.partition_point(|end| *end < offset)
+    }
 }
 
 impl<'a> Section<'a> {
-    pub fn root(file: &'a str, table: &'a dyn TableLike) -> Self {
+    pub fn root(file: &'a File<'a>, table: &'a dyn TableLike) -> Self {
         Self { file, table, start: 0 }
     }
 
@@ -39,21 +51,21 @@ impl<'a> Section<'a> {
 
     /// An error on the line of `key`, or on that of the table if it lacks the key.
     pub fn wrong(&self, key: &str, why: impl Display) -> Invalid {
-        wrong_at(self.file, self.offset(key), why)
+        self.file.wrong_at(self.offset(key), why)
     }
 
     pub fn wrong_as_a_whole(&self, why: impl Display) -> Invalid {
-        wrong_at(self.file, self.start, why)
+        self.file.wrong_at(self.start, why)
     }
 
     pub fn line(&self) -> usize {
-        line_at(self.file, self.start)
+        self.file.line_at(self.start)
     }
 
     /// The line of each item that [`Self::each`] gives for `key`.
     pub fn lines(&self, key: &str) -> Vec<usize> {
         let line = |span: Option<Range<usize>>| {
-            line_at(self.file, span.map_or(self.offset(key), |span| span.start))
+            self.file.line_at(span.map_or(self.offset(key), |span| span.start))
         };
         match self.get(key) {
             Some(Item::Value(Value::Array(list))) => {
@@ -124,7 +136,7 @@ impl<'a> Section<'a> {
             let text =
                 self.visible(key, value.span()).and_then(|()| value.as_str().ok_or_else(shape));
             let read = text.and_then(&read);
-            read.map_err(|why| wrong_at(self.file, offset, why))
+            read.map_err(|why| self.file.wrong_at(offset, why))
         };
         values.into_iter().map(read).collect()
     }
@@ -135,7 +147,7 @@ impl<'a> Section<'a> {
 
     /// A `deny` with a pasted zero-width space would match nothing. An export escapes all of these.
     fn visible(&self, key: &str, span: Option<Range<usize>>) -> Result<(), Invalid> {
-        let written = span.and_then(|span| self.file.get(span)).filter(|_| key != "about");
+        let written = span.and_then(|span| self.file.text.get(span)).filter(|_| key != "about");
         let hides = |c: &char| !c.is_ascii() && !text::line(&c.to_string()).starts_with(*c);
         written.unwrap_or_default().chars().find(hides).map_or(Ok(()), |c| {
             Err(Invalid(format!(

@@ -29,11 +29,11 @@ pub struct Mask {
 impl Mask {
     /// `values` are all that the vault keeps, and `current` those that `{secret:NAME}` stands for.
     pub fn new(current: Secrets, values: &[SecretValue], actions: &Actions) -> Self {
-        let origins: BTreeSet<_> = actions.values().flat_map(|action| action.origins()).collect();
-        let hidden = values.iter().map(|value| without_address(value.expose(), &origins));
+        let addresses = Addresses::of(actions);
+        let hidden = values.iter().map(|value| without_address(value.expose(), &addresses));
         let redactor = Redactor::new(hidden.filter(|part| is_redacted(part)));
         let hidden_whole = |value: &[u8]| {
-            is_redacted(value) && without_address(value, &origins).len() == value.len()
+            is_redacted(value) && without_address(value, &addresses).len() == value.len()
         };
         let mut named: Vec<_> =
             current.into_iter().filter(|(_, value)| hidden_whole(value.expose())).collect();
@@ -125,9 +125,14 @@ impl Mask {
         shown
     }
 
+    /// The secrets that may be in `text`. One pass rules out all of them for nearly every text.
+    fn named_in(&self, text: &str) -> &[(SecretName, SecretValue)] {
+        if self.redactor.finds(text.as_bytes()) { &self.named } else { &[] }
+    }
+
     fn name_in(&self, text: &str) -> String {
-        let mut text = text.to_owned();
-        for (name, value) in &self.named {
+        let (named, mut text) = (self.named_in(text), text.to_owned());
+        for (name, value) in named {
             if let Ok(value) = str::from_utf8(value.expose())
                 && text.contains(value)
             {
@@ -156,7 +161,8 @@ impl Mask {
     }
 
     fn name_in_environment(&self, local: &mut LocalServer) {
-        for (name, value) in &self.named {
+        let named = local.plain_env.values().map(|value| self.named_in(value));
+        for (name, value) in named.max_by_key(|named| named.len()).unwrap_or_default() {
             let spelled = local.plain_env.extract_if(.., |_, it| it.as_bytes() == value.expose());
             local.secret_env.extend(spelled.map(|(variable, _)| (variable, name.clone())));
         }
@@ -213,18 +219,29 @@ fn http_of(action: &mut Action) -> Option<&mut HttpTarget> {
     }
 }
 
+struct Addresses {
+    origins: BTreeSet<String>,
+    /// With their ports, and without.
+    hosts: BTreeSet<String>,
+}
+
+impl Addresses {
+    fn of(actions: &Actions) -> Self {
+        let origins: BTreeSet<_> = actions.values().flat_map(|action| action.origins()).collect();
+        let places = origins.iter().filter_map(|origin| Some(origin.split_once("://")?.1));
+        let hosts = places.clone().filter_map(|place| Some(place.rsplit_once(':')?.0));
+        Self { hosts: places.chain(hosts).map(str::to_owned).collect(), origins }
+    }
+}
+
 /// An imported `.env` often holds an action's own address. Calls are routed by that, so it is public,
 /// and only what follows it is hidden.
-fn without_address<'a>(value: &'a [u8], origins: &BTreeSet<String>) -> &'a [u8] {
+fn without_address<'a>(value: &'a [u8], addresses: &Addresses) -> &'a [u8] {
     let Ok(text) = str::from_utf8(value) else { return value };
     if let Ok((origin, rest)) = Origin::split(text)
-        && origins.contains(&origin.to_string())
+        && addresses.origins.contains(&origin.to_string())
     {
         return rest.trim_matches('/').as_bytes();
     }
-    let is_host = |origin: &String| {
-        let place = origin.split_once("://").map_or("", |(_, place)| place);
-        place == text || place.rsplit_once(':').is_some_and(|(host, _)| host == text)
-    };
-    if origins.iter().any(is_host) { &[] } else { value }
+    if addresses.hosts.contains(text) { &[] } else { value }
 }
