@@ -17,7 +17,7 @@ use serde::Serialize;
 use crate::checkpoint::{Checkpoint, Head};
 use crate::error::LogError;
 use crate::keys::{AuditKeys, Fingerprint, PublicKeys, Signer};
-use crate::row::{self, Archive};
+use crate::row::{self, Archive, Link, LogId};
 use crate::segment::{self, Segment};
 use crate::verify::{Expected, Report, last_acceptance, verify};
 use crate::walk::Walk;
@@ -134,7 +134,7 @@ fn sign_earlier_again(to: &Path, keys: &AuditKeys, signer: &Signer) -> Result<()
     let Some(first) = Segment::list(to)?.first().copied() else { return Ok(()) };
     let Ok(first) = Walk::begin(to, first)? else { return Ok(()) };
     for retired in keys.retired().filter(|retired| *retired != signer.public()) {
-        if archived_before(to, &first, &retired)? > 0 {
+        if archived_before(to, first.header.log, first.before(), &retired)? > 0 {
             return sign_earlier(to, &first, signer);
         }
     }
@@ -196,7 +196,8 @@ fn left_over(
 /// signed it, or zero.
 pub(crate) fn archived_before(
     dir: &Path,
-    first: &Walk,
+    log: LogId,
+    before: Link,
     keys: &PublicKeys,
 ) -> Result<u64, LogError> {
     let path = dir.join(EARLIER);
@@ -205,7 +206,7 @@ pub(crate) fn archived_before(
         bytes => bytes.map_err(LogError::io("read", &path))?,
     };
     let earlier = serde_json::from_slice::<Archive>(&bytes).ok();
-    let holds = |earlier: &Archive| earlier.holds(first.header.log, keys, first.before());
+    let holds = |earlier: &Archive| earlier.holds(log, keys, before);
     Ok(earlier.filter(holds).map_or(0, |earlier| earlier.through))
 }
 

@@ -6,15 +6,14 @@
 //! A writer that has the signing key signs the encapsulation. Nobody who appends later knows that
 //! ratchet, so an entry which opens under it was written with the key.
 
-use chacha20poly1305::aead::{Aead, KeyInit, Payload};
-use chacha20poly1305::{ChaCha20Poly1305, Nonce};
+use aws_lc_rs::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, Nonce, UnboundKey};
 use hpke::aead::ExportOnlyAead;
 use hpke::kdf::HkdfSha256;
 use hpke::{Deserializable, OpModeR, OpModeS, Serializable};
 use sealpoint_core::limits::SEGMENT_BYTES;
 use zeroize::Zeroizing;
 
-use crate::keys::{Kem, PublicKeys, SegmentKey, Signature, Signer, expand};
+use crate::keys::{Kem, PublicKeys, SegmentKey, Signature, Signer, expand, expand_each};
 use crate::row::LogId;
 
 const EXPORT: &[u8] = b"ratchet";
@@ -27,12 +26,15 @@ pub(crate) struct RowKey(pub Zeroizing<[u8; 32]>);
 
 impl RowKey {
     pub fn open(&self, log: LogId, seq: u64, msg: &[u8]) -> Option<Vec<u8>> {
-        let aad = row_label(log, seq);
-        self.cipher()?.decrypt(&Nonce::default(), Payload { msg, aad: aad.as_bytes() }).ok()
+        let (aad, mut plain) = (Aad::from(row_label(log, seq)), msg.to_vec());
+        let length = self.cipher()?.open_in_place(nonce(), aad, &mut plain).ok()?.len();
+        plain.truncate(length);
+        Some(plain)
     }
 
-    fn cipher(&self) -> Option<ChaCha20Poly1305> {
-        ChaCha20Poly1305::new_from_slice(&*self.0).ok()
+    /// AWS-LC's, which takes a quarter of the `chacha20poly1305` crate's time for a row.
+    fn cipher(&self) -> Option<LessSafeKey> {
+        UnboundKey::new(&CHACHA20_POLY1305, &*self.0).ok().map(LessSafeKey::new)
     }
 }
 
@@ -86,11 +88,11 @@ impl Ratchet {
     }
 
     pub fn seal(&mut self, seq: u64, msg: &[u8]) -> Option<Vec<u8>> {
-        let aad = row_label(self.log, seq);
-        self.take(seq)?
-            .cipher()?
-            .encrypt(&Nonce::default(), Payload { msg, aad: aad.as_bytes() })
-            .ok()
+        let (cipher, aad) = (self.take(seq)?.cipher()?, Aad::from(row_label(self.log, seq)));
+        let mut sealed = Vec::with_capacity(msg.len() + CHACHA20_POLY1305.tag_len());
+        sealed.extend_from_slice(msg);
+        cipher.seal_in_place_append_tag(nonce(), aad, &mut sealed).ok()?;
+        Some(sealed)
     }
 
     pub fn open(&mut self, seq: u64, msg: &[u8]) -> Option<(RowKey, Vec<u8>)> {
@@ -105,10 +107,15 @@ impl Ratchet {
         for _ in 0..stride {
             self.secret = expand(&self.secret, "next");
         }
-        let key = expand(&self.secret, "key");
-        (self.seq, self.secret) = (next, expand(&self.secret, "next"));
+        let [key, secret] = expand_each(&self.secret, ["key", "next"]);
+        (self.seq, self.secret) = (next, secret);
         Some(RowKey(key))
     }
+}
+
+/// Each key seals one row.
+fn nonce() -> Nonce {
+    Nonce::assume_unique_for_key([0; 12])
 }
 
 fn statement(keys: &PublicKeys, log: LogId, seq: u64, encapsulated: &[u8]) -> String {

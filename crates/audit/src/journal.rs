@@ -2,10 +2,13 @@
 
 mod activity;
 mod chains;
+mod choice;
 mod events;
 mod history;
+pub(crate) mod index;
 mod merged;
 mod newest;
+mod prefilter;
 mod recording;
 mod search;
 mod sessions;
@@ -15,10 +18,12 @@ mod window;
 
 pub use activity::{Activity, ActivityRow};
 pub use chains::{CHAINS, Chain, Chains, growth};
+pub use choice::{Choice, Which};
 pub use events::{EventRow, Events};
 pub use history::{History, Moment, StateChange, Step};
 pub use merged::{Merged, Placed, each_item};
 pub use newest::{Page, archived_rows, newest, newest_before, sequel};
+pub(crate) use prefilter::{Kept, Prefilter};
 pub use recording::{Cause, Unavailable, excerpt, recording};
 use sealpoint_core::id::SessionId;
 use sealpoint_core::time::Time;
@@ -37,6 +42,9 @@ pub trait Journal: Default {
 
     /// The next row that is due.
     fn pop(&mut self, unfinished: Unfinished) -> Option<Self::Row>;
+
+    /// Whether later entries may still change a row that it has.
+    fn awaits_end(&self) -> bool;
 }
 
 /// How to treat a call or a session whose end has not been read.

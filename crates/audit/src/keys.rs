@@ -3,10 +3,10 @@
 use std::fmt;
 use std::ops::Deref;
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use ed25519_dalek::{Signer as _, SigningKey, VerifyingKey};
-use hkdf::Hkdf;
+use hkdf::HkdfExtract;
 use hpke::{Kem as _, Serializable};
 use sealpoint_core::name::Invalid;
 use sealpoint_core::secret::JournalKey;
@@ -148,12 +148,27 @@ impl SegmentKey {
 
 /// HKDF-SHA-256 without a salt, to 32 bytes.
 pub(crate) fn expand(secret: &[u8; 32], purpose: &str) -> Zeroizing<[u8; 32]> {
-    let mut key = Zeroizing::new([0; 32]);
-    if Hkdf::<Sha256>::new(None, secret).expand(purpose.as_bytes(), &mut *key).is_err() {
-        // HKDF refuses only outputs past 8160 bytes. Going on would mean a key of zeros.
-        std::process::abort();
-    }
+    let [key] = expand_each(secret, [purpose]);
     key
+}
+
+/// As [`expand`], with one extraction for all.
+pub(crate) fn expand_each<const N: usize>(
+    secret: &[u8; 32],
+    purposes: [&str; N],
+) -> [Zeroizing<[u8; 32]>; N] {
+    static UNSALTED: LazyLock<HkdfExtract<Sha256>> = LazyLock::new(|| HkdfExtract::new(None));
+    let mut extract = UNSALTED.clone();
+    extract.input_ikm(secret);
+    let (_, hkdf) = extract.finalize();
+    purposes.map(|purpose| {
+        let mut key = Zeroizing::new([0; 32]);
+        if hkdf.expand(purpose.as_bytes(), &mut *key).is_err() {
+            // HKDF refuses only outputs past 8160 bytes. Going on would mean a key of zeros.
+            std::process::abort();
+        }
+        key
+    })
 }
 
 /// What it takes to add entries to a log and to check its signatures.

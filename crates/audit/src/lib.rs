@@ -15,6 +15,7 @@ pub mod journal;
 mod keys;
 pub mod limits;
 mod log;
+mod parallel;
 mod queue;
 mod reader;
 pub mod reading;

@@ -35,6 +35,30 @@ pub enum Item {
     Unreadable,
 }
 
+/// An [`Item`] whose entry has not been parsed yet.
+pub(crate) enum Decrypted {
+    Entry { link: Link, json: Vec<u8>, keyless: bool },
+    NewWriter,
+    Unreadable,
+}
+
+impl Decrypted {
+    pub fn parse(self) -> Item {
+        match self {
+            Self::Entry { link: Link { seq, hash }, json, keyless } => {
+                serde_json::from_slice(&json).map_or(Item::Unreadable, |entry| Item::Entry {
+                    seq,
+                    hash,
+                    entry,
+                    keyless,
+                })
+            }
+            Self::NewWriter => Item::NewWriter,
+            Self::Unreadable => Item::Unreadable,
+        }
+    }
+}
+
 pub struct Reader {
     dir: PathBuf,
     current: Option<(Segment, Lines)>,
@@ -83,7 +107,7 @@ impl Reader {
             };
             let too_long = match line {
                 Line::Whole(line) => match self.decoder.decode(line)? {
-                    Some(item) => return Ok(Some(item)),
+                    Some(item) => return Ok(Some(item.parse())),
                     None => continue,
                 },
                 Line::TooLong => true,
@@ -115,6 +139,16 @@ pub(crate) fn read_segment(
     key: &JournalKey,
     mut take: impl FnMut(Item),
 ) -> Result<(), LogError> {
+    decrypt_segment(dir, earlier, segment, key, |item| take(item.parse()))
+}
+
+pub(crate) fn decrypt_segment(
+    dir: &Path,
+    earlier: &[Segment],
+    segment: Segment,
+    key: &JournalKey,
+    mut take: impl FnMut(Decrypted),
+) -> Result<(), LogError> {
     let mut decoder = Decoder::new(key.clone());
     let mut lines = decoder.open_segment(dir, segment)?;
     for named in [&segment].into_iter().chain(earlier.iter().rev()) {
@@ -127,7 +161,7 @@ pub(crate) fn read_segment(
         match lines.next()? {
             Line::Whole(line) => decoder.decode(line)?.into_iter().for_each(&mut take),
             Line::TooLong => {
-                take(Item::Unreadable);
+                take(Decrypted::Unreadable);
                 return Ok(());
             }
             Line::End => return Ok(()),
@@ -171,9 +205,9 @@ impl Decoder {
         self.ratchet = None;
     }
 
-    fn decode(&mut self, line: &[u8]) -> Result<Option<Item>, LogError> {
+    fn decode(&mut self, line: &[u8]) -> Result<Option<Decrypted>, LogError> {
         self.position += 1;
-        let Some(row) = Row::parse(line) else { return Ok(Some(Item::Unreadable)) };
+        let Some(row) = Row::parse(line) else { return Ok(Some(Decrypted::Unreadable)) };
         Ok(match row.kind {
             Some(Kind::Segment) => match row.json::<Header>() {
                 Some(header) if header.format > FORMAT && row.follows(&header.previous) => {
@@ -183,14 +217,19 @@ impl Decoder {
                     self.follow(&header);
                     None
                 }
-                None => Some(Item::Unreadable),
+                None => Some(Decrypted::Unreadable),
             },
-            Some(Kind::Start) => Some(Item::NewWriter),
+            Some(Kind::Start) => Some(Decrypted::NewWriter),
             Some(Kind::Cipher) => {
                 self.ratchet = self.recover(&row);
                 None
             }
-            Some(Kind::Entry) => Some(self.open(&row).unwrap_or(Item::Unreadable)),
+            Some(Kind::Entry) => Some(match self.decrypt(&row) {
+                Some(Opened { json, keyless, .. }) => {
+                    Decrypted::Entry { link: row.link, json, keyless }
+                }
+                None => Decrypted::Unreadable,
+            }),
             Some(Kind::Revision | Kind::Sign | Kind::Archive) | None => None,
         })
     }
@@ -207,12 +246,6 @@ impl Decoder {
     fn recover(&self, row: &Row) -> Option<Ratchet> {
         let (log, key) = self.log.as_ref()?;
         Ratchet::recover(key, *log, row.link.seq, &STANDARD.decode(row.payload).ok()?)
-    }
-
-    fn open(&mut self, row: &Row) -> Option<Item> {
-        let Opened { json, keyless, .. } = self.decrypt(row)?;
-        let entry = serde_json::from_slice(&json).ok()?;
-        Some(Item::Entry { seq: row.link.seq, hash: row.link.hash, entry, keyless })
     }
 
     fn decrypt(&mut self, row: &Row) -> Option<Opened> {

@@ -5,6 +5,7 @@
 mod cursor;
 mod position;
 mod rows;
+mod scan;
 mod source;
 mod stream;
 
@@ -19,11 +20,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::position::{Marks, Position};
-pub use self::rows::Choice;
 pub use self::source::Files;
 use self::source::{Source, warn_of_unreadable};
+use crate::journal::Prefilter;
 use crate::journal::summary::{SUMMARY_PERIOD, Summary};
-use crate::journal::{self, Activity, Events, Placed, Sessions, Unavailable};
+use crate::journal::{self, Activity, Chain, Events, Placed, Sessions, Unavailable};
+pub use crate::journal::{Choice, Which};
 use crate::recordings::Recordings;
 use crate::{Checkpoint, Report};
 
@@ -41,6 +43,9 @@ pub trait Asker {
     fn limits(&self) -> Read<Vec<LimitState>>;
 
     fn tell(&self, said: Said) -> Read;
+
+    /// So much of a long stage is `done`.
+    fn progress(&self, _stage: Stage, _done: u64, _total: u64) {}
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -52,12 +57,10 @@ pub enum Question {
     Stream { after: Option<Position>, follow: bool },
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Which {
-    Activity,
-    Sessions,
-    Events,
+#[derive(Clone, Copy, Debug)]
+pub enum Stage {
+    Verifying,
+    Searching,
 }
 
 /// A part of an answer.
@@ -95,9 +98,9 @@ impl Question {
         let source = &Source::new(files, asker)?;
         match *self {
             Self::Rows { journal, ref choice, last, follow } => match journal {
-                Which::Activity => rows::tell::<Activity>(source, choice, last, follow),
-                Which::Sessions => rows::tell::<Sessions>(source, choice, last, follow),
-                Which::Events => rows::tell::<Events>(source, choice, last, follow),
+                Which::Activity => rows::tell::<Activity>(source, journal, choice, last, follow),
+                Which::Sessions => rows::tell::<Sessions>(source, journal, choice, last, follow),
+                Which::Events => rows::tell::<Events>(source, journal, choice, last, follow),
             },
             Self::Call(ref id) => asker.tell(Said::Call(Box::new(call(source, id)?))),
             Self::Summary { since } => asker.tell(Said::Summary(Box::new(summary(source, since)?))),
@@ -107,14 +110,18 @@ impl Question {
 }
 
 fn call(source: &Source<'_>, id: &str) -> Read<WholeCall> {
-    let (found, _) = source.newest::<Activity>(1, |_, row| row.call.call_id.as_str() == id)?;
+    let recordings = Recordings::new(source.files.recordings.clone());
+    let choice = Choice { grep: Some(id.to_owned()), ..Choice::default() };
+    let filter = |chain: &Chain| Prefilter::new(Which::Activity, &choice, chain, &recordings);
+    let (found, _) =
+        source.newest::<Activity>(1, filter, |_, row| row.call.call_id.as_str() == id)?;
     let Placed { chain, row, .. } = found.into_iter().next().ok_or_else(|| {
         OpError::refused(format!(
             "the journal has no call {}; see `sp journal activity`, or name an --archive",
             text::quoted(id)
         ))
     })?;
-    let (recordings, key) = (Recordings::new(source.files.recordings.clone()), source.asker.key()?);
+    let key = source.asker.key()?;
     // Any replica may have removed the recording.
     let others = source.home.all.iter().filter(|it| it.dir != chain.dir);
     let logs: Vec<_> = [chain].into_iter().chain(others).map(|it| it.dir.as_path()).collect();

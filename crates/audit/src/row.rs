@@ -1,6 +1,6 @@
 //! One row of the log: the line `HASH SEQ KIND PAYLOAD`, and the payloads that are public.
 
-use std::fmt;
+use std::fmt::{self, Write};
 use std::str::FromStr;
 
 use sealpoint_core::time::Time;
@@ -73,7 +73,9 @@ impl LogId {
 
 impl fmt::Display for LogId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&hex::encode(self.0))
+        let mut digits = [0; 32];
+        hex::encode_to_slice(self.0, &mut digits).map_err(|_| fmt::Error)?;
+        f.pad(&String::from_utf8_lossy(&digits))
     }
 }
 
@@ -91,7 +93,8 @@ impl Link {
     /// Adds the next row to `lines`, and moves on to it.
     pub fn extend(&mut self, lines: &mut Vec<u8>, kind: Kind, payload: &str) {
         self.seq += 1;
-        let rest = format!(" {} {kind} {payload}", self.seq);
+        let mut rest = String::with_capacity(payload.len() + 32);
+        let _ = write!(rest, " {} {kind} {payload}", self.seq);
         self.hash = self.hash.then(rest.as_bytes());
         lines.extend_from_slice(&self.hash.0);
         lines.extend_from_slice(rest.as_bytes());
@@ -266,5 +269,8 @@ fn statement(kind: Kind, log: LogId, keys: &PublicKeys, at: Link, time: Time, n:
 
 /// The JSON of one of this crate's own types, none of which can fail to serialise.
 pub(crate) fn json(payload: &impl Serialize) -> String {
-    serde_json::to_string(payload).unwrap_or_default()
+    // Room for a usual call's row.
+    let mut json = Vec::with_capacity(1024);
+    let _ = serde_json::to_writer(&mut json, payload);
+    String::from_utf8(json).unwrap_or_default()
 }

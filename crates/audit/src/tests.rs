@@ -6,6 +6,7 @@ mod newest;
 mod preallocation;
 mod recovery;
 mod rotation;
+mod searching;
 mod tampering;
 
 use std::fs;

@@ -1,7 +1,8 @@
-//! Checks a whole log, or any copy of one, without a key and in constant memory.
+//! Checks a whole log, or any copy of one, without a key, on all cores and in constant memory.
 
 mod chain;
 mod report;
+mod tally;
 
 use std::path::Path;
 
@@ -12,6 +13,7 @@ pub use self::report::{AcceptedBreak, ChainReport, EarlierKey, Report, Restore, 
 use crate::checkpoint::{Checkpoint, HEAD, Head};
 use crate::error::LogError;
 use crate::keys::Fingerprint;
+use crate::parallel;
 use crate::row::LogId;
 use crate::segment::{self, Segment};
 use crate::walk::{Fault, Walk};
@@ -61,11 +63,14 @@ pub fn verify(
     chain.newest_keys = Walk::around(dir, u64::MAX)?.map(|walk| walk.header.keys);
     let sizes: Vec<_> = segments.iter().map(|segment| segment.size(dir)).collect();
     let (mut done, total, mut fault) = (0, sizes.iter().sum(), None);
-    for (segment, size) in segments.iter().zip(sizes) {
+    let claimed: Vec<_> = chain.claims.iter().map(|claim| claim.link.seq).collect();
+    let check = |segment: &Segment| tally::check(dir, *segment, &claimed);
+    let checked = segments.chunks(parallel::batch()).flat_map(|batch| parallel::map(batch, check));
+    for ((segment, size), checked) in segments.iter().zip(sizes).zip(checked) {
         if start == Some(*segment) {
             (chain.damaged, chain.strict) = (false, true);
         }
-        match chain.segment(dir, *segment, segments.last() == Some(segment))? {
+        match chain.segment(dir, *segment, checked?, segments.last() == Some(segment))? {
             Ok(()) => {}
             Err(found) if chain.strict => {
                 fault = Some(found);

@@ -32,6 +32,19 @@ pub enum CallEnd {
 crate::display_as_serialized!(CallEnd);
 
 impl CallEnd {
+    pub const ALL: [Self; 10] = [
+        Self::Ok,
+        Self::Error,
+        Self::Killed,
+        Self::TimedOut,
+        Self::CutOff,
+        Self::Failed,
+        Self::NotSent,
+        Self::Refused,
+        Self::Answered,
+        Self::Unknown,
+    ];
+
     pub fn of(call: &CallRecord, outcome: Option<&OutcomeRecord>) -> Self {
         let outcome = match (call.decision, outcome) {
             (Decision::Refused, _) => return Self::Refused,

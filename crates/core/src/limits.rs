@@ -185,12 +185,18 @@ pub const LOG_PREALLOCATED_BYTES: std::ops::RangeInclusive<u64> =
 pub const LOG_SYNC_DELAY: Duration = Duration::from_millis(50);
 /// How often a log that has lost rows tries to record their number.
 pub const LOG_RETRY: Duration = Duration::from_secs(1);
+/// A refusal waits this long for its row to be durable, and is then given without that.
+pub const REFUSAL_ROW_WAIT: Duration = Duration::from_millis(250);
 /// Unclean stops and accepted breaks that `sp audit verify` lists; it counts all.
 pub const REPORTED_INCIDENTS: usize = 100;
 /// Journal rows held back to keep their order while an earlier call or session is unfinished.
 pub const JOURNAL_WINDOW_ROWS: usize = 16_384;
 /// How often `sp journal --follow` looks for new rows.
 pub const JOURNAL_POLL: Duration = Duration::from_millis(100);
+/// For one search or verification. Each holds up to four segments' entries.
+pub const READING_THREADS: usize = 8;
+/// The index of one chain. Segments that don't fit are read by every search.
+pub const INDEX_BYTES: usize = 64 * MIB;
 
 // Actions.
 

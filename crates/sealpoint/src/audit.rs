@@ -2,7 +2,6 @@
 
 mod extract;
 
-use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
@@ -16,7 +15,7 @@ use sealpoint_server::journal::Wanted;
 use serde_json::json;
 
 use crate::journal::remote;
-use crate::{Context, Done, Failure, Owner, output};
+use crate::{Context, Done, Failure, Owner, output, progress};
 
 #[derive(Subcommand)]
 pub enum AuditCommand {
@@ -100,7 +99,7 @@ fn verify(
             .map_err(|why| Failure::from(why).could_not_run()),
     };
     // A fault or an error ends the check with the bar still drawn.
-    show_progress(0, 0);
+    progress::erase();
     let mut report = report?;
     report.fail((given == Some(None)).then(|| Fault::general("the given checkpoint is malformed")));
     if cx.json {
@@ -129,17 +128,8 @@ fn verify_on_server(cx: &Context, expected: Expected) -> Done<Report> {
     Ok(*report)
 }
 
-/// Erases the bar at the end. Leaves the cursor at the start of the line, for the report to overwrite.
 fn show_progress(done: u64, total: u64) {
-    const WIDTH: u64 = 40;
-    let mut screen = std::io::stderr();
-    if screen.is_terminal() {
-        let bar = (done < total).then(|| {
-            let filled = "#".repeat((done * WIDTH / total) as usize);
-            format!("[{filled:-<0$}] {1:3}%", WIDTH as usize, done * 100 / total)
-        });
-        let _ = write!(screen, "{:1$}\r", bar.unwrap_or_default(), WIDTH as usize + 7);
-    }
+    progress::show("Verifying", done, total);
 }
 
 fn describe(report: &Report, pinned: bool) {

@@ -17,7 +17,7 @@ use serde_json::json;
 
 use crate::output::{joined, warn};
 use crate::passphrase::Recovery;
-use crate::{Context, Done, Failure, Owner, key, output, prompt};
+use crate::{Context, Done, Failure, Owner, key, output, progress, prompt};
 
 #[derive(clap::Args)]
 pub struct Backup {
@@ -58,7 +58,10 @@ impl Backup {
         for missing in snapshot.missing_chains() {
             warn(&format!("the backup lacks the chain of replica {}", missing.name()));
         }
-        let contents = snapshot.write(key, draft.file(), &path)?;
+        let show = |done, total| progress::show("Writing", done, total);
+        let contents = snapshot.write(key, draft.file(), &path, show);
+        progress::erase();
+        let contents = contents?;
         // It keeps an archiving waiting.
         drop(snapshot);
         let unwritten = |cause| StoreError::Unwritten { path: path.clone(), cause };

@@ -32,6 +32,7 @@ mod passkey;
 mod passphrase;
 mod person;
 mod profile;
+mod progress;
 mod prompt;
 mod rules;
 mod run;

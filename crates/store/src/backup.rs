@@ -95,12 +95,13 @@ impl Snapshot {
         roster.replicas.iter().map(|replica| &replica.id).filter(move |id| !is_here(id))
     }
 
-    /// Writes the backup to `output`, which errors call `path`.
+    /// Writes the backup to `output`, which errors call `path`. Tells `progress` the files done and in all.
     pub fn write(
         &self,
         key: &DataKey,
         output: impl Write,
         path: &Path,
+        progress: impl Fn(u64, u64),
     ) -> Result<Contents, StoreError> {
         let unwritten = |cause| StoreError::unwritten(path)(cause);
         let mut backup =
@@ -109,7 +110,12 @@ impl Snapshot {
         for (name, bytes) in vault.iter().chain(&self.heads) {
             archive::add(&mut backup, name, SystemTime::now(), &bytes[..]).map_err(unwritten)?;
         }
+        let unread = |cause| StoreError::unread(&self.home.recordings())(cause);
+        let total = self.segments.len() + names(&self.home, "recordings").map_err(unread)?.count();
+        let mut done = 0;
         let mut add = |name: &Name, length: u64| {
+            progress(done, total as u64);
+            done += 1;
             let source = self.home.dir().join(name.path());
             let Some(file) = open(&source).map_err(StoreError::unread(&source))? else {
                 return Ok(false);
@@ -127,7 +133,6 @@ impl Snapshot {
             }
         }
         // A recording is whole before its row is written, so they come last. One may be pruned meanwhile.
-        let unread = |cause| StoreError::unread(&self.home.recordings())(cause);
         let mut recordings = 0;
         for name in names(&self.home, "recordings").map_err(unread)? {
             recordings += u64::from(add(&name.map_err(unread)?, u64::MAX)?);

@@ -43,6 +43,11 @@ impl Home {
         self.0.join("recordings")
     }
 
+    /// Holds an index of each audit chain. Any of them can be deleted.
+    pub fn indexes(&self) -> PathBuf {
+        self.0.join("index")
+    }
+
     pub fn renewal(&self, action: &ActionName) -> PathBuf {
         self.0.join(format!("renewal-{action}"))
     }

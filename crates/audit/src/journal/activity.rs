@@ -187,6 +187,10 @@ impl Journal for Activity {
         }
     }
 
+    fn awaits_end(&self) -> bool {
+        self.0.awaits_end()
+    }
+
     fn pop(&mut self, unfinished: Unfinished) -> Option<ActivityRow> {
         self.0.pop(unfinished)
     }

@@ -58,6 +58,10 @@ impl Journal for Events {
         }
     }
 
+    fn awaits_end(&self) -> bool {
+        false
+    }
+
     fn pop(&mut self, _: Unfinished) -> Option<EventRow> {
         self.0.pop_front()
     }

@@ -128,6 +128,10 @@ impl Journal for History {
         self.calls.feed(item);
     }
 
+    fn awaits_end(&self) -> bool {
+        self.calls.awaits_end()
+    }
+
     fn pop(&mut self, unfinished: Unfinished) -> Option<Moment> {
         self.next_call = self.next_call.take().or_else(|| self.calls.pop(unfinished));
         let next_change = self.changes.front().map_or(u64::MAX, |change| change.seq);

@@ -5,7 +5,7 @@ use sealpoint_core::secret::JournalKey;
 use sealpoint_core::time::Time;
 
 use super::newest::Backwards;
-use super::{Chain, Journal};
+use super::{Chain, Journal, Prefilter};
 use crate::error::LogError;
 use crate::reader::{Item, Reader};
 
@@ -82,6 +82,32 @@ impl<'a, J: Journal> Merged<'a, J> {
             rows.extend(wanted(placed.chain, &placed.row).then_some(placed));
         }
         Ok(rows)
+    }
+
+    /// As [`Self::page`], for rows that each chain's `filter` lets through.
+    pub(crate) fn search<'f>(
+        &mut self,
+        count: usize,
+        filter: impl Fn(&Chain) -> Prefilter<'f>,
+        wanted: impl Fn(&Chain, &J::Row) -> bool,
+        progress: impl Fn(u64, u64),
+    ) -> Result<Vec<Placed<'a, J::Row>>, LogError> {
+        let filters: Vec<_> = self.0.iter().map(|(chain, _)| filter(chain)).collect();
+        let unread = |all: &Self| all.0.iter().map(|(_, rows)| rows.unread() as u64).sum::<u64>();
+        let (total, mut page) = (unread(self), Vec::new());
+        while page.len() < count {
+            let mut has_read = false;
+            for ((_, rows), filter) in self.0.iter_mut().zip(&filters) {
+                has_read |= rows.search(filter)?;
+            }
+            if has_read {
+                progress(total - unread(self), total);
+                continue;
+            }
+            let Some(placed) = self.older()? else { break };
+            page.extend(wanted(placed.chain, &placed.row).then_some(placed));
+        }
+        Ok(page)
     }
 }
 

@@ -8,12 +8,13 @@ use sealpoint_core::record::{Decision, Entry};
 use sealpoint_core::secret::JournalKey;
 use sealpoint_core::time::Time;
 
-use super::{Journal, JournalRow, Unfinished};
-use crate::archive;
+use super::index::Contents;
+use super::{Journal, JournalRow, Kept, Prefilter, Unfinished};
 use crate::error::LogError;
 use crate::reader::{self, Item};
 use crate::segment::Segment;
 use crate::walk::Walk;
+use crate::{archive, parallel};
 
 pub struct Page<R> {
     /// Newest first.
@@ -73,6 +74,8 @@ pub(super) struct Backwards<'a, J: Journal> {
     dir: &'a Path,
     key: JournalKey,
     unread: Vec<Segment>,
+    /// What a prefilter has left of the last of those.
+    ahead: Vec<Result<Vec<Kept>, LogError>>,
     /// What follows those.
     later: Vec<Item>,
     /// What is left of the segment that was read last, oldest first.
@@ -85,18 +88,60 @@ pub(super) struct Backwards<'a, J: Journal> {
 
 impl<'a, J: Journal> Backwards<'a, J> {
     pub fn new(dir: &'a Path, key: JournalKey, later: Vec<Item>) -> Result<Self, LogError> {
-        let (unread, rows) = (Segment::list(dir)?, Vec::new());
-        Ok(Self { dir, key, unread, later, rows, has_left: false, from: None, unreadable: 0 })
+        Ok(Self {
+            dir,
+            key,
+            unread: Segment::list(dir)?,
+            ahead: Vec::new(),
+            later,
+            rows: Vec::new(),
+            has_left: false,
+            from: None,
+            unreadable: 0,
+        })
+    }
+
+    /// How many segments are left to read.
+    pub fn unread(&self) -> usize {
+        self.unread.len()
+    }
+
+    /// Reads the next segment through `filter`, unless it has a row to give. Returns whether it has read.
+    pub fn search(&mut self, filter: &Prefilter<'_>) -> Result<bool, LogError> {
+        if !self.rows.is_empty() || self.has_left || self.unread.is_empty() {
+            return Ok(false);
+        }
+        if self.ahead.is_empty() {
+            // Most pages are full after the newest.
+            let count = if self.from.is_none() { 1 } else { parallel::batch() };
+            let places: Vec<_> = self
+                .unread
+                .iter()
+                .enumerate()
+                .skip(self.unread.len().saturating_sub(count))
+                .collect();
+            let Self { dir, key, unread, .. } = &*self;
+            self.ahead = parallel::map(&places, |(place, segment)| {
+                let earlier = unread.get(..*place).unwrap_or_default();
+                filter.read(dir, earlier, **segment, key, &mut Contents::default())
+            });
+        }
+        self.step().map(|()| true)
+    }
+
+    fn step(&mut self) -> Result<(), LogError> {
+        let segment = self.unread.pop();
+        self.from = segment.map(|segment| segment.0);
+        match segment {
+            Some(segment) => self.read(segment)?,
+            None => self.leave(),
+        }
+        Ok(())
     }
 
     pub fn peek(&mut self) -> Result<Option<&(Time, J::Row)>, LogError> {
         while self.rows.is_empty() && !self.has_left {
-            let segment = self.unread.pop();
-            self.from = segment.map(|segment| segment.0);
-            match segment {
-                Some(segment) => self.read(segment)?,
-                None => self.leave(),
-            }
+            self.step()?;
         }
         Ok(self.rows.last())
     }
@@ -117,7 +162,12 @@ impl<'a, J: Journal> Backwards<'a, J> {
             endings.notice(&item);
             journal.feed(item);
         };
-        reader::read_segment(self.dir, &self.unread, segment, &self.key, &mut feed)?;
+        match self.ahead.pop().transpose()? {
+            Some(filtered) => {
+                filtered.into_iter().map(|kept| kept.item.parse()).for_each(&mut feed)
+            }
+            None => reader::read_segment(self.dir, &self.unread, segment, &self.key, &mut feed)?,
+        }
         std::mem::take(&mut self.later).into_iter().for_each(feed);
         self.later = endings.items;
 

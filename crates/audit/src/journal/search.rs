@@ -49,9 +49,15 @@ impl<'a> Search<'a> {
         }
     }
 
+    /// False only if it is in no value of `json`.
+    pub(crate) fn may_be_in_json(&self, json: &str) -> bool {
+        // A value's last backslash would be taken for the escape of the quote after it.
+        self.spellings.iter().any(|it| it.contains('\\')) || self.is_in_text(&unescaped(json))
+    }
+
     fn is_in_text(&self, text: &str) -> bool {
         let encoded = |text: &str| {
-            text.contains(['%', '+'])
+            memchr::memchr2(b'%', b'+', text.as_bytes()).is_some()
                 && (self.is_spelled_in(&percent_decoded(text))
                     || self.is_spelled_in(&percent_decoded(&text.replace('+', " "))))
         };
@@ -77,6 +83,9 @@ fn unescaped(text: &str) -> Cow<'_, str> {
         // `\n`, `\u00e9`, or a surrogate pair.
         let read = [2, 6, 12].into_iter().find_map(|length| {
             let (escape, after) = escape.split_at_checked(length)?;
+            if escape == r#"\""# {
+                return Some(('"', after));
+            }
             Some((serde_json::from_str::<char>(&format!("\"{escape}\"")).ok()?, after))
         });
         let (meant, after) = read.unwrap_or(('\\', escape.get(1..).unwrap_or_default()));

@@ -108,6 +108,10 @@ impl Journal for Sessions {
         }
     }
 
+    fn awaits_end(&self) -> bool {
+        self.0.awaits_end()
+    }
+
     fn pop(&mut self, unfinished: Unfinished) -> Option<SessionRow> {
         self.0.pop(unfinished)
     }

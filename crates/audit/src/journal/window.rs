@@ -54,6 +54,10 @@ impl<K: Eq + Hash, R> Window<K, R> {
         self.finished.extend(std::mem::take(&mut self.unfinished));
     }
 
+    pub fn awaits_end(&self) -> bool {
+        !self.unfinished.is_empty()
+    }
+
     pub fn pop(&mut self, unfinished: Unfinished) -> Option<R> {
         if unfinished == Unfinished::Done {
             self.finish_all(|_| {});

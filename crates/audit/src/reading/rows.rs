@@ -2,56 +2,49 @@
 
 use sealpoint_core::limits::JOURNAL_WINDOW_ROWS;
 use sealpoint_core::op::OpError;
-use sealpoint_core::record::Decision;
-use sealpoint_core::time::Time;
-use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use super::cursor::Cursor;
+use super::scan::Scan;
 use super::source::{Source, warn_of_unreadable};
 use super::{Read, Said};
-use crate::journal::{Chain, Journal, JournalRow, Search, Unfinished};
+use crate::journal::{Chain, Choice, Journal, JournalRow, Prefilter, Unfinished, Which};
 use crate::recordings::Recordings;
-
-/// The filters of `sp journal`.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Choice {
-    pub grep: Option<String>,
-    pub since: Option<Time>,
-    pub until: Option<Time>,
-    pub session: Option<String>,
-    pub action: Option<String>,
-    pub refused: bool,
-}
-
-impl Choice {
-    fn admits(&self, chain: &Chain, row: &impl JournalRow, recordings: &Recordings) -> bool {
-        let session = row.session().map(|session| session.as_str());
-        self.since.is_none_or(|since| since <= row.time())
-            && self.until.is_none_or(|until| row.time() <= until)
-            && self.session.as_deref().is_none_or(|wanted| Some(wanted) == session)
-            && (self.action.is_none() || row.call().is_some_and(|call| call.action == self.action))
-            && (!self.refused || row.call().is_some_and(|call| call.decision == Decision::Refused))
-            && self.grep.as_ref().is_none_or(|text| {
-                let search = Search::new(text, recordings);
-                search.is_in(&json!(chain.name())) || search.finds(row)
-            })
-    }
-}
 
 /// One chain's part of a journal.
 struct Lane<'a, J: Journal> {
-    cursor: Cursor<'a>,
+    chain: Chain,
+    input: Input<'a>,
     journal: J,
     /// `InOrder` until the chain has ended for now.
     unfinished: Unfinished,
     next: Option<J::Row>,
 }
 
+enum Input<'a> {
+    Once(Box<Scan<'a>>),
+    Following(Cursor<'a>),
+}
+
 impl<'a, J: Journal> Lane<'a, J> {
-    fn new(source: &'a Source<'a>, chain: Chain, follow: bool) -> Self {
-        let cursor = Cursor::after(source, chain, 0, follow);
-        Self { cursor, journal: J::default(), unfinished: Unfinished::InOrder, next: None }
+    fn new(
+        source: &'a Source<'a>,
+        chain: Chain,
+        filter: Prefilter<'a>,
+        follow: bool,
+    ) -> Read<Self> {
+        let input = if follow {
+            source.warn_unless_verified(&chain, None)?;
+            Input::Following(Cursor::after(source, chain.clone(), 0, follow))
+        } else {
+            Input::Once(Box::new(Scan::begin(source, chain.clone(), filter)?))
+        };
+        Ok(Self {
+            chain,
+            input,
+            journal: J::default(),
+            unfinished: Unfinished::InOrder,
+            next: None,
+        })
     }
 
     /// Reads until a row is due, or the chain ends.
@@ -61,11 +54,15 @@ impl<'a, J: Journal> Lane<'a, J> {
             if self.next.is_some() || self.unfinished != Unfinished::InOrder {
                 return Ok(());
             }
-            if let Some(item) = self.cursor.read()? {
+            let item = match &mut self.input {
+                Input::Once(scan) => scan.read(self.journal.awaits_end())?,
+                Input::Following(cursor) => cursor.read()?,
+            };
+            if let Some(item) = item {
                 self.journal.feed(item);
                 continue;
             }
-            for item in source.later(&self.cursor.chain, was_stopped && source.is_stopped()) {
+            for item in source.later(&self.chain, was_stopped && source.is_stopped()) {
                 self.journal.feed(item);
             }
             self.unfinished = if follow { Unfinished::Live } else { Unfinished::Done };
@@ -75,18 +72,19 @@ impl<'a, J: Journal> Lane<'a, J> {
 
 pub(super) fn tell<J: Journal>(
     source: &Source<'_>,
+    journal: Which,
     choice: &Choice,
     last: Option<u32>,
     follow: bool,
 ) -> Read {
     let (asker, recordings) = (source.asker, &Recordings::new(source.files.recordings.clone()));
+    let filter = |chain: &Chain| Prefilter::new(journal, choice, chain, recordings);
     if let Some(count) = last {
-        return tell_newest::<J>(source, choice, recordings, count as usize);
+        return tell_newest::<J>(source, choice, filter, recordings, count as usize);
     }
     let (mut lanes, mut known) = (Vec::new(), source.home.clone());
     for chain in &source.chains {
-        source.warn_unless_verified(chain, None)?;
-        lanes.push(Lane::<J>::new(source, chain.clone(), follow));
+        lanes.push(Lane::<J>::new(source, chain.clone(), filter(chain), follow)?);
     }
     source.begin()?;
     loop {
@@ -95,32 +93,34 @@ pub(super) fn tell<J: Journal>(
             lanes.iter_mut().try_for_each(|lane| lane.fill(source, was_stopped, follow))?;
             let waiting = lanes.iter_mut().filter(|lane| lane.next.is_some());
             let oldest = waiting.min_by_key(|lane| lane.next.as_ref().map(JournalRow::time));
-            let Some(Lane { cursor, next, .. }) = oldest else { break };
+            let Some(Lane { chain, next, .. }) = oldest else { break };
             source.await_leave(follow)?;
-            if let Some(row) = next.take().filter(|it| choice.admits(&cursor.chain, it, recordings))
-            {
-                asker.tell(Said::Row(cursor.chain.labelled(&row)))?;
+            if let Some(row) = next.take().filter(|it| choice.admits(chain, it, recordings)) {
+                asker.tell(Said::Row(chain.labelled(&row)))?;
             }
         }
         if !follow {
             return Ok(());
         }
         for chain in source.poll(&mut known)? {
-            match lanes.iter_mut().find(|lane| lane.cursor.chain.dir == chain.dir) {
-                Some(lane) => lane.cursor.chain = chain,
-                None => {
-                    source.warn_unless_verified(&chain, None)?;
-                    lanes.push(Lane::new(source, chain, follow));
+            match lanes.iter_mut().find(|lane| lane.chain.dir == chain.dir) {
+                Some(lane) => {
+                    if let Input::Following(cursor) = &mut lane.input {
+                        cursor.chain = chain.clone();
+                    }
+                    lane.chain = chain;
                 }
+                None => lanes.push(Lane::new(source, chain.clone(), filter(&chain), follow)?),
             }
         }
         lanes.iter_mut().for_each(|lane| lane.unfinished = Unfinished::InOrder);
     }
 }
 
-fn tell_newest<J: Journal>(
+fn tell_newest<'f, J: Journal>(
     source: &Source<'_>,
     choice: &Choice,
+    filter: impl Fn(&Chain) -> Prefilter<'f>,
     recordings: &Recordings,
     count: usize,
 ) -> Read {
@@ -128,12 +128,13 @@ fn tell_newest<J: Journal>(
     let may_read = || if asker.is_paused()? { Err(OpError::locked()) } else { Ok(()) };
     // A search opens recordings, for many rows between two lines of the log.
     let ended = std::cell::OnceCell::new();
-    let (page, unreadable) = source.newest::<J>(count.min(JOURNAL_WINDOW_ROWS), |chain, row| {
-        if let Err(why) = may_read() {
-            let _ = ended.set(why);
-        }
-        ended.get().is_some() || choice.admits(chain, row, recordings)
-    })?;
+    let (page, unreadable) =
+        source.newest::<J>(count.min(JOURNAL_WINDOW_ROWS), filter, |chain, row| {
+            if let Err(why) = may_read() {
+                let _ = ended.set(why);
+            }
+            ended.get().is_some() || choice.admits(chain, row, recordings)
+        })?;
     if let Some(why) = ended.into_inner() {
         return Err(why);
     }

@@ -8,8 +8,8 @@ use sealpoint_core::op::OpError;
 use sealpoint_core::secret::JournalKey;
 use sealpoint_os::lock::PidFile;
 
-use super::{Asker, Read, Said};
-use crate::journal::{self, Chain, Chains, Journal, Merged, Placed};
+use super::{Asker, Read, Said, Stage};
+use crate::journal::{self, Chain, Chains, Journal, Merged, Placed, Prefilter};
 use crate::keys::SegmentKey;
 use crate::{Expected, Fault, Item, LogError, Reader, verify};
 
@@ -17,6 +17,8 @@ pub struct Files<'a> {
     /// Lists the home's chains as they are now.
     pub chains: &'a dyn Fn() -> Result<Chains, LogError>,
     pub recordings: PathBuf,
+    /// The folder for the chains' indexes.
+    pub indexes: PathBuf,
     /// Is read in place of them.
     pub archive: Option<PathBuf>,
     /// `None` within the daemon.
@@ -76,6 +78,11 @@ impl<'a> Source<'a> {
         Ok(chain.key(&self.vault_key()?)?)
     }
 
+    /// An archive has none, since nothing tells when it is gone.
+    pub fn index_of(&self, chain: &Chain) -> Option<PathBuf> {
+        self.files.archive.is_none().then(|| self.files.indexes.join(chain.id()))
+    }
+
     pub fn is_stopped(&self) -> bool {
         self.pid_file.is_some_and(|file| PidFile::holder(file).is_none())
     }
@@ -123,16 +130,18 @@ impl<'a> Source<'a> {
     }
 
     /// Newest first, with the number of unreadable rows. Verifies only as much as the page took.
-    pub fn newest<J: Journal>(
+    pub fn newest<'f, J: Journal>(
         &self,
         count: usize,
+        filter: impl Fn(&Chain) -> Prefilter<'f>,
         wanted: impl Fn(&Chain, &J::Row) -> bool,
     ) -> Read<(Vec<Placed<'_, J::Row>>, u64)> {
         let key = self.vault_key()?;
         let mut stopped = self.is_stopped();
         loop {
             let mut rows = Merged::<J>::new(&self.chains, &key, |it| self.later(it, stopped))?;
-            let page = rows.page(count, &wanted)?;
+            let progress = |done, total| self.asker.progress(Stage::Searching, done, total);
+            let page = rows.search(count, &filter, &wanted, progress)?;
             // A daemon that starts meanwhile has not crashed.
             if !stopped || self.is_stopped() {
                 self.warn_unless_all_verified(&rows.reach())?;
@@ -145,25 +154,28 @@ impl<'a> Source<'a> {
     /// `reach` has the first row that matters in each chain.
     pub fn warn_unless_all_verified(&self, reach: &[Option<u64>]) -> Read {
         let mut chains = self.chains.iter().zip(reach);
-        chains.try_for_each(|(chain, from)| self.warn_unless_verified(chain, *from))
+        chains.try_for_each(|(chain, from)| self.warn_unless_verified(chain, *from).map(drop))
     }
 
-    /// Anyone can encrypt to a public key, so a row that decrypts may still be forged.
-    pub fn warn_unless_verified(&self, chain: &Chain, from: Option<u64>) -> Read {
-        let report = verify(&chain.dir, &Expected { from, ..Expected::default() }, |_, _| {})?;
+    /// Anyone can encrypt to a public key, so a row that decrypts may still be forged. Returns
+    /// whether the chain verifies.
+    pub fn warn_unless_verified(&self, chain: &Chain, from: Option<u64>) -> Read<bool> {
+        let progress = |done, total| self.asker.progress(Stage::Verifying, done, total);
+        let report = verify(&chain.dir, &Expected { from, ..Expected::default() }, progress)?;
         let key = self.key(chain)?;
         // An archive may end under a retired key, but not after that key was replaced.
         let own = report.key.is_some_and(|signer| SegmentKey::served(&key, signer, report.rows));
         drop(key);
         let foreign =
             (!own).then(|| Fault::general("its key is another vault's, or has been replaced"));
-        let Some(fault) = report.fault.or(foreign) else { return Ok(()) };
+        let Some(fault) = report.fault.or(foreign) else { return Ok(true) };
         self.asker.tell(Said::Warning(format!(
             "{} fails verification, so rows may be missing or false: {fault}; see `sp audit verify \
              {}`",
             chain.title(),
             chain.dir.display()
-        )))
+        )))?;
+        Ok(false)
     }
 }
 

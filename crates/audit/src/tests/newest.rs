@@ -7,19 +7,19 @@ use super::*;
 use crate::archive;
 use crate::journal::{self, Activity, Events, Journal, Sessions, Unfinished};
 
-fn record(kind: &str, mut fields: Value) -> Entry {
+pub fn record(kind: &str, mut fields: Value) -> Entry {
     (fields["type"], fields["time"]) = (json!(kind), json!(Time::now()));
     serde_json::from_value(fields).unwrap()
 }
 
 fn call(number: usize, decision: &str) -> Entry {
-    let fields = json!({"call_id": format!("c-{number}"), "session_id": "s-0", "tool": "t",
-        "digest": "", "decision": decision, "secrets": [], "duration_ms": 0});
+    let fields = json!({"call_id": format!("c-{number}"), "session_id": format!("s-{}", number % 3),
+        "tool": "t", "action": format!("a{}", number / 8), "digest": "", "decision": decision, "secrets": [], "duration_ms": 0});
     record("call", fields)
 }
 
 /// Writes a log in which calls and sessions overlap, span segments and are cut by a writer's end.
-fn history(steps: &[(u8, usize)]) -> Folder {
+pub fn history(steps: &[(u8, usize)]) -> Folder {
     let folder = Folder::signed();
     let (mut log, mut calls, mut sessions) = (folder.open(), Vec::new(), Vec::new());
     for (number, (step, pick)) in steps.iter().enumerate() {
@@ -32,7 +32,8 @@ fn history(steps: &[(u8, usize)]) -> Folder {
             2 => log.note(call(number, "refused")),
             3 | 4 if !calls.is_empty() => {
                 let id = format!("c-{}", calls.remove(pick % calls.len()));
-                let fields = json!({"call_id": id, "executed": "yes", "duration_ms": number});
+                let fields = json!({"call_id": id, "executed": "yes", "duration_ms": number,
+                    "reason": format!("status-{number}")});
                 log.note(record("outcome", fields));
             }
             5 => {
@@ -64,7 +65,7 @@ fn history(steps: &[(u8, usize)]) -> Folder {
     folder
 }
 
-fn whole<J: Journal>(folder: &Folder, stopped: bool) -> Vec<J::Row> {
+pub fn whole<J: Journal>(folder: &Folder, stopped: bool) -> Vec<J::Row> {
     let (mut reader, mut journal) = (Reader::new(&folder.dir, keys()), J::default());
     let items = std::iter::from_fn(|| reader.read().unwrap());
     items.chain(stopped.then_some(Item::NewWriter)).for_each(|item| journal.feed(item));

@@ -4,13 +4,14 @@ use std::path::Path;
 
 use sealpoint_core::limits::REPORTED_INCIDENTS;
 
-use super::report::{AcceptedBreak, Report, Restore, UncleanStop};
+use super::report::{AcceptedBreak, Report, Restore};
+use super::tally::{Checked, Tally};
 use crate::archive;
 use crate::error::LogError;
 use crate::keys::PublicKeys;
 use crate::row::{Header, Link};
 use crate::segment::Segment;
-use crate::walk::{Fact, Fault, Walk};
+use crate::walk::Fault;
 
 /// A row that something outside the chain says must be in it.
 pub(super) struct Claim {
@@ -54,13 +55,13 @@ impl Chain {
         &mut self,
         dir: &Path,
         segment: Segment,
+        checked: Result<Checked, Fault>,
         is_last: bool,
     ) -> Result<Result<(), Fault>, LogError> {
-        let walk = match Walk::begin(dir, segment)? {
-            Ok(walk) => walk,
+        let Checked { header, before, tally, walked } = match checked {
+            Ok(checked) => checked,
             Err(fault) => return Ok(Err(fault)),
         };
-        let header = walk.header.clone();
         if let Some(acceptance) = header.accepted_break() {
             let reason = acceptance.reason.clone();
             let accepted = AcceptedBreak { row: segment.0, time: header.time, reason };
@@ -70,8 +71,8 @@ impl Chain {
             self.missing = segment.0 - 1;
             // A holder of a retired key must not be able to excuse the loss of that key's rows.
             let keys = self.newest_keys.unwrap_or(header.keys);
-            self.report.archived_rows = archive::archived_before(dir, &walk, &keys)?;
-            self.meet(walk.before());
+            self.report.archived_rows = archive::archived_before(dir, header.log, before, &keys)?;
+            self.meet(before);
         } else if let Err(fault) = self.joins(segment, &header) {
             if self.strict {
                 return Ok(Err(fault));
@@ -90,7 +91,7 @@ impl Chain {
         }
         (self.report.log, self.report.key) = (Some(header.log), Some(header.keys.fingerprint()));
 
-        let walked = walk.run(|link, fact| self.row(link, fact))?;
+        self.add(tally);
         (self.report.rows, self.report.head) = (walked.link.seq, Some(walked.link.hash));
         self.report.torn_bytes = walked.torn_bytes;
         self.last = Some((header, walked.link));
@@ -126,32 +127,21 @@ impl Chain {
         }
     }
 
-    fn row(&mut self, link: Link, fact: Fact) {
-        self.meet(link);
+    fn add(&mut self, tally: Tally) {
+        tally.claimed.into_iter().for_each(|link| self.meet(link));
         let report = &mut self.report;
-        match fact {
-            Fact::Entry => {
-                report.entries += 1;
-                self.unsigned_entries += 1;
-            }
-            Fact::Sign(sign) => {
-                (report.signed_rows, report.signed_at) = (link.seq, Some(sign.time));
-                let entries = std::mem::take(&mut self.unsigned_entries);
-                report.keyless_rows += entries.saturating_sub(sign.attended);
-            }
-            Fact::Start(start) if !start.clean => {
-                let stop = UncleanStop {
-                    row: link.seq,
-                    noticed: start.time,
-                    torn_bytes: start.torn_bytes,
-                    missing_rows: start.missing_rows,
-                };
-                keep_latest(&mut report.unclean_stops, stop);
-                report.unclean_stop_count += 1;
-            }
-            Fact::Archived(through) => report.archived_rows = report.archived_rows.max(through),
-            Fact::Start(_) | Fact::Revision(_) | Fact::Other => {}
+        report.entries += tally.entries;
+        if let Some((entries, attended)) = tally.first_signature {
+            let entries = std::mem::take(&mut self.unsigned_entries) + entries;
+            report.keyless_rows += entries.saturating_sub(attended) + tally.keyless_rows;
         }
+        self.unsigned_entries += tally.unsigned_entries;
+        if let Some((row, time)) = tally.last_signature {
+            (report.signed_rows, report.signed_at) = (row, Some(time));
+        }
+        tally.unclean_stops.into_iter().for_each(|it| keep_latest(&mut report.unclean_stops, it));
+        report.unclean_stop_count += tally.unclean_stop_count;
+        report.archived_rows = report.archived_rows.max(tally.archived_rows);
     }
 }
 
@@ -159,7 +149,7 @@ pub(super) fn missing_rows(first: u64, last: u64) -> Fault {
     Fault { row: Some(first), ..Fault::general(format!("rows {first} to {last} are missing")) }
 }
 
-fn keep_latest<T>(list: &mut Vec<T>, item: T) {
+pub(super) fn keep_latest<T>(list: &mut Vec<T>, item: T) {
     if list.len() == REPORTED_INCIDENTS {
         list.remove(0);
     }

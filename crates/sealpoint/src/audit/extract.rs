@@ -105,7 +105,7 @@ pub fn verify(cx: &Context, dir: &Path, expected: &Expected, malformed_checkpoin
         return Err(usage!("an extract is checked whole; leave out --from"));
     }
     let report = extract::verify(dir, expected, show_progress);
-    show_progress(0, 0);
+    crate::progress::erase();
     let mut report = report?;
     if report.log.ok && malformed_checkpoint {
         report.log.ok = false;

@@ -3,13 +3,13 @@
 use std::cell::RefCell;
 use std::path::Path;
 
-use sealpoint_audit::reading::{Asker, Files, Question, Said};
+use sealpoint_audit::reading::{Asker, Files, Question, Said, Stage};
 use sealpoint_core::inventory::Inventory;
 use sealpoint_core::op::OpError;
 use sealpoint_core::rate_limit::LimitState;
 use sealpoint_core::secret::{DataKey, JournalKey};
 
-use crate::{Context, Done, Failure, Owner};
+use crate::{Context, Done, Failure, Owner, progress};
 
 struct Local<'a, F> {
     cx: &'a Context,
@@ -32,10 +32,13 @@ pub fn ask(
     let files = Files {
         chains: &|| cx.home.journals(),
         recordings: cx.home.recordings(),
+        indexes: cx.home.indexes(),
         archive: archive.map(Path::to_owned),
         pid_file: Some(cx.home.pid_file()),
     };
-    question.answer(&files, &local).map_err(|why| local.failure.take().unwrap_or(why.into()))
+    let answered = question.answer(&files, &local);
+    progress::erase();
+    answered.map_err(|why| local.failure.take().unwrap_or(why.into()))
 }
 
 impl<F: FnMut(Said) -> Done> Asker for Local<'_, F> {
@@ -70,7 +73,16 @@ impl<F: FnMut(Said) -> Done> Asker for Local<'_, F> {
         Ok(states)
     }
 
+    fn progress(&self, stage: Stage, done: u64, total: u64) {
+        let doing = match stage {
+            Stage::Verifying => "Verifying",
+            Stage::Searching => "Searching",
+        };
+        progress::show_beside_output(doing, done, total);
+    }
+
     fn tell(&self, said: Said) -> Result<(), OpError> {
+        progress::erase();
         (*self.take.borrow_mut())(said).map_err(|failure| {
             let why = OpError::refused(&failure);
             self.failure.replace(Some(failure));

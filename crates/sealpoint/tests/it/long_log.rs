@@ -69,7 +69,7 @@ fn journal(home: &Home, words: &[&str]) -> Vec<String> {
 }
 
 #[test]
-fn last_rows_are_the_tail_of_the_journal_and_the_bar_is_erased() {
+fn last_rows_are_the_tail_of_the_journal_and_long_reads_show_a_bar_and_leave_an_index() {
     let (home, _receiver) = spanning_home();
     for (words, headings) in [(["activity", "--json"], 0), (["activity", "--csv"], 1)] {
         let mut tail = journal(&home, &words);
@@ -83,9 +83,22 @@ fn last_rows_are_the_tail_of_the_journal_and_the_bar_is_erased() {
     home.owner(&["journal", "activity", "--last", "0"]).exits(2);
 
     let mut terminal = home.sp(&["audit", "verify"]).in_terminal();
-    terminal.expect("[####").expect("%").expect(&" ".repeat(47)).expect("OK: ");
+    terminal.expect("[####").expect("%").expect(&" ".repeat(57)).expect("OK: ");
     assert_eq!(terminal.wait(), Some(0));
     assert_eq!(home.sp(&["audit", "verify"]).ok().stderr, "");
+    let mut terminal = home.owner(&["backup"]).arg(home.scratch("backup")).in_terminal();
+    terminal.expect("Writing [####").expect(&" ".repeat(55)).expect("Wrote ");
+    let search = ["journal", "activity", "--grep", "/slow", "--last", "1"];
+    home.owner(&search).in_terminal().expect("Searching [####").expect("POST /slow");
+
+    // A search leaves an index, by which the next finds the same. New keys replace it.
+    let index = home.dir().join("index/own");
+    let session = ["activity", "--json", "--session", slow["session_id"].as_str().unwrap()];
+    let (stored, rows) = (fs::read(&index).unwrap(), journal(&home, &session));
+    assert_eq!((&fs::read(&index).unwrap(), &rows[0]), (&stored, &slow.to_string()));
+    home.owner(&["passphrase", "--new-recovery-code"]).ok();
+    assert_eq!(journal(&home, &session), rows);
+    assert_ne!(fs::read(&index).unwrap(), stored);
 }
 
 #[test]

@@ -91,7 +91,9 @@ impl Auditor {
         match wanted {
             Wanted::Journal(question) => {
                 let (chains, recordings) = (&|| home.journals(), home.recordings());
-                question.answer(&Files { chains, recordings, archive: None, pid_file: None }, self)
+                let indexes = home.indexes();
+                let files = Files { chains, recordings, indexes, archive: None, pid_file: None };
+                question.answer(&files, self)
             }
             Wanted::Verify(expected) => {
                 let report = Box::new(sealpoint_cluster::verify(home, expected, |_, _| {})?);
