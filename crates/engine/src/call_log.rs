@@ -1,6 +1,7 @@
 //! What one call leaves in the audit log: its decision and, if it was allowed, its outcome.
 
 mod excerpts;
+mod last_row;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -29,6 +30,7 @@ use sealpoint_core::time::Time;
 use sealpoint_core::tool::SSH_EXEC;
 use tokio::time::Instant;
 
+pub use self::last_row::LastRow;
 use crate::connections::Membership;
 use crate::engine::quarantined;
 use crate::unlocked::Unlocked;
@@ -190,7 +192,7 @@ impl<'a> CallLog<'a> {
         approved_by: Option<Approver>,
         approvers: Vec<PersonName>,
     ) -> Result<Receipt, Refusal> {
-        let Engine { store, quota, gate, .. } = self.engine;
+        let Engine { store, gate, .. } = self.engine;
         let row = CallRecord {
             approved_by,
             approvers,
@@ -202,7 +204,7 @@ impl<'a> CallLog<'a> {
         };
         // Before the row, so that every sum which follows it in the log has the call.
         gate.if_open(|open| open.using.uses.begin(&row));
-        let receipt = Receipt::obtain(&**store, row, quota.has_one_call()).await?;
+        let receipt = Receipt::obtain(&**store, row, self.engine.writes_inline()).await?;
         self.row.decision = Decision::Allowed;
         self.row.approved_by = approved_by;
         self.row.detail = detail;
@@ -300,13 +302,11 @@ impl<'a> CallLog<'a> {
             hold(&engine.repeats).remember(&row);
         }
         if !refused {
-            return LastRow(Some(outcome));
+            return LastRow::outcome(outcome);
         }
         let reason = outcome.reason;
         let row = CallRecord { code, secrets: Vec::new(), duration_ms, reason, ..row };
-        // Waiting here is what slows a flood. A row that fails is counted by the log.
-        let _ = engine.store.append(Entry::Call(row), false).await;
-        LastRow(None)
+        LastRow::refusal(engine.store.append(Entry::Call(row), false)).await
     }
 
     /// A refusal's message, unless it may quote what the journal must not keep.
@@ -347,23 +347,6 @@ fn activity(row: &CallRecord, outcome: &OutcomeRecord) -> Activity {
         rule: row.rule.clone(),
         reason: outcome.reason.clone(),
         approved_by: row.approved_by,
-    }
-}
-
-/// The outcome of a call that was allowed. Its answer need not wait for it.
-#[must_use]
-pub struct LastRow(Option<OutcomeRecord>);
-
-impl LastRow {
-    pub async fn write(self, engine: &Engine) {
-        let Some(outcome) = self.0.map(Entry::Outcome) else { return };
-        if engine.quota.has_one_call() {
-            // The answer goes out meanwhile.
-            tokio::task::yield_now().await;
-            engine.store.note_inline(outcome);
-        } else {
-            engine.store.note(outcome);
-        }
     }
 }
 

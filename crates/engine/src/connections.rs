@@ -181,6 +181,11 @@ impl Engine {
 }
 
 impl Connections {
+    /// Also counts those that have not begun. The doors inside a run share its session.
+    pub fn has_one_session(&self) -> bool {
+        self.all.values().filter(|connection| connection.run.is_none()).nth(1).is_none()
+    }
+
     pub fn new(store: Arc<dyn Store>, listing: Listing) -> Self {
         Self {
             locks: 0,

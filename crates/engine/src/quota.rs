@@ -46,8 +46,6 @@ impl Quota {
         self.calls.available_permits() == CALLS_IN_FLIGHT
     }
 
-    /// A call that is alone writes its rows on its own thread, which saves two wake-ups. A slow disk
-    /// then holds up only calls that arrive meanwhile and need it too, and never a lock.
     pub(crate) fn has_one_call(&self) -> bool {
         self.calls.available_permits() == CALLS_IN_FLIGHT - 1
     }

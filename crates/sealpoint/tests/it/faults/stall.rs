@@ -1,8 +1,39 @@
 //! A disk that doesn't answer.
 
 use std::fs;
+use std::path::PathBuf;
 
-use sealpoint_testkit::{Home, Receiver, until};
+use sealpoint_testkit::{Home, Receiver, Running, until};
+use serde_json::json;
+
+/// An open daemon whose syncs wait while the file at that path exists.
+fn restart(home: &Home) -> (Running, PathBuf) {
+    home.stop();
+    let (library, stall) = (super::library("stall", home), home.scratch("stall"));
+    let daemon = home.sp(&["daemon"]).env("LD_PRELOAD", library).env("FAULT_STALL", &stall).spawn();
+    until("the daemon", || home.state() == "locked");
+    home.unlock();
+    (daemon, stall)
+}
+
+#[test]
+fn stalled_disk_holds_up_no_refusal_of_another_session() {
+    let receiver = Receiver::http();
+    let home = Home::open(&receiver);
+    let (_daemon, stall) = restart(&home);
+    let [mut agent, mut other] = [home.agent(), home.agent()];
+    agent.post("/before").ok();
+    home.owner(&["audit", "checkpoint"]).ok();
+
+    fs::write(&stall, "").unwrap();
+    let call = agent.begin_post("/stalled");
+    until("the sync", || fs::metadata(&stall).unwrap().len() > 0);
+    other.http(json!({"action": "none", "path": "/"})).failed("unknown_action", "no");
+    assert_eq!(receiver.paths(), ["/before"]);
+    fs::remove_file(&stall).unwrap();
+    agent.answer(call).ok();
+    home.row("activity", |row| row["code"] == "unknown_action");
+}
 
 #[test]
 fn call_that_waits_for_a_stalled_disk_ends_with_a_lock_or_a_signal() {
@@ -10,12 +41,7 @@ fn call_that_waits_for_a_stalled_disk_ends_with_a_lock_or_a_signal() {
     for end in endings {
         let receiver = Receiver::http();
         let home = Home::open(&receiver);
-        home.stop();
-        let (library, stall) = (super::library("stall", &home), home.scratch("stall"));
-        let _daemon =
-            home.sp(&["daemon"]).env("LD_PRELOAD", library).env("FAULT_STALL", &stall).spawn();
-        until("the daemon", || home.state() == "locked");
-        home.unlock();
+        let (_daemon, stall) = restart(&home);
         let mut agent = home.agent();
         agent.post("/before").ok();
         // With every row synced, the next sync is the call's own.
