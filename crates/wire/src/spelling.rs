@@ -4,6 +4,7 @@
 //! the extension that it carries. So one is read by having hyper write a head into memory, and made
 //! by having it read one.
 
+use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
@@ -36,8 +37,22 @@ pub fn names(headers: &HeaderMap, extensions: &Extensions) -> Vec<String> {
 }
 
 /// The extensions with which hyper spells a message's headers as `names` does.
-pub fn extensions<'a>(names: impl IntoIterator<Item = &'a str>) -> Extensions {
-    let valid = names.into_iter().filter(|name| name.parse::<http::HeaderName>().is_ok());
+pub fn extensions<'a>(names: impl Iterator<Item = &'a str> + Clone) -> Extensions {
+    thread_local! {
+        /// A tool or a server mostly sends the headers that it sent last.
+        static LAST: RefCell<(Vec<String>, Extensions)> = RefCell::default();
+    }
+    LAST.with_borrow_mut(|(known, extensions)| {
+        if !names.clone().eq(known.iter().map(String::as_str)) {
+            *known = names.map(str::to_owned).collect();
+            *extensions = spelled(known);
+        }
+        extensions.clone()
+    })
+}
+
+fn spelled(names: &[String]) -> Extensions {
+    let valid = names.iter().filter(|name| name.parse::<http::HeaderName>().is_ok());
     let lines: Vec<_> = valid.map(|name| format!("{name}: 1\r\n")).collect();
     let answer = format!("HTTP/1.1 204 No Content\r\n{}\r\n", lines.concat());
     let mut peer = Peer { heard: Vec::new(), answer: answer.as_bytes() };

@@ -64,22 +64,29 @@ pub(crate) struct HttpSender {
     pub tokens: Tokens,
     /// Finds every stored secret.
     pub stored: Redactor,
+    /// Each action's, with the secrets that it was made for.
+    redactors: Mutex<HashMap<ActionName, Arc<(Secrets, Redactor)>>>,
 }
 
 impl HttpSender {
     pub fn new(vault: Arc<dyn VaultAccess>, stored: Redactor) -> Self {
         let connector = Arc::new(Connector { vault, trust: Default::default() });
         let tokens = Tokens::new(Arc::clone(&connector));
-        Self { pools: Mutex::default(), connector, tokens, stored }
+        Self { pools: Mutex::default(), connector, tokens, stored, redactors: Mutex::default() }
     }
 
-    /// For a call with these `secrets`, which stay redacted if the owner replaces them meanwhile.
-    pub fn redactor(&self, secrets: &Secrets) -> Redactor {
-        self.stored.clone().and(secrets.values().map(SecretValue::expose))
+    /// For a call whose secrets stay redacted if the owner replaces them meanwhile.
+    pub fn redactor(&self, Job { action, secrets, .. }: &Job<'_>) -> Redactor {
+        let new = || {
+            let redactor = self.stored.clone().and(secrets.values().map(SecretValue::expose));
+            (Secrets::clone(secrets), redactor)
+        };
+        cached(&self.redactors, &action.name, |(known, _)| known == *secrets, new).1.clone()
     }
 
     pub fn forget(&self, action: &ActionName) {
         hold(&self.pools).remove(action);
+        hold(&self.redactors).remove(action);
         self.tokens.forget(action);
     }
 
@@ -157,7 +164,7 @@ impl HttpSender {
             *head.extensions_mut() = spelling::extensions(written.names.iter().map(String::as_str));
         }
         let outgoing = head.map(|()| body);
-        let redactor = self.redactor(secrets).and(derived.values.iter().map(SecretValue::expose));
+        let redactor = self.redactor(job).and(derived.values.iter().map(SecretValue::expose));
         let redactor = redactor.and(credential.basic.iter().map(SecretValue::expose));
 
         let key = identity.map(Identity::key_digest);

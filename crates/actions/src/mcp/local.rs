@@ -118,7 +118,7 @@ impl Local {
             Some(caller) => session::take(&caller.session.of(&job.action.name).pipe).await,
             None => None,
         };
-        let redactor = job.http.redactor(job.secrets);
+        let redactor = job.http.redactor(job);
         let (sender, mut messages) = mpsc::channel(PROGRESS_REPORTS + 1);
         let id = message.id;
         let _listening = id.map(|id| {

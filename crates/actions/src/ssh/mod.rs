@@ -85,7 +85,7 @@ impl Capture {
     pub fn new(request: &SshRequest, job: &Job<'_>) -> Self {
         let transcript =
             Transcript::begin(&request.command, &request.stdin, job.caller.streams.is_some());
-        let redactor = job.http.redactor(job.secrets);
+        let redactor = job.http.redactor(job);
         Self { transcript: Mutex::new(transcript), redactor, started: Notify::new() }
     }
 

@@ -77,7 +77,10 @@ fn join<'a>(segments: impl Iterator<Item = &'a str>) -> String {
 
 /// `text`, and then what each further round of decoding makes of it.
 fn decodings(text: &str) -> impl Iterator<Item = String> + use<> {
-    std::iter::successors(Some(narrow(text)), |text| Some(decode(text)).filter(|next| next != text))
+    std::iter::successors(Some(narrow(text)), |text| {
+        let may_change = text.contains('%') || !text.is_ascii();
+        may_change.then(|| decode(text)).filter(|next| next != text)
+    })
 }
 
 fn decode(text: &str) -> String {

@@ -93,7 +93,9 @@ impl Matcher {
             rest = after;
         }
         for length in SHORTEST_START..SHORTEST {
-            if let Some(at) = text.len().checked_sub(length) {
+            if let Some(at) = text.len().checked_sub(length)
+                && text.get(at..at + SHORTEST_START).is_some_and(|it| self.filter.has(key(it)))
+            {
                 self.compare(text, at, &mut hit);
             }
         }
