@@ -79,7 +79,7 @@ pub fn many() {
 pub fn start() {
     let rig = Rig::new();
     let times = rounds(|| (timed(|| agent(&rig.home)), timed(|| rig.peer())));
-    beside("Start to `tools/list`", SDK, Seconds, &times, AtMost(0.02));
+    beside("Start to `tools/list`", SDK, Seconds, &times, AtMost(0.01));
 }
 
 /// The agent's first refusal comes after the gate has closed, so it bounds when that was.

@@ -3,8 +3,11 @@
 use std::fmt::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use sealpoint_core::id::CallId;
+use sealpoint_testkit::Home;
+
 use crate::client::{BODY, Client};
-use crate::rig::{MIB, Rig, agent, memory};
+use crate::rig::{MIB, Rig, agent, memory, sp};
 use crate::table::Goal::{AtMost, Unset};
 use crate::table::Unit::{Bytes, PerSecond, Seconds};
 use crate::table::{alone, beside, latency, rounds, timed};
@@ -43,6 +46,37 @@ pub fn actions() {
         rig.home.lock();
         timed(|| rig.home.unlock())
     });
+}
+
+/// Each action has a secret of its own.
+pub fn export() {
+    let homes = [10 * ACTIONS, ACTIONS, 0].map(|count| {
+        let home = Home::fresh();
+        let mut blueprint = home.owner(&["export"]).ok().text();
+        let give = |command: &[&str], text: String| {
+            std::fs::write(home.scratch("given"), text).unwrap();
+            home.owner(command).arg(home.scratch("given")).ok();
+        };
+        for first in (0..count).step_by(ACTIONS) {
+            let line = |number| format!("TOKEN_{number}={}\n", CallId::fresh());
+            give(&["secret", "import"], (first..first + ACTIONS).map(line).collect());
+        }
+        for number in 0..count {
+            write!(blueprint, "\n[actions.api{number}]\nkind = \"http\"\nurl = \"https://api{number}.example.com\"\nsecret = \"TOKEN_{number}\"\nheader = [\"X-Team: {number}\"]\n").unwrap();
+        }
+        give(&["apply"], blueprint);
+        home
+    });
+    let export = |home: &Home| {
+        let mut export = sp(home, "export");
+        export.arg("--passphrase-file").arg(home.passphrase_file());
+        latency(3, || assert!(export.status().unwrap().success()))
+    };
+    let times = rounds(|| homes.each_ref().map(export));
+    let whole: Vec<_> = times.iter().map(|[many, few, _]| (*many, *few)).collect();
+    beside("`sp export`, 10,000 actions and secrets", "1,000", Seconds, &whole, AtMost(10.0));
+    let added: Vec<_> = times.iter().map(|[many, few, none]| (many - none, few - none)).collect();
+    beside("The same, less an empty vault's export", "1,000", Seconds, &added, Unset);
 }
 
 pub fn agents() {

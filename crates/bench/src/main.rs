@@ -14,6 +14,7 @@ mod proxy;
 mod remote;
 mod rig;
 mod sandbox;
+mod setup;
 mod soak;
 mod ssh;
 mod table;
@@ -21,7 +22,7 @@ mod table;
 use std::process::ExitCode;
 
 /// The parts, and whether each runs unasked.
-const PARTS: [(&str, fn(), bool); 16] = [
+const PARTS: [(&str, fn(), bool); 18] = [
     ("call", calls::one, true),
     ("rules", calls::ruled, true),
     ("load", calls::many, true),
@@ -34,6 +35,8 @@ const PARTS: [(&str, fn(), bool); 16] = [
     ("verify", log::verify, true),
     ("long-log", log::long, false),
     ("actions", crowd::actions, false),
+    ("export", crowd::export, false),
+    ("setup", setup::memory, false),
     ("agents", crowd::agents, false),
     ("remote", remote::run, false),
     ("cluster", cluster::run, false),

@@ -2,7 +2,7 @@
 //! are frozen and killed. Only the receiver says what was sent.
 //!
 //! The seed fixes who suffers what, and when; the scheduler adds the rest. `scripts/storm` sets
-//! `SP_STORM_SEED` and `SP_STORM_CYCLES` for a long run.
+//! `SP_STORM_SEED` and `SP_STORM_CYCLES` for a long run. `SP_STORM_BURSTS` multiplies the 80 calls of a cycle that come in bursts.
 
 mod agent;
 pub mod dice;
@@ -114,7 +114,8 @@ impl Owner<'_> {
         self.dealt += 1;
     }
 
-    fn bursts(&mut self, mut calls: usize) {
+    fn bursts(&mut self, calls: usize) {
+        let mut calls = calls * setting("SP_STORM_BURSTS", 1);
         while calls > 0 {
             let burst = 1 + self.dice.below(calls.min(12));
             self.deal(Move::Burst, burst);
