@@ -139,33 +139,69 @@ pub(crate) fn read_segment(
     key: &JournalKey,
     mut take: impl FnMut(Item),
 ) -> Result<(), LogError> {
-    decrypt_segment(dir, earlier, segment, key, |item| take(item.parse()))
+    let mut reader = SegmentReader::open(dir, earlier, segment, key)?;
+    while !reader.has_ended {
+        reader.next_line()?.map(Decrypted::parse).into_iter().for_each(&mut take);
+    }
+    Ok(())
 }
 
-pub(crate) fn decrypt_segment(
-    dir: &Path,
-    earlier: &[Segment],
+pub(crate) struct SegmentReader {
     segment: Segment,
-    key: &JournalKey,
-    mut take: impl FnMut(Decrypted),
-) -> Result<(), LogError> {
-    let mut decoder = Decoder::new(key.clone());
-    let mut lines = decoder.open_segment(dir, segment)?;
-    for named in [&segment].into_iter().chain(earlier.iter().rev()) {
-        if let Ok(walk) = Walk::begin(dir, *named)? {
-            decoder.follow(&walk.header);
-            break;
-        }
-    }
-    loop {
-        match lines.next()? {
-            Line::Whole(line) => decoder.decode(line)?.into_iter().for_each(&mut take),
-            Line::TooLong => {
-                take(Decrypted::Unreadable);
-                return Ok(());
+    decoder: Decoder,
+    lines: Lines,
+    pub has_ended: bool,
+    checks_hashes: bool,
+    /// Of the last line, while each so far has matched its hash.
+    pub hash: Option<Hash>,
+}
+
+impl SegmentReader {
+    /// As for [`read_segment`].
+    pub fn open(
+        dir: &Path,
+        earlier: &[Segment],
+        segment: Segment,
+        key: &JournalKey,
+    ) -> Result<Self, LogError> {
+        let mut decoder = Decoder::new(key.clone());
+        let lines = decoder.open_segment(dir, segment)?;
+        for named in [&segment].into_iter().chain(earlier.iter().rev()) {
+            if let Ok(walk) = Walk::begin(dir, *named)? {
+                decoder.follow(&walk.header);
+                break;
             }
-            Line::End => return Ok(()),
         }
+        Ok(Self { segment, decoder, lines, has_ended: false, checks_hashes: false, hash: None })
+    }
+
+    /// Has [`Self::hash`] stand for the very lines that are decrypted.
+    pub fn checking_hashes(self) -> Self {
+        Self { checks_hashes: true, ..self }
+    }
+
+    pub fn offset(&self) -> u64 {
+        self.lines.offset
+    }
+
+    pub fn next_line(&mut self) -> Result<Option<Decrypted>, LogError> {
+        let is_first = self.lines.offset == 0;
+        let line = match self.lines.next()? {
+            Line::Whole(line) => line,
+            end => {
+                self.has_ended = true;
+                return Ok(matches!(end, Line::TooLong).then_some(Decrypted::Unreadable));
+            }
+        };
+        if self.checks_hashes {
+            self.hash = Row::parse(line).and_then(|row| {
+                let is_header = is_first && row.link.seq == self.segment.0;
+                let header = is_header.then(|| row.json::<Header>()).flatten();
+                let previous = header.map(|header| header.previous).or(self.hash)?;
+                row.follows(&previous).then_some(row.link.hash)
+            });
+        }
+        self.decoder.decode(line)
     }
 }
 

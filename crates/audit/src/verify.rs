@@ -14,7 +14,7 @@ use crate::checkpoint::{Checkpoint, HEAD, Head};
 use crate::error::LogError;
 use crate::keys::Fingerprint;
 use crate::parallel;
-use crate::row::LogId;
+use crate::row::{Hash, Link, LogId};
 use crate::segment::{self, Segment};
 use crate::walk::{Fault, Walk};
 
@@ -33,7 +33,17 @@ pub struct Expected {
 pub fn verify(
     dir: &Path,
     expected: &Expected,
+    progress: impl FnMut(u64, u64),
+) -> Result<Report, LogError> {
+    verify_with_ends(dir, expected, progress, |_, _| {})
+}
+
+/// As [`verify`]. Shows `visit` each segment that it checks, with the hash of the last good row so far.
+pub(crate) fn verify_with_ends(
+    dir: &Path,
+    expected: &Expected,
     mut progress: impl FnMut(u64, u64),
+    mut visit: impl FnMut(Segment, Hash),
 ) -> Result<Report, LogError> {
     std::fs::read_dir(dir).map_err(LogError::io("read", dir))?;
     // The head comes first: a live log then only ever holds more than the head asks for.
@@ -79,6 +89,7 @@ pub fn verify(
             // The owner has accepted this one.
             Err(_) => chain.damaged = true,
         }
+        visit(*segment, chain.report.head.unwrap_or(Link::ORIGIN.hash));
         done += size;
         progress(done, total);
     }

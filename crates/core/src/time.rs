@@ -53,6 +53,8 @@ impl fmt::Display for Span {
 pub struct Time(pub jiff::Timestamp);
 
 impl Time {
+    pub const MAX: Self = Self(jiff::Timestamp::MAX);
+
     pub fn now() -> Self {
         Self(jiff::Timestamp::now()).in_microseconds()
     }

@@ -71,7 +71,7 @@ impl Contents {
         self.journals = [true; 3];
     }
 
-    /// Every search reports such a row, so none may skip its segment.
+    /// No search may skip a segment with a row whose journal is unknown, or one that is damaged.
     pub fn add_unreadable(&mut self) {
         self.has_unreadable = true;
     }

@@ -84,6 +84,11 @@ impl<'a, J: Journal> Merged<'a, J> {
         Ok(rows)
     }
 
+    /// The latest `time` of any chain, with that chain's place.
+    fn newest_by(&self, time: impl Fn(&Backwards<'a, J>) -> Option<Time>) -> Option<(Time, usize)> {
+        self.0.iter().enumerate().filter_map(|(index, (_, rows))| Some((time(rows)?, index))).max()
+    }
+
     /// As [`Self::page`], for rows that each chain's `filter` lets through.
     pub(crate) fn search<'f>(
         &mut self,
@@ -96,16 +101,20 @@ impl<'a, J: Journal> Merged<'a, J> {
         let unread = |all: &Self| all.0.iter().map(|(_, rows)| rows.unread() as u64).sum::<u64>();
         let (total, mut page) = (unread(self), Vec::new());
         while page.len() < count {
-            let mut has_read = false;
-            for ((_, rows), filter) in self.0.iter_mut().zip(&filters) {
-                has_read |= rows.search(filter)?;
-            }
-            if has_read {
+            let newest = self.newest_by(Backwards::head);
+            // A chain with no such row is read only as far back as the rows of the others.
+            let unread_until = self.newest_by(Backwards::unread_until);
+            let Some((_, index)) = newest.max(unread_until) else { break };
+            let (Some((chain, rows)), Some(filter)) = (self.0.get_mut(index), filters.get(index))
+            else {
+                break;
+            };
+            if unread_until > newest {
+                rows.search(filter)?;
                 progress(total - unread(self), total);
-                continue;
+            } else if let Some((order, row)) = rows.older()?.filter(|(_, row)| wanted(chain, row)) {
+                page.push(Placed { chain, order, row });
             }
-            let Some(placed) = self.older()? else { break };
-            page.extend(wanted(placed.chain, &placed.row).then_some(placed));
         }
         Ok(page)
     }

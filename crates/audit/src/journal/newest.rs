@@ -11,7 +11,7 @@ use sealpoint_core::time::Time;
 use super::index::Contents;
 use super::{Journal, JournalRow, Kept, Prefilter, Unfinished};
 use crate::error::LogError;
-use crate::reader::{self, Item};
+use crate::reader::{self, Item, SegmentReader};
 use crate::segment::Segment;
 use crate::walk::Walk;
 use crate::{archive, parallel};
@@ -75,12 +75,14 @@ pub(super) struct Backwards<'a, J: Journal> {
     key: JournalKey,
     unread: Vec<Segment>,
     /// What a prefilter has left of the last of those.
-    ahead: Vec<Result<Vec<Kept>, LogError>>,
+    ahead: Vec<Result<(Vec<Kept>, SegmentReader), LogError>>,
     /// What follows those.
     later: Vec<Item>,
     /// What is left of the segment that was read last, oldest first.
     rows: Vec<(Time, J::Row)>,
     has_left: bool,
+    /// When the segment that was read last began, if its header says.
+    began: Option<Time>,
     /// As in a [`Page`].
     pub from: Option<u64>,
     pub unreadable: u64,
@@ -96,6 +98,7 @@ impl<'a, J: Journal> Backwards<'a, J> {
             later,
             rows: Vec::new(),
             has_left: false,
+            began: None,
             from: None,
             unreadable: 0,
         })
@@ -106,11 +109,19 @@ impl<'a, J: Journal> Backwards<'a, J> {
         self.unread.len()
     }
 
-    /// Reads the next segment through `filter`, unless it has a row to give. Returns whether it has read.
-    pub fn search(&mut self, filter: &Prefilter<'_>) -> Result<bool, LogError> {
-        if !self.rows.is_empty() || self.has_left || self.unread.is_empty() {
-            return Ok(false);
-        }
+    /// The time of its next row, if it has read that.
+    pub fn head(&self) -> Option<Time> {
+        self.rows.last().map(|(order, _)| *order)
+    }
+
+    /// If it must read on for its next row, the latest time that this can have.
+    pub fn unread_until(&self) -> Option<Time> {
+        let until = self.began.unwrap_or(Time::MAX);
+        (self.rows.is_empty() && !self.has_left).then_some(until)
+    }
+
+    /// Reads the next segment through `filter`.
+    pub fn search(&mut self, filter: &Prefilter<'_>) -> Result<(), LogError> {
         if self.ahead.is_empty() {
             // Most pages are full after the newest.
             let count = if self.from.is_none() { 1 } else { parallel::batch() };
@@ -123,17 +134,18 @@ impl<'a, J: Journal> Backwards<'a, J> {
             let Self { dir, key, unread, .. } = &*self;
             self.ahead = parallel::map(&places, |(place, segment)| {
                 let earlier = unread.get(..*place).unwrap_or_default();
-                filter.read(dir, earlier, **segment, key, &mut Contents::default())
+                let mut reader = SegmentReader::open(dir, earlier, **segment, key)?;
+                Ok((filter.read(&mut reader, &mut Contents::default())?, reader))
             });
         }
-        self.step().map(|()| true)
+        self.step(Some(filter))
     }
 
-    fn step(&mut self) -> Result<(), LogError> {
+    fn step(&mut self, filter: Option<&Prefilter<'_>>) -> Result<(), LogError> {
         let segment = self.unread.pop();
         self.from = segment.map(|segment| segment.0);
         match segment {
-            Some(segment) => self.read(segment)?,
+            Some(segment) => self.read(segment, filter)?,
             None => self.leave(),
         }
         Ok(())
@@ -141,7 +153,7 @@ impl<'a, J: Journal> Backwards<'a, J> {
 
     pub fn peek(&mut self) -> Result<Option<&(Time, J::Row)>, LogError> {
         while self.rows.is_empty() && !self.has_left {
-            self.step()?;
+            self.step(None)?;
         }
         Ok(self.rows.last())
     }
@@ -155,17 +167,21 @@ impl<'a, J: Journal> Backwards<'a, J> {
         (self.rows, self.has_left) = (Vec::new(), true);
     }
 
-    fn read(&mut self, segment: Segment) -> Result<(), LogError> {
+    fn read(&mut self, segment: Segment, filter: Option<&Prefilter<'_>>) -> Result<(), LogError> {
         let (mut journal, mut endings) = (J::default(), Endings::default());
         let mut feed = |item: Item| {
             self.unreadable += u64::from(matches!(item, Item::Unreadable));
             endings.notice(&item);
             journal.feed(item);
         };
-        match self.ahead.pop().transpose()? {
-            Some(filtered) => {
-                filtered.into_iter().map(|kept| kept.item.parse()).for_each(&mut feed)
-            }
+        match filter.zip(self.ahead.pop().transpose()?) {
+            Some((filter, (mut kept, mut reader))) => loop {
+                kept.into_iter().map(|kept| kept.item.parse()).for_each(&mut feed);
+                if reader.has_ended {
+                    break;
+                }
+                kept = filter.read(&mut reader, &mut Contents::default())?;
+            },
             None => reader::read_segment(self.dir, &self.unread, segment, &self.key, &mut feed)?,
         }
         std::mem::take(&mut self.later).into_iter().for_each(feed);
@@ -173,7 +189,8 @@ impl<'a, J: Journal> Backwards<'a, J> {
 
         // A call is dated when it arrives and logged when it is decided, and anyone can append a row
         // with any date. Neither may hold back the rows around it, so these times only rise.
-        let mut reached = Walk::begin(self.dir, segment)?.ok().map(|walk| walk.header.time);
+        self.began = Walk::begin(self.dir, segment)?.ok().map(|walk| walk.header.time);
+        let mut reached = self.began;
         while let Some(row) = journal.pop(Unfinished::Done) {
             let order = reached.map_or(row.time(), |reached| reached.max(row.time()));
             reached = if row.is_keyless() { reached } else { Some(order) };

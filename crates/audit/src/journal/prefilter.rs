@@ -4,12 +4,11 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::path::Path;
 
 use memchr::memmem;
 use sealpoint_core::call_end::CallEnd;
+use sealpoint_core::limits::SEGMENT_BYTES;
 use sealpoint_core::record::Decision;
-use sealpoint_core::secret::JournalKey;
 use sealpoint_core::time::Time;
 use serde::Deserialize;
 use serde_json::json;
@@ -18,9 +17,11 @@ use super::choice::Fields;
 use super::index::Contents;
 use super::{Chain, Choice, Search, Which};
 use crate::error::LogError;
-use crate::reader::{self, Decrypted};
+use crate::reader::{Decrypted, SegmentReader};
 use crate::recordings::Recordings;
-use crate::segment::Segment;
+
+const PART_BYTES: u64 = 2 * SEGMENT_BYTES as u64;
+const PART_ITEMS: usize = 32_768;
 
 pub(crate) struct Prefilter<'a> {
     pub(crate) journal: Which,
@@ -113,17 +114,16 @@ impl<'a> Prefilter<'a> {
         Self { journal, choice, search, recording: memmem::Finder::new(r#""recording":"#) }
     }
 
-    /// What is left of `segment`. Adds all that it holds to `contents`.
+    /// What is left of the rest of a segment, or of its next part if it is longer than a writer makes
+    /// one. Adds all that was read to `contents`.
     pub(crate) fn read(
         &self,
-        dir: &Path,
-        earlier: &[Segment],
-        segment: Segment,
-        key: &JournalKey,
+        reader: &mut SegmentReader,
         contents: &mut Contents,
     ) -> Result<Vec<Kept>, LogError> {
-        let mut output = Output::default();
-        reader::decrypt_segment(dir, earlier, segment, key, |item| {
+        let (mut output, end) = (Output::default(), reader.offset() + PART_BYTES);
+        while !reader.has_ended && reader.offset() < end && output.kept.len() < PART_ITEMS {
+            let Some(item) = reader.next_line()? else { continue };
             let verdict = match (&item, Head::of(&item)) {
                 (Decrypted::NewWriter, _) => {
                     output.undecided.clear();
@@ -140,7 +140,7 @@ impl<'a> Prefilter<'a> {
                 }
             };
             output.kept.extend(verdict.map(|may_be_chosen| Some(Kept { item, may_be_chosen })));
-        })?;
+        }
         Ok(output.kept.into_iter().flatten().collect())
     }
 

@@ -1,4 +1,7 @@
 //! One pass through a chain as it is now, on all cores and past the segments that its index rules out.
+//!
+//! Files can change between two reads. So a segment's lines are hashed as they are decrypted, and what
+//! they hold is indexed only if they end in the hash that was verified.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -10,11 +13,11 @@ use super::source::{Source, warn_of_unreadable};
 use super::{Read, Stage};
 use crate::error::LogError;
 use crate::journal::index::{self, Contents, Entry, Query, Stamp};
-use crate::journal::{Chain, Prefilter};
+use crate::journal::{Chain, Kept, Prefilter};
 use crate::parallel;
-use crate::reader::{Decrypted, Item};
+use crate::reader::{Item, SegmentReader};
+use crate::row::Hash;
 use crate::segment::Segment;
-use crate::walk::Walk;
 
 pub(super) struct Scan<'a> {
     source: &'a Source<'a>,
@@ -23,31 +26,25 @@ pub(super) struct Scan<'a> {
     filter: Prefilter<'a>,
     query: Query,
     segments: Vec<Segment>,
-    /// Of the first segments. The scan adds those that follow.
+    /// The first of those, as far as they are finished and were verified, now or for the index.
+    verified: Vec<(Stamp, Hash)>,
+    /// Of the first of those in turn. The scan adds the others.
     index: Vec<Entry>,
-    /// Set while the log verifies and the index has something to gain.
-    save: Option<Save>,
-    /// The whole log has been verified, and any fault told.
-    is_verified: bool,
-    /// The place in `segments` of the next to be given out.
+    /// Where the index goes, if it has something to gain.
+    path: Option<PathBuf>,
+    /// Verification has left out indexed segments, and has found no fault.
+    trusts_index: bool,
+    /// The place in `segments` after that of the current one.
     next: usize,
-    ahead: BTreeMap<usize, Result<Filtered, LogError>>,
-    items: vec::IntoIter<Decrypted>,
+    current: Option<Reading>,
+    ahead: BTreeMap<usize, Result<Reading, LogError>>,
     unreadable: u64,
 }
 
-struct Save {
-    path: PathBuf,
-    /// Of the finished segments, from before they were verified.
-    stamps: Vec<Stamp>,
-}
-
-struct Filtered {
-    items: Vec<Decrypted>,
-    /// For a finished segment that the index lacks.
-    entry: Option<Entry>,
-    /// It no longer has the rows that were verified and indexed.
-    has_changed: bool,
+struct Reading {
+    reader: SegmentReader,
+    contents: Contents,
+    kept: vec::IntoIter<Kept>,
 }
 
 impl<'a> Scan<'a> {
@@ -63,9 +60,22 @@ impl<'a> Scan<'a> {
         index.truncate(same.count());
 
         // From the last indexed segment on, which shows that the rest continues it.
-        let from = segments.get(..index.len()).and_then(<[Segment]>::last).map(|last| last.0);
-        let is_sound = source.warn_unless_verified(&chain, from)?;
-        let path = path.filter(|_| is_sound && stamps.len() > index.len());
+        let from = segments.get(..index.len()).and_then(<[Segment]>::last).copied();
+        let mut ends = Vec::new();
+        let is_sound = source.verify(&chain, from.map(|last| last.0), |segment, hash| {
+            ends.extend((Some(segment) >= from).then_some((segment, hash)));
+        })?;
+        let mut ends = ends.into_iter();
+        let last = from.zip(index.last().map(|entry| entry.hash));
+        if is_sound && last.is_some() && ends.next() != last {
+            // The index is of another log, though the stamps agree.
+            source.warn_unless_verified(&chain, None)?;
+            (index, ends) = Default::default();
+        }
+        let new = segments.iter().skip(index.len()).zip(ends);
+        let new = new.map_while(|(listed, (checked, hash))| (*listed == checked).then_some(hash));
+        let hashes = index.iter().map(|entry| entry.hash).chain(new.filter(|_| is_sound));
+        let verified: Vec<_> = stamps.into_iter().zip(hashes).collect();
         Ok(Self {
             source,
             chain,
@@ -73,12 +83,13 @@ impl<'a> Scan<'a> {
             query: Query::new(filter.journal, filter.choice),
             filter,
             segments,
+            path: path.filter(|_| verified.len() > index.len()),
+            trusts_index: is_sound && !index.is_empty(),
+            verified,
             index,
-            save: path.map(|path| Save { path, stamps }),
-            is_verified: from.is_none() || !is_sound,
             next: 0,
+            current: None,
             ahead: BTreeMap::new(),
-            items: Vec::new().into_iter(),
             unreadable: 0,
         })
     }
@@ -87,22 +98,24 @@ impl<'a> Scan<'a> {
     pub fn read(&mut self, awaits_end: bool) -> Read<Option<Item>> {
         loop {
             self.source.await_leave(false)?;
-            if let Some(item) = self.items.next().map(Decrypted::parse) {
-                self.unreadable += u64::from(matches!(item, Item::Unreadable));
-                return Ok(Some(item));
+            if let Some(Reading { reader, contents, kept }) = &mut self.current {
+                // Any other would make the scan read on for its end.
+                if let Some(item) = kept.find(|it| it.may_be_chosen).map(|it| it.item.parse()) {
+                    self.unreadable += u64::from(matches!(item, Item::Unreadable));
+                    return Ok(Some(item));
+                }
+                if !reader.has_ended {
+                    *kept = self.filter.read(reader, contents)?.into_iter();
+                    continue;
+                }
             }
+            self.end_segment()?;
             let mut later = self.next..self.segments.len();
             let Some(place) = later.find(|place| self.needs(*place, awaits_end)) else {
                 return self.finish().map(|()| None);
             };
             self.next = place + 1;
-            let Filtered { items, entry, has_changed } = self.take(place)?;
-            if has_changed && !std::mem::replace(&mut self.is_verified, true) {
-                self.save = None;
-                self.source.warn_unless_verified(&self.chain, None)?;
-            }
-            self.index.extend(entry.filter(|_| self.index.len() == place));
-            self.items = items.into_iter();
+            self.current = Some(self.take(place)?);
         }
     }
 
@@ -114,68 +127,53 @@ impl<'a> Scan<'a> {
     }
 
     /// Reads that segment unless it has been read ahead, and with it the next that are sure to be needed.
-    fn take(&mut self, place: usize) -> Result<Filtered, LogError> {
-        if !self.ahead.contains_key(&place) {
-            let later = (place + 1..self.segments.len())
-                .filter(|later| self.needs(*later, false) && !self.ahead.contains_key(later))
-                .take(parallel::batch().saturating_sub(self.ahead.len() + 1));
-            let places: Vec<_> = [place].into_iter().chain(later).collect();
-            let Self { chain, key, filter, segments, index, save, .. } = &*self;
-            let stamps = save.as_ref().map_or(&[][..], |save| &save.stamps);
-            let reader = SegmentReader { chain, key, filter, segments, index, stamps };
-            let read = parallel::map(&places, |place| reader.read(*place));
-            self.ahead.extend(places.into_iter().zip(read));
-            self.source.asker.progress(Stage::Searching, self.next as u64, self.last_batch());
+    fn take(&mut self, place: usize) -> Result<Reading, LogError> {
+        if let Some(read) = self.ahead.remove(&place) {
+            return read;
         }
+        let later = (place + 1..self.segments.len())
+            .filter(|later| self.needs(*later, false) && !self.ahead.contains_key(later))
+            .take(parallel::batch().saturating_sub(self.ahead.len() + 1));
+        let places: Vec<_> = [place].into_iter().chain(later).collect();
+        let Self { chain, key, filter, segments, .. } = &*self;
+        let read = parallel::map(&places, |place| {
+            let Some((earlier, [segment, ..])) = segments.split_at_checked(*place) else {
+                return Err(LogError::Closed);
+            };
+            let mut reader =
+                SegmentReader::open(&chain.dir, earlier, *segment, key)?.checking_hashes();
+            let mut contents = Contents::default();
+            let kept = filter.read(&mut reader, &mut contents)?.into_iter();
+            Ok(Reading { reader, contents, kept })
+        });
+        self.ahead.extend(places.into_iter().zip(read));
+        // A log that takes a single batch shows no progress.
+        let total = self.segments.len().saturating_sub(parallel::batch());
+        self.source.asker.progress(Stage::Searching, place as u64, total as u64);
         self.ahead.remove(&place).unwrap_or(Err(LogError::Closed))
     }
 
-    /// A log that takes a single batch shows no progress.
-    fn last_batch(&self) -> u64 {
-        self.segments.len().saturating_sub(parallel::batch()) as u64
+    fn end_segment(&mut self) -> Read {
+        let Some(Reading { reader, mut contents, .. }) = self.current.take() else { return Ok(()) };
+        let Some((stamp, hash)) = self.verified.get(self.next - 1).copied() else { return Ok(()) };
+        if reader.hash != Some(hash) {
+            // It has changed, or has damage that the owner has accepted.
+            contents.add_unreadable();
+            if std::mem::take(&mut self.trusts_index) {
+                self.source.warn_unless_verified(&self.chain, None)?;
+            }
+        }
+        if self.index.len() + 1 == self.next {
+            self.index.push(Entry::new(stamp, hash, &contents));
+        }
+        Ok(())
     }
 
     fn finish(&mut self) -> Read {
-        if let Some(Save { path, .. }) = self.save.take() {
+        if let Some(path) = self.path.take() {
             // A home on a full or read-only disk can still be searched.
             let _ = index::save(&path, &self.key, &self.index);
         }
         warn_of_unreadable(self.source.asker, std::mem::take(&mut self.unreadable))
-    }
-}
-
-/// What the threads share.
-struct SegmentReader<'a> {
-    chain: &'a Chain,
-    key: &'a JournalKey,
-    filter: &'a Prefilter<'a>,
-    segments: &'a [Segment],
-    index: &'a [Entry],
-    stamps: &'a [Stamp],
-}
-
-impl SegmentReader<'_> {
-    fn read(&self, place: usize) -> Result<Filtered, LogError> {
-        let (dir, mut contents) = (&self.chain.dir, Contents::default());
-        let Some((earlier, [segment, later @ ..])) = self.segments.split_at_checked(place) else {
-            return Err(LogError::Closed);
-        };
-        let (mut entry, mut has_changed) = (None, false);
-        if let Some(indexed) = self.index.get(place) {
-            let walk = Walk::begin(dir, *segment)?.ok();
-            let walked = walk.map(|walk| walk.run(|_, _| {})).transpose()?;
-            has_changed =
-                walked.is_none_or(|it| it.fault.is_some() || it.link.hash != indexed.hash);
-        }
-        let kept = self.filter.read(dir, earlier, *segment, self.key, &mut contents)?;
-        // Otherwise the scan would read on for their ends.
-        let items = kept.into_iter().filter(|it| it.may_be_chosen).map(|it| it.item).collect();
-        if let (None, Some(stamp), Some(next)) =
-            (self.index.get(place), self.stamps.get(place), later.first())
-        {
-            let next = Walk::begin(dir, *next)?.ok();
-            entry = next.map(|next| Entry::new(*stamp, next.before().hash, &contents));
-        }
-        Ok(Filtered { items, entry, has_changed })
     }
 }

@@ -11,7 +11,9 @@ use sealpoint_os::lock::PidFile;
 use super::{Asker, Read, Said, Stage};
 use crate::journal::{self, Chain, Chains, Journal, Merged, Placed, Prefilter};
 use crate::keys::SegmentKey;
-use crate::{Expected, Fault, Item, LogError, Reader, verify};
+use crate::segment::Segment;
+use crate::verify::verify_with_ends;
+use crate::{Expected, Fault, Hash, Item, LogError, Reader};
 
 pub struct Files<'a> {
     /// Lists the home's chains as they are now.
@@ -154,14 +156,24 @@ impl<'a> Source<'a> {
     /// `reach` has the first row that matters in each chain.
     pub fn warn_unless_all_verified(&self, reach: &[Option<u64>]) -> Read {
         let mut chains = self.chains.iter().zip(reach);
-        chains.try_for_each(|(chain, from)| self.warn_unless_verified(chain, *from).map(drop))
+        chains.try_for_each(|(chain, from)| self.warn_unless_verified(chain, *from))
     }
 
-    /// Anyone can encrypt to a public key, so a row that decrypts may still be forged. Returns
-    /// whether the chain verifies.
-    pub fn warn_unless_verified(&self, chain: &Chain, from: Option<u64>) -> Read<bool> {
+    /// Anyone can encrypt to a public key, so a row that decrypts may still be forged.
+    pub fn warn_unless_verified(&self, chain: &Chain, from: Option<u64>) -> Read {
+        self.verify(chain, from, |_, _| {}).map(drop)
+    }
+
+    /// Returns whether the chain verifies, and warns if not. `visit` is as for [`verify_with_ends`].
+    pub fn verify(
+        &self,
+        chain: &Chain,
+        from: Option<u64>,
+        visit: impl FnMut(Segment, Hash),
+    ) -> Read<bool> {
         let progress = |done, total| self.asker.progress(Stage::Verifying, done, total);
-        let report = verify(&chain.dir, &Expected { from, ..Expected::default() }, progress)?;
+        let expected = Expected { from, ..Expected::default() };
+        let report = verify_with_ends(&chain.dir, &expected, progress, visit)?;
         let key = self.key(chain)?;
         // An archive may end under a retired key, but not after that key was replaced.
         let own = report.key.is_some_and(|signer| SegmentKey::served(&key, signer, report.rows));

@@ -1,6 +1,6 @@
 //! The prefilter and the index change how long a search takes, and never what it finds or warns of.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use proptest::prelude::*;
 use sealpoint_core::op::OpError;
@@ -11,7 +11,10 @@ use serde_json::{Value, json};
 use super::newest::{history, record, whole};
 use super::*;
 use crate::journal::index::{self, Query, Stamp};
-use crate::journal::{Activity, Chain, Chains, Choice, Events, Journal, Sessions, Which};
+use crate::journal::{
+    Activity, Chain, Chains, Choice, Events, Journal, Prefilter, Sessions, Which,
+};
+use crate::reader::SegmentReader;
 use crate::reading::{Asker, Files, Question, Said};
 use crate::recordings::Recordings;
 
@@ -21,8 +24,15 @@ struct Found {
     warnings: Vec<String>,
 }
 
-impl Asker for RefCell<Found> {
+struct Searcher<'a> {
+    found: RefCell<Found>,
+    /// Runs whenever the search asks for the key: once it has listed the segments, and once it has verified them.
+    meanwhile: &'a dyn Fn(),
+}
+
+impl Asker for Searcher<'_> {
     fn key(&self) -> Result<JournalKey, OpError> {
+        (self.meanwhile)();
         Ok(keys().journal_key())
     }
 
@@ -36,8 +46,8 @@ impl Asker for RefCell<Found> {
 
     fn tell(&self, said: Said) -> Result<(), OpError> {
         match said {
-            Said::Row(row) => self.borrow_mut().rows.push(row),
-            Said::Warning(warning) => self.borrow_mut().warnings.push(warning),
+            Said::Row(row) => self.found.borrow_mut().rows.push(row),
+            Said::Warning(warning) => self.found.borrow_mut().warnings.push(warning),
             _ => {}
         }
         Ok(())
@@ -55,15 +65,25 @@ impl Folder {
     }
 
     fn search(&self, journal: Which, filters: &Value, last: Option<u32>) -> Found {
+        self.search_while(journal, filters, last, &|| {})
+    }
+
+    fn search_while(
+        &self,
+        journal: Which,
+        filters: &Value,
+        last: Option<u32>,
+        meanwhile: &dyn Fn(),
+    ) -> Found {
         let beside = |name| self.dir.with_file_name(name);
         let chains = &|| Chains::list(&self.dir, &beside("chains"), Default::default(), false);
         let (recordings, indexes) = (beside("recordings"), beside("index"));
         let files = Files { chains, recordings, indexes, archive: None, pid_file: None };
         let question =
             Question::Rows { journal, choice: choice(filters.clone()), last, follow: false };
-        let found = RefCell::new(Found::default());
-        question.answer(&files, &found).unwrap();
-        found.into_inner()
+        let searcher = Searcher { found: RefCell::default(), meanwhile };
+        question.answer(&files, &searcher).unwrap();
+        searcher.found.into_inner()
     }
 
     /// As someone could who has the disk and no key.
@@ -207,6 +227,54 @@ fn change_to_an_indexed_segment_is_noticed_and_a_forged_stamp_hides_none_in_a_se
     assert!(warnings("b")[0].contains("fails verification"));
     // That segment is not read, and the answer is that of the log as it was verified.
     assert_eq!(warnings("c"), [""; 0]);
+}
+
+#[test]
+fn segment_that_is_hidden_or_swapped_around_its_verification_is_not_indexed_as_empty() {
+    for is_swapped in [false, true] {
+        let folder = indexed();
+        fs::remove_file(folder.index()).unwrap();
+        let second = &folder.segments()[1];
+        let whole = fs::read_to_string(second).unwrap();
+        let spoil = || match is_swapped {
+            true => fs::write(second, whole.split_inclusive('\n').next().unwrap()).unwrap(),
+            false => fs::remove_file(second).unwrap(),
+        };
+        spoil();
+        let asked = Cell::new(0);
+        let meanwhile = || match asked.replace(asked.get() + 1) {
+            0 => fs::write(second, &whole).unwrap(),
+            _ => spoil(),
+        };
+        assert_eq!(
+            folder.search_while(Which::Activity, &json!({}), None, &meanwhile).rows.len(),
+            2
+        );
+        if is_swapped {
+            folder.forge_stamps();
+        }
+        let found = folder.search(Which::Activity, &json!({"action": "b"}), None);
+        assert_eq!(found.warnings.len(), 1, "{is_swapped}");
+    }
+}
+
+#[test]
+fn overlong_segment_is_read_in_parts() {
+    let folder = indexed();
+    let second = &folder.segments()[1];
+    let text = fs::read_to_string(second).unwrap();
+    let (header, rest) = text.split_once('\n').unwrap();
+    fs::write(second, [header, rest].join(&"\n".repeat(70_001))).unwrap();
+    let (all, recordings) = (Choice::default(), Recordings::new("unused".into()));
+    let filter = Prefilter::new(Which::Activity, &all, &Chain::plain(&folder.dir), &recordings);
+    let segment = Segment::list(&folder.dir).unwrap()[1];
+    let mut reader = SegmentReader::open(&folder.dir, &[], segment, &keys().journal_key()).unwrap();
+    assert_eq!(filter.read(&mut reader, &mut Default::default()).unwrap().len(), 32_768);
+    for last in [None, Some(9)] {
+        let found = folder.search(Which::Activity, &json!({"action": "b"}), last);
+        assert_eq!(found.rows.len(), 2);
+        assert!(found.warnings[1].starts_with("70000 rows are left out"));
+    }
 }
 
 #[test]
