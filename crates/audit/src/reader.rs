@@ -140,7 +140,7 @@ pub(crate) fn read_segment(
     mut take: impl FnMut(Item),
 ) -> Result<(), LogError> {
     let mut reader = SegmentReader::open(dir, earlier, segment, key)?;
-    while !reader.has_ended {
+    while !reader.has_ended() {
         reader.next_line()?.map(Decrypted::parse).into_iter().for_each(&mut take);
     }
     Ok(())
@@ -149,8 +149,8 @@ pub(crate) fn read_segment(
 pub(crate) struct SegmentReader {
     segment: Segment,
     decoder: Decoder,
-    lines: Lines,
-    pub has_ended: bool,
+    /// `None` after the last, so that a segment which was read ahead keeps no file open.
+    lines: Option<Lines>,
     checks_hashes: bool,
     /// Of the last line, while each so far has matched its hash.
     pub hash: Option<Hash>,
@@ -165,14 +165,14 @@ impl SegmentReader {
         key: &JournalKey,
     ) -> Result<Self, LogError> {
         let mut decoder = Decoder::new(key.clone());
-        let lines = decoder.open_segment(dir, segment)?;
+        let lines = Some(decoder.open_segment(dir, segment)?);
         for named in [&segment].into_iter().chain(earlier.iter().rev()) {
             if let Ok(walk) = Walk::begin(dir, *named)? {
                 decoder.follow(&walk.header);
                 break;
             }
         }
-        Ok(Self { segment, decoder, lines, has_ended: false, checks_hashes: false, hash: None })
+        Ok(Self { segment, decoder, lines, checks_hashes: false, hash: None })
     }
 
     /// Has [`Self::hash`] stand for the very lines that are decrypted.
@@ -180,17 +180,24 @@ impl SegmentReader {
         Self { checks_hashes: true, ..self }
     }
 
-    pub fn offset(&self) -> u64 {
-        self.lines.offset
+    pub fn has_ended(&self) -> bool {
+        self.lines.is_none()
+    }
+
+    /// Where the next line starts, if there is one.
+    pub fn offset(&self) -> Option<u64> {
+        self.lines.as_ref().map(|lines| lines.offset)
     }
 
     pub fn next_line(&mut self) -> Result<Option<Decrypted>, LogError> {
-        let is_first = self.lines.offset == 0;
-        let line = match self.lines.next()? {
+        let Some(lines) = &mut self.lines else { return Ok(None) };
+        let is_first = lines.offset == 0;
+        let line = match lines.next()? {
             Line::Whole(line) => line,
             end => {
-                self.has_ended = true;
-                return Ok(matches!(end, Line::TooLong).then_some(Decrypted::Unreadable));
+                let last = matches!(end, Line::TooLong).then_some(Decrypted::Unreadable);
+                self.lines = None;
+                return Ok(last);
             }
         };
         if self.checks_hashes {

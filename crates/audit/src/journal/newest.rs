@@ -177,7 +177,7 @@ impl<'a, J: Journal> Backwards<'a, J> {
         match filter.zip(self.ahead.pop().transpose()?) {
             Some((filter, (mut kept, mut reader))) => loop {
                 kept.into_iter().map(|kept| kept.item.parse()).for_each(&mut feed);
-                if reader.has_ended {
+                if reader.has_ended() {
                     break;
                 }
                 kept = filter.read(&mut reader, &mut Contents::default())?;

@@ -121,8 +121,8 @@ impl<'a> Prefilter<'a> {
         reader: &mut SegmentReader,
         contents: &mut Contents,
     ) -> Result<Vec<Kept>, LogError> {
-        let (mut output, end) = (Output::default(), reader.offset() + PART_BYTES);
-        while !reader.has_ended && reader.offset() < end && output.kept.len() < PART_ITEMS {
+        let (mut output, end) = (Output::default(), reader.offset().unwrap_or(0) + PART_BYTES);
+        while reader.offset().is_some_and(|offset| offset < end) && output.kept.len() < PART_ITEMS {
             let Some(item) = reader.next_line()? else { continue };
             let verdict = match (&item, Head::of(&item)) {
                 (Decrypted::NewWriter, _) => {

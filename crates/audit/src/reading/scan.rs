@@ -104,7 +104,7 @@ impl<'a> Scan<'a> {
                     self.unreadable += u64::from(matches!(item, Item::Unreadable));
                     return Ok(Some(item));
                 }
-                if !reader.has_ended {
+                if !reader.has_ended() {
                     *kept = self.filter.read(reader, contents)?.into_iter();
                     continue;
                 }

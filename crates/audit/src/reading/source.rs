@@ -192,10 +192,12 @@ impl<'a> Source<'a> {
 }
 
 pub(super) fn warn_of_unreadable(asker: &dyn Asker, rows: u64) -> Read {
-    if rows == 0 {
-        return Ok(());
-    }
+    let left_out = match rows {
+        0 => return Ok(()),
+        1 => "1 row is left out: it is".to_owned(),
+        _ => format!("{rows} rows are left out: they are"),
+    };
     asker.tell(Said::Warning(format!(
-        "{rows} rows are left out: they are damaged, or from another vault or a newer Sealpoint"
+        "{left_out} damaged, or from another vault or a newer Sealpoint"
     )))
 }

@@ -12,7 +12,7 @@ use super::newest::{history, record, whole};
 use super::*;
 use crate::journal::index::{self, Query, Stamp};
 use crate::journal::{
-    Activity, Chain, Chains, Choice, Events, Journal, Prefilter, Sessions, Which,
+    Activity, Chain, Chains, Choice, Events, Journal, Merged, Prefilter, Sessions, Which,
 };
 use crate::reader::SegmentReader;
 use crate::reading::{Asker, Files, Question, Said};
@@ -259,7 +259,7 @@ fn segment_that_is_hidden_or_swapped_around_its_verification_is_not_indexed_as_e
 }
 
 #[test]
-fn overlong_segment_is_read_in_parts() {
+fn overlong_segment_is_read_in_parts_and_closed_at_its_end() {
     let folder = indexed();
     let second = &folder.segments()[1];
     let text = fs::read_to_string(second).unwrap();
@@ -270,11 +270,39 @@ fn overlong_segment_is_read_in_parts() {
     let segment = Segment::list(&folder.dir).unwrap()[1];
     let mut reader = SegmentReader::open(&folder.dir, &[], segment, &keys().journal_key()).unwrap();
     assert_eq!(filter.read(&mut reader, &mut Default::default()).unwrap().len(), 32_768);
+    let is_open = || {
+        let mut files = fs::read_dir("/proc/self/fd").unwrap().flatten();
+        files.any(|file| fs::read_link(file.path()).is_ok_and(|path| path == *second))
+    };
+    while !reader.has_ended() {
+        assert!(is_open());
+        filter.read(&mut reader, &mut Default::default()).unwrap();
+    }
+    assert!(!is_open());
     for last in [None, Some(9)] {
         let found = folder.search(Which::Activity, &json!({"action": "b"}), last);
         assert_eq!(found.rows.len(), 2);
         assert!(found.warnings[1].starts_with("70000 rows are left out"));
     }
+}
+
+#[test]
+fn chain_without_a_match_is_read_only_as_far_back_as_the_page_reaches() {
+    let (older, newer) = (indexed(), Folder::signed());
+    let log = newer.open();
+    [call(0, "d", ""), outcome(0, "")].into_iter().for_each(|entry| log.note(entry));
+    log.close();
+    let chains = [Chain::plain(&older.dir), Chain::plain(&newer.dir)];
+    let (choice, recordings) = (choice(json!({"action": "d"})), Recordings::new("unused".into()));
+    let mut all = Merged::<Activity>::new(&chains, &keys().journal_key(), |_| Vec::new()).unwrap();
+    let page = all.search(
+        1,
+        |chain| Prefilter::new(Which::Activity, &choice, chain, &recordings),
+        |chain, row| choice.admits(chain, row, &recordings),
+        |_, _| {},
+    );
+    assert_eq!(page.unwrap()[0].chain.dir, newer.dir);
+    assert_eq!(all.reach()[0], Segment::list(&older.dir).unwrap().last().map(|newest| newest.0));
 }
 
 #[test]
