@@ -125,13 +125,16 @@ pub struct Restore {
 
 impl Restore {
     pub fn run(self, cx: &Context) -> Done {
-        let backup = sealpoint_store::Backup::open(&self.file)?;
+        let mut backup = sealpoint_store::Backup::open(&self.file)?;
+        backup.progress = |done, total| progress::show("Reading", done, total);
         if !self.check {
             self.check_home(cx)?;
         }
         let key = self.key(cx, &backup)?;
         if self.check {
-            let contents = backup.check(&key)?;
+            let contents = backup.check(&key);
+            progress::erase();
+            let contents = contents?;
             let said =
                 format!("The backup of {} is whole: {}.", contents.time, described(&contents));
             return output::done(cx, &said, joined(json!({"ok": true}), json!(contents)));
@@ -143,7 +146,9 @@ impl Restore {
             None => "passphrase",
         };
         let was_replica = cx.home.is_replica();
-        let restored = backup.restore(&cx.home, &key, opened_with, self.force, self.keep_access)?;
+        let restored = backup.restore(&cx.home, &key, opened_with, self.force, self.keep_access);
+        progress::erase();
+        let restored = restored?;
         output::changed();
         if let Some(reason) = &restored.accepted_break {
             warn(&format!("the backup's log had a break, which is now on record: {reason}"));

@@ -4,7 +4,7 @@
 pub(crate) mod swap;
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, BufReader, Write};
+use std::io::{self, BufReader, Seek, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -25,6 +25,10 @@ use crate::{Home, Store, StoreError};
 /// A backup file, read up to the end of its header.
 pub struct Backup {
     path: PathBuf,
+    /// Shares its offset with the one that `sealed` reads.
+    file: File,
+    /// Is told the bytes read and in all.
+    pub progress: fn(u64, u64),
     pub sealed: SealedBackup<BufReader<File>>,
 }
 
@@ -47,11 +51,13 @@ pub struct Restored {
 
 impl Backup {
     pub fn open(path: &Path) -> Result<Self, StoreError> {
-        let file = File::open(path).map_err(BackupError::Unreadable);
-        match file.and_then(|file| SealedBackup::read(BufReader::new(file))) {
-            Ok(sealed) => Ok(Self { path: path.to_owned(), sealed }),
-            Err(cause) => Err(StoreError::Backup { path: path.to_owned(), cause }),
-        }
+        let open = || {
+            let file = File::open(path).map_err(BackupError::Unreadable)?;
+            let input = BufReader::new(file.try_clone().map_err(BackupError::Unreadable)?);
+            let sealed = SealedBackup::read(input)?;
+            Ok(Self { path: path.to_owned(), file, progress: |_, _| {}, sealed })
+        };
+        open().map_err(|cause| StoreError::Backup { path: path.to_owned(), cause })
     }
 
     /// Reads all of it, and writes nothing.
@@ -124,10 +130,11 @@ impl Backup {
     fn unpack(self, key: &DataKey, into: Option<&Home>) -> Result<Contents, StoreError> {
         let unusable = |cause| StoreError::Backup { path: self.path.clone(), cause };
         let damaged = |what| unusable(BackupError::Damaged(what));
-        let time = self.sealed.time();
+        let (time, length) = (self.sealed.time(), self.file.metadata().map_or(0, |it| it.len()));
         let mut archive = self.sealed.open(key).map_err(unusable)?;
         let (mut vault, mut recordings) = (Vec::new(), 0);
         while let Some((name, modified)) = archive::next_file(&mut archive).map_err(unusable)? {
+            (self.progress)((&self.file).stream_position().unwrap_or(length), length);
             let path = into.map(|home| home.dir().join(name.path()));
             let unwritten = |cause| StoreError::unwritten(&path.clone().unwrap_or_default())(cause);
             let mut file = path.as_deref().map(create).transpose().map_err(unwritten)?;

@@ -78,7 +78,7 @@ impl<F: FnMut(Said) -> Done> Asker for Local<'_, F> {
             Stage::Verifying => "Verifying",
             Stage::Searching => "Searching",
         };
-        progress::show_beside_output(doing, done, total);
+        progress::show(doing, done, total);
     }
 
     fn tell(&self, said: Said) -> Result<(), OpError> {

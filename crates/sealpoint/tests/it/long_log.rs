@@ -88,6 +88,12 @@ fn last_rows_are_the_tail_of_the_journal_and_long_reads_show_a_bar_and_leave_an_
     assert_eq!(home.sp(&["audit", "verify"]).ok().stderr, "");
     let mut terminal = home.owner(&["backup"]).arg(home.scratch("backup")).in_terminal();
     terminal.expect("Writing [####").expect(&" ".repeat(55)).expect("Wrote ");
+    let check = home.owner(&["restore", "--check"]).arg(home.scratch("backup"));
+    check.in_terminal().expect("Reading [").expect(&" ".repeat(55)).expect(" is whole");
+    let narrow = home.sp(&["audit", "verify"]).under_shell(r#"stty cols 30; exec "$@""#);
+    let screen = narrow.in_terminal().expect("OK: ").screen();
+    let bar = screen.split('\r').find(|line| line.contains("[##")).unwrap();
+    assert!(bar.len() == 29 && bar.ends_with('%'), "{bar}");
     let search = ["journal", "activity", "--grep", "/slow", "--last", "1"];
     home.owner(&search).in_terminal().expect("Searching [####").expect("POST /slow");
 
