@@ -2,7 +2,8 @@
 //! are frozen and killed. Only the receiver says what was sent.
 //!
 //! The seed fixes who suffers what, and when; the scheduler adds the rest. `scripts/storm` sets
-//! `SP_STORM_SEED` and `SP_STORM_CYCLES` for a long run. `SP_STORM_BURSTS` multiplies the 80 calls of a cycle that come in bursts.
+//! `SP_STORM_SEED` and `SP_STORM_CYCLES` for a long run. `SP_STORM_BURSTS` multiplies the 80 calls
+//! of a cycle that come in bursts.
 
 mod agent;
 pub mod dice;

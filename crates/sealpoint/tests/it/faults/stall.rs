@@ -37,7 +37,11 @@ fn stalled_disk_holds_up_no_refusal_of_another_session() {
 
 #[test]
 fn call_that_waits_for_a_stalled_disk_ends_with_a_lock_or_a_signal() {
-    let endings: [fn(&Home); 2] = [Home::lock, |home| home.daemon().terminate()];
+    let terminate = |home: &Home| {
+        home.daemon().terminate();
+        until("the daemon to stop listening", || !home.dir().join("owner.sock").exists());
+    };
+    let endings: [fn(&Home); 2] = [Home::lock, terminate];
     for end in endings {
         let receiver = Receiver::http();
         let home = Home::open(&receiver);
@@ -51,11 +55,6 @@ fn call_that_waits_for_a_stalled_disk_ends_with_a_lock_or_a_signal() {
         let call = agent.begin_post("/stalled");
         until("the sync", || fs::metadata(&stall).unwrap().len() > 0);
         end(&home);
-        let socket = home.dir().join("owner.sock");
-        until("the lock", || {
-            !socket.exists()
-                || home.sp(&["status", "--json"]).output().text().contains("\"locked\"")
-        });
         fs::remove_file(&stall).unwrap();
         assert!(agent.answer(call).code().is_some());
         assert_eq!(receiver.paths(), ["/before"]);
