@@ -125,14 +125,17 @@ impl Mask {
         shown
     }
 
-    /// The secrets that may be in `text`. One pass rules out all of them for nearly every text.
-    fn named_in(&self, text: &str) -> &[(SecretName, SecretValue)] {
-        if self.redactor.finds(text.as_bytes()) { &self.named } else { &[] }
+    /// One pass rules out all secrets for nearly every text.
+    fn may_hold_named(&self, text: &str) -> bool {
+        self.redactor.finds(text.as_bytes())
     }
 
     fn name_in(&self, text: &str) -> String {
-        let (named, mut text) = (self.named_in(text), text.to_owned());
-        for (name, value) in named {
+        let mut text = text.to_owned();
+        if !self.may_hold_named(&text) {
+            return text;
+        }
+        for (name, value) in &self.named {
             if let Ok(value) = str::from_utf8(value.expose())
                 && text.contains(value)
             {
@@ -161,8 +164,10 @@ impl Mask {
     }
 
     fn name_in_environment(&self, local: &mut LocalServer) {
-        let named = local.plain_env.values().map(|value| self.named_in(value));
-        for (name, value) in named.max_by_key(|named| named.len()).unwrap_or_default() {
+        if !local.plain_env.values().any(|value| self.may_hold_named(value)) {
+            return;
+        }
+        for (name, value) in &self.named {
             let spelled = local.plain_env.extract_if(.., |_, it| it.as_bytes() == value.expose());
             local.secret_env.extend(spelled.map(|(variable, _)| (variable, name.clone())));
         }

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{Chain, JournalRow, Search};
 use crate::recordings::Recordings;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Which {
     Activity,

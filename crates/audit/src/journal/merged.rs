@@ -43,10 +43,10 @@ impl<'a, J: Journal> Merged<'a, J> {
     }
 
     pub fn older(&mut self) -> Result<Option<Placed<'a, J::Row>>, LogError> {
-        let mut newest = None;
-        for (index, (_, rows)) in self.0.iter_mut().enumerate() {
-            newest = newest.max(rows.peek()?.map(|(order, _)| (*order, index)));
+        for (_, rows) in &mut self.0 {
+            rows.peek()?;
         }
+        let newest = self.newest_by(Backwards::head);
         let Some((chain, rows)) = newest.and_then(|(_, index)| self.0.get_mut(index)) else {
             return Ok(None);
         };

@@ -12,7 +12,6 @@ use crate::recordings::Recordings;
 
 /// One chain's part of a journal.
 struct Lane<'a, J: Journal> {
-    chain: Chain,
     input: Input<'a>,
     journal: J,
     /// `InOrder` until the chain has ended for now.
@@ -25,6 +24,15 @@ enum Input<'a> {
     Following(Cursor<'a>),
 }
 
+impl Input<'_> {
+    fn chain(&mut self) -> &mut Chain {
+        match self {
+            Self::Once(scan) => &mut scan.chain,
+            Self::Following(cursor) => &mut cursor.chain,
+        }
+    }
+}
+
 impl<'a, J: Journal> Lane<'a, J> {
     fn new(
         source: &'a Source<'a>,
@@ -34,17 +42,11 @@ impl<'a, J: Journal> Lane<'a, J> {
     ) -> Read<Self> {
         let input = if follow {
             source.warn_unless_verified(&chain, None)?;
-            Input::Following(Cursor::after(source, chain.clone(), 0, follow))
+            Input::Following(Cursor::after(source, chain, 0, follow))
         } else {
-            Input::Once(Box::new(Scan::begin(source, chain.clone(), filter)?))
+            Input::Once(Box::new(Scan::begin(source, chain, filter)?))
         };
-        Ok(Self {
-            chain,
-            input,
-            journal: J::default(),
-            unfinished: Unfinished::InOrder,
-            next: None,
-        })
+        Ok(Self { input, journal: J::default(), unfinished: Unfinished::InOrder, next: None })
     }
 
     /// Reads until a row is due, or the chain ends.
@@ -62,7 +64,7 @@ impl<'a, J: Journal> Lane<'a, J> {
                 self.journal.feed(item);
                 continue;
             }
-            for item in source.later(&self.chain, was_stopped && source.is_stopped()) {
+            for item in source.later(self.input.chain(), was_stopped && source.is_stopped()) {
                 self.journal.feed(item);
             }
             self.unfinished = if follow { Unfinished::Live } else { Unfinished::Done };
@@ -93,7 +95,8 @@ pub(super) fn tell<J: Journal>(
             lanes.iter_mut().try_for_each(|lane| lane.fill(source, was_stopped, follow))?;
             let waiting = lanes.iter_mut().filter(|lane| lane.next.is_some());
             let oldest = waiting.min_by_key(|lane| lane.next.as_ref().map(JournalRow::time));
-            let Some(Lane { chain, next, .. }) = oldest else { break };
+            let Some(Lane { input, next, .. }) = oldest else { break };
+            let chain = input.chain();
             source.await_leave(follow)?;
             if let Some(row) = next.take().filter(|it| choice.admits(chain, it, recordings)) {
                 asker.tell(Said::Row(chain.labelled(&row)))?;
@@ -103,13 +106,8 @@ pub(super) fn tell<J: Journal>(
             return Ok(());
         }
         for chain in source.poll(&mut known)? {
-            match lanes.iter_mut().find(|lane| lane.chain.dir == chain.dir) {
-                Some(lane) => {
-                    if let Input::Following(cursor) = &mut lane.input {
-                        cursor.chain = chain.clone();
-                    }
-                    lane.chain = chain;
-                }
+            match lanes.iter_mut().map(|lane| lane.input.chain()).find(|it| it.dir == chain.dir) {
+                Some(followed) => *followed = chain,
                 None => lanes.push(Lane::new(source, chain.clone(), filter(&chain), follow)?),
             }
         }

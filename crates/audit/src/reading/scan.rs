@@ -21,7 +21,7 @@ use crate::segment::Segment;
 
 pub(super) struct Scan<'a> {
     source: &'a Source<'a>,
-    chain: Chain,
+    pub chain: Chain,
     key: JournalKey,
     filter: Prefilter<'a>,
     query: Query,
