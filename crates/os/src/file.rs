@@ -12,9 +12,22 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 use rustix::io::retry_on_intr;
+use sha2::{Digest, Sha256};
 
 pub use self::beneath::{Beneath, NewFile};
 pub use self::draft::{Draft, replace};
+
+/// Of all that is left of `file`, in constant memory.
+pub fn sha256(mut file: impl Read) -> io::Result<[u8; 32]> {
+    let mut digest = Sha256::new();
+    let mut buffer = vec![0; 64 << 10];
+    loop {
+        match file.read(&mut buffer)? {
+            0 => return Ok(digest.finalize().into()),
+            count => digest.update(buffer.get(..count).ok_or(io::ErrorKind::InvalidData)?),
+        }
+    }
+}
 
 /// The first `most` bytes. Not for secrets: the buffer leaves copies as it grows.
 pub fn start_of(path: &Path, most: usize) -> io::Result<Vec<u8>> {

@@ -12,8 +12,6 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::SystemTime;
 
-use sha2::{Digest, Sha256};
-
 pub use self::interpreter::{is_interpreter, script_among};
 use crate::process::Process;
 
@@ -104,18 +102,9 @@ impl Digests {
             }
             Arc::clone(known.entry(identity).or_default())
         };
-        digest.get_or_init(|| sha256(file.take(meta.len()))).clone()
-    }
-}
-
-fn sha256(mut file: impl Read) -> Option<String> {
-    let mut digest = Sha256::new();
-    let mut buffer = vec![0; 64 << 10];
-    loop {
-        match file.read(&mut buffer).ok()? {
-            0 => return Some(hex::encode(digest.finalize())),
-            count => digest.update(buffer.get(..count)?),
-        }
+        digest
+            .get_or_init(|| crate::file::sha256(file.take(meta.len())).ok().map(hex::encode))
+            .clone()
     }
 }
 

@@ -1,13 +1,13 @@
 //! Reads and replaces a file that belongs to another program.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use sealpoint_core::limits::{CLIENT_CONFIG_BYTES, LOCK_WAIT, MIB};
-use sealpoint_os::file::{Draft, start_of, sync_folder};
+use sealpoint_os::file::{Draft, sha256, start_of, sync_folder};
 use sha2::{Digest as _, Sha256};
 
 /// As many as the kernel follows.
@@ -45,16 +45,7 @@ pub fn digest(parts: &[&str]) -> Digest {
 
 /// `None` if there is no such file.
 fn digest_of(path: &Path) -> io::Result<Option<Digest>> {
-    if !exists(path)? {
-        return Ok(None);
-    }
-    let (mut file, mut hash) = (BufReader::new(File::open(path)?), Sha256::new());
-    while let piece @ [_, ..] = file.fill_buf()? {
-        hash.update(piece);
-        let length = piece.len();
-        file.consume(length);
-    }
-    Ok(Some(hash.finalize().into()))
+    exists(path)?.then(|| sha256(File::open(path)?)).transpose()
 }
 
 /// Puts the parts `new` in the place of `old` in one step, with the old mode and owner. A link stays a link.
